@@ -1,0 +1,128 @@
+"""A grid as the store keeps it: enough to read its results without the workload's code.
+
+A grid is a `Description`, saved as JSON, and a table of cells. Both are part of the store's format,
+so a field that is added needs a default.
+"""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import polars as pl
+
+from orchestrator.trial import Metric, Rule
+
+PARAM = "param."
+"""The prefix of a parameter's column in the table of cells.
+
+The column is Categorical and holds `encode(value)`, or null where the cell ignores the parameter.
+JSON text lets one column hold 15, "sketch" and [0, 30].
+"""
+
+CELL_COLUMNS: dict[str, pl.DataType] = {
+    "cell": pl.String(),
+    "trial": pl.String(),
+    # Shared by the cells that differ only in seed, draw and searched parameters.
+    "group": pl.String(),
+    "seed": pl.Int64(),
+    "case": pl.Categorical(),
+    "draw": pl.Int64(),
+    # "cell": asked for by the grid, and listed once. "extra": a leave-one-out run, listed once for
+    # each cell that it serves. "prerequisite": a trial that others need, listed once.
+    "role": pl.Categorical(),
+    "extra_for": pl.String(),
+    # A JSON object from a prerequisite's name to its trial's id; null without any.
+    "needs": pl.Categorical(),
+    # The fingerprints that a fresh result would have. `data` is null where it is not known.
+    "code": pl.Categorical(),
+    "data": pl.Categorical(),
+    "cost": pl.Float64(),
+    "note": pl.Categorical(),
+}
+
+
+def encode(value: Any) -> str:
+    """A parameter value's canonical text. Ids are hashes of it, so it must never change."""
+    return json.dumps(value, sort_keys=True, ensure_ascii=False, separators=(",", ":"))
+
+
+def param_names(cells: pl.DataFrame) -> list[str]:
+    return [column.removeprefix(PARAM) for column in cells.columns if column.startswith(PARAM)]
+
+
+@dataclass(frozen=True)
+class View:
+    """One entry of the grid key `report`. Names are those of parameters, `case` or metrics."""
+
+    kind: Literal["curve", "table", "heatmap", "surface", "forest", "training", "points"] = "curve"
+    title: str | None = None
+    x: str | None = None
+    y: str | None = None
+    """The metric."""
+    color: str | None = None
+    facet: tuple[str, ...] = ()
+    rows: str | None = None
+    columns: str | None = None
+    average: bool = False
+    where: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """The encoded values to keep, for each name."""
+    baseline: dict[str, str] = field(default_factory=dict)
+    """One name, and the encoded value that the others are compared with."""
+    better: Literal["lower", "higher"] | None = None
+    tolerance: float = 0.02
+    """A curve is flat if all its differences lie within this."""
+    goal: float | None = None
+    """The value of the metric for which a scaling fit says how much data it takes."""
+    log_x: bool | None = None
+    log_y: bool | None = None
+    published: str | None = None
+    """A CSV file of values to draw beside ours, relative to the grid's folder."""
+    beside: str | None = None
+    """Another grid in the store, whose metrics are set beside cells with the same parameters."""
+
+
+@dataclass(frozen=True)
+class AdaptiveSeeds:
+    """The mapping form of the grid key `seeds`."""
+
+    min: int
+    max: int
+    half_width: float
+    metric: str
+
+
+@dataclass(frozen=True)
+class WorkloadDescription:
+    name: str
+    version: str
+    eval_only: tuple[str, ...] = ()
+    metrics: dict[str, Metric] = field(default_factory=dict)
+    rules: dict[str, Rule] = field(default_factory=dict)
+    default_rules: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()
+    """Where its code starts, as absolute paths."""
+    code: str = ""
+    """The fingerprint of those files and what they import."""
+
+
+@dataclass(frozen=True)
+class Description:
+    name: str
+    workload: WorkloadDescription
+    summary: str = ""
+    """The grid key `description`."""
+    path: str | None = None
+    """The grid file's absolute path. An imported sweep has none."""
+    text: str = ""
+    sets: tuple[str, ...] = ()
+    wheres: tuple[str, ...] = ()
+    axes: tuple[str, ...] = ()
+    """The parameters that the grid itself varies, in the file's order."""
+    searched: tuple[str, ...] = ()
+    select: str | Rule | None = None
+    adaptive: AdaptiveSeeds | None = None
+    views: tuple[View, ...] = ()
+    notes: tuple[str, ...] = ()
+    """What a reader of the results should know, such as runs that an import left out."""

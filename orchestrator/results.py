@@ -1,0 +1,51 @@
+"""What the store knows of one grid: the input of all analysis."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from orchestrator.description import Description
+
+STATE_COLUMNS: dict[str, pl.DataType] = {
+    # "done", "failed" or "pending". A failed cell has a `cause`, which is one line.
+    "state": pl.Categorical(),
+    "cause": pl.Categorical(),
+    # Done, but under other code or data than the grid has now.
+    "stale": pl.Boolean(),
+    # The provenance of a done cell. `seconds` is its share of the trial's time; `packages` is JSON.
+    "ran_code": pl.Categorical(),
+    "ran_data": pl.Categorical(),
+    "commit": pl.Categorical(),
+    "packages": pl.Categorical(),
+    "host": pl.Categorical(),
+    "device": pl.Categorical(),
+    "attempts": pl.Int64(),
+    "seconds": pl.Float64(),
+    "peak_memory": pl.Int64(),
+}
+
+METRIC_COLUMNS: dict[str, pl.DataType] = {
+    "cell": pl.String(),
+    # Null for a value that holds at every step, such as one that the workload returned.
+    "step": pl.Int64(),
+    "name": pl.Categorical(),
+    # One of the two is null. NaN is a value.
+    "value": pl.Float64(),
+    "text": pl.String(),
+}
+
+
+@dataclass(frozen=True)
+class Results:
+    grid: Description
+    cells: pl.DataFrame
+    """`CELL_COLUMNS`, a column for each parameter, and `STATE_COLUMNS`, in the grid's order."""
+    metrics: pl.DataFrame
+    """`METRIC_COLUMNS`: one row for each done cell, step and name."""
+    points: Mapping[str, str] = field(default_factory=dict)
+    """For each cell that has any, what `Trial.points` was given: JSON, {name: {column: values}}."""
+    beside: Mapping[str, Results] = field(default_factory=dict)
+    """The grids that views name in `beside`, where the store has them."""

@@ -1,0 +1,271 @@
+"""The workload contract. Standard library only, so that a workload runs wherever Python does."""
+
+from __future__ import annotations
+
+import hashlib
+import importlib
+import numbers
+import os
+import pickle
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, TypeVar
+
+Params = dict[str, Any]
+F = TypeVar("F", bound=Callable[..., Any])
+
+CODE_FOLDER = "ORCH_CODE"
+"""The environment variable that names the grid's folder, where `file.py:name` is looked for."""
+
+
+class ParameterError(ValueError):
+    """Raised by a hook to blame one parameter, so that the message carries its line."""
+
+    def __init__(self, name: str, message: str) -> None:
+        super().__init__(name, message)
+        self.name = name
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
+
+
+@dataclass(frozen=True)
+class Metric:
+    """What a report cannot tell from a metric's values."""
+
+    better: Literal["lower", "higher"] | None = None
+    reads_target: bool = False
+    """Choosing a model by this metric peeks at the target."""
+    counts_pool: bool = False
+    """The size of the fixed test pool, which the report prints beside its intervals."""
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A model selection rule: the step and draw with the best `metric`. No metric: the last step."""
+
+    metric: str | None = None
+    best: Literal["max", "min"] = "max"
+    last_step: bool = False
+    """Choose only the draw, by the metric at its last step."""
+    extra_runs: bool = False
+    """Score a step by the mean of the metric over the cell's leave-one-out runs."""
+
+
+@dataclass(frozen=True)
+class Contract:
+    """What a signature cannot say. Every field is an argument of `workload`.
+
+    `resolve` and `leave_one_out` take a cell's parameters as one dict, without the seed. The other
+    hooks take by keyword the parameters that their own signature names, and run once for each
+    distinct combination of those; one that `resolve` dropped has the workload's default. Any hook
+    can also name `data`, the data folder. A hook refuses a cell by raising `ValueError`,
+    `ParameterError` or `OSError`.
+    """
+
+    name: str | None = None
+    version: int | str = 1
+    eval_only: Sequence[str] = ()
+    """Parameters that do not affect training. Cells that differ only in these share a trial."""
+    metrics: Mapping[str, Metric] = field(default_factory=dict)
+    """The first is the one that a report shows by default."""
+    rules: Mapping[str, Rule] = field(default_factory=dict)
+    default_rules: Sequence[str] = ()
+    """A cell's default is the first of these whose metric it logged, and otherwise `last`."""
+    resolve: Callable[..., Params] | None = None
+    """Returns the canonical form of a cell, without the parameters that it ignores."""
+    check: Callable[..., Sequence[str] | None] | None = None
+    """Checks parameters against the data, and returns warnings."""
+    data_fingerprint: Callable[..., str] | None = None
+    """Changes when the data that a cell reads changes, and not when it moves."""
+    cost: Callable[..., float] | None = None
+    """Proportional to a trial's running time, in any unit."""
+    note: Callable[..., str | None] | None = None
+    """A few words that a report sets beside the cell, such as "in-distribution"."""
+    prerequisites: Callable[..., Mapping[str, Params]] | None = None
+    """Trials of this workload that must run first, by name. Their `seed` is 0 unless given."""
+    leave_one_out: Callable[..., Sequence[Params]] | None = None
+    """The extra cells that the grid key `leave_one_out` adds for a cell, at the same seed."""
+
+
+def workload(**fields: Any) -> Callable[[F], F]:
+    """Attaches a `Contract` to a function, which stays callable as it was."""
+    contract = Contract(**fields)
+
+    def attach(function: F) -> F:
+        function.orch_contract = contract  # type: ignore[attr-defined]
+        return function
+
+    return attach
+
+
+def contract_of(function: Callable[..., Any]) -> Contract:
+    contract: Contract = getattr(function, "orch_contract", Contract())
+    return contract
+
+
+def stream_seed(seed: int, *purpose: object) -> int:
+    """The seed of the random stream for one purpose, such as `stream_seed(seed, "batches")`."""
+    digest = hashlib.blake2b(repr((seed, *purpose)).encode(), digest_size=8).digest()
+    return int.from_bytes(digest) >> 1
+
+
+def import_reference(reference: str) -> Any:
+    """Imports `module:name`, or `file.py:name` from the grid's folder."""
+    module, _, name = reference.rpartition(":")
+    if module.endswith(".py"):
+        file = (Path(os.environ.get(CODE_FOLDER, ".")) / module).resolve()
+        if str(file.parent) not in sys.path:
+            sys.path.insert(0, str(file.parent))
+        module = file.stem
+    return getattr(importlib.import_module(module), name)
+
+
+class Cell(Mapping[str, Any]):
+    """One cell's evaluation-only parameters, as `cell["target"]` or `cell.target`."""
+
+    def __init__(self, index: int, values: Params) -> None:
+        self._index = index
+        self._values = values
+
+    def __getitem__(self, name: str) -> Any:
+        return self._values[name]
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name not in self._values:
+            raise AttributeError(name)
+        return self._values[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self._values))
+
+    def __repr__(self) -> str:
+        return f"Cell({self._values})"
+
+
+class Logged(NamedTuple):
+    """The key of one logged value. No cell: all cells. No step: every step."""
+
+    cell: int | None
+    step: int | None
+    name: str
+
+
+class Trial:
+    """What a workload's `trial` parameter receives.
+
+    This class keeps everything in memory, which serves `orch try` and a workload's own tests. The
+    scheduler's subclass puts checkpoints in the store.
+    """
+
+    def __init__(
+        self,
+        cells: Sequence[Params] = ({},),
+        *,
+        seed: int = 0,
+        data: Path = Path("data"),
+        gpu: bool = False,
+        keeps_model: bool = False,
+        kept: bytes | None = None,
+        prerequisites: Mapping[str, bytes] | None = None,
+    ) -> None:
+        self.cells = [Cell(index, values) for index, values in enumerate(cells)]
+        self.seed = seed
+        self.data = data
+        self.device = "cuda" if gpu else "cpu"
+        self.keeps_model = keeps_model
+        self.values: dict[Logged, float | str] = {}
+        self.point_tables: dict[str, dict[str, list[float | str]]] = {}
+        self.model = kept
+        self.position: tuple[int, int | None] | None = None
+        """The latest step, and the number of steps where `progress` gave it."""
+        self._prerequisites = prerequisites or {}
+        self._checkpoint: bytes | None = None
+
+    def log(self, step: int | None = None, cell: Cell | None = None, **metrics: Any) -> None:
+        """Records numbers or text. Without `cell` they hold for all of the trial's cells."""
+        self.record(metrics, step, cell)
+
+    def record(
+        self, metrics: Mapping[str, Any], step: int | None = None, cell: Cell | None = None
+    ) -> None:
+        """Like `log`, for metrics in a mapping, whose names may be `step` or `cell`."""
+        if step is not None:
+            if step != int(step):
+                raise ValueError(f"step must be a whole number, not {step!r}")
+            step = int(step)
+            if self.position is None or self.position[1] is None:
+                self.position = (step, None)
+        index = None if cell is None else cell._index
+        for name, value in metrics.items():
+            if value is not None:
+                self.values[Logged(index, step, str(name))] = _storable(name, value)
+
+    def points(self, name: str, **columns: Sequence[Any]) -> None:
+        """Hands the report a scatter plot: `x`, `y`, and optionally `group`, drawn with hulls."""
+        if not {"x", "y"} <= set(columns) or len({len(c) for c in columns.values()}) != 1:
+            raise ValueError(f'points "{name}" need the columns x and y, and all of one length')
+        self.point_tables[name] = {
+            key: [_storable(key, value) for value in column] for key, column in columns.items()
+        }
+
+    def progress(self, step: int, steps: int) -> None:
+        """Says that `step` of `steps` are done, for time estimates. Cheap enough for every step."""
+        self.position = (step, steps)
+
+    @property
+    def checkpoint_due(self) -> bool:
+        """True when it is time to `save`: by the clock, or because a stop was asked for."""
+        return False
+
+    def save(self, state: Any) -> None:
+        """Checkpoints `state` and all that was logged. If a stop was asked for, ends the trial."""
+        self._write_checkpoint(pickle.dumps((state, self.values, self.point_tables)))
+
+    def restore(self) -> Any:
+        """The state that was last saved, or None. What was logged up to then comes back too."""
+        checkpoint = self._read_checkpoint()
+        if checkpoint is None:
+            return None
+        state, self.values, self.point_tables = pickle.loads(checkpoint)
+        return state
+
+    def keep(self, model: Any) -> None:
+        """Offers the trained model, which is stored under `keep_models` or for a prerequisite."""
+        if self.keeps_model:
+            self.model = pickle.dumps(model)
+
+    def kept(self) -> Any:
+        """What an earlier run of this training kept, or None. With it, only evaluation is left."""
+        return None if self.model is None else pickle.loads(self.model)
+
+    def prerequisite(self, name: str) -> Any:
+        """What the prerequisite of that name kept."""
+        return pickle.loads(self._prerequisites[name])
+
+    def _write_checkpoint(self, checkpoint: bytes) -> None:
+        self._checkpoint = checkpoint
+
+    def _read_checkpoint(self) -> bytes | None:
+        return self._checkpoint
+
+
+def _storable(name: str, value: Any) -> float | str:
+    if isinstance(value, str):
+        return str(value)
+    if isinstance(value, numbers.Real):
+        return float(value)
+    shape = getattr(value, "shape", None)
+    if shape is not None and all(size == 1 for size in shape):
+        return _storable(name, value.item())
+    what = type(value).__name__ + ("" if shape is None else f" of shape {tuple(shape)}")
+    raise TypeError(f'cannot store "{name}": it is a {what}, and a metric is one number or text')

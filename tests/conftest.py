@@ -1,0 +1,42 @@
+import os
+import shutil
+import zipfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+# Tests run side by side, and a library that takes every core slows them all.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"a skip is a failure in CI: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder beside the checkout with real images and reference values."""
+    folder = Path(__file__).resolve().parents[2] / "shared"
+    if not folder.is_dir():
+        pytest.skip("real images and reference values are not beside this checkout")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def real_data(shared, tmp_path_factory):
+    """A data folder with MNIST, PACS and part of CIFAR-10. Tests must not change its images."""
+    folder = tmp_path_factory.mktemp("data")
+    shutil.copytree(shared / "data/MNIST", folder / "MNIST", copy_function=shutil.copyfile)
+    for archive in ("PACS.zip", "cifar10.zip"):
+        with zipfile.ZipFile(shared / "data" / archive) as images:
+            images.extractall(folder)
+    return folder
