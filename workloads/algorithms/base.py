@@ -1,0 +1,209 @@
+"""What all algorithms share: the step, optimizers, chunked features and checkpoints."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+from torch.optim import Optimizer
+from torch.utils.checkpoint import checkpoint
+
+from orchestrator.trial import ParameterError, stream_seed
+
+M = TypeVar("M", bound=nn.Module)
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What the training loop gives an algorithm."""
+
+    model: nn.Module
+    """Has `features`, a module from images to [n, d], and `head`, an `nn.Linear`."""
+    optimizer: Callable[[list[nn.Parameter]], Optimizer]
+    domains: int
+    classes: int
+    steps_per_epoch: int = 1
+    seed: int = 0
+    bf16: bool = False
+    chunk: int | None = None
+    """The most images in one pass through the features. Batch norm sees one chunk at a time."""
+
+
+class Algorithm(nn.Module):
+    """Subclass this and write `objective`.
+
+    Modules and buffers that a subclass holds, optimizers from `add_optimizer` and the stream `rng`
+    go into checkpoints by themselves.
+    """
+
+    defaults: ClassVar[Mapping[str, Any]] = {}
+    """The hyper-parameters. Their values are in `self.hyper`."""
+    limits: ClassVar[Mapping[str, tuple[float, float]]] = {}
+    """The lowest and highest value that a hyper-parameter may take."""
+    min_domains: ClassVar[int] = 1
+    min_batch: ClassVar[int] = 1
+    capturable: ClassVar[bool] = False
+    """Every update launches the same kernels and changes nothing on the host."""
+
+    def __init__(self, setup: Setup, **hyper: Any) -> None:
+        super().__init__()
+        self.setup = setup
+        self.hyper = {**self.defaults, **hyper}
+        self.body = setup.model.get_submodule("features")
+        head = setup.model.get_submodule("head")
+        if not isinstance(head, nn.Linear):
+            raise TypeError(f"a model's head must be an nn.Linear, not {type(head).__name__}")
+        self.head = head
+        self.rng = np.random.default_rng(stream_seed(setup.seed, "algorithm"))
+        self.updates = 0
+        """How many updates are done."""
+        self.metrics: dict[str, Tensor] = {}
+        """What the latest update has to report."""
+        self.optimizers: list[Optimizer] = []
+        self.optimizer = self.add_optimizer(setup.model.parameters())
+        self._trainable = [weight for weight in self.body.parameters() if weight.requires_grad]
+        self._frozen = False
+
+    def objective(self, x: Tensor, y: Tensor) -> Tensor:
+        """The number to minimise."""
+        raise NotImplementedError(f"{type(self).__name__} needs a method objective(self, x, y)")
+
+    def backward(self, x: Tensor, y: Tensor) -> Tensor:
+        """Leaves the gradients on the weights that are to move, and returns the objective."""
+        objective = self.objective(x, y)
+        objective.backward()
+        return objective
+
+    def update(self, x: Tensor, y: Tensor) -> Tensor:
+        """Takes one step, and returns the objective as it was before the step."""
+        self.metrics = {}
+        for optimizer in self.optimizers:
+            optimizer.zero_grad()
+        objective = self.backward(x, y)
+        for optimizer in self.optimizers:
+            optimizer.step()
+        self.updates += 1
+        return objective.detach()
+
+    def kept(self, features: Tensor) -> Tensor | None:
+        """The rows of features [n, d] that it would train on. None: it does not select."""
+        return None
+
+    @classmethod
+    def check(cls, domains: int, batch: int, **hyper: Any) -> None:
+        """Refuses what the algorithm cannot train on."""
+        name = cls.__name__
+        if domains < cls.min_domains:
+            raise ParameterError(
+                "algorithm",
+                f"{name} compares domains, so it needs at least {cls.min_domains} sources and has "
+                f"{domains}; add sources, or exclude this combination",
+            )
+        if batch < cls.min_batch:
+            raise ParameterError(
+                "batch", f"{name} needs a batch of at least {cls.min_batch} a domain, not {batch}"
+            )
+        for key, (low, high) in cls.limits.items():
+            if key in hyper and not (math.isfinite(hyper[key]) and low <= hyper[key] <= high):
+                allowed = f"at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
+                raise ParameterError(key, f"{key} must be {allowed}, not {hyper[key]}")
+
+    def features(self, x: Tensor) -> Tensor:
+        """[E, batch, ...] -> [E, batch, d], in the head's precision.
+
+        Chunks keep no activations, and are computed again in the backward pass.
+        """
+        images = x.flatten(0, 1)
+        chunks = images.split(self.setup.chunk or len(images))
+        if len(chunks) == 1:
+            return self.encode(images).unflatten(0, x.shape[:2])
+        parts = [
+            checkpoint(
+                self.encode,
+                chunk,
+                use_reentrant=False,
+                context_fn=lambda: (nullcontext(), running_statistics_held(self.body)),
+            )
+            for chunk in chunks
+        ]
+        return torch.cat(parts).unflatten(0, x.shape[:2])
+
+    def encode(self, images: Tensor) -> Tensor:
+        """[n, ...] -> [n, d], in one pass."""
+        if not self.setup.bf16:
+            features: Tensor = self.body(images)
+            return features
+        with torch.autocast(images.device.type, torch.bfloat16, cache_enabled=False):
+            features = self.body(images)
+        return features.to(self.head.weight.dtype)
+
+    def losses(self, features: Tensor, y: Tensor) -> Tensor:
+        """Each domain's mean cross-entropy, [E]."""
+        logits = self.head(features.flatten(0, 1))
+        return cross_entropy(logits, y.flatten(), reduction="none").view(y.shape).mean(1)
+
+    def add_optimizer(self, weights: Iterable[nn.Parameter]) -> Optimizer:
+        """An optimizer of the trial's kind, which `update` steps and `set_lr` schedules."""
+        self.optimizers.append(self.setup.optimizer(list(weights)))
+        return self.optimizers[-1]
+
+    def build(self, make: Callable[[], M]) -> M:
+        """Makes a module beside the model, with initial weights that depend on the seed alone."""
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(int(self.rng.integers(2**63)))
+            return make().to(self.head.weight)
+
+    def set_lr(self, lr: float) -> None:
+        for optimizer in self.optimizers:
+            for group in optimizer.param_groups:
+                if isinstance(group["lr"], Tensor):
+                    # A CUDA graph reads the rate from this tensor's address.
+                    group["lr"].fill_(lr)
+                else:
+                    group["lr"] = lr
+
+    def freeze_features(self, frozen: bool) -> None:
+        if frozen != self._frozen:
+            self._frozen = frozen
+            for weight in self._trainable:
+                weight.requires_grad_(not frozen)
+
+    def get_extra_state(self) -> dict[str, Any]:
+        device = self.head.weight.device
+        return {
+            "updates": self.updates,
+            "optimizers": [optimizer.state_dict() for optimizer in self.optimizers],
+            "rng": self.rng.bit_generator.state,
+            "cpu_rng": torch.get_rng_state(),
+            "cuda_rng": torch.cuda.get_rng_state(device) if device.type == "cuda" else None,
+        }
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        self.updates = state["updates"]
+        for optimizer, saved in zip(self.optimizers, state["optimizers"], strict=True):
+            optimizer.load_state_dict(saved)
+        self.rng.bit_generator.state = state["rng"]
+        torch.set_rng_state(state["cpu_rng"])
+        if state["cuda_rng"] is not None and self.head.weight.is_cuda:
+            torch.cuda.set_rng_state(state["cuda_rng"], self.head.weight.device)
+
+
+@contextmanager
+def running_statistics_held(module: nn.Module) -> Iterator[None]:
+    """Batch norm still normalises by the batch, but does not learn from it."""
+    layers = [m for m in module.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm)]
+    momenta = [layer.momentum for layer in layers]
+    for layer in layers:
+        layer.momentum = 0.0
+    try:
+        yield
+    finally:
+        for layer, momentum in zip(layers, momenta, strict=True):
+            layer.momentum = momentum
