@@ -1,0 +1,30 @@
+"""Pure functions from results to statistics. Import the module that you need.
+
+From `Results` to frames:
+
+    rules        which selection rule a name or flag means
+    selection    select(results, rule) -> Selection; usable_rules(results)
+    groups       group_frame(selection); dividing(groups, ...); baselines(groups, ...)
+    summaries    metric_names; samples, summarize: a row for each seed, or group, of one metric;
+                 seed_matrix(samples, groups): the bridge to the functions of arrays
+    adaptive     seed_totals(results), capped_groups(results)
+    tables       cell_table, summary_table: what users load and export
+    pivot        the tables that papers print
+    export       write_export
+
+Functions of arrays. The last axis is the seed, and NaN stands for a seed without a finite value:
+
+    intervals    interval(values) -> Intervals; estimate(values) -> Estimate; average; Stein's rule
+    comparisons  compare(values, baseline) with Holm's correction; among_best; doubling
+    trends       trend(x, values) -> Trend
+    scaling      fit_scaling(x, values) -> ScalingFit | Declined; band; data_to_reach
+
+For example, the trend of one curve:
+
+    selection = select(results)
+    curve = group_frame(selection).filter(...).sort(...)
+    trend(x, seed_matrix(samples(selection, "error"), curve["group"]))
+
+Frames name a parameter's column as the table of cells does (`param.N`, holding JSON text), beside
+`case` and `draw`. Only `tables` decodes them.
+"""

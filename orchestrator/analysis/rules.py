@@ -1,0 +1,45 @@
+"""Which selection rule a name, a flag or a grid means."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Iterable
+
+from orchestrator.description import Description
+from orchestrator.errors import InputError
+from orchestrator.trial import Rule
+
+LAST = Rule()
+
+_BY_METRIC = re.compile(r"""\{?\s*["']?(max|min)["']?\s*[:=]\s*["']?(.+?)["']?\s*\}?""")
+
+
+def named_rules(grid: Description) -> dict[str, Rule]:
+    return {"last": LAST, **grid.workload.rules}
+
+
+def parse_rule(grid: Description, rule: str | Rule) -> Rule:
+    """Reads a rule's name, `{max: METRIC}`, `max:METRIC` or `max=METRIC`, and the same for min."""
+    if isinstance(rule, Rule):
+        return rule
+    rules = named_rules(grid)
+    if rule in rules:
+        return rules[rule]
+    if match := _BY_METRIC.fullmatch(rule.strip()):
+        return Rule(match[2], "max" if match[1] == "max" else "min")
+    raise InputError(
+        f'unknown selection rule "{rule}"{nearest(rule, rules)} '
+        f"The rules of {grid.name} are {', '.join(rules)}, max:METRIC and min:METRIC."
+    )
+
+
+def rule_name(grid: Description, rule: Rule) -> str:
+    names = (name for name, known in named_rules(grid).items() if known == rule)
+    return next(names, f"{rule.best}:{rule.metric}")
+
+
+def nearest(word: str, choices: Iterable[str]) -> str:
+    """Ends a sentence about an unknown word, with the closest choice where one is close."""
+    close = difflib.get_close_matches(word, list(choices), n=1)
+    return f'; did you mean "{close[0]}"?' if close else "."

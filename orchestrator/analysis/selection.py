@@ -1,0 +1,238 @@
+"""Model selection: a step for each cell, then a draw for each seed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from orchestrator.analysis.leave_one_out import absent_runs, extra_scores, unfinished_runs
+from orchestrator.analysis.rules import LAST, named_rules, nearest, parse_rule, rule_name
+from orchestrator.description import Description
+from orchestrator.errors import InputError
+from orchestrator.results import Results
+from orchestrator.trial import Metric, Rule
+
+_DONE = pl.col("state") == "done"
+
+
+@dataclass(frozen=True)
+class Selection:
+    grid: Description
+    rules: tuple[Rule, ...]
+    """One rule, unless the workload's defaults gave different cells different ones."""
+    cells: pl.DataFrame
+    """The rows of `Results.cells` with the role "cell", and three more columns.
+
+    `row` counts them from 0, `step` is the selected one, and `selected` says that the cell stands
+    for its seed. A rule without a metric cannot choose a draw: then each draw is a `group` of its
+    own. Elsewhere `draw` does not divide groups.
+    """
+    values: pl.DataFrame
+    """`row`, `name`, `value`, `text`: the metrics of each finished cell at its selected step."""
+    seeds: pl.DataFrame
+    """A row for each `group` and `seed`.
+
+    `row` is the selected cell, or null. Without one, `failed` tells a failure from a seed that is
+    still missing. `partial`: the cell was chosen from only some of the draws.
+    """
+    notes: tuple[str, ...] = ()
+    """Sentences on what the rule could not do, for whoever reads the results."""
+
+    @property
+    def name(self) -> str:
+        """Such as "source_val" or "max:val_acc"."""
+        return " or ".join(rule_name(self.grid, rule) for rule in self.rules)
+
+    def peeks(self, metric: str | None = None) -> bool:
+        """Whether the choice read the target, or the very metric that is being reported."""
+        known = self.grid.workload.metrics
+        return any(
+            rule.metric == metric or known.get(rule.metric, Metric()).reads_target
+            for rule in self.rules
+            # The target of a leave-one-out run is one of the cell's sources.
+            if rule.metric is not None and not rule.extra_runs
+        )
+
+
+def select(results: Results, rule: str | Rule | None = None) -> Selection:
+    """Applies a rule: by default the grid's `select`, or else the workload's default for each cell.
+
+    NaN never beats a number, and ties go to the earliest step and the last draw.
+    """
+    grid = results.grid
+    cells = results.cells.filter(pl.col("role") == "cell").with_row_index("row")
+    done = cells.select("cell", "row", "state").filter(_DONE).drop("state")
+    logged = results.metrics.join(done, on="cell").drop("cell")
+
+    asked = grid.select if rule is None else rule
+    if asked is None:
+        candidates = [parse_rule(grid, name) for name in grid.workload.default_rules] + [LAST]
+        notes = []
+    else:
+        candidates = [parse_rule(grid, asked)]
+        notes = _check(results, candidates[0])
+
+    rules, choices = [], []
+    for candidate in candidates:
+        choice = _choose_steps(results, done, logged, candidate)
+        choices.append(choice)
+        if not choice.is_empty():
+            rules.append(candidate)
+            done = done.join(choice, on="row", how="anti")
+    rules = rules or candidates[:1]
+    steps = pl.concat(choices)
+    values = _values_at(logged, steps)
+
+    last_steps = logged.drop_nulls("step").group_by("row").agg(last_step=pl.col("step").max())
+    cells = (
+        cells.join(steps, on="row", how="left", maintain_order="left")
+        .join(last_steps, on="row", how="left", maintain_order="left")
+        .with_columns(step=pl.coalesce("step", "last_step"))
+    )
+    cells, blind = _divide_by_draw(cells, any(rule.metric for rule in rules))
+    seeds = _choose_draws(cells)
+    notes += _shortfalls(cells, seeds, blind)
+    cells = cells.with_columns(selected=pl.col("row").is_in(seeds["row"].drop_nulls().implode()))
+    cells = cells.drop("score", "scored", "last_step")
+    return Selection(grid, tuple(rules), cells, values, seeds, tuple(notes))
+
+
+def usable_rules(results: Results) -> list[str]:
+    """The names of the rules that these results can serve, the grid's own among them."""
+    grid = results.grid
+    rules = named_rules(grid)
+    if grid.select is not None:
+        own = parse_rule(grid, grid.select)
+        rules[rule_name(grid, own)] = own
+    usable = []
+    for name, rule in rules.items():
+        try:
+            _check(results, rule)
+        except InputError:
+            continue
+        usable.append(name)
+    return usable
+
+
+def require_logged(results: Results, metric: str, needed_by: str) -> None:
+    """Refuses a metric that no finished cell logged as a number, once any cell is finished."""
+    numbers = results.metrics.select("name", "value").drop_nulls("value")["name"]
+    if (numbers == metric).any() or not (results.cells["state"] == "done").any():
+        return
+    names = sorted(numbers.unique())
+    raise InputError(
+        f'{needed_by} needs the metric "{metric}", which no cell of {results.grid.name} logged'
+        f"{nearest(metric, names)} They logged: {', '.join(names) or 'no numbers'}. "
+        "Use one of those, or submit cells that log it (a validation metric needs a holdout)."
+    )
+
+
+def _check(results: Results, rule: Rule) -> list[str]:
+    """Refuses a rule that the results cannot serve, and returns notes on one that they can."""
+    grid = results.grid
+    if rule.extra_runs:
+        if absent := absent_runs(results):
+            raise InputError(absent)
+        if unfinished := unfinished_runs(results):
+            # A grid that is still running must be able to report under its own rule.
+            if grid.select is not None and parse_rule(grid, grid.select) == rule:
+                return [unfinished]
+            raise InputError(unfinished)
+    if rule.metric is not None:
+        require_logged(results, rule.metric, f'the selection rule "{rule_name(grid, rule)}"')
+    return []
+
+
+def _choose_steps(
+    results: Results, done: pl.DataFrame, logged: pl.DataFrame, rule: Rule
+) -> pl.DataFrame:
+    """`row`, `step`, `score` and `scored` for the cells of `done` that the rule can serve.
+
+    A null step means each metric's last value. A higher score is better, and NaN has become null.
+    """
+    no_step = pl.lit(None, pl.Int64)
+    if rule.metric is None:
+        return done.select("row", step=no_step, score=pl.lit(None, pl.Float64), scored=False)
+    if rule.extra_runs:
+        scores = extra_scores(results, rule.metric).join(done, on="cell")
+    else:
+        scores = logged.filter(pl.col("name") == rule.metric).drop_nulls("value")
+        scores = scores.join(done, on="row", how="semi")
+    sign = 1 if rule.best == "max" else -1
+    scores = scores.select("row", "step", score=sign * pl.col("value").fill_nan(None))
+    if rule.last_step:
+        chosen = scores.sort("step", nulls_last=True).unique("row", keep="last")
+        return chosen.with_columns(step=no_step, scored=True)
+    return (
+        scores.sort("score", "step", descending=[True, False], nulls_last=True)
+        .unique("row", keep="first")
+        .with_columns(step=pl.when(pl.col("score").is_not_null()).then("step"), scored=True)
+    )
+
+
+def _values_at(logged: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
+    step, chosen = pl.col("step"), pl.col("chosen")
+    values = logged.join(steps.select("row", chosen="step"), on="row")
+    if values["step"].null_count() < values.height:
+        # A returned value comes after every logged one, but yields to the selected step's own.
+        lateness = pl.when(step == chosen).then(float("inf")).when(step.is_null()).then(1e300)
+        values = (
+            values.filter(chosen.is_null() | step.is_null() | (step == chosen))
+            .with_columns(lateness=lateness.otherwise(step))
+            .filter(pl.col("lateness") == pl.col("lateness").max().over("row", "name"))
+        )
+    return values.select("row", "name", "value", "text")
+
+
+def _divide_by_draw(cells: pl.DataFrame, by_metric: bool) -> tuple[pl.DataFrame, bool]:
+    """Makes each draw a group where no metric can choose one, and says whether that happened."""
+    if cells["draw"].drop_nulls().n_unique() < 2:
+        return cells, False
+    blind = (pl.col("draw").n_unique().over("group") > 1) & (
+        ~pl.col("scored").max().over("group").fill_null(by_metric)
+    )
+    divided = pl.when(blind).then(pl.format("{}/{}", "group", "draw")).otherwise("group")
+    return cells.with_columns(group=divided), cells.select(blind.any()).item()
+
+
+def _choose_draws(cells: pl.DataFrame) -> pl.DataFrame:
+    usable, failed = pl.col("scored").is_not_null(), pl.col("state") == "failed"
+    candidates = cells.select(
+        "group", "seed", "draw", "score", row=pl.when(usable).then("row"), failed=failed
+    )
+    if cells["draw"].null_count() == cells.height:
+        return candidates.select("group", "seed", "row", "failed", partial=False)
+    row = pl.col("row")
+    return (
+        candidates.sort(row.is_not_null(), "score", "draw")
+        .group_by("group", "seed")
+        .agg(row.last(), pl.col("failed").any(), lacking=row.null_count() > 0)
+        .select(
+            "group",
+            "seed",
+            "row",
+            failed=pl.col("failed") & row.is_null(),
+            partial=pl.col("lacking") & row.is_not_null(),
+        )
+        .sort("group", "seed")
+    )
+
+
+def _shortfalls(cells: pl.DataFrame, seeds: pl.DataFrame, blind: bool) -> list[str]:
+    unscored, diverged = cells.select(
+        unscored=(_DONE & pl.col("scored").is_null()).sum(),
+        diverged=(pl.col("scored") & pl.col("score").is_null()).sum(),
+    ).row(0)
+    counts = {
+        "Finished cells that are left out, since the rule has no score for them": unscored,
+        "Cells that are read at their last step, since the rule's score is NaN": diverged,
+        "Seeds that were chosen from only some of their draws": seeds["partial"].sum(),
+    }
+    notes = [f"{what}: {count:,}." for what, count in counts.items() if count]
+    if blind:
+        notes.append(
+            "A rule without a metric cannot choose a draw, so each draw is a group of its own. "
+            "To choose, select by a validation metric: --select max:METRIC or min:METRIC."
+        )
+    return notes
