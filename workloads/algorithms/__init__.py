@@ -35,12 +35,32 @@ import difflib
 
 from orchestrator.trial import ParameterError, import_reference
 from workloads.algorithms.base import Algorithm, Setup
+from workloads.algorithms.cdann import CDANN
+from workloads.algorithms.coral import CORAL
+from workloads.algorithms.dann import DANN
 from workloads.algorithms.erm import ERM
+from workloads.algorithms.groupdro import GroupDRO
+from workloads.algorithms.irm import IRM
+from workloads.algorithms.mixup import Mixup
+from workloads.algorithms.mldg import MLDG
+from workloads.algorithms.mmd import MMD
+from workloads.algorithms.random_select import RandomSelect
+from workloads.algorithms.rl_select import RLSelect
 
 __all__ = ["ALGORITHMS", "HYPERPARAMETERS", "Algorithm", "Setup", "find_algorithm"]
 
 ALGORITHMS: dict[str, type[Algorithm]] = {
     "erm": ERM,
+    "irm": IRM,
+    "groupdro": GroupDRO,
+    "mixup": Mixup,
+    "mldg": MLDG,
+    "coral": CORAL,
+    "mmd": MMD,
+    "dann": DANN,
+    "cdann": CDANN,
+    "random_select": RandomSelect,
+    "rl_select": RLSelect,
 }
 
 HYPERPARAMETERS = {
@@ -67,4 +87,6 @@ def find_algorithm(name: str) -> type[Algorithm]:
         raise ParameterError(
             "algorithm", f'"{name}" must be a subclass of workloads.algorithms.Algorithm'
         )
+    if kind.objective is Algorithm.objective and kind.backward is Algorithm.backward:
+        raise ParameterError("algorithm", f'"{name}" needs a method objective(self, x, y)')
     return kind

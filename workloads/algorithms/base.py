@@ -73,7 +73,7 @@ class Algorithm(nn.Module):
 
     def objective(self, x: Tensor, y: Tensor) -> Tensor:
         """The number to minimise."""
-        raise NotImplementedError(f"{type(self).__name__} needs a method objective(self, x, y)")
+        raise NotImplementedError
 
     def backward(self, x: Tensor, y: Tensor) -> Tensor:
         """Leaves the gradients on the weights that are to move, and returns the objective."""
@@ -159,6 +159,11 @@ class Algorithm(nn.Module):
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(int(self.rng.integers(2**63)))
             return make().to(self.head.weight)
+
+    def to_device(self, draws: np.ndarray) -> Tensor:
+        """Sends draws from `rng` to the model's device without waiting for it."""
+        dtype = self.head.weight.dtype if draws.dtype.kind == "f" else None
+        return torch.as_tensor(draws, dtype=dtype).to(self.head.weight.device, non_blocking=True)
 
     def set_lr(self, lr: float) -> None:
         for optimizer in self.optimizers:

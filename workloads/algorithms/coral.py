@@ -1,0 +1,36 @@
+"""Deep CORAL (Sun and Saenko, 2016): matches the domains' feature means and covariances."""
+
+from __future__ import annotations
+
+import math
+from typing import ClassVar
+
+from torch import Tensor
+
+from workloads.algorithms.base import Algorithm
+
+
+class CORAL(Algorithm):
+    defaults: ClassVar = {"mmd_gamma": 1.0}
+    limits: ClassVar = {"mmd_gamma": (0, math.inf)}
+    min_domains = 2
+    min_batch = 2
+    capturable = True
+
+    def objective(self, x: Tensor, y: Tensor) -> Tensor:
+        gamma: float = self.hyper["mmd_gamma"]
+        features = self.features(x)
+        return self.losses(features, y).mean() + gamma * penalty(features)
+
+
+def penalty(features: Tensor) -> Tensor:
+    """For features [E, batch, d]. The mean of (a − b)² over pairs is twice the variance."""
+    domains, batch, width = features.shape
+    means = features.mean(1, keepdim=True)
+    centred = (features - means) / math.sqrt(batch - 1)
+    # Σ‖C − mean C‖² = Σ‖C‖² − ‖ΣC‖² / E. As ‖ZᵀZ‖ = ‖ZZᵀ‖, the smaller product serves for ‖C‖, and
+    # E covariance matrices (3 GB for ResNet-50 at E = 192) are never formed.
+    own = centred @ centred.mT if batch < width else centred.mT @ centred
+    rows = centred.flatten(0, 1)
+    deviations = own.square().sum() - (rows.T @ rows).square().sum() / domains
+    return 2 * (means.var(0).mean() + deviations / ((domains - 1) * width * width))

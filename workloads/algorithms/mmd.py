@@ -1,0 +1,92 @@
+"""Maximum mean discrepancy between domains (Li et al., 2018), under seven Gaussian kernels."""
+
+from __future__ import annotations
+
+import math
+from itertools import combinations_with_replacement
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from workloads.algorithms.base import Algorithm
+
+RATES = (0.001, 0.01, 0.1, 1.0, 10.0, 100.0, 1000.0)
+"""The kernel is the sum of exp(−rate · squared distance)."""
+
+CUTOFF = 40.0
+"""exp(−40) is lost beside the kernel's diagonal even in float64, and far above the denormals."""
+
+CPU_TILE = 256
+GPU_TILE = 4096
+"""The side of a tile of the Gram matrix: a CPU wants it in cache, and a GPU wants few launches."""
+
+
+class MMD(Algorithm):
+    defaults: ClassVar = {"mmd_gamma": 1.0}
+    limits: ClassVar = {"mmd_gamma": (0, math.inf)}
+    min_domains = 2
+    capturable = True
+
+    def objective(self, x: Tensor, y: Tensor) -> Tensor:
+        gamma: float = self.hyper["mmd_gamma"]
+        features = self.features(x)
+        return self.losses(features, y).mean() + gamma * penalty(features)
+
+
+def penalty(features: Tensor) -> Tensor:
+    """For features [E, batch, d]. It can be differentiated once."""
+    value, gradient = _value_and_gradient(features.detach())
+    # The second term is zero, and hands autograd the gradient without any tile being kept.
+    return value + ((features - features.detach()) * gradient).sum()
+
+
+def _value_and_gradient(features: Tensor) -> tuple[Tensor, Tensor]:
+    """The penalty is a weighted sum of the Gram matrix: E − 1 within a domain, and −1 across."""
+    domains, batch, _ = features.shape
+    z = features.flatten(0, 1)
+    # Distances come from inner products, which lose fewer digits near the origin.
+    z = z - z.mean(0)
+    norms = z.square().sum(1, keepdim=True)
+    ones = torch.ones_like(norms)
+    left = torch.cat([z, norms, ones], 1)
+    right = torch.cat([-2 * z, ones, norms], 1)
+    domain = torch.arange(len(z), device=z.device) // batch
+
+    side = CPU_TILE if z.is_cpu else GPU_TILE
+    sums = []
+    pulls = torch.zeros_like(left)
+    for i, j in combinations_with_replacement(range(0, len(z), side), 2):
+        rows, columns = slice(i, i + side), slice(j, j + side)
+        distances = left[rows] @ right[columns].T
+        if i == j:
+            distances.fill_diagonal_(0)
+        kernel, slope = _kernel_and_slope(distances)
+        if (i + side - 1) // batch >= j // batch:
+            weight = 1 - domains * (domain[rows, None] == domain[columns]).to(z.dtype)
+            kernel *= weight
+            slope *= weight
+        if i == j:
+            # An image does not pull on itself, and its large slope would only add rounding.
+            slope.fill_diagonal_(0)
+        else:
+            pulls[columns].addmm_(slope.T, left[rows])
+        pulls[rows].addmm_(slope, left[columns])
+        sums.append(kernel.sum() * (1 if i == j else 2))
+
+    scale = -2 / (domains * (domains - 1) * batch * batch)
+    value = scale * torch.stack(sums).sum(dtype=torch.float64)
+    # Σ slope · (z′ − z): the column of ones has collected the slopes' sum.
+    gradient = 4 * scale * (pulls[:, :-2] - pulls[:, -1:] * z)
+    return value.to(z.dtype), gradient.view(features.shape)
+
+
+def _kernel_and_slope(distances: Tensor) -> tuple[Tensor, Tensor]:
+    """The kernel, and minus its derivative by the squared distance."""
+    kernel, slope = torch.zeros_like(distances), torch.zeros_like(distances)
+    term = torch.empty_like(distances)
+    for rate in RATES:
+        torch.mul(distances, -rate, out=term).clamp_(-CUTOFF, 0).exp_()
+        kernel.add_(term)
+        slope.add_(term, alpha=rate)
+    return kernel, slope
