@@ -1,0 +1,98 @@
+"""What can be said of a cell's data before it runs."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from workloads.datasets.collection import Collection, Library
+from workloads.datasets.dataset import Domain
+from workloads.datasets.sampling import Images, Sample
+from workloads.datasets.selection import Selection
+
+
+def check(
+    selection: Selection, data: Path, target: Domain | None = None, M: int | None = None
+) -> list[str]:
+    """Raises what would stop the cell at any seed, and returns warnings. Decodes nothing."""
+    warnings = []
+    for case in _hardest_draws(selection, data, target):
+        sample = Sample(case, data, seed=0)
+        warnings += _source_warnings(case, sample)
+        if target is not None:
+            warnings += _target_warnings(sample, sample.target(target, M)[0], M)
+    return [f"{selection.dataset}: {warning}" for warning in dict.fromkeys(warnings)]
+
+
+def fingerprint(selection: Selection, data: Path, target: Domain | None = None) -> str:
+    """A hash of the content, classes and test pool of the domains that the cell can read."""
+    library = Library(selection, data)
+    domains = [*(selection.sources or selection.draw(0)), *([] if target is None else [target])]
+    collections = {each.name: each for each in map(library.collection, domains)}
+    digest = hashlib.sha256(ascii(library.classes).encode())
+    for name, collection in sorted(collections.items()):
+        digest.update(ascii((name, collection.digests)).encode())
+        if selection.split == "pool":
+            digest.update(collection.in_pool.tobytes())
+    return digest.hexdigest()[:16]
+
+
+def _hardest_draws(selection: Selection, data: Path, target: Domain | None) -> list[Selection]:
+    """Where each seed draws other named sources: the smallest, and a draw with the target."""
+    if selection.E is None or not selection.sources or selection.domain_seed is not None:
+        return [selection]
+    library = Library(selection, data)
+    if library.dataset.quantity:
+        return [selection]
+
+    def trainable(collection: Collection) -> int:
+        return len(collection) - (int(collection.in_pool.sum()) if selection.split == "pool" else 0)
+
+    smallest = sorted(selection.sources, key=lambda name: trainable(library.collection(name)))
+    draws = [smallest, sorted(smallest, key=lambda name: name != target)]
+    return [replace(selection, E=None, sources=tuple(draw[: selection.E])) for draw in draws]
+
+
+def _source_warnings(selection: Selection, sample: Sample) -> list[str]:
+    name, amount = ("N", selection.N) if selection.N else ("per_domain", selection.per_domain)
+    warnings = []
+    for images in sample.train:
+        # Numeric sources all draw on the same images, so one warning serves them all.
+        source = f'the source "{images.domain}"' if images.collection.name else "a source"
+        collection, counts = images.collection, images.class_counts
+        absent = np.array([not len(group) for group in collection.groups])
+        short = ~absent & (counts < counts.max() - 1)
+        if absent.any():
+            warnings.append(f"{source} has no images of {_some(sample.classes, absent)}")
+        if amount and short.any():
+            warnings.append(
+                f"at {name} = {amount}, {source} runs out of {_some(sample.classes, short)}; "
+                "the other classes fill up"
+            )
+    sizes = np.array([len(images) for images in sample.train])
+    if amount and (short := sizes < sizes.max() - 1).any():
+        sources = _some([str(source) for source in sample.sources], short)
+        warnings.append(f"at N = {amount}, all of {sources} is used; the other sources fill up")
+    return warnings
+
+
+def _target_warnings(sample: Sample, test: Images, M: int | None) -> list[str]:
+    target = f'the target "{test.domain}"' if test.collection.name else "the target"
+    counts = test.class_counts
+    warnings = []
+    if not counts.all():
+        warnings.append(f"{target} has no test images of {_some(sample.classes, counts == 0)}")
+    if M is not None and (short := (counts > 0) & (counts < M)).any():
+        counted = [f"{name} ({count})" for name, count in zip(sample.classes, counts, strict=True)]
+        warnings.append(
+            f"M is {M}, but {target} has fewer test images of {_some(counted, short)}; "
+            "all of them are used"
+        )
+    return warnings
+
+
+def _some(names: Sequence[str], chosen: np.typing.NDArray[np.bool_]) -> str:
+    picked = [name for name, wanted in zip(names, chosen, strict=True) if wanted]
+    return ", ".join(picked[:5]) + (f" and {len(picked) - 5} more" if picked[5:] else "")

@@ -1,0 +1,98 @@
+"""The images of one class in one domain: the unit of listing, hashing and caching."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from workloads.datasets import cache
+from workloads.datasets.decoding import VERSION, Pixels, decode, scale
+
+Flags = Sequence[bool] | NDArray[np.bool_]
+
+
+@dataclass(frozen=True, eq=False)
+class Files:
+    """Image files, in an order that does not depend on the machine."""
+
+    paths: Sequence[str | Path]
+    test: Flags | None = None
+    """Which of them the official split tests on. Default: a fixed fifth."""
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of the files' content, which is read again only when one of them was touched."""
+        stamps = [
+            (str(path), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+            for path, stat in zip(self.paths, map(os.stat, self.paths), strict=True)
+        ]
+        key = hashlib.sha256(ascii(stamps).encode()).hexdigest()
+        return cache.entry(f"digests/{key}", self._write_digest).read_text()
+
+    def pixels(self, size: int, channels: int) -> Pixels:
+        """[n, channels, size, size], mapped from the cache."""
+        name = f"images-{VERSION}/{self.digest}-{channels}x{size}.npy"
+        file = cache.entry(name, partial(self._write_pixels, size, channels))
+        pixels: Pixels = np.load(file, mmap_mode="r")
+        return pixels
+
+    def _write_digest(self, file: Path) -> None:
+        digest = hashlib.sha256()
+        for path in self.paths:
+            digest.update(hashlib.sha256(Path(path).read_bytes()).digest())
+        file.write_text(digest.hexdigest())
+
+    def _write_pixels(self, size: int, channels: int, file: Path) -> None:
+        # Plain writes: through a memory map, a full disk would kill the process with no message.
+        shape = (len(self), channels, size, size)
+        with file.open("wb") as stream, ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as threads:
+            header = {"descr": "|u1", "fortran_order": False, "shape": shape}
+            np.lib.format.write_array_header_1_0(stream, header)
+            for image in threads.map(partial(decode, size=size, channels=channels), self.paths):
+                stream.write(image.tobytes())
+
+
+@dataclass(frozen=True, eq=False)
+class Arrays:
+    """Images in memory: uint8, [n, H, W] or [n, H, W, 3]."""
+
+    images: Pixels
+    test: Flags | None = None
+    """Which of them the official split tests on. Default: a fixed fifth."""
+
+    def __post_init__(self) -> None:
+        shape, dtype = self.images.shape, self.images.dtype
+        if dtype != np.uint8 or len(shape) < 3 or shape[3:] not in ((), (3,)):
+            raise ValueError(
+                "Arrays takes a uint8 numpy array of shape [n, H, W] or [n, H, W, 3], "
+                f"not {dtype} of shape {list(shape)}"
+            )
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(repr(self.images.shape).encode() + self.images.tobytes()).hexdigest()
+
+    def pixels(self, size: int, channels: int) -> Pixels:
+        """[n, channels, size, size]."""
+        images = np.moveaxis(self.images.reshape(*self.images.shape[:3], -1), 3, 1)
+        if images.shape[1:] == (channels, size, size):
+            return images
+        return np.stack([scale(Image.fromarray(image), size, channels) for image in self.images])
+
+
+Group = Files | Arrays

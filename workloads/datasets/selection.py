@@ -1,0 +1,180 @@
+"""The parameters that choose images, and their canonical form."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from orchestrator.trial import ParameterError, Params, stream_seed
+from workloads.datasets.dataset import Domain, unknown
+from workloads.datasets.listing import plain
+from workloads.datasets.registry import find
+
+LARGEST = {"E": 10_000, "size": 2048}
+
+
+@dataclass(frozen=True)
+class Selection:
+    """All that decides the training images, but for the seed. Values are in canonical form."""
+
+    dataset: str
+    sources: tuple[Domain, ...] | None = None
+    E: int | None = None
+    N: int | None = None
+    per_domain: int | None = None
+    holdout: float = 0.0
+    split: str = "pool"
+    classes: tuple[str, ...] | None = None
+    size: int | None = None
+    domain_seed: int | None = None
+    leave_out: int | None = None
+    """The position, among the drawn sources, of one that does not train."""
+
+    @classmethod
+    def of(cls, params: Mapping[str, Any]) -> Selection:
+        """From canonical parameters. Those that are absent or None take the defaults above."""
+        return cls(**{k: _frozen(params[k]) for k in _FIELDS if params.get(k) is not None})
+
+    def __post_init__(self) -> None:
+        for name in ("E", "N", "per_domain", "size"):
+            value = getattr(self, name)
+            if value is not None and value < 1:
+                raise ParameterError(name, f"{name} must be at least 1, not {value}")
+            if value is not None and value > LARGEST.get(name, math.inf):
+                raise ParameterError(name, f"{name} can be at most {LARGEST[name]:,}, not {value}")
+        if self.N is not None and self.per_domain is not None:
+            raise ParameterError("N", "give N (images in total) or per_domain, not both")
+        if not 0 <= self.holdout < 1:
+            raise ParameterError("holdout", f"holdout must be in [0, 1), not {self.holdout}")
+        if self.split not in ("pool", "domainbed"):
+            raise unknown("split", "split", self.split, ("pool", "domainbed"))
+        self._check_sources()
+
+    def _check_sources(self) -> None:
+        if self.sources is None:
+            if find(self.dataset).span is None:
+                example = "a list" if find(self.dataset).quantity else 'a list, or "others"'
+                raise ParameterError("sources", f"{self.dataset} needs sources: {example}")
+            if self.E is None:
+                raise ParameterError("sources", "give sources, or E to draw that many at random")
+        elif self.E is not None and len(self.sources) < self.E:
+            raise ParameterError("E", f"cannot draw {self.E} of {len(self.sources)} sources")
+        if self.leave_out is not None:
+            if self.count < 1:
+                raise ParameterError("leave_out", "leaving a source out needs at least two")
+            if not 0 <= self.leave_out <= self.count:
+                raise ParameterError("leave_out", f"leave_out must be from 0 to {self.count}")
+
+    @property
+    def count(self) -> int:
+        """How many sources train."""
+        return (self.E or len(self.sources or ())) - (self.leave_out is not None)
+
+    def draw(self, seed: int) -> tuple[Domain, ...]:
+        """The sources, with the one left out. Those at E are the first of those at a larger E."""
+        if self.E is None:
+            return self.sources or ()
+        pinned = seed if self.domain_seed is None else self.domain_seed
+        rng = np.random.default_rng(stream_seed(pinned, "domains"))
+        if self.sources:
+            return tuple(self.sources[i] for i in rng.permutation(len(self.sources))[: self.E])
+        span = find(self.dataset).span
+        assert span is not None
+        return tuple(rng.uniform(*span, self.E).tolist())
+
+
+_FIELDS = tuple(field.name for field in fields(Selection))
+
+
+def canonical(params: Mapping[str, Any], data: Path = Path("data")) -> Params:
+    """A copy of `params` with one spelling of `sources`, `target` and `classes`.
+
+    The two lists come back as sorted tuples, and `domain_seed` is dropped where nothing is drawn.
+    Only `sources: others` on a folder reads `data`.
+    """
+    result = dict(params)
+    dataset, target = params["dataset"], params.get("target")
+    find(dataset)
+    if target is not None:
+        target = result["target"] = canonical_domain(dataset, _frozen(target), "target")
+    sources = _frozen(params.get("sources"))
+    if sources in ("others", ("others",)):
+        result["sources"] = _others(dataset, target, data)
+    elif sources is not None:
+        result["sources"] = _sources(dataset, sources)
+    if params.get("classes") is not None:
+        result["classes"] = _classes(_frozen(params["classes"]))
+    if params.get("E") is None:
+        result.pop("domain_seed", None)
+    return result
+
+
+@lru_cache(maxsize=65536, typed=True)
+def canonical_domain(name: str, value: Any, parameter: str) -> Domain:
+    dataset = find(name)
+    if isinstance(value, tuple):
+        raise ParameterError(parameter, f"{parameter} takes single domains, not {list(value)}")
+    if dataset.quantity is None:
+        text = plain(str(_whole(value)))
+        if dataset.domains and text not in dataset.domains:
+            raise unknown(parameter, f"{name} domain", text, dataset.domains)
+        return text
+    low, high = dataset.limits
+    if isinstance(value, str | bool) or not (math.isfinite(value) and low <= value <= high):
+        raise ParameterError(parameter, f'a domain of {name} is {dataset.quantity}, not "{value}"')
+    return _whole(float(value))
+
+
+@lru_cache(maxsize=65536)
+def _sources(dataset: str, given: Any) -> tuple[Domain, ...]:
+    values = given if isinstance(given, tuple) else (given,)
+    sources = [canonical_domain(dataset, value, "sources") for value in values]
+    if not sources:
+        raise ParameterError("sources", "sources is empty")
+    if len(set(sources)) < len(sources):
+        raise ParameterError("sources", f"sources names a domain twice: {sources}")
+    return tuple(sorted(sources))
+
+
+def _others(name: str, target: Domain | None, data: Path) -> tuple[Domain, ...]:
+    dataset = find(name)
+    if dataset.quantity is not None:
+        raise ParameterError(
+            "sources", f'"others" needs named domains, and one of {name} is {dataset.quantity}'
+        )
+    # A folder is listed once a second, not once for each of a million cells.
+    names = dataset.domains or _listed_domains(name, data, int(time.monotonic()))
+    if target is not None and target not in names:
+        raise unknown("target", f"{name} domain", str(target), names)
+    others = tuple(sorted(domain for domain in names if domain != target))
+    if not others:
+        raise ParameterError("sources", f'{name} has no domain other than "{target}"')
+    return others
+
+
+@lru_cache(maxsize=64)
+def _listed_domains(name: str, data: Path, second: int) -> tuple[str, ...]:
+    return tuple(find(name).domain_names(data))
+
+
+@lru_cache(maxsize=4096)
+def _classes(given: Any) -> tuple[str, ...]:
+    names = {plain(str(_whole(name))) for name in (given if isinstance(given, tuple) else (given,))}
+    if len(names) < 2:
+        raise ParameterError("classes", "classes must name at least two")
+    return tuple(sorted(names))
+
+
+def _whole(value: Domain) -> Domain:
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(value) if isinstance(value, list) else value
