@@ -2,8 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from orchestrator.grid.mistakes import Mistake, Place
+from orchestrator.grid.node import Node
+from orchestrator.grid.ranges import Range
+from orchestrator.grid.search import Space
+from orchestrator.trial import Rule
+
+if TYPE_CHECKING:
+    # Workers unpickle a grid, and this module would make them import polars.
+    from orchestrator.description import AdaptiveSeeds
 
 
 @dataclass(frozen=True)
@@ -30,3 +41,63 @@ class Execution:
     keep_models: bool = False
     checkpoint_every: float = 300
     """Seconds."""
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What the grid says of one parameter, before the workload's annotation is applied."""
+
+    values: tuple[Node, ...] | Range
+    place: Place
+    flag: Node | None = None
+    """What `--set` gave. Only the annotation can tell whether a list there is an axis."""
+    replaced_depth: int = 0
+    """How deep in lists the value was that `--set` replaced, which serves if there is none."""
+
+
+@dataclass(frozen=True)
+class Case:
+    """An entry of `cases`, with the outer `params`, `axes` and `search` merged in."""
+
+    settings: dict[str, Setting]
+    place: Place
+    label: str | None = None
+    spaces: dict[str, Space] = field(default_factory=dict)
+    draws: int = 1
+
+
+@dataclass(frozen=True)
+class Grid:
+    name: str
+    path: Path
+    text: str
+    sets: tuple[str, ...]
+    wheres: tuple[str, ...]
+    workload: str | None
+    command: tuple[str, ...] | None
+    """The arguments, with their placeholders."""
+    places: dict[str, Place]
+    """Where each top-level key stands."""
+    summary: str
+    cases: tuple[Case, ...]
+    """A grid without the key `cases` has one."""
+    exclude: tuple[Node, ...]
+    seeds: range | tuple[int, ...]
+    adaptive: AdaptiveSeeds | None
+    leave_one_out: bool
+    execution: Execution
+    select: str | Rule | None
+    views: tuple[dict[str, Node], ...]
+    """For each view, its keys as nodes."""
+    mistakes: tuple[Mistake, ...]
+    """Found while reading, and raised together with those that only the workload shows."""
+
+    @property
+    def search(self) -> tuple[Case, ...]:
+        """The cases that have search spaces."""
+        return tuple(case for case in self.cases if case.spaces)
+
+    @property
+    def place(self) -> Place:
+        """Where the workload or the command is named."""
+        return self.places["command" if self.command else "workload"]

@@ -1,0 +1,340 @@
+"""Converts between what a grid says, the annotated Python value and the stored JSON value."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import enum
+import functools
+import numbers
+import re
+import sys
+import types
+import typing
+import unicodedata
+from collections import abc
+from pathlib import PurePath
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from orchestrator.grid.mistakes import UnknownChoiceError, about, shown, unknown
+from orchestrator.grid.node import Node, number
+
+TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_LISTS = (list, tuple, set, frozenset, abc.Sequence, abc.Iterable, abc.Collection, abc.Set)
+_DICTS = (dict, abc.Mapping, abc.MutableMapping)
+
+
+class Argument:
+    """The annotation of a command's parameter: like none, but quoted text keeps its spelling."""
+
+
+def build(given: Any, annotation: Any) -> Any:
+    """A new value of the annotated type, from a node or a plain value. Raises `ValueError`."""
+    value = given.value if isinstance(given, Node) else given
+    if annotation is type(value) and annotation in (int, float, str, bool):
+        return value
+    if get_origin(annotation) is Annotated:
+        return _validated(build(given, get_args(annotation)[0]), annotation)
+    options = members(annotation)
+    if len(options) > 1:
+        return _one_of(given, value, options)
+    kind = get_origin(options[0]) or options[0]
+    if kind is Any or kind is Argument:
+        return _unannotated(given, value, kind)
+    if (choices := _choices(options[0])) is not None:
+        return _chosen(value, choices)
+    if kind in _LISTS and value is not None and not isinstance(value, dict):
+        return _sequence(given, value, kind, get_args(options[0]))
+    if kind in _DICTS and isinstance(value, abc.Mapping):
+        keys, items = get_args(options[0]) or (Argument, Any)
+        return {build(key, keys): build(item, items) for key, item in value.items()}
+    if is_record(kind):
+        return _record(value, kind)
+    if kind in _NOUNS or kind in _LISTS or kind in _DICTS:
+        return _scalar(given, value, kind)
+    return _validated(given.plain() if isinstance(given, Node) else given, options[0])
+
+
+def plain(value: Any) -> Any:
+    """The canonical JSON value. Ids are hashes of it, so it must never change."""
+    if isinstance(value, enum.Enum):
+        return plain(value.value if isinstance(value.value, str) else value.name)
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, str | PurePath):
+        text = value.as_posix() if isinstance(value, PurePath) else str(value)
+        return unicodedata.normalize("NFC", text)
+    if isinstance(value, int | numbers.Integral):
+        return int(value)
+    if isinstance(value, float | numbers.Real):
+        real = float(value)
+        return int(real) if real.is_integer() and abs(real) <= 2**53 else real
+    if isinstance(value, list | tuple | range):
+        return [plain(item) for item in value]
+    if isinstance(value, abc.Set):
+        return sorted(map(plain, value), key=lambda item: (type(item).__name__, repr(item)))
+    if isinstance(value, abc.Mapping):
+        return {str(plain(key)): plain(item) for key, item in value.items()}
+    if is_record(type(value)):
+        return {name: plain(getattr(value, name)) for name in fields(type(value))}
+    if type(value).__module__ in ("datetime", "decimal", "uuid"):
+        return str(value)
+    raise ValueError(f"a {type(value).__name__} cannot be stored; use numbers, text or lists")
+
+
+def members(annotation: Any) -> tuple[Any, ...]:
+    """The types that an annotation allows, with unions, aliases and constraints taken apart."""
+    origin = get_origin(annotation)
+    if origin is Union or origin is types.UnionType:
+        return tuple(
+            member
+            for part in get_args(annotation)
+            for member in ((part,) if get_origin(part) is Annotated else members(part))
+        )
+    if origin is Annotated:
+        return members(get_args(annotation)[0])
+    for attribute in ("__value__", "__supertype__"):
+        if hasattr(annotation, attribute):
+            return members(getattr(annotation, attribute))
+    return (Any if annotation is object else annotation,)
+
+
+def list_depth(annotation: Any) -> int:
+    """How deeply the annotated type can nest lists."""
+    depths = [0]
+    for option in members(annotation):
+        if get_origin(option) is Annotated:
+            depths.append(list_depth(option))
+        elif (get_origin(option) or option) in _LISTS:
+            depths.append(1 + max(map(list_depth, get_args(option)), default=0))
+    return max(depths)
+
+
+def item_annotation(annotation: Any) -> Any:
+    """The annotation of a dict's values, or None if this is no dict."""
+    for option in members(annotation):
+        if option is Any or (get_origin(option) or option) in _DICTS or typing.is_typeddict(option):
+            return (get_args(option) or (Any,))[-1]
+    return None
+
+
+def is_record(kind: Any) -> bool:
+    """Whether this is a dataclass or a pydantic model."""
+    return isinstance(kind, type) and (
+        dataclasses.is_dataclass(kind) or hasattr(kind, "__pydantic_fields__")
+    )
+
+
+@functools.cache
+def fields(record: Any) -> dict[str, tuple[Any, Any]]:
+    """The annotation and the default, or `MISSING`, of each field of a record."""
+    if not dataclasses.is_dataclass(record):
+        return {
+            name: (
+                field.annotation,
+                dataclasses.MISSING
+                if field.is_required()
+                else field.get_default(call_default_factory=True, validated_data={}),
+            )
+            for name, field in record.model_fields.items()
+        }
+    scope = getattr(sys.modules.get(record.__module__), "__dict__", {})
+    return {
+        field.name: (
+            evaluated(field.type, scope),
+            field.default_factory() if callable(field.default_factory) else field.default,
+        )
+        for field in dataclasses.fields(record)
+        if field.init
+    }
+
+
+def evaluated(annotation: Any, scope: dict[str, Any]) -> Any:
+    """An annotation that may be text. One that needs a `TYPE_CHECKING` import counts as none."""
+    holder = types.SimpleNamespace(__annotations__={"value": annotation})
+    try:
+        return typing.get_type_hints(holder, scope, include_extras=True)["value"]
+    except (NameError, AttributeError, TypeError, SyntaxError):
+        return Any
+
+
+_NOUNS = {
+    int: "a whole number",
+    float: "a number",
+    bool: "true or false",
+    str: "text",
+    type(None): "null",
+}
+
+
+def _scalar(given: Any, value: Any, kind: Any) -> Any:
+    if kind is type(None) and (value is None or value == "None"):
+        return None
+    if kind is str and isinstance(value, str | int | float):
+        return getattr(given, "text", None) or str(value)
+    if kind is bool and (word := str(value).lower()) in (*TRUTH, "0", "1"):
+        return TRUTH.get(word, word == "1")
+    if kind in (int, float) and not isinstance(value, bool):
+        amount = _amount(value) if isinstance(value, str) else value
+        if isinstance(amount, numbers.Real) and (kind is float or float(amount).is_integer()):
+            return kind(amount)
+    raise _expected([kind], given)
+
+
+def _amount(text: str) -> int | float | None:
+    infinite = re.fullmatch(r"[-+]?inf(inity)?", text, re.IGNORECASE)
+    return float(text) if infinite else number(text)
+
+
+def _expected(options: abc.Iterable[Any], given: Any) -> ValueError:
+    def noun(option: Any) -> str:
+        kind = get_origin(option) or option
+        if kind is Annotated:
+            return noun(get_args(option)[0])
+        if kind in _LISTS:
+            return "a list"
+        if kind in _DICTS or is_record(kind):
+            return "a mapping"
+        if (choices := _choices(option)) is not None:
+            return " or ".join(shown(plain(choice)) for choice in choices)
+        return _NOUNS.get(kind) or f"a {getattr(kind, '__name__', kind)}"
+
+    found = given.plain() if isinstance(given, Node) else given
+    return ValueError(f"expected {' or '.join(map(noun, options))}, not {shown(found)}")
+
+
+def _unannotated(given: Any, value: Any, kind: Any) -> Any:
+    if isinstance(value, list):
+        return [build(item, kind) for item in value]
+    if isinstance(value, dict):
+        return {key: build(item, kind) for key, item in value.items()}
+    if isinstance(given, Node) and isinstance(value, str) and (amount := number(value)) is not None:
+        spelled_alike = str(plain(amount)) == value
+        if spelled_alike or (kind is Any and not re.match(r"0\d", value)):
+            return amount
+    return value
+
+
+def _choices(annotation: Any) -> tuple[Any, ...] | None:
+    if get_origin(annotation) is Literal:
+        return get_args(annotation)
+    return tuple(annotation) if isinstance(annotation, enum.EnumMeta) else None
+
+
+def _chosen(value: Any, choices: tuple[Any, ...]) -> Any:
+    def spellings(choice: Any) -> list[str]:
+        names = (choice.name, choice.value) if isinstance(choice, enum.Enum) else (choice,)
+        return [str(name).casefold() for name in names]
+
+    if not isinstance(value, list | dict):
+        stored = plain(value)
+        for choice in choices:
+            if plain(choice) == stored and type(plain(choice)) is type(stored):
+                return choice
+        amount = number(stored) if isinstance(stored, str) else None
+        word = str(stored if amount is None else plain(amount)).casefold()
+        alike = [choice for choice in choices if word in spellings(choice)]
+        if len(alike) == 1:
+            return alike[0]
+        raise UnknownChoiceError(stored, map(plain, choices))
+    raise ValueError(f"expected one of {', '.join(str(plain(choice)) for choice in choices)}")
+
+
+def _one_of(given: Any, value: Any, options: tuple[Any, ...]) -> Any:
+    if value is None and type(None) in options:
+        return None
+    if value == "None" and type(None) in options and isinstance(given, Node) and not given.quoted:
+        return None
+    others = [option for option in options if option is not type(None)]
+    if len(others) == 1:
+        return build(given, others[0])
+
+    def rank(option: Any) -> int:
+        """Numbers come before text so that "15" is 15; wrapping in a list comes late."""
+        if _choices(option) is not None:
+            return 0
+        if option in (int, float):
+            return 1 if option is int else 2
+        if option is Any:
+            return 7 if isinstance(value, list) or bool in others else 4
+        if option is type(value):
+            return 3
+        return 6 if option is str else 5 if list_depth(option) else 4
+
+    errors = []
+    for option in sorted(others, key=rank):
+        try:
+            built = build(given, option)
+        except ValueError as error:
+            errors.append((option, error))
+        else:
+            # Beside text, a number is a name, and 15 reads better than 15.0.
+            return plain(built) if option is float and str in others else built
+    for option, failure in errors:
+        if isinstance(value, list) and list_depth(option):
+            raise failure
+        if isinstance(value, str) and isinstance(failure, UnknownChoiceError):
+            raise failure
+    raise _expected(others, given)
+
+
+def _sequence(given: Any, value: Any, kind: Any, arguments: tuple[Any, ...]) -> Any:
+    items = list(value) if isinstance(value, list | tuple | range | abc.Set) else [given]
+    if kind is tuple and arguments and arguments[-1] is not Ellipsis:
+        if len(items) != len(arguments):
+            raise ValueError(f"expected a list of {len(arguments)} values, not of {len(items)}")
+        return tuple(map(build, items, arguments))
+    built = [build(item, arguments[0] if arguments else Any) for item in items]
+    return kind(built) if kind in (tuple, set, frozenset) else built
+
+
+def _record(value: Any, record: Any) -> Any:
+    if isinstance(value, record):
+        return value
+    if not isinstance(value, abc.Mapping):
+        raise _expected([record], value)
+    known = fields(record)
+    values = {}
+    for name, item in value.items():
+        if name not in known:
+            raise ValueError(unknown("field", name, known))
+        try:
+            values[name] = build(item, known[name][0])
+        except ValueError as error:
+            raise ValueError(about(name, error)) from None
+    try:
+        if dataclasses.is_dataclass(record):
+            return record(**values)  # type: ignore[operator]
+        return record.model_validate(values, by_name=True)
+    except (ValueError, TypeError, AssertionError) as error:
+        raise ValueError(_reason(error)) from None
+
+
+def _validated(value: Any, annotation: Any) -> Any:
+    """Leaves other types and constraints to pydantic. What it cannot check passes as it is."""
+    with contextlib.suppress(TypeError):
+        if (adapter := _adapter(annotation)) is not None:
+            try:
+                return adapter.validate_python(value)
+            except ValueError as error:
+                raise ValueError(f"{shown(value)}: {_reason(error)}") from None
+    return value
+
+
+@functools.cache
+def _adapter(annotation: Any) -> Any:
+    # Imported here because most workers never need it.
+    import pydantic
+
+    try:
+        adapter = pydantic.TypeAdapter(annotation)
+        adapter.json_schema()
+    except (pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation):
+        return None
+    return adapter
+
+
+def _reason(error: Exception) -> str:
+    if not hasattr(error, "errors"):
+        return str(error)
+    return "; ".join(": ".join([*map(str, part["loc"]), part["msg"]]) for part in error.errors())

@@ -1,0 +1,265 @@
+"""Expands a grid into its table of cells."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import MISSING, dataclass, field
+from pathlib import Path
+
+import polars as pl
+
+from orchestrator.description import (
+    CELL_COLUMNS,
+    PARAM,
+    Description,
+    WorkloadDescription,
+    param_names,
+)
+from orchestrator.grid.cases import check_size
+from orchestrator.grid.exclusion import Exclusion, read_exclusion
+from orchestrator.grid.filtering import filter_cells, values_of
+from orchestrator.grid.fingerprint import code_fingerprint
+from orchestrator.grid.hooks import Hooks
+from orchestrator.grid.ids import Identity, is_within
+from orchestrator.grid.mistakes import Mistakes, Place, unknown
+from orchestrator.grid.resolution import Resolver, stack
+from orchestrator.grid.settings import Binder, referenced_files, with_defaults
+from orchestrator.grid.spec import Case, Grid
+from orchestrator.grid.views import bind_views, read_views
+from orchestrator.grid.workload import Workload
+from orchestrator.trial import Rule
+
+
+@dataclass(frozen=True)
+class Expansion:
+    cells: pl.DataFrame
+    """`CELL_COLUMNS` and a column for each parameter, seed by seed."""
+    description: Description
+    noted: dict[str, str | None]
+    """The defaults that the ids were made under."""
+    files: tuple[Path, ...]
+    """Where the code starts: the workload's files, and those that parameters name."""
+    places: dict[tuple[str, str | None], Place] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
+    """`inspect_cells` returns these with its own."""
+
+
+def expand(
+    grid: Grid,
+    workload: Workload,
+    noted: Mapping[str, str | None],
+    data: Path,
+    totals: Mapping[str, int] | None = None,
+) -> Expansion:
+    """Raises `InputError` with all of the grid's mistakes.
+
+    `noted` holds the defaults that the store first saw. `totals` gives groups more seeds.
+    """
+    mistakes = Mistakes(grid.mistakes)
+    warnings: list[str] = []
+    binder = Binder(grid, workload, mistakes)
+    cases = tuple(map(binder.with_flags, grid.cases))
+    check_size(cases, len(grid.seeds), grid.path.name)
+    settings = stack(
+        [
+            binder.table(case).with_columns(_case=index, case=pl.lit(case.label, pl.Categorical))
+            for index, case in enumerate(cases)
+        ]
+    )
+    exclusion = read_exclusion(grid, workload, mistakes)
+    views = read_views(grid, workload, mistakes, warnings)
+    select = _checked_select(grid, workload, mistakes)
+    hooks = Hooks(workload, data, grid.place, binder.places, mistakes)
+    resolver = Resolver(
+        hooks, Identity(workload.name, workload.version, {**workload.defaults, **noted})
+    )
+    mistakes.raise_any()
+
+    settings = exclusion.apply(settings)
+    cells = _cells(settings, cases, binder, resolver, exclusion, totals or {})
+    if cells.is_empty() and not mistakes.found:
+        mistakes.add(grid.places["exclude"], "exclude drops every cell")
+    mistakes.raise_any()
+    cells = filter_cells(_shaped(cells, keep=["_row"]), grid.wheres)
+    bound_views = bind_views(views, cells, grid, workload, mistakes)
+    searched = tuple(dict.fromkeys(name for case in cases for name in case.spaces))
+    axes = _axes(cases, settings, cells)
+    if grid.leave_one_out:
+        cells = stack([cells, *resolver.extras(cells)])
+    cells = _with_notes(resolver.with_prerequisites(cells), hooks)
+    mistakes.raise_any()
+    if not cells["seed"].is_sorted():
+        cells = cells.sort("seed", maintain_order=True)
+    folder = grid.path.parent
+    cells, references = _with_code(cells, workload, folder)
+    if not grid.sets:
+        warnings += [
+            f"{place}: this entry of exclude matches no cell" for place in exclusion.idle()
+        ]
+    if workload.command and not workload.takes_seed and len(grid.seeds) > 1:
+        warnings.append(f"{grid.place}: the command has no {{seed}}, so every seed runs it alike")
+    description = Description(
+        name=grid.name,
+        workload=_described(workload, folder),
+        summary=grid.summary,
+        path=str(grid.path),
+        text=grid.text,
+        sets=grid.sets,
+        wheres=grid.wheres,
+        axes=axes,
+        searched=searched,
+        select=select,
+        adaptive=grid.adaptive,
+        views=bound_views,
+    )
+    return Expansion(
+        cells=_shaped(cells, order=workload.defaults),
+        description=description,
+        noted=dict.fromkeys(param_names(cells)) | dict(resolver.identity.noted),
+        files=tuple(dict.fromkeys([*workload.files, *references])),
+        places=binder.places,
+        warnings=tuple(warnings),
+    )
+
+
+def _cells(
+    settings: pl.DataFrame,
+    cases: tuple[Case, ...],
+    binder: Binder,
+    resolver: Resolver,
+    exclusion: Exclusion,
+    totals: Mapping[str, int],
+) -> pl.DataFrame:
+    """Crosses the settings with seeds and draws. Repeated cells collapse to the first."""
+    grid = binder.grid
+    settings = settings.with_row_index("_setting")
+    first = exclusion.apply(resolver.resolved(settings))
+    by_spaces: dict[tuple[str, ...], list[int]] = {}
+    for index, case in enumerate(cases):
+        by_spaces.setdefault(tuple(case.spaces), []).append(index)
+    parts = []
+    for searched, indices in by_spaces.items():
+        part = first.filter(pl.col("_case").is_in(indices)) if len(by_spaces) > 1 else first
+        parts.append(part.with_columns(group=resolver.identity.ids(part, searched, seeded=False)))
+    first = stack(parts)
+
+    seeds = pl.DataFrame({"seed": grid.seeds}, {"seed": pl.Int64})
+    seeded = seeds.join(first, how="cross", maintain_order="left_right")
+    if totals:
+        total = pl.col("group").replace_strict(totals, default=0, return_dtype=pl.Int64)
+        more = first.with_columns(seed=pl.int_ranges(len(grid.seeds), total)).explode("seed")
+        seeded = stack([seeded, more.drop_nulls("seed")])
+    order = ["seed", "_setting"]
+    if grid.search:
+        tables = [seeded.with_columns(draw=pl.lit(0, pl.Int64))]
+        for index, case in enumerate(cases):
+            own = seeded.filter(pl.col("_case") == index).select("_setting", "seed", "group")
+            if case.draws > 1 and not own.is_empty():
+                drawn = own.join(binder.draws(case, own["seed"].unique()), on="seed")
+                replaced = [
+                    name for name in param_names(settings) if is_within(name, [*case.spaces])
+                ]
+                base = settings.drop(PARAM + name for name in replaced)
+                table = with_defaults(drawn.join(base, on="_setting"), binder.workload)
+                tables.append(resolver.resolved(exclusion.apply(table)))
+        seeded, order = stack(tables), [*order, "draw"]
+    if grid.search or totals:
+        seeded = seeded.sort(order)
+    cells = resolver.identified(exclusion.apply(seeded))
+    cells = cells.filter(pl.col("cell").is_first_distinct())
+    return cells.with_columns(role=pl.lit("cell", pl.Categorical))
+
+
+def _shaped(
+    cells: pl.DataFrame, keep: Iterable[str] = (), order: Iterable[str] = ()
+) -> pl.DataFrame:
+    """The table's fixed columns, and those of the parameters that some cell has."""
+    present = [n for n in param_names(cells) if cells[PARAM + n].null_count() < cells.height]
+    names = dict.fromkeys([*(name for name in order if name in present), *present])
+    fixed = [
+        pl.col(name) if name in cells else pl.lit(None, dtype).alias(name)
+        for name, dtype in CELL_COLUMNS.items()
+    ]
+    return cells.with_columns(fixed).select(*CELL_COLUMNS, *(PARAM + name for name in names), *keep)
+
+
+def _axes(cases: tuple[Case, ...], settings: pl.DataFrame, cells: pl.DataFrame) -> tuple[str, ...]:
+    places = [(s.place.line, name) for case in cases for name, s in case.settings.items()]
+    # A name that a case overrides varies there, and not in `params`.
+    lines = {name: line for line, name in sorted(places, key=lambda place: place[0])}
+    first = cells.filter(pl.col("draw").fill_null(0) == pl.col("draw").min().fill_null(0))
+    axes = [
+        leaf
+        for name in sorted(lines, key=lambda name: lines[name] or float("inf"))
+        for leaf in param_names(settings)
+        if is_within(leaf, [name])
+        and settings[PARAM + leaf].n_unique() > 1
+        and PARAM + leaf in first
+        and first[PARAM + leaf].n_unique() > 1
+    ]
+    return tuple(dict.fromkeys(axes))
+
+
+def _checked_select(grid: Grid, workload: Workload, mistakes: Mistakes) -> str | Rule | None:
+    if grid.leave_one_out and workload.contract.leave_one_out is None:
+        message = f"leave_one_out: {workload.name} does not say which runs to add"
+        mistakes.add(grid.places["leave_one_out"], message)
+    if not isinstance(grid.select, str):
+        return grid.select
+    rules = {name.casefold(): name for name in ("last", *workload.contract.rules)}
+    if grid.select.casefold() not in rules:
+        message = unknown("selection rule", grid.select, rules.values())
+        mistakes.add(grid.places["select"], f"{message}; or {{max: METRIC}}, {{min: METRIC}}")
+    return rules.get(grid.select.casefold())
+
+
+def _with_notes(cells: pl.DataFrame, hooks: Hooks) -> pl.DataFrame:
+    if hooks.workload.contract.note is None:
+        return cells
+    results, index = hooks.on_distinct(hooks.workload.contract.note, cells)
+    notes = [None if note is MISSING or not note else str(note) for note in results]
+    return cells.with_columns(note=pl.Series(notes, dtype=pl.Categorical).gather(index))
+
+
+def _with_code(
+    cells: pl.DataFrame, workload: Workload, folder: Path
+) -> tuple[pl.DataFrame, list[Path]]:
+    """Fills `code`, and returns the files that parameters name."""
+    files: dict[str | None, list[Path]] = {}
+    columns = []
+    for column in (PARAM + name for name in param_names(cells)):
+        for text in values_of(cells, column):
+            if ".py:" in text and (named := referenced_files(json.loads(text))):
+                files[text] = [(folder / file).resolve() for file in named]
+                columns.append(column)
+    columns = list(dict.fromkeys(columns))
+    if not columns:
+        code = code_fingerprint(workload.files, folder)
+        return cells.with_columns(code=pl.lit(code, pl.Categorical)), []
+    distinct = cells.select(columns).unique()
+    codes = [
+        code_fingerprint(
+            [*workload.files, *(f for text in row for f in files.get(text, []))], folder
+        )
+        for row in distinct.iter_rows()
+    ]
+    distinct = distinct.with_columns(code=pl.Series(codes, dtype=pl.Categorical))
+    cells = cells.drop("code").join(
+        distinct, on=columns, how="left", nulls_equal=True, maintain_order="left"
+    )
+    return cells, [file for named in files.values() for file in named]
+
+
+def _described(workload: Workload, folder: Path) -> WorkloadDescription:
+    contract = workload.contract
+    return WorkloadDescription(
+        name=workload.name,
+        version=workload.version,
+        eval_only=tuple(contract.eval_only),
+        metrics=dict(contract.metrics),
+        rules=dict(contract.rules),
+        default_rules=tuple(contract.default_rules),
+        files=tuple(map(str, workload.files)),
+        code=code_fingerprint(workload.files, folder),
+    )

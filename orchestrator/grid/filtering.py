@@ -1,0 +1,116 @@
+"""Picks cells by their values, without the workload."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import polars as pl
+
+from orchestrator.description import PARAM, encode, param_names
+from orchestrator.grid.conversion import TRUTH, plain
+from orchestrator.grid.document import parse_flag
+from orchestrator.grid.mistakes import Mistakes, Place, listed, nearest, shown, unknown
+from orchestrator.grid.node import Node, number
+
+OWN_COLUMNS = ("case", "seed", "draw")
+
+
+def filter_cells(cells: pl.DataFrame, wheres: Sequence[str]) -> pl.DataFrame:
+    """The cells that match every KEY=VALUE, with the extras and prerequisites that they need."""
+    if not wheres:
+        return cells
+    mistakes = Mistakes()
+    asked = cells.filter(pl.col("role") == "cell")
+    conditions = []
+    for text in wheres:
+        name, node = parse_flag("--where", text, mistakes)
+        with mistakes.at(node.place):
+            column = column_of(name, asked)
+            present = values_of(asked, column)
+            kept = matching(node, present)
+            if not kept:
+                raise ValueError(no_match(name, node, present))
+            conditions.append(has_value(column, kept))
+    mistakes.raise_any()
+    kept_cells = asked.filter(conditions)["cell"].implode()
+    if kept_cells.list.len().item() == 0:
+        mistakes.add(Place("--where"), f"no cell has all of {listed(wheres)}")
+        raise mistakes.error()
+    keep = (pl.col("role") == "cell") & pl.col("cell").is_in(kept_cells)
+    keep |= pl.col("extra_for").is_in(kept_cells).fill_null(False)
+    needed: set[str] = set()
+    while True:
+        prerequisite = (pl.col("role") == "prerequisite") & pl.col("trial").is_in(list(needed))
+        result = cells.filter(keep | prerequisite)
+        needs = result["needs"].drop_nulls().unique()
+        trials = {trial for text in needs for trial in json.loads(text).values()}
+        if trials == needed:
+            return result
+        needed = trials
+
+
+def column_of(name: str, cells: pl.DataFrame) -> str:
+    """A parameter named like a column of ours is reached as `param.NAME`."""
+    if name in OWN_COLUMNS and not (PARAM + name in cells and cells[name].is_null().all()):
+        return name
+    for column in (PARAM + name, name):
+        if column.startswith(PARAM) and column in cells:
+            return column
+    raise ValueError(unknown("parameter", name, [*param_names(cells), *OWN_COLUMNS]))
+
+
+def values_of(cells: pl.DataFrame, column: str) -> list[str]:
+    """The column's distinct values, encoded."""
+    values = cells[column].drop_nulls().unique(maintain_order=True).to_list()
+    return values if column.startswith(PARAM) else list(map(encode, values))
+
+
+def has_value(column: str, encoded: Sequence[str]) -> pl.Expr:
+    values = list(encoded) if column.startswith(PARAM) else list(map(json.loads, encoded))
+    return pl.col(column).is_in(values).fill_null(False) if values else pl.lit(False)
+
+
+def matching(wanted: Node, present: Sequence[str], *, any_order: bool = True) -> list[str]:
+    """The encoded values that `wanted` means. A list is one value if it can be, or else any of its.
+
+    An exact match wins. Without one, case, quotes and the order in a list do not count, since the
+    workload may have changed those when it resolved the cell.
+    """
+    known = set(present)
+    loosely: dict[str, list[str]] = {}
+
+    def one(node: Node) -> list[str]:
+        for exact in (encode(plain(node.plain())), encode(node.text or [[]])):
+            if exact in known:
+                return [exact]
+        if not loosely:
+            for text in present:
+                loosely.setdefault(_loose(json.loads(text), any_order), []).append(text)
+        return loosely.get(_loose(node.plain(), any_order), [])
+
+    found = one(wanted)
+    holds_lists = any(text.startswith("[") for text in present)
+    if not found and isinstance(wanted.value, list) and (wanted.depth() > 1 or not holds_lists):
+        found = [text for item in wanted.value for text in one(item)]
+    return list(dict.fromkeys(found))
+
+
+def no_match(name: str, wanted: Node, present: Sequence[str]) -> str:
+    values = [json.loads(text) for text in present]
+    close = nearest(wanted.value, values) if isinstance(wanted.value, str) else None
+    hint = f"; did you mean {shown(close)}?" if close else "."
+    if isinstance(wanted.value, str) and "," in wanted.value:
+        hint = "; a list needs brackets."
+    return f"no cell has {name} {shown(wanted.plain())}{hint} Its values: {listed(values)}"
+
+
+def _loose(value: Any, any_order: bool) -> str:
+    if isinstance(value, list):
+        items = [_loose(item, any_order) for item in value]
+        return items[0] if len(items) == 1 else repr(sorted(items) if any_order else items)
+    if isinstance(value, str):
+        amount = number(value)
+        value = TRUTH.get(value.lower(), value) if amount is None else amount
+    return str(plain(value)).casefold()

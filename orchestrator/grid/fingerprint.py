@@ -1,0 +1,143 @@
+"""Finds a workload's source files by reading them, and hashes what they mean."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import hashlib
+import sysconfig
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+_STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
+_SPELLING_FIELDS = ("kind", "type_comment", "type_ignores", "ctx")
+
+
+class _Source(NamedTuple):
+    digest: bytes
+    imports: tuple[tuple[int, str], ...]
+    """How many dots lead each import, and the dotted name that may be a module."""
+
+
+def source_files(files: Sequence[Path], folder: Path) -> list[Path]:
+    """These files and, recursively, those of the user or of their own package that they import."""
+    found: dict[Path, None] = {}
+    for start in files:
+        roots, package = _search_path(start, folder)
+        pending, seen = [start], set()
+        while pending:
+            file = pending.pop()
+            if file not in seen and file.is_file():
+                seen.add(file)
+                found[file] = None
+                pending += _imported_files(file, roots, package)
+    return list(found)
+
+
+def code_fingerprint(files: Sequence[Path], folder: Path) -> str:
+    """Ignores comments, docstrings, layout, where the files lie and the version of Python."""
+    digests = sorted(_source(file).digest for file in source_files(files, folder))
+    return hashlib.blake2b(b"".join(digests), digest_size=8).hexdigest()
+
+
+def imported_names(files: Sequence[Path], folder: Path) -> set[str]:
+    """The top-level modules that are imported anywhere in the source files."""
+    return {
+        name.partition(".")[0]
+        for file in source_files(files, folder)
+        for level, name in _source(file).imports
+        if level == 0
+    }
+
+
+def is_installed(path: Path) -> bool:
+    """Whether a path lies among Python's own files or installed packages."""
+    packaged = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+    return packaged or path.is_relative_to(_STANDARD_LIBRARY)
+
+
+def _search_path(start: Path, folder: Path) -> tuple[list[Path], str | None]:
+    """Where imports are looked for, and the one package to follow if the code is installed."""
+    top = start
+    while (top.parent / "__init__.py").is_file() and top.parent != top:
+        top = top.parent
+    if is_installed(start) or (top != start and not start.is_relative_to(folder)):
+        return [top.parent], top.stem
+    return list(dict.fromkeys([start.parent, folder, top.parent])), None
+
+
+def _imported_files(file: Path, roots: list[Path], package: str | None) -> Iterator[Path]:
+    for level, name in _source(file).imports:
+        parts = name.split(".")
+        if level == 0 and (parts[0] == "orchestrator" or package not in (None, parts[0])):
+            continue
+        for root in file.parents[level - 1 : level] if level else roots:
+            if level:
+                yield root / "__init__.py"
+            for length in range(1, len(parts) + 1):
+                module = root.joinpath(*parts[:length])
+                yield module / "__init__.py"
+                yield module.with_name(f"{module.name}.py")
+
+
+def _source(file: Path) -> _Source:
+    return _analysed(file.read_bytes(), file.suffix == ".py")
+
+
+@functools.lru_cache(maxsize=1024)
+def _analysed(content: bytes, is_python: bool) -> _Source:
+    imports: list[tuple[int, str]] = []
+    if is_python and (tree := _parsed(content)) is not None:
+        content = "\n".join(_tokens(tree)).encode()
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Import):
+                imports += [(0, alias.name) for alias in node.names]
+            elif isinstance(node, ast.ImportFrom):
+                prefix = f"{node.module}." if node.module else ""
+                imports += [(node.level, prefix + alias.name) for alias in node.names]
+    return _Source(hashlib.blake2b(content, digest_size=16).digest(), tuple(imports))
+
+
+def _parsed(content: bytes) -> ast.Module | None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(content)
+    except (SyntaxError, ValueError):
+        return None
+
+
+def _tokens(tree: ast.AST) -> Iterator[str]:
+    """The tree in prefix order. Empty fields are left out, since each Python adds some."""
+    pending: list[Any] = [tree]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, ast.Constant):
+            yield f"={item.value!a}"
+        elif isinstance(item, ast.AST):
+            kept = {
+                name: meant
+                for name, value in sorted(ast.iter_fields(item), key=lambda field: field[0])
+                if name not in _SPELLING_FIELDS and (meant := _meant(item, value)) not in (None, [])
+            }
+            yield f"{type(item).__name__}({','.join(kept)})"
+            pending += reversed(kept.values())
+        elif isinstance(item, list):
+            yield f"[{len(item)}"
+            pending += reversed(item)
+        else:
+            yield ascii(item)
+
+
+def _meant(parent: ast.AST, value: Any) -> Any:
+    """Drops docstrings, and the empty pieces that some versions put in an f-string."""
+    if not isinstance(value, list):
+        return value
+    if isinstance(parent, ast.JoinedStr):
+        return [part for part in value if not (isinstance(part, ast.Constant) and part.value == "")]
+    return [
+        item
+        for item in value
+        if not (isinstance(item, ast.Expr) and isinstance(item.value, ast.Constant))
+    ]
