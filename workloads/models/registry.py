@@ -1,0 +1,88 @@
+"""From the `model` parameter to a network."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial
+
+from torch import nn
+
+from orchestrator.trial import ParameterError, import_reference
+from workloads.datasets.dataset import unknown
+from workloads.models.mlp import mlp
+from workloads.models.mnist_cnn import mnist_cnn
+from workloads.models.resnet import resnet
+from workloads.models.smallconv import smallconv
+from workloads.models.tinyconv import tinyconv
+from workloads.models.vgg import vgg11
+from workloads.models.wide_resnet import wide_resnet
+
+WIDE_RESNET = re.compile(r"wrn-([1-9]\d{1,2})-([1-9]\d?)")
+
+
+@dataclass(frozen=True)
+class Architecture:
+    build: Callable[..., nn.Module]
+    """Takes an image's shape and the number of classes."""
+    image_cost: float
+    """Microseconds of one core for a forward and backward pass of a 32×32 image."""
+    step_cost: float
+    """Microseconds that a step takes however few its images."""
+    smallest: int = 1
+    """The side of the smallest image that it takes."""
+    rescales: bool = False
+    """Its work does not depend on the images' size."""
+    from_timm: bool = False
+    """`build` takes `weights`."""
+    channels_last: bool = True
+
+
+def _wide_resnet(depth: int, widen: int) -> Architecture:
+    # De Silva et al. narrow this one network, and the sample-size study follows them.
+    base = 4 if (depth, widen) == (10, 2) else 16
+    width = base * widen
+    return Architecture(
+        partial(wide_resnet, depth=depth, widen=widen, base=base),
+        image_cost=(depth - 5) * width * (10 + 0.3 * width),
+        step_cost=400 * depth,
+    )
+
+
+MODELS = {
+    "tinyconv": Architecture(tinyconv, 250, 900, smallest=10),
+    "mlp": Architecture(mlp, 6, 450, channels_last=False),
+    "smallconv": Architecture(smallconv, 2_000, 2_000, smallest=22),
+    "wrn-10-2": _wide_resnet(10, 2),
+    "wrn-16-4": _wide_resnet(16, 4),
+    "mnist-cnn": Architecture(mnist_cnn, 11_000, 3_000),
+    "vgg11": Architecture(vgg11, 14_000, 60_000, rescales=True),
+    "resnet18": Architecture(partial(resnet, name="resnet18"), 4_000, 70_000, from_timm=True),
+    "resnet50": Architecture(partial(resnet, name="resnet50"), 10_000, 150_000, from_timm=True),
+}
+
+
+def find_model(name: str) -> Architecture:
+    """A built-in model, any `wrn-DEPTH-WIDTH`, or a user's as `file.py:Class`."""
+    if ":" not in name:
+        return _built_in(name)
+    try:
+        build = import_reference(name)
+    except (ImportError, AttributeError, SyntaxError) as error:
+        raise ParameterError("model", f'cannot load model "{name}": {error}') from error
+    # The usual `x.view(len(x), -1)` fails on channels-last tensors.
+    return Architecture(build, 2_000, 2_000, channels_last=False)
+
+
+@cache
+def _built_in(name: str) -> Architecture:
+    if name in MODELS:
+        return MODELS[name]
+    match = WIDE_RESNET.fullmatch(name)
+    if not match:
+        raise unknown("model", "model", name, [*MODELS, "FILE.py:CLASS"])
+    depth, widen = map(int, match.groups())
+    if depth % 6 != 4:
+        raise ParameterError("model", f"a wide ResNet's depth is 10, 16, 22, 28, ..., not {depth}")
+    return _wide_resnet(depth, widen)

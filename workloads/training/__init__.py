@@ -1,0 +1,1 @@
+"""The parts of `workloads.classify`, each with one job."""

@@ -1,0 +1,59 @@
+"""Which images each step sees, and the random numbers that augment them.
+
+Both are functions of the seed and the step alone, so a checkpoint need not hold them, and all
+algorithms at one seed see the same batches.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import count
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from orchestrator.trial import stream_seed
+
+BLOCK_NUMBERS = 1 << 20
+"""About this many numbers go to the device in one copy."""
+BLOCK_STEPS = 256
+
+
+def draws(
+    sizes: Sequence[int], batch: int, uniforms: int, *, seed: int, start: int, device: torch.device
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """From step `start` on: positions [E, batch] in the sources, and [E · batch, uniforms]."""
+    images = len(sizes) * batch
+    steps = min(max(BLOCK_NUMBERS // (images * (1 + uniforms)), 1), BLOCK_STEPS)
+    orders = [
+        _epochs(size, steps * batch, np.random.default_rng(stream_seed(seed, "batches", source)))
+        for source, size in enumerate(sizes)
+    ]
+    for first in count(0, steps):
+        positions = np.stack([next(order).reshape(steps, batch) for order in orders], axis=1)
+        if first + steps <= start:
+            continue
+        rng = np.random.default_rng(stream_seed(seed, "augment", first))
+        uniform = rng.random((steps, images, uniforms), np.float32)
+        rest = slice(max(start - first, 0), None)
+        yield from zip(_sent(positions[rest], device), _sent(uniform[rest], device), strict=True)
+
+
+def _epochs(size: int, length: int, rng: np.random.Generator) -> Iterator[NDArray[np.int64]]:
+    """One shuffled pass over `size` positions after another, in pieces of `length`."""
+    left = np.empty(0, np.int64)
+    while True:
+        if len(left) < length:
+            passes = -((len(left) - length) // size)
+            fresh = rng.permuted(np.tile(np.arange(size), (passes, 1)), axis=1)
+            left = np.concatenate([left, fresh.ravel()])
+        yield left[:length]
+        left = left[length:]
+
+
+def _sent(array: NDArray[np.generic], device: torch.device) -> Tensor:
+    tensor = torch.from_numpy(array)
+    # From memory that is not pinned, a copy waits for the GPU.
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)

@@ -1,0 +1,160 @@
+"""A model made ready to train: its first weights, input scaling, dropout and device."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from orchestrator.trial import ParameterError, stream_seed
+from workloads.models import Shape
+from workloads.models.registry import find_model
+from workloads.training.speedups import Speedups
+
+IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+WEIGHT_SUFFIXES = (".bin", ".pt", ".pth", ".safetensors")
+COMPILED_SHAPES = 64
+
+State = dict[str, Tensor]
+
+
+class Features(nn.Module):
+    """A model's own features, with what a cell's parameters put around them."""
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, body: nn.Module, params: Mapping[str, Any], *, compiled: bool) -> None:
+        super().__init__()
+        self.body = body
+        self.dropout = nn.Dropout(params["dropout"])
+        self._freeze_bn = params["freeze_bn"]
+        self._compiled = compiled
+        normalize = params.get("normalize")
+        self._normalizes = normalize is not None
+        mean, deviation = IMAGENET if normalize == "imagenet" else normalize or (0.0, 1.0)
+        self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1), persistent=False)
+        self.register_buffer("deviation", torch.tensor(deviation).view(-1, 1, 1), persistent=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        if self._normalizes:
+            images = (images - self.mean) / self.deviation
+        # Evaluation has many shapes and few calls, so compiling it would not pay.
+        apply = _compiled_apply() if self._compiled and self.training else _apply
+        features: Tensor = self.dropout(apply(self.body, images))
+        return features
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        if self._freeze_bn:
+            for layer in self.modules():
+                if isinstance(layer, _BatchNorm):
+                    layer.eval()
+        return self
+
+
+class Network(nn.Module):
+    def __init__(self, features: Features, head: nn.Module) -> None:
+        super().__init__()
+        self.features = features
+        self.head = head
+
+    def forward(self, images: Tensor) -> Tensor:
+        logits: Tensor = self.head(self.features(images))
+        return logits
+
+    def weights(self) -> dict[str, State]:
+        """The model's own weights on the host, whatever was put around them."""
+        return {
+            name: {key: value.cpu() for key, value in part.state_dict().items()}
+            for name, part in self._parts().items()
+        }
+
+    def load(self, weights: Mapping[str, State]) -> None:
+        """Loads one or both parts of `weights()`."""
+        for name, state in weights.items():
+            self._parts()[name].load_state_dict(state)
+
+    def _parts(self) -> dict[str, nn.Module]:
+        return {"features": self.features.body, "head": self.head}
+
+
+def build_network(
+    params: Mapping[str, Any],
+    shape: Shape,
+    classes: int,
+    *,
+    seed: int,
+    data: Path,
+    device: torch.device,
+    speedups: Speedups,
+) -> Network:
+    """In training mode. It also seeds torch's global stream, which dropout draws from."""
+    # Built on the host, so that the first weights are the same on every device.
+    torch.manual_seed(stream_seed(seed, "weights"))
+    model = build_model(params["model"], shape, classes, params.get("weights"), data)
+    torch.manual_seed(stream_seed(seed, "dropout"))
+    features = Features(model.get_submodule("features"), params, compiled=speedups.compile)
+    network = Network(features, model.get_submodule("head")).to(device)
+    if speedups.channels_last and find_model(params["model"]).channels_last:
+        network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return network.train()
+
+
+def build_model(
+    name: str, shape: Shape, classes: int, weights: str | None = None, data: Path = Path()
+) -> nn.Module:
+    architecture = find_model(name)
+    if weights is None:
+        return architecture.build(shape, classes)
+    source = find_weights(name, weights, data)
+    if architecture.from_timm:
+        return architecture.build(shape, classes, weights=source)
+    model = architecture.build(shape, classes)
+    state = _read_weights(Path(source))
+    prefix = "features."
+    model.get_submodule("features").load_state_dict(
+        {key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)}
+    )
+    return model
+
+
+def find_weights(model: str, weights: str, data: Path) -> str | Path:
+    """A file, or the tag that timm knows the weights by."""
+    if weights.endswith(WEIGHT_SUFFIXES):
+        if not (data / weights).is_file():
+            raise ParameterError("weights", f"there is no file {data / weights}")
+        return data / weights
+    files = f"a file that ends in {', '.join(WEIGHT_SUFFIXES)}"
+    if not find_model(model).from_timm:
+        raise ParameterError("weights", f"timm has no weights for {model}; give {files}")
+    architecture, _, tag = weights.removeprefix("timm/").partition(".")
+    if architecture != model or not tag:
+        raise ParameterError(
+            "weights",
+            f'"{weights}" does not name weights of {model}; '
+            f"give a name such as timm/{model}.a1_in1k, or {files}",
+        )
+    return tag
+
+
+def _read_weights(file: Path) -> State:
+    state: State = torch.load(file, map_location="cpu", weights_only=True)
+    return state
+
+
+def _apply(body: nn.Module, images: Tensor) -> Tensor:
+    features: Tensor = body(images)
+    return features
+
+
+@cache
+def _compiled_apply() -> Callable[[nn.Module, Tensor], Tensor]:
+    """The weights are inputs of the compiled code, so a later trial's model finds it ready."""
+    torch.compiler.config.recompile_limit = COMPILED_SHAPES
+    return torch.compile(_apply, dynamic=False)

@@ -1,0 +1,127 @@
+"""The defaults of `classify`, and the canonical form of its cells.
+
+`resolve` runs once for each cell of a grid, so it reads no images and builds nothing.
+"""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from orchestrator.trial import ParameterError, Params
+from workloads import datasets
+from workloads.algorithms import HYPERPARAMETERS, Algorithm, find_algorithm
+from workloads.datasets.dataset import unknown
+from workloads.models.registry import find_model
+from workloads.training.pretraining import canonical_pretrain
+
+
+class Defaults(NamedTuple):
+    model: str
+    batch: int
+    split: str = "pool"
+
+
+OTHER_DATASETS = Defaults("wrn-16-4", 8)
+BY_DATASET = {
+    "rotated_digits": Defaults("tinyconv", 32),
+    "rotated_mnist": Defaults("smallconv", 64),
+    "colored_mnist": Defaults("mlp", 64, split="domainbed"),
+    "rotated_cifar10": Defaults("wrn-10-2", 64),
+    "blurred_cifar10": Defaults("wrn-10-2", 64),
+    "split_cifar10": Defaults("wrn-10-2", 64),
+    "cinic10": Defaults("wrn-10-2", 64),
+}
+LR_BY_OPTIMIZER = {"adam": 1e-3, "sgd": 1e-2}
+STEPS = 500
+DOMAINBED_HOLDOUT = 0.2
+
+LIMITS = {
+    "lr": (0, math.inf),
+    "weight_decay": (0, math.inf),
+    "batch": (1, math.inf),
+    "steps": (1, math.inf),
+    "epochs": (1, math.inf),
+    "eval_every": (1, math.inf),
+    "dropout": (0, 1),
+    "head_only": (0, 1),
+}
+
+
+def resolve(params: Params, data: Path = Path("data")) -> Params:
+    """Fills in the defaults that depend on other parameters, and drops what the cell ignores."""
+    cell = {name: value for name, value in params.items() if value is not None}
+    if "target" not in cell and "leave_out" not in cell:
+        raise ParameterError("target", "classify needs a target: the domain to test on")
+    dataset = cell["dataset"] = _folded(cell["dataset"])
+    cell = datasets.canonical(cell, data)
+
+    model, batch, split = BY_DATASET.get(dataset, OTHER_DATASETS)
+    cell["model"] = _folded(cell.get("model", model))
+    find_model(cell["model"])
+    cell.setdefault("batch", batch)
+    cell.setdefault("size", datasets.find(dataset).size)
+    cell.setdefault(
+        "holdout", 0.0 if cell.setdefault("split", split) == "pool" else DOMAINBED_HOLDOUT
+    )
+    cell.setdefault("lr", LR_BY_OPTIMIZER[cell.get("optimizer", "adam")])
+    if "epochs" not in cell:
+        cell.setdefault("steps", STEPS)
+    for name, (low, high) in LIMITS.items():
+        if name in cell and not low <= cell[name] <= high:
+            allowed = f"at least {low}" if high == math.inf else f"from {low} to {high}"
+            raise ParameterError(name, f"{name} must be {allowed}, not {cell[name]}")
+
+    if cell.get("normalize") == "none":
+        del cell["normalize"]
+    if cell.get("normalize", "imagenet") != "imagenet":
+        cell["normalize"] = _mean_and_deviation(cell["normalize"])
+    if "weights" in cell:
+        cell["weights"] = cell["weights"].removeprefix("hf-hub:")
+    if "pretrain" in cell:
+        cell["pretrain"] = canonical_pretrain(cell["pretrain"])
+    _resolve_algorithm(cell)
+    return cell
+
+
+def _resolve_algorithm(cell: Params) -> None:
+    name = cell["algorithm"] = _folded(cell.get("algorithm", "erm"))
+    kind = find_algorithm(name)
+    given = {key: cell.pop(key) for key in HYPERPARAMETERS if key in cell}
+    own = cell.pop("hyper", {})
+    if not kind.defaults and not own:
+        return
+    hyper = {key: given.get(key, default) for key, default in kind.defaults.items()}
+    if ":" in name:
+        hyper |= {key: _own_value(kind, key, value) for key, value in own.items()}
+    # The sources and the batch are left to `check`, which sees only the cells that are not excluded.
+    kind.check(kind.min_domains, kind.min_batch, **hyper)
+    for key, value in hyper.items():
+        (cell if key in HYPERPARAMETERS else cell.setdefault("hyper", {}))[key] = value
+
+
+def _own_value(kind: type[Algorithm], key: str, value: Any) -> Any:
+    if key not in kind.defaults:
+        raise unknown("hyper", f"hyper-parameter of {kind.__name__}", key, list(kind.defaults))
+    default = kind.defaults[key]
+    if type(default) is float and type(value) is int:
+        return float(value)
+    if isinstance(default, int | float) and not isinstance(value, int | float):
+        raise ParameterError("hyper", f'hyper.{key} must be a number, not "{value}"')
+    return value
+
+
+def _mean_and_deviation(given: Any) -> tuple[float, float]:
+    if len(given) != 2 or not (math.isfinite(given[0]) and 0 < given[1] < math.inf):
+        raise ParameterError(
+            "normalize",
+            f"normalize takes none, imagenet, or a mean and a positive deviation such as "
+            f"[0.5, 0.25], not {given}",
+        )
+    return float(given[0]), float(given[1])
+
+
+def _folded(name: str) -> str:
+    """Built-in names ignore case. Those of files and folders do not."""
+    return name if ":" in name else name.lower()

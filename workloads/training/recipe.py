@@ -1,0 +1,68 @@
+"""How a trial trains: its length, optimizer and learning rate."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+
+MOMENTUM = 0.9
+
+
+def count_steps(
+    images: int, per_step: int, steps: int | None, epochs: int | None
+) -> tuple[int, int]:
+    """The steps of an epoch, and of the trial, which ends at the first of its limits."""
+    per_epoch = math.ceil(images / per_step)
+    limits = (steps, epochs and epochs * per_epoch)
+    return per_epoch, min(limit for limit in limits if limit)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Methods take the number of steps that are done."""
+
+    steps: int
+    steps_per_epoch: int
+    eval_every: int
+    head_steps: int
+    optimizer: str
+    lr: float
+    weight_decay: float
+    schedule: str
+
+    @classmethod
+    def of(cls, params: Mapping[str, Any], sizes: list[int]) -> Recipe:
+        """From resolved parameters, and the number of training images in each source."""
+        per_epoch, steps = count_steps(
+            sum(sizes), len(sizes) * params["batch"], params.get("steps"), params.get("epochs")
+        )
+        return cls(
+            steps=steps,
+            steps_per_epoch=per_epoch,
+            eval_every=params.get("eval_every", steps),
+            head_steps=round(params["head_only"] * steps),
+            optimizer=params["optimizer"],
+            lr=params["lr"],
+            weight_decay=params["weight_decay"],
+            schedule=params["schedule"],
+        )
+
+    def lr_after(self, done: int) -> float:
+        if self.schedule == "constant":
+            return self.lr
+        return self.lr * (1 + math.cos(math.pi * done / self.steps)) / 2
+
+    def evaluates_after(self, done: int) -> bool:
+        return done % self.eval_every == 0 or done == self.steps
+
+    def make_optimizer(self, weights: list[nn.Parameter], *, fused: bool) -> torch.optim.Optimizer:
+        # None leaves the choice to torch, where False would force its slowest path.
+        shared: dict[str, Any] = {"weight_decay": self.weight_decay, "fused": fused or None}
+        if self.optimizer == "sgd":
+            return torch.optim.SGD(weights, self.lr, MOMENTUM, nesterov=True, **shared)
+        return torch.optim.Adam(weights, self.lr, **shared)
