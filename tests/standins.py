@@ -1,5 +1,6 @@
 """Small trees with the layouts of real datasets, filled with noise in a colour for each class."""
 
+import gzip
 import pickle
 import zlib
 
@@ -61,7 +62,7 @@ def domainnet(folder, per_class=3, test_per_class=1, classes=DOMAINNET_CLASSES, 
 
 
 def cinic10(folder, per_class=2):
-    """Writes `folder/CINIC-10`, with `per_class` images in each split and half. Returns `folder`."""
+    """Writes `folder/CINIC-10`, with `per_class` images a split and half. Returns `folder`."""
     for offset, split in enumerate(("train", "valid", "test")):
         for label, name in enumerate(CLASSES):
             for number in range(offset * per_class, (offset + 1) * per_class):
@@ -79,4 +80,18 @@ def cifar10_batches(folder, per_class=2):
         images = [picture(CLASSES[y], f"{batch}{i}", (32, 32)) for i, y in enumerate(labels)]
         rows = np.stack(images).transpose(0, 3, 1, 2).reshape(len(labels), -1)
         (root / batch).write_bytes(pickle.dumps({"data": rows, "labels": labels}, protocol=2))
+    return folder
+
+
+def mnist(folder, train=600, test=100):
+    """Writes `folder/MNIST/raw`, gzipped, with noise for digits. Returns `folder`."""
+    root = folder / "MNIST/raw"
+    root.mkdir(parents=True)
+    rng = np.random.default_rng(0)
+    for split, count in (("train", train), ("t10k", test)):
+        images = rng.integers(1, 256, (count, 28, 28))
+        for kind, array in (("images", images), ("labels", np.arange(count) % 10)):
+            header = bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes()
+            content = gzip.compress(header + array.astype(np.uint8).tobytes())
+            (root / f"{split}-{kind}-idx{array.ndim}-ubyte.gz").write_bytes(content)
     return folder

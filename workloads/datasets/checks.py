@@ -6,9 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from workloads.datasets.collection import Collection, Library
-from workloads.datasets.dataset import Domain
+from workloads.datasets.dataset import Domain, Indices
 from workloads.datasets.sampling import Images, Sample
 from workloads.datasets.selection import Selection
 
@@ -47,12 +48,18 @@ def _hardest_draws(selection: Selection, data: Path, target: Domain | None) -> l
     if library.dataset.quantity:
         return [selection]
 
-    def trainable(collection: Collection) -> int:
-        return len(collection) - (int(collection.in_pool.sum()) if selection.split == "pool" else 0)
-
-    smallest = sorted(selection.sources, key=lambda name: trainable(library.collection(name)))
+    sizes = {name: _trainable(selection, library.collection(name)) for name in selection.sources}
+    smallest = sorted(sizes, key=lambda name: sizes[name].sum())
     draws = [smallest, sorted(smallest, key=lambda name: name != target)]
     return [replace(selection, E=None, sources=tuple(draw[: selection.E])) for draw in draws]
+
+
+def _trainable(selection: Selection, collection: Collection) -> Indices:
+    """How many images of each class a source can draw on."""
+    labels = collection.labels
+    if selection.split == "pool":
+        labels = labels[~collection.in_pool]
+    return np.bincount(labels, minlength=len(collection.groups))
 
 
 def _source_warnings(selection: Selection, sample: Sample) -> list[str]:
@@ -61,11 +68,11 @@ def _source_warnings(selection: Selection, sample: Sample) -> list[str]:
     for images in sample.train:
         # Numeric sources all draw on the same images, so one warning serves them all.
         source = f'the source "{images.domain}"' if images.collection.name else "a source"
-        collection, counts = images.collection, images.class_counts
-        absent = np.array([not len(group) for group in collection.groups])
+        counts = images.class_counts
+        absent = _trainable(selection, images.collection) == 0
         short = ~absent & (counts < counts.max() - 1)
         if absent.any():
-            warnings.append(f"{source} has no images of {_some(sample.classes, absent)}")
+            warnings.append(f"{source} has no training images of {_some(sample.classes, absent)}")
         if amount and short.any():
             warnings.append(
                 f"at {name} = {amount}, {source} runs out of {_some(sample.classes, short)}; "
@@ -93,6 +100,6 @@ def _target_warnings(sample: Sample, test: Images, M: int | None) -> list[str]:
     return warnings
 
 
-def _some(names: Sequence[str], chosen: np.typing.NDArray[np.bool_]) -> str:
+def _some(names: Sequence[str], chosen: NDArray[np.bool_]) -> str:
     picked = [name for name, wanted in zip(names, chosen, strict=True) if wanted]
     return ", ".join(picked[:5]) + (f" and {len(picked) - 5} more" if picked[5:] else "")

@@ -1,0 +1,116 @@
+"""`orch data`: fetches and verifies the datasets of the built-in workloads."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from orchestrator.errors import InputError, OrchError
+
+app = typer.Typer(help="Fetch a dataset, or count and verify one.", no_args_is_help=True)
+
+Data = Annotated[Path, typer.Option("--data", envvar="ORCH_DATA", help="The data folder.")]
+
+
+@app.command()
+def get(
+    name: Annotated[str, typer.Argument(help="mnist, cifar10, cinic10, pacs or domainnet.")],
+    origins: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--from",
+            metavar="FILE_OR_URL",
+            help="An archive, file or folder to use in place of the published address, or a "
+            "mirror's address ending in /. Can be repeated.",
+        ),
+    ] = None,
+    data: Data = Path("data"),
+) -> None:
+    """Download and unpack a dataset. After an interruption, the same command resumes.
+
+    \b
+    Examples:
+      orch data get mnist
+      orch data get pacs --from ~/Downloads/PACS.zip
+      orch data get domainnet --from real.zip --from sketch.zip
+    """
+    with _working() as progress:
+        outcome = _catalog().get(name, data, origins or [], progress)
+    typer.echo(outcome)
+
+
+@app.command()
+def check(
+    name: Annotated[str, typer.Argument(help="A dataset as a grid names it.")],
+    data: Data = Path("data"),
+) -> None:
+    """Count a dataset's images by domain and class, and name every unreadable file.
+
+    \b
+    Examples:
+      orch data check pacs
+      orch data check folder:office_home --data /datasets
+    """
+    with _working() as progress:
+        inventory = _catalog().check(name, data, progress)
+    _print_counts(inventory.classes, inventory.counts)
+    if inventory.problems:
+        raise InputError("\n".join([f"{name} has to be mended:", *inventory.problems]))
+    typer.echo(f"All {sum(map(sum, inventory.counts.values())):,} images are readable.")
+
+
+def _print_counts(classes: list[str], counts: dict[str, list[int]]) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=box.SIMPLE, show_footer=True, show_edge=False)
+    table.add_column("class", "total")
+    for domain, column in counts.items():
+        table.add_column(Text(domain), str(sum(column)), justify="right")
+    for name, *row in zip(classes, *counts.values(), strict=True):
+        table.add_row(Text(name), *map(str, row))
+    # Wider than any terminal: a table that was squeezed to fit would cut names and counts short.
+    Console(width=10_000).print(table)
+
+
+def _catalog() -> Any:
+    from importlib.metadata import entry_points
+
+    return entry_points(group="orch.data")["images"].load()
+
+
+@contextmanager
+def _working() -> Iterator[Callable[[str, int, int | None], None]]:
+    """Shows progress on standard error, and gives the catalog's errors their exit codes."""
+    from rich import progress
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    bars = progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeRemainingColumn(),
+        console=console,
+        disable=not console.is_terminal,
+    )
+    tasks: dict[str, progress.TaskID] = {}
+
+    def advance(task: str, done: int, total: int | None) -> None:
+        if task not in tasks:
+            tasks[task] = bars.add_task(task, total=total)
+            if bars.disable:
+                typer.echo(task, err=True)
+        bars.update(tasks[task], completed=done)
+
+    try:
+        with bars:
+            yield advance
+    except (ValueError, FileNotFoundError) as error:
+        raise InputError(str(error)) from error
+    except OSError as error:
+        raise OrchError(str(error)) from error
