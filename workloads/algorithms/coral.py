@@ -26,6 +26,8 @@ class CORAL(Algorithm):
 def penalty(features: Tensor) -> Tensor:
     """For features [E, batch, d]. The mean of (a − b)² over pairs is twice the variance."""
     domains, batch, width = features.shape
+    # A common shift changes nothing, and near the origin the means keep more digits.
+    features = features - features.detach().mean((0, 1))
     means = features.mean(1, keepdim=True)
     centred = (features - means) / math.sqrt(batch - 1)
     # Σ‖C − mean C‖² = Σ‖C‖² − ‖ΣC‖² / E. As ‖ZᵀZ‖ = ‖ZZᵀ‖, the smaller product serves for ‖C‖, and

@@ -3,15 +3,26 @@
 from __future__ import annotations
 
 import math
-from itertools import cycle
+from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.func import functional_call, grad_and_value, vmap
+from torch.nn.functional import cross_entropy
 
 from workloads.algorithms.base import Algorithm, running_statistics_held
 
 ADAM_EPSILON = 1e-8
+
+MAX_COPIED_WEIGHTS = 2**22
+"""Pairs that run side by side each have a copy of the weights: at most this many numbers in all."""
+MIN_SIDE_BY_SIDE = 8
+"""With fewer pairs than this, `vmap` costs more than it saves."""
+
+Terms = Iterator[tuple[float, Tensor, Sequence[Tensor]]]
+"""The terms of the objective: a factor, a loss, and the loss's gradient."""
 
 
 class MLDG(Algorithm):
@@ -20,42 +31,91 @@ class MLDG(Algorithm):
     min_domains = 2
 
     def backward(self, x: Tensor, y: Tensor) -> Tensor:
-        domains, beta = len(x), self.hyper["mldg_beta"]
-        order = self.rng.permutation(domains).tolist()
+        domains = len(x)
+        order = self.rng.permutation(domains)
         tests = min(self.hyper["meta_test"], domains - 1)
-        weights = [weight for weight in self.parameters() if weight.requires_grad]
+        pairs = np.stack([order[:-tests], np.resize(order[-tests:], domains - tests)], 1)
+
+        network = nn.Sequential(self.body, self.head)
+        weights = {name: w for name, w in network.named_parameters() if w.requires_grad}
+        together = min(self._room_for_pairs(network, y.shape[1]), len(pairs))
+        if together >= MIN_SIDE_BY_SIDE:
+            groups = self.to_device(pairs).tensor_split(math.ceil(len(pairs) / together))
+            terms = self._side_by_side(network, weights, groups, x, y)
+        else:
+            terms = self._in_turn(list(weights.values()), pairs.tolist(), x, y)
+
+        objective = self.head.weight.new_zeros(())
+        total = [torch.zeros_like(weight) for weight in weights.values()]
+        for factor, loss, gradient in terms:
+            objective.add_(loss, alpha=factor / domains)
+            torch._foreach_add_(total, list(gradient), alpha=factor / domains)
+        for weight, summed in zip(weights.values(), total, strict=True):
+            weight.grad = summed
+        return objective
+
+    def _in_turn(
+        self, weights: Sequence[Tensor], pairs: list[list[int]], x: Tensor, y: Tensor
+    ) -> Terms:
+        """Moves the model's own weights and puts them back, which costs far less than a copy."""
+
+        def loss_and_gradient(domain: int) -> tuple[Tensor, Sequence[Tensor]]:
+            loss = self.losses(self.features(x[domain, None]), y[domain, None])[0]
+            return loss.detach(), torch.autograd.grad(loss, weights, materialize_grads=True)
+
         values = [weight.detach() for weight in weights]
         start = [value.clone() for value in values]
-        total = [torch.zeros_like(value) for value in values]
-        objectives = []
-
-        def loss_and_gradient(domain: int) -> tuple[Tensor, list[Tensor]]:
-            loss = self.losses(self.features(x[domain, None]), y[domain, None])[0]
-            return loss.detach(), list(torch.autograd.grad(loss, weights, materialize_grads=True))
-
-        # The inner step moves the model's own weights and puts them back, which costs far less
-        # than a copy of the model for each pair.
-        for train, test in zip(order[:-tests], cycle(order[-tests:])):
-            train_loss, gradient = loss_and_gradient(train)
-            torch._foreach_add_(total, gradient)
-            self._first_adam_step(values, gradient)
+        for train, test in pairs:
+            loss, gradient = loss_and_gradient(train)
+            yield 1, loss, gradient
+            torch._foreach_add_(values, self._first_adam_step(values, gradient))
             with running_statistics_held(self.body):
-                test_loss, gradient = loss_and_gradient(test)
-            torch._foreach_add_(total, gradient, alpha=beta)
+                loss, gradient = loss_and_gradient(test)
             torch._foreach_copy_(values, start)
-            objectives.append(train_loss.add(test_loss, alpha=beta))
+            yield self.hyper["mldg_beta"], loss, gradient
 
-        for weight, summed in zip(weights, total, strict=True):
-            weight.grad = summed.div_(domains)
-        return torch.stack(objectives).sum() / domains
+    def _side_by_side(
+        self,
+        network: nn.Module,
+        weights: dict[str, nn.Parameter],
+        groups: Sequence[Tensor],
+        x: Tensor,
+        y: Tensor,
+    ) -> Terms:
+        """Runs each group of pairs as one batched matrix product a layer."""
 
-    def _first_adam_step(self, values: list[Tensor], gradient: list[Tensor]) -> None:
-        """An Adam without history moves by lr · g / (|g| + ε), whatever its betas."""
+        def loss_at(values: list[Tensor], images: Tensor, labels: Tensor) -> Tensor:
+            named = dict(zip(weights, values, strict=True))
+            return cross_entropy(functional_call(network, named, images), labels)
+
+        at_start = vmap(grad_and_value(loss_at), (None, 0, 0), randomness="different")
+        at_own = vmap(grad_and_value(loss_at), randomness="different")
+        start = [weight.detach() for weight in weights.values()]
+        for group in groups:
+            train, test = group.T
+            gradients, losses = at_start(start, x[train], y[train])
+            yield 1, losses.sum(), [gradient.sum(0) for gradient in gradients]
+            moved = self._first_adam_step(start, gradients)
+            torch._foreach_add_(moved, start)
+            gradients, losses = at_own(moved, x[test], y[test])
+            yield self.hyper["mldg_beta"], losses.sum(), [gradient.sum(0) for gradient in gradients]
+
+    def _room_for_pairs(self, network: nn.Module, batch: int) -> int:
+        """Only for perceptrons: batched convolutions are slow, and batch norm has state."""
+        layers = [m for m in network.modules() if [*m.parameters(False), *m.buffers(False)]]
+        if self.setup.bf16 or not all(isinstance(layer, nn.Linear) for layer in layers):
+            return 1
+        room = MAX_COPIED_WEIGHTS // sum(weight.numel() for weight in network.parameters())
+        return min(room, self.setup.chunk // batch) if self.setup.chunk else room
+
+    def _first_adam_step(self, values: list[Tensor], gradient: Sequence[Tensor]) -> list[Tensor]:
+        """An Adam without history moves by −lr · g / (|g| + ε), whatever its betas."""
         group = self.optimizer.param_groups[0]
+        steps = list(gradient)
         if group["weight_decay"]:
-            gradient = list(torch._foreach_add(gradient, values, alpha=group["weight_decay"]))
-        sizes = torch._foreach_abs(gradient)
+            steps = list(torch._foreach_add(steps, values, alpha=group["weight_decay"]))
+        sizes = torch._foreach_abs(steps)
         torch._foreach_add_(sizes, ADAM_EPSILON)
-        steps = torch._foreach_div(gradient, sizes)
-        torch._foreach_mul_(steps, group["lr"])
-        torch._foreach_sub_(values, steps)
+        for step, size in zip(steps, sizes, strict=True):
+            torch.div(step, size, out=size).mul_(-group["lr"])
+        return list(sizes)

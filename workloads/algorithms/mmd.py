@@ -14,10 +14,10 @@ from workloads.algorithms.base import Algorithm
 RATES = (0.001, 0.01, 0.1, 1.0, 10.0, 100.0, 1000.0)
 """The kernel is the sum of exp(−rate · squared distance)."""
 
-CUTOFF = 40.0
-"""exp(−40) is lost beside the kernel's diagonal even in float64, and far above the denormals."""
+CUTOFF = 60.0
+"""2⁻⁶⁰ is lost beside the kernel's diagonal even in float64, and far above the denormals."""
 
-CPU_TILE = 256
+CPU_TILE = 384
 GPU_TILE = 4096
 """The side of a tile of the Gram matrix: a CPU wants it in cache, and a GPU wants few launches."""
 
@@ -44,10 +44,14 @@ def penalty(features: Tensor) -> Tensor:
 def _value_and_gradient(features: Tensor) -> tuple[Tensor, Tensor]:
     """The penalty is a weighted sum of the Gram matrix: E − 1 within a domain, and −1 across."""
     domains, batch, _ = features.shape
-    z = features.flatten(0, 1)
+    whole = features.flatten(0, 1)
+    # This penalty shrinks the features and kills most ReLUs within a hundred steps. A CPU can look
+    # at the values for free, and so skips the dead columns and most of the exponentials.
+    live = whole.ne(0).any(0) if whole.is_cpu else slice(None)
     # Distances come from inner products, which lose fewer digits near the origin.
-    z = z - z.mean(0)
+    z = (whole - whole.mean(0))[:, live]
     norms = z.square().sum(1, keepdim=True)
+    farthest = 4 * norms.max().item() if z.is_cpu else math.inf
     ones = torch.ones_like(norms)
     left = torch.cat([z, norms, ones], 1)
     right = torch.cat([-2 * z, ones, norms], 1)
@@ -61,7 +65,7 @@ def _value_and_gradient(features: Tensor) -> tuple[Tensor, Tensor]:
         distances = left[rows] @ right[columns].T
         if i == j:
             distances.fill_diagonal_(0)
-        kernel, slope = _kernel_and_slope(distances)
+        kernel, slope = _kernel_and_slope(distances, farthest)
         if (i + side - 1) // batch >= j // batch:
             weight = 1 - domains * (domain[rows, None] == domain[columns]).to(z.dtype)
             kernel *= weight
@@ -77,16 +81,26 @@ def _value_and_gradient(features: Tensor) -> tuple[Tensor, Tensor]:
     scale = -2 / (domains * (domains - 1) * batch * batch)
     value = scale * torch.stack(sums).sum(dtype=torch.float64)
     # Σ slope · (z′ − z): the column of ones has collected the slopes' sum.
-    gradient = 4 * scale * (pulls[:, :-2] - pulls[:, -1:] * z)
+    gradient = torch.zeros_like(whole)
+    gradient[:, live] = 4 * scale * (pulls[:, :-2] - pulls[:, -1:] * z)
     return value.to(z.dtype), gradient.view(features.shape)
 
 
-def _kernel_and_slope(distances: Tensor) -> tuple[Tensor, Tensor]:
-    """The kernel, and minus its derivative by the squared distance."""
-    kernel, slope = torch.zeros_like(distances), torch.zeros_like(distances)
+def _kernel_and_slope(distances: Tensor, farthest: float) -> tuple[Tensor, Tensor]:
+    """The kernel less a constant, which the weights cancel, and minus its derivative."""
+    # Up to here exp(−t) and 1 − t + t²/2 differ by less than rounding, and parabolas add up.
+    reach = (3 * torch.finfo(distances.dtype).eps) ** (1 / 3)
+    slow = [rate for rate in RATES if rate * farthest < reach]
+    if slow:
+        first, second, third = (sum(rate**power for rate in slow) for power in (1, 2, 3))
+        kernel = (distances * (second / 2)).sub_(first).mul_(distances)
+        slope = (distances * (third / 2)).sub_(second).mul_(distances).add_(first)
+    else:
+        kernel, slope = torch.zeros_like(distances), torch.zeros_like(distances)
     term = torch.empty_like(distances)
-    for rate in RATES:
-        torch.mul(distances, -rate, out=term).clamp_(-CUTOFF, 0).exp_()
+    for rate in RATES[len(slow) :]:
+        # In base 2, which takes a CPU half the time.
+        torch.mul(distances, -rate / math.log(2), out=term).clamp_(-CUTOFF, 0).exp2_()
         kernel.add_(term)
         slope.add_(term, alpha=rate)
     return kernel, slope

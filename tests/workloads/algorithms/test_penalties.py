@@ -10,7 +10,7 @@ import torch
 from torch.nn.functional import cross_entropy
 from torch.testing import assert_close
 
-from workloads.algorithms import coral, irm, mmd
+from workloads.algorithms import coral, irm, mldg, mmd
 
 
 def mean(values):
@@ -70,7 +70,7 @@ def test_coral_equals_a_loop_over_pairs(shape):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.parametrize("scale", [0.01, 1, 100])
+@pytest.mark.parametrize("scale", [1e-4, 0.01, 1, 100])
 @pytest.mark.parametrize("side", [3, 8, 256])
 def test_mmd_equals_a_loop_over_pairs_however_tiles_cut_the_domains(
     shape, scale, side, monkeypatch
@@ -79,8 +79,15 @@ def test_mmd_equals_a_loop_over_pairs_however_tiles_cut_the_domains(
     assert_same(mmd.penalty, loop_mmd, scale * normal(*shape))
 
 
+@pytest.mark.parametrize("dead", [2, 5])
+def test_mmd_is_exact_on_features_that_have_died(dead):
+    z = normal(3, 4, 5).relu()
+    z[..., :dead] = 0
+    assert_same(mmd.penalty, loop_mmd, z)
+
+
 @pytest.mark.parametrize(("ours", "loop"), [(mmd.penalty, loop_mmd), (coral.penalty, loop_coral)])
-@pytest.mark.parametrize("scale", [0.003, 0.1, 3])
+@pytest.mark.parametrize("scale", [3e-4, 0.003, 0.1, 3])
 def test_float32_keeps_three_digits_on_features_far_from_the_origin(ours, loop, scale):
     z = (5 + scale * normal(6, 64, 32)).float()
     value, gradient = value_and_gradient(ours, z)
@@ -131,9 +138,11 @@ def test_mixup_equals_a_loop_around_the_ring(make_algorithm, batches):
 
 
 @pytest.mark.parametrize("domains", [2, 4])
+@pytest.mark.parametrize("side_by_side_from", [1, 8])
 def test_mldg_equals_a_fresh_adam_on_a_copy_and_trains_at_two_domains(
-    make_algorithm, batches, domains
+    make_algorithm, batches, domains, side_by_side_from, monkeypatch
 ):
+    monkeypatch.setattr(mldg, "MIN_SIDE_BY_SIDE", side_by_side_from)
     adam = partial(torch.optim.Adam, lr=0.05, weight_decay=0.1)
     algorithm = make_algorithm("mldg", optimizer=adam, domains=domains, hyper={"mldg_beta": 0.5})
     order = copy.deepcopy(algorithm.rng).permutation(domains)
@@ -157,6 +166,27 @@ def test_mldg_equals_a_fresh_adam_on_a_copy_and_trains_at_two_domains(
         return objective
 
     assert_same_step(algorithm, [part[:domains] for part in batches[0]], loop)
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_mldg_takes_one_step_whether_pairs_run_in_turn_in_groups_or_all_at_once(
+    make_algorithm, frozen
+):
+    x = normal(21, 10, 6)
+    weights = []
+    for chunk in (10, 100, None):
+        algorithm = make_algorithm("mldg", domains=21, chunk=chunk)
+        algorithm.freeze_features(frozen)
+        algorithm.update(x, x[..., :3].argmax(2))
+        weights.append(list(algorithm.parameters()))
+    assert_close(weights[1], weights[0])
+    assert_close(weights[2], weights[0])
+
+
+def test_mldgs_pairs_run_side_by_side_with_dropout_and_without_reading_the_device(make_algorithm):
+    algorithm = make_algorithm("mldg", domains=12, layer=torch.nn.Dropout, to="meta")
+    x, y = torch.empty(12, 4, 6, device="meta"), torch.empty(12, 4, device="meta").long()
+    assert algorithm.update(x, y).is_meta
 
 
 def test_cdann_weighs_every_class_alike(make_algorithm, batches):
