@@ -79,8 +79,8 @@ def resolve(params: Params, data: Path = Path("data")) -> Params:
         cell["normalize"] = _mean_and_deviation(cell["normalize"])
     if "weights" in cell:
         cell["weights"] = cell["weights"].removeprefix("hf-hub:")
-    if "pretrain" in cell:
-        cell["pretrain"] = canonical_pretrain(cell["pretrain"])
+    if "pretrain" in cell and (pretrain := canonical_pretrain(cell.pop("pretrain"))):
+        cell["pretrain"] = pretrain
     _resolve_algorithm(cell)
     return cell
 

@@ -32,11 +32,16 @@ _RATES = ("lr", "weight_decay")
 _KEYS = ("dataset", "domain", "classes", *_COUNTS, *_RATES, *_CHOICES)
 
 
-def canonical_pretrain(given: str | Mapping[str, Any]) -> Params:
-    """From `cinic10/imagenet`, or a mapping with `dataset` and `domain`."""
+def canonical_pretrain(given: str | Mapping[str, Any]) -> Params | None:
+    """From `cinic10/imagenet`, or a mapping with `dataset` and `domain`.
+
+    `dataset: null` means none, so that one grid can set the other keys for just some cases.
+    """
     if isinstance(given, str):
         dataset, _, domain = given.rpartition("/")
-        given = {"dataset": dataset or None, "domain": _number_or_text(domain)}
+        given = {"dataset": dataset, "domain": _number_or_text(domain)} if dataset else {}
+    if given.get("dataset", "") is None:
+        return None
     given = {key: _checked(key, value) for key, value in given.items() if value is not None}
     if "dataset" not in given or "domain" not in given:
         raise ParameterError(
