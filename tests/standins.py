@@ -48,6 +48,7 @@ def domainnet(folder, per_class=3, test_per_class=1, classes=DOMAINNET_CLASSES, 
     """
     root = folder / "domain_net"
     for domain in DOMAINNET_DOMAINS:
+        (root / domain).mkdir(parents=True, exist_ok=True)
         lines = {"train": [], "test": []}
         extension = "png" if domain == "quickdraw" else "jpg"
         for label, name in enumerate(sorted(classes, key=str.lower)):

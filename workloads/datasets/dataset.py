@@ -71,7 +71,7 @@ class Dataset(ABC):
         return images
 
     def render(self, pixels: Tensor, values: Tensor) -> Tensor:
-        """`transform` from uint8, for a dataset that can do both steps in one pass."""
+        """`transform` from uint8, for a dataset that can fold the scaling into its own work."""
         return self.transform(pixels.float().div_(255), values)
 
 

@@ -79,7 +79,8 @@ class ColoredMnist(Dataset):
         import torch
 
         lit = torch.stack([1 - values, values], 1)[:, :, None, None]
-        return pixels * (lit / 255)
+        # Converting first is twice as fast on a CPU as a product of mixed types.
+        return pixels.float() * (lit / 255)
 
 
 @cache

@@ -120,7 +120,7 @@ def _untar(file: Path, folder: Path, progress: Callable[[int, int], None]) -> No
             archive.extract(member, folder, filter="data")
             progress(stream.tell(), total)
         # `tarfile` takes a cut between two members for the end, and checks no gzip checksum.
-        if not archive.fileobj.read():
+        if not archive.fileobj.read(-1):
             raise ValueError("it is cut short")
 
 

@@ -115,9 +115,10 @@ def _recognise(
         lacks.append([entry for entry in layout.entries if entry not in found])
         if not lacks[-1] or (found and release.piecewise):
             return layout, found
+    fewest = min(lacks, key=len)
     raise ValueError(
         f"what was given is not all of {layouts[0].folder.partition('/')[0]}: "
-        f"it lacks {', '.join(min(lacks, key=len))}. Repeat --from to give several files"
+        f"it lacks {', '.join(fewest)}. Repeat --from to give several files"
     )
 
 
