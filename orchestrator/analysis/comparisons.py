@@ -65,11 +65,11 @@ def compare(values: Floats, baseline: Floats, alpha: float = ALPHA) -> Compariso
 def among_best(values: Floats, better: Literal["lower", "higher"]) -> NDArray[np.bool_]:
     """Which rows of [..., rows, seeds] are not significantly worse than the one with the best mean.
 
-    A row that cannot be tested is not among them, and with one seed none is.
+    A row that cannot be tested is not among them, and if the best has one seed none is.
     """
     merit = values if better == "higher" else -values
     n, mean, _ = moments(merit)
-    best = np.argmax(np.where(n > 1, mean, -np.inf), axis=-1)[..., None]
+    best = np.argmax(np.where(n > 0, mean, -np.inf), axis=-1)[..., None]
     is_best = np.arange(values.shape[-2]) == best
     rivals = np.where(is_best[..., None], np.nan, merit)
     tests = compare(rivals, np.take_along_axis(merit, best[..., None], -2))

@@ -20,6 +20,8 @@ from orchestrator.analysis.intervals import ALPHA, Estimate, Floats, difference,
 Verdict = Literal["falling", "rising", "non-monotonic", "flat", "undecided"]
 
 TOLERANCE = 0.02
+# Together these bound the chance of calling a flat curve anything else at 4.5%.
+_PAIRS_ALPHA = 0.025
 _SLOPE_ALPHA = 0.02
 # Pairs grow with the square of the points, so a longer curve is paired at evenly spaced ones.
 _PAIRED_POINTS = 40
@@ -59,7 +61,12 @@ def trend(x: Sequence[float] | Floats, values: Floats, tolerance: float = TOLERA
 
     halves = np.flatnonzero((points > 0) & (points <= points[-1] / 2))
     last_doubling = change(halves[-1]) if len(halves) else None
-    return Trend(verdicts(values, tolerance).item(), change(0), last_doubling)
+    # A point with one seed cannot be tested, and would leave only one seed with a slope.
+    _, tested = curve_points(points, values, seeds=2)
+    verdict: Verdict = verdicts(tested, tolerance).item() if len(tested) > 1 else "undecided"
+    if verdict == "flat" and len(tested) < len(points):
+        verdict = "undecided"
+    return Trend(verdict, change(0), last_doubling)
 
 
 def curve_points(x: Sequence[float] | Floats, values: Floats, seeds: int) -> tuple[Floats, Floats]:
@@ -71,12 +78,12 @@ def curve_points(x: Sequence[float] | Floats, values: Floats, seeds: int) -> tup
 
 
 def verdicts(values: Floats, tolerance: float = TOLERANCE) -> NDArray[np.str_]:
-    """The `Verdict` of each curve in [..., points, seeds], which has two or more points in order."""
+    """The `Verdict` of each curve in [..., points, seeds], of two or more points in order."""
     points = values.shape[-2]
     paired = np.linspace(0, points - 1, min(points, _PAIRED_POINTS)).round().astype(int)
     earlier, later = (paired[side] for side in np.triu_indices(len(paired), 1))
     # With two points the slope is the one pair, which then gets the whole error rate.
-    alpha = ALPHA if points == 2 else ALPHA - _SLOPE_ALPHA
+    alpha = ALPHA if points == 2 else _PAIRS_ALPHA
     pairs = compare(values[..., later, :], values[..., earlier, :], alpha)
 
     from_first = difference(values, values[..., :1, :])

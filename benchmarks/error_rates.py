@@ -1,0 +1,215 @@
+"""Measures each statistical procedure's error rate, on seeded draws from a known truth.
+
+python benchmarks/error_rates.py [--repeats N] [PROCEDURE ...]
+"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from numpy.typing import ArrayLike
+
+from orchestrator.analysis.adaptive import seed_totals
+from orchestrator.analysis.comparisons import among_best, compare, doubling
+from orchestrator.analysis.intervals import Floats, critical_t, interval
+from orchestrator.analysis.scaling import ScalingFit, data_to_reach, fit_scaling
+from orchestrator.analysis.selection import select
+from orchestrator.analysis.summaries import summarize
+from orchestrator.analysis.trends import verdicts
+from orchestrator.description import (
+    CELL_COLUMNS,
+    AdaptiveSeeds,
+    Description,
+    WorkloadDescription,
+)
+from orchestrator.results import METRIC_COLUMNS, STATE_COLUMNS, Results
+
+Random = np.random.Generator
+
+REPEATS = 10_000
+POINTS = 7
+EVEN = np.ones(POINTS)
+TENFOLD = np.geomspace(1, 0.1, POINTS)
+
+
+@dataclass(frozen=True)
+class Rate:
+    what: str
+    measured: float
+    at_least: float = 0
+    at_most: float = 1
+
+    @property
+    def met(self) -> bool:
+        return self.at_least <= self.measured <= self.at_most
+
+    @property
+    def target(self) -> str:
+        bounds = [f"≥ {self.at_least:.1%}"] * (self.at_least > 0)
+        bounds += [f"≤ {self.at_most:.1%}"] * (self.at_most < 1)
+        return ", ".join(bounds) or "none"
+
+
+def draw(
+    random: Random, repeats: int, means: ArrayLike, deviations: Floats, seeds: int, luck: float = 1
+) -> Floats:
+    """[repeats, points, seeds]. `luck` is the deviation of what a seed adds to all its points."""
+    noise = random.normal(size=(repeats, len(deviations), seeds)) * deviations[:, None]
+    return np.asarray(means)[..., None] + noise + luck * random.normal(size=(repeats, 1, seeds))
+
+
+def intervals(random: Random, repeats: int) -> Iterator[Rate]:
+    for seeds in (3, 5, 10):
+        found = interval(random.normal(size=(repeats, seeds)))
+        covered = np.mean((found.low <= 0) & (found.high >= 0))
+        yield Rate(f"Covers the mean, {seeds} seeds", float(covered), 0.935, 0.965)
+
+
+def comparisons(random: Random, repeats: int) -> Iterator[Rate]:
+    for seeds in (3, 5, 10):
+        values = draw(random, repeats * 4, 0, np.geomspace(1, 3, 9), seeds)
+        values = values.reshape(repeats, 4, 9, seeds)
+        rivals = values[:, :, 1:].reshape(repeats, -1, seeds)
+        baseline = np.repeat(values[:, :, 0], 8, axis=1)
+        false = compare(rivals, baseline).sign.any(axis=-1).mean()
+        yield Rate(
+            f"Any false verdict, 9 equal algorithms × 4 targets, {seeds} seeds", false, 0, 0.06
+        )
+    lost = ~among_best(draw(random, repeats, 0, np.ones(9), 5), "higher")[:, 0]
+    yield Rate("A given one of 9 equal rows is not bold, 5 seeds", float(lost.mean()), 0, 0.05)
+
+    domains, sizes = (axis.ravel() for axis in np.meshgrid([2, 4, 8], [100, 200, 400]))
+    truth = -2 * np.log2(domains) - np.log2(sizes)
+    grids = draw(random, repeats // 5, truth, 2 / np.sqrt(domains), 5)
+    found = [doubling(domains.tolist(), sizes.tolist(), grid) for grid in grids]
+    covered = np.mean(
+        [f is not None and f.difference.low <= -1 <= f.difference.high for f in found]
+    )
+    yield Rate("Covers doubling E minus doubling n, 5 seeds", float(covered), 0.935, 0.965)
+
+
+def trends(random: Random, repeats: int) -> Iterator[Rate]:
+    def called(verdict: Sequence[str], means: ArrayLike, deviations: Floats, seeds: int) -> float:
+        values = draw(random, repeats, means, deviations, seeds) / 100
+        return float(np.isin(verdicts(values), verdict).mean())
+
+    def worst(verdict: Sequence[str], means: ArrayLike, deviations: Floats) -> float:
+        return max(called(verdict, means, deviations, seeds) for seeds in (3, 5, 10))
+
+    both, moving = ["non-monotonic"], ["falling", "rising", "non-monotonic"]
+    step = [5, 0, 0, 0, 0, 0, 0]
+    for noise, deviations in (("even", EVEN), ("falling tenfold", TENFOLD)):
+        case = f"noise {noise}, worst of 3, 5 and 10 seeds"
+        yield Rate(f"Flat called non-monotonic, {case}", worst(both, 0, deviations), 0, 0.05)
+        yield Rate(
+            f"Flat called anything that moves, {case}", worst(moving, 0, deviations), 0, 0.05
+        )
+        yield Rate(f"One drop called non-monotonic, {case}", worst(both, step, deviations), 0, 0.05)
+    edge = np.array([2.01, 0, 0, 0, 0, 0, 0])
+    yield Rate(
+        "A drop just over the tolerance called flat, worst of 3, 5 and 10 seeds",
+        worst(["flat"], edge, EVEN),
+        0,
+        0.05,
+    )
+    for shape, dip in (("V", [3, 2, 1, 0, 1, 2, 3]), ("one point", [3, 3, 3, 0, 3, 3, 3])):
+        found = called(both, dip, EVEN, 10)
+        yield Rate(f"A dip and rise of 3 deviations ({shape}) found, 10 seeds", found, 0.9)
+    found = called(["falling"], np.linspace(10, 0, POINTS), EVEN, 3)
+    yield Rate("A steady fall of 10 deviations found, 3 seeds", found, 0.8)
+
+
+def scaling(random: Random, repeats: int) -> Iterator[Rate]:
+    floor, alpha, goal = 0.1, 0.5, 0.13
+    x = 20 * 2.0 ** np.arange(POINTS)
+    law = floor + 2 * x**-alpha
+    needed = (2 / (goal - floor)) ** (1 / alpha)
+    for noise, deviations in (("even", 0.01 * EVEN), ("falling tenfold", 0.04 * TENFOLD)):
+        for seeds in (5, 10):
+            curves = draw(random, repeats // 10, law, deviations, seeds, luck=0.005)
+            fits = [fit for c in curves if isinstance(fit := fit_scaling(x, c), ScalingFit)]
+            reaches = [data_to_reach(fit, goal) for fit in fits]
+            hits = {
+                "floor": sum(fit.floor.low <= floor <= fit.floor.high for fit in fits),
+                "α": sum(fit.alpha.low <= alpha <= fit.alpha.high for fit in fits),
+                "data to reach a goal": sum(r.low <= needed <= r.high for r in reaches),
+            }
+            for what, count in hits.items():
+                # A curve that was declined counts as a miss.
+                yield Rate(
+                    f"Covers {what}, noise {noise}, {seeds} seeds", count / len(curves), 0.92
+                )
+
+
+def adaptive_seeds(random: Random, repeats: int) -> Iterator[Rate]:
+    adaptive = AdaptiveSeeds(min=10, max=400, half_width=0.01, metric="error")
+    deviations = (0.060, 0.037, 0.013, 0.010, 0.005)
+    used = 0.0
+    for deviation in deviations:
+        values = deviation * random.normal(size=(repeats // 4, adaptive.max))
+        chosen = seed_totals(_results(values, np.full(len(values), adaptive.min), adaptive))
+        totals = np.array([chosen[str(group)] for group in range(len(values))])
+        found = summarize(select(_results(values, totals, adaptive)), adaptive.metric)
+        covered = ((found["low"] <= 0) & (found["high"] >= 0)).sum() / len(values)
+        yield Rate(f"Covers the mean, deviation {deviation:.3f}", covered, 0.935)
+        used += totals.mean()
+    counts = np.arange(2, 1000)
+    fixed = counts[critical_t(counts) * max(deviations) / np.sqrt(counts) <= adaptive.half_width][0]
+    what = f"Trials used, as a share of a fixed {fixed} seeds for all five"
+    yield Rate(what, used / (fixed * len(deviations)), 0, 0.5)
+
+
+def _results(values: Floats, totals: ArrayLike, adaptive: AdaptiveSeeds) -> Results:
+    """A finished grid in which each row of `values` is a group, run for so many seeds."""
+    group, seed = np.nonzero(np.arange(values.shape[1]) < np.asarray(totals)[:, None])
+    known = pl.DataFrame(
+        {"cell": np.arange(len(seed)), "group": group, "seed": seed, "value": values[group, seed]}
+    ).with_columns(role=pl.lit("cell"), state=pl.lit("done"), name=pl.lit(adaptive.metric))
+    cells, metrics = (
+        known.select(
+            (pl.col(name) if name in known else pl.lit(None)).cast(dtype).alias(name)
+            for name, dtype in columns.items()
+        )
+        for columns in (CELL_COLUMNS | STATE_COLUMNS, METRIC_COLUMNS)
+    )
+    grid = Description("simulation", WorkloadDescription("normal", "1"), adaptive=adaptive)
+    return Results(grid, cells, metrics)
+
+
+PROCEDURES: dict[str, Callable[[Random, int], Iterator[Rate]]] = {
+    procedure.__name__: procedure
+    for procedure in (intervals, comparisons, trends, scaling, adaptive_seeds)
+}
+
+
+def measure(procedure: str, repeats: int = REPEATS) -> list[Rate]:
+    return list(PROCEDURES[procedure](np.random.default_rng(0), repeats))
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Prints a Markdown table, and returns 1 if a rate misses its target."""
+    parser = argparse.ArgumentParser(description="Measures the statistics' error rates.")
+    parser.add_argument("procedures", nargs="*", help=f"of {', '.join(PROCEDURES)}; default all")
+    parser.add_argument("--repeats", type=int, default=REPEATS)
+    options = parser.parse_args(argv)
+    if unknown := set(options.procedures) - set(PROCEDURES):
+        parser.error(f"no procedure {min(unknown)}; choose from {', '.join(PROCEDURES)}")
+    if options.repeats < 100:
+        parser.error("--repeats must be at least 100")
+    print("| Procedure | Simulation | Measured | Target |\n|---|---|--:|---|")
+    missed = False
+    for name in options.procedures or PROCEDURES:
+        for rate in measure(name, options.repeats):
+            remark = "" if rate.met else " (missed)"
+            print(f"| {name} | {rate.what} | {rate.measured:.1%} | {rate.target}{remark} |")
+            missed |= not rate.met
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,251 @@
+"""Summaries laid out as papers print them, in plain text that `markup` turns into a file."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+import polars as pl
+
+from orchestrator.analysis.comparisons import among_best
+from orchestrator.analysis.groups import column_of, dividing, group_frame, varying_columns
+from orchestrator.analysis.intervals import average, interval
+from orchestrator.analysis.selection import Selection
+from orchestrator.analysis.summaries import metric_names, samples, seed_matrix, summarize
+from orchestrator.analysis.tables import readable, summary_rows
+from orchestrator.description import PARAM, Description, View
+from orchestrator.errors import InputError
+from orchestrator.trial import Metric
+
+MOST_GROUPS = 10_000
+
+_BOLD = "Bold: not significantly worse than the best {} (paired by seed, Holm's correction)."
+_FLAWS = {
+    "nan": "seeds that are NaN or infinite",
+    "failed": "failed seeds",
+    "missing": "missing seeds",
+    "partial": "seeds chosen from only some draws",
+    "stale": "stale results",
+    "capped": "a stop at the most seeds allowed",
+}
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Entry:
+    text: str
+    bold: bool = False
+    marked: bool = False
+    """Its group lost seeds, or has another flaw that a note names."""
+
+
+@dataclass(frozen=True)
+class PrintedTable:
+    title: str
+    header: list[str]
+    labels: int
+    """How many of the columns say what a row is. The rest hold numbers."""
+    rows: list[list[Entry]]
+    notes: list[str]
+
+
+def printed_tables(selection: Selection) -> list[PrintedTable]:
+    """The grid's table views, or without any a list of all groups and metrics."""
+    groups = group_frame(selection)
+    if groups.height > MOST_GROUPS:
+        raise InputError(
+            f"{selection.grid.name} has {groups.height:,} groups, and a printed table holds "
+            f"at most {MOST_GROUPS:,}. Export it as .csv or .parquet, or keep fewer with --where."
+        )
+    views = [view for view in selection.grid.views if view.kind == "table"]
+    tables = [table for view in views for table in _view_tables(selection, groups, view)]
+    return tables or [_listing(selection, groups)]
+
+
+def direction(grid: Description, metric: str) -> Literal["lower", "higher"] | None:
+    """Which is better, if a view or the workload says so. It is never guessed."""
+    stated = (view.better for view in grid.views if view.y == metric and view.better)
+    return next(stated, grid.workload.metrics.get(metric, Metric()).better)
+
+
+def _view_tables(selection: Selection, groups: pl.DataFrame, view: View) -> Iterator[PrintedTable]:
+    names = metric_names(selection)
+    metric = view.y or next(iter(names), "")
+    if metric not in names or not (view.rows and view.columns):
+        return
+    rows, columns = column_of(view.rows), column_of(view.columns)
+    wanted = [rows, columns, *map(column_of, view.where)]
+    fixed = [c for c in dict.fromkeys(wanted) if c in selection.cells and c not in groups]
+    firsts = selection.cells.select("group", *fixed).unique("group", keep="first")
+    groups = groups.join(firsts, on="group", maintain_order="left")
+    if rows not in groups or columns not in groups:
+        return
+    for name, kept in view.where.items():
+        if (column := column_of(name)) in groups:
+            shown = [*kept, *(text.strip('"') for text in kept if column == "case")]
+            groups = groups.filter(pl.col(column).cast(pl.String).is_in(shown))
+
+    # A parameter that only some rows have, such as `irm_lambda`, makes more rows and not tables.
+    others = dividing(groups, [rows, columns])
+    labels = [rows, *(column for column in others if groups[column].has_nulls())]
+    facets = [column for column in others if column not in labels]
+    view = replace(view, y=metric, better=view.better or direction(selection.grid, metric))
+    summary = groups.join(summarize(selection, metric), on="group", maintain_order="left")
+    seeds = samples(selection, metric)
+    for facet, members in _split(summary.to_dicts(), facets).items():
+        table = _crossed(selection, view, seeds, members, labels, columns)
+        where = [f"{_name(c)} = {_label(c, v)}" for c, v in zip(facets, facet, strict=True)]
+        yield replace(table, title=", ".join([view.title or metric, *where]))
+
+
+def _crossed(
+    selection: Selection,
+    view: View,
+    seeds: pl.DataFrame,
+    members: list[Row],
+    labels: list[str],
+    across: str,
+) -> PrintedTable:
+    columns = list(dict.fromkeys(member[across] for member in members))
+    lines = _split(members, labels)
+    body: list[list[Row]] = []
+    for line in lines.values():
+        by_column = {member[across]: member for member in line}
+        body.append([by_column.get(column, {}) for column in columns])
+    values = seed_matrix(seeds, [group.get("group") for line in body for group in line])
+    values = values.reshape(len(body), len(columns), values.shape[-1])
+    header = [*map(_name, labels), *(_label(across, column) for column in columns)]
+
+    if view.average:
+        averages = average(values)
+        values = np.concatenate([values, averages[:, None]], axis=1)
+        header.append("Average")
+        means = interval(averages)
+        for index, line in enumerate(body):
+            flaws = {flaw: any(group.get(flaw) for group in line) for flaw in _FLAWS}
+            line.append(vars(means.at(index)) | flaws)
+
+    bold = np.zeros(values.shape[:2], dtype=bool)
+    if view.better:
+        bold = among_best(values.swapaxes(0, 1), view.better).T
+    decimals = _decimals(members)
+    rows = [
+        [Entry(_label(column, value)) for column, value in zip(labels, key, strict=True)]
+        + [
+            Entry(_mean_and_width(group, decimals), bool(best), _flawed(group))
+            for group, best in zip(line, bests, strict=True)
+        ]
+        for key, line, bests in zip(lines, body, bold, strict=True)
+    ]
+    counts = sorted({member["n"] for member in members if member["n"]} or {0})
+    spread = str(counts[0]) if len(counts) == 1 else f"{counts[0]} to {counts[-1]}"
+    notes = [f"Mean ± half the 95% interval over seeds (n = {spread}), by {_name(across)}."]
+    if bold.any():
+        notes.append(_BOLD.format("in its column"))
+    return PrintedTable("", header, len(labels), rows, notes + _notes(selection, members, [view.y]))
+
+
+def _listing(selection: Selection, groups: pl.DataFrame) -> PrintedTable:
+    grid, varying = selection.grid, varying_columns(groups)
+    members = summary_rows(selection, groups).to_dicts()
+    apart = _incomparable(grid, groups)
+    bold, decimals = set(), {}
+    for (metric,), of_metric in _split(members, ["metric"]).items():
+        decimals[metric] = _decimals(of_metric)
+        if better := direction(grid, metric):
+            names = [member["group"] for member in of_metric]
+            values = dict(zip(names, seed_matrix(samples(selection, metric), names), strict=True))
+            for rivals in _split(of_metric, apart).values():
+                best = among_best(np.array([values[rival["group"]] for rival in rivals]), better)
+                bold |= {(rivals[index]["group"], metric) for index in np.flatnonzero(best)}
+
+    rows = []
+    for member in members:
+        metric = member["metric"]
+        mean, low, high = (_number(member[k], decimals[metric]) for k in ("mean", "low", "high"))
+        labels = [*(_label(column, member[column]) for column in varying), metric, str(member["n"])]
+        mean_entry = Entry(mean, (member["group"], metric) in bold, _flawed(member))
+        rows.append([*map(Entry, labels), mean_entry, Entry(low), Entry(high)])
+    notes = ["Means over seeds, with 95% intervals."]
+    if bold:
+        notes.append(_BOLD.format(f"at the same {', '.join(['metric', *map(_name, apart)])}"))
+    ours = ["metric", "n", "mean", "low", "high"]
+    header = [column if _name(column) in ours else _name(column) for column in varying]
+    notes += _notes(selection, members, list(decimals))
+    return PrintedTable(grid.name, header + ours, len(varying) + 1, rows, notes)
+
+
+def _incomparable(grid: Description, groups: pl.DataFrame) -> list[str]:
+    """The columns on which rows must agree to compete for the best."""
+    compared = [*(name for view in grid.views for name in view.baseline), "algorithm"]
+    contest = next((column_of(name) for name in compared if column_of(name) in groups), None)
+    if contest is None:
+        return [PARAM + name for name in grid.workload.eval_only if PARAM + name in groups]
+    return [column for column in dividing(groups, [contest]) if not groups[column].has_nulls()]
+
+
+def _notes(selection: Selection, members: list[Row], metrics: Sequence[str | None]) -> list[str]:
+    notes = []
+    if any(member["n"] == 1 for member in members):
+        notes.append("One seed gives no interval.")
+    if flaws := [text for flaw, text in _FLAWS.items() if any(member[flaw] for member in members)]:
+        notes.append(f"†: has {', or '.join(flaws)}.")
+    notes.append(f"Selection rule: {selection.name}.")
+    if selection.peeks():
+        notes.append("It peeks at the target.")
+    elif peeked := [metric for metric in metrics if metric and selection.peeks(metric)]:
+        notes.append(f"It peeks at {', '.join(peeked)}, which is therefore optimistic.")
+    return [*notes, *selection.notes, *selection.grid.notes]
+
+
+def _split(members: list[Row], columns: Sequence[str]) -> dict[tuple[Any, ...], list[Row]]:
+    parts: dict[tuple[Any, ...], list[Row]] = {}
+    for member in members:
+        parts.setdefault(tuple(member[column] for column in columns), []).append(member)
+    return parts
+
+
+def _flawed(group: Row) -> bool:
+    return any(group.get(flaw) for flaw in _FLAWS)
+
+
+def _name(column: str) -> str:
+    return column.removeprefix(PARAM)
+
+
+def _label(column: str, value: Any) -> str:
+    if value is None:
+        return "–"
+    return readable(json.loads(value)) if column.startswith(PARAM) else str(value)
+
+
+def _decimals(members: list[Row]) -> int:
+    """Enough for three digits of a typical mean, and one of a typical half-width."""
+    means = [abs(member["mean"]) for member in members if member["mean"]]
+    widths = [member["high"] - member["mean"] for member in members if member["high"] is not None]
+    wanted = [0]
+    for digits, sizes in ((3, means), (1, widths)):
+        if sizes and 1e-9 < (typical := sorted(sizes)[len(sizes) // 2]) < math.inf:
+            wanted.append(digits - 1 - math.floor(math.log10(typical)))
+    return min(max(wanted), 6)
+
+
+def _number(value: float | None, decimals: int) -> str:
+    if value is None or math.isnan(value):
+        return "–"
+    fits = value == 0 or 0.5 * 10**-decimals < abs(value) < 1e9
+    return f"{value:.{decimals}f}" if fits else f"{value:.2g}"
+
+
+def _mean_and_width(group: Row, decimals: int) -> str:
+    mean = _number(group.get("mean"), decimals)
+    if group.get("high") is None or math.isnan(group["high"]):
+        return mean
+    width = group["high"] - group["mean"]
+    # Equal values leave a width that is only rounding error.
+    return f"{mean} ± {_number(width * (width > 1e-12 * abs(group['mean'])), decimals)}"

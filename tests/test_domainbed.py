@@ -1,0 +1,111 @@
+import json
+import shutil
+
+import polars as pl
+import pytest
+
+from orchestrator.analysis.tables import cell_table, summary_table
+from orchestrator.domainbed import read_sweep
+from orchestrator.errors import InputError
+from orchestrator.results import STATE_COLUMNS, Results
+
+
+def imported(folder):
+    sweep = read_sweep(folder, "sweep")
+    done = pl.col("cell").is_in(sweep.metrics["cell"].implode())
+    cells = sweep.cells.with_columns(
+        pl.lit(None, dtype).alias(name) for name, dtype in STATE_COLUMNS.items()
+    ).with_columns(
+        state=pl.when(done).then(pl.lit("done")).otherwise(pl.lit("pending")).cast(pl.Categorical)
+    )
+    return Results(sweep.description, cells, sweep.metrics)
+
+
+def write_run(folder, accuracies=(0.1, 0.2), lr=0.001, done=True, **args):
+    defaults = {"dataset": "D", "algorithm": "ERM", "test_envs": [0], "hparams": None, "steps": 2}
+    args = defaults | {"hparams_seed": 0, "trial_seed": 0, "output_dir": str(folder)} | args
+    folder.mkdir(exist_ok=True)
+    with (folder / "results.jsonl").open("a") as file:
+        for step, accuracy in enumerate(accuracies):
+            scores = {f"env{i}_{part}_acc": accuracy for i in range(3) for part in ("in", "out")}
+            print(
+                json.dumps({"args": args, "hparams": {"lr": lr}, "step": step} | scores), file=file
+            )
+    if done:
+        (folder / "done").touch()
+
+
+@pytest.mark.parametrize("rule", ["source_val", "oracle", "leave_one_out"])
+def test_a_real_sweep_gives_domainbeds_own_means(shared, rule):
+    folder = shared / "reference/domainbed-sweep"
+    results = imported(folder)
+    expected = pl.read_csv(folder / "expected.csv").filter(selection=rule)
+    found = summary_table(results, rule).filter(metric="accuracy")
+    keys = ["algorithm", "target", "n"]
+    assert found.select(keys).rows() == expected.select(keys).rows()
+    assert found["mean"].to_list() == pytest.approx(expected["mean"].to_list(), abs=1e-6)
+    assert (results.cells["trial"].n_unique(), results.grid.notes) == (48, ())
+
+
+def test_ids_follow_results_and_not_folders(tmp_path):
+    ids = []
+    for name, accuracies in (("a", (0.1, 0.2)), ("b", (0.1, 0.2)), ("c", (0.1, 0.3))):
+        write_run(tmp_path / name, accuracies)
+        ids.append(read_sweep(tmp_path / name, name).cells["cell"].item())
+    assert ids[0] == ids[1] != ids[2]
+    assert len(bytes.fromhex(ids[0])) == 10
+
+
+def test_a_restart_after_a_torn_line_replaces_the_earlier_steps(tmp_path):
+    write_run(tmp_path, [0.9], done=False)
+    with (tmp_path / "results.jsonl").open("a") as file:
+        file.write('{"args": {"data')
+    write_run(tmp_path)
+    results = imported(tmp_path)
+    assert cell_table(results, steps=True)["accuracy"].to_list() == [0.1, 0.2]
+    assert results.grid.notes == ("Torn lines, which were skipped: 1.",)
+
+
+def test_unfinished_runs_are_counted_and_left_out(tmp_path):
+    write_run(tmp_path / "whole")
+    write_run(tmp_path / "running", done=False, trial_seed=1)
+    write_run(tmp_path / "cut", [0.5], trial_seed=2)
+    write_run(tmp_path / "empty", [], done=False)
+    results = imported(tmp_path)
+    assert summary_table(results).select("n", "missing").row(0) == (1, 2)
+    assert sorted(note[-2] for note in results.grid.notes) == ["1", "2"]
+
+
+@pytest.mark.parametrize("flag", [None, '{"lr": 0.1}'])
+def test_runs_that_differ_only_in_hparams_stay_apart(tmp_path, flag):
+    write_run(tmp_path / "a")
+    write_run(tmp_path / "b", (0.3, 0.4), lr=0.1, hparams=flag)
+    summary = summary_table(imported(tmp_path)).filter(metric="accuracy")
+    assert sorted(summary.select("n", "mean").rows()) == [(1, 0.2), (1, 0.4)]
+
+
+def test_a_copied_run_counts_once(tmp_path):
+    write_run(tmp_path / "a")
+    shutil.copytree(tmp_path / "a", tmp_path / "b")
+    results = imported(tmp_path)
+    assert results.cells.height == 1
+    assert "repeat" in results.grid.notes[0]
+
+
+def test_missing_leave_one_out_runs_are_named(tmp_path):
+    write_run(tmp_path / "a")
+    with pytest.raises(InputError, match="without --single_test_envs"):
+        summary_table(imported(tmp_path), "leave_one_out")
+    write_run(tmp_path / "b", test_envs=[0, 1])
+    with pytest.raises(InputError, match=r"test_envs=\[0,2\] \(pending\)"):
+        summary_table(imported(tmp_path), "leave_one_out")
+
+
+def test_a_folder_that_is_no_sweep_is_refused(tmp_path):
+    with pytest.raises(InputError, match="is not a folder"):
+        read_sweep(tmp_path / "absent", "sweep")
+    with pytest.raises(InputError, match=r"has no results\.jsonl"):
+        read_sweep(tmp_path, "sweep")
+    (tmp_path / "results.jsonl").write_text('{"loss": 1}\n')
+    with pytest.raises(InputError, match=r'results\.jsonl:1: .*"args"'):
+        read_sweep(tmp_path, "sweep")
