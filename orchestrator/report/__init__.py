@@ -1,0 +1,1 @@
+"""The HTML report. `page.write_report` is its entry."""

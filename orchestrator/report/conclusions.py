@@ -1,0 +1,81 @@
+"""The findings of all views in one list, and how their verdicts change with the selection rule."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from orchestrator.report.sections import Choice, Section
+from orchestrator.report.sheet import Entry, Finding, Table, Verdict
+from orchestrator.report.study import Study
+from orchestrator.report.wording import counted, listed
+
+FIRST_FINDINGS = 10
+_MOST_QUESTIONS = 300
+
+
+@dataclass(frozen=True)
+class Linked:
+    finding: Finding
+    anchor: str
+    label: str
+    choice: Choice
+
+
+def gather_findings(sections: Sequence[Section], rule: int) -> tuple[list[Linked], list[Linked]]:
+    """Those to read first, in which every view has its share, and the rest."""
+    ranked = []
+    for number, section in enumerate(sections, 1):
+        label = f"{section.planned.kind.label} {number}"
+        sheets = [sheet for sheet in section.sheets if sheet.choice.get("rule") == rule]
+        found = [Linked(f, f"view-{number}", label, s.choice) for s in sheets for f in s.findings]
+        ranked += list(enumerate(found))
+    # Two views of the same groups can come to the same sentence.
+    distinct = list({linked.finding: (rank, linked) for rank, linked in reversed(ranked)}.values())
+    order = {id(linked): place for place, (_, linked) in enumerate(ranked)}
+    distinct.sort(key=lambda each: (each[0], order[id(each[1])]))
+    first, rest = distinct[:FIRST_FINDINGS], distinct[FIRST_FINDINGS:]
+    first_found, rest_found = (
+        sorted((linked for _, linked in part), key=lambda linked: order[id(linked)])
+        for part in (first, rest)
+    )
+    return first_found, rest_found
+
+
+def compare_rules(
+    studies: Sequence[Study], sections: Sequence[Section]
+) -> tuple[Table, Linked] | None:
+    """None unless two rules answer some question."""
+    answers: dict[tuple[int, str], dict[int, Verdict]] = {}
+    for number, section in enumerate(sections):
+        for sheet in section.sheets:
+            for verdict in sheet.verdicts:
+                answers.setdefault((number, verdict.question), {})[sheet.choice["rule"]] = verdict
+    compared = [by_rule for by_rule in answers.values() if 0 in by_rule and len(by_rule) > 1]
+    if not compared:
+        return None
+    rules = sorted({rule for by_rule in compared for rule in by_rule})
+
+    def dissent(by_rule: dict[int, Verdict]) -> list[int]:
+        return [rule for rule, verdict in by_rule.items() if verdict.answer != by_rule[0].answer]
+
+    compared.sort(key=lambda by_rule: not dissent(by_rule))
+    rows: list[list[str | Entry]] = []
+    for by_rule in compared[:_MOST_QUESTIONS]:
+        entries = {r: Entry(v.answer, v.detail, r in dissent(by_rule)) for r, v in by_rule.items()}
+        rows.append([by_rule[0].question, *(entries.get(rule, "–") for rule in rules)])
+    labels = [study.rule_label(sections[0].metrics[0]) for study in studies]
+    title = f"Bold: differs from {labels[0]}."
+    if len(compared) > _MOST_QUESTIONS:
+        title += f" Left out: all but {_MOST_QUESTIONS} of {len(compared):,} conclusions."
+    table = Table(title, ["Conclusion", *(labels[rule] for rule in rules)], rows)
+
+    changed = [by_rule for by_rule in compared if dissent(by_rule)]
+    total = counted(len(compared), "conclusion")
+    if changed:
+        others = sorted({rule for by_rule in changed for rule in dissent(by_rule)})
+        verb = "changes" if len(changed) == 1 else "change"
+        claim = f"{len(changed):,} of {total} {verb} under {listed([labels[r] for r in others])}."
+    else:
+        claim = f"of {total}, none changes under {listed([labels[r] for r in rules[1:]])}."
+    return table, Linked(Finding("Other selection rules", claim), "rules", "Compare", {})

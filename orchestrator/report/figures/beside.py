@@ -1,0 +1,89 @@
+"""Another grid's metrics beside ours, such as each target's distance beside its error."""
+
+from __future__ import annotations
+
+import polars as pl
+
+from orchestrator.analysis.groups import dividing
+from orchestrator.analysis.selection import select
+from orchestrator.description import PARAM, param_names
+from orchestrator.report import summary, wording
+from orchestrator.report.figures.text import tallies
+from orchestrator.report.layout import Places
+from orchestrator.report.scene import MARK, Kind, Scene, caveat, joined
+from orchestrator.report.sheet import Entry, Sheet, Table
+from orchestrator.report.study import Study
+
+_MOST_ROWS = 200
+_MOST_METRICS = 6
+
+
+def draw(scene: Scene) -> Sheet:
+    name = scene.view.beside or ""
+    results = scene.study.results.beside[name]
+    other = scene.study.once(("beside", name), lambda: Study(results, select(results)))
+    ours, theirs = _settings(scene.study), _settings(other)
+    shared = [column for column in ours.columns if column.startswith(PARAM) and column in theirs]
+    settings = {row["group"]: row for row in scene.own(ours).select("group", *shared).to_dicts()}
+    unshared = dividing(other.groups, shared)
+
+    pairs = []
+    for group in scene.groups[:_MOST_ROWS]:
+        own = settings[group.id]
+        # A parameter that either side ignores need not match.
+        agree = [(pl.col(c) == own[c]).fill_null(True) for c in shared if own[c] is not None]
+        pairs += [
+            (group, match) for match in theirs.filter(True, *agree).head(_MOST_ROWS).to_dicts()
+        ]
+    names = wording.listed([column.removeprefix(PARAM) for column in shared], most=20)
+    if not pairs:
+        return Sheet(caption=[f"No cell of {name} has the same {names} as these."])
+
+    pairs, total = pairs[:_MOST_ROWS], len(pairs)
+    ids = [match["group"] for _, match in pairs]
+    columns = {metric: _means(other, metric, ids) for metric in other.metrics[:_MOST_METRICS]}
+    columns |= {metric: tallies(other, metric, ids) for metric in other.text_metrics}
+    means = _means(scene.study, scene.metric, [group.id for group, _ in pairs])
+    rows = [
+        [
+            *summary.settings_of(scene, group),
+            *(wording.value_label(match[column]) for column in unshared),
+            means[group.id],
+            *(column.get(match["group"], Entry("no value")) for column in columns.values()),
+        ]
+        for group, match in pairs
+    ]
+    header = [axis.name for axis in (*scene.shown, *map(other.axis, unshared))]
+    caption = [
+        f"Means with 95% intervals. The columns after {scene.metric} are from the grid {name}"
+        + (f", at the same {names}." if shared else ".")
+    ]
+    if total > _MOST_ROWS or len(scene.groups) > _MOST_ROWS:
+        caption.append(f"Left out: all but the first {_MOST_ROWS} rows.")
+    if rest := other.metrics[_MOST_METRICS:]:
+        caption.append(f"Left out: {wording.listed(rest)}.")
+    return Sheet(None, caption, [Table("", [*header, scene.metric, *columns], rows)])
+
+
+def _settings(study: Study) -> pl.DataFrame:
+    """The groups, with the parameters that are the same in all of them too."""
+    constants = {PARAM + name: study.constant(name) for name in param_names(study.selection.cells)}
+    return study.groups.with_columns(pl.lit(v).alias(c) for c, v in constants.items() if v)
+
+
+def _means(study: Study, metric: str, groups: list[str]) -> dict[str, Entry]:
+    entries = {}
+    for row in study.summary(metric).filter(pl.col("group").is_in(groups)).to_dicts():
+        ends, marked = (row["low"], row["high"]), caveat(row)
+        detail = joined([wording.interval(*ends), f"n = {row['n']}", marked and f"{MARK} {marked}"])
+        mean = wording.centre(row["mean"], *ends) if row["n"] else "no value"
+        entries[row["group"]] = Entry(mean, detail)
+    return entries
+
+
+BESIDE = Kind(
+    draw,
+    lambda scene: f"{scene.metric} beside {scene.view.beside}",
+    Places(x=0, series=60, completes_facets=False),
+    label="Table",
+)

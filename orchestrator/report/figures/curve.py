@@ -1,0 +1,204 @@
+"""Means against one axis: curves with bands along numbers, and points with bars along names."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from orchestrator.analysis import scaling
+from orchestrator.report import canvas, summary, traces, trends
+from orchestrator.report.axes import Axis, suits_log
+from orchestrator.report.canvas import Trace
+from orchestrator.report.layout import CURVES
+from orchestrator.report.published import published_for
+from orchestrator.report.scene import Kind, Scene, Series
+from orchestrator.report.sheet import Sheet
+from orchestrator.report.wording import number
+
+MOST_SEED_POINTS = 6000
+_EXTRAPOLATION = 4
+_TALLY_FROM = 8
+
+
+@dataclass(frozen=True)
+class _Frame:
+    """Where values land in the figure."""
+
+    along: Axis | None
+    """The x axis, if it is one of numbers."""
+    positions: dict[str | None, float]
+    x: dict[str, Any]
+    y: dict[str, Any]
+    bottom: float
+    """Where a band ends that a log scale cannot show."""
+
+
+def draw(scene: Scene) -> Sheet:
+    frame, seeds = _frame(scene), _seeds_per_group(scene)
+    curves: list[trends.Judged] = []
+    panels = []
+    for panel in scene.panels:
+        below: list[Trace] = []
+        above: list[Trace] = []
+        for series in panel.series:
+            at = _positions(scene, frame, series)
+            if frame.along:
+                curves.append(trends.judge(scene, frame.along, series))
+                below += _law(scene, frame, curves[-1])
+            band, means = _means(scene, frame, series, at)
+            below += band + _published(scene, frame, series, at)
+            above += [_seeds(scene, series, at, seeds), means]
+        panels.append((panel.title, below + above))
+    legend = scene.layout.series.name if scene.layout.series else ""
+    plot = canvas.compose(panels, frame.x, frame.y, legend)
+
+    caption = summary.caption(scene, "Bands" if frame.along else "Bars", "Open markers")
+    if any(trends.is_pinned(scene, curve) for curve in curves):
+        caption.append("Thin lines are fitted power laws, dashed where they extrapolate.")
+    if (published := published_for(scene)).values:
+        caption.append(f"Crosses are {published.label} values.")
+    if seeds < max(each.n for each in scene.summaries.values()):
+        caption.append(f"Left out: the points of all but each group's first {seeds} seeds.")
+    tables = [summary.summary_table(scene)]
+    if (x := frame.along) is None:
+        findings = [summary.extremes(scene, panel.subject, panel.groups) for panel in scene.panels]
+        return Sheet(plot, caption, tables, findings)
+    if None in scene.values_on(x):
+        caption.append(f"Groups without {x.name} are only in the numbers below.")
+    findings = [trends.trend_finding(scene, x, curve) for curve in curves]
+    if len(curves) >= _TALLY_FROM:
+        findings.insert(0, trends.tally(scene, x, curves))
+    verdicts = [trends.trend_verdict(scene, x, curve) for curve in curves]
+    return Sheet(plot, caption, [*tables, trends.trend_table(scene, x, curves)], findings, verdicts)
+
+
+def _frame(scene: Scene) -> _Frame:
+    axis, view = scene.layout.x, scene.view
+    means = [each.mean for each in scene.summaries.values() if each.mean is not None]
+    y = canvas.value_axis(scene.metric, means, view.log_y if scene.metric == view.y else None)
+    bottom = min(means) / 3 if "type" in y else -math.inf
+    values = scene.values_on(axis)
+    positions: dict[str | None, float] = {}
+    if axis and axis.numeric:
+        positions = {value: float(value) for value in values if value is not None}
+    if axis is None or not positions:
+        x = canvas.titled(axis.name if axis else "", **canvas.named_ticks(scene.labels_on(axis)))
+        return _Frame(None, {value: i for i, value in enumerate(values)}, x, y, bottom)
+    numbers = list(positions.values())
+    log = suits_log(numbers) if view.log_x is None else view.log_x and numbers[0] > 0
+    x = canvas.titled(axis.name, **canvas.numbered_ticks(numbers, log, len(scene.panels)))
+    return _Frame(axis, positions, x, y, bottom)
+
+
+def _positions(scene: Scene, frame: _Frame, series: Series) -> dict[str, float]:
+    """By group. Along names, series stand side by side."""
+    colours = scene.values_on(scene.layout.series)
+    rank = colours.index(series.groups[0].on(scene.layout.series)) - (len(colours) - 1) / 2
+    shift = 0 if frame.along else rank * min(0.16, 0.7 / len(colours))
+    placed = ((group.id, frame.positions.get(group.on(scene.layout.x))) for group in series.groups)
+    return {group: at + shift for group, at in placed if at is not None}
+
+
+def _means(
+    scene: Scene, frame: _Frame, series: Series, at: dict[str, float]
+) -> tuple[list[Trace], Trace]:
+    x, summaries = list(at.values()), [scene.summaries[group] for group in at]
+    means, highs = [s.mean for s in summaries], [s.high for s in summaries]
+    trace = traces.scatter(
+        series,
+        x,
+        means,
+        [summary.hover(scene, group) for group in series.groups if group.id in at],
+        marker=traces.markers(series, [bool(s.caveat) for s in summaries]),
+        **traces.named(series),
+    )
+    if frame.along is None or len(x) < 2:
+        return [], trace | {"mode": "markers", "error_y": traces.bars(series, means, highs)}
+    lows = [None if s.low is None else max(s.low, frame.bottom) for s in summaries]
+    line = {"mode": "lines+markers", "line": {"color": series.colour, "width": 2.2}}
+    return [traces.band(series, x, lows, highs)], trace | line
+
+
+def _seeds_per_group(scene: Scene) -> int:
+    return max(MOST_SEED_POINTS // len(scene.groups), 1)
+
+
+def _seeds(scene: Scene, series: Series, at: dict[str, float], most: int) -> Trace:
+    rows = (
+        scene.samples.filter(pl.col("group").is_in(list(at)), pl.col("value").is_finite())
+        .group_by("group", maintain_order=True)
+        .head(most)
+        .select("group", "seed", "value")
+        .rows()
+    )
+    hover = [f"seed {seed}: {number(value)}" for _, seed, value in rows]
+    return traces.seed_points(series, [at[row[0]] for row in rows], [row[2] for row in rows], hover)
+
+
+def _law(scene: Scene, frame: _Frame, curve: trends.Judged) -> list[Trace]:
+    fit = curve.fit
+    if not isinstance(fit, scaling.ScalingFit) or not trends.is_pinned(scene, curve):
+        return []
+    end = fit.x[-1] * (_EXTRAPOLATION if frame.x["type"] == "log" else 1.3)
+    positive = all((scene.summaries[group.id].mean or 0) > 0 for group in curve.points)
+    drawn = []
+    for start, stop, dash in ((fit.x[0], fit.x[-1], "solid"), (fit.x[-1], end, "dash")):
+        x = np.geomspace(start, stop, 16)
+        y = scaling.band(fit, x)[0]
+        y[positive & (y <= max(frame.bottom, 0))] = np.nan
+        line = {"color": curve.series.colour, "width": 1 if dash == "solid" else 1.6, "dash": dash}
+        drawn.append(traces.scatter(curve.series, x.tolist(), y.tolist(), mode="lines", line=line))
+    return drawn
+
+
+def _published(scene: Scene, frame: _Frame, series: Series, at: dict[str, float]) -> list[Trace]:
+    published = published_for(scene)
+    found = [(at[g.id], v) for g in series.groups if g.id in at for v in published.of(g)[:1]]
+    if (
+        frame.along
+        and found
+        and frame.along.column in found[0][1].settings
+        or (frame.along and not found)
+    ):
+        ours = list(frame.positions.values())
+        along = [
+            (v.settings.get(frame.along.column), v)
+            for v in published.of(series.groups[0], frame.along)
+        ]
+        found = [(x, v) for x, v in along if isinstance(x, float) and ours[0] <= x <= ours[-1]]
+    if not found:
+        return []
+    found.sort(key=lambda point: point[0])
+    label = " ".join(filter(None, [series.label, published.label]))
+    cross = {"symbol": "x-thin", "size": 7, "line": {"color": series.colour, "width": 1.5}}
+    style = {
+        "mode": "lines+markers" if frame.along else "markers",
+        "line": {"color": series.colour, "width": 1, "dash": "dot"},
+    }
+    hover = [canvas.lines(label, f"{scene.metric} {value}") for _, value in found]
+    points = [x for x, _ in found], [value.mean for _, value in found]
+    key = style | {
+        "x": [None],
+        "y": [None],
+        "name": canvas.wrapped(published.label, 28),
+        "legendrank": 2000,
+        "marker": cross | {"line": {"color": canvas.INK, "width": 1.5}},
+        "line": {"color": canvas.INK, "width": 1, "dash": "dot"},
+    }
+    return [traces.scatter(series, *points, hover, marker=cross, **style), key]
+
+
+def _title(scene: Scene) -> str:
+    x, series = scene.layout.x, scene.layout.series
+    return (
+        scene.metric
+        + (f" against {x.name}" if x else "")
+        + (f", by {series.name}" if series else "")
+    )
+
+
+CURVE = Kind(draw, _title, CURVES)

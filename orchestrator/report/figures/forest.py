@@ -1,0 +1,234 @@
+"""Differences from a baseline, paired by seed, with Holm's correction over the whole view."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from orchestrator.analysis.comparisons import Comparisons, compare
+from orchestrator.analysis.groups import baselines, column_of
+from orchestrator.analysis.intervals import Estimate, Floats, difference
+from orchestrator.analysis.summaries import seed_matrix
+from orchestrator.report import canvas, traces
+from orchestrator.report.axes import Axis
+from orchestrator.report.canvas import Trace
+from orchestrator.report.figures.curve import MOST_SEED_POINTS
+from orchestrator.report.layout import Places
+from orchestrator.report.scene import MARK, Group, Kind, Scene, Series, caveat, joined, noted
+from orchestrator.report.sheet import Finding, Sheet, Table, Verdict
+from orchestrator.report.wording import counted, estimate, listed, number, span, value_label
+
+
+@dataclass(frozen=True)
+class _Family:
+    """Every comparison of a view, also those that selectors hide or the page leaves out."""
+
+    pairs: pl.DataFrame
+    tests: Comparisons
+    by_seed: Floats
+    ambiguous: bool
+
+
+@dataclass(frozen=True)
+class _Row:
+    group: Group
+    setting: str
+    """All that is the same on both sides."""
+    change: Estimate
+    p: float
+    verdict: str
+    caveat: str
+    by_seed: list[float]
+
+    def __str__(self) -> str:
+        return estimate(self.change.mean, self.change.low, self.change.high, "+")
+
+
+def draw(scene: Scene) -> Sheet:
+    [(name, value)] = scene.view.baseline.items()
+    axis, baseline = scene.study.axis(column_of(name)), value_label(value)
+    family = scene.study.once(("forest", id(scene.view), scene.metric), lambda: _family(scene))
+    rows = _rows(scene, axis, family)
+    if not rows:
+        return Sheet(caption=[f"No group here has a counterpart with {axis.setting(value)}."])
+
+    def label(group: Group) -> str:
+        others = (a for a in (scene.layout.series, scene.layout.x) if a and a is not axis)
+        return joined([value_label(group.on(axis)), *(a.setting(group.on(a)) for a in others)])
+
+    labels = list(dict.fromkeys(label(row.group) for row in rows.values()))
+    panels = []
+    for panel in scene.panels:
+        zero = {"x": [0, 0], "y": [-0.5, len(labels) - 0.5], "mode": "lines", "hoverinfo": "skip"}
+        drawn: list[Trace] = [zero | {"line": {"color": canvas.INK, "width": 1}}]
+        for series in panel.series:
+            if own := [rows[group.id] for group in series.groups if group.id in rows]:
+                drawn += _marks(scene, series, own, [labels.index(label(r.group)) for r in own])
+        panels.append((panel.title, drawn))
+    down = canvas.named_ticks(labels) | {"showline": False, "ticks": ""}
+    down["range"].reverse()
+    across = canvas.titled(f"{scene.metric} minus that of {baseline}", nticks=7)
+    plot = canvas.compose(panels, across, down, height=max(28 * len(labels), 90))
+
+    by_value: dict[str | None, list[_Row]] = {}
+    for row in rows.values():
+        by_value.setdefault(row.group.on(axis), []).append(row)
+    findings = [_finding(scene, value_label(v), baseline, own) for v, own in by_value.items()]
+    verdicts = [
+        Verdict(
+            joined(
+                [
+                    f"{value_label(r.group.on(axis))} against {baseline} in {scene.metric}",
+                    scene.subject,
+                    r.setting,
+                ]
+            ),
+            r.verdict,
+            str(r),
+        )
+        for r in rows.values()
+    ]
+    table = _table(axis, list(rows.values()))
+    return Sheet(plot, _caption(scene, family), [table], findings, verdicts)
+
+
+def _family(scene: Scene) -> _Family:
+    [(name, value)] = scene.view.baseline.items()
+    study, where = scene.study, scene.view.where
+    candidates = study.matching({key: kept for key, kept in where.items() if key != name})
+    found = baselines(candidates, column_of(name), value)
+    found = found.filter(pl.col("group").is_in(study.matching(where)["group"].implode()))
+    pairs = found.unique("group", keep="first", maintain_order=True).with_row_index("index")
+    seeds = seed_matrix(study.samples(scene.metric), pl.concat([pairs["group"], pairs["baseline"]]))
+    ours, theirs = seeds[: pairs.height], seeds[pairs.height :]
+    return _Family(
+        pairs, compare(ours, theirs), difference(ours, theirs), pairs.height < found.height
+    )
+
+
+def _rows(scene: Scene, axis: Axis, family: _Family) -> dict[str, _Row]:
+    pairs = scene.own(family.pairs).join(
+        scene.study.summary(scene.metric), left_on="baseline", right_on="group"
+    )
+    by_group = {pair["group"]: pair for pair in pairs.iter_rows(named=True)}
+    better, most = scene.study.better(scene.metric), MOST_SEED_POINTS // len(scene.groups)
+    rows = {}
+    for group in scene.groups:
+        if (pair := by_group.get(group.id)) is None:
+            continue
+        index = pair["index"]
+        verdict = {1: "higher", -1: "lower", 0: "undecided"}[int(family.tests.sign[index])]
+        if better and verdict != "undecided":
+            verdict = "better" if verdict == better else "worse"
+        theirs = caveat(pair)
+        rows[group.id] = _Row(
+            group,
+            (
+                joined(a.setting(group.on(a)) for a in scene.shown if a is not axis)
+                + noted([group])
+            ).strip(),
+            family.tests.differences.at(index),
+            float(family.tests.p[index]),
+            verdict,
+            joined([scene.summaries[group.id].caveat, theirs and f"baseline: {theirs}"]),
+            family.by_seed[index, :most].tolist(),
+        )
+    return rows
+
+
+def _marks(scene: Scene, series: Series, rows: Sequence[_Row], at: Sequence[int]) -> list[Trace]:
+    means = [row.change.mean for row in rows]
+    hover = [
+        canvas.lines(
+            scene.place(row.group),
+            f"{row}: {row.verdict}",
+            f"n = {row.change.n}" + (f" {MARK} {row.caveat}" if row.caveat else ""),
+        )
+        for row in rows
+    ]
+    undecided = [row.verdict == "undecided" for row in rows]
+    marks = traces.scatter(
+        series,
+        means,
+        at,
+        hover,
+        mode="markers+text",
+        text=[MARK * bool(row.caveat) for row in rows],
+        textposition="top right",
+        marker=traces.markers(replace(series, symbol="circle"), undecided) | {"size": 10},
+        error_x=traces.bars(series, means, [row.change.high for row in rows]),
+    )
+    seeds = [(value, y) for row, y in zip(rows, at, strict=True) for value in row.by_seed]
+    return [traces.seed_points(series, [x for x, _ in seeds], [y for _, y in seeds]), marks]
+
+
+def _finding(scene: Scene, name: str, baseline: str, rows: Sequence[_Row]) -> Finding:
+    def told(row: _Row) -> str:
+        return f"{row} at {row.setting}" if row.setting else str(row)
+
+    metric = scene.metric
+    marked = f"; {MARK} some groups are marked" * any(row.caveat for row in rows)
+    basis = f"(n = {span([row.change.n for row in rows])}{marked})"
+    paired = sorted((row for row in rows if row.change.n), key=lambda row: row.change.mean)
+    if not paired:
+        return Finding(scene.subject, f"{name} and {baseline} have no seed in common yet.")
+    decided = [row for row in rows if row.verdict != "undecided"]
+    if decided:
+        verdicts = [row.verdict for row in decided]
+        counts = [(verdict, verdicts.count(verdict)) for verdict in dict.fromkeys(verdicts)]
+        shares = [
+            f"{verdict} than {baseline}" + f" in {count} of {len(rows)} settings" * (len(rows) > 1)
+            for verdict, count in counts
+        ]
+        rest = "; the rest are undecided" * (len(decided) < len(rows))
+        claim = f"in {metric}, {name} is {listed(shares)}{rest}."
+        paired = [row for row in paired if row.verdict != "undecided"]
+    elif max(row.change.n for row in rows) < 2:
+        claim = f"one seed cannot tell {name} from {baseline} in {metric}."
+    else:
+        scope = f", in any of {len(rows)} settings" * (len(rows) > 1)
+        claim = f"the seeds do not tell {name} from {baseline} in {metric}{scope}."
+    if len(paired) == 1:
+        return Finding(scene.subject, claim, f"Difference {told(paired[0])} {basis}.")
+    evidence = f"Differences run from {told(paired[0])} to {told(paired[-1])} {basis}."
+    return Finding(scene.subject, claim, evidence)
+
+
+def _table(axis: Axis, rows: Sequence[_Row]) -> Table:
+    header = [axis.name, "Setting", "Difference", "n", "p, corrected", "Verdict", f"{MARK} Marked"]
+    body = [
+        [
+            value_label(row.group.on(axis)),
+            row.setting,
+            str(row) if row.change.n else "no value",
+            str(row.change.n),
+            "" if math.isnan(row.p) else number(row.p),
+            row.verdict,
+            row.caveat,
+        ]
+        for row in rows
+    ]
+    return Table("The numbers: paired differences", header, body, folded=True)
+
+
+def _caption(scene: Scene, family: _Family) -> list[str]:
+    better = scene.study.better(scene.metric)
+    tested = sum(not math.isnan(p) for p in family.tests.p)
+    return [
+        "Mean differences, paired by seed, with 95% Student's t intervals.",
+        f"Filled markers are significant after Holm's correction over {counted(tested, 'comparison')}.",
+        "The intervals are not corrected, so one can miss zero and still be undecided.",
+        f"{'Left' if better == 'lower' else 'Right'} of the line is better." if better else "",
+        "Where several groups could be the baseline, it is the grid's first." * family.ambiguous,
+    ]
+
+
+def _title(scene: Scene) -> str:
+    [value] = scene.view.baseline.values()
+    return f"{scene.metric} compared with {value_label(value)}"
+
+
+FOREST = Kind(draw, _title, Places(x=24, series=40, pairs=24))

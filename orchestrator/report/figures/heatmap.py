@@ -1,0 +1,130 @@
+"""Means as colours over two axes: sources against targets, or the surface of N against E."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from orchestrator.analysis.comparisons import doubling
+from orchestrator.analysis.intervals import Estimate
+from orchestrator.description import PARAM
+from orchestrator.report import canvas, summary
+from orchestrator.report.canvas import Trace
+from orchestrator.report.layout import Places
+from orchestrator.report.scene import MARK, Group, Kind, Panel, Scene
+from orchestrator.report.sheet import Finding, Sheet, Verdict
+from orchestrator.report.wording import estimate, number
+
+DOMAINS = "E"
+AMOUNTS = ("N", "per_domain")
+"""Examples in total, and for each domain."""
+_MOST_WRITTEN_COLUMNS = 14
+
+
+def draw(scene: Scene, upward: bool = False) -> Sheet:
+    x, y = scene.layout.x, scene.layout.series
+    across = canvas.named_ticks(scene.labels_on(x))
+    down = canvas.named_ticks(scene.labels_on(y))
+    if not upward:
+        down["range"].reverse()
+    bare = {"showline": False, "ticks": ""}
+    rows = len(scene.values_on(y))
+    plot = canvas.compose(
+        [(panel.title, [_tiles(scene, panel)]) for panel in scene.panels],
+        canvas.titled(x.name if x else "", **across, **bare),
+        canvas.titled(y.name if y else "", **down, **bare),
+        height=min(max(56 * rows, 170), 560),
+        most_columns=2,
+        coloraxis={
+            "colorscale": "Viridis",
+            # Bright is good wherever the direction is known.
+            "reversescale": scene.study.better(scene.metric) == "lower",
+            "colorbar": {
+                "title": {"text": canvas.wrapped(scene.metric, 24), "side": "right"},
+                "thickness": 14,
+                "outlinewidth": 0,
+            },
+        },
+    )
+    caption = summary.caption(scene, "The intervals in hover labels and the numbers below", MARK)
+    findings = [summary.extremes(scene, panel.subject, panel.groups) for panel in scene.panels]
+    return Sheet(plot, caption, [summary.summary_table(scene)], findings)
+
+
+def _tiles(scene: Scene, panel: Panel) -> Trace:
+    x, y = scene.layout.x, scene.layout.series
+    placed = {(group.on(y), group.on(x)): group for group in panel.groups}
+    columns = scene.values_on(x)
+    rows = [[placed.get((row, column)) for column in columns] for row in scene.values_on(y)]
+
+    def written(group: Group) -> str:
+        found = scene.summaries[group.id]
+        return canvas.lines(number(found.mean) + MARK * bool(found.caveat), group.note or "")
+
+    tiles = {
+        "type": "heatmap",
+        "z": [canvas.coordinates(g and scene.summaries[g.id].mean for g in row) for row in rows],
+        "hovertext": [[summary.hover(scene, g) if g else "" for g in row] for row in rows],
+        "hoverinfo": "text",
+        "hoverongaps": False,
+        "coloraxis": "coloraxis",
+        "xgap": 2,
+        "ygap": 2,
+    }
+    if len(columns) * min(len(scene.panels), 2) > _MOST_WRITTEN_COLUMNS or len(rows) > 25:
+        return tiles
+    text = [[written(group) if group else "" for group in row] for row in rows]
+    return tiles | {"text": text, "texttemplate": "%{text}", "textfont": {"size": 13}}
+
+
+def draw_surface(scene: Scene) -> Sheet:
+    sheet = draw(scene, upward=True)
+    compared = [found for panel in scene.panels if (found := _doubling(scene, panel))]
+    if not compared:
+        return sheet
+    findings, verdicts = zip(*compared, strict=True)
+    return replace(sheet, findings=findings, verdicts=verdicts)
+
+
+def _doubling(scene: Scene, panel: Panel) -> tuple[Finding, Verdict] | None:
+    axes = {a.name: a for a in (scene.layout.x, scene.layout.series) if a and a.numeric}
+    amount = next((name for name in AMOUNTS if name in axes), None)
+    if amount is None or DOMAINS not in axes:
+        return None
+    pairs = [(g, g.values[PARAM + DOMAINS], g.values[PARAM + amount]) for g in panel.groups]
+    points = [(group, float(e), float(size)) for group, e, size in pairs if e and size and float(e)]
+    groups = [group for group, _, _ in points]
+    sizes = [size / e if amount == "N" else size for _, e, size in points]
+    found = points and doubling([e for _, e, _ in points], sizes, scene.matrix(groups))
+    if not found:
+        return None
+
+    def written(change: Estimate) -> str:
+        return estimate(change.mean, change.low, change.high, "+")
+
+    better, way = (
+        scene.study.better(scene.metric),
+        "higher" if found.difference.sign > 0 else "lower",
+    )
+    more, larger = "doubling the domains", "doubling each domain's size"
+    if found.difference.sign == 0:
+        answer, claim = "undecided", f"the seeds do not tell {more} from {larger}."
+    elif better is None:
+        answer, claim = f"{way} with domains", f"{more} leaves {scene.metric} {way} than {larger}."
+    else:
+        answer, loser = (more, larger) if way == better else (larger, more)
+        claim = f"{answer} is better for {scene.metric} than {loser}."
+    evidence = (
+        f"On average over the grid, {scene.metric} changes by {written(found.domains)} for twice "
+        f"the domains and by {written(found.per_domain)} for twice the size; the difference is "
+        f"{written(found.difference)} ({scene.basis(groups, found.difference.n)})."
+    )
+    question = "More domains or larger ones" + (f" at {panel.subject}" if panel.subject else "")
+    return Finding(panel.subject, claim, evidence), Verdict(
+        question, answer, written(found.difference)
+    )
+
+
+HEATMAP = Kind(
+    draw, summary.crossed_title, Places(x=50, series=40, panels=6, completes_facets=False)
+)
+SURFACE = replace(HEATMAP, draw=draw_surface)

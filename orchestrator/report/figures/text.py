@@ -1,0 +1,66 @@
+"""Metrics that are text, such as a verdict: how often each group's seeds gave each value."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Sequence
+
+import polars as pl
+
+from orchestrator.report.layout import Places
+from orchestrator.report.scene import Kind, Scene, joined
+from orchestrator.report.sheet import Entry, Finding, Sheet, Table
+from orchestrator.report.study import Study
+from orchestrator.report.summary import settings_of
+from orchestrator.report.wording import counted, listed
+
+
+def tallies(study: Study, metric: str, groups: Sequence[str]) -> dict[str, Entry]:
+    """By group: its commonest text, and in how many seeds."""
+    counts = (
+        study.selection.values.filter(pl.col("name") == metric)
+        .drop_nulls("text")
+        .join(study.chosen.filter(pl.col("group").is_in(groups)), on="row")
+        .group_by("group", "text")
+        .len()
+        .sort("len", "text", descending=[True, False])
+        .group_by("group")
+        .agg(pl.col("text", "len").head(3), seeds=pl.col("len").sum())
+    )
+    entries = {}
+    for group, texts, times, seeds in counts.rows():
+        first, *others = (
+            textwrap.shorten(t, 200, placeholder="…") if len(t) > 200 else t for t in texts
+        )
+        also = [f"{text} in {count}" for text, count in zip(others, times[1:], strict=True)]
+        entries[group] = Entry(first, joined([f"in {times[0]} of {counted(seeds, 'seed')}", *also]))
+    return entries
+
+
+def draw(scene: Scene) -> Sheet:
+    entries = tallies(scene.study, scene.metric, [group.id for group in scene.groups])
+    rows = [[*settings_of(scene, g), entries.get(g.id, Entry("no value"))] for g in scene.groups]
+    findings = []
+    for panel in scene.panels:
+        places: dict[str, list[str]] = {}
+        for group in panel.groups:
+            if entry := entries.get(group.id):
+                place = scene.place(group)
+                places.setdefault(entry.text, []).append(
+                    f"{f'at {place} ' * bool(place)}({entry.detail})"
+                )
+        told = [f'"{text}" {listed(where, most=3)}' for text, where in list(places.items())[:4]]
+        if told:
+            more = "; and more" * (len(places) > len(told))
+            findings.append(Finding(panel.subject, f"{scene.metric} is {'; '.join(told)}{more}."))
+    header = [*(axis.name for axis in scene.shown), scene.metric]
+    return Sheet(None, ["Each group's commonest value."], [Table("", header, rows)], findings)
+
+
+TEXT = Kind(
+    draw,
+    lambda scene: scene.metric,
+    Places(x=20, series=20),
+    metrics=lambda study: study.text_metrics,
+    label="Table",
+)

@@ -1,0 +1,104 @@
+"""A metric over the steps of training, for the draw that was selected."""
+
+from __future__ import annotations
+
+import polars as pl
+
+from orchestrator.analysis.intervals import interval
+from orchestrator.analysis.summaries import in_order, seed_matrix
+from orchestrator.report import canvas, traces
+from orchestrator.report.axes import COLOURS, evenly
+from orchestrator.report.canvas import Trace
+from orchestrator.report.figures.curve import MOST_SEED_POINTS
+from orchestrator.report.layout import Places
+from orchestrator.report.scene import Kind, Scene, Series
+from orchestrator.report.sheet import Sheet
+from orchestrator.report.study import Study
+from orchestrator.report.wording import estimate
+
+_MOST_STEPS = 120
+_MOST_POINTS = 3000
+
+
+def stepped_metrics(study: Study) -> list[str]:
+    """Those that some cell logged at more than one step."""
+
+    def find() -> list[str]:
+        logged = study.results.metrics.drop_nulls(["step", "value"]).select("name", "cell")
+        counts = logged.group_by("name").agg(again=pl.len() > pl.col("cell").n_unique())
+        names = in_order(study.results.grid, counts.filter("again")["name"])
+        return [name for name in names if name != study.pool_metric]
+
+    return study.once("stepped", find)
+
+
+def draw(scene: Scene) -> Sheet:
+    logged = (
+        scene.study.results.metrics.filter(pl.col("name") == scene.metric)
+        .join(scene.own(scene.study.chosen), on="cell")
+        .drop_nulls("step")
+    )
+    if logged.is_empty():
+        return Sheet(caption=[f"No group here logged {scene.metric} by step."])
+    most = max(min(_MOST_STEPS, _MOST_POINTS // len(scene.groups)), 2)
+    by_group = logged.partition_by("group", as_dict=True)
+    panels, means = [], []
+    for panel in scene.panels:
+        drawn = []
+        for series in panel.series:
+            if (history := by_group.get((series.groups[0].id,))) is not None:
+                drawn.append(_history(scene, series, history, most))
+                means += [mean for mean in drawn[-1][-1]["y"] if mean is not None]
+        panels.append((panel.title, [each[layer] for layer in range(3) for each in drawn]))
+    y = canvas.value_axis(scene.metric, means, scene.view.log_y)
+    x = canvas.titled("step", type="log" if scene.view.log_x else "linear")
+    legend = scene.layout.series.name if scene.layout.series else ""
+    caption = [
+        "Means over the seeds with a finite value at each step; hover labels give their number.",
+        "Bands are 95% Student's t intervals, which take two seeds.",
+    ]
+    if any(history["step"].n_unique() > most for history in by_group.values()):
+        caption.append(f"Left out: all but {most} evenly spaced steps of a curve.")
+    return Sheet(canvas.compose(panels, x, y, legend), caption)
+
+
+def _history(scene: Scene, series: Series, history: pl.DataFrame, most: int) -> list[Trace]:
+    """The band, each seed's line, and the mean."""
+    steps = evenly(history["step"].unique().sort().to_list(), most)
+    seeds = seed_matrix(
+        history.with_columns(group=pl.col("step").cast(pl.String)), [*map(str, steps)]
+    )
+    means = interval(seeds)
+    points = [means.at(index) for index in range(len(steps))]
+    hover = [
+        canvas.lines(series.label, f"step {step}: {estimate(p.mean, p.low, p.high)}, n = {p.n}")
+        for step, p in zip(steps, points, strict=True)
+    ]
+    shown = seeds.T[: max(MOST_SEED_POINTS // len(scene.groups) // len(steps), 1)].tolist()
+    each = traces.seed_points(
+        series, [*steps, None] * len(shown), [v for s in shown for v in (*s, None)]
+    )
+    mean = traces.scatter(
+        series,
+        steps,
+        means.mean.tolist(),
+        hover,
+        mode="lines+markers" if len(steps) < 12 else "lines",
+        marker={"symbol": series.symbol, "size": 7},
+        line={"color": series.colour, "width": 2},
+        **traces.named(series),
+    )
+    return [
+        traces.band(series, steps, means.low.tolist(), means.high.tolist()),
+        each | {"mode": "lines", "opacity": 0.45, "line": {"color": series.colour, "width": 0.8}},
+        mean,
+    ]
+
+
+TRAINING = Kind(
+    draw,
+    lambda scene: f"{scene.metric} during training",
+    Places(x=0, series=len(COLOURS), coloured=True, slices=12),
+    metrics=stepped_metrics,
+    reads_selection=False,
+)

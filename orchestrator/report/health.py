@@ -1,0 +1,135 @@
+"""How complete a grid's results are, what they cost, and how to redo them."""
+
+from __future__ import annotations
+
+import json
+import shlex
+from dataclasses import dataclass
+from pathlib import PurePath
+
+import polars as pl
+
+from orchestrator.description import PARAM, Description
+from orchestrator.report.sheet import Table
+from orchestrator.report.wording import counted, duration, listed, number, value_label
+from orchestrator.results import Results
+
+MOST_CAUSES = 20
+_PROVENANCE = {
+    "ran_code": "Code fingerprint",
+    "ran_data": "Data fingerprint",
+    "commit": "Git commit",
+    "host": "Host",
+    "device": "Device",
+}
+_ROLES = {"cell": "Cells", "extra": "Leave-one-out runs", "prerequisite": "Prerequisites"}
+
+
+@dataclass(frozen=True)
+class Health:
+    facts: list[str]
+    notices: list[str]
+    """What must be read before any finding."""
+    notes: tuple[str, ...]
+    tables: list[Table]
+    command: str
+
+
+def check_health(results: Results) -> Health:
+    grid, cells = results.grid, results.cells
+    if (cells["role"] == "extra").any():
+        # A leave-one-out run is listed once for each cell that it serves.
+        cells = cells.unique(["cell", "role"], maintain_order=True)
+    diverged = results.metrics.filter(~pl.col("value").is_finite())["cell"]
+    counts = cells.group_by("role", maintain_order=True).agg(
+        total=pl.len(),
+        done=(pl.col("state") == "done").sum(),
+        failed=(pl.col("state") == "failed").sum(),
+        missing=(pl.col("state") == "pending").sum(),
+        nan=pl.col("cell").is_in(diverged.implode()).sum(),
+        stale=pl.col("stale").sum(),
+    )
+    states = Table(
+        "",
+        ["", "Total", "Done", "Failed", "Missing", "With NaN or ∞", "Stale"],
+        [[_ROLES[role], *(f"{count:,}" for count in rest)] for role, *rest in counts.rows()],
+    )
+    asked = cells.select("role", "seed").filter(pl.col("role") == "cell")
+    facts = [
+        f"Workload {grid.workload.name}",
+        counted(asked.height, "cell"),
+        counted(asked["seed"].n_unique(), "seed"),
+    ]
+    if seconds := float(cells["seconds"].sum()):
+        facts.append(f"{duration(seconds)} of compute")
+    if flags := _flags(grid):
+        facts.append(shlex.join(flags))
+    tables = [states, _causes(grid, cells), _provenance(grid, cells)]
+    return Health(
+        facts,
+        [notice for row in counts.iter_rows(named=True) for notice in _notices(**row)],
+        grid.notes,
+        [table for table in tables if table.rows],
+        shlex.join(["orch", "submit", PurePath(grid.path).name, *flags]) if grid.path else "",
+    )
+
+
+def _flags(grid: Description) -> list[str]:
+    given = {"--set": grid.sets, "--where": grid.wheres}
+    return [word for flag, values in given.items() for value in values for word in (flag, value)]
+
+
+def _notices(
+    role: str, total: int, done: int, failed: int, missing: int, nan: int, stale: int
+) -> list[str]:
+    share = f"of {total:,} {_ROLES[role].lower()}"
+    notices = [
+        (missing, f"Unfinished: {done:,} {share} done. Conclusions may change as the rest arrive."),
+        (failed, f"{failed:,} {share} failed. `orch status` gives the causes."),
+        (
+            stale,
+            f"Stale: {stale:,} {share} ran under other code or data. `--rerun stale` redoes them.",
+        ),
+        (nan, f"{nan:,} {share} logged NaN or infinity, which no mean includes."),
+    ]
+    return [notice for count, notice in notices if count]
+
+
+def _causes(grid: Description, cells: pl.DataFrame) -> Table:
+    names = [name for name in grid.axes if PARAM + name in cells.columns]
+    causes = (
+        cells.filter(pl.col("state") == "failed")
+        .group_by("cause", maintain_order=True)
+        .agg(pl.len(), pl.col("seed", *(PARAM + name for name in names)).first())
+        .sort("len", descending=True, maintain_order=True)
+    )
+    rows = []
+    for cause, count, seed, *values in causes.head(MOST_CAUSES).rows():
+        settings = [f"{n} = {value_label(v)}" for n, v in zip(names, values, strict=True) if v]
+        rows.append([f"{count:,}", cause or "unknown", ", ".join([*settings, f"seed = {seed}"])])
+    rest = f" (the commonest of {causes.height:,})" if causes.height > MOST_CAUSES else ""
+    return Table(f"Causes of failure{rest}", ["Cells", "Cause", "For example"], rows)
+
+
+def _provenance(grid: Description, cells: pl.DataFrame) -> Table:
+    def distinct(column: str) -> list[str]:
+        return sorted(cells[column].drop_nulls().unique())
+
+    seconds, memory, retried = cells.select(
+        pl.col("seconds").sum(), pl.col("peak_memory").max(), (pl.col("attempts") > 1).sum()
+    ).row(0)
+    packages = {
+        f"{name} {version}"
+        for text in distinct("packages")
+        for name, version in json.loads(text).items()
+    }
+    facts = {
+        "Workload": f"{grid.workload.name}, version {grid.workload.version}",
+        "Compute": seconds and f"{duration(seconds)}, summed over trials",
+        "Peak memory": memory and f"{number(memory / 1e6)} MB",
+        "Retried": retried and counted(retried, "cell"),
+        **{title: listed(distinct(column)) for column, title in _PROVENANCE.items()},
+        "Packages": listed(sorted(packages), most=40),
+    }
+    rows = [[name, text] for name, text in facts.items() if text]
+    return Table("", ["Provenance", ""], rows)

@@ -1,0 +1,157 @@
+"""Gives each axis a place in a view. One that has none gets a selector, never an average."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import polars as pl
+
+from orchestrator.analysis.groups import column_of, dividing, varying_columns
+from orchestrator.description import View
+from orchestrator.report.axes import COLOURS, Axis, evenly
+from orchestrator.report.study import Study
+from orchestrator.report.wording import listed
+
+MOST_GROUPS = 2500
+"""In one view, over all its slices."""
+_UNASKED_PANELS = 6
+
+
+@dataclass(frozen=True)
+class Places:
+    """How many values a kind of view can show in each place. 0: it has no such place."""
+
+    x: int
+    series: int
+    panels: int = 12
+    slices: int = 48
+    pairs: float = math.inf
+    """Of x and series together. Beyond that, x becomes the first facet."""
+    completes_facets: bool = True
+    coloured: bool = False
+    """An axis with too many values for colours gets a selector, where rows would be thinned."""
+
+
+CURVES = Places(x=200, series=len(COLOURS), coloured=True)
+
+
+@dataclass(frozen=True)
+class Slice:
+    """The groups that one state of the selectors shows."""
+
+    fixed: dict[str, str | None]
+    groups: pl.DataFrame
+
+
+@dataclass(frozen=True)
+class Layout:
+    x: Axis | None
+    """Runs across: a curve's x, or a table's columns."""
+    series: Axis | None
+    """Colours, or a table's rows."""
+    facets: tuple[Axis, ...]
+    slices: tuple[Slice, ...]
+    notes: tuple[str, ...]
+
+
+def lay_out(study: Study, view: View, groups: pl.DataFrame, places: Places) -> Layout:
+    """Completes what the view leaves open, and passes over what no longer varies."""
+    sizes = {column: groups[column].n_unique() for column in varying_columns(groups)}
+
+    def varying(*names: str | None) -> list[str]:
+        columns = dict.fromkeys(column_of(name) for name in names if name)
+        return [column for column in columns if sizes.get(column, 0) > 1]
+
+    x = varying(view.columns or view.x)[: places.x]
+    series = [c for c in varying(view.rows or view.color)[: places.series] if c not in x]
+    facets = [column for column in varying(*view.facet) if column not in x + series]
+
+    def rest() -> list[str]:
+        return dividing(groups, x + series + facets)
+
+    if places.x and not x:
+        x = sorted(rest(), key=lambda c: _x_rank(study, c, sizes[c], places), reverse=True)[:1]
+    if places.coloured and series and sizes[series[0]] > places.series:
+        series = []
+    if places.series and not series:
+        series = [c for c in rest() if sizes[c] <= places.series or not places.coloured][:1]
+    if x and series and sizes[x[0]] * (sizes[series[0]] - 1) > places.pairs:
+        x, facets = [], x + facets
+    elif places.completes_facets and not view.facet:
+        facets = [column for column in rest() if sizes[column] <= _UNASKED_PANELS][:1]
+    while facets and groups.n_unique(facets) > places.panels:
+        facets.pop()
+    hidden = rest()
+
+    notes = []
+    panels = groups.n_unique(facets) if facets else 1
+    for columns, most in ((series, places.series), (x, places.x)):
+        for column in columns:
+            most = min(most, max(MOST_GROUPS // panels // (1 if columns is x else 8), 12))
+            panels *= min(sizes[column], most)
+            if sizes[column] > most:
+                axis = study.axis(column)
+                kept = evenly(sorted(groups[column].unique(), key=axis.ranks.__getitem__), most)
+                groups = groups.filter(pl.col(column).cast(pl.String).is_in(kept))
+                notes.append(
+                    f"Left out: all but {most} evenly spaced values of {axis.name}, "
+                    f"which has {sizes[column]:,}."
+                )
+
+    slices: list[Slice] = []
+    room = MOST_GROUPS
+    for piece in _slices(study, groups, x + series + facets, hidden):
+        room -= piece.groups.height
+        if slices and (room < 0 or len(slices) == places.slices):
+            names = listed([study.axis(column).name for column in hidden])
+            notes.append(
+                f"Left out: all but {len(slices)} of {groups.n_unique(hidden):,} choices of "
+                f"{names}. A view's `where` picks others, and `orch export` has them all."
+            )
+            break
+        slices.append(piece)
+    return Layout(
+        study.axis(x[0]) if x else None,
+        study.axis(series[0]) if series else None,
+        tuple(map(study.axis, facets)),
+        tuple(slices),
+        tuple(notes),
+    )
+
+
+def _x_rank(study: Study, column: str, size: int, places: Places) -> tuple[float, ...]:
+    axis = study.axis(column)
+    evaluated = axis.name in study.results.grid.workload.eval_only
+    if not places.coloured:
+        return (evaluated, axis.is_size, -math.inf if column == "draw" else size)
+    return (axis.is_size, axis.numeric and column != "draw", not evaluated, size)
+
+
+def _slices(
+    study: Study, groups: pl.DataFrame, shown: list[str], hidden: list[str]
+) -> Iterator[Slice]:
+    """In the grid's order, but with the most data first.
+
+    A group that ignores a selector's parameter joins each of its slices, so that a baseline stays
+    in sight whichever value is chosen.
+    """
+    if not hidden:
+        yield Slice({}, groups)
+        return
+    amounts = [-pl.col(c).cast(pl.String).cast(float) for c in hidden if study.axis(c).is_size]
+    choices = groups.select(hidden).unique(maintain_order=True)
+    ignored = pl.sum_horizontal(pl.col(hidden).is_null())
+    seen: set[str] = set()
+    for fixed in choices.sort(ignored, *amounts, maintain_order=True).iter_rows(named=True):
+        same = [pl.col(column).eq_missing(value) for column, value in fixed.items()]
+        near = groups.filter(
+            match | pl.col(c).is_null() for c, match in zip(hidden, same, strict=True)
+        )
+        if seen.issuperset(near.filter(same)["group"]):
+            continue
+        near = near.sort(ignored, maintain_order=True)
+        near = near.unique(shown, keep="first", maintain_order=True) if shown else near.head(1)
+        seen.update(near["group"])
+        yield Slice(fixed, near)

@@ -1,0 +1,225 @@
+"""What a figure is drawn from: one view, under one rule, for one metric and one slice."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from orchestrator.analysis.intervals import Floats
+from orchestrator.analysis.summaries import seed_matrix
+from orchestrator.description import View
+from orchestrator.report.axes import COLOURS, SYMBOLS, Axis
+from orchestrator.report.layout import Layout, Places, Slice
+from orchestrator.report.sheet import Sheet
+from orchestrator.report.study import Study
+from orchestrator.report.wording import estimate, span, value_label
+
+MARK = "†"
+
+
+@dataclass(frozen=True)
+class Group:
+    id: str
+    note: str | None
+    values: dict[str, str | None]
+
+    def on(self, axis: Axis | None) -> str | None:
+        return self.values[axis.column] if axis else None
+
+
+@dataclass(frozen=True)
+class Summary:
+    n: int
+    mean: float | None
+    low: float | None
+    high: float | None
+    caveat: str
+    """Why the group is marked, such as "2 failed". Empty if it is whole."""
+    pool: float | None
+
+    def __str__(self) -> str:
+        return estimate(self.mean, self.low, self.high) if self.n else "no value"
+
+    @property
+    def basis(self) -> str:
+        pool = f", test pool {self.pool:,.0f}" if self.pool else ""
+        return f"n = {self.n}{pool}" + (f" {MARK} {self.caveat}" if self.caveat else "")
+
+
+@dataclass(frozen=True)
+class Series:
+    """The groups of one colour or row in one panel, in the order of x."""
+
+    label: str
+    subject: str
+    """Tells it from every other series of the view."""
+    colour: str
+    symbol: str
+    groups: list[Group]
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: str
+    subject: str
+    series: list[Series]
+    groups: list[Group]
+
+
+@dataclass(frozen=True)
+class Scene:
+    study: Study
+    view: View
+    layout: Layout
+    slice: Slice
+    metric: str
+
+    @cached_property
+    def groups(self) -> list[Group]:
+        """In the order of panels, series and x."""
+        rows = self.slice.groups.iter_rows(named=True)
+        groups = [Group(row.pop("group"), row.pop("note"), row) for row in rows]
+        return sorted(groups, key=lambda group: [a.ranks[group.on(a)] for a in self.shown])
+
+    @cached_property
+    def shown(self) -> list[Axis]:
+        return [axis for axis in (*self.layout.facets, self.layout.series, self.layout.x) if axis]
+
+    @cached_property
+    def subject(self) -> str:
+        """What the view's `where` and the selectors hold fixed."""
+        fixed = dict(self.slice.fixed)
+        for column in self.slice.groups.columns[2:]:
+            if (
+                column.split(".", 1)[-1] in self.view.where
+                and self.slice.groups[column].n_unique() == 1
+            ):
+                fixed.setdefault(column, self.slice.groups[column][0])
+        return joined(self.study.axis(c).setting(v) for c, v in fixed.items() if v is not None)
+
+    @cached_property
+    def panels(self) -> list[Panel]:
+        panels = []
+        for groups in _split(self.groups, self.layout.facets):
+            title = joined(axis.setting(groups[0].on(axis)) for axis in self.layout.facets)
+            subject = joined([self.subject, title])
+            by = [self.layout.series] if self.layout.series else []
+            series = [self._series(part, subject) for part in _split(groups, by)]
+            if not by and title:
+                title += noted(groups)
+            panels.append(Panel(title, subject, series, groups))
+        return panels
+
+    def _series(self, groups: list[Group], within: str) -> Series:
+        axis, note = self.layout.series, noted(groups)
+        if axis is None:
+            return Series("", (within + note).strip(), COLOURS[0], SYMBOLS[0], groups)
+        value = groups[0].on(axis)
+        subject = joined([within, axis.setting(value)]) + note
+        label = value_label(value) + note
+        return Series(label, subject, axis.colour(value), axis.symbol(value), groups)
+
+    def values_on(self, axis: Axis | None) -> list[str | None]:
+        present = {group.on(axis) for group in self.groups}
+        return sorted(present, key=axis.ranks.__getitem__) if axis else [None]
+
+    def labels_on(self, axis: Axis | None) -> list[str]:
+        """For `values_on`, each with the note that all its groups have."""
+        if axis is None:
+            return [""]
+        parts = sorted(_split(self.groups, [axis]), key=lambda part: axis.ranks[part[0].on(axis)])
+        return [value_label(part[0].on(axis)) + noted(part) for part in parts]
+
+    def place(self, group: Group) -> str:
+        """Tells a group from the others of its panel."""
+        axes = filter(None, (self.layout.series, self.layout.x))
+        return (joined(axis.setting(group.on(axis)) for axis in axes) + noted([group])).strip()
+
+    def own(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """The rows of a frame that are about this scene's groups."""
+        return frame.filter(pl.col("group").is_in(self.slice.groups["group"].implode()))
+
+    @cached_property
+    def samples(self) -> pl.DataFrame:
+        return self.own(self.study.samples(self.metric))
+
+    @cached_property
+    def _seeds(self) -> dict[str | None, Floats]:
+        ids = [None, *(group.id for group in self.groups)]
+        return dict(zip(ids, seed_matrix(self.samples, ids), strict=True))
+
+    def matrix(self, groups: Sequence[Group | None]) -> Floats:
+        """[groups, seeds], where all the matrices of a scene have the same seeds."""
+        return np.array([self._seeds[group.id if group else None] for group in groups])
+
+    @cached_property
+    def summaries(self) -> dict[str, Summary]:
+        pools: dict[str, float | None] = {}
+        if self.study.pool_metric:
+            sizes = self.own(self.study.summary(self.study.pool_metric))
+            pools = dict(sizes.select("group", pl.col("mean")).rows())
+        return {
+            row["group"]: Summary(
+                row["n"], row["mean"], row["low"], row["high"], caveat(row), pools.get(row["group"])
+            )
+            for row in self.own(self.study.summary(self.metric)).iter_rows(named=True)
+        }
+
+    def basis(self, groups: Sequence[Group], n: int | None = None) -> str:
+        """Such as "n = 5, test pool 359": what a statement on these groups rests on."""
+        summaries = [self.summaries[group.id] for group in groups]
+        counts = [n] if n is not None else [summary.n for summary in summaries if summary.n]
+        pools = [summary.pool for summary in summaries if summary.pool]
+        caveats = [summary.caveat for summary in summaries if summary.caveat]
+        text = f"n = {span(counts or [0])}" + (f", test pool {span(pools)}" if pools else "")
+        if len(caveats) > 1:
+            return f"{text}; {MARK} {len(caveats)} groups are marked, as for {caveats[0]}"
+        return f"{text}; {MARK} {caveats[0]}" if caveats else text
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A kind of view. `views.KINDS` lists them."""
+
+    draw: Callable[[Scene], Sheet]
+    title: Callable[[Scene], str]
+    places: Places
+    metrics: Callable[[Study], list[str]] = lambda study: study.metrics
+    """What its metric control offers."""
+    groups: Callable[[Study, View], pl.DataFrame] = lambda study, view: study.matching(view.where)
+    reads_selection: bool = True
+    """False if it shows the same whichever step a rule selects."""
+    label: str = "Figure"
+
+
+def caveat(counts: dict[str, int]) -> str:
+    """From a row of `summarize`."""
+    lost = {"failed": "failed", "nan": "NaN", "missing": "missing", "partial": "with draws missing"}
+    reasons = [f"{counts[key]} {word}" for key, word in lost.items() if counts[key]]
+    if counts["stale"]:
+        mixed = counts["stale"] < counts["finished"]
+        reasons.append("mixes stale and fresh results" if mixed else "stale")
+    if counts["capped"]:
+        reasons.append("stopped at the maximum of seeds")
+    return joined(reasons)
+
+
+def joined(parts: Iterable[str]) -> str:
+    return ", ".join(filter(None, parts))
+
+
+def noted(groups: Sequence[Group]) -> str:
+    """Such as " (in-distribution)", if that is the note of all these groups."""
+    notes = {group.note for group in groups}
+    return f" ({groups[0].note})" if len(notes) == 1 and groups[0].note else ""
+
+
+def _split(groups: Sequence[Group], axes: Sequence[Axis]) -> list[list[Group]]:
+    parts: dict[tuple[str | None, ...], list[Group]] = {}
+    for group in groups:
+        parts.setdefault(tuple(group.on(axis) for axis in axes), []).append(group)
+    return list(parts.values())

@@ -1,0 +1,109 @@
+"""A grid's results under one selection rule, with what several views need worked out once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, TypeVar
+
+import polars as pl
+
+from orchestrator.analysis.groups import column_of, group_frame
+from orchestrator.analysis.selection import Selection
+from orchestrator.analysis.summaries import in_order, metric_names, samples, summarize
+from orchestrator.description import PARAM, encode
+from orchestrator.report.axes import Axis, read_axis
+from orchestrator.results import Results
+from orchestrator.trial import Metric
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Study:
+    results: Results
+    selection: Selection
+    _kept: dict[Hashable, Any] = field(default_factory=dict)
+
+    def once(self, key: Hashable, compute: Callable[[], T]) -> T:
+        if key not in self._kept:
+            self._kept[key] = compute()
+        kept: T = self._kept[key]
+        return kept
+
+    @cached_property
+    def groups(self) -> pl.DataFrame:
+        """`group_frame`, with `case` and `draw` encoded like parameters."""
+        groups = group_frame(self.selection).cast({pl.Int64: pl.String})
+        if "case" not in groups.columns:
+            return groups
+        encoded = {label: encode(label) for label in groups["case"].drop_nulls().unique()}
+        return groups.with_columns(pl.col("case").cast(pl.String).replace(encoded))
+
+    def axis(self, column: str) -> Axis:
+        evaluation_only = column.removeprefix(PARAM) in self.results.grid.workload.eval_only
+        return self.once(("axis", column), lambda: read_axis(self.groups[column], evaluation_only))
+
+    def constant(self, name: str) -> str | None:
+        """The encoded value of a parameter, or of `case`, that does not tell groups apart."""
+        cells, column = self.selection.cells, column_of(name)
+        if column in self.groups.columns or column not in cells.columns or cells.is_empty():
+            return None
+        if name in self.results.grid.searched:
+            return None
+        value = cells[column][0]
+        return value if value is None or column.startswith(PARAM) else encode(value)
+
+    def matching(self, where: Mapping[str, Sequence[str]]) -> pl.DataFrame:
+        groups = self.groups
+        for name, values in where.items():
+            if column_of(name) in groups.columns:
+                groups = groups.filter(pl.col(column_of(name)).cast(pl.String).is_in(values))
+            elif self.constant(name) not in (None, *values):
+                return groups.clear()
+        return groups
+
+    @cached_property
+    def pool_metric(self) -> str | None:
+        declared = self.results.grid.workload.metrics
+        return next((name for name, metric in declared.items() if metric.counts_pool), None)
+
+    @cached_property
+    def metrics(self) -> list[str]:
+        """The numeric metrics. What a model was selected by is not the first to report."""
+        names = [name for name in metric_names(self.selection) if name != self.pool_metric]
+        chosen_by = [rule.metric for rule in self.selection.rules if not rule.extra_runs]
+        return sorted(names, key=lambda name: name in chosen_by)
+
+    @cached_property
+    def text_metrics(self) -> list[str]:
+        return in_order(self.results.grid, self.selection.values.drop_nulls("text")["name"])
+
+    @cached_property
+    def chosen(self) -> pl.DataFrame:
+        """`cell`, `row`, `group` and `seed` of the cells that stand for their seeds."""
+        return self.selection.cells.select("cell", "row", "group", "seed", "selected").filter(
+            "selected"
+        )
+
+    def better(self, metric: str) -> Literal["lower", "higher"] | None:
+        """What a view or the workload says. A metric's name says nothing."""
+        grid = self.results.grid
+        stated = (
+            view.better for view in grid.views if metric == (view.y or next(iter(self.metrics), ""))
+        )
+        return next(filter(None, stated), grid.workload.metrics.get(metric, Metric()).better)
+
+    def samples(self, metric: str) -> pl.DataFrame:
+        return self.once(("samples", metric), lambda: samples(self.selection, metric))
+
+    def summary(self, metric: str) -> pl.DataFrame:
+        return self.once(("summary", metric), lambda: summarize(self.selection, metric))
+
+    def rule_label(self, metric: str | None = None) -> str:
+        """The rule's name, which says so wherever the rule peeks."""
+        if self.selection.peeks():
+            return f"{self.selection.name} (peeks at the target)"
+        peeking = f" (peeks at {metric})" if self.selection.peeks(metric) else ""
+        return self.selection.name + peeking

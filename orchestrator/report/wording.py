@@ -1,0 +1,75 @@
+"""Numbers and values as the report writes them."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Sequence
+from typing import Any
+
+
+def value_label(encoded: str | None) -> str:
+    """A parameter's value. A cell that ignores the parameter has none."""
+    return "n/a" if encoded is None else _label(json.loads(encoded))
+
+
+def _label(value: Any) -> str:
+    if isinstance(value, list):
+        return " + ".join(map(_label, value)) or "[]"
+    if isinstance(value, float):
+        return str(value).removesuffix(".0")
+    return value if isinstance(value, str) and value else json.dumps(value, ensure_ascii=False)
+
+
+def number(value: float | None, precision: float | None = None, sign: str = "-") -> str:
+    """Three significant digits, or as many decimals as tell values `precision` apart."""
+    if value is None or math.isnan(value):
+        return "NaN"
+    if not 1e-4 <= abs(value) < 1e9:
+        text = f"{value:{sign}.3g}" if value else "0"
+    else:
+        size = math.floor(math.log10(abs(value)))
+        decimals = 2 - size
+        if precision and math.isfinite(precision):
+            needed = -math.floor(math.log10(precision))
+            decimals = min(max(needed + 1, -size), max(decimals, needed), 8 - size)
+        elif value == round(value):
+            decimals = 0
+        text = f"{value:{sign},.{max(decimals, 0)}f}"
+    return text.replace("-", "−", 1) if value < 0 else text
+
+
+def interval(low: float | None, high: float | None, sign: str = "-") -> str:
+    if low is None or high is None or math.isnan(high - low):
+        return ""
+    return f"[{number(low, high - low, sign)}, {number(high, high - low, sign)}]"
+
+
+def centre(mean: float | None, low: float | None, high: float | None, sign: str = "-") -> str:
+    """A mean, with as many digits as its interval warrants."""
+    return number(mean, None if low is None or high is None else high - low, sign)
+
+
+def estimate(mean: float | None, low: float | None, high: float | None, sign: str = "-") -> str:
+    return f"{centre(mean, low, high, sign)} {interval(low, high, sign)}".strip()
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def span(values: Sequence[float]) -> str:
+    """ "3", or "2 to 5"."""
+    least, most = min(values), max(values)
+    return f"{least:,.0f}" if least == most else f"{least:,.0f} to {most:,.0f}"
+
+
+def listed(items: Sequence[str], most: int = 8) -> str:
+    if len(items) > most:
+        items = [*items[: most - 1], f"{len(items) - most + 1:,} others"]
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def duration(seconds: float) -> str:
+    size, unit = (3600, "h") if seconds >= 5400 else (60, "min") if seconds >= 90 else (1, "s")
+    return f"{number(seconds / size)} {unit}"
