@@ -2,8 +2,9 @@
 
     python benchmarks/algorithms.py [--algorithms erm mmd] [--domains 8 48 192] [--seconds 2]
 
-Steps use `mlp` on one CPU thread, with 64 random images a domain shaped like coloured MNIST. The
-weights stay as they start, which is MMD's slowest case: it speeds up as features collapse.
+Times are CPU time. Steps use `mlp` on one thread, with 64 random images a domain shaped like
+coloured MNIST. The weights stay as they start, which is MMD's slow case: it speeds up as features
+collapse.
 """
 
 from __future__ import annotations
@@ -41,11 +42,11 @@ def step_seconds(name: str, domains: int, seconds: float) -> float:
     algorithm.update(x, y)
     times: list[float] = []
     while not times or sum(times) < seconds:
-        start = time.perf_counter()
+        start = time.process_time()
         # Two at a time, since DANN's steps alternate.
         algorithm.update(x, y)
         algorithm.update(x, y)
-        times.append(time.perf_counter() - start)
+        times.append(time.process_time() - start)
     return statistics.median(times) / 2
 
 

@@ -20,7 +20,7 @@ MOST_POINTS = 10_000_000
 
 def draw(rng: np.random.Generator, per_class: int, shift: float, mu: float) -> NDArray[np.float64]:
     """One domain's points, [per_class, 2]. A smaller sample is the start of a larger one."""
-    return rng.standard_normal((per_class, 2)) + np.array([shift - mu, shift + mu])
+    return np.asarray(rng.normal([shift - mu, shift + mu], size=(per_class, 2)))
 
 
 def expected_error(N: float, shift: float, mu: float, target: float) -> float:

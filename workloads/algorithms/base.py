@@ -123,7 +123,7 @@ class Algorithm(nn.Module):
         images = x.flatten(0, 1)
         chunks = images.split(self.setup.chunk or len(images))
         if len(chunks) == 1:
-            return self.encode(images).unflatten(0, x.shape[:2])
+            return torch.unflatten(self.encode(images), 0, x.shape[:2])
         parts = [
             checkpoint(
                 self.encode,
@@ -133,15 +133,17 @@ class Algorithm(nn.Module):
             )
             for chunk in chunks
         ]
-        return torch.cat(parts).unflatten(0, x.shape[:2])
+        return torch.unflatten(torch.cat(parts), 0, x.shape[:2])
 
     def encode(self, images: Tensor) -> Tensor:
         """[n, ...] -> [n, d], in one pass."""
-        if not self.setup.bf16:
+        # A CUDA graph cannot be captured with autocast's cache on.
+        with (
+            torch.autocast(images.device.type, torch.bfloat16, cache_enabled=False)
+            if self.setup.bf16
+            else nullcontext()
+        ):
             features: Tensor = self.body(images)
-            return features
-        with torch.autocast(images.device.type, torch.bfloat16, cache_enabled=False):
-            features = self.body(images)
         return features.to(self.head.weight.dtype)
 
     def losses(self, features: Tensor, y: Tensor) -> Tensor:

@@ -27,6 +27,6 @@ class Mixup(Algorithm):
         share = self.to_device(shares[place])
 
         weight = share.to(x.dtype).view(-1, *[1] * (x.dim() - 1))
-        features = self.features(x[second].lerp_(x, weight))
+        features = self.features(x.index_select(0, second).lerp_(x, weight))
         losses = torch.lerp(self.losses(features, y[second]), self.losses(features, y), share)
         return losses.mean()
