@@ -11,3 +11,9 @@ class InputError(OrchError):
     """A wrong grid, flag, dataset or store. Nothing was started."""
 
     exit_code = 2
+
+
+class Interrupted(OrchError):
+    """A signal or `orch stop` ended the run. The same command goes on from there."""
+
+    exit_code = 130

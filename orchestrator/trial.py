@@ -45,7 +45,7 @@ class Metric:
 
 @dataclass(frozen=True)
 class Rule:
-    """A model selection rule: the step and draw with the best `metric`. No metric: the last step."""
+    """Selects the step and draw with the best `metric`, or without one the last step."""
 
     metric: str | None = None
     best: Literal["max", "min"] = "max"
@@ -200,7 +200,7 @@ class Trial:
     ) -> None:
         """Like `log`, for metrics in a mapping, whose names may be `step` or `cell`."""
         if step is not None:
-            if step != int(step):
+            if step != int(step) or abs(step) >= 2**63:
                 raise ValueError(f"step must be a whole number, not {step!r}")
             step = int(step)
             if self.position is None or self.position[1] is None:
@@ -229,14 +229,13 @@ class Trial:
 
     def save(self, state: Any) -> None:
         """Checkpoints `state` and all that was logged. If a stop was asked for, ends the trial."""
-        self._write_checkpoint(pickle.dumps((state, self.values, self.point_tables)))
+        self._checkpoint = pickle.dumps((state, self.values, self.point_tables))
 
     def restore(self) -> Any:
         """The state that was last saved, or None. What was logged up to then comes back too."""
-        checkpoint = self._read_checkpoint()
-        if checkpoint is None:
+        if self._checkpoint is None:
             return None
-        state, self.values, self.point_tables = pickle.loads(checkpoint)
+        state, self.values, self.point_tables = pickle.loads(self._checkpoint)
         return state
 
     def keep(self, model: Any) -> None:
@@ -252,16 +251,10 @@ class Trial:
         """What the prerequisite of that name kept."""
         return pickle.loads(self._prerequisites[name])
 
-    def _write_checkpoint(self, checkpoint: bytes) -> None:
-        self._checkpoint = checkpoint
-
-    def _read_checkpoint(self) -> bytes | None:
-        return self._checkpoint
-
 
 def _storable(name: str, value: Any) -> float | str:
     if isinstance(value, str):
-        return str(value)
+        return value.encode(errors="backslashreplace").decode()
     if isinstance(value, numbers.Real):
         return float(value)
     shape = getattr(value, "shape", None)

@@ -1,4 +1,5 @@
 import os
+import secrets
 import shutil
 import zipfile
 from pathlib import Path
@@ -20,6 +21,19 @@ def pytest_runtest_makereport(item, call):
         report.outcome = "failed"
         report.longrepr = f"a skip is a failure in CI: {report.longrepr}"
     return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_settings(tmp_path_factory):
+    """Keeps tests away from the user's store, data, cluster, image cache and Ray token."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("ORCH_STORE", "ORCH_DATA", "RAY_ADDRESS", "RAY_AUTH_TOKEN", "RAY_AUTH_MODE"):
+            patch.delenv(name, raising=False)
+        patch.setenv("ORCH_CACHE", str(tmp_path_factory.mktemp("cache")))
+        token = tmp_path_factory.mktemp("ray") / "token"
+        token.write_text(secrets.token_hex(32))
+        patch.setenv("RAY_AUTH_TOKEN_PATH", str(token))
+        yield
 
 
 @pytest.fixture(scope="session")

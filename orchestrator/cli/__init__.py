@@ -1,0 +1,48 @@
+"""The `orch` command: parse, call, print.
+
+Commands import what they need when they run, so that `--help` answers at once.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+import typer
+
+from orchestrator.cli import data, new, reading, running
+from orchestrator.commands.terminal import say, warnings_said
+from orchestrator.errors import Interrupted, OrchError
+
+app = typer.Typer(
+    help="Runs experiment grids on Ray, stores them in Parquet and reports with honest intervals."
+    "\n\nStart with `orch new NAME`, then `orch submit NAME.yaml --report`.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+app.command()(running.submit)
+app.command()(running.plan)
+app.command()(reading.status)
+app.command()(reading.logs)
+app.command()(running.stop)
+app.command()(reading.report)
+app.command()(reading.export)
+app.command("try")(running.try_)
+app.command()(new.new)
+app.command()(new.schema)
+app.add_typer(data.app, name="data")
+app.add_typer(reading.import_app, name="import")
+
+
+def main() -> None:
+    try:
+        with warnings_said():
+            app(prog_name="orch")
+    except OrchError as error:
+        say(str(error) if isinstance(error, Interrupted) else f"error: {error}")
+        sys.exit(error.exit_code)
+    except BrokenPipeError:
+        # As in `orch logs | head`. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

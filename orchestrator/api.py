@@ -1,0 +1,141 @@
+"""The commands as Python functions, with their flags as keyword arguments.
+
+Workloads import this package where there is no polars or Ray, so each function imports its own.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from orchestrator.commands.request import DEFAULT_DATA, DEFAULT_STORE, Request, Rerun, RunOptions
+from orchestrator.commands.terminal import warnings_said
+from orchestrator.errors import InputError
+from orchestrator.trial import Rule
+
+if TYPE_CHECKING:
+    import polars as pl
+
+Location = str | os.PathLike[str] | None
+Flags = Mapping[str, Any] | Sequence[str] | str | None
+"""`{"N": [80, 160]}`, or as on the command line: `["N=[80, 160]"]`."""
+Select = str | Mapping[str, str] | Rule | None
+
+
+def submit(
+    grid: Location = None,
+    *,
+    store: Location = None,
+    data: Location = None,
+    set: Flags = None,
+    where: Flags = None,
+    address: str | None = None,
+    workers: int | None = None,
+    detach: bool = False,
+    rerun: Rerun | None = None,
+    accept: Literal["stale"] | None = None,
+    report: bool = False,
+) -> dict[str, int]:
+    """Runs what is missing, and returns the counts of `orch status --json`.
+
+    Failed trials are counted, not raised. A wrong grid raises `InputError`, a stop `Interrupted`,
+    and a run that cannot go on `OrchError`.
+    """
+    from orchestrator.commands import submitting
+    from orchestrator.commands.opening import open_grid
+    from orchestrator.commands.reporting import report as write_report
+    from orchestrator.commands.status import read_status
+    from orchestrator.store.layout import open_store
+
+    if rerun not in (None, "stale", "all") or accept not in (None, "stale"):
+        raise InputError('rerun is "stale" or "all", and accept is "stale"')
+    if workers is not None and workers < 1:
+        raise InputError(f"workers must be at least 1, not {workers}")
+    request = _request(grid, store, data, set, where)
+    address = address or os.environ.get("RAY_ADDRESS")
+    with warnings_said():
+        name, _ = submitting.submit(
+            request, RunOptions(address, workers, rerun, bool(accept), detach)
+        )
+        submitted = Request(name, request.store, request.data_folder)
+        if report:
+            write_report(submitted, None, None)
+        files = open_store(request.store)
+        return read_status(files, *open_grid(files, submitted)).counts
+
+
+def load(
+    grid: Location = None,
+    *,
+    store: Location = None,
+    data: Location = None,
+    set: Flags = None,
+    where: Flags = None,
+    select: Select = None,
+    steps: bool = False,
+) -> pl.DataFrame:
+    """A row for each finished cell, or with `steps` for each evaluated step, like `orch export`."""
+    from orchestrator.analysis.tables import cell_table
+    from orchestrator.commands.opening import open_results
+
+    with warnings_said():
+        results = open_results(_request(grid, store, data, set, where))
+    return cell_table(results, _rule(select), steps)
+
+
+def summarize(
+    grid: Location = None,
+    *,
+    store: Location = None,
+    data: Location = None,
+    set: Flags = None,
+    where: Flags = None,
+    select: Select = None,
+) -> pl.DataFrame:
+    """Each group's mean and 95% interval for each metric, like `orch export --summary`."""
+    from orchestrator.analysis.tables import summary_table
+    from orchestrator.commands.opening import open_results
+
+    with warnings_said():
+        results = open_results(_request(grid, store, data, set, where))
+    return summary_table(results, _rule(select))
+
+
+def _request(
+    grid: Location, store: Location, data: Location, sets: Flags, wheres: Flags
+) -> Request:
+    return Request(
+        None if grid is None else os.fspath(grid),
+        os.fspath(store or os.environ.get("ORCH_STORE") or DEFAULT_STORE),
+        os.fspath(data or os.environ.get("ORCH_DATA") or DEFAULT_DATA),
+        _flags(sets),
+        _flags(wheres),
+    )
+
+
+def _flags(flags: Flags) -> tuple[str, ...]:
+    if isinstance(flags, Mapping):
+        return tuple(f"{key}={_yaml(value)}" for key, value in flags.items())
+    return (flags,) if isinstance(flags, str) else tuple(flags or ())
+
+
+def _yaml(value: Any) -> str:
+    def plain(other: Any) -> Any:
+        if isinstance(other, range):
+            return list(other)
+        if isinstance(other, Path):
+            return str(other)
+        if hasattr(other, "tolist"):
+            return other.tolist()
+        raise InputError(f"{other!r} cannot stand in a grid, which holds numbers, text and lists")
+
+    return json.dumps(value, ensure_ascii=False, default=plain)
+
+
+def _rule(select: Select) -> str | Rule | None:
+    if isinstance(select, Mapping):
+        return ",".join(f"{best}:{metric}" for best, metric in select.items())
+    return select

@@ -1,0 +1,121 @@
+"""The commands that plan, run and stop a grid."""
+
+from __future__ import annotations
+
+import json
+from typing import Annotated, Literal
+
+import typer
+
+from orchestrator.cli import flags
+from orchestrator.commands.request import DEFAULT_DATA, DEFAULT_STORE, Request, RunOptions
+from orchestrator.commands.terminal import say, show
+from orchestrator.errors import InputError
+
+
+def submit(
+    grid: flags.GridArgument = None,
+    store: flags.Store = DEFAULT_STORE,
+    data: flags.Data = DEFAULT_DATA,
+    sets: flags.Sets = None,
+    wheres: flags.Wheres = None,
+    address: Annotated[
+        str | None,
+        typer.Option(
+            envvar="RAY_ADDRESS",
+            help="A Ray cluster: auto or HOST:6379 on one of its nodes, http://HEAD:8265 from "
+            "elsewhere. Default: an embedded one.",
+        ),
+    ] = None,
+    workers: flags.Workers = None,
+    detach: Annotated[
+        bool, typer.Option("--detach", help="Leaves the run to the cluster, as a Ray job.")
+    ] = False,
+    rerun: Annotated[
+        Literal["stale", "all"] | None, typer.Option(help="Runs finished cells again.")
+    ] = None,
+    accept: Annotated[
+        Literal["stale"] | None,
+        typer.Option(help="Declares the edits that made results stale harmless."),
+    ] = None,
+    report: Annotated[bool, typer.Option("--report", help="Ends with the report.")] = False,
+) -> None:
+    """Runs the cells that the store lacks.
+
+    \b
+    Examples:
+      orch submit grids/quickstart.yaml --report
+      orch submit grids/pacs.yaml --set seeds=2 --set 'N=[80, 160]'
+      orch submit big.yaml --address http://head:8265 --store s3://lab/results --detach
+    """
+    from orchestrator.commands import reporting, submitting
+
+    if detach and report:
+        raise InputError("--detach leaves before there is a report; run `orch report` later")
+    request = flags.request(grid, store, data, sets, wheres)
+    options = RunOptions(address, workers, rerun, accept is not None, detach)
+    name, failed = submitting.submit(request, options)
+    if report:
+        reporting.report(Request(name, store, data), None, None)
+    if failed:
+        raise typer.Exit(1)
+
+
+def plan(
+    grid: flags.GridArgument = None,
+    store: flags.Store = DEFAULT_STORE,
+    data: flags.Data = DEFAULT_DATA,
+    sets: flags.Sets = None,
+    wheres: flags.Wheres = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Checks a grid and its data, and counts the work. Starts no cluster and writes nothing.
+
+    \b
+    Examples:
+      orch plan grids/pacs.yaml --data /mnt/datasets
+      orch plan grids/domains-cpu.yaml --measure --workers 16
+    """
+    from orchestrator.commands.describing import plan_lines
+    from orchestrator.commands.planning import expand_grid, grid_to_run, make_plan
+    from orchestrator.store.layout import open_store
+
+    request = flags.request(grid, store, data, sets, wheres)
+    files = open_store(store)
+    expansion, warnings = expand_grid(files, grid_to_run(files, request), request.data)
+    for warning in warnings:
+        say(f"warning: {warning}")
+    planned = make_plan(files, expansion)
+    show(json.dumps(planned.counts()) if as_json else "\n".join(plan_lines(planned)))
+
+
+def stop(grid: flags.GridArgument = None, store: flags.Store = DEFAULT_STORE) -> None:
+    """Checkpoints a running grid and stops it, from any terminal that reaches the store.
+
+    \b
+    Example:
+      orch stop pacs
+    """
+    from orchestrator.commands import status
+    from orchestrator.store.layout import open_store
+
+    show(status.stop(open_store(store), Request(grid, store)))
+
+
+def try_(
+    grid: flags.GridArgument = None,
+    store: flags.Store = DEFAULT_STORE,
+    data: flags.Data = DEFAULT_DATA,
+    sets: flags.Sets = None,
+    wheres: flags.Wheres = None,
+) -> None:
+    """Runs a grid's first trial in this process, without Ray. Stores nothing.
+
+    \b
+    Examples:
+      orch try grids/quickstart.yaml --where N=320
+      python -m pdb -m orchestrator try my.yaml --where lr=0.1
+    """
+    from orchestrator.commands.trying import try_trial
+
+    show(try_trial(flags.request(grid, store, data, sets, wheres)))

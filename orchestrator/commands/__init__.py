@@ -1,0 +1,1 @@
+"""What each command does, for both the command line and the Python functions."""

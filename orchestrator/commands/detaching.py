@@ -1,0 +1,99 @@
+"""A submit as a Ray job: the driver runs on the cluster's head, from a snapshot of the code."""
+
+from __future__ import annotations
+
+import shlex
+import sys
+import tempfile
+import time
+import uuid
+from pathlib import Path
+from typing import Any
+
+from orchestrator.commands.request import Request, RunOptions, flag_words
+from orchestrator.commands.terminal import say
+from orchestrator.errors import InputError, Interrupted, OrchError
+from orchestrator.grid.spec import Grid
+from orchestrator.scheduler.cluster import check_reachable
+from orchestrator.scheduler.snapshot import Snapshot
+from orchestrator.store.claims import live_run, request_stop
+from orchestrator.store.files import Files
+from orchestrator.store.layout import create_store
+
+POLL_SECONDS = 0.5
+
+
+def submit_as_job(
+    files: Files, grid: Grid, request: Request, options: RunOptions, snapshot: Snapshot
+) -> None:
+    """Follows the job to its end, or with `detach` until it has planned and claimed the grid."""
+    if options.address is None:
+        raise InputError(
+            "--detach needs a cluster that outlives this command: give --address "
+            "http://HEAD:8265. On this machine alone, use nohup or tmux."
+        )
+    check_reachable(options.address)
+    create_store(files)
+    probe = f"runs/{uuid.uuid4().hex}.probe"
+    files.write(probe, b"The job must be able to read this.")
+    try:
+        client, job = _start(files, grid, request, options, snapshot, probe)
+        say(f"Submitted as the Ray job {job}.")
+        _follow(client, job, files, grid.name, options.detach)
+    except KeyboardInterrupt:
+        if run := live_run(files, grid.name):
+            request_stop(files, grid.name, run)
+        raise Interrupted("Interrupted. If the job had begun, it was asked to stop.") from None
+    finally:
+        files.delete(probe)
+
+
+def _start(
+    files: Files, grid: Grid, request: Request, options: RunOptions, snapshot: Snapshot, probe: str
+) -> tuple[Any, str]:
+    from ray.exceptions import AuthenticationError
+    from ray.job_submission import JobSubmissionClient
+
+    words = ["submit", f"code{grid.path}", *flag_words(grid.sets, grid.wheres)]
+    words += ["--address", "auto", "--store", files.url, "--data", str(request.data)]
+    words += ["--workers", str(options.workers)] if options.workers else []
+    words += ["--rerun", options.rerun] if options.rerun else []
+    words += ["--accept", "stale"] if options.accept_stale else []
+    # The same Python as here if the head has it, since it need not be on a daemon's PATH.
+    python = f'"$(command -v {shlex.quote(sys.executable)} || echo python)"'
+    with tempfile.TemporaryDirectory() as folder:
+        snapshot.unpack(Path(folder) / "code")
+        snapshot.unpack_packages(Path(folder))
+        try:
+            client = JobSubmissionClient(options.address)
+            return client, client.submit_job(
+                entrypoint=f"exec {python} -m orchestrator {shlex.join(words)}",
+                runtime_env={
+                    "working_dir": folder,
+                    "env_vars": {"ORCH_STORE_PROBE": probe, "RAY_JOB_STOP_WAIT_TIME_S": "20"},
+                },
+                metadata={"grid": grid.name},
+            )
+        except (AuthenticationError, OSError, RuntimeError, ValueError) as error:
+            raise InputError(f"cannot submit a job to {options.address}: {error}") from error
+
+
+def _follow(client: Any, job: str, files: Files, grid: str, detach: bool) -> None:
+    printed = 0
+    while True:
+        info = client.get_job_info(job)
+        logs = client.get_job_logs(job)
+        if new := logs[printed : logs.rfind("\n") + 1]:
+            printed += len(new)
+            say(new.rstrip("\n"))
+        if info.status.is_terminal():
+            break
+        if detach and (run := live_run(files, grid)) and run.dashboard:
+            say("It goes on without this command. See `orch status --watch` and `orch stop`.")
+            return
+        time.sleep(POLL_SECONDS)
+    if info.status != "SUCCEEDED":
+        code = info.driver_exit_code
+        error = {kind.exit_code: kind for kind in (InputError, Interrupted)}.get(code, OrchError)
+        why = f"exit code {code}" if code is not None else info.message
+        raise error(f"the job {job} ended with {why}")

@@ -1,0 +1,143 @@
+"""A grid set against the store: which cells it has, and which trials are missing."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import polars as pl
+
+from orchestrator.commands.request import Request, Rerun
+from orchestrator.errors import InputError
+from orchestrator.grid.expansion import Expansion, expand
+from orchestrator.grid.inspection import inspect_cells
+from orchestrator.grid.reading import read_grid
+from orchestrator.grid.spec import Grid
+from orchestrator.grid.workload import load_workload
+from orchestrator.scheduler.queueing import trial_table
+from orchestrator.store.files import Files
+from orchestrator.store.grids import latest_submit
+from orchestrator.store.notes import Defaults, noted_defaults
+from orchestrator.store.reading import cell_states, read_results, trained_trials
+from orchestrator.store.states import MODELS, list_states
+
+Expanded = tuple[Expansion, list[str]]
+"""A grid's cells, checked against their data, and the warnings of that check."""
+Place = Callable[[Callable[[Grid], Expanded]], Expanded]
+"""Calls a function on the grid where its data is."""
+
+
+def grid_to_run(files: Files, request: Request) -> Grid:
+    """A path is read as it is now. A name is its latest submit, with any new flags added."""
+    if request.path is not None:
+        return read_grid(request.path, request.sets, request.wheres)
+    saved = latest_submit(files, request.grid).grid
+    if saved.path is None:
+        raise InputError(f'"{saved.name}" was imported, so it has results but nothing to run')
+    sets, wheres = [*saved.sets, *request.sets], [*saved.wheres, *request.wheres]
+    return read_grid(Path(saved.path), sets, wheres, saved.text)
+
+
+def expand_grid(
+    files: Files, grid: Grid, data: Path, place: Place | None = None, *, need_data: bool = True
+) -> Expanded:
+    """The cells under this store's ids, with the seeds that adaptive groups have earned so far."""
+    workload = load_workload(grid)
+    noted = noted_defaults(files, workload.name, workload.version)
+
+    def with_totals(totals: Mapping[str, int] | None) -> Expanded:
+        call = partial(_expand, noted=noted, data=data, totals=totals, need_data=need_data)
+        return call(grid) if place is None else place(call)
+
+    expansion, warnings = with_totals(None)
+    if grid.adaptive is None:
+        return expansion, warnings
+    from orchestrator.analysis.adaptive import seed_totals
+
+    totals = seed_totals(read_results(files, expansion.description, expansion.cells))
+    return with_totals(totals) if totals else (expansion, warnings)
+
+
+def _expand(
+    grid: Grid, noted: Defaults, data: Path, totals: Mapping[str, int] | None, need_data: bool
+) -> Expanded:
+    workload = load_workload(grid)
+    expansion = expand(grid, workload, noted, data, totals)
+    try:
+        return inspect_cells(expansion, grid, workload, data)
+    except InputError:
+        if need_data:
+            raise
+        return expansion, []
+
+
+@dataclass(frozen=True)
+class Plan:
+    expansion: Expansion
+    cells: pl.DataFrame
+    """With their states, and `missing`: whether this run has to produce the cell."""
+    trials: pl.DataFrame
+    repeats: int
+    """Trials to run that were trained before, for other evaluations, and kept no model."""
+
+    @property
+    def to_run(self) -> pl.DataFrame:
+        return self.trials.filter("missing")
+
+    @property
+    def timed(self) -> pl.DataFrame:
+        return self.trials.filter(pl.col("seconds") > 0)
+
+    def counts(self) -> dict[str, int]:
+        own = self.cells.select("role", "stale").filter(pl.col("role") == "cell")
+        helping = self.cells.select("role", "trial").filter(pl.col("role") != "cell").unique()
+        to_run = int(self.trials["missing"].sum())
+        return {
+            "cells": own.height,
+            "trials": self.trials.height,
+            "done": self.trials.height - to_run,
+            "to_run": to_run,
+            "stale": int(own["stale"].sum()),
+            "repeated_trainings": self.repeats,
+            "extra_runs": int((helping["role"] == "extra").sum()),
+            "prerequisites": int((helping["role"] == "prerequisite").sum()),
+        }
+
+
+def make_plan(
+    files: Files, expansion: Expansion, rerun: Rerun | None = None, *, repair: bool = False
+) -> Plan:
+    workload = expansion.description.workload
+    cells = cell_states(files, workload.name, expansion.cells, repair=repair)
+    models = list(list_states(files, MODELS))
+    redo = {None: pl.lit(False), "stale": pl.col("stale"), "all": pl.lit(True)}[rerun]
+    is_prerequisite = pl.col("role") == "prerequisite"
+    lacks_model = is_prerequisite & ~pl.col("trial").is_in(models)
+    cells = cells.with_columns(missing=(pl.col("state") != "done") | redo | lacks_model)
+    if cells.select(is_prerequisite.any()).item():
+        needed = ~is_prerequisite | pl.col("trial").is_in(_needed_prerequisites(cells))
+        wanted = (pl.col("missing") & needed).any().over("cell")
+        cells = cells.with_columns(missing=wanted)
+    trials = trial_table(cells, workload.eval_only)
+    repeats = 0
+    if workload.eval_only and rerun is None:
+        trial = pl.col("trial")
+        trained = trial.is_in(trained_trials(files).implode()) & ~trial.is_in(models)
+        repeats = trials.filter("missing", trained, ~pl.col("is_prerequisite")).height
+    return Plan(expansion, cells, trials, repeats)
+
+
+def _needed_prerequisites(cells: pl.DataFrame) -> list[str]:
+    missing = cells.select("role", "trial", "needs", "missing").filter("missing")
+    needed: set[str] = set()
+    while True:
+        users = missing.filter((pl.col("role") != "prerequisite") | pl.col("trial").is_in(needed))
+        found = {
+            t for text in users["needs"].drop_nulls().unique() for t in json.loads(text).values()
+        }
+        if found == needed:
+            return list(needed)
+        needed = found

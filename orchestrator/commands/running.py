@@ -1,0 +1,153 @@
+"""The part of a submit that needs Ray: workers, the journal, and what onlookers are told."""
+
+from __future__ import annotations
+
+import pickle
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import polars as pl
+from ray.util.metrics import Gauge
+
+from orchestrator.commands.planning import Plan
+from orchestrator.commands.progress import ProgressDisplay
+from orchestrator.commands.request import RunOptions
+from orchestrator.commands.signals import StopSignals
+from orchestrator.commands.terminal import say
+from orchestrator.grid.spec import Grid
+from orchestrator.scheduler.cluster import Cluster, worker_environment
+from orchestrator.scheduler.driver import Driver, Progress
+from orchestrator.scheduler.pool import Pool
+from orchestrator.scheduler.queueing import in_running_order, works
+from orchestrator.scheduler.recording import Recorder
+from orchestrator.scheduler.snapshot import Snapshot
+from orchestrator.scheduler.timing import Forecast, predict_seconds
+from orchestrator.scheduler.worker import Setup
+from orchestrator.store.claims import Claim, run_file
+from orchestrator.store.files import Files, FolderFiles
+from orchestrator.store.journal import Journal
+
+S3_PATIENCE_SECONDS = 120
+"""How long writes to an object store may keep failing. Finished trials wait in memory."""
+DATA_SAMPLE = 200
+
+
+class Run:
+    def __init__(
+        self,
+        files: Files,
+        grid: Grid,
+        data: Path,
+        options: RunOptions,
+        cluster: Cluster,
+        claim: Claim,
+        signals: StopSignals,
+    ) -> None:
+        self._files = files
+        self._grid = grid
+        self._data = data
+        self._options = options
+        self._cluster = cluster
+        self._claim = claim
+        self._signals = signals
+        self._total = self._done_before = 0
+        self._writable_at = time.monotonic()
+        self._told_of_stop = False
+        self._gauge = Gauge("orch_trials", "A grid's trials, by state.", ("grid", "state"))
+
+    @property
+    def stored(self) -> int:
+        return self._journal.stored
+
+    @property
+    def failed(self) -> int:
+        return self._driver.failed
+
+    @property
+    def stopped(self) -> bool:
+        return self._driver.stopped
+
+    @contextmanager
+    def started(self, snapshot: Snapshot, plan: Plan) -> Iterator[None]:
+        if dashboard := self._cluster.dashboard:
+            say(
+                f"Dashboard: {dashboard}"
+                + (f" ({login})" if (login := self._cluster.login) else "")
+            )
+            self._claim.publish(dashboard=dashboard)
+        self._total = self._done_before = plan.counts()["done"]
+        with ExitStack() as stack:
+            self._journal = Journal(self._files, self._grid.name)
+            stack.callback(self._journal.close)
+            pool = Pool(snapshot, self._setup(plan))
+            # An embedded cluster's keeper ends every process anyway.
+            stack.callback(pool.close, patience=0 if self._cluster.embedded else 2)
+            recorder = Recorder(
+                self._files,
+                self._journal,
+                plan.expansion.description,
+                keep_models=self._grid.execution.keep_models,
+                retrain=self._options.rerun == "all",
+            )
+            self._driver = Driver(
+                self._grid, self._cluster, pool, recorder, self._options.workers, self._watch
+            )
+            self._display = ProgressDisplay()
+            stack.callback(self._display.close)
+            self._signals.trials_begin()
+            yield
+
+    def trials(self, plan: Plan, to_run: pl.DataFrame) -> None:
+        """Runs these trials of the plan, and returns when their results are durable."""
+        self._total += to_run.height
+        timed = plan.timed
+        expected = (
+            to_run.with_columns(cost=predict_seconds(to_run, timed)) if timed.height else to_run
+        )
+        ordered = in_running_order(expected, self._driver.capacity())
+        self._driver.run(works(ordered, plan.cells), to_run.height, Forecast(to_run, timed))
+        self._journal.flush()
+
+    def _setup(self, plan: Plan) -> Setup:
+        embedded = self._cluster.embedded
+        sample = None
+        if not embedded:
+            cells = plan.expansion.cells.unique("data", keep="first").head(DATA_SAMPLE)
+            sample = pickle.dumps(replace(plan.expansion, cells=cells))
+        return Setup(
+            grid=self._grid,
+            data=self._data,
+            store=self._files.url,
+            claim=(run_file(self._grid.name), self._claim.run.id),
+            folder=Path.cwd(),
+            environment=worker_environment(self._cluster),
+            python_path=sys.path if embedded else [],
+            data_sample=sample,
+        )
+
+    def _watch(self, progress: Progress) -> bool:
+        done, running = self._done_before + self.stored, len(progress.running)
+        self._display.update(self._total, done, running, progress.failed, progress.seconds_left)
+        self._claim.publish(running=progress.running, seconds_left=progress.seconds_left)
+        counts = {"done": done, "running": running, "failed": progress.failed}
+        counts["pending"] = max(0, self._total - sum(counts.values()))
+        for state, count in counts.items():
+            self._gauge.set(count, {"grid": self._grid.name, "state": state})
+        stop = self._signals.received or self._claim.stop_requested or self._store_is_lost()
+        if stop and not self._told_of_stop:
+            self._told_of_stop = True
+            say("Stopping: trials that can are checkpointing. Ctrl-C again leaves at once.")
+        return stop
+
+    def _store_is_lost(self) -> bool:
+        """The journal's last flush, after the stop, raises the error itself."""
+        now = time.monotonic()
+        if self._journal.error is None:
+            self._writable_at = now
+            return False
+        patience = 0 if isinstance(self._files, FolderFiles) else S3_PATIENCE_SECONDS
+        return now - self._writable_at >= patience

@@ -1,0 +1,167 @@
+"""`orch status` and `orch stop`: a grid's run as another terminal sees it."""
+
+from __future__ import annotations
+
+import textwrap
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from orchestrator.commands.request import Request, with_flags
+from orchestrator.commands.terminal import columns, counted, duration, settings, stale_line
+from orchestrator.description import Description
+from orchestrator.errors import OrchError
+from orchestrator.scheduler.queueing import varying
+from orchestrator.store.claims import Run, live_run, request_stop
+from orchestrator.store.files import Files
+from orchestrator.store.grids import latest_submit
+from orchestrator.store.reading import cell_states, read_failures
+
+SHOWN_CAUSES = 10
+SHOWN_RUNNING = 40
+STOP_PATIENCE_SECONDS = 75
+"""Longer than a lease, so that a holder which died on another host is seen to be gone."""
+
+
+@dataclass(frozen=True)
+class Status:
+    grid: Description
+    counts: dict[str, int]
+    run: Run | None
+    running: list[dict[str, Any]]
+    """As in `Run.running`, with each trial's `settings`."""
+    failures: list[dict[str, Any]]
+    """For each kind: `cause`, `trials`, `traceback`, and one `trial` with its `settings`."""
+
+
+def read_status(files: Files, grid: Description, cells: pl.DataFrame) -> Status:
+    # The run is read first: a trial that finishes in between then counts as running, not pending.
+    run = live_run(files, grid.name)
+    states = cell_states(files, grid.workload.name, cells)
+    failed = pl.col("failed_at").is_not_null()
+    if run is not None:
+        # What failed in an earlier submit is about to be tried again.
+        failed &= pl.col("failed_at").dt.epoch("ms") >= run.started * 1000
+    running = {entry["trial"]: entry for entry in run.running} if run else {}
+    is_running = pl.col("trial").is_in(list(running))
+    trials = (
+        states.group_by("trial")
+        .agg(done=(pl.col("state") == "done").all(), failed=failed.any())
+        .select(
+            state=pl.when(is_running)
+            .then(pl.lit("running"))
+            .when("done")
+            .then(pl.lit("done"))
+            .when("failed")
+            .then(pl.lit("failed"))
+            .otherwise(pl.lit("pending"))
+        )["state"]
+    )
+    own = pl.col("role") == "cell"
+    counts = {
+        "cells": states.select(own.sum()).item(),
+        "trials": len(trials),
+        **{
+            state: int((trials == state).sum())
+            for state in ("done", "running", "failed", "pending")
+        },
+        "stale": states.select((own & pl.col("stale")).sum()).item(),
+    }
+    labels = trial_labels(grid, states, is_running)
+    return Status(
+        grid,
+        counts,
+        run,
+        [running[trial] | {"settings": label} for trial, label in labels.items()],
+        _failures(files, grid, states, failed & ~is_running),
+    )
+
+
+def trial_labels(grid: Description, cells: pl.DataFrame, which: pl.Expr) -> dict[str, str]:
+    """What tells each of these trials from the grid's others."""
+    chosen = cells.filter(which).unique("trial", keep="first", maintain_order=True)
+    if chosen.is_empty():
+        return {}
+    shown = chosen.select("trial", *varying(cells, but=grid.workload.eval_only), "seed")
+    return {row.pop("trial"): settings(row) for row in shown.iter_rows(named=True)}
+
+
+def _failures(
+    files: Files, grid: Description, states: pl.DataFrame, failed: pl.Expr
+) -> list[dict[str, Any]]:
+    cells = states.filter(failed).select("cell")
+    if cells.is_empty():
+        return []
+    kinds = (
+        cells.join(read_failures(files), on="cell", maintain_order="left")
+        .group_by("site", maintain_order=True)
+        .agg(
+            pl.col("cause", "traceback", "trial").first(),
+            trials=pl.col("trial").n_unique(),
+            messages=pl.col("cause").n_unique(),
+        )
+        .sort("trials", descending=True, maintain_order=True)
+        .drop("site")
+    )
+    labels = trial_labels(grid, states, pl.col("trial").is_in(kinds["trial"].implode()))
+    return [kind | {"settings": labels[kind["trial"]]} for kind in kinds.iter_rows(named=True)]
+
+
+def status_text(status: Status) -> str:
+    grid, counts, run = status.grid, status.counts, status.run
+    lines = [
+        f"{with_flags(grid.name, grid.sets, grid.wheres)}: {counted(counts['cells'], 'cell')} in "
+        f"{counted(counts['trials'], 'trial')}",
+        ", ".join(f"{counts[key]:,} {key}" for key in ("done", "running", "failed", "pending")),
+        *grid.notes,
+    ]
+    if run is not None:
+        left = "" if run.seconds_left is None else f", about {duration(run.seconds_left)} left"
+        lines.append(f"Submitted by {run}{left}.")
+        lines += [f"Dashboard: {run.dashboard}"] if run.dashboard else []
+    elif grid.path is not None and (counts["pending"] or counts["failed"]):
+        lines.append("No submit is at work on it. `orch submit` does what is missing.")
+    if counts["stale"]:
+        lines.append(stale_line(counts["stale"]))
+    if status.running:
+        lines += ["", _running_table(status.running)]
+    for failure in status.failures[:SHOWN_CAUSES]:
+        others = f" (one of {failure['messages']} messages)" if failure["messages"] > 1 else ""
+        lines += [
+            "",
+            f"{counted(failure['trials'], 'trial')} failed: {failure['cause']}{others}",
+            f"  For example {failure['settings']} (orch logs --trial {failure['trial']})",
+        ]
+        if failure["traceback"]:
+            lines.append(textwrap.indent(failure["traceback"].rstrip(), "  "))
+    if hidden := len(status.failures[SHOWN_CAUSES:]):
+        lines += ["", f"And {counted(hidden, 'other cause')}: see `orch logs --failed`."]
+    return "\n".join(lines)
+
+
+def _running_table(running: list[dict[str, Any]]) -> str:
+    rows = [["trial", "node", "step", "so far", "left", ""]]
+    for entry in running[:SHOWN_RUNNING]:
+        step = "/".join(str(entry[key]) for key in ("step", "steps") if entry[key] is not None)
+        left = "" if entry["seconds_left"] is None else duration(entry["seconds_left"])
+        elapsed = duration(entry["seconds"])
+        rows.append([entry["trial"][:8], entry["host"], step, elapsed, left, entry["settings"]])
+    hidden = len(running) - SHOWN_RUNNING
+    return columns(rows) + (f"\nand {hidden:,} more" if hidden > 0 else "")
+
+
+def stop(files: Files, request: Request) -> str:
+    """Asks the grid's run to stop, and waits until it has."""
+    name = request.path.stem if request.path else latest_submit(files, request.grid).grid.name
+    run = live_run(files, name)
+    if run is None:
+        return f'"{name}" is not running.'
+    request_stop(files, name, run)
+    deadline = time.monotonic() + STOP_PATIENCE_SECONDS
+    while (now := live_run(files, name)) and now.id == run.id:
+        if time.monotonic() > deadline:
+            raise OrchError(f'"{name}" was asked to stop, but is still held by {run}')
+        time.sleep(0.2)
+    return f'"{name}" has stopped. `orch submit` goes on from there.'

@@ -1,0 +1,77 @@
+"""`orch try`: one trial in this process, where a debugger or profiler can see it."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+
+import polars as pl
+
+from orchestrator.commands.planning import grid_to_run
+from orchestrator.commands.request import Request
+from orchestrator.commands.terminal import columns, duration, say, settings
+from orchestrator.errors import OrchError
+from orchestrator.grid.expansion import expand
+from orchestrator.grid.inspection import inspect_cells
+from orchestrator.scheduler.command import CommandFailed
+from orchestrator.scheduler.queueing import trial_table, works
+from orchestrator.scheduler.runner import UNKNOWN_GPU, Runner, thread_limits
+from orchestrator.store.layout import open_store
+from orchestrator.trial import Trial
+
+
+def try_trial(request: Request) -> str:
+    """Runs the grid's first trial, after its prerequisites. Returns its last metrics as a table."""
+    grid = grid_to_run(open_store(request.store), request)
+    os.environ.update(thread_limits(grid))
+    runner = Runner(grid)
+    expansion = expand(grid, runner.workload, {}, request.data)
+    expansion, warnings = inspect_cells(expansion, grid, runner.workload, request.data)
+    for warning in warnings:
+        say(f"warning: {warning}")
+    cells = expansion.cells.with_columns(
+        missing=True, seconds=0.0, peak_memory=None, failed_at=None
+    )
+    trials = trial_table(cells, runner.workload.contract.eval_only)
+    first = cells.filter(pl.col("role") == "cell")["trial"][0]
+    gpu = grid.execution.resources.gpu != 0 and runner.gpu() not in (None, UNKNOWN_GPU)
+
+    def run(trial_id: str) -> Trial:
+        work = next(works(trials.filter(pl.col("trial") == trial_id), cells))
+        needed = {name: run(other).model or b"" for name, other in work.needs.items()}
+        params = [json.loads(cell.params) for cell in work.cells]
+        trial = Trial(
+            runner.eval_values(params),
+            seed=work.seed,
+            data=request.data,
+            gpu=gpu,
+            keeps_model=work.is_prerequisite,
+            prerequisites=needed,
+        )
+        what = "the prerequisite" if trial_id != first else grid.name
+        say(f"Trying {' '.join([what, *work.traits])} seed={work.seed}")
+        started = time.perf_counter()
+        try:
+            runner.call(params[0], trial)
+        except CommandFailed as error:
+            raise OrchError(str(error)) from None
+        say(f"It took {duration(time.perf_counter() - started)}. Nothing was stored.")
+        return trial
+
+    return _table(run(first))
+
+
+def _table(trial: Trial) -> str:
+    names = list(dict.fromkeys(key.name for key in trial.values))
+    if not names:
+        return "It reported no metric."
+    rows = [["", *names]]
+    for index, cell in enumerate(trial.cells):
+        last = {key.name: v for key, v in trial.values.items() if key.cell in (None, index)}
+        values = [last.get(name, "") for name in names]
+        label = settings(
+            {name: json.dumps(v, default=str) for name, v in cell.items() if v is not None}
+        )
+        rows.append([label, *(v if isinstance(v, str) else f"{v:.6g}" for v in values)])
+    return columns([row[0 if any(r[0] for r in rows) else 1 :] for row in rows])

@@ -1,0 +1,284 @@
+"""The loop that joins the policy, the pool of actors and the store."""
+
+from __future__ import annotations
+
+import logging
+import os
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from orchestrator.errors import InputError, OrchError
+from orchestrator.grid.spec import Grid
+from orchestrator.scheduler.cluster import Cluster, Node
+from orchestrator.scheduler.policy import EQUAL_FAILURES, Policy
+from orchestrator.scheduler.pool import Died, Event, Pool, Returned, Slot, Started
+from orchestrator.scheduler.recording import Recorder
+from orchestrator.scheduler.shares import Share, capacity, workers_wanted
+from orchestrator.scheduler.timing import Forecast
+from orchestrator.scheduler.work import Ending, Outcome, Work
+
+log = logging.getLogger(__name__)
+
+TICK_SECONDS = 0.25
+NODES_SECONDS = 2.0
+STOP_SECONDS = 10.0
+"""How long trials get to checkpoint, which leaves time to seal the journal within 15 s."""
+START_FAILURES = 8
+NODE_WAIT = "ORCH_NODE_WAIT"
+"""Seconds to wait while no node of an existing cluster can hold a trial."""
+FIRST_WAIT_SECONDS = 45
+LATER_WAIT_SECONDS = 3600
+"""Once a worker has started, the request is known to be sound, and nodes are likely to return."""
+
+
+@dataclass(frozen=True)
+class Progress:
+    failed: int
+    running: list[dict[str, Any]]
+    """As in `claims.Run`."""
+    seconds_left: float | None
+
+
+class Driver:
+    def __init__(
+        self,
+        grid: Grid,
+        cluster: Cluster,
+        pool: Pool,
+        recorder: Recorder,
+        workers: int | None,
+        watch: Callable[[Progress], bool],
+    ) -> None:
+        """`watch` is called a few times a second, and returns True to stop the run."""
+        self.failed = 0
+        self.stopped = False
+        self._grid = grid
+        self._cluster = cluster
+        self._pool = pool
+        self._recorder = recorder
+        self._limit = workers
+        self._watch = watch
+        self._policy = Policy(grid.execution, [])
+        self._nodes: list[Node] = []
+        self._idle: list[Slot] = []
+        self._said: set[str] = set()
+        self._start_failures = 0
+        self._ever_started = False
+        self._homeless_since: float | None = None
+        self._stop_at: float | None = None
+        self._look_at_nodes()
+
+    def capacity(self) -> int:
+        """How many trials can run at once on the nodes that there are now."""
+        room = capacity(self._policy.share(), self._policy.nodes)
+        return max(1, min(room, self._limit or room))
+
+    def run(self, works: Iterable[Work], count: int, forecast: Forecast) -> None:
+        """Returns when these are done or have failed, or after a stop. It can be called again."""
+        self._forecast = forecast
+        self._policy.add(works, count)
+        tick_at = nodes_at = 0.0
+        while self._policy.unfinished and not (self.stopped and not self._busy()):
+            if (now := time.monotonic()) >= tick_at:
+                tick_at = now + TICK_SECONDS
+                if now >= nodes_at:
+                    nodes_at = now + NODES_SECONDS
+                    self._look_at_nodes()
+                self._tick(now)
+            for event in self._pool.events(TICK_SECONDS):
+                self._handle(event)
+                self._dispatch()
+            if self._stop_at is not None and time.monotonic() > self._stop_at + 2:
+                break
+        self._record_failures()
+        if halt := self._policy.halt:
+            raise OrchError(
+                f"stopped, because the first {EQUAL_FAILURES} trials all failed in the same way:\n"
+                f"{halt.traceback or halt.cause}"
+            )
+
+    def _busy(self) -> list[Slot]:
+        return [slot for slot in self._pool.slots.values() if slot.batch]
+
+    def _tick(self, now: float) -> None:
+        busy = self._busy()
+        if self._watch(self._progress(busy, now)):
+            self._stop()
+        self._pool.exchange_beats(self.stopped)
+        timeout = self._grid.execution.timeout
+        for slot in busy:
+            assert slot.greeting is not None
+            if slot.beat and slot.beat.warning:
+                self._say(slot.beat.warning)
+            if slot.suspected is not None:
+                continue
+            if self._stop_at is not None:
+                if now > self._stop_at or not slot.greeting.can_checkpoint:
+                    self._pool.kill(slot, Outcome(Ending.STOPPED))
+            elif timeout is not None and now - slot.since > timeout:
+                cause = f"timed out after {timeout:g} s"
+                self._pool.kill(slot, Outcome(Ending.TIMEOUT, cause=cause, site=cause))
+        self._dispatch()
+        self._resize(now)
+
+    def _stop(self) -> None:
+        if not self.stopped:
+            self.stopped = True
+            self._stop_at = time.monotonic() + STOP_SECONDS
+
+    def _progress(self, busy: list[Slot], now: float) -> Progress:
+        running = []
+        for slot in busy:
+            assert slot.greeting is not None
+            beat = slot.beat if slot.beat and slot.beat.trial == slot.batch[0][0].trial else None
+            running.append(
+                {
+                    "trial": slot.batch[0][0].trial,
+                    "host": slot.greeting.host,
+                    "seconds": now - slot.since,
+                    "step": beat and beat.step,
+                    "steps": beat and beat.steps,
+                    "seconds_left": beat and beat.seconds_left,
+                }
+            )
+        workers = min(self.capacity(), self._policy.unfinished)
+        left = self._forecast.seconds_left(workers, sum(now - slot.since for slot in busy))
+        slowest = max((s.beat.seconds_left or 0 for s in busy if s.beat), default=0)
+        return Progress(self.failed, running, None if left is None else max(left, slowest))
+
+    def _dispatch(self) -> None:
+        self._record_failures()
+        while self._idle and not self.stopped and (demand := self._policy.demand()):
+            slot = self._idle.pop()
+            if slot.share != demand[0]:
+                self._pool.retire(slot)
+                continue
+            works = self._policy.take(slot.share, len(self._pool.slots))
+            title = " ".join([self._grid.name, *works[0].traits, f"seed={works[0].seed}"])
+            title += f" and {len(works) - 1} more" if len(works) > 1 else ""
+            batch = [(work, self._recorder.assignment(work)) for work in works]
+            self._pool.assign(slot, batch, title)
+
+    def _resize(self, now: float) -> None:
+        demand = None if self.stopped else self._policy.demand()
+        share, ready = demand or (None, 0)
+        slots = list(self._pool.slots.values())
+        starting = [slot for slot in slots if slot.greeting is None]
+        kept = [slot for slot in starting if slot.share == share][:ready]
+        for slot in set(starting) - set(kept):
+            self._pool.retire(slot)
+        if share is None:
+            # Others may want an existing cluster's resources while the last trials finish.
+            while len(self._idle) > 1 and not self._cluster.embedded:
+                self._pool.retire(self._idle.pop())
+            return
+        self._check_room(share, now)
+        started = [slot.share for slot in slots if slot.greeting is not None]
+        wanted = workers_wanted(
+            share, ready, started, self._policy.nodes, self._limit, not self._cluster.embedded
+        )
+        for _ in range(wanted - len(kept)):
+            self._pool.spawn(share)
+
+    def _check_room(self, share: Share, now: float) -> None:
+        if capacity(share, self._policy.nodes):
+            self._homeless_since = None
+            return
+        have = "; ".join(sorted({str(node.size) for node in self._nodes}))
+        why = f"no node can hold a trial of {share}: the nodes have {have}"
+        if self._pool.shunned:
+            why = "no node is left that can run this grid"
+        usual = LATER_WAIT_SECONDS if self._ever_started else FIRST_WAIT_SECONDS
+        patience = 0 if self._cluster.embedded else float(os.environ.get(NODE_WAIT, usual))
+        self._homeless_since = self._homeless_since or now
+        if now - self._homeless_since >= patience:
+            error = OrchError if self._ever_started else InputError
+            raise error(why + ("" if self._pool.shunned else ". Change `resources`, or add nodes."))
+        self._say(f"{why}. Waiting up to {patience:g} s ({NODE_WAIT}) for one to join.")
+
+    def _look_at_nodes(self) -> None:
+        self._nodes = self._cluster.nodes()
+        self._policy.nodes = [n.size for n in self._nodes if n.id not in self._pool.shunned]
+        for event in self._pool.give_up_on({node.id for node in self._nodes}):
+            self._handle(event)
+
+    def _handle(self, event: Event) -> None:
+        slot = event.slot
+        match event:
+            case Started():
+                self._started(slot, event.error)
+            case Returned(outcomes=outcomes):
+                seconds = (time.monotonic() - slot.since) / len(outcomes)
+                for index, outcome in enumerate(outcomes):
+                    self._settle(slot, index, outcome, seconds)
+                self._policy.give_back([work for work, _ in slot.batch[len(outcomes) :]])
+                slot.batch = []
+                if outcomes[-1].ending == Ending.DONE and not self._grid.execution.fresh:
+                    self._idle.append(slot)
+                else:
+                    self._pool.retire(slot)
+            case Died(outcome=outcome) if len(slot.batch) > 1:
+                works = [work for work, _ in slot.batch]
+                self._policy.give_back(works, suspects=outcome.ending != Ending.LOST)
+            case Died(outcome=outcome):
+                self._settle(slot, 0, outcome, 0)
+
+    def _started(self, slot: Slot, error: str | None) -> None:
+        greeting = slot.greeting
+        if greeting is None:
+            self._start_failures += 1
+            if self._start_failures >= max(START_FAILURES, 2 * self.capacity()):
+                raise OrchError(f"workers keep dying as they start:\n{error}")
+        elif greeting.problem is not None:
+            where = next((n.address for n in self._nodes if n.id == greeting.node), greeting.host)
+            self._say(f"No trial will run on {where}: {greeting.problem}")
+            self._pool.shunned[greeting.node] = greeting.problem
+            self._pool.retire(slot)
+            self._look_at_nodes()
+        else:
+            self._start_failures = 0
+            self._ever_started = True
+            self._idle.append(slot)
+            if greeting.blind_to_gpu:
+                self._say(f"torch cannot use the GPU on {greeting.host}, so it trains on the CPU.")
+            if not greeting.reaches_store:
+                self._say(
+                    f"Workers on {greeting.host} cannot reach the store, so they keep no "
+                    "checkpoints: a trial that is lost there begins again."
+                )
+
+    def _settle(self, slot: Slot, index: int, outcome: Outcome, seconds: float) -> None:
+        work, assignment = slot.batch[index]
+        assert slot.greeting is not None
+        if outcome.warning:
+            self._say(outcome.warning)
+        if outcome.ending == Ending.DONE and work.is_prerequisite:
+            if outcome.model is None and assignment.kept is None:
+                outcome.ending = Ending.ERROR
+                outcome.cause = outcome.site = "a prerequisite must call trial.keep(...)"
+        self._recorder.attempt_ended(work, outcome, slot.greeting.host)
+        if outcome.ending == Ending.DONE:
+            self._recorder.done(work, assignment, outcome, slot.greeting)
+            whole = assignment.restore is None and assignment.kept is None
+            self._forecast.finished(work.trial, seconds if whole else None)
+        self._policy.settle(work, slot.share, outcome, slot.greeting.gpu_memory)
+
+    def _record_failures(self) -> None:
+        for work, outcome in self._policy.failed():
+            self.failed += 1
+            self._recorder.failed(work, outcome)
+            self._forecast.finished(work.trial, None)
+            if outcome.site not in self._said:
+                self._said.add(outcome.site)
+                log.warning(
+                    f"A trial failed ({' '.join(work.traits) or work.trial}): {outcome.cause}"
+                )
+        if self._policy.halt is not None:
+            self._stop()
+
+    def _say(self, warning: str) -> None:
+        if warning not in self._said:
+            self._said.add(warning)
+            log.warning(warning)

@@ -1,0 +1,225 @@
+"""The run's Ray actors: starting them, handing them work, and finding out why one died."""
+
+from __future__ import annotations
+
+import contextlib
+import pickle
+import queue
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from orchestrator.scheduler.cluster import by_value, on_node
+from orchestrator.scheduler.shares import Share
+from orchestrator.scheduler.snapshot import Snapshot
+from orchestrator.scheduler.work import Assignment, Beat, Ending, Greeting, Outcome, Work
+from orchestrator.scheduler.worker import Setup
+
+AUTOPSY_SECONDS = 30
+"""A node that takes longer to say why its worker died counts as lost."""
+
+
+@dataclass(eq=False)
+class Slot:
+    """One actor, as the driver sees it."""
+
+    name: str
+    share: Share
+    actor: Any
+    greeting: Greeting | None = None
+    """None until it has started."""
+    batch: list[tuple[Work, Assignment]] = field(default_factory=list)
+    since: float = 0.0
+    beat: Beat | None = None
+    awaited: Any = None
+    """The one call whose answer still matters."""
+    suspected: Outcome | None = None
+    """Set while its node is asked about its death."""
+
+
+@dataclass(frozen=True)
+class Started:
+    slot: Slot
+    error: str | None = None
+    """Why it died before it could greet."""
+
+
+@dataclass(frozen=True)
+class Returned:
+    slot: Slot
+    outcomes: list[Outcome]
+
+
+@dataclass(frozen=True)
+class Died:
+    slot: Slot
+    outcome: Outcome
+
+
+Event = Started | Returned | Died
+
+
+class Pool:
+    def __init__(self, snapshot: Snapshot, setup: Setup) -> None:
+        actors = by_value()
+        self.slots: dict[str, Slot] = {}
+        self.shunned: dict[str, str] = {}
+        """The nodes on which no trial can run, and why."""
+        self._label = f"orch {setup.grid.name}"
+        self._actor = ray.remote(actors.TrialActor)
+        self._autopsy = ray.remote(num_cpus=0, max_calls=1, max_retries=0)(actors.autopsy)
+        self._code = ray.put(vars(snapshot))
+        self._arguments = (self._code, pickle.dumps(setup.grid), ray.put(pickle.dumps(setup)))
+        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
+        self._board = ray.remote(num_cpus=0, max_restarts=-1, scheduling_strategy=here)(
+            actors.Board
+        ).remote()
+        self._collecting: Future[Any] | None = None
+        # Answers arrive by callback, since `ray.wait` costs time for every actor on every call.
+        self._answers: queue.SimpleQueue[Callable[[], Event | None]] = queue.SimpleQueue()
+        self._closing: list[tuple[Future[Any], Any]] = []
+
+    def spawn(self, share: Share) -> None:
+        """Until a node has room the actor stays pending, which is what an autoscaler sees."""
+        selector = on_node(f"!in({','.join(self.shunned)})") if self.shunned else None
+        actor = self._actor.options(
+            num_cpus=share.cpu,
+            num_gpus=share.gpu,
+            memory=share.memory or None,
+            label_selector=selector,
+        ).remote(self._label)
+        slot = Slot(uuid.uuid4().hex, share, actor)
+        self.slots[slot.name] = slot
+        call = actor.start.remote(*self._arguments, slot.name, share.gpu > 0, self._board)
+        self._await(slot, call, self._started)
+
+    def assign(self, slot: Slot, batch: list[tuple[Work, Assignment]], title: str) -> None:
+        slot.batch, slot.since, slot.beat = batch, time.monotonic(), None
+        call = slot.actor.run.options(name=title).remote([assignment for _, assignment in batch])
+        self._await(slot, call, self._returned)
+
+    def retire(self, slot: Slot) -> None:
+        """Lets an idle actor end its children and go. One that has not started is just dropped."""
+        del self.slots[slot.name]
+        slot.awaited = None
+        if slot.greeting is None:
+            ray.kill(slot.actor)
+            return
+        # With its last handle gone, the actor exits once this call returns.
+        self._closing.append((slot.actor.close.remote().future(), slot.actor))
+        self._closing[-1][0].add_done_callback(lambda _: self._answers.put(self._reap))
+
+    def kill(self, slot: Slot, outcome: Outcome) -> None:
+        """Ends a busy actor. `Died` follows with this outcome and the trial's output."""
+        ray.kill(slot.actor)
+        assert slot.greeting is not None
+        slot.suspected, slot.since = outcome, time.monotonic()
+        there = self._autopsy.options(label_selector=on_node(slot.greeting.node))
+        self._await(slot, there.remote(self._code, slot.name), self._examined)
+
+    def events(self, timeout: float) -> Iterator[Event]:
+        """What has happened, waiting up to `timeout` for the first."""
+        with contextlib.suppress(queue.Empty):
+            for count in range(len(self.slots) + 1):
+                if event := self._answers.get(timeout=0 if count else timeout)():
+                    yield event
+
+    def give_up_on(self, alive: set[str]) -> Iterator[Died]:
+        """The busy actors whose nodes are gone, or do not answer for them."""
+        for slot in list(self.slots.values()):
+            if slot.batch and slot.greeting is not None:
+                overdue = slot.suspected and time.monotonic() - slot.since > AUTOPSY_SECONDS
+                if overdue or slot.greeting.node not in alive:
+                    ray.kill(slot.actor)
+                    yield self._lost(slot)
+
+    def exchange_beats(self, stop: bool) -> None:
+        """Takes in the last call's progress reports, without waiting for this one's."""
+        if self._collecting is not None:
+            if not self._collecting.done():
+                return
+            if self._collecting.exception() is None:
+                for name, beat in self._collecting.result().items():
+                    if name in self.slots:
+                        self.slots[name].beat = Beat(*beat)
+        self._collecting = self._board.collect.remote(stop).future()
+
+    def close(self, patience: float) -> None:
+        deadline = time.monotonic() + patience
+        for slot in list(self.slots.values()):
+            if slot.batch:
+                ray.kill(slot.actor)
+            else:
+                self.retire(slot)
+        for closing, actor in self._closing:
+            with contextlib.suppress(ray.exceptions.RayError, TimeoutError):
+                closing.result(max(0, deadline - time.monotonic()))
+            ray.kill(actor)
+        ray.kill(self._board)
+
+    def _reap(self) -> None:
+        for closing, actor in [entry for entry in self._closing if entry[0].done()]:
+            self._closing.remove((closing, actor))
+            ray.kill(actor)
+
+    def _await(self, slot: Slot, call: Any, then: Callable[[Slot, Future[Any]], Any]) -> None:
+        def answer(future: Future[Any]) -> None:
+            self._answers.put(lambda: then(slot, future) if slot.awaited is call else None)
+
+        slot.awaited = call
+        call.future().add_done_callback(answer)
+
+    def _started(self, slot: Slot, answer: Future[Greeting]) -> Started:
+        if error := answer.exception():
+            self.retire(slot)
+            return Started(slot, str(error))
+        slot.greeting = answer.result()
+        return Started(slot)
+
+    def _returned(self, slot: Slot, answer: Future[list[Outcome]]) -> Event | None:
+        error = answer.exception()
+        if error is None:
+            return Returned(slot, answer.result())
+        if isinstance(error, ray.exceptions.NodeDiedError) or getattr(error, "preempted", False):
+            return self._lost(slot)
+        if isinstance(error, ray.exceptions.OutOfMemoryError):
+            cause = "Ray ended its process because the node ran low on memory"
+            outcome = Outcome(Ending.HOST_MEMORY, cause=cause, site=cause)
+        elif isinstance(error, ray.exceptions.RayTaskError):
+            cause = f"{type(error.cause).__name__}: {error.cause}".partition("\n")[0]
+            outcome = Outcome(Ending.ERROR, cause=cause, site=cause, traceback=error.traceback_str)
+        else:
+            outcome = Outcome(Ending.CRASH, cause="its process died", site="its process died")
+        self.kill(slot, outcome)
+        return None
+
+    def _examined(self, slot: Slot, answer: Future[tuple[str, int]]) -> Died:
+        """A node that can answer is alive, so the death was the trial's own."""
+        if answer.exception() is not None:
+            return self._lost(slot)
+        del self.slots[slot.name]
+        outcome = slot.suspected
+        assert outcome is not None and slot.greeting is not None
+        outcome.output, oom_kills = answer.result()
+        if outcome.ending == Ending.CRASH:
+            _, fatal, stack = outcome.output.rpartition("Fatal Python error: ")
+            if fatal:
+                outcome.traceback = fatal + stack.partition("\nExtension modules")[0]
+                outcome.cause = outcome.site = f"its process died: {stack.splitlines()[0]}"
+            elif oom_kills > slot.greeting.oom_kills:
+                outcome.ending = Ending.HOST_MEMORY
+                outcome.cause = outcome.site = "the kernel ended its process for lack of memory"
+            else:
+                outcome.cause += " without a traceback (os._exit, or a signal such as SIGKILL)"
+        return Died(slot, outcome)
+
+    def _lost(self, slot: Slot) -> Died:
+        del self.slots[slot.name]
+        slot.awaited = None
+        return Died(slot, Outcome(Ending.LOST, cause="its node was lost", site="its node was lost"))

@@ -1,0 +1,131 @@
+"""A store's files, in a folder or on S3. Actors import this, so it loads no dataframe library."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import uuid
+from pathlib import Path
+from typing import Protocol
+
+from orchestrator.errors import InputError
+
+
+class Files(Protocol):
+    """Files named like `records/a.parquet`. A reader sees a file whole or not at all."""
+
+    url: str
+
+    def read(self, name: str) -> bytes | None:
+        """None if there is no such file."""
+
+    def write(self, name: str, content: bytes, *, durable: bool = True) -> None: ...
+
+    def delete(self, name: str) -> None: ...
+
+    def names(self, folder: str) -> list[str]:
+        """The files directly in a folder, sorted, without the folder's name."""
+
+
+def open_files(store: str | Path) -> Files:
+    scheme, separator, rest = str(store).partition("://")
+    if not separator:
+        return FolderFiles(Path(store))
+    if scheme != "s3":
+        raise InputError(f'cannot use the store "{store}": give a folder or s3://BUCKET/PREFIX')
+    return S3Files(rest.strip("/"))
+
+
+class FolderFiles:
+    def __init__(self, root: Path) -> None:
+        self.root = root.expanduser().resolve()
+        self.url = str(self.root)
+        if self.root.is_file():
+            raise InputError(f"the store {root} is a file; give a folder with --store")
+
+    def read(self, name: str) -> bytes | None:
+        try:
+            return (self.root / name).read_bytes()
+        except FileNotFoundError:
+            return None
+
+    def write(self, name: str, content: bytes, *, durable: bool = True) -> None:
+        target = self.root / name
+        # In a folder of its own, so that no glob over the records meets half a file.
+        draft = self.root / "drafts" / uuid.uuid4().hex
+        draft.parent.mkdir(parents=True, exist_ok=True)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("wb") as file:
+                file.write(content)
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+        if durable:
+            folder = os.open(target.parent, os.O_RDONLY)
+            try:
+                os.fsync(folder)
+            finally:
+                os.close(folder)
+
+    def delete(self, name: str) -> None:
+        (self.root / name).unlink(missing_ok=True)
+
+    def names(self, folder: str) -> list[str]:
+        try:
+            with os.scandir(self.root / folder) as entries:
+                return sorted(e.name for e in entries if e.is_file() and e.name[0] != ".")
+        except FileNotFoundError:
+            return []
+
+
+class S3Files:
+    """Credentials come from the AWS SDK's usual places. One put is atomic and durable."""
+
+    def __init__(self, prefix: str) -> None:
+        from pyarrow import fs
+
+        self.url = f"s3://{prefix}"
+        self._prefix = prefix
+        self._s3 = fs.S3FileSystem(
+            endpoint_override=os.environ.get("AWS_ENDPOINT_URL"),
+            region=os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION"),
+            allow_delayed_open=True,
+            connect_timeout=5,
+            request_timeout=30,
+        )
+
+    def read(self, name: str) -> bytes | None:
+        try:
+            with self._s3.open_input_file(f"{self._prefix}/{name}") as file:
+                return bytes(file.read())
+        except FileNotFoundError:
+            return None
+        except OSError:
+            # A read is two requests, and the file can be replaced or deleted between them.
+            return self._read_again(name)
+
+    def _read_again(self, name: str) -> bytes | None:
+        with (
+            contextlib.suppress(FileNotFoundError),
+            self._s3.open_input_file(f"{self._prefix}/{name}") as file,
+        ):
+            return bytes(file.read())
+        return None
+
+    def write(self, name: str, content: bytes, *, durable: bool = True) -> None:
+        with self._s3.open_output_stream(f"{self._prefix}/{name}", compression=None) as file:
+            file.write(content)
+
+    def delete(self, name: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            self._s3.delete_file(f"{self._prefix}/{name}")
+
+    def names(self, folder: str) -> list[str]:
+        from pyarrow import fs
+
+        selector = fs.FileSelector(f"{self._prefix}/{folder}", allow_not_found=True)
+        return sorted(info.base_name for info in self._s3.get_file_info(selector) if info.is_file)

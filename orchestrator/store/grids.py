@@ -1,0 +1,95 @@
+"""Saved submits: for each name and set of flags, a description and a table of cells."""
+
+from __future__ import annotations
+
+import difflib
+import hashlib
+import io
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from urllib.parse import unquote
+
+import polars as pl
+from pydantic import TypeAdapter
+
+from orchestrator.description import Description
+from orchestrator.errors import InputError
+from orchestrator.store.files import Files
+from orchestrator.store.layout import file_name, read_json, write_json
+from orchestrator.store.tables import DamagedFile, checksum, parse
+
+
+@dataclass(frozen=True)
+class Submit:
+    grid: Description
+    submitted: int
+    """Nanoseconds since 1970."""
+    cells: str
+    """The name of the file with its table of cells."""
+
+
+def _stem(name: str, sets: Sequence[str], wheres: Sequence[str]) -> str:
+    flags = hashlib.blake2b(repr((list(sets), list(wheres))).encode(), digest_size=6).hexdigest()
+    return f"grids/{file_name(name)}@{flags if sets or wheres else 'plain'}"
+
+
+def save_grid(files: Files, grid: Description, cells: pl.DataFrame) -> None:
+    stem = _stem(grid.name, grid.sets, grid.wheres)
+    buffer = io.BytesIO()
+    cells.write_parquet(buffer)
+    table = f"{stem}-{checksum(buffer.getvalue())}.cells"
+    files.write(table, buffer.getvalue())
+    write_json(files, f"{stem}.json", asdict(Submit(grid, time.time_ns(), table)))
+    for base in files.names("grids"):
+        if (name := f"grids/{base}").startswith(f"{stem}-") and name != table:
+            files.delete(name)
+
+
+def saved_submit(
+    files: Files, name: str, sets: Sequence[str], wheres: Sequence[str]
+) -> Submit | None:
+    saved = read_json(files, f"{_stem(name, sets, wheres)}.json")
+    return None if saved is None else TypeAdapter(Submit).validate_python(saved)
+
+
+def saved_names(files: Files) -> list[str]:
+    return sorted({unquote(base.partition("@")[0]) for base in files.names("grids")})
+
+
+def latest_submit(files: Files, name: str | None) -> Submit:
+    """The latest submit of that name, or of any."""
+    prefix = "" if name is None else f"{file_name(name)}@"
+    saved = [
+        read_json(files, f"grids/{base}")
+        for base in files.names("grids")
+        if base.startswith(prefix) and base.endswith(".json")
+    ]
+    if saved:
+        return TypeAdapter(Submit).validate_python(max(saved, key=lambda s: int(s["submitted"])))
+    names = saved_names(files)
+    if name is None:
+        raise InputError(f"the store {files.url} has no grid yet; run `orch submit GRID` first")
+    nearest = difflib.get_close_matches(name, names, 1)
+    raise InputError(
+        f'"{name}" is neither a file nor a grid in the store {files.url}'
+        + (f'; did you mean "{nearest[0]}"?' if nearest else ".")
+        + (f" Its grids are: {', '.join(names)}." if names else "")
+    )
+
+
+def read_cells(files: Files, submit: Submit) -> pl.DataFrame:
+    content = files.read(submit.cells)
+    if content is None:
+        # A running submit has replaced the table since its description was read.
+        grid = submit.grid
+        newer = saved_submit(files, grid.name, grid.sets, grid.wheres)
+        if newer is not None and newer.cells != submit.cells:
+            return read_cells(files, newer)
+    try:
+        return parse(submit.cells, content or b"")
+    except DamagedFile as damage:
+        raise InputError(
+            f"{files.url}/{submit.cells} is damaged ({damage}). No result is lost: "
+            "submit the grid again to rewrite it."
+        ) from damage
