@@ -60,7 +60,8 @@ def draw(
 ) -> Floats:
     """[repeats, points, seeds]. `luck` is the deviation of what a seed adds to all its points."""
     noise = random.normal(size=(repeats, len(deviations), seeds)) * deviations[:, None]
-    return np.asarray(means)[..., None] + noise + luck * random.normal(size=(repeats, 1, seeds))
+    noise += luck * random.normal(size=(repeats, 1, seeds))
+    return np.asarray(np.asarray(means)[..., None] + noise)
 
 
 def intervals(random: Random, repeats: int) -> Iterator[Rate]:
@@ -155,7 +156,7 @@ def adaptive_seeds(random: Random, repeats: int) -> Iterator[Rate]:
         chosen = seed_totals(_results(values, np.full(len(values), adaptive.min), adaptive))
         totals = np.array([chosen[str(group)] for group in range(len(values))])
         found = summarize(select(_results(values, totals, adaptive)), adaptive.metric)
-        covered = ((found["low"] <= 0) & (found["high"] >= 0)).sum() / len(values)
+        covered = found.filter(pl.col("low") <= 0, pl.col("high") >= 0).height / len(values)
         yield Rate(f"Covers the mean, deviation {deviation:.3f}", covered, 0.935)
         used += totals.mean()
     counts = np.arange(2, 1000)

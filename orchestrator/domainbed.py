@@ -119,10 +119,8 @@ def read_sweep(folder: Path, name: str) -> Sweep:
         (target,) = run.args["test_envs"]
         served = None
         for member, tested, absent in [(run, target, False), *_extra_runs(run, pairs)]:
-            row = _cell(member, tested) | {
-                "role": "extra" if served else "cell",
-                "extra_for": served,
-            }
+            row = _cell(member, tested)
+            row.update(role="extra" if served else "cell", extra_for=served)
             served = served or row["cell"]
             rows.append(row)
             trials[row["trial"]] = absent

@@ -116,7 +116,7 @@ def _latex_character(character: str) -> str:
     """pdflatex stops at a character that its fonts lack, so such a one is written as its code."""
     if character in _LATEX_SYMBOLS or character.isascii():
         return _LATEX_SYMBOLS.get(character, character)
-    letter, *marks = unicodedata.normalize("NFD", character)
+    letter, *marks = list(unicodedata.normalize("NFD", character))
     if letter.isascii() and len(marks) == 1 and marks[0] in _LATEX_ACCENTS:
         return f"\\{_LATEX_ACCENTS[marks[0]]}{{{letter}}}"
     return f"(U+{ord(character):04X})"

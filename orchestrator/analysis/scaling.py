@@ -110,7 +110,8 @@ def data_to_reach(fit: ScalingFit, goal: float) -> Reach:
 def jackknife_laws(x: Floats, values: Floats) -> Floats:
     """[..., points, seeds] -> [..., 1 + seeds, 3], as in `ScalingFit.laws`."""
     finite = np.isfinite(values)
-    n, mean, _ = (part[..., None] for part in moments(values))
+    n, mean, _ = moments(values)
+    n, mean = n[..., None], mean[..., None]
     with np.errstate(all="ignore"):
         without = np.where(finite, mean + (mean - values) / (n - 1), mean)
     return _fit(x, np.concatenate([mean, without], axis=-1).swapaxes(-1, -2))

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
 import polars as pl
 
+from orchestrator.analysis.intervals import Floats
 from orchestrator.analysis.leave_one_out import absent_runs, extra_scores, unfinished_runs
 from orchestrator.analysis.rules import LAST, named_rules, nearest, parse_rule, rule_name
 from orchestrator.description import Description
@@ -81,20 +83,20 @@ def select(results: Results, rule: str | Rule | None = None) -> Selection:
             rules.append(candidate)
             done = done.join(choice, on="row", how="anti")
     rules = rules or candidates[:1]
-    steps = pl.concat(choices)
-    values = _values_at(logged, steps)
+    chosen = cells.select("row").join(
+        pl.concat(choices), on="row", how="left", maintain_order="left"
+    )
+    values = _values_at(logged, chosen)
 
-    last_steps = logged.drop_nulls("step").group_by("row").agg(last_step=pl.col("step").max())
-    cells = (
-        cells.join(steps, on="row", how="left", maintain_order="left")
-        .join(last_steps, on="row", how="left", maintain_order="left")
-        .with_columns(step=pl.coalesce("step", "last_step"))
+    last_step = pl.Series(_highest(logged["row"], logged["step"], cells.height), nan_to_null=True)
+    cells = cells.hstack(chosen.drop("row")).with_columns(
+        step=pl.col("step").fill_null(last_step.cast(pl.Int64))
     )
     cells, blind = _divide_by_draw(cells, any(rule.metric for rule in rules))
     seeds = _choose_draws(cells)
     notes += _shortfalls(cells, seeds, blind)
     cells = cells.with_columns(selected=pl.col("row").is_in(seeds["row"].drop_nulls().implode()))
-    cells = cells.drop("score", "scored", "last_step")
+    cells = cells.drop("score", "scored")
     return Selection(grid, tuple(rules), cells, values, seeds, tuple(notes))
 
 
@@ -162,27 +164,48 @@ def _choose_steps(
     sign = 1 if rule.best == "max" else -1
     scores = scores.select("row", "step", score=sign * pl.col("value").fill_nan(None))
     if rule.last_step:
-        chosen = scores.sort("step", nulls_last=True).unique("row", keep="last")
+        lateness = scores["step"].cast(pl.Float64).fill_null(np.inf)
+        chosen = scores.filter(_is_highest(scores["row"], lateness))
         return chosen.with_columns(step=no_step, scored=True)
-    return (
-        scores.sort("score", "step", descending=[True, False], nulls_last=True)
-        .unique("row", keep="first")
-        .with_columns(step=pl.when(pl.col("score").is_not_null()).then("step"), scored=True)
+    best = scores.filter(_is_highest(scores["row"], scores["score"]))
+    return best.filter(_is_highest(best["row"], -best["step"])).with_columns(
+        step=pl.when(pl.col("score").is_not_null()).then("step"), scored=True
     )
 
 
-def _values_at(logged: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
-    step, chosen = pl.col("step"), pl.col("chosen")
-    values = logged.join(steps.select("row", chosen="step"), on="row")
-    if values["step"].null_count() < values.height:
+def _values_at(logged: pl.DataFrame, chosen: pl.DataFrame) -> pl.DataFrame:
+    """`chosen` has the `step` and `scored` of every row, in order."""
+    step, rows = pl.col("step"), logged["row"]
+    if logged["step"].null_count() < logged.height:
+        wanted = chosen["step"].gather(rows)
         # A returned value comes after every logged one, but yields to the selected step's own.
-        lateness = pl.when(step == chosen).then(float("inf")).when(step.is_null()).then(1e300)
-        values = (
-            values.filter(chosen.is_null() | step.is_null() | (step == chosen))
-            .with_columns(lateness=lateness.otherwise(step))
-            .filter(pl.col("lateness") == pl.col("lateness").max().over("row", "name"))
+        lateness = pl.when(step == wanted).then(np.inf).when(step.is_null()).then(1e300)
+        logged = logged.with_columns(lateness=lateness.otherwise(step)).filter(
+            wanted.is_null() | step.is_null() | (step == wanted)
         )
-    return values.select("row", "name", "value", "text")
+        logged = pl.concat(
+            part.filter(_is_highest(part["row"], part["lateness"]))
+            for part in logged.partition_by("name") or [logged]
+        )
+    served = chosen["scored"].is_not_null().gather(logged["row"])
+    return logged.select("row", "name", "value", "text").filter(served)
+
+
+def _highest(rows: pl.Series, values: pl.Series, length: int) -> Floats:
+    """The highest value of each row number, and NaN for one without any.
+
+    Row numbers are dense, so this takes a fraction of the time and memory of a `group_by`.
+    """
+    highest = np.full(length, np.nan)
+    np.fmax.at(highest, rows.to_numpy(), values.cast(pl.Float64).to_numpy())
+    return highest
+
+
+def _is_highest(rows: pl.Series, values: pl.Series) -> pl.Series:
+    """Where a value is its row's highest. If a row has only nulls, they all are."""
+    positions = rows.to_numpy()
+    highest = _highest(rows, values, int(positions.max(initial=0)) + 1)[positions]
+    return pl.Series(np.isnan(highest) | (highest == values.cast(pl.Float64).to_numpy()))
 
 
 def _divide_by_draw(cells: pl.DataFrame, by_metric: bool) -> tuple[pl.DataFrame, bool]:

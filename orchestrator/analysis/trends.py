@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -56,17 +56,21 @@ def trend(x: Sequence[float] | Floats, values: Floats, tolerance: float = TOLERA
     def change(start: int) -> Change:
         ends = values[[start, -1]]
         paired = estimate(difference(ends[1], ends[0]))
-        verdict: Verdict = verdicts(ends, tolerance).item()
+        verdict = _verdict(ends, tolerance)
         return Change(float(points[start]), float(points[-1]), paired, verdict)
 
     halves = np.flatnonzero((points > 0) & (points <= points[-1] / 2))
     last_doubling = change(halves[-1]) if len(halves) else None
     # A point with one seed cannot be tested, and would leave only one seed with a slope.
     _, tested = curve_points(points, values, seeds=2)
-    verdict: Verdict = verdicts(tested, tolerance).item() if len(tested) > 1 else "undecided"
+    verdict = _verdict(tested, tolerance)
     if verdict == "flat" and len(tested) < len(points):
         verdict = "undecided"
     return Trend(verdict, change(0), last_doubling)
+
+
+def _verdict(values: Floats, tolerance: float) -> Verdict:
+    return cast(Verdict, verdicts(values, tolerance).item()) if len(values) > 1 else "undecided"
 
 
 def curve_points(x: Sequence[float] | Floats, values: Floats, seeds: int) -> tuple[Floats, Floats]:
@@ -96,12 +100,12 @@ def verdicts(values: Floats, tolerance: float = TOLERANCE) -> NDArray[np.str_]:
     rises = (pairs.sign > 0).any(axis=-1) | (sloped & (slope.mean > 0))
 
     # All of these intervals must agree, so they need no correction.
-    flat = np.logical_and.reduce(
-        [
-            ((change.low >= -tolerance) & (change.high <= tolerance)).all(axis=-1)
-            for change in (pairs.differences, interval(from_first))
-        ]
-    )
+    changes = pairs.differences
+    flat = ((changes.low >= -tolerance) & (changes.high <= tolerance)).all(axis=-1)
+    if points > len(paired):
+        # Points that were not paired with each other are bounded through the first.
+        offsets = interval(from_first)
+        flat &= offsets.high.max(axis=-1) - offsets.low.min(axis=-1) <= tolerance
     return np.select(
         [falls & rises, falls, rises, flat],
         ["non-monotonic", "falling", "rising", "flat"],
