@@ -31,6 +31,8 @@ def cell_table(
     selection = select(results, rule)
     cells = selection.cells
     params = [PARAM + name for name in param_names(cells)]
+    # Some belong only to extra runs or prerequisites.
+    params = [column for column in params if cells[column].null_count() < cells.height]
     own = [name for name in ("case", "draw") if cells[name].null_count() < cells.height]
     searching = "draw" in own
     table = cells.select(*params, *own, "seed", "row", "step", "selected", "state")

@@ -8,7 +8,7 @@ def test_parameters_come_out_in_their_own_types():
     rows = [
         {"N": 1, "lr": 1, "on": True, "target": 15, "sources": [0, 30], "metrics": {"e": 1}},
         {"N": 2, "lr": 0.5, "on": None, "target": "é", "only": "x", "metrics": {"said": "yes"}},
-        {"N": 3},
+        {"N": 3, "extras": [{"left_out": 0}]},
     ]
     table = cell_table(build_results(rows))
     assert table.to_dict(as_series=False) == {
