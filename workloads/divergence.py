@@ -103,6 +103,7 @@ def data_fingerprint(
         "far": Metric("lower", reads_target=True),
         "epsilon": Metric(),
         "compared": Metric(),
+        "verdict": Metric(),
     },
     resolve=resolve,
     check=check,

@@ -3,36 +3,26 @@
 from __future__ import annotations
 
 import math
-from typing import ClassVar
 
 from torch import Tensor
 
-from workloads.algorithms.base import Algorithm
+from workloads.algorithms.alignment import Alignment
 
 
-class CORAL(Algorithm):
-    defaults: ClassVar = {"mmd_gamma": 1.0}
-    limits: ClassVar = {"mmd_gamma": (0, math.inf)}
-    min_domains = 2
+class CORAL(Alignment):
     min_batch = 2
-    capturable = True
 
-    def objective(self, x: Tensor, y: Tensor) -> Tensor:
-        gamma: float = self.hyper["mmd_gamma"]
-        features = self.features(x)
-        return self.losses(features, y).mean() + gamma * penalty(features)
-
-
-def penalty(features: Tensor) -> Tensor:
-    """For features [E, batch, d]. The mean of (a − b)² over pairs is twice the variance."""
-    domains, batch, width = features.shape
-    # A common shift changes nothing, and near the origin the means keep more digits.
-    features = features - features.detach().mean((0, 1))
-    means = features.mean(1, keepdim=True)
-    centred = (features - means) / math.sqrt(batch - 1)
-    # Σ‖C − mean C‖² = Σ‖C‖² − ‖ΣC‖² / E. As ‖ZᵀZ‖ = ‖ZZᵀ‖, the smaller product serves for ‖C‖, and
-    # E covariance matrices (3 GB for ResNet-50 at E = 192) are never formed.
-    own = centred @ centred.mT if batch < width else centred.mT @ centred
-    rows = centred.flatten(0, 1)
-    deviations = own.square().sum() - (rows.T @ rows).square().sum() / domains
-    return 2 * (means.var(0).mean() + deviations / ((domains - 1) * width * width))
+    @staticmethod
+    def penalty(features: Tensor) -> Tensor:
+        """The mean of (a − b)² over pairs is twice the variance."""
+        domains, batch, width = features.shape
+        # A common shift changes nothing, and near the origin the means keep more digits.
+        features = features - features.detach().mean((0, 1))
+        means = features.mean(1, keepdim=True)
+        centred = (features - means) / math.sqrt(batch - 1)
+        # Σ‖C − mean C‖² = Σ‖C‖² − ‖ΣC‖² / E. As ‖ZᵀZ‖ = ‖ZZᵀ‖, the smaller product serves for ‖C‖,
+        # and E covariance matrices (3 GB for ResNet-50 at E = 192) are never formed.
+        own = centred @ centred.mT if batch < width else centred.mT @ centred
+        rows = centred.flatten(0, 1)
+        deviations = own.square().sum() - (rows.T @ rows).square().sum() / domains
+        return 2 * (means.var(0).mean() + deviations / ((domains - 1) * width * width))

@@ -17,6 +17,9 @@ class Mixup(Algorithm):
     limits: ClassVar = {"mixup_alpha": (1e-6, math.inf)}
     min_domains = 2
 
+    _mixed: Tensor | None = None
+    """Kept between steps: at large E, fresh pages for it would cost more than the mixing."""
+
     def objective(self, x: Tensor, y: Tensor) -> Tensor:
         alpha = self.hyper["mixup_alpha"]
         ring = self.rng.permutation(len(x))
@@ -27,6 +30,9 @@ class Mixup(Algorithm):
         share = self.to_device(shares[place])
 
         weight = share.to(x.dtype).view(-1, *[1] * (x.dim() - 1))
-        features = self.features(x.index_select(0, second).lerp_(x, weight))
+        if self._mixed is None or self._mixed.shape != x.shape:
+            self._mixed = torch.empty_like(x)
+        torch.index_select(x, 0, second, out=self._mixed).lerp_(x, weight)
+        features = self.features(self._mixed)
         losses = torch.lerp(self.losses(features, y[second]), self.losses(features, y), share)
         return losses.mean()

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import math
 from itertools import combinations_with_replacement
-from typing import ClassVar
 
 import torch
 from torch import Tensor
 
-from workloads.algorithms.base import Algorithm
+from workloads.algorithms.alignment import Alignment
 
 RATES = (0.001, 0.01, 0.1, 1.0, 10.0, 100.0, 1000.0)
 """The kernel is the sum of exp(−rate · squared distance)."""
@@ -22,23 +21,13 @@ GPU_TILE = 4096
 """The side of a tile of the Gram matrix: a CPU wants it in cache, and a GPU wants few launches."""
 
 
-class MMD(Algorithm):
-    defaults: ClassVar = {"mmd_gamma": 1.0}
-    limits: ClassVar = {"mmd_gamma": (0, math.inf)}
-    min_domains = 2
-    capturable = True
-
-    def objective(self, x: Tensor, y: Tensor) -> Tensor:
-        gamma: float = self.hyper["mmd_gamma"]
-        features = self.features(x)
-        return self.losses(features, y).mean() + gamma * penalty(features)
-
-
-def penalty(features: Tensor) -> Tensor:
-    """For features [E, batch, d]. It can be differentiated once."""
-    value, gradient = _value_and_gradient(features.detach())
-    # The second term is zero, and hands autograd the gradient without any tile being kept.
-    return value + ((features - features.detach()) * gradient).sum()
+class MMD(Alignment):
+    @staticmethod
+    def penalty(features: Tensor) -> Tensor:
+        """It can be differentiated once."""
+        value, gradient = _value_and_gradient(features.detach())
+        # The second term is zero, and hands autograd the gradient without any tile being kept.
+        return value + ((features - features.detach()) * gradient).sum()
 
 
 def _value_and_gradient(features: Tensor) -> tuple[Tensor, Tensor]:

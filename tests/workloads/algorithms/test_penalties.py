@@ -66,7 +66,7 @@ def test_irms_closed_form_is_the_derivative_by_a_scale(shape):
 
 @pytest.mark.parametrize("shape", SHAPES)
 def test_coral_equals_a_loop_over_pairs(shape):
-    assert_same(coral.penalty, loop_coral, normal(*shape))
+    assert_same(coral.CORAL.penalty, loop_coral, normal(*shape))
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -76,17 +76,19 @@ def test_mmd_equals_a_loop_over_pairs_however_tiles_cut_the_domains(
     shape, scale, side, monkeypatch
 ):
     monkeypatch.setattr(mmd, "CPU_TILE", side)
-    assert_same(mmd.penalty, loop_mmd, scale * normal(*shape))
+    assert_same(mmd.MMD.penalty, loop_mmd, scale * normal(*shape))
 
 
 @pytest.mark.parametrize("dead", [2, 5])
 def test_mmd_is_exact_on_features_that_have_died(dead):
     z = normal(3, 4, 5).relu()
     z[..., :dead] = 0
-    assert_same(mmd.penalty, loop_mmd, z)
+    assert_same(mmd.MMD.penalty, loop_mmd, z)
 
 
-@pytest.mark.parametrize(("ours", "loop"), [(mmd.penalty, loop_mmd), (coral.penalty, loop_coral)])
+@pytest.mark.parametrize(
+    ("ours", "loop"), [(mmd.MMD.penalty, loop_mmd), (coral.CORAL.penalty, loop_coral)]
+)
 @pytest.mark.parametrize("scale", [3e-4, 0.003, 0.1, 3])
 def test_float32_keeps_three_digits_on_features_far_from_the_origin(ours, loop, scale):
     z = (5 + scale * normal(6, 64, 32)).float()
