@@ -13,7 +13,7 @@ params:
   holdout: 0.2
   optimizer: adam
   lr: 1e-3
-  batch: 64
+  batch: 32
   steps: 500
 axes:
   N: {from: 1000, to: 32000, times: 2}

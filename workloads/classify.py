@@ -7,28 +7,22 @@ another parameter and that `resolve` fills in.
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
-from orchestrator.trial import Params, Trial, workload
-from workloads.algorithms import ALGORITHMS, HYPERPARAMETERS, Setup, find_algorithm
-from workloads.datasets import Sample, Selection
+from orchestrator.trial import Trial, workload
 from workloads.datasets.tensors import Loader
 from workloads.training import checkpoints, checks, pretraining, rules
+from workloads.training.assembly import Run, assemble
 from workloads.training.augment import AUGMENTATIONS
 from workloads.training.batches import draws
-from workloads.training.chunks import choose_chunks
+from workloads.training.checkpoints import Kept
 from workloads.training.cost import cost
 from workloads.training.embedding import selection_points
-from workloads.training.evaluation import Evaluation
-from workloads.training.network import build_network
 from workloads.training.parameters import resolve
-from workloads.training.recipe import Recipe
-from workloads.training.speedups import speedups_on
 from workloads.training.stepping import make_step
 
 LOSS_STEPS = 10
@@ -102,84 +96,56 @@ def classify(
     seed: int = 0,
 ) -> None:
     """Trains on source domains and reports the error on each target."""
-    params = dict(locals())
-    cells = [cell if "target" in cell else params for cell in trial.cells]
-    params = params | {"trial": None, "target": cells[0]["target"]}
-    _run(trial, resolve(params, trial.data), cells, seed)
-
-
-def _run(trial: Trial, params: Params, cells: Sequence[Mapping[str, Any]], seed: int) -> None:
-    device = torch.device(trial.device)
-    speedups = speedups_on(device)
-    torch.backends.cudnn.benchmark = speedups.autotune
-
-    sample = Sample(Selection.of(params), trial.data, seed)
-    sizes = [len(images) for images in sample.train]
-    shape, classes = (sample.channels, sample.size, sample.size), len(sample.classes)
-    recipe = Recipe.of(params, sizes)
-
-    kept: checkpoints.Kept | None = trial.kept()
-    if kept is not None or "pretrain" in params:
-        params = params | {"weights": None}
-    network = build_network(
-        params, shape, classes, seed=seed, data=trial.data, device=device, speedups=speedups
-    )
-    if kept is not None:
-        network.load(kept["weights"])
-    elif "pretrain" in params:
-        pretrained: checkpoints.Kept = trial.prerequisite(pretraining.PREREQUISITE)
-        network.load({"features": pretrained["weights"]["features"]})
-
-    kind = find_algorithm(params["algorithm"])
-    per_step = len(sizes) * params["batch"]
-    chunks = choose_chunks(network, shape, per_step, free=kind is ALGORITHMS["erm"])
-    setup = Setup(
-        network,
-        partial(recipe.make_optimizer, fused=speedups.fused),
-        domains=len(sizes),
-        classes=classes,
-        steps_per_epoch=recipe.steps_per_epoch,
-        seed=seed,
-        bf16=params["precision"] == "bf16",
-        chunk=chunks.train,
-    )
-    hyper = {name: params[name] for name in HYPERPARAMETERS if name in params}
-    algorithm = kind(setup, **hyper, **params.get("hyper", {}))
-    evaluation = Evaluation(algorithm, sample, cells, chunks.evaluate)
-
-    def report(done: int, metrics: Mapping[str, float]) -> None:
-        trial.record(metrics, done)
-        for cell, own in zip(trial.cells, evaluation.of_targets(), strict=True):
-            trial.record(own, done, cell)
-
+    given = dict(locals())
+    cells = [cell if "target" in cell else given for cell in trial.cells]
+    params = resolve(given | {"trial": None, "target": cells[0]["target"]}, trial.data)
+    kept: Kept | None = trial.kept()
+    run = assemble(trial, params, cells, seed, kept)
     if kept is None:
-        train = Loader(sample.train, device)
-        augmentation = AUGMENTATIONS[params["augment"]]
-        losses: deque[Tensor] = deque(maxlen=LOSS_STEPS)
-        start = checkpoints.restore(trial, algorithm, losses)
-        batches = draws(
-            sizes, params["batch"], augmentation.draws, seed=seed, start=start, device=device
-        )
-        for done in range(start, recipe.steps):
-            if done > start and trial.checkpoint_due:
-                checkpoints.save(trial, done, algorithm, losses)
-            if done in (start, recipe.head_steps):
-                algorithm.freeze_features(done < recipe.head_steps)
-                step = make_step(algorithm, train, augmentation, graphs=speedups.graphs)
-            algorithm.set_lr(recipe.lr_after(done))
-            losses.append(step(*next(batches)))
-            trial.progress(done + 1, recipe.steps)
-            if algorithm.metrics:
-                trial.record(algorithm.metrics, done + 1)
-            if recipe.evaluates_after(done + 1):
-                metrics = {"train_loss": torch.stack(list(losses)).mean().item()}
-                metrics |= evaluation.of_sources()
-                report(done + 1, metrics)
-        metrics |= {name: float(value) for name, value in algorithm.metrics.items()}
-        points = selection_points(algorithm, train, chunks.evaluate)
-        kept = {"weights": network.weights(), "metrics": metrics, "points": points}
+        kept = _train(trial, run, seed)
         trial.keep(kept)
     else:
-        report(recipe.steps, kept["metrics"])
+        _evaluate(trial, run, run.recipe.steps, kept["metrics"])
     if kept["points"]:
         trial.points("features", **kept["points"])
+
+
+def _train(trial: Trial, run: Run, seed: int) -> Kept:
+    algorithm, recipe, device = run.algorithm, run.recipe, torch.device(trial.device)
+    train = Loader(run.sample.train, device)
+    augmentation = AUGMENTATIONS[recipe.augment]
+    losses: deque[Tensor] = deque(maxlen=LOSS_STEPS)
+    start = checkpoints.restore(trial, algorithm, losses)
+    batches = draws(
+        train.sizes, recipe.batch, augmentation.draws, seed=seed, start=start, device=device
+    )
+
+    for done in range(start, recipe.steps):
+        if done > start and trial.checkpoint_due:
+            checkpoints.save(trial, done, algorithm, losses)
+        if done in (start, recipe.head_steps):
+            algorithm.freeze_features(done < recipe.head_steps)
+            step = make_step(algorithm, train, augmentation, graphs=run.speedups.graphs)
+
+        algorithm.set_lr(recipe.lr_after(done))
+        losses.append(step(*next(batches)))
+        trial.progress(done + 1, recipe.steps)
+
+        if algorithm.metrics:
+            trial.record(algorithm.metrics, done + 1)
+        if recipe.evaluates_after(done + 1):
+            loss = torch.stack(list(losses)).mean().item()
+            metrics = {"train_loss": loss, **run.evaluation.of_sources()}
+            _evaluate(trial, run, done + 1, metrics)
+
+    return Kept(
+        weights=run.network.weights(),
+        metrics=metrics | {name: float(value) for name, value in algorithm.metrics.items()},
+        points=selection_points(algorithm, train, run.evaluation.chunk),
+    )
+
+
+def _evaluate(trial: Trial, run: Run, step: int, shared: Mapping[str, float]) -> None:
+    trial.record(shared, step)
+    for cell, own in zip(trial.cells, run.evaluation.of_targets(), strict=True):
+        trial.record(own, step, cell)

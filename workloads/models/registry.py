@@ -45,21 +45,21 @@ def _wide_resnet(depth: int, widen: int) -> Architecture:
     width = base * widen
     return Architecture(
         partial(wide_resnet, depth=depth, widen=widen, base=base),
-        image_cost=(depth - 5) * width * (10 + 0.3 * width),
-        step_cost=400 * depth,
+        image_cost=(depth - 5) * width * (10 + 0.8 * width),
+        step_cost=600 * depth,
     )
 
 
 MODELS = {
-    "tinyconv": Architecture(tinyconv, 250, 900, smallest=10),
-    "mlp": Architecture(mlp, 6, 450, channels_last=False),
-    "smallconv": Architecture(smallconv, 2_000, 2_000, smallest=22),
+    "tinyconv": Architecture(tinyconv, 260, 1_800, smallest=10),
+    "mlp": Architecture(mlp, 9, 1_500, channels_last=False),
+    "smallconv": Architecture(smallconv, 2_200, 3_500, smallest=22),
     "wrn-10-2": _wide_resnet(10, 2),
     "wrn-16-4": _wide_resnet(16, 4),
-    "mnist-cnn": Architecture(mnist_cnn, 11_000, 3_000),
-    "vgg11": Architecture(vgg11, 14_000, 60_000, rescales=True),
-    "resnet18": Architecture(partial(resnet, name="resnet18"), 4_000, 70_000, from_timm=True),
-    "resnet50": Architecture(partial(resnet, name="resnet50"), 10_000, 150_000, from_timm=True),
+    "mnist-cnn": Architecture(mnist_cnn, 11_500, 8_000),
+    "vgg11": Architecture(vgg11, 16_000, 130_000, rescales=True),
+    "resnet18": Architecture(partial(resnet, name="resnet18"), 4_500, 160_000, from_timm=True),
+    "resnet50": Architecture(partial(resnet, name="resnet50"), 15_000, 280_000, from_timm=True),
 }
 
 

@@ -27,16 +27,16 @@ class Work(NamedTuple):
 
 
 WORK = {
-    "irm": Work(step=200),
-    "groupdro": Work(step=100),
-    "mixup": Work(step=200, image=2),
-    "mldg": Work(passes=2, domain=1),
-    "coral": Work(step=300, image=2),
-    "mmd": Work(step=300, pair=0.02),
-    "dann": Work(passes=0.67, step=200, image=6),
-    "cdann": Work(passes=0.67, step=400, image=7),
-    "random_select": Work(passes=0.83, step=600, pair=0.002),
-    "rl_select": Work(passes=0.83, step=1500, pair=0.005),
+    "irm": Work(step=700),
+    "groupdro": Work(step=500),
+    "mixup": Work(step=1_000, image=6),
+    "mldg": Work(passes=2, domain=1.2),
+    "coral": Work(step=1_500, image=3),
+    "mmd": Work(step=1_500, pair=0.017),
+    "dann": Work(passes=0.67, step=1_500, image=9),
+    "cdann": Work(passes=0.67, step=2_000, image=9),
+    "random_select": Work(passes=0.83, step=1_500, pair=0.002),
+    "rl_select": Work(passes=0.83, step=3_000, pair=0.005),
 }
 
 IMAGES = {

@@ -20,7 +20,7 @@ class Evaluation:
     ) -> None:
         self._algorithm = algorithm
         self._sample = sample
-        self._chunk = chunk
+        self.chunk = chunk
         self._loaders: dict[tuple[Images, ...], Loader] = {}
         self._targets = [
             None if cell.get("target") is None else sample.target(cell["target"], cell.get("M"))
@@ -52,7 +52,7 @@ class Evaluation:
             self._loaders[domains] = Loader(domains, self._algorithm.head.weight.device)
         loader = self._loaders[domains]
         with evaluating(self._algorithm):
-            hits = [self._hits(images, labels) for images, labels, _ in loader.chunks(self._chunk)]
+            hits = [self._hits(images, labels) for images, labels, _ in loader.chunks(self.chunk)]
         by_domain = torch.cat(hits).cpu().double().split(loader.sizes)
         return torch.stack([domain.mean() for domain in by_domain]).mean().item()
 

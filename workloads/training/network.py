@@ -116,7 +116,7 @@ def build_model(
     if architecture.from_timm:
         return architecture.build(shape, classes, weights=source)
     model = architecture.build(shape, classes)
-    state = _read_weights(Path(source))
+    state = torch.load(source, map_location="cpu", weights_only=True)
     prefix = "features."
     model.get_submodule("features").load_state_dict(
         {key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)}
@@ -141,11 +141,6 @@ def find_weights(model: str, weights: str, data: Path) -> str | Path:
             f"give a name such as timm/{model}.a1_in1k, or {files}",
         )
     return tag
-
-
-def _read_weights(file: Path) -> State:
-    state: State = torch.load(file, map_location="cpu", weights_only=True)
-    return state
 
 
 def _apply(body: nn.Module, images: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""How a trial trains: its length, optimizer and learning rate."""
+"""How a trial trains: its length, batches, optimizer and learning rate."""
 
 from __future__ import annotations
 
@@ -30,6 +30,8 @@ class Recipe:
     steps_per_epoch: int
     eval_every: int
     head_steps: int
+    batch: int
+    augment: str
     optimizer: str
     lr: float
     weight_decay: float
@@ -46,6 +48,8 @@ class Recipe:
             steps_per_epoch=per_epoch,
             eval_every=params.get("eval_every", steps),
             head_steps=round(params["head_only"] * steps),
+            batch=params["batch"],
+            augment=params["augment"],
             optimizer=params["optimizer"],
             lr=params["lr"],
             weight_decay=params["weight_decay"],
