@@ -338,3 +338,12 @@ def _reason(error: Exception) -> str:
     if not hasattr(error, "errors"):
         return str(error)
     return "; ".join(": ".join([*map(str, part["loc"]), part["msg"]]) for part in error.errors())
+
+
+def scalars(value: Any) -> abc.Iterator[Any]:
+    """The numbers and texts in a stored value."""
+    if isinstance(value, list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from scalars(item)
+    else:
+        yield value

@@ -21,12 +21,15 @@ class Exclusion:
     entries: list[tuple[Place, dict[str, Node]]]
     any_order: bool
     """Whether the workload may sort a list, so that an entry cannot know its order."""
+    searched: set[str]
+    """Columns whose values are not final before there are draws."""
     _used: set[int] = field(default_factory=set)
 
     def apply(self, table: pl.DataFrame) -> pl.DataFrame:
         """Drops matching rows. An entry waits for a table that has all its columns."""
         for index, (_, entry) in enumerate(self.entries):
-            if entry and all(column in table for column in entry):
+            early = "draw" not in table and not self.searched.isdisjoint(entry)
+            if entry and not early and all(column in table for column in entry):
                 matches = pl.all_horizontal(
                     has_value(c, matching(node, values_of(table, c), any_order=self.any_order))
                     for c, node in entry.items()
@@ -56,4 +59,5 @@ def read_exclusion(grid: Grid, workload: Workload, mistakes: Mistakes) -> Exclus
                     with mistakes.at(node.place, leaf):
                         entry[PARAM + leaf] = converted(leaf, node, workload, strict=True)
         read.append((item.place, entry))
-    return Exclusion(read, any_order=workload.contract.resolve is not None)
+    searched = {PARAM + name for case in grid.cases for name in case.spaces}
+    return Exclusion(read, workload.contract.resolve is not None, searched)

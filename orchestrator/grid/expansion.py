@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import json
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import MISSING, dataclass, field
 from pathlib import Path
@@ -17,14 +17,16 @@ from orchestrator.description import (
     param_names,
 )
 from orchestrator.grid.cases import check_size
-from orchestrator.grid.exclusion import Exclusion, read_exclusion
-from orchestrator.grid.filtering import filter_cells, values_of
+from orchestrator.grid.crossing import cross
+from orchestrator.grid.exclusion import read_exclusion
+from orchestrator.grid.filtering import filter_cells, telling_names
 from orchestrator.grid.fingerprint import code_fingerprint
-from orchestrator.grid.hooks import Hooks
-from orchestrator.grid.ids import Identity, is_within
+from orchestrator.grid.hooks import ROWS_AT_ONCE, Hooks
+from orchestrator.grid.ids import Identity
 from orchestrator.grid.mistakes import Mistakes, Place, unknown
+from orchestrator.grid.references import with_code
 from orchestrator.grid.resolution import Resolver, stack
-from orchestrator.grid.settings import Binder, referenced_files, with_defaults
+from orchestrator.grid.settings import Binder
 from orchestrator.grid.spec import Case, Grid
 from orchestrator.grid.views import bind_views, read_views
 from orchestrator.grid.workload import Workload
@@ -74,10 +76,14 @@ def expand(
     resolver = Resolver(
         hooks, Identity(workload.name, workload.version, {**workload.defaults, **noted})
     )
-    mistakes.raise_any()
-
     settings = exclusion.apply(settings)
-    cells = _cells(settings, cases, binder, resolver, exclusion, totals or {})
+    if mistakes.found:
+        # `resolve` may know of more, such as a misspelled model.
+        hooks.partial_rows = True
+        resolver.resolved(settings.head(ROWS_AT_ONCE))
+        raise mistakes.error()
+
+    cells = cross(settings, cases, binder, resolver, exclusion, totals or {})
     if cells.is_empty() and not mistakes.found:
         mistakes.add(grid.places["exclude"], "exclude drops every cell")
     mistakes.raise_any()
@@ -92,7 +98,7 @@ def expand(
     if not cells["seed"].is_sorted():
         cells = cells.sort("seed", maintain_order=True)
     folder = grid.path.parent
-    cells, references = _with_code(cells, workload, folder)
+    cells, references = with_code(cells, workload.files, folder)
     if not grid.sets:
         warnings += [
             f"{place}: this entry of exclude matches no cell" for place in exclusion.idle()
@@ -123,54 +129,6 @@ def expand(
     )
 
 
-def _cells(
-    settings: pl.DataFrame,
-    cases: tuple[Case, ...],
-    binder: Binder,
-    resolver: Resolver,
-    exclusion: Exclusion,
-    totals: Mapping[str, int],
-) -> pl.DataFrame:
-    """Crosses the settings with seeds and draws. Repeated cells collapse to the first."""
-    grid = binder.grid
-    settings = settings.with_row_index("_setting")
-    first = exclusion.apply(resolver.resolved(settings))
-    by_spaces: dict[tuple[str, ...], list[int]] = {}
-    for index, case in enumerate(cases):
-        by_spaces.setdefault(tuple(case.spaces), []).append(index)
-    parts = []
-    for searched, indices in by_spaces.items():
-        part = first.filter(pl.col("_case").is_in(indices)) if len(by_spaces) > 1 else first
-        parts.append(part.with_columns(group=resolver.identity.ids(part, searched, seeded=False)))
-    first = stack(parts)
-
-    seeds = pl.DataFrame({"seed": grid.seeds}, {"seed": pl.Int64})
-    seeded = seeds.join(first, how="cross", maintain_order="left_right")
-    if totals:
-        total = pl.col("group").replace_strict(totals, default=0, return_dtype=pl.Int64)
-        more = first.with_columns(seed=pl.int_ranges(len(grid.seeds), total)).explode("seed")
-        seeded = stack([seeded, more.drop_nulls("seed")])
-    order = ["seed", "_setting"]
-    if grid.search:
-        tables = [seeded.with_columns(draw=pl.lit(0, pl.Int64))]
-        for index, case in enumerate(cases):
-            own = seeded.filter(pl.col("_case") == index).select("_setting", "seed", "group")
-            if case.draws > 1 and not own.is_empty():
-                drawn = own.join(binder.draws(case, own["seed"].unique()), on="seed")
-                replaced = [
-                    name for name in param_names(settings) if is_within(name, [*case.spaces])
-                ]
-                base = settings.drop(PARAM + name for name in replaced)
-                table = with_defaults(drawn.join(base, on="_setting"), binder.workload)
-                tables.append(resolver.resolved(exclusion.apply(table)))
-        seeded, order = stack(tables), [*order, "draw"]
-    if grid.search or totals:
-        seeded = seeded.sort(order)
-    cells = resolver.identified(exclusion.apply(seeded))
-    cells = cells.filter(pl.col("cell").is_first_distinct())
-    return cells.with_columns(role=pl.lit("cell", pl.Categorical))
-
-
 def _shaped(
     cells: pl.DataFrame, keep: Iterable[str] = (), order: Iterable[str] = ()
 ) -> pl.DataFrame:
@@ -185,19 +143,15 @@ def _shaped(
 
 
 def _axes(cases: tuple[Case, ...], settings: pl.DataFrame, cells: pl.DataFrame) -> tuple[str, ...]:
-    places = [(s.place.line, name) for case in cases for name, s in case.settings.items()]
-    # A name that a case overrides varies there, and not in `params`.
-    lines = {name: line for line, name in sorted(places, key=lambda place: place[0])}
-    first = cells.filter(pl.col("draw").fill_null(0) == pl.col("draw").min().fill_null(0))
-    axes = [
-        leaf
-        for name in sorted(lines, key=lambda name: lines[name] or float("inf"))
-        for leaf in param_names(settings)
-        if is_within(leaf, [name])
-        and settings[PARAM + leaf].n_unique() > 1
-        and PARAM + leaf in first
-        and first[PARAM + leaf].n_unique() > 1
-    ]
+    """What the grid varies and what still varies among the cells, with flags after the file."""
+    # The last mention counts: a name that a case overrides varies there, and not in `params`.
+    lines = {n: s.place.line or math.inf for case in cases for n, s in case.settings.items()}
+    draw = pl.col("draw").fill_null(0)
+    undrawn = cells.filter(draw == draw.min())
+    axes: list[str] = []
+    for name in sorted(lines, key=lines.__getitem__):
+        if telling_names(name, settings):
+            axes += telling_names(name, undrawn)
     return tuple(dict.fromkeys(axes))
 
 
@@ -220,35 +174,6 @@ def _with_notes(cells: pl.DataFrame, hooks: Hooks) -> pl.DataFrame:
     results, index = hooks.on_distinct(hooks.workload.contract.note, cells)
     notes = [None if note is MISSING or not note else str(note) for note in results]
     return cells.with_columns(note=pl.Series(notes, dtype=pl.Categorical).gather(index))
-
-
-def _with_code(
-    cells: pl.DataFrame, workload: Workload, folder: Path
-) -> tuple[pl.DataFrame, list[Path]]:
-    """Fills `code`, and returns the files that parameters name."""
-    files: dict[str | None, list[Path]] = {}
-    columns = []
-    for column in (PARAM + name for name in param_names(cells)):
-        for text in values_of(cells, column):
-            if ".py:" in text and (named := referenced_files(json.loads(text))):
-                files[text] = [(folder / file).resolve() for file in named]
-                columns.append(column)
-    columns = list(dict.fromkeys(columns))
-    if not columns:
-        code = code_fingerprint(workload.files, folder)
-        return cells.with_columns(code=pl.lit(code, pl.Categorical)), []
-    distinct = cells.select(columns).unique()
-    codes = [
-        code_fingerprint(
-            [*workload.files, *(f for text in row for f in files.get(text, []))], folder
-        )
-        for row in distinct.iter_rows()
-    ]
-    distinct = distinct.with_columns(code=pl.Series(codes, dtype=pl.Categorical))
-    cells = cells.drop("code").join(
-        distinct, on=columns, how="left", nulls_equal=True, maintain_order="left"
-    )
-    return cells, [file for named in files.values() for file in named]
 
 
 def _described(workload: Workload, folder: Path) -> WorkloadDescription:

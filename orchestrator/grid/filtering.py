@@ -11,6 +11,7 @@ import polars as pl
 from orchestrator.description import PARAM, encode, param_names
 from orchestrator.grid.conversion import TRUTH, plain
 from orchestrator.grid.document import parse_flag
+from orchestrator.grid.ids import is_within
 from orchestrator.grid.mistakes import Mistakes, Place, listed, nearest, shown, unknown
 from orchestrator.grid.node import Node, number
 
@@ -29,10 +30,12 @@ def filter_cells(cells: pl.DataFrame, wheres: Sequence[str]) -> pl.DataFrame:
         with mistakes.at(node.place):
             column = column_of(name, asked)
             present = values_of(asked, column)
-            kept = matching(node, present)
-            if not kept:
+            condition = has_value(column, matching(node, present))
+            if any(item.value is None for item in node.items()):
+                condition |= pl.col(column).is_null()
+            if not asked.select(condition.any()).item():
                 raise ValueError(no_match(name, node, present))
-            conditions.append(has_value(column, kept))
+            conditions.append(condition)
     mistakes.raise_any()
     kept_cells = asked.filter(conditions)["cell"].implode()
     if kept_cells.list.len().item() == 0:
@@ -58,7 +61,24 @@ def column_of(name: str, cells: pl.DataFrame) -> str:
     for column in (PARAM + name, name):
         if column.startswith(PARAM) and column in cells:
             return column
+    if inner := telling_names(name, cells):
+        return PARAM + inner[0]
     raise ValueError(unknown("parameter", name, [*param_names(cells), *OWN_COLUMNS]))
+
+
+def telling_names(name: str, cells: pl.DataFrame) -> list[str]:
+    """The few dotted names within a parameter that suffice to tell its values apart."""
+    within = [leaf for leaf in param_names(cells) if is_within(leaf, [name])]
+    # Text says more to a reader than a number that merely comes with it.
+    within.sort(key=lambda leaf: not "".join(values_of(cells, PARAM + leaf)[:1]).startswith('"'))
+    chosen: list[str] = []
+    distinct = 1
+    for leaf in within:
+        count = cells.select(PARAM + each for each in (*chosen, leaf)).n_unique()
+        if count > distinct:
+            chosen.append(leaf)
+            distinct = count
+    return chosen
 
 
 def values_of(cells: pl.DataFrame, column: str) -> list[str]:
@@ -82,7 +102,8 @@ def matching(wanted: Node, present: Sequence[str], *, any_order: bool = True) ->
     loosely: dict[str, list[str]] = {}
 
     def one(node: Node) -> list[str]:
-        for exact in (encode(plain(node.plain())), encode(node.text or [[]])):
+        # As text first, so that `1.10` finds the text "1.10" and not the text "1.1".
+        for exact in map(encode, [*filter(None, [node.text]), plain(node.plain())]):
             if exact in known:
                 return [exact]
         if not loosely:

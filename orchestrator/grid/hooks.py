@@ -24,6 +24,8 @@ from orchestrator.grid.workload import Workload
 from orchestrator.trial import ParameterError, Params
 
 ROWS_AT_ONCE = 10_000
+MOST_REFUSALS = 2_000
+"""A mistake in every cell of a large grid need not be found a million times."""
 _SCALARS = (str, int, float, bool, type(None))
 
 
@@ -34,6 +36,9 @@ class Hooks:
     place: Place
     places: Mapping[tuple[str, str | None], Place]
     mistakes: Mistakes
+    partial_rows: bool = False
+    """Rows lack the values that were wrong, so only complaints about the others count."""
+    _refusals: int = 0
     _stored: dict[tuple[str, str], dict[str, str]] = field(default_factory=dict)
 
     def on_rows(self, hook: Callable[..., Any], table: pl.DataFrame) -> list[Any]:
@@ -84,7 +89,7 @@ class Hooks:
         """Encodes what a hook returned. A value that does not fit is noted and left out."""
         columns: dict[str, pl.Series | pl.Expr] = {}
         names = set().union(*rows)
-        for name in [*(name for name in rows[0] if rows), *sorted(names - rows[0].keys())]:
+        for name in [*rows[0], *sorted(names - rows[0].keys())]:
             values = list(map(dict.get, rows, repeat(name), repeat(MISSING)))
             if all(map(is_, values, repeat(values[0]))):
                 for leaf, text in self._encoded(name, values[0]).items():
@@ -124,7 +129,9 @@ class Hooks:
         return results
 
     def _blame(self, error: Exception, value_of: Callable[[str], str | None]) -> None:
-        if isinstance(error, ParameterError):
+        if self.partial_rows and (getattr(error, "name", None), None) not in self.places:
+            pass
+        elif isinstance(error, ParameterError):
             place = self.places.get((error.name, value_of(error.name)))
             self.mistakes.add(place or self.places.get((error.name, None), self.place), str(error))
         elif isinstance(error, ValueError | OSError):
@@ -133,6 +140,9 @@ class Hooks:
             self.mistakes.add(
                 self.place, f"a hook of the workload failed:\n{users_traceback(error)}"
             )
+            raise self.mistakes.error()
+        self._refusals += 1
+        if self._refusals > MOST_REFUSALS:
             raise self.mistakes.error()
 
     def _typed_rows(self, table: pl.DataFrame) -> Iterator[Params]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import os
 import sys
 from importlib import machinery
@@ -14,8 +13,8 @@ from orchestrator.trial import CODE_FOLDER
 
 _KEPT = ("__main__", "__mp_main__", "orchestrator", "workloads")
 
-_folders: list[Path] = []
-"""The folders of the workload that was loaded last."""
+_folders: list[str] = []
+"""The folders of the workload that was loaded last, each with a closing separator."""
 _path_before: list[str] = []
 
 
@@ -26,40 +25,39 @@ class _UncachedLoader(machinery.SourceFileLoader):
         return self.source_to_code(self.get_data(self.path), self.path)
 
 
-def enter(folder: Path, *others: Path) -> None:
-    """Makes the grid's folder importable, and forgets what was imported from users' folders."""
-    left = _users_entries()
-    _folders[:] = [folder, *others]
-    _forget_modules([*left, *_users_entries(), *map(str, _folders)])
-    sys.path[:] = [entry for entry in sys.path if entry not in left or entry in _path_before]
+def enter(*folders: Path) -> None:
+    """Makes the folders importable, and forgets what was imported from them or the last ones.
+
+    The first is the grid's.
+    """
+    _forget_modules()
+    sys.path[:] = [entry for entry in sys.path if entry in _path_before or not _is_users(entry)]
+    _folders[:] = [str(folder).rstrip(os.sep) + os.sep for folder in folders]
+    _forget_modules()
     _path_before[:] = sys.path
-    sys.path[:0] = dict.fromkeys(map(str, reversed(_folders)))
-    os.environ[CODE_FOLDER] = str(folder)
+    sys.path[:0] = dict.fromkeys(map(str, reversed(folders)))
+    os.environ[CODE_FOLDER] = str(folders[0])
     if _find_uncached not in sys.path_hooks:
         sys.path_hooks.insert(0, _find_uncached)
     for entry in list(filter(_is_users, sys.path_importer_cache)):
         del sys.path_importer_cache[entry]
-    importlib.invalidate_caches()
 
 
-def _is_users(entry: str) -> bool:
-    path = Path(entry).absolute()
-    ours = any(path.is_relative_to(folder / name) for folder in _folders for name in _KEPT)
-    return any(map(path.is_relative_to, _folders)) and not ours and not is_installed(path)
+def _is_users(path: str) -> bool:
+    """Compares text, since it is asked of every module and `Path` is slow."""
+    path += os.sep
+    ours = tuple(f"{folder}{name}{os.sep}" for folder in _folders for name in _KEPT)
+    inside = path.startswith(tuple(_folders)) and not path.startswith(ours)
+    return inside and not is_installed(Path(path))
 
 
-def _users_entries() -> list[str]:
-    return list(filter(_is_users, sys.path))
-
-
-def _forget_modules(entries: list[str]) -> None:
-    roots = {Path(entry).absolute() for entry in entries}
+def _forget_modules() -> None:
     stale = set()
     for name, module in list(sys.modules.items()):
         if "." not in name and name not in _KEPT:
             attributes = getattr(module, "__dict__", {})
             homes = [attributes.get("__file__"), *attributes.get("__path__", ())]
-            if any(home and Path(home).parent in roots for home in homes):
+            if any(isinstance(home, str) and _is_users(home) for home in homes):
                 stale.add(name)
     for name in list(sys.modules):
         if name.partition(".")[0] in stale:

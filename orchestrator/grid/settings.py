@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import math
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import MISSING, dataclass, field, replace
 from typing import Any
 
 import polars as pl
 
 from orchestrator.description import PARAM, encode
-from orchestrator.grid.conversion import Argument, build, list_depth, members, plain
+from orchestrator.grid.cases import size
+from orchestrator.grid.conversion import Argument, build, list_depth, members, plain, scalars
 from orchestrator.grid.ids import is_within
 from orchestrator.grid.mistakes import Mistakes, Place, about, nearest, shown, unknown
 from orchestrator.grid.node import Node
 from orchestrator.grid.ranges import Range
+from orchestrator.grid.references import referenced_files
 from orchestrator.grid.spec import Case, Grid, Setting
 from orchestrator.grid.workload import Workload
-
-_REFERENCE = re.compile(r"([^:\n]+\.py):[^\W\d][\w.]*")
 
 
 @dataclass
@@ -52,13 +51,25 @@ class Binder:
     def table(self, case: Case) -> pl.DataFrame:
         """Every combination of the case's settings, with defaults. The first varies slowest."""
         table = pl.DataFrame({"_row": [0]})
-        # A dotted key comes after the mapping that it refines.
-        order = sorted(case.settings.items(), key=lambda item: item[0].count("."))
+        owners: dict[str, str] = {}
+        # A dotted flag refines whatever mapping the file has, so it comes last.
+        order = sorted(case.settings.items(), key=lambda s: bool(s[1].flag and "." in s[0]))
         for name, setting in order:
             key = (name, id(setting.values))
             if key not in self._axes:
                 self._axes[key] = self._axis(name, setting)
             axis = self._axes[key]
+            for column in axis.columns:
+                other = case.settings[owners.setdefault(column, name)]
+                if (
+                    other is not setting
+                    and not setting.flag
+                    and max(size(other), size(setting)) > 1
+                ):
+                    leaf = shown(column.removeprefix(PARAM))
+                    self.mistakes.add(
+                        setting.place, f"{leaf} is also set at {other.place}; keep one"
+                    )
             if axis.height:
                 table = table.drop(axis.columns, strict=False).join(
                     axis, how="cross", maintain_order="left_right"
@@ -123,17 +134,18 @@ class Binder:
                     hint = "; to try each of them, list them under axes" if many else ""
                     self.mistakes.add(node.place, about(leaf, error) + hint)
                 else:
+                    self.places.setdefault((name, None), node.place)
                     self.places.setdefault((leaf, None), node.place)
                     self.places.setdefault((leaf, values[leaf]), node.place)
         return values
 
     def _axis(self, name: str, setting: Setting) -> pl.DataFrame:
-        self.places.setdefault((name, None), setting.place)
         annotation = self.annotation(name, setting.place) if setting.values else None
         if annotation is None:
             return pl.DataFrame()
         if isinstance(setting.values, Range):
             with self.mistakes.at(setting.place, name):
+                self.places.setdefault((name, None), setting.place)
                 texts = [_encode(plain(build(value, annotation))) for value in setting.values]
                 return pl.Series(PARAM + name, texts, pl.Categorical).to_frame()
             return pl.DataFrame()
@@ -143,7 +155,7 @@ class Binder:
         if node.text == "" and not node.quoted:
             raise ValueError("it has no value; give one, or write null")
         value = plain(build(node, annotation))
-        if any(isinstance(item, float) and math.isnan(item) for item in _scalars(value)):
+        if any(isinstance(item, float) and math.isnan(item) for item in scalars(value)):
             raise ValueError("NaN cannot be a parameter's value, since it equals nothing")
         folder = self.grid.path.parent
         for file in referenced_files(value):
@@ -164,9 +176,9 @@ class Binder:
                 is_within(name, [key]) and not s.values for key, s in case.settings.items()
             ):
                 place = case.place if "cases" in self.grid.places else self.grid.place
-                self.mistakes.add(place, self.missing(name))
+                self.mistakes.add(place, self._missing(name))
 
-    def missing(self, name: str) -> str:
+    def _missing(self, name: str) -> str:
         what = f"the placeholder {{{name}}}" if self.workload.command else shown(name)
         return f"{self.workload.name} needs a value for {what}; add it to params or axes"
 
@@ -185,24 +197,10 @@ def with_defaults(table: pl.DataFrame, workload: Workload) -> pl.DataFrame:
     return table.with_columns(filled)
 
 
-def referenced_files(value: Any) -> list[str]:
-    """The files that a stored value names as `file.py:Name`."""
-    matches = (_REFERENCE.fullmatch(item) for item in _scalars(value) if isinstance(item, str))
-    return [match[1] for match in matches if match]
-
-
 def _frame(options: list[dict[str, str]]) -> pl.DataFrame:
     names = dict.fromkeys(leaf for option in options for leaf in option)
     columns = {PARAM + name: [option.get(name) for option in options] for name in names}
     return pl.DataFrame(columns, dict.fromkeys(columns, pl.Categorical))
-
-
-def _scalars(value: Any) -> Iterator[Any]:
-    if isinstance(value, list | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _scalars(item)
-    else:
-        yield value
 
 
 def _encode(value: Any) -> str:

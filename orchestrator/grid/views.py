@@ -11,7 +11,7 @@ import polars as pl
 from orchestrator.description import PARAM, View
 from orchestrator.grid.conversion import build, list_depth, plain
 from orchestrator.grid.filtering import OWN_COLUMNS, column_of, matching, no_match, values_of
-from orchestrator.grid.mistakes import Mistake, Mistakes, nearest, unknown
+from orchestrator.grid.mistakes import Mistakes, nearest, unknown
 from orchestrator.grid.node import Node
 from orchestrator.grid.section import Section, entries
 from orchestrator.grid.spec import Grid
@@ -46,9 +46,9 @@ def read_views(
                     warnings.append(f"{node.place}: {message}; it is taken for a metric")
                 else:
                     mistakes.add(node.place, message)
-        if metrics and view.y and view.y not in metrics and view.kind != "points":
-            doubt = f"report.y: {unknown('metric', view.y, metrics)}"
-            warnings.append(str(Mistake(nodes["y"].place, doubt)))
+        # Only a warning, since a workload need not declare all that it logs.
+        if view.y and view.y not in metrics and nearest(view.y, metrics):
+            warnings.append(f"{nodes['y'].place}: report.y: {unknown('metric', view.y, metrics)}")
         if view.tolerance < 0:
             mistakes.add(nodes["tolerance"].place, "report.tolerance: must not be negative")
         for key in ("where", "baseline"):
@@ -88,8 +88,28 @@ def bind_views(
         )
         if all(where.values()):
             chosen = {name: found[0] for name, found in baseline.items() if found}
-            bound.append(replace(view, where=where, baseline=chosen))
+            bound.append(_renamed(replace(view, where=where, baseline=chosen), cells))
     return tuple(bound)
+
+
+def _renamed(view: View, cells: pl.DataFrame) -> View:
+    """A parameter that is a mapping has no column, so one of its keys stands for it."""
+
+    def column(name: str) -> str:
+        with contextlib.suppress(ValueError):
+            return column_of(name, cells).removeprefix(PARAM)
+        return name
+
+    return replace(
+        view,
+        x=view.x and column(view.x),
+        color=view.color and column(view.color),
+        rows=view.rows and column(view.rows),
+        columns=view.columns and column(view.columns),
+        facet=tuple(map(column, view.facet)),
+        where={column(name): values for name, values in view.where.items()},
+        baseline={column(name): value for name, value in view.baseline.items()},
+    )
 
 
 def converted(name: str, node: Node, workload: Workload, *, strict: bool = False) -> Node:
