@@ -150,7 +150,8 @@ def _axes(cases: tuple[Case, ...], settings: pl.DataFrame, cells: pl.DataFrame) 
     undrawn = cells.filter(draw == draw.min())
     axes: list[str] = []
     for name in sorted(lines, key=lines.__getitem__):
-        if telling_names(name, settings):
+        own = settings.drop((PARAM + other for other in lines if other != name), strict=False)
+        if telling_names(name, own):
             axes += telling_names(name, undrawn)
     return tuple(dict.fromkeys(axes))
 

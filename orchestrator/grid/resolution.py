@@ -41,7 +41,7 @@ class Resolver:
         parts = []
         for rows in table.iter_slices(ROWS_AT_ONCE):
             results = self.hooks.on_rows(
-                workload.contract.resolve or dict, rows.select("_row", *columns)
+                workload.contract.resolve or (lambda row: row), rows.select("_row", *columns)
             )
             if not all(isinstance(result, dict) or result is MISSING for result in results):
                 self.hooks.mistakes.add(self.hooks.place, "resolve must return a dict")
