@@ -103,7 +103,7 @@ def compose(
     titles = [wrapped(title, 100 // columns) for title, _ in panels]
     heading = max(18 * (title.count("<br>") + 1) if title else 0 for title in titles)
     height = height or (400 if len(panels) == 1 else 320 if rows == 1 else 240)
-    gap = heading + 56
+    gap, apart = heading + 56, 0.03 if common_scales else 0.06
     total = rows * height + (rows - 1) * gap
     data: list[Trace] = []
     annotations = []
@@ -111,7 +111,7 @@ def compose(
     for index, (_, traces) in enumerate(panels):
         row, column = divmod(index, columns)
         suffix = str(index + 1) if index else ""
-        left, width = column * 1.03 / columns, 1.03 / columns - 0.03
+        left, width = column * (1 + apart) / columns, (1 + apart) / columns - apart
         top = 1 - row * (height + gap) / total
         layout[f"xaxis{suffix}"] = _AXIS | x | {"anchor": f"y{suffix}"}
         layout[f"yaxis{suffix}"] = _AXIS | y | {"anchor": f"x{suffix}"}

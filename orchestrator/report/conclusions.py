@@ -10,7 +10,7 @@ from orchestrator.report.sheet import Entry, Finding, Table, Verdict
 from orchestrator.report.study import Study
 from orchestrator.report.wording import counted, listed
 
-FIRST_FINDINGS = 10
+FIRST_FINDINGS = 12
 _MOST_QUESTIONS = 300
 
 
@@ -24,22 +24,20 @@ class Linked:
 
 def gather_findings(sections: Sequence[Section], rule: int) -> tuple[list[Linked], list[Linked]]:
     """Those to read first, in which every view has its share, and the rest."""
-    ranked = []
-    for number, section in enumerate(sections, 1):
-        label = f"{section.planned.kind.label} {number}"
-        sheets = [sheet for sheet in section.sheets if sheet.choice.get("rule") == rule]
-        found = [Linked(f, f"view-{number}", label, s.choice) for s in sheets for f in s.findings]
-        ranked += list(enumerate(found))
     # Two views of the same groups can come to the same sentence.
-    distinct = list({linked.finding: (rank, linked) for rank, linked in reversed(ranked)}.values())
-    order = {id(linked): place for place, (_, linked) in enumerate(ranked)}
-    distinct.sort(key=lambda each: (each[0], order[id(each[1])]))
-    first, rest = distinct[:FIRST_FINDINGS], distinct[FIRST_FINDINGS:]
-    first_found, rest_found = (
-        sorted((linked for _, linked in part), key=lambda linked: order[id(linked)])
-        for part in (first, rest)
+    linked: dict[Finding, Linked] = {}
+    ranks: dict[Finding, int] = {}
+    for number, section in enumerate(sections, 1):
+        label, start = f"{section.planned.kind.label} {number}", len(linked)
+        for sheet in section.sheets:
+            for finding in sheet.findings if sheet.choice.get("rule") == rule else ():
+                ranks.setdefault(finding, len(linked) - start)
+                linked.setdefault(finding, Linked(finding, f"view-{number}", label, sheet.choice))
+    first = set(sorted(ranks, key=ranks.__getitem__)[:FIRST_FINDINGS])
+    return (
+        [each for each in linked.values() if each.finding in first],
+        [each for each in linked.values() if each.finding not in first],
     )
-    return first_found, rest_found
 
 
 def compare_rules(

@@ -12,7 +12,7 @@ from orchestrator.analysis.groups import column_of
 from orchestrator.report.axes import Axis
 from orchestrator.report.scene import Group, Scene
 from orchestrator.report.study import Study
-from orchestrator.report.wording import number, value_label
+from orchestrator.report.wording import value_label
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Value:
     spread: float | None
 
     def __str__(self) -> str:
-        return number(self.mean, self.spread) + (f" ± {self.spread:g}" if self.spread else "")
+        return f"{self.mean:g}" + (f" ± {self.spread:g}" if self.spread else "")
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ def read_published(study: Study, name: str, metric: str) -> Published:
 def _comparable(text: str) -> float | str:
     """So that 1e-3 is 0.001, and [0, 30] is 0 + 30."""
     try:
-        return float(text)
+        return float(text.replace("∞", "inf"))
     except ValueError:
         try:
             return value_label(text)

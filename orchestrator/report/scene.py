@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from orchestrator.analysis.groups import column_of
 from orchestrator.analysis.intervals import Floats
 from orchestrator.analysis.summaries import seed_matrix
 from orchestrator.description import View
@@ -93,12 +94,10 @@ class Scene:
     def subject(self) -> str:
         """What the view's `where` and the selectors hold fixed."""
         fixed = dict(self.slice.fixed)
-        for column in self.slice.groups.columns[2:]:
-            if (
-                column.split(".", 1)[-1] in self.view.where
-                and self.slice.groups[column].n_unique() == 1
-            ):
-                fixed.setdefault(column, self.slice.groups[column][0])
+        groups = self.slice.groups
+        for column in map(column_of, self.view.where):
+            if column in groups.columns and groups[column].n_unique() == 1:
+                fixed[column] = groups[column][0]
         return joined(self.study.axis(c).setting(v) for c, v in fixed.items() if v is not None)
 
     @cached_property
@@ -161,7 +160,7 @@ class Scene:
         pools: dict[str, float | None] = {}
         if self.study.pool_metric:
             sizes = self.own(self.study.summary(self.study.pool_metric))
-            pools = dict(sizes.select("group", pl.col("mean")).rows())
+            pools = dict(sizes.select("group", "mean").rows())
         return {
             row["group"]: Summary(
                 row["n"], row["mean"], row["low"], row["high"], caveat(row), pools.get(row["group"])
@@ -176,8 +175,10 @@ class Scene:
         pools = [summary.pool for summary in summaries if summary.pool]
         caveats = [summary.caveat for summary in summaries if summary.caveat]
         text = f"n = {span(counts or [0])}" + (f", test pool {span(pools)}" if pools else "")
+        if all(summary.n > 1 and summary.low == summary.high for summary in summaries):
+            text += ", the same in every seed"
         if len(caveats) > 1:
-            return f"{text}; {MARK} {len(caveats)} groups are marked, as for {caveats[0]}"
+            return f"{text}; {MARK} {len(caveats)} groups are marked, the first for: {caveats[0]}"
         return f"{text}; {MARK} {caveats[0]}" if caveats else text
 
 

@@ -17,7 +17,7 @@ from orchestrator.report.wording import listed, value_label
 MOST_BYTES = 9_000_000
 """With plotly's 4.7 MB, a page stays under 15 MB."""
 MOST_WORK = 20_000
-"""In groups drawn, each about half a millisecond. Counted, so that a page is the same every time."""
+"""In groups drawn. Work is counted and not timed, so that a page is the same every time."""
 _SHEET_WORK = 15
 _ROWS_PER_WORK = 600
 
@@ -95,7 +95,7 @@ def draw_sections(
             drawn = [_draw(section, scene, choice, render) for scene in scenes]
             work -= sum(_SHEET_WORK + len(scene.groups) for scene in scenes)
             work -= size * (1 + len(scenes) / 20) // _ROWS_PER_WORK
-            room -= sum(_bytes(sheet) for sheet in drawn)
+            room -= sum(map(_bytes, drawn))
             if room > 0:
                 section.sheets += drawn
                 _offer(section, scenes, metric)
@@ -110,20 +110,14 @@ def _draw(
     kind, study = section.planned.kind, scene.study
     sheet = kind.draw(scene)
     is_own = scene.metric == scene.view.y
-    if "rule" in choice and any(rule.metric for rule in study.selection.rules):
-        selected = f"selected by {study.rule_label(scene.metric)}"
-    else:
-        selected = ""
+    by_metric = "rule" in choice and any(rule.metric for rule in study.selection.rules)
+    selected = f"selected by {study.rule_label(scene.metric)}" if by_metric else ""
     context = joined([scene.subject, selected])
     if sheet.plot and context:
         sheet = replace(sheet, plot=canvas.with_context(sheet.plot, context))
     elif context:
         sheet = replace(
-            sheet,
-            caption=[
-                f"For {context}." if scene.subject else f"{context.capitalize()}.",
-                *sheet.caption,
-            ],
+            sheet, caption=[f"Results {'for ' * bool(scene.subject)}{context}.", *sheet.caption]
         )
     title = scene.view.title if is_own and scene.view.title else kind.title(scene)
     # The findings on a view's own metric open the page. The others stay with their figure.

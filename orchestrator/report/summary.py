@@ -49,7 +49,7 @@ def hover(scene: Scene, group: Group) -> str:
 
 
 def caption(scene: Scene, intervals: str, marks: str) -> list[str]:
-    """`intervals` and `marks` are how the figure shows those, such as "Bands" and "Open markers"."""
+    """`intervals` and `marks` say how a figure shows those, such as "Bands" and "Open markers"."""
     summaries = scene.summaries.values()
     counts = [summary.n for summary in summaries if summary.n]
     if not counts:
@@ -103,3 +103,8 @@ def extremes(scene: Scene, subject: str, groups: Sequence[Group]) -> Finding:
 def crossed_title(scene: Scene) -> str:
     names = [axis.name for axis in (scene.layout.series, scene.layout.x) if axis]
     return scene.metric + (f" by {' and '.join(names)}" if names else "")
+
+
+def corner(scene: Scene) -> str:
+    """The first heading of a table with the series down and x across."""
+    return " \\ ".join(axis.name for axis in (scene.layout.series, scene.layout.x) if axis)

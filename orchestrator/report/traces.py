@@ -10,6 +10,9 @@ from orchestrator.report.scene import Series
 
 Numbers = Sequence[float | None]
 
+MOST_SEED_POINTS = 6000
+"""In one figure."""
+
 
 def scatter(
     series: Series, x: Numbers, y: Numbers, hover: Sequence[str] = (), **style: Any

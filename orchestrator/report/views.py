@@ -55,6 +55,8 @@ def plan_views(study: Study) -> tuple[list[Planned], list[str]]:
             planned.append(new)
 
     for number, view in enumerate(study.results.grid.views, 1):
+        if view.x == "step" and column_of("step") not in study.selection.cells.columns:
+            view = replace(view, kind="training", x=None)
         problems += [f"View {number}: {problem}" for problem in _problems(study, view)]
         for kind, each in _expand(study, view):
             add(kind, each)
@@ -81,6 +83,11 @@ def _problems(study: Study, view: View) -> Iterator[str]:
             yield f"no finished cell has logged anything for a view of the kind {view.kind}."
         elif view.y and view.y not in metrics:
             yield f'"{view.y}" is not among {listed(metrics)}, so it shows {metrics[0]}.'
+    for name in filter(None, (view.x, view.color, view.rows, view.columns, *view.facet)):
+        if name in study.metrics and column_of(name) not in study.selection.cells.columns:
+            yield f'"{name}" is a metric, and only `y` can be one, so an axis takes its place.'
+        elif name in grid.searched and column_of(name) not in study.groups.columns:
+            yield f'"{name}" is searched, so it differs by seed and cannot divide groups.'
     for name, value in view.baseline.items():
         if not _has_baseline(study, view):
             yield f"there is nothing to compare with {name} = {value_label(value)}."
@@ -111,8 +118,6 @@ def _expand(study: Study, view: View) -> Iterator[tuple[Kind, View]]:
         view = replace(view, baseline=_first_of(_contest(study)))
     if view.kind == "surface" and not (view.x or view.color or view.rows or view.columns):
         view = replace(view, rows=DOMAINS, columns=_amount(study))
-    if view.kind == "training" and view.x and not view.color:
-        view = replace(view, color=view.x)
     comparable = _has_baseline(study, view)
     if view.kind != "forest" or not comparable:
         yield CURVE if view.kind == "forest" else KINDS[view.kind], view
@@ -130,7 +135,7 @@ def _expand(study: Study, view: View) -> Iterator[tuple[Kind, View]]:
     if other := study.results.beside.get(view.beside or ""):
         shared = [name for name in other.grid.axes if column_of(name) in study.groups.columns]
         rows = shared.pop() if shared else None
-        yield BESIDE, replace(derived, beside=view.beside, rows=rows, facet=tuple(shared))
+        yield BESIDE, replace(derived, beside=view.beside, rows=rows, facet=(*shared, *view.facet))
 
 
 def _default_views(study: Study) -> Iterator[View]:

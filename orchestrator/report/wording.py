@@ -17,37 +17,41 @@ def _label(value: Any) -> str:
     if isinstance(value, list):
         return " + ".join(map(_label, value)) or "[]"
     if isinstance(value, float):
-        return str(value).removesuffix(".0")
+        return str(value).removesuffix(".0").replace("inf", "∞")
     return value if isinstance(value, str) and value else json.dumps(value, ensure_ascii=False)
 
 
-def number(value: float | None, precision: float | None = None, sign: str = "-") -> str:
-    """Three significant digits, or as many decimals as tell values `precision` apart."""
-    if value is None or math.isnan(value):
-        return "NaN"
-    if not 1e-4 <= abs(value) < 1e9:
-        text = f"{value:{sign}.3g}" if value else "0"
-    else:
-        size = math.floor(math.log10(abs(value)))
-        decimals = 2 - size
-        if precision and math.isfinite(precision):
-            needed = -math.floor(math.log10(precision))
-            decimals = min(max(needed + 1, -size), max(decimals, needed), 8 - size)
-        elif value == round(value):
-            decimals = 0
-        text = f"{value:{sign},.{max(decimals, 0)}f}"
-    return text.replace("-", "−", 1) if value < 0 else text
+def number(value: float | None, sign: str = "-") -> str:
+    return _written(value, abs(value or 0), 0, sign)
+
+
+def centre(mean: float | None, low: float | None, high: float | None, sign: str = "-") -> str:
+    """A mean, or an end of its interval, with as many digits as the interval warrants."""
+    if low is None or high is None or not math.isfinite(high - low):
+        return number(mean, sign)
+    return _written(mean, max(abs(low), abs(high)), high - low, sign)
 
 
 def interval(low: float | None, high: float | None, sign: str = "-") -> str:
     if low is None or high is None or math.isnan(high - low):
         return ""
-    return f"[{number(low, high - low, sign)}, {number(high, high - low, sign)}]"
+    return f"[{centre(low, low, high, sign)}, {centre(high, low, high, sign)}]"
 
 
-def centre(mean: float | None, low: float | None, high: float | None, sign: str = "-") -> str:
-    """A mean, with as many digits as its interval warrants."""
-    return number(mean, None if low is None or high is None else high - low, sign)
+def _written(value: float | None, magnitude: float, width: float, sign: str) -> str:
+    if value is None or math.isnan(value):
+        return "NaN"
+    if not 1e-4 <= magnitude < 1e9:
+        text = f"{value:{sign}.3g}" if value else "0"
+    else:
+        decimals = 2 - math.floor(math.log10(magnitude))
+        # Equal values leave a width that is only rounding error.
+        if width > 1e-9 * magnitude:
+            decimals = max(min(decimals, 3), -math.floor(math.log10(width / 3)))
+        elif value == round(value):
+            decimals = 0
+        text = f"{value:{sign},.{max(decimals, 0)}f}"
+    return text.replace("-", "−", 1) if value < 0 else text
 
 
 def estimate(mean: float | None, low: float | None, high: float | None, sign: str = "-") -> str:
@@ -59,7 +63,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def span(values: Sequence[float]) -> str:
-    """ "3", or "2 to 5"."""
+    """Such as 3, or 2 to 5."""
     least, most = min(values), max(values)
     return f"{least:,.0f}" if least == most else f"{least:,.0f} to {most:,.0f}"
 

@@ -19,7 +19,6 @@ from orchestrator.report.scene import Kind, Scene, Series
 from orchestrator.report.sheet import Sheet
 from orchestrator.report.wording import number
 
-MOST_SEED_POINTS = 6000
 _EXTRAPOLATION = 4
 _TALLY_FROM = 8
 
@@ -54,13 +53,18 @@ def draw(scene: Scene) -> Sheet:
             above += [_seeds(scene, series, at, seeds), means]
         panels.append((panel.title, below + above))
     legend = scene.layout.series.name if scene.layout.series else ""
-    plot = canvas.compose(panels, frame.x, frame.y, legend)
+    extrapolates = any(trends.is_pinned(scene, curve) for curve in curves)
+    across = frame.x
+    if extrapolates and across["type"] == "log":
+        ticks = [*frame.positions.values(), max(frame.positions.values()) * _EXTRAPOLATION]
+        across = across | canvas.numbered_ticks(ticks, True, len(panels))
+    plot = canvas.compose(panels, across, frame.y, legend)
 
     caption = summary.caption(scene, "Bands" if frame.along else "Bars", "Open markers")
-    if any(trends.is_pinned(scene, curve) for curve in curves):
+    if extrapolates:
         caption.append("Thin lines are fitted power laws, dashed where they extrapolate.")
-    if (published := published_for(scene)).values:
-        caption.append(f"Crosses are {published.label} values.")
+    if published_for(scene).values:
+        caption.append("Crosses are published values.")
     if seeds < max(each.n for each in scene.summaries.values()):
         caption.append(f"Left out: the points of all but each group's first {seeds} seeds.")
     tables = [summary.summary_table(scene)]
@@ -124,7 +128,7 @@ def _means(
 
 
 def _seeds_per_group(scene: Scene) -> int:
-    return max(MOST_SEED_POINTS // len(scene.groups), 1)
+    return max(traces.MOST_SEED_POINTS // len(scene.groups), 1)
 
 
 def _seeds(scene: Scene, series: Series, at: dict[str, float], most: int) -> Trace:
@@ -157,22 +161,15 @@ def _law(scene: Scene, frame: _Frame, curve: trends.Judged) -> list[Trace]:
 
 def _published(scene: Scene, frame: _Frame, series: Series, at: dict[str, float]) -> list[Trace]:
     published = published_for(scene)
-    found = [(at[g.id], v) for g in series.groups if g.id in at for v in published.of(g)[:1]]
-    if (
-        frame.along
-        and found
-        and frame.along.column in found[0][1].settings
-        or (frame.along and not found)
-    ):
+    found = [(at[g.id], value) for g in series.groups if g.id in at for value in published.of(g)]
+    if axis := frame.along:
+        # Along numbers, the values that lie between ours are drawn too.
         ours = list(frame.positions.values())
-        along = [
-            (v.settings.get(frame.along.column), v)
-            for v in published.of(series.groups[0], frame.along)
-        ]
-        found = [(x, v) for x, v in along if isinstance(x, float) and ours[0] <= x <= ours[-1]]
+        along = [(v.settings.get(axis.column), v) for v in published.of(series.groups[0], axis)]
+        between = [(x, v) for x, v in along if isinstance(x, float) and ours[0] <= x <= ours[-1]]
+        found = sorted(between, key=lambda point: point[0]) or found
     if not found:
         return []
-    found.sort(key=lambda point: point[0])
     label = " ".join(filter(None, [series.label, published.label]))
     cross = {"symbol": "x-thin", "size": 7, "line": {"color": series.colour, "width": 1.5}}
     style = {

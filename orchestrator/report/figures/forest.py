@@ -15,7 +15,6 @@ from orchestrator.analysis.summaries import seed_matrix
 from orchestrator.report import canvas, traces
 from orchestrator.report.axes import Axis
 from orchestrator.report.canvas import Trace
-from orchestrator.report.figures.curve import MOST_SEED_POINTS
 from orchestrator.report.layout import Places
 from orchestrator.report.scene import MARK, Group, Kind, Scene, Series, caveat, joined, noted
 from orchestrator.report.sheet import Finding, Sheet, Table, Verdict
@@ -49,6 +48,8 @@ class _Row:
 
 def draw(scene: Scene) -> Sheet:
     [(name, value)] = scene.view.baseline.items()
+    if column_of(name) not in scene.study.groups.columns:
+        return Sheet(caption=[f"Under this rule, {name} does not tell groups apart."])
     axis, baseline = scene.study.axis(column_of(name)), value_label(value)
     family = scene.study.once(("forest", id(scene.view), scene.metric), lambda: _family(scene))
     rows = _rows(scene, axis, family)
@@ -68,7 +69,7 @@ def draw(scene: Scene) -> Sheet:
             if own := [rows[group.id] for group in series.groups if group.id in rows]:
                 drawn += _marks(scene, series, own, [labels.index(label(r.group)) for r in own])
         panels.append((panel.title, drawn))
-    down = canvas.named_ticks(labels) | {"showline": False, "ticks": ""}
+    down = canvas.named_ticks(labels) | {"showline": False, "tickcolor": "white"}
     down["range"].reverse()
     across = canvas.titled(f"{scene.metric} minus that of {baseline}", nticks=7)
     plot = canvas.compose(panels, across, down, height=max(28 * len(labels), 90))
@@ -92,7 +93,8 @@ def draw(scene: Scene) -> Sheet:
         for r in rows.values()
     ]
     table = _table(axis, list(rows.values()))
-    return Sheet(plot, _caption(scene, family), [table], findings, verdicts)
+    caption = _caption(scene, family, any(row.caveat for row in rows.values()))
+    return Sheet(plot, caption, [table], findings, verdicts)
 
 
 def _family(scene: Scene) -> _Family:
@@ -114,7 +116,7 @@ def _rows(scene: Scene, axis: Axis, family: _Family) -> dict[str, _Row]:
         scene.study.summary(scene.metric), left_on="baseline", right_on="group"
     )
     by_group = {pair["group"]: pair for pair in pairs.iter_rows(named=True)}
-    better, most = scene.study.better(scene.metric), MOST_SEED_POINTS // len(scene.groups)
+    better, most = scene.study.better(scene.metric), traces.MOST_SEED_POINTS // len(scene.groups)
     rows = {}
     for group in scene.groups:
         if (pair := by_group.get(group.id)) is None:
@@ -169,32 +171,34 @@ def _finding(scene: Scene, name: str, baseline: str, rows: Sequence[_Row]) -> Fi
     def told(row: _Row) -> str:
         return f"{row} at {row.setting}" if row.setting else str(row)
 
-    metric = scene.metric
+    metric, subject = scene.metric, joined([f"{name} against {baseline}", scene.subject])
     marked = f"; {MARK} some groups are marked" * any(row.caveat for row in rows)
-    basis = f"(n = {span([row.change.n for row in rows])}{marked})"
+    pools = [pool for row in rows if (pool := scene.summaries[row.group.id].pool)]
+    pool_size = f", test pool {span(pools)}" if pools else ""
+    basis = f"(n = {span([row.change.n for row in rows])}{pool_size}{marked})"
     paired = sorted((row for row in rows if row.change.n), key=lambda row: row.change.mean)
     if not paired:
-        return Finding(scene.subject, f"{name} and {baseline} have no seed in common yet.")
+        return Finding(subject, f"no seed has a finite {metric} for both.")
     decided = [row for row in rows if row.verdict != "undecided"]
     if decided:
         verdicts = [row.verdict for row in decided]
         counts = [(verdict, verdicts.count(verdict)) for verdict in dict.fromkeys(verdicts)]
         shares = [
-            f"{verdict} than {baseline}" + f" in {count} of {len(rows)} settings" * (len(rows) > 1)
+            verdict + f" in {count} of {len(rows)} settings" * (len(rows) > 1)
             for verdict, count in counts
         ]
         rest = "; the rest are undecided" * (len(decided) < len(rows))
-        claim = f"in {metric}, {name} is {listed(shares)}{rest}."
+        claim = f"{metric} is {listed(shares)}{rest}."
         paired = [row for row in paired if row.verdict != "undecided"]
     elif max(row.change.n for row in rows) < 2:
-        claim = f"one seed cannot tell {name} from {baseline} in {metric}."
+        claim = f"one seed cannot show a difference in {metric}."
     else:
-        scope = f", in any of {len(rows)} settings" * (len(rows) > 1)
-        claim = f"the seeds do not tell {name} from {baseline} in {metric}{scope}."
+        scope = f" in all {len(rows)} settings" * (len(rows) > 1)
+        claim = f"the difference in {metric} is undecided{scope}."
     if len(paired) == 1:
-        return Finding(scene.subject, claim, f"Difference {told(paired[0])} {basis}.")
+        return Finding(subject, claim, f"Difference {told(paired[0])} {basis}.")
     evidence = f"Differences run from {told(paired[0])} to {told(paired[-1])} {basis}."
-    return Finding(scene.subject, claim, evidence)
+    return Finding(subject, claim, evidence)
 
 
 def _table(axis: Axis, rows: Sequence[_Row]) -> Table:
@@ -214,12 +218,13 @@ def _table(axis: Axis, rows: Sequence[_Row]) -> Table:
     return Table("The numbers: paired differences", header, body, folded=True)
 
 
-def _caption(scene: Scene, family: _Family) -> list[str]:
+def _caption(scene: Scene, family: _Family, marked: bool) -> list[str]:
     better = scene.study.better(scene.metric)
     tested = sum(not math.isnan(p) for p in family.tests.p)
     return [
         "Mean differences, paired by seed, with 95% Student's t intervals.",
-        f"Filled markers are significant after Holm's correction over {counted(tested, 'comparison')}.",
+        f"Filled markers: significant after Holm's correction over {counted(tested, 'test')}.",
+        f"{MARK}: a side lost seeds or has stale results; the numbers below say which." * marked,
         "The intervals are not corrected, so one can miss zero and still be undecided.",
         f"{'Left' if better == 'lower' else 'Right'} of the line is better." if better else "",
         "Where several groups could be the baseline, it is the grid's first." * family.ambiguous,

@@ -10,7 +10,7 @@ from orchestrator.description import PARAM
 from orchestrator.report import canvas, summary
 from orchestrator.report.canvas import Trace
 from orchestrator.report.layout import Places
-from orchestrator.report.scene import MARK, Group, Kind, Panel, Scene
+from orchestrator.report.scene import MARK, Group, Kind, Panel, Scene, joined
 from orchestrator.report.sheet import Finding, Sheet, Verdict
 from orchestrator.report.wording import estimate, number
 
@@ -18,6 +18,8 @@ DOMAINS = "E"
 AMOUNTS = ("N", "per_domain")
 """Examples in total, and for each domain."""
 _MOST_WRITTEN_COLUMNS = 14
+# Darker throughout, so it prints in grey, and pale enough for black numbers.
+_SHADES = [[0, "#ffffd9"], [0.35, "#c7e9b4"], [0.7, "#63c1c0"], [1, "#3b92cf"]]
 
 
 def draw(scene: Scene, upward: bool = False) -> Sheet:
@@ -26,7 +28,7 @@ def draw(scene: Scene, upward: bool = False) -> Sheet:
     down = canvas.named_ticks(scene.labels_on(y))
     if not upward:
         down["range"].reverse()
-    bare = {"showline": False, "ticks": ""}
+    bare = {"showline": False, "tickcolor": "white"}
     rows = len(scene.values_on(y))
     plot = canvas.compose(
         [(panel.title, [_tiles(scene, panel)]) for panel in scene.panels],
@@ -35,9 +37,7 @@ def draw(scene: Scene, upward: bool = False) -> Sheet:
         height=min(max(56 * rows, 170), 560),
         most_columns=2,
         coloraxis={
-            "colorscale": "Viridis",
-            # Bright is good wherever the direction is known.
-            "reversescale": scene.study.better(scene.metric) == "lower",
+            "colorscale": _SHADES,
             "colorbar": {
                 "title": {"text": canvas.wrapped(scene.metric, 24), "side": "right"},
                 "thickness": 14,
@@ -73,7 +73,11 @@ def _tiles(scene: Scene, panel: Panel) -> Trace:
     if len(columns) * min(len(scene.panels), 2) > _MOST_WRITTEN_COLUMNS or len(rows) > 25:
         return tiles
     text = [[written(group) if group else "" for group in row] for row in rows]
-    return tiles | {"text": text, "texttemplate": "%{text}", "textfont": {"size": 13}}
+    return tiles | {
+        "text": text,
+        "texttemplate": "%{text}",
+        "textfont": {"size": 13, "color": "black"},
+    }
 
 
 def draw_surface(scene: Scene) -> Sheet:
@@ -118,10 +122,8 @@ def _doubling(scene: Scene, panel: Panel) -> tuple[Finding, Verdict] | None:
         f"the domains and by {written(found.per_domain)} for twice the size; the difference is "
         f"{written(found.difference)} ({scene.basis(groups, found.difference.n)})."
     )
-    question = "More domains or larger ones" + (f" at {panel.subject}" if panel.subject else "")
-    return Finding(panel.subject, claim, evidence), Verdict(
-        question, answer, written(found.difference)
-    )
+    question = joined(["More domains or larger ones", panel.subject])
+    return Finding(question, claim, evidence), Verdict(question, answer, written(found.difference))
 
 
 HEATMAP = Kind(

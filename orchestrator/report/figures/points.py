@@ -65,7 +65,7 @@ def draw(scene: Scene) -> Sheet:
         )
         for title, sets in panels
     ]
-    plot = canvas.compose(drawn, canvas.titled("x"), canvas.titled("y"), common_scales=False)
+    plot = canvas.compose(drawn, {}, {}, common_scales=False)
     caption = ["The points of each group's first seed. Outlines are convex hulls."]
     if any(len(points) > _MOST_POINTS for _, sets in panels for points in sets.values()):
         caption.append(f"Left out: all but {_MOST_POINTS:,} points of a set. Its hull covers all.")

@@ -27,14 +27,14 @@ class _Column:
 
 
 def draw(scene: Scene) -> Sheet:
-    x, rows = scene.layout.x, scene.layout.series
     tables, findings, verdicts = [], [], []
     for panel in scene.panels:
         columns = _columns(scene, panel)
         labels = [series.label or scene.metric for series in panel.series]
         body = [[label, *(_entry(c, row) for c in columns)] for row, label in enumerate(labels)]
-        corner = " \\ ".join(axis.name for axis in (rows, x) if axis)
-        tables.append(Table(panel.title, [corner, *(c.label for c in columns)], body))
+        tables.append(
+            Table(panel.title, [summary.corner(scene), *(c.label for c in columns)], body)
+        )
         ranked = [column for column in columns if any(column.leading)]
         verdicts += [_verdict(scene, labels, column) for column in ranked]
         told = [column for column in ranked if column is columns[-1] or not scene.view.average]
@@ -42,7 +42,7 @@ def draw(scene: Scene) -> Sheet:
         if not told:
             findings.append(summary.extremes(scene, panel.subject, panel.groups))
     caption = summary.caption(scene, "Brackets", MARK)
-    if scene.view.average and x:
+    if scene.view.average and scene.layout.x:
         caption.append("The average is taken within each seed, over the seeds with every column.")
     if verdicts:
         caption.append(

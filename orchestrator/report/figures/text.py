@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Sequence
 
 import polars as pl
 
 from orchestrator.report.layout import Places
-from orchestrator.report.scene import Kind, Scene, joined
+from orchestrator.report.scene import Kind, Panel, Scene, joined
 from orchestrator.report.sheet import Entry, Finding, Sheet, Table
 from orchestrator.report.study import Study
-from orchestrator.report.summary import settings_of
+from orchestrator.report.summary import corner, crossed_title
 from orchestrator.report.wording import counted, listed
+
+_LONGEST = 200
 
 
 def tallies(study: Study, metric: str, groups: Sequence[str]) -> dict[str, Entry]:
@@ -29,9 +30,7 @@ def tallies(study: Study, metric: str, groups: Sequence[str]) -> dict[str, Entry
     )
     entries = {}
     for group, texts, times, seeds in counts.rows():
-        first, *others = (
-            textwrap.shorten(t, 200, placeholder="…") if len(t) > 200 else t for t in texts
-        )
+        first, *others = (t[:_LONGEST] + "…" * (len(t) > _LONGEST) for t in texts)
         also = [f"{text} in {count}" for text, count in zip(others, times[1:], strict=True)]
         entries[group] = Entry(first, joined([f"in {times[0]} of {counted(seeds, 'seed')}", *also]))
     return entries
@@ -39,7 +38,6 @@ def tallies(study: Study, metric: str, groups: Sequence[str]) -> dict[str, Entry
 
 def draw(scene: Scene) -> Sheet:
     entries = tallies(scene.study, scene.metric, [group.id for group in scene.groups])
-    rows = [[*settings_of(scene, g), entries.get(g.id, Entry("no value"))] for g in scene.groups]
     findings = []
     for panel in scene.panels:
         places: dict[str, list[str]] = {}
@@ -53,14 +51,25 @@ def draw(scene: Scene) -> Sheet:
         if told:
             more = "; and more" * (len(places) > len(told))
             findings.append(Finding(panel.subject, f"{scene.metric} is {'; '.join(told)}{more}."))
-    header = [*(axis.name for axis in scene.shown), scene.metric]
-    return Sheet(None, ["Each group's commonest value."], [Table("", header, rows)], findings)
+    tables = [_table(scene, panel, entries) for panel in scene.panels]
+    return Sheet(None, ["Each group's commonest value."], tables, findings)
+
+
+def _table(scene: Scene, panel: Panel, entries: dict[str, Entry]) -> Table:
+    x = scene.layout.x
+    rows: list[list[str | Entry]] = []
+    for series in panel.series:
+        found = {group.on(x): entries.get(group.id, Entry("no value")) for group in series.groups}
+        rows.append(
+            [series.label or scene.metric, *(found.get(v, "–") for v in scene.values_on(x))]
+        )
+    return Table(panel.title, [corner(scene), *scene.labels_on(x)], rows)
 
 
 TEXT = Kind(
     draw,
-    lambda scene: scene.metric,
-    Places(x=20, series=20),
+    crossed_title,
+    Places(x=10, series=60),
     metrics=lambda study: study.text_metrics,
     label="Table",
 )

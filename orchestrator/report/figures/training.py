@@ -9,7 +9,6 @@ from orchestrator.analysis.summaries import in_order, seed_matrix
 from orchestrator.report import canvas, traces
 from orchestrator.report.axes import COLOURS, evenly
 from orchestrator.report.canvas import Trace
-from orchestrator.report.figures.curve import MOST_SEED_POINTS
 from orchestrator.report.layout import Places
 from orchestrator.report.scene import Kind, Scene, Series
 from orchestrator.report.sheet import Sheet
@@ -17,7 +16,7 @@ from orchestrator.report.study import Study
 from orchestrator.report.wording import estimate
 
 _MOST_STEPS = 120
-_MOST_POINTS = 3000
+_MOST_POINTS = 1500
 
 
 def stepped_metrics(study: Study) -> list[str]:
@@ -74,7 +73,7 @@ def _history(scene: Scene, series: Series, history: pl.DataFrame, most: int) -> 
         canvas.lines(series.label, f"step {step}: {estimate(p.mean, p.low, p.high)}, n = {p.n}")
         for step, p in zip(steps, points, strict=True)
     ]
-    shown = seeds.T[: max(MOST_SEED_POINTS // len(scene.groups) // len(steps), 1)].tolist()
+    shown = seeds.T[: max(traces.MOST_SEED_POINTS // len(scene.groups) // len(steps), 1)].tolist()
     each = traces.seed_points(
         series, [*steps, None] * len(shown), [v for s in shown for v in (*s, None)]
     )
@@ -98,7 +97,7 @@ def _history(scene: Scene, series: Series, history: pl.DataFrame, most: int) -> 
 TRAINING = Kind(
     draw,
     lambda scene: f"{scene.metric} during training",
-    Places(x=0, series=len(COLOURS), coloured=True, slices=12),
+    Places(x=0, series=len(COLOURS), coloured=True, slices=24),
     metrics=stepped_metrics,
     reads_selection=False,
 )

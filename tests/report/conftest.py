@@ -1,0 +1,40 @@
+import html
+import json
+import re
+from dataclasses import dataclass
+
+import pytest
+
+from orchestrator.report.page import write_report
+
+
+@dataclass(frozen=True)
+class Written:
+    lines: list[str]
+    source: str
+    """The page without its styles and code."""
+
+    @property
+    def said(self):
+        return "\n".join(self.lines)
+
+    @property
+    def text(self):
+        return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", self.source)).split())
+
+    def plots(self, view=1):
+        section = self.source.split(f'id="view-{view}"')[1].split("</section>")[0]
+        return [json.loads(text) for text in re.findall(r'json">(.*?)</script>', section)]
+
+    def curves(self, view=1):
+        return {t["name"]: t for t in self.plots(view)[0]["data"] if "name" in t}
+
+
+@pytest.fixture
+def report(tmp_path):
+    def write(results, rule=None):
+        lines = write_report(results, tmp_path / "report.html", rule)
+        page = (tmp_path / "report.html").read_text(encoding="utf-8")
+        return Written(lines, page[page.index("<body>") : page.index("</main>")])
+
+    return write
