@@ -40,7 +40,7 @@ def read_cases(top: Section, flags: dict[str, Node], place: Place) -> tuple[Case
     cases = []
     for node in top.items("cases") or [Node({}, place)]:
         own = entries(node, "a case", mistakes)
-        keys = {key: own.pop(key) for key in ("label", "params", "axes", "search") if key in own}
+        keys = {key: own.pop(key) for key in schema.CASE["properties"] if key in own}
         inner = _level(keys, own | entries(keys.get("params"), "params", mistakes), mistakes)
         _refuse_both(inner.params | inner.axes, outer.axes, "a case and the outer axes", mistakes)
         settings = outer.params | outer.axes | inner.params | inner.axes

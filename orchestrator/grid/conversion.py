@@ -76,7 +76,7 @@ def plain(value: Any) -> Any:
     if isinstance(value, abc.Mapping):
         return {str(plain(key)): plain(item) for key, item in value.items()}
     if is_record(type(value)):
-        return {name: plain(getattr(value, name)) for name in fields(type(value))}
+        return plain(field_values(value))
     if type(value).__module__ in ("datetime", "decimal", "uuid"):
         return str(value)
     raise ValueError(f"a {type(value).__name__} cannot be stored; use numbers, text or lists")
@@ -147,6 +147,10 @@ def fields(record: Any) -> dict[str, tuple[Any, Any]]:
         for field in dataclasses.fields(record)
         if field.init
     }
+
+
+def field_values(instance: Any) -> dict[str, Any]:
+    return {name: getattr(instance, name) for name in fields(instance.__class__)}
 
 
 def evaluated(annotation: Any, scope: dict[str, Any]) -> Any:

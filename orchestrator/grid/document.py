@@ -36,6 +36,8 @@ def parse(text: str, source: str, mistakes: Mistakes, *, lines: bool = True) -> 
         raise too_large(source)
     # One accent has two encodings, which look alike and must give one id.
     text = unicodedata.normalize("NFC", text.removeprefix("\ufeff"))
+    # Text copied from a web page has these where it shows spaces.
+    text = text.replace("\N{NO-BREAK SPACE}", " ")
     composer = _Composer(YAML(typ="safe", pure=True).parse(text), source, lines, mistakes)
     try:
         return composer.document()

@@ -58,11 +58,12 @@ def column_of(name: str, cells: pl.DataFrame) -> str:
     """A parameter named like a column of ours is reached as `param.NAME`."""
     if name in OWN_COLUMNS and not (PARAM + name in cells and cells[name].is_null().all()):
         return name
+    is_mapping = any(leaf.startswith(f"{name}.") for leaf in param_names(cells))
+    if is_mapping and (inner := telling_names(name, cells)):
+        return PARAM + inner[0]
     for column in (PARAM + name, name):
         if column.startswith(PARAM) and column in cells:
             return column
-    if inner := telling_names(name, cells):
-        return PARAM + inner[0]
     raise ValueError(unknown("parameter", name, [*param_names(cells), *OWN_COLUMNS]))
 
 

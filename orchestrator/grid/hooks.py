@@ -95,11 +95,12 @@ class Hooks:
                 for leaf, text in self._encoded(name, values[0]).items():
                     columns[PARAM + leaf] = pl.lit(text, pl.Categorical)
                 continue
-            objects = dict(zip(map(id, values), values, strict=True))
+            keys = _keys(values)
+            objects = dict(zip(keys, values, strict=True))
             encoded = {key: self._encoded(name, value) for key, value in objects.items()}
             for leaf in dict.fromkeys(leaf for flat in encoded.values() for leaf in flat):
                 texts = {key: flat.get(leaf) for key, flat in encoded.items()}
-                column = list(map(texts.__getitem__, map(id, values)))
+                column = list(map(texts.__getitem__, keys))
                 columns[PARAM + leaf] = pl.Series(column, dtype=pl.Categorical)
         return pl.DataFrame({"_row": pl.int_range(len(rows), eager=True)}).with_columns(**columns)
 
@@ -186,6 +187,11 @@ class Hooks:
             known = [self.places[key] for key in given.items() if key in self.places]
             self.mistakes.add(known[0] if known else self.place, str(error))
             raise self.mistakes.error() from None
+
+
+def _keys(values: list[Any]) -> list[Any]:
+    """Equal only for values that are stored alike. Hooks often make a new list for each row."""
+    return list(map(repr if set(map(type, values)) <= {list, tuple} else id, values))
 
 
 def _value_at(rows: pl.DataFrame, index: int, name: str) -> str | None:

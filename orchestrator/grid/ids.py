@@ -28,18 +28,26 @@ class Identity:
         self, table: pl.DataFrame, without: Sequence[str] = (), seeded: bool = True
     ) -> pl.Series:
         """An id for each row. `without` leaves out parameters, and those that they contain."""
-        pieces = []
+        pieces: list[pl.Expr | str] = []
         for name in sorted(param_names(table)):
-            column = pl.col(PARAM + name)
-            default = self.noted.get(name)
-            counts = column.is_not_null() if default is None else column != default
-            if not is_within(name, without) and table.select(counts.any()).item():
-                pieces.append(pl.when(counts).then(f"{encode(name)}:" + column.cast(pl.String)))
+            values = table[PARAM + name].unique()
+            left_out = (None, self.noted.get(name))
+            if is_within(name, without) or all(value in left_out for value in values):
+                continue
+            key, column = f"{encode(name)}:", pl.col(PARAM + name).cast(pl.String)
+            if len(values) > 1:
+                pieces.append(pl.when(column != (left_out[1] or "")).then(key + column))
+            elif pieces and isinstance(pieces[-1], str):
+                # Most parameters are constant, and are joined once and not for each row.
+                pieces[-1] += f",{key}{values[0]}"
+            else:
+                pieces.append(key + values[0])
+        entries = [pl.lit(piece) if isinstance(piece, str) else piece for piece in pieces]
         text = pl.concat_str(
             pl.lit(encode([self.name, self.version])[:-1] + ","),
             pl.col("seed").cast(pl.String) if seeded else pl.repeat("null", pl.len()),
             pl.lit(",{"),
-            pl.concat_str(pieces, separator=",", ignore_nulls=True) if pieces else pl.lit(""),
+            pl.concat_str(entries or [pl.lit("")], separator=",", ignore_nulls=True),
             pl.lit("}]"),
         ).cast(pl.Binary)
         ids = pl.Series(dtype=pl.String)

@@ -10,7 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.grid import conversion
-from orchestrator.grid.conversion import build, fields, is_record, item_annotation, members, plain
+from orchestrator.grid.conversion import (
+    build,
+    field_values,
+    fields,
+    is_record,
+    item_annotation,
+    members,
+    plain,
+)
 from orchestrator.grid.mistakes import about, unknown
 from orchestrator.grid.node import Node
 from orchestrator.trial import ParameterError
@@ -53,7 +61,7 @@ class Parameters:
         """Takes a mapping or a record apart into dotted names. `given` may be a node."""
         value = given.value if isinstance(given, Node) else given
         if is_record(type(value)):
-            value = {key: getattr(value, key) for key in fields(type(value))}
+            value = field_values(value)
         if isinstance(value, Mapping) and value and (self.nested or name not in self.leaves):
             dots_reach = not self.nested or _record_in(self.annotation(name))
             if all(isinstance(key, str) and (dots_reach or "." not in key) for key in value):
@@ -72,7 +80,9 @@ class Parameters:
                 default = self.leaves.get(leaf, MISSING)
                 if item is None and default is None:
                     values[leaf] = None
-                elif type(item) is not type(default) or _is_storable(item):
+                elif _is_storable(item) or not (
+                    type(item) is type(default) or is_record(type(value))
+                ):
                     raise ParameterError(leaf, about(leaf, error)) from None
         return values
 

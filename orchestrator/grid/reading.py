@@ -43,7 +43,9 @@ def read_grid(
     elif "workload" not in top.nodes and "command" not in top.nodes:
         mistakes.add(root.place, "the grid needs `workload: file.py:function`, or `command`")
     adaptive = _adaptive(top)
-    seeds = range(adaptive.min) if adaptive else top.read("seeds", _seeds, range(1))
+    seeds: range | tuple[int, ...] = range(adaptive.min if adaptive else 1)
+    if adaptive is None:
+        seeds = top.read("seeds", _seeds, seeds)
     cases = read_cases(top, flags, root.place)
     check_size(cases, seeds.stop if isinstance(seeds, range) else len(seeds), path.name)
     grid = Grid(
@@ -129,8 +131,6 @@ def _command(node: Node) -> tuple[str, ...]:
 
 
 def _seeds(node: Node) -> range | tuple[int, ...]:
-    if isinstance(node.value, dict):
-        return range(1)
     if not isinstance(node.value, list):
         if isinstance(node.value, str) and "," in node.value:
             raise ValueError(f"a list needs brackets: [{node.value}]")

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import contextlib
+import gc
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import MISSING, dataclass
 
 import polars as pl
@@ -22,6 +24,18 @@ def stack(tables: Sequence[pl.DataFrame]) -> pl.DataFrame:
     return pl.concat(tables, how="diagonal")
 
 
+@contextlib.contextmanager
+def _without_collection() -> Iterator[None]:
+    """The collector would walk the growing list of rows again and again, and free none."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
 @dataclass(frozen=True)
 class Resolver:
     hooks: Hooks
@@ -38,11 +52,11 @@ class Resolver:
         if table.is_empty() or (workload.contract.resolve is None and not nested):
             return table
         columns = [PARAM + name for name in param_names(table)]
+        resolve = workload.contract.resolve or (lambda row: row)
         parts = []
         for rows in table.iter_slices(ROWS_AT_ONCE):
-            results = self.hooks.on_rows(
-                workload.contract.resolve or (lambda row: row), rows.select("_row", *columns)
-            )
+            with _without_collection():
+                results = self.hooks.on_rows(resolve, rows.select("_row", *columns))
             if not all(isinstance(result, dict) or result is MISSING for result in results):
                 self.hooks.mistakes.add(self.hooks.place, "resolve must return a dict")
                 raise self.hooks.mistakes.error()

@@ -80,7 +80,7 @@ _SPACE = _mapping({kind: _of("array", minItems=1) for kind in KINDS}) | {"maxPro
 _SEARCH = {"description": "Draws parameters anew for each seed."} | _mapping(
     {"draws": _of("integer", about="Draw 0 is `params`. Default 20.", minimum=1)}, others=_SPACE
 )
-_CASE = _mapping(
+CASE = _mapping(
     {"label": _of("string", "number"), "params": _of("object"), "axes": _AXES, "search": _SEARCH},
     others=True,
 )
@@ -91,7 +91,7 @@ GRID = _mapping(
         "command": _one_or_many("A script to run, with {name} placeholders.", _of("string")),
         "params": _of("object", about="The same in every cell."),
         "axes": _AXES,
-        "cases": _one_or_many("Settings that belong together, each crossed with the axes.", _CASE),
+        "cases": _one_or_many("Settings that belong together, each crossed with the axes.", CASE),
         "exclude": _one_or_many("Drops the cells that match every key of one.", _of("object")),
         "search": _SEARCH,
         "seeds": _either(
