@@ -49,12 +49,22 @@ class Identity:
             pl.lit(",{"),
             pl.concat_str(entries or [pl.lit("")], separator=",", ignore_nulls=True),
             pl.lit("}]"),
-        ).cast(pl.Binary)
+        )
         ids = pl.Series(dtype=pl.String)
         for rows in table.iter_slices(_ROWS_AT_ONCE):
-            texts = rows.select(text).to_series().to_list()
-            ids.append(pl.Series([blake2b(text, digest_size=10).hexdigest() for text in texts]))
+            texts = rows.select(text).to_series()
+            if without:
+                # Many rows share a trial.
+                distinct = texts.unique()
+                ids.append(texts.replace_strict(distinct, _hashes(distinct)))
+            else:
+                ids.append(_hashes(texts))
         return ids.rechunk()
+
+
+def _hashes(texts: pl.Series) -> pl.Series:
+    encoded = texts.cast(pl.Binary).to_list()
+    return pl.Series([blake2b(text, digest_size=10).hexdigest() for text in encoded])
 
 
 def is_within(name: str, parents: Sequence[str]) -> bool:
