@@ -73,7 +73,7 @@ def check(
         warnings.append("without weights or pretrain, freeze_bn leaves batch norm doing nothing")
     if steps is not None and epochs is not None:
         warnings.append("both steps and epochs are given; training ends at whichever comes first")
-    if precision == "bf16" and not _has_fast_bf16():
+    if precision == "bf16" and not (torch.cuda.is_available() or cpu_has_bf16()):
         warnings.append(
             "this machine has no GPU and its CPU no bf16 instructions, so bf16 is about "
             "10 times slower than fp32 here"
@@ -186,6 +186,6 @@ def _digest(file: Path, stamp: int) -> str:
         return hashlib.file_digest(content, "sha256").hexdigest()[:16]
 
 
-def _has_fast_bf16() -> bool:
+def cpu_has_bf16() -> bool:
     features = torch.cpu.get_capabilities()
-    return torch.cuda.is_available() or any(on for name, on in features.items() if "bf16" in name)
+    return any(on for name, on in features.items() if "bf16" in name)

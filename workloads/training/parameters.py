@@ -95,7 +95,7 @@ def _resolve_algorithm(cell: Params) -> None:
     hyper = {key: given.get(key, default) for key, default in kind.defaults.items()}
     if ":" in name:
         hyper |= {key: _own_value(kind, key, value) for key, value in own.items()}
-    # The sources and the batch are left to `check`, which sees only the cells that are not excluded.
+    # The sources and the batch are left to `check`, which does not see excluded cells.
     kind.check(kind.min_domains, kind.min_batch, **hyper)
     for key, value in hyper.items():
         (cell if key in HYPERPARAMETERS else cell.setdefault("hyper", {}))[key] = value

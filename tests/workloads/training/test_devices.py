@@ -1,0 +1,109 @@
+"""The GPU path, as far as it can be tested without a GPU."""
+
+from functools import partial
+
+import pytest
+import torch
+from torch.overrides import TorchFunctionMode
+
+from orchestrator.trial import Trial
+from workloads.algorithms import ALGORITHMS
+from workloads.classify import classify
+from workloads.training import assembly, network
+from workloads.training.chunks import choose_chunks
+from workloads.training.speedups import VARIABLE, Speedups, speedups_on
+
+CELL = {"dataset": "rotated_digits", "sources": [0, 15, 30], "target": 45, "M": 2, "N": 600}
+
+
+class Stopped(Exception):
+    pass
+
+
+class OnMeta(Trial):
+    """A meta tensor has no values, so reading one fails where a GPU would be waited for."""
+
+    def __init__(self):
+        super().__init__()
+        self.device = "meta"
+
+    def progress(self, step, steps):
+        if step == steps:
+            raise Stopped
+
+
+class OneDevice(TorchFunctionMode):
+    """Meta kernels accept some mixtures of devices that CUDA's refuse."""
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        tensors = [value for value in args if isinstance(value, torch.Tensor) and value.dim()]
+        if function.__name__ not in ("to", "copy_", "_has_compatible_shallow_copy_type"):
+            assert len({tensor.device for tensor in tensors}) <= 1, function
+        return function(*args, **(kwargs or {}))
+
+
+def trained(monkeypatch, speedups, **params):
+    monkeypatch.setattr(assembly, "speedups_on", lambda _: speedups)
+    trial = Trial(keeps_model=True)
+    classify(trial, **CELL | {"batch": 4, "steps": 3} | params)
+    return trial.kept()["weights"]
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_a_step_never_reads_the_device(algorithm):
+    augment = "crop" if algorithm == "erm" else "domainbed" if algorithm == "irm" else "none"
+    params = {"schedule": "cosine", "dropout": 0.1, "normalize": [0.5, 0.25], "irm_anneal": 1}
+    with OneDevice(), pytest.raises(Stopped):
+        classify(OnMeta(), **CELL, **params, algorithm=algorithm, augment=augment, batch=4, steps=2)
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("optimizer", ["sgd", "adam"])
+def test_layout_and_fused_optimizers_change_only_rounding(algorithm, optimizer, monkeypatch):
+    params = {"algorithm": algorithm, "optimizer": optimizer, "N": 12}
+    plain = trained(monkeypatch, Speedups(), **params)["features"]
+    fast = trained(monkeypatch, Speedups(channels_last=True, fused=True), **params)["features"]
+    start = trained(monkeypatch, Speedups(), **params, lr=0.0)["features"]
+    # By norm, since pooling and Adam can make much of a rounding error in a single weight.
+    filters = "4.weight"
+    moved = (plain[filters] - start[filters]).norm()
+    assert (fast[filters] - plain[filters]).norm() < 0.05 * moved
+
+
+def test_compiled_features_serve_later_trials_of_the_same_shape(monkeypatch):
+    compiled = []
+
+    def backend(graph, inputs):
+        compiled.append(graph)
+        return graph.forward
+
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
+    network._compiled_apply.cache_clear()
+    for seed in range(2):
+        weights = trained(monkeypatch, Speedups(compile=True), seed=seed)
+        torch.testing.assert_close(weights, trained(monkeypatch, Speedups(), seed=seed))
+    network._compiled_apply.cache_clear()
+    assert len(compiled) == 1
+
+
+def test_a_gpu_gets_only_the_speedups_that_are_asked_for(monkeypatch):
+    gpu = torch.device("cuda")
+    monkeypatch.delenv(VARIABLE, raising=False)
+    assert speedups_on(gpu) == Speedups()
+    monkeypatch.setenv(VARIABLE, "graphs, autotune")
+    assert speedups_on(gpu) == Speedups(graphs=True, fused=True, autotune=True)
+    assert not speedups_on(torch.device("cpu")).graphs
+    monkeypatch.setenv(VARIABLE, "graph")
+    with pytest.raises(ValueError, match='did you mean "graphs"'):
+        speedups_on(gpu)
+
+
+def test_192_domains_go_in_chunks_unless_batch_norm_couples_them():
+    def chunk(name, domains):
+        model = network.build_model(name, (2, 28, 28), 2)
+        return choose_chunks(model, (2, 28, 28), domains * 64, free=False).train
+
+    assert chunk("mnist-cnn", 2) is None
+    assert 16 <= chunk("mnist-cnn", 192) <= 256
+    assert chunk("mlp", 192) is None
+    assert chunk("wrn-16-4", 192) is None
