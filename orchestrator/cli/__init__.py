@@ -10,7 +10,7 @@ import sys
 
 import typer
 
-from orchestrator.cli import data, new, reading, running
+from orchestrator.cli import data, new, reading, running, tuning
 from orchestrator.commands.terminal import say, warnings_said
 from orchestrator.errors import Interrupted, OrchError
 
@@ -30,6 +30,7 @@ app.command()(running.stop)
 app.command()(reading.report)
 app.command()(reading.export)
 app.command("try")(running.try_)
+app.command()(tuning.tune)
 app.command()(new.new)
 app.command()(new.schema)
 app.add_typer(data.app, name="data")

@@ -1,0 +1,109 @@
+"""What the driver and a worker agree on about one candidate's run. Workers import this module."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from orchestrator.trial import Cell, Logged, Params, Rule, Trial
+
+REDUCTION = 3
+"""At each rung, the best one in this many goes on."""
+RUNGS = (1, REDUCTION)
+FULL_RUN = REDUCTION**2
+"""`RUNGS` are in units of which a full run has this many."""
+
+Curve = dict[int, float]
+"""The metric at each step."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One run, as it is handed to a worker."""
+
+    seed: int
+    cells: list[Params]
+    rule: Rule
+    last_step: int | None = None
+    """That of a full run, which places the rungs. Without it, nothing stops this one."""
+    keeps_model: bool = False
+    prerequisites: dict[str, bytes] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Finish:
+    curve: Curve = field(default_factory=dict)
+    stopped_at: int | None = None
+    failure: str | None = None
+    stepped: tuple[str, ...] = ()
+    """The metrics that it logged as numbers with a step."""
+    model: bytes | None = None
+
+    @property
+    def step(self) -> int:
+        return max(self.curve, default=0) if self.stopped_at is None else self.stopped_at
+
+
+def score(curve: Curve, rule: Rule) -> float:
+    """The value at the step that the rule selects. NaN for a run that has diverged."""
+    latest = curve[max(curve)] if curve else math.nan
+    if not math.isfinite(latest):
+        return math.nan
+    if rule.last_step:
+        return latest
+    return (max if rule.best == "max" else min)(filter(math.isfinite, curve.values()))
+
+
+def rung(step: int, last_step: int | None) -> int:
+    """The highest rung that the step has reached. 0 before the first, and with nothing to save."""
+    if last_step is None or not 0 < step < last_step:
+        return 0
+    return max((each for each in RUNGS if step * FULL_RUN >= each * last_step), default=0)
+
+
+class RacingTrial(Trial):
+    """Calls `at_rung` with the rung, the step and the score so far, which may raise `Stopped`."""
+
+    def __init__(
+        self,
+        entry: Entry,
+        cells: Sequence[Params],
+        at_rung: Callable[[int, int, float], None],
+        **fields: Any,
+    ) -> None:
+        super().__init__(
+            cells,
+            seed=entry.seed,
+            keeps_model=entry.keeps_model,
+            prerequisites=entry.prerequisites,
+            **fields,
+        )
+        self.curve: Curve = {}
+        self._entry = entry
+        self._at_rung = at_rung
+        self._rung = 0
+
+    def record(
+        self, metrics: Mapping[str, Any], step: int | None = None, cell: Cell | None = None
+    ) -> None:
+        super().record(metrics, step, cell)
+        name = self._entry.rule.metric
+        if step is None or name is None or name not in metrics:
+            return
+        step = int(step)
+        shared = self.values.get(Logged(None, step, name))
+        values = [self.values.get(Logged(i, step, name), shared) for i in range(len(self.cells))]
+        numbers = [value for value in values if isinstance(value, float)]
+        if len(numbers) < len(values):
+            return
+        self.curve[step] = sum(numbers) / len(numbers)
+        if (reached := rung(step, self._entry.last_step)) > self._rung:
+            self._rung = reached
+            self._at_rung(reached, step, score(self.curve, self._entry.rule))
+
+    def stepped(self) -> tuple[str, ...]:
+        logged = self.values.items()
+        names = (k.name for k, value in logged if k.step is not None and isinstance(value, float))
+        return tuple(dict.fromkeys(names))

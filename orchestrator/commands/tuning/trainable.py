@@ -1,0 +1,35 @@
+"""What Tune runs. Like `scheduler.actors`, it travels by value and imports orch from a snapshot."""
+
+from __future__ import annotations
+
+import pickle
+import uuid
+from typing import Any
+
+from ray import tune
+
+from orchestrator.scheduler.actors import _thaw
+
+
+class CandidateActor(tune.Trainable):
+    def setup(self, config: dict[str, Any], **shared: Any) -> None:
+        grid, sources = _thaw(shared["code"], shared["grid"])
+        from orchestrator.commands.tuning.worker import TuningWorker
+
+        self._entries = shared["entries"]
+        setup = pickle.loads(shared["worker_setup"])
+        self._worker = TuningWorker(uuid.uuid4().hex, setup, shared["gpu"], board=None)
+        self._problem = self._worker.start(grid, sources).problem
+        self.reset_config(config)
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        if self._problem is None:
+            self._worker.end()
+            self._worker.begin(pickle.loads(self._entries)[new_config["trial"]])
+        return True
+
+    def step(self) -> dict[str, Any]:
+        return {"problem": self._problem} if self._problem else self._worker.result()
+
+    def cleanup(self) -> None:
+        self._worker.close()

@@ -1,0 +1,79 @@
+"""A worker whose workload runs on a thread, and waits at each rung for Tune to ask for more."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import queue
+import threading
+import time
+from typing import Any
+
+from orchestrator.commands.tuning.racing import Entry, Finish, RacingTrial
+from orchestrator.scheduler.runner import explain_command
+from orchestrator.scheduler.work import Ending, Stopped
+from orchestrator.scheduler.worker import Worker
+
+PULSE_SECONDS = 1
+"""Tune can stop an actor only between results, so a long stretch of training gives empty ones."""
+
+
+class TuningWorker(Worker):
+    _thread: threading.Thread | None = None
+
+    def begin(self, entry: Entry) -> None:
+        self._results: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
+        self._verdicts: queue.SimpleQueue[bool] = queue.SimpleQueue()
+        self._at_rung = self._failed = False
+        self._started = time.monotonic()
+        self._thread = threading.Thread(target=self._race, args=[entry], daemon=True)
+        self._thread.start()
+
+    def result(self) -> dict[str, Any]:
+        """Lets the workload go on to its next rung or its end."""
+        if self._failed:
+            # Tune replaces an actor that raises, and a failure may have spoilt this process.
+            raise RuntimeError("the candidate failed")
+        if self._at_rung:
+            self._verdicts.put(True)
+        try:
+            result = self._results.get(timeout=PULSE_SECONDS)
+        except queue.Empty:
+            result = {}
+            timeout = self._setup.grid.execution.timeout
+            if timeout is not None and time.monotonic() - self._started > timeout:
+                result = _finished(Finish(failure=f"timed out after {timeout:g} s"))
+        self._at_rung = "rung" in result
+        self._failed = "finish" in result and not result["done"]
+        return result
+
+    def end(self) -> None:
+        """Ends a workload that waits at a rung."""
+        if self._thread is not None and self._at_rung:
+            self._verdicts.put(False)
+            self._thread.join()
+
+    def _race(self, entry: Entry) -> None:
+        def at_rung(rung: int, step: int, score: float) -> None:
+            self._results.put({"rung": rung, "step": step, "score": score})
+            if not self._verdicts.get():
+                raise Stopped
+
+        cells = self._runner.eval_values(entry.cells)
+        trial = RacingTrial(entry, cells, at_rung, data=self._setup.data, gpu=self._gpu)
+        os.chdir(self._folder)
+        outcome = self._runner.attempt(entry.cells[0], trial)
+        outcome.output = self._capture.take()
+        if self._setup.grid.command is not None:
+            explain_command(outcome)
+        failure = None if outcome.ending == Ending.DONE else outcome.cause
+        self._results.put(
+            _finished(Finish(trial.curve, None, failure, trial.stepped(), trial.model))
+        )
+
+    def _open_store(self) -> None:
+        return None
+
+
+def _finished(finish: Finish) -> dict[str, Any]:
+    return {"finish": pickle.dumps(finish), "done": finish.failure is None}
