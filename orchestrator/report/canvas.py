@@ -52,13 +52,13 @@ def titled(text: str, **settings: Any) -> dict[str, Any]:
     return {"title": {"text": wrapped(text, 48), "standoff": 10}, **settings}
 
 
-def named_ticks(labels: Sequence[str]) -> dict[str, Any]:
+def named_ticks(labels: Sequence[str], backward: bool = False) -> dict[str, Any]:
     """An axis whose positions are 0, 1, ..., so that plotly reads no label as a date or number."""
     every = math.ceil(len(labels) / 40) or 1
     return {
         "tickvals": list(range(0, len(labels), every)),
         "ticktext": [wrapped(label, 36) for label in labels[::every]],
-        "range": [-0.5, len(labels) - 0.5],
+        "range": sorted([-0.5, len(labels) - 0.5], reverse=backward),
         "showgrid": False,
     }
 

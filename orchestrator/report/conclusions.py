@@ -10,7 +10,7 @@ from orchestrator.report.sheet import Entry, Finding, Table, Verdict
 from orchestrator.report.study import Study
 from orchestrator.report.wording import counted, listed
 
-FIRST_FINDINGS = 12
+FIRST_FINDINGS = 10
 _MOST_QUESTIONS = 300
 
 
@@ -20,24 +20,29 @@ class Linked:
     anchor: str
     label: str
     choice: Choice
+    rank: int = 0
+    """Its place among its view's findings."""
 
 
 def gather_findings(sections: Sequence[Section], rule: int) -> tuple[list[Linked], list[Linked]]:
     """Those to read first, in which every view has its share, and the rest."""
     # Two views of the same groups can come to the same sentence.
     linked: dict[Finding, Linked] = {}
-    ranks: dict[Finding, int] = {}
     for number, section in enumerate(sections, 1):
         label, start = f"{section.planned.kind.label} {number}", len(linked)
         for sheet in section.sheets:
             for finding in sheet.findings if sheet.choice.get("rule") == rule else ():
-                ranks.setdefault(finding, len(linked) - start)
-                linked.setdefault(finding, Linked(finding, f"view-{number}", label, sheet.choice))
-    first = set(sorted(ranks, key=ranks.__getitem__)[:FIRST_FINDINGS])
-    return (
-        [each for each in linked.values() if each.finding in first],
-        [each for each in linked.values() if each.finding not in first],
-    )
+                link = Linked(finding, f"view-{number}", label, sheet.choice, len(linked) - start)
+                linked.setdefault(finding, link)
+    major = [each for each in linked.values() if not (each.finding.minor and each.rank)]
+    first = foremost(major, FIRST_FINDINGS)
+    return first, [each for each in linked.values() if each not in first]
+
+
+def foremost(findings: Sequence[Linked], count: int) -> list[Linked]:
+    """So many, taken from each view in turn, in their own order."""
+    by_rank = sorted(range(len(findings)), key=lambda index: findings[index].rank)
+    return [findings[index] for index in sorted(by_rank[:count])]
 
 
 def compare_rules(

@@ -14,7 +14,7 @@ from plotly.offline import get_plotlyjs
 from orchestrator.analysis.rules import parse_rule
 from orchestrator.analysis.selection import select, usable_rules
 from orchestrator.errors import InputError
-from orchestrator.report.conclusions import Linked, compare_rules, gather_findings
+from orchestrator.report.conclusions import Linked, compare_rules, foremost, gather_findings
 from orchestrator.report.health import check_health
 from orchestrator.report.sections import Section, draw_sections
 from orchestrator.report.sheet import Sheet
@@ -76,7 +76,9 @@ def write_report(results: Results, path: Path, rule: str | Rule | None = None) -
     except OSError as error:
         raise InputError(f"cannot write the report to {path}: {error.strerror}") from error
     if left_out or any(section.notes for section in sections):
-        problems.append("The page cannot hold all results. Each figure says what it left out.")
+        problems.append(
+            "The page and its findings cover only part of the results; it says what is left out."
+        )
     return _terminal_lines([*health.notices, *problems, *rules[0].warnings], rules[0])
 
 
@@ -100,15 +102,16 @@ def _under_rule(study: Study, index: int, sections: Sequence[Section]) -> _Under
 
 
 def _terminal_lines(notices: Sequence[str], found: _UnderRule) -> list[str]:
-    wanted = [*notices, *(str(linked.finding) for linked in found.first)]
-    lines: list[str] = []
-    rows = _SCREEN_ROWS
-    for line in wanted:
-        rows -= math.ceil(len(line) / _SCREEN_COLUMNS)
-        if rows < 1:
-            break
-        # A terminal would act on the control characters in a user's text.
-        lines.append("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line))
-    if more := len(wanted) - len(lines) + len(found.rest):
-        lines.append(f"{more:,} more in the report.")
-    return lines
+    def rows(lines: Sequence[str]) -> int:
+        return sum(math.ceil(len(line) / _SCREEN_COLUMNS) for line in lines)
+
+    lines = [*notices, *(str(linked.finding) for linked in found.first)]
+    total, count = len(lines) + len(found.rest), len(found.first)
+    while rows(lines) >= _SCREEN_ROWS:
+        count -= 1
+        findings = [str(linked.finding) for linked in foremost(found.first, max(count, 0))]
+        lines = [*notices, *findings] if count >= 0 else lines[:-1]
+    if total > len(lines):
+        lines.append(f"{total - len(lines):,} more in the report.")
+    # A terminal would act on the control characters in a user's text.
+    return ["".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in lines]

@@ -61,6 +61,8 @@ class Series:
     colour: str
     symbol: str
     groups: list[Group]
+    note: str = ""
+    """Its groups' note, if that holds in this panel only and so cannot be part of the label."""
 
 
 @dataclass(frozen=True)
@@ -119,8 +121,10 @@ class Scene:
             return Series("", (within + note).strip(), COLOURS[0], SYMBOLS[0], groups)
         value = groups[0].on(axis)
         subject = joined([within, axis.setting(value)]) + note
-        label = value_label(value) + note
-        return Series(label, subject, axis.colour(value), axis.symbol(value), groups)
+        common = noted([group for group in self.groups if group.on(axis) == value])
+        local = "" if common or not note else groups[0].note or ""
+        label = value_label(value) + common
+        return Series(label, subject, axis.colour(value), axis.symbol(value), groups, local)
 
     def values_on(self, axis: Axis | None) -> list[str | None]:
         present = {group.on(axis) for group in self.groups}
@@ -178,7 +182,7 @@ class Scene:
         if all(summary.n > 1 and summary.low == summary.high for summary in summaries):
             text += ", the same in every seed"
         if len(caveats) > 1:
-            return f"{text}; {MARK} {len(caveats)} groups are marked, the first for: {caveats[0]}"
+            return f"{text}; {MARK} {len(caveats)} groups are marked"
         return f"{text}; {MARK} {caveats[0]}" if caveats else text
 
 

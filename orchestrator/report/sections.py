@@ -94,7 +94,7 @@ def draw_sections(
             scenes = [Scene(study, view, layout, piece, name) for piece in layout.slices]
             drawn = [_draw(section, scene, choice, render) for scene in scenes]
             work -= sum(_SHEET_WORK + len(scene.groups) for scene in scenes)
-            work -= size * (1 + len(scenes) / 20) // _ROWS_PER_WORK
+            work -= size * (20 + len(scenes)) // 20 // _ROWS_PER_WORK
             room -= sum(map(_bytes, drawn))
             if room > 0:
                 section.sheets += drawn

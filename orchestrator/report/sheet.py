@@ -33,6 +33,8 @@ class Finding:
     """The cells that it is about, such as "target = 15". Empty for the whole view."""
     claim: str
     evidence: str = ""
+    minor: bool = False
+    """It opens the report only as its view's first."""
 
     def __str__(self) -> str:
         lead = f"{self.subject}: " if self.subject else ""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from orchestrator.report.canvas import Trace, coordinates, literal, translucent, wrapped
+from orchestrator.report.canvas import INK, Trace, coordinates, literal, translucent, wrapped
 from orchestrator.report.scene import Series
 
 Numbers = Sequence[float | None]
@@ -24,18 +24,26 @@ def scatter(
 
 
 def named(series: Series) -> dict[str, str]:
-    return {"name": wrapped(series.label, 28)} if series.label else {}
+    return {"name": wrapped(series.label, 32)} if series.label else {}
 
 
-def markers(series: Series, hollow: Sequence[bool]) -> dict[str, Any]:
-    return {
-        "symbol": series.symbol,
-        "size": 8 if len(hollow) < 25 else 4,
-        "color": ["white" if each else series.colour for each in hollow]
-        if any(hollow)
-        else series.colour,
-        "line": {"color": series.colour, "width": 1.5},
-    }
+def marker(series: Series, size: int) -> dict[str, Any]:
+    outline = {"color": series.colour, "width": 1.5}
+    return {"symbol": series.symbol, "size": size, "color": series.colour, "line": outline}
+
+
+def line(series: Series) -> dict[str, Any]:
+    return {"color": series.colour, "width": 2.2, "dash": "dot" if series.note else "solid"}
+
+
+def legend_key(label: str, **style: Any) -> Trace:
+    """An entry after the colours, for a style that means the same in all of them."""
+    return {"x": [None], "y": [None], "name": wrapped(label, 28), "legendrank": 2000, **style}
+
+
+def note_keys(series: Sequence[Series]) -> list[Trace]:
+    dotted = {"color": INK, "width": 2.2, "dash": "dot"}
+    return [legend_key(each.note, mode="lines", line=dotted) for each in series if each.note]
 
 
 def bars(series: Series, means: Numbers, highs: Numbers) -> dict[str, Any]:
@@ -44,8 +52,11 @@ def bars(series: Series, means: Numbers, highs: Numbers) -> dict[str, Any]:
     return {"array": coordinates(lengths), "color": series.colour, "thickness": 1.6, "width": 4}
 
 
-def band(series: Series, x: Sequence[float], low: Numbers, high: Numbers) -> Trace:
-    """One outline for each run of points that have an interval, so a gap stays a gap."""
+def band(series: Series, x: Sequence[float], low: Numbers, high: Numbers, among: int) -> Trace:
+    """One outline for each run of points that have an interval, so a gap stays a gap.
+
+    The more bands it lies `among`, the paler it is.
+    """
     outline: list[tuple[float | None, float | None]] = []
     run: list[tuple[float, float, float]] = []
     for at, bottom, top in zip(
@@ -63,7 +74,7 @@ def band(series: Series, x: Sequence[float], low: Numbers, high: Numbers) -> Tra
         [point[1] for point in outline],
         mode="lines",
         fill="toself",
-        fillcolor=translucent(series.colour, 0.14),
+        fillcolor=translucent(series.colour, round(min(0.15, 0.6 / among), 2)),
         line={"width": 0.5, "color": translucent(series.colour, 0.2)},
     )
 

@@ -11,7 +11,7 @@ from orchestrator.analysis.intervals import Estimate
 from orchestrator.analysis.scaling import Declined, ScalingFit, data_to_reach, fit_scaling
 from orchestrator.analysis.trends import Change, Trend, trend
 from orchestrator.report.axes import Axis
-from orchestrator.report.scene import Group, Scene, Series
+from orchestrator.report.scene import Group, Scene, Series, joined
 from orchestrator.report.sheet import Finding, Table, Verdict
 from orchestrator.report.summary import extremes
 from orchestrator.report.wording import centre, estimate, interval, listed, number, value_label
@@ -67,9 +67,9 @@ def trend_finding(scene: Scene, x: Axis, curve: Judged) -> Finding:
         "undecided": f"the trend of {metric} is undecided; its mean goes {course}.",
     }
     claim = claims[verdict]
-    if verdict in ("falling", "rising") and change.mean * (1 if verdict == "rising" else -1) <= 0:
+    if verdict in ("falling", "rising") and change.sign != (1 if verdict == "rising" else -1):
         way = "rises" if verdict == "rising" else "falls"
-        claim = f"{metric} {way} along part of the curve; its mean goes {course}."
+        claim = f"{metric} goes {course}, which is no clear change, though it {way} in between."
     evidence = [f"Change {_written(change, '+')} ({basis})."]
     if x.is_size and verdict in ("falling", "rising") and curve.trend.last_doubling:
         evidence.append(_last_doubling(scene, curve.trend.last_doubling))
@@ -91,10 +91,9 @@ def trend_verdict(scene: Scene, x: Axis, curve: Judged) -> Verdict:
 def tally(scene: Scene, x: Axis, curves: Sequence[Judged]) -> Finding:
     counts = Counter(curve.trend.verdict for curve in curves).most_common()
     verdicts = listed([f"{verdict} in {count}" for verdict, count in counts])
-    claim = f"of {len(curves)} curves against {x.name}, {scene.metric} is {verdicts}."
-    return Finding(
-        scene.subject, claim, f"Each is judged on its own ({scene.basis(scene.groups)})."
-    )
+    subject = joined([f"{len(curves)} curves against {x.name}", scene.subject])
+    evidence = f"Each is judged on its own ({scene.basis(scene.groups)})."
+    return Finding(subject, f"{scene.metric} is {verdicts}.", evidence)
 
 
 def trend_table(scene: Scene, x: Axis, curves: Sequence[Judged]) -> Table:

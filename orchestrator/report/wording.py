@@ -55,7 +55,9 @@ def _written(value: float | None, magnitude: float, width: float, sign: str) -> 
 
 
 def estimate(mean: float | None, low: float | None, high: float | None, sign: str = "-") -> str:
-    return f"{centre(mean, low, high, sign)} {interval(low, high, sign)}".strip()
+    """Without brackets if there is no interval, or if it has no width."""
+    brackets = interval(low, high, sign) * (centre(low, low, high) != centre(high, low, high))
+    return f"{centre(mean, low, high, sign)} {brackets}".strip()
 
 
 def counted(count: int, noun: str) -> str:

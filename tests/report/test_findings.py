@@ -31,6 +31,15 @@ def test_a_deep_fall_is_told_from_a_little_one_to_a_high_floor(report):
     assert 0.7 < low <= 0.76 <= high
 
 
+def test_a_fall_that_the_ends_do_not_confirm_is_not_claimed_of_them(report):
+    def measure(cell, noise):
+        first = [0.95, 0.7, 0.9, 0.75, 0.85][cell["seed"]]
+        return {"loss": {1: first, 2: 0.85, 4: 0.82, 8: 0.8}[cell["N"]] + noise / 1000}
+
+    [line] = report(build_results(crossed(measure, N=[1, 2, 4, 8]))).lines
+    assert "which is no clear change, though it falls in between" in line
+
+
 def test_a_goal_gets_a_range_or_a_refusal(report):
     written = report(studies.sample_size(views=(View(x="N", y="error", goal=0.05),)))
     assert "More N will not reach 0.05" in line_on(written, "target = 90:")
@@ -122,8 +131,8 @@ def test_groups_that_lost_seeds_or_mix_stale_results_are_marked(report):
         "orch submit study.yaml --set 'N=[1, 2, 4, 8]' workload: train",
     ):
         assert expected in written.text
-    fills = written.plots()[0]["data"][-1]["marker"]["color"]
-    assert [fill == "white" for fill in fills] == [True, True, False, False]
+    hollow = written.plots()[0]["data"][-1]
+    assert (hollow["marker"]["color"], hollow["x"]) == ("white", [1, 2])
 
 
 def test_a_group_at_the_adaptive_maximum_is_marked(report):
@@ -174,7 +183,7 @@ def test_the_terminal_gets_a_screenful_without_control_characters(report):
         ((0.70012, 0.7, 0.70024), "0.70012 [0.70000, 0.70024]"),
         ((-12345.6, -13000, -11691.2), "−12,346 [−13,000, −11,691]"),
         ((2e-7, 1e-7, 3e-7), "2e-07 [1e-07, 3e-07]"),
-        ((0.1, 0.1, 0.1 + 1e-17), "0.100 [0.100, 0.100]"),
+        ((0.1, 0.1, 0.1 + 1e-17), "0.100"),
         ((0.25, None, None), "0.250"),
     ],
 )

@@ -209,3 +209,12 @@ def test_any_ragged_results_give_figures_of_valid_json(report, cells, view, data
     assert written.lines
     for text in re.findall(r'json">(.*?)</script>', written.source):
         json.loads(text, parse_constant=pytest.fail)
+
+
+def test_a_note_that_holds_in_one_panel_is_a_line_style_and_no_second_colour(report):
+    rows = crossed(noisy, N=[1, 2], source=["a", "b"], target=["a", "b"])
+    rows = [row | {"note": "seen" if row["source"] == row["target"] else None} for row in rows]
+    view = View(x="N", color="target", facet=("source",))
+    traces = report(build_results(rows, views=(view,))).plots()[0]["data"]
+    assert [trace["name"] for trace in traces if trace["showlegend"]] == ["a", "b", "seen"]
+    assert [t["line"]["dash"] for t in traces if t.get("name") == "a"] == ["dot", "solid"]

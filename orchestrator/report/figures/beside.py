@@ -44,7 +44,7 @@ def draw(scene: Scene) -> Sheet:
     columns = {metric: _means(other, metric, ids) for metric in other.metrics[:_MOST_METRICS]}
     columns |= {metric: tallies(other, metric, ids) for metric in other.text_metrics}
     means = _means(scene.study, scene.metric, [group.id for group, _ in pairs])
-    rows = [
+    rows: list[list[str | Entry]] = [
         [
             *summary.settings_of(scene, group),
             *(wording.value_label(match[column]) for column in unshared),

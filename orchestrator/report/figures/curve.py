@@ -50,7 +50,9 @@ def draw(scene: Scene) -> Sheet:
                 below += _law(scene, frame, curves[-1])
             band, means = _means(scene, frame, series, at)
             below += band + _published(scene, frame, series, at)
-            above += [_seeds(scene, series, at, seeds), means]
+            above += [_seeds(scene, series, at, seeds), means, *_marked(scene, series, at)]
+        if frame.along:
+            above += traces.note_keys(panel.series)
         panels.append((panel.title, below + above))
     legend = scene.layout.series.name if scene.layout.series else ""
     extrapolates = any(trends.is_pinned(scene, curve) for curve in curves)
@@ -117,14 +119,23 @@ def _means(
         x,
         means,
         [summary.hover(scene, group) for group in series.groups if group.id in at],
-        marker=traces.markers(series, [bool(s.caveat) for s in summaries]),
+        marker=traces.marker(series, 7 if len(x) < 25 else 3),
         **traces.named(series),
     )
     if frame.along is None or len(x) < 2:
         return [], trace | {"mode": "markers", "error_y": traces.bars(series, means, highs)}
     lows = [None if s.low is None else max(s.low, frame.bottom) for s in summaries]
-    line = {"mode": "lines+markers", "line": {"color": series.colour, "width": 2.2}}
-    return [traces.band(series, x, lows, highs)], trace | line
+    line = {"mode": "lines+markers", "line": traces.line(series)}
+    among = len(scene.values_on(scene.layout.series))
+    return [traces.band(series, x, lows, highs, among)], trace | line
+
+
+def _marked(scene: Scene, series: Series, at: dict[str, float]) -> list[Trace]:
+    """Open markers, laid over those of the groups with a caveat."""
+    groups = [group for group in at if scene.summaries[group].caveat]
+    x, y = [at[group] for group in groups], [scene.summaries[group].mean for group in groups]
+    hollow = traces.marker(series, 8) | {"color": "white"}
+    return [traces.scatter(series, x, y, mode="markers", marker=hollow)] if groups else []
 
 
 def _seeds_per_group(scene: Scene) -> int:
@@ -171,22 +182,18 @@ def _published(scene: Scene, frame: _Frame, series: Series, at: dict[str, float]
     if not found:
         return []
     label = " ".join(filter(None, [series.label, published.label]))
-    cross = {"symbol": "x-thin", "size": 7, "line": {"color": series.colour, "width": 1.5}}
-    style = {
-        "mode": "lines+markers" if frame.along else "markers",
-        "line": {"color": series.colour, "width": 1, "dash": "dot"},
-    }
     hover = [canvas.lines(label, f"{scene.metric} {value}") for _, value in found]
     points = [x for x, _ in found], [value.mean for _, value in found]
-    key = style | {
-        "x": [None],
-        "y": [None],
-        "name": canvas.wrapped(published.label, 28),
-        "legendrank": 2000,
-        "marker": cross | {"line": {"color": canvas.INK, "width": 1.5}},
-        "line": {"color": canvas.INK, "width": 1, "dash": "dot"},
-    }
-    return [traces.scatter(series, *points, hover, marker=cross, **style), key]
+
+    def crosses(colour: str) -> dict[str, Any]:
+        return {
+            "mode": "lines+markers" if frame.along else "markers",
+            "marker": {"symbol": "x-thin", "size": 7, "line": {"color": colour, "width": 1.5}},
+            "line": {"color": colour, "width": 1, "dash": "dot"},
+        }
+
+    key = traces.legend_key(published.label, **crosses(canvas.INK))
+    return [traces.scatter(series, *points, hover, **crosses(series.colour)), key]
 
 
 def _title(scene: Scene) -> str:

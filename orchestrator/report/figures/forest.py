@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import polars as pl
 
@@ -19,6 +20,8 @@ from orchestrator.report.layout import Places
 from orchestrator.report.scene import MARK, Group, Kind, Scene, Series, caveat, joined, noted
 from orchestrator.report.sheet import Finding, Sheet, Table, Verdict
 from orchestrator.report.wording import counted, estimate, listed, number, span, value_label
+
+_TALLY_FROM = 4
 
 
 @dataclass(frozen=True)
@@ -69,15 +72,17 @@ def draw(scene: Scene) -> Sheet:
             if own := [rows[group.id] for group in series.groups if group.id in rows]:
                 drawn += _marks(scene, series, own, [labels.index(label(r.group)) for r in own])
         panels.append((panel.title, drawn))
-    down = canvas.named_ticks(labels) | {"showline": False, "tickcolor": "white"}
-    down["range"].reverse()
+    down = canvas.named_ticks(labels, backward=True) | {"showline": False, "tickcolor": "white"}
     across = canvas.titled(f"{scene.metric} minus that of {baseline}", nticks=7)
     plot = canvas.compose(panels, across, down, height=max(28 * len(labels), 90))
 
     by_value: dict[str | None, list[_Row]] = {}
     for row in rows.values():
         by_value.setdefault(row.group.on(axis), []).append(row)
-    findings = [_finding(scene, value_label(v), baseline, own) for v, own in by_value.items()]
+    decided_first = sorted(by_value.items(), key=lambda item: not _decided(item[1]))
+    findings = [_finding(scene, value_label(v), baseline, own) for v, own in decided_first]
+    if len(findings) >= _TALLY_FROM:
+        findings.insert(0, _tally(scene, baseline, list(rows.values())))
     verdicts = [
         Verdict(
             joined(
@@ -151,7 +156,7 @@ def _marks(scene: Scene, series: Series, rows: Sequence[_Row], at: Sequence[int]
         )
         for row in rows
     ]
-    undecided = [row.verdict == "undecided" for row in rows]
+    fills = ["white" if row.verdict == "undecided" else series.colour for row in rows]
     marks = traces.scatter(
         series,
         means,
@@ -160,11 +165,24 @@ def _marks(scene: Scene, series: Series, rows: Sequence[_Row], at: Sequence[int]
         mode="markers+text",
         text=[MARK * bool(row.caveat) for row in rows],
         textposition="top right",
-        marker=traces.markers(replace(series, symbol="circle"), undecided) | {"size": 10},
+        marker=traces.marker(series, 10) | {"symbol": "circle", "color": fills},
+        cliponaxis=False,
         error_x=traces.bars(series, means, [row.change.high for row in rows]),
     )
     seeds = [(value, y) for row, y in zip(rows, at, strict=True) for value in row.by_seed]
     return [traces.seed_points(series, [x for x, _ in seeds], [y for _, y in seeds]), marks]
+
+
+def _decided(rows: Sequence[_Row]) -> list[_Row]:
+    return [row for row in rows if row.verdict != "undecided"]
+
+
+def _tally(scene: Scene, baseline: str, rows: Sequence[_Row]) -> Finding:
+    counts = Counter(row.verdict for row in rows).most_common()
+    verdicts = listed([f"{verdict} in {count}" for verdict, count in counts])
+    subject = joined([f"{len(rows)} comparisons with {baseline}", scene.subject])
+    basis = f"(n = {span([row.change.n for row in rows])}, Holm's correction)"
+    return Finding(subject, f"{scene.metric} is {verdicts}.", basis)
 
 
 def _finding(scene: Scene, name: str, baseline: str, rows: Sequence[_Row]) -> Finding:
@@ -179,17 +197,16 @@ def _finding(scene: Scene, name: str, baseline: str, rows: Sequence[_Row]) -> Fi
     paired = sorted((row for row in rows if row.change.n), key=lambda row: row.change.mean)
     if not paired:
         return Finding(subject, f"no seed has a finite {metric} for both.")
-    decided = [row for row in rows if row.verdict != "undecided"]
+    decided = _decided(rows)
     if decided:
-        verdicts = [row.verdict for row in decided]
-        counts = [(verdict, verdicts.count(verdict)) for verdict in dict.fromkeys(verdicts)]
+        counts = Counter(row.verdict for row in decided).most_common()
         shares = [
             verdict + f" in {count} of {len(rows)} settings" * (len(rows) > 1)
             for verdict, count in counts
         ]
         rest = "; the rest are undecided" * (len(decided) < len(rows))
         claim = f"{metric} is {listed(shares)}{rest}."
-        paired = [row for row in paired if row.verdict != "undecided"]
+        paired = _decided(paired)
     elif max(row.change.n for row in rows) < 2:
         claim = f"one seed cannot show a difference in {metric}."
     else:

@@ -25,9 +25,7 @@ _SHADES = [[0, "#ffffd9"], [0.35, "#c7e9b4"], [0.7, "#63c1c0"], [1, "#3b92cf"]]
 def draw(scene: Scene, upward: bool = False) -> Sheet:
     x, y = scene.layout.x, scene.layout.series
     across = canvas.named_ticks(scene.labels_on(x))
-    down = canvas.named_ticks(scene.labels_on(y))
-    if not upward:
-        down["range"].reverse()
+    down = canvas.named_ticks(scene.labels_on(y), backward=not upward)
     bare = {"showline": False, "tickcolor": "white"}
     rows = len(scene.values_on(y))
     plot = canvas.compose(
@@ -46,7 +44,9 @@ def draw(scene: Scene, upward: bool = False) -> Sheet:
         },
     )
     caption = summary.caption(scene, "The intervals in hover labels and the numbers below", MARK)
-    findings = [summary.extremes(scene, panel.subject, panel.groups) for panel in scene.panels]
+    findings = [
+        replace(summary.extremes(scene, p.subject, p.groups), minor=True) for p in scene.panels
+    ]
     return Sheet(plot, caption, [summary.summary_table(scene)], findings)
 
 
@@ -56,13 +56,16 @@ def _tiles(scene: Scene, panel: Panel) -> Trace:
     columns = scene.values_on(x)
     rows = [[placed.get((row, column)) for column in columns] for row in scene.values_on(y)]
 
+    def mean_of(group: Group | None) -> float | None:
+        return scene.summaries[group.id].mean if group else None
+
     def written(group: Group) -> str:
         found = scene.summaries[group.id]
         return canvas.lines(number(found.mean) + MARK * bool(found.caveat), group.note or "")
 
     tiles = {
         "type": "heatmap",
-        "z": [canvas.coordinates(g and scene.summaries[g.id].mean for g in row) for row in rows],
+        "z": [canvas.coordinates(mean_of(g) for g in row) for row in rows],
         "hovertext": [[summary.hover(scene, g) if g else "" for g in row] for row in rows],
         "hoverinfo": "text",
         "hoverongaps": False,

@@ -86,20 +86,18 @@ def _sets(table: dict[str, list[Any]]) -> dict[str, Floats]:
 def _scatter(labels: list[str], label: str, points: Floats) -> list[Trace]:
     rank = labels.index(label)
     series = Series(label, "", COLOURS[rank % len(COLOURS)], SYMBOLS[rank % len(SYMBOLS)], [])
-    shown = points[evenly(range(len(points)), _MOST_POINTS)]
+    x, y = points[evenly(range(len(points)), _MOST_POINTS)].T.tolist()
     marker = {"color": series.colour, "symbol": series.symbol, "size": 5, "opacity": 0.65}
-    dots = traces.scatter(
-        series, *shown.T.tolist(), mode="markers", marker=marker, **traces.named(series)
-    )
+    dots = traces.scatter(series, x, y, mode="markers", marker=marker, **traces.named(series))
     try:
         corners = ConvexHull(points).vertices
     except (QhullError, ValueError):
         # Fewer than three points, or all on one line.
         return [dots]
-    outline = points[[*corners, corners[0]]].T.tolist()
+    x, y = points[[*corners, corners[0]]].T.tolist()
     fill = {"fill": "toself", "fillcolor": canvas.translucent(series.colour, 0.07)}
     line = {"color": series.colour, "width": 1.6}
-    return [traces.scatter(series, *outline, mode="lines", line=line, **fill), dots]
+    return [traces.scatter(series, x, y, mode="lines", line=line, **fill), dots]
 
 
 POINTS = Kind(

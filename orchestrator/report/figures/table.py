@@ -31,13 +31,17 @@ def draw(scene: Scene) -> Sheet:
     for panel in scene.panels:
         columns = _columns(scene, panel)
         labels = [series.label or scene.metric for series in panel.series]
-        body = [[label, *(_entry(c, row) for c in columns)] for row, label in enumerate(labels)]
+        body: list[list[str | Entry]] = [
+            [label, *(_entry(c, row) for c in columns)] for row, label in enumerate(labels)
+        ]
         tables.append(
             Table(panel.title, [summary.corner(scene), *(c.label for c in columns)], body)
         )
         ranked = [column for column in columns if any(column.leading)]
         verdicts += [_verdict(scene, labels, column) for column in ranked]
         told = [column for column in ranked if column is columns[-1] or not scene.view.average]
+        if scene.layout.x and scene.layout.x.is_size:
+            told.reverse()
         findings += [_finding(scene, labels, column) for column in told]
         if not told:
             findings.append(summary.extremes(scene, panel.subject, panel.groups))
@@ -130,22 +134,21 @@ def _finding(scene: Scene, labels: Sequence[str], column: _Column) -> Finding:
     untested = [label for row, label in enumerate(labels) if row not in tested]
     claim = f"{labels[best]} has the best mean {scene.metric}, {column.summaries[best]}"
     if tied:
-        claim += f", but the seeds do not show it to be better than {wording.listed(tied)}."
+        rivals = "any other" if len(tied) == len(labels) - 1 > 2 else wording.listed(tied)
+        claim += f", but the seeds do not show it to be better than {rivals}."
     else:
         rest = [labels[row] for row in tested if row != best]
         claim += f", and is significantly better than {wording.listed(rest)}."
     if untested:
         claim += f" That leaves out {wording.listed(untested)}, with too few seeds."
-    return Finding(column.subject, claim, f"({scene.basis(column.groups)})")
+    return Finding(column.subject, claim, f"({scene.basis(column.groups)})", minor=bool(tied))
 
 
 def _verdict(scene: Scene, labels: Sequence[str], column: _Column) -> Verdict:
     best = _best(scene, column)
     leaders = [label for label, leading in zip(labels, column.leading, strict=True) if leading]
     question = joined([f"Among the best in {scene.metric}", column.subject])
-    return Verdict(
-        question, joined(leaders), f"best mean: {labels[best]}, {column.summaries[best]}"
-    )
+    return Verdict(question, joined(leaders), f"{labels[best]}: {column.summaries[best]}")
 
 
 TABLE = Kind(draw, summary.crossed_title, Places(x=20, series=60), label="Table")

@@ -48,7 +48,8 @@ def draw(scene: Scene) -> Sheet:
             if (history := by_group.get((series.groups[0].id,))) is not None:
                 drawn.append(_history(scene, series, history, most))
                 means += [mean for mean in drawn[-1][-1]["y"] if mean is not None]
-        panels.append((panel.title, [each[layer] for layer in range(3) for each in drawn]))
+        layers = [each[layer] for layer in range(3) for each in drawn]
+        panels.append((panel.title, layers + traces.note_keys(panel.series)))
     y = canvas.value_axis(scene.metric, means, scene.view.log_y)
     x = canvas.titled("step", type="log" if scene.view.log_x else "linear")
     legend = scene.layout.series.name if scene.layout.series else ""
@@ -77,6 +78,7 @@ def _history(scene: Scene, series: Series, history: pl.DataFrame, most: int) -> 
     each = traces.seed_points(
         series, [*steps, None] * len(shown), [v for s in shown for v in (*s, None)]
     )
+    among = len(scene.values_on(scene.layout.series))
     mean = traces.scatter(
         series,
         steps,
@@ -84,11 +86,11 @@ def _history(scene: Scene, series: Series, history: pl.DataFrame, most: int) -> 
         hover,
         mode="lines+markers" if len(steps) < 12 else "lines",
         marker={"symbol": series.symbol, "size": 7},
-        line={"color": series.colour, "width": 2},
+        line=traces.line(series),
         **traces.named(series),
     )
     return [
-        traces.band(series, steps, means.low.tolist(), means.high.tolist()),
+        traces.band(series, steps, means.low.tolist(), means.high.tolist(), among),
         each | {"mode": "lines", "opacity": 0.45, "line": {"color": series.colour, "width": 0.8}},
         mean,
     ]
