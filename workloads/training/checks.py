@@ -6,7 +6,9 @@ A hook runs once for each combination of the parameters that it names, so these 
 from __future__ import annotations
 
 import hashlib
+import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -105,7 +107,19 @@ def data_fingerprint(
 def _check_data(
     selection: Selection, data: Path, target: Domain | None, M: int | None
 ) -> Sequence[str]:
-    return _checked_data(selection, data, target, M, datasets.fingerprint(selection, data, target))
+    if selection.leave_out:
+        # All sources are sampled whichever is left out, so one of a cell's extra runs serves.
+        selection = replace(selection, leave_out=0)
+    # The files are listed once a second, not once for each algorithm and batch of a search.
+    fingerprint = _recent_fingerprint(selection, data, target, int(time.monotonic()))
+    return _checked_data(selection, data, target, M, fingerprint)
+
+
+@lru_cache(maxsize=256)
+def _recent_fingerprint(
+    selection: Selection, data: Path, target: Domain | None, second: int
+) -> str:
+    return datasets.fingerprint(selection, data, target)
 
 
 @lru_cache(maxsize=4096)

@@ -67,6 +67,16 @@ class Recipe:
     def make_optimizer(self, weights: list[nn.Parameter], *, fused: bool) -> torch.optim.Optimizer:
         # None leaves the choice to torch, where False would force its slowest path.
         shared: dict[str, Any] = {"weight_decay": self.weight_decay, "fused": fused or None}
-        if self.optimizer == "sgd":
-            return torch.optim.SGD(weights, self.lr, MOMENTUM, nesterov=True, **shared)
-        return torch.optim.Adam(weights, self.lr, **shared)
+        if self.optimizer == "adam":
+            return torch.optim.Adam(weights, self.lr, **shared)
+        optimizer = torch.optim.SGD(weights, self.lr, MOMENTUM, nesterov=True, **shared)
+        optimizer.register_step_pre_hook(_start_momenta)
+        return optimizer
+
+
+def _start_momenta(optimizer: torch.optim.Optimizer, *_: object) -> None:
+    """Fused SGD fails if only some weights have a momentum, as when `head_only` ends."""
+    for group in optimizer.param_groups:
+        for weight in group["params"]:
+            if weight.grad is not None and weight not in optimizer.state:
+                optimizer.state[weight]["momentum_buffer"] = torch.zeros_like(weight)

@@ -60,7 +60,8 @@ def test_a_step_never_reads_the_device(algorithm):
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 @pytest.mark.parametrize("optimizer", ["sgd", "adam"])
 def test_layout_and_fused_optimizers_change_only_rounding(algorithm, optimizer, monkeypatch):
-    params = {"algorithm": algorithm, "optimizer": optimizer, "N": 12}
+    params = {"algorithm": algorithm, "optimizer": optimizer, "N": 12, "head_only": 0.25}
+    params |= {"steps": 4}
     plain = trained(monkeypatch, Speedups(), **params)["features"]
     fast = trained(monkeypatch, Speedups(channels_last=True, fused=True), **params)["features"]
     start = trained(monkeypatch, Speedups(), **params, lr=0.0)["features"]
