@@ -1,0 +1,27 @@
+# One image for the head and the workers. From the repository's root:
+#
+#   docker build -f deploy/Dockerfile -t orch:0.1.0 .
+#
+# torch's wheels bring their CUDA libraries, so a node needs only NVIDIA's driver and runtime.
+FROM python:3.11-slim
+
+# torch.compile needs a compiler, and KubeRay's health probes can call wget.
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends g++ wget \
+    && rm -rf /var/lib/apt/lists/*
+
+# The large packages get a layer of their own, which an edit to orch does not rebuild.
+ARG RAY_VERSION=2.61.0
+RUN pip install --no-cache-dir "ray[default,tune]==${RAY_VERSION}" torch torchvision
+
+COPY pyproject.toml README.md /opt/orch/
+COPY orchestrator /opt/orch/orchestrator
+COPY workloads /opt/orch/workloads
+COPY grids /opt/orch/grids
+RUN pip install --no-cache-dir /opt/orch "ray==${RAY_VERSION}"
+
+RUN useradd --create-home --uid 1000 orch
+USER 1000
+WORKDIR /home/orch
+ENV ORCH_DATA=/data RAY_USAGE_STATS_ENABLED=0
+CMD ["orch", "--help"]
