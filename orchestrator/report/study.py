@@ -50,7 +50,7 @@ class Study:
         cells, column = self.selection.cells, column_of(name)
         if column in self.groups.columns or column not in cells.columns or cells.is_empty():
             return None
-        if name in self.results.grid.searched:
+        if name in (*self.results.grid.searched, "draw"):
             return None
         value = cells[column][0]
         return value if value is None or column.startswith(PARAM) else encode(value)

@@ -69,14 +69,17 @@ def trend_finding(scene: Scene, x: Axis, curve: Judged) -> Finding:
     claim = claims[verdict]
     if verdict in ("falling", "rising") and change.sign != (1 if verdict == "rising" else -1):
         way = "rises" if verdict == "rising" else "falls"
-        claim = f"{metric} goes {course}, which is no clear change, though it {way} in between."
+        claim = f"{metric} goes {course}, ends that the seeds do not tell apart; it {way} in part."
     evidence = [f"Change {_written(change, '+')} ({basis})."]
     if x.is_size and verdict in ("falling", "rising") and curve.trend.last_doubling:
         evidence.append(_last_doubling(scene, curve.trend.last_doubling))
     if isinstance(curve.fit, ScalingFit):
         evidence.append(_limit(scene, curve))
     if scene.view.goal is not None and metric == scene.view.y:
-        claim += " " + _reach(x, curve.fit, scene.view.goal)
+        fit = curve.fit
+        if isinstance(fit, ScalingFit) and _is_passed(scene, curve, fit):
+            fit = Declined("the curve has already passed the fitted limit")
+        claim += " " + _reach(x, fit, scene.view.goal)
     return Finding(curve.series.subject, claim, " ".join(evidence))
 
 
@@ -120,8 +123,18 @@ def is_pinned(scene: Scene, curve: Judged) -> bool:
     """Whether the fit's limit is known well enough to be quoted and drawn."""
     if not isinstance(curve.fit, ScalingFit) or curve.trend.overall is None:
         return False
+    if _is_passed(scene, curve, curve.fit):
+        return False
     width = curve.fit.floor.high - curve.fit.floor.low
     return width <= max(abs(curve.trend.overall.difference.mean), 2 * scene.view.tolerance)
+
+
+def _is_passed(scene: Scene, curve: Judged, fit: ScalingFit) -> bool:
+    """Whether the last point's whole interval already lies beyond the law's limit."""
+    last = scene.summaries[curve.points[-1].id]
+    if last.low is None or last.high is None:
+        return False
+    return last.high < fit.floor.mean if fit.a > 0 else last.low > fit.floor.mean
 
 
 def _written(value: Estimate, sign: str = "-") -> str:
@@ -142,6 +155,8 @@ def _last_doubling(scene: Scene, change: Change) -> str:
 def _limit(scene: Scene, curve: Judged) -> str:
     assert isinstance(curve.fit, ScalingFit)
     floor, word = curve.fit.floor, "floor" if curve.fit.a > 0 else "ceiling"
+    if _is_passed(scene, curve, curve.fit):
+        return f"A power law fits badly: the curve has already passed its {word}."
     if not is_pinned(scene, curve):
         return f"The seeds do not pin down a {word}."
     if word == "floor" and floor.high < 0 < (scene.summaries[curve.points[-1].id].mean or 0):

@@ -77,17 +77,19 @@ def _problems(study: Study, view: View) -> Iterator[str]:
         wanted = [f"{name} = {' or '.join(map(value_label, v))}" for name, v in view.where.items()]
         yield f"no cell has {listed(wanted)}, so it is left out."
         return
-    metrics = kind.metrics(study)
+    metrics, within_groups = kind.metrics(study), (*grid.searched, "draw", "seed")
     if view.y not in study.text_metrics:
         if not metrics:
             yield f"no finished cell has logged anything for a view of the kind {view.kind}."
         elif view.y and view.y not in metrics:
             yield f'"{view.y}" is not among {listed(metrics)}, so it shows {metrics[0]}.'
-    for name in filter(None, (view.x, view.color, view.rows, view.columns, *view.facet)):
+    for name in filter(
+        None, (view.x, view.color, view.rows, view.columns, *view.facet, *view.where)
+    ):
         if name in study.metrics and column_of(name) not in study.selection.cells.columns:
             yield f'"{name}" is a metric, and only `y` can be one, so an axis takes its place.'
-        elif name in grid.searched and column_of(name) not in study.groups.columns:
-            yield f'"{name}" is searched, so it differs by seed and cannot divide groups.'
+        elif name in within_groups and column_of(name) not in study.groups.columns:
+            yield f'"{name}" varies within a group, so the view cannot divide or filter by it.'
     for name, value in view.baseline.items():
         if not _has_baseline(study, view):
             yield f"there is nothing to compare with {name} = {value_label(value)}."

@@ -37,7 +37,15 @@ def test_a_fall_that_the_ends_do_not_confirm_is_not_claimed_of_them(report):
         return {"loss": {1: first, 2: 0.85, 4: 0.82, 8: 0.8}[cell["N"]] + noise / 1000}
 
     [line] = report(build_results(crossed(measure, N=[1, 2, 4, 8]))).lines
-    assert "which is no clear change, though it falls in between" in line
+    assert "ends that the seeds do not tell apart; it falls in part" in line
+
+
+def test_a_floor_that_the_curve_has_passed_is_not_quoted(report):
+    means = {4: 0.28, 16: 0.048, 64: 0.02, 256: 0.003}
+    rows = crossed(lambda cell, noise: {"loss": means[cell["N"]] * (1 + noise / 50)}, N=means)
+    [line] = report(build_results(rows, views=(View(goal=0.004),))).lines
+    assert "already passed its floor" in line
+    assert "will not reach" not in line
 
 
 def test_a_goal_gets_a_range_or_a_refusal(report):

@@ -218,3 +218,8 @@ def test_a_note_that_holds_in_one_panel_is_a_line_style_and_no_second_colour(rep
     traces = report(build_results(rows, views=(view,))).plots()[0]["data"]
     assert [trace["name"] for trace in traces if trace["showlegend"]] == ["a", "b", "seen"]
     assert [t["line"]["dash"] for t in traces if t.get("name") == "a"] == ["dot", "solid"]
+
+
+def test_a_view_that_filters_by_seed_is_told_that_it_cannot(report):
+    written = report(build_results(crossed(noisy, N=[1, 2]), views=(View(where={"seed": ("0",)}),)))
+    assert '"seed" varies within a group' in written.lines[0]

@@ -21,6 +21,7 @@ from orchestrator.report.wording import number
 
 _EXTRAPOLATION = 4
 _TALLY_FROM = 8
+_MOST_MARKERS = 30
 
 
 @dataclass(frozen=True)
@@ -119,13 +120,15 @@ def _means(
         x,
         means,
         [summary.hover(scene, group) for group in series.groups if group.id in at],
-        marker=traces.marker(series, 7 if len(x) < 25 else 3),
+        marker=traces.marker(series, 7),
         **traces.named(series),
     )
     if frame.along is None or len(x) < 2:
         return [], trace | {"mode": "markers", "error_y": traces.bars(series, means, highs)}
     lows = [None if s.low is None else max(s.low, frame.bottom) for s in summaries]
-    line = {"mode": "lines+markers", "line": traces.line(series)}
+    # Markers crowd a long curve and slow the page, but a point between two gaps has no line.
+    bare = len(x) > _MOST_MARKERS and None not in means
+    line = {"mode": "lines" if bare else "lines+markers", "line": traces.line(series)}
     among = len(scene.values_on(scene.layout.series))
     return [traces.band(series, x, lows, highs, among)], trace | line
 

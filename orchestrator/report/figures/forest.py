@@ -53,7 +53,7 @@ def draw(scene: Scene) -> Sheet:
     [(name, value)] = scene.view.baseline.items()
     if column_of(name) not in scene.study.groups.columns:
         return Sheet(caption=[f"Under this rule, {name} does not tell groups apart."])
-    axis, baseline = scene.study.axis(column_of(name)), value_label(value)
+    axis, baseline = scene.study.axis(column_of(name)), _rival(name, value)
     family = scene.study.once(("forest", id(scene.view), scene.metric), lambda: _family(scene))
     rows = _rows(scene, axis, family)
     if not rows:
@@ -61,7 +61,7 @@ def draw(scene: Scene) -> Sheet:
 
     def label(group: Group) -> str:
         others = (a for a in (scene.layout.series, scene.layout.x) if a and a is not axis)
-        return joined([value_label(group.on(axis)), *(a.setting(group.on(a)) for a in others)])
+        return joined([_rival(name, group.on(axis)), *(a.setting(group.on(a)) for a in others)])
 
     labels = list(dict.fromkeys(label(row.group) for row in rows.values()))
     panels = []
@@ -80,14 +80,14 @@ def draw(scene: Scene) -> Sheet:
     for row in rows.values():
         by_value.setdefault(row.group.on(axis), []).append(row)
     decided_first = sorted(by_value.items(), key=lambda item: not _decided(item[1]))
-    findings = [_finding(scene, value_label(v), baseline, own) for v, own in decided_first]
+    findings = [_finding(scene, _rival(name, v), baseline, own) for v, own in decided_first]
     if len(findings) >= _TALLY_FROM:
         findings.insert(0, _tally(scene, baseline, list(rows.values())))
     verdicts = [
         Verdict(
             joined(
                 [
-                    f"{value_label(r.group.on(axis))} against {baseline} in {scene.metric}",
+                    f"{_rival(name, r.group.on(axis))} against {baseline} in {scene.metric}",
                     scene.subject,
                     r.setting,
                 ]
@@ -100,6 +100,12 @@ def draw(scene: Scene) -> Sheet:
     table = _table(axis, list(rows.values()))
     caption = _caption(scene, family, any(row.caveat for row in rows.values()))
     return Sheet(plot, caption, [table], findings, verdicts)
+
+
+def _rival(name: str, value: str | None) -> str:
+    """A name such as erm speaks for itself, and a number needs its parameter."""
+    is_text = value is not None and value.startswith('"')
+    return value_label(value) if is_text else f"{name} = {value_label(value)}"
 
 
 def _family(scene: Scene) -> _Family:
@@ -249,8 +255,8 @@ def _caption(scene: Scene, family: _Family, marked: bool) -> list[str]:
 
 
 def _title(scene: Scene) -> str:
-    [value] = scene.view.baseline.values()
-    return f"{scene.metric} compared with {value_label(value)}"
+    [(name, value)] = scene.view.baseline.items()
+    return f"{scene.metric} compared with {_rival(name, value)}"
 
 
 FOREST = Kind(draw, _title, Places(x=24, series=40, pairs=24))
