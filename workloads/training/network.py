@@ -102,7 +102,7 @@ def build_network(
     features = Features(model.get_submodule("features"), params, compiled=speedups.compile)
     network = Network(features, model.get_submodule("head")).to(device)
     if speedups.channels_last and find_model(params["model"]).channels_last:
-        network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        network.to(memory_format=torch.channels_last)
     return network.train()
 
 
