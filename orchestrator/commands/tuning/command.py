@@ -4,27 +4,35 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.analysis.rules import parse_rule
-from orchestrator.commands.planning import Place, expand_grid, grid_to_run
+from orchestrator.commands.planning import Expanded, expand_grid, grid_to_run
 from orchestrator.commands.request import Request, with_flags
 from orchestrator.commands.signals import StopSignals
 from orchestrator.commands.terminal import columns, counted, harmless, say
-from orchestrator.commands.tuning.candidates import combinations_of, contests_of, numbered
+from orchestrator.commands.tuning.candidates import (
+    Combination,
+    Contest,
+    combinations_of,
+    contests_of,
+    numbered,
+)
 from orchestrator.commands.tuning.writing import as_yaml, tuned_keys
 from orchestrator.description import Description
 from orchestrator.errors import InputError, Interrupted, OrchError
+from orchestrator.grid.expansion import Expansion
 from orchestrator.grid.ids import is_within
 from orchestrator.grid.reading import read_grid
 from orchestrator.grid.spec import Grid
 from orchestrator.grid.workload import load_workload
-from orchestrator.scheduler.cluster import connect, worker_environment
-from orchestrator.scheduler.snapshot import take_snapshot
+from orchestrator.scheduler.cluster import Cluster, connect, worker_environment
+from orchestrator.scheduler.snapshot import Snapshot, take_snapshot
 from orchestrator.store.files import Files
 from orchestrator.store.layout import open_store
 from orchestrator.trial import Metric, Rule
@@ -54,80 +62,117 @@ def tune(
     if "://" in (address or ""):
         raise InputError("tune runs on a node of the cluster: give --address auto or HOST:6379")
     output = _checked_output(grid, output, force)
+    skip = [request.data.resolve(), Path(files.url)]
     try:
         with StopSignals() as signals, ExitStack() as stack:
             cluster = stack.enter_context(connect(address, grid, workers)) if address else None
-            skip = [request.data.resolve(), Path(files.url)]
             snapshot = take_snapshot(grid, load_workload(grid).files, skip)
 
-            def place(each: Grid) -> Place | None:
-                return cluster and partial(cluster.on_first_able_node, snapshot, each)
+            def expand(each: Grid, need_data: bool) -> Expanded:
+                place = partial(cluster.on_first_able_node, snapshot, each) if cluster else None
+                return expand_grid(files, each, request.data, place, need_data=need_data)
 
-            # The grid as it was written goes first, so that mistakes are told in its own words.
-            whole, _ = expand_grid(files, grid, request.data, place(grid), need_data=False)
-            rule = tuning_rule(whole.description, select)
-            combinations = combinations_of(grid)
-            split = numbered(grid, combinations)
-            expansion, warnings = expand_grid(files, split, request.data, place(split))
-            contests = contests_of(expansion, combinations)
-            raced = [contest for contest in contests if len(contest.candidates) > 1]
-            if not raced:
-                raise InputError(f"{grid.path.name}: its search gives no two different candidates")
-            draws = {n: each.candidates[0].draw for each in contests for n in each.combinations}
+            field = _field(grid, select, expand)
             if output.parent != grid.path.parent:
-                keys = tuned_keys(grid, combinations, draws, output.parent)
-                if why := _refusal(files, request, output, keys | {"report": []}):
+                keys = field.keys([], output.parent)
+                keys.pop("report", None)
+                if why := _refusal(files, request, output, keys):
                     raise InputError(f"the grid would not work in {output.parent}:\n{why}")
-            for warning in warnings:
-                say(f"warning: {warning}")
-            count = sum(len(contest.candidates) for contest in raced)
-            how = f"{rule.best}:{rule.metric} at seed {grid.seeds[0]}"
-            say(f"Tuning {counted(len(raced), 'setting')}, {count:,} candidates in all, for {how}.")
-
+            count = sum(len(contest.candidates) for contest in field.raced)
+            settings = counted(len(field.raced), "setting")
+            say(f"Tuning {settings}, {count:,} candidates in all, for {field.goal}.")
             if cluster is None:
-                snapshot = take_snapshot(grid, expansion.files, skip)
+                snapshot = take_snapshot(grid, field.expansion.files, skip)
                 cluster = stack.enter_context(connect(None, grid, workers))
-            from orchestrator.commands.tuning.searching import Search
-            from orchestrator.commands.tuning.tuner import Tuner
-            from orchestrator.scheduler.worker import Setup
-
-            setup = Setup(
-                grid=grid,
-                data=request.data,
-                store=files.url,
-                claim=("", ""),
-                folder=Path.cwd(),
-                environment=worker_environment(cluster),
-                python_path=list(sys.path) if cluster.embedded else [],
-                data_sample=None,
-            )
-            signals.trials_begin()
-            tuner = Tuner(cluster, snapshot, setup, workers, signals)
-            standings = Search(tuner, expansion, rule).run(raced)
+            standings = _search(field, request, cluster, snapshot, workers, signals)
     except KeyboardInterrupt:
         raise Interrupted("Interrupted. No grid was written.") from None
 
-    if not any(standing.winner for standing in standings):
-        raise OrchError(
-            f"no candidate ran to the end with a number for {rule.metric}, so no grid was "
-            "written. `orch try` shows a failure's traceback."
-        )
-    for standing in standings:
-        if standing.winner is not None:
-            draws |= dict.fromkeys(standing.contest.combinations, standing.winner.draw)
-    keys = tuned_keys(grid, combinations, draws, output.parent)
+    rule = field.rule
+    keys = field.keys(standings, output.parent)
     if select is not None:
-        keys["select"] = (
-            select if select in whole.description.workload.rules else {rule.best: rule.metric}
-        )
+        named = select in field.expansion.description.workload.rules
+        keys["select"] = select if named else {rule.best: rule.metric}
     summary = _summary(standings, rule)
     source = with_flags(grid.path.name, grid.sets, grid.wheres)
-    header = [f"Written by `orch tune {source}`: Ray Tune's ASHA, for {how}.", summary]
+    header = [f"Written by `orch tune {source}`: Ray Tune's ASHA, for {field.goal}.", summary]
     _write(files, request, output, list(map(harmless, header)), keys, force)
     return f"{summary}\nWrote {os.path.relpath(output)}."
 
 
-def tuning_rule(grid: Description, select: str | None) -> Rule:
+@dataclass(frozen=True)
+class _Field:
+    """All that is known before the first candidate runs."""
+
+    grid: Grid
+    rule: Rule
+    combinations: list[Combination]
+    expansion: Expansion
+    contests: list[Contest]
+
+    @property
+    def raced(self) -> list[Contest]:
+        return [contest for contest in self.contests if len(contest.candidates) > 1]
+
+    @property
+    def goal(self) -> str:
+        return f"{self.rule.best}:{self.rule.metric} at seed {self.grid.seeds[0]}"
+
+    def keys(self, standings: Sequence[Standing], folder: Path) -> dict[str, Any]:
+        """Those of the tuned grid. A setting without a winner keeps its first draw."""
+        chosen = [(contest, contest.candidates[0]) for contest in self.contests]
+        chosen += [(each.contest, each.winner) for each in standings if each.winner]
+        draws = {n: winner.draw for contest, winner in chosen for n in contest.combinations}
+        return tuned_keys(self.grid, self.combinations, draws, folder)
+
+
+def _field(grid: Grid, select: str | None, expand: Callable[[Grid, bool], Expanded]) -> _Field:
+    # The grid as it was written goes first, so that mistakes are told in its own words.
+    rule = _rule(expand(grid, False)[0].description, select)
+    combinations = combinations_of(grid)
+    expansion, warnings = expand(numbered(grid, combinations), True)
+    field = _Field(grid, rule, combinations, expansion, contests_of(expansion, combinations))
+    if not field.raced:
+        raise InputError(f"{grid.path.name}: its search gives no two different candidates")
+    for warning in warnings:
+        say(f"warning: {warning}")
+    return field
+
+
+def _search(
+    field: _Field,
+    request: Request,
+    cluster: Cluster,
+    snapshot: Snapshot,
+    workers: int | None,
+    signals: StopSignals,
+) -> list[Standing]:
+    from orchestrator.commands.tuning.searching import Search
+    from orchestrator.commands.tuning.tuner import Tuner
+    from orchestrator.scheduler.worker import Setup
+
+    setup = Setup(
+        grid=field.grid,
+        data=request.data,
+        store=request.store,
+        claim=("", ""),
+        folder=Path.cwd(),
+        environment=worker_environment(cluster),
+        python_path=sys.path if cluster.embedded else [],
+        data_sample=None,
+    )
+    signals.trials_begin()
+    tuner = Tuner(cluster, snapshot, setup, workers, signals)
+    standings = Search(tuner, field.expansion, field.rule).run(field.raced)
+    if not any(standing.winner for standing in standings):
+        raise OrchError(
+            f"no candidate ran to the end with a number for {field.rule.metric}, so no grid was "
+            "written. `orch try` shows a failure's traceback."
+        )
+    return standings
+
+
+def _rule(grid: Description, select: str | None) -> Rule:
     workload = grid.workload
     asked = select or grid.select or next(iter(workload.default_rules), None)
     rule = Rule() if asked is None else parse_rule(grid, asked)

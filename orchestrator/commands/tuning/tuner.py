@@ -144,7 +144,7 @@ class _Referee(FIFOScheduler):
     """Hands each result to its own setting's judge, so that algorithms do not race each other."""
 
     def __init__(self, judges: Mapping[str, Judge], tell: Callable[[str, Finish], None]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.finishes: dict[str, Finish] = {}
         self._judges = judges
         self._tell = tell

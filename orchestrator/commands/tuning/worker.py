@@ -36,10 +36,11 @@ class TuningWorker(Worker):
             raise RuntimeError("the candidate failed")
         if self._at_rung:
             self._verdicts.put(True)
+        alive = self._thread is not None and self._thread.is_alive()
         try:
             result = self._results.get(timeout=PULSE_SECONDS)
         except queue.Empty:
-            result = {}
+            result = {} if alive else _finished(Finish(failure="it ended without a result"))
             timeout = self._setup.grid.execution.timeout
             if timeout is not None and time.monotonic() - self._started > timeout:
                 result = _finished(Finish(failure=f"timed out after {timeout:g} s"))
@@ -57,6 +58,8 @@ class TuningWorker(Worker):
         def at_rung(rung: int, step: int, score: float) -> None:
             self._results.put({"rung": rung, "step": step, "score": score})
             if not self._verdicts.get():
+                # For the next rung, in case the workload catches everything.
+                self._verdicts.put(False)
                 raise Stopped
 
         cells = self._runner.eval_values(entry.cells)

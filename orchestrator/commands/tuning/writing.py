@@ -53,10 +53,11 @@ def tuned_keys(
     ]
     # Entries that name no seed have done their work: what they dropped has no case.
     exclude = [n for n in grid.exclude if "seed" in n.value and "draw" not in n.value]
-    tuned = {"params": shared, "cases": cases if any(cases) else [], "exclude": exclude}
+    axes = cases.pop().get("axes") if len(cases) == 1 and cases[0].keys() <= {"axes"} else None
+    tuned = {"params": shared, "axes": axes, "cases": cases, "exclude": exclude}
     keys = {key: old[key] for key in ("description", "workload", "command") if key in old}
     keys |= {key: value for key, value in tuned.items() if value}
-    keys |= {key: old[key] for key in old if key not in (*keys, *tuned, "axes", "search")}
+    keys |= {key: old[key] for key in old if key not in (*keys, *tuned, "search")}
     return keys if folder == grid.path.parent else keys | _moved_workload(grid, folder)
 
 
