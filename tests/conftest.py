@@ -1,11 +1,14 @@
 import os
 import secrets
 import shutil
+import sys
 import zipfile
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from tests.lab import Lab
 
 # Tests run side by side, and a library that takes every core slows them all.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -54,3 +57,34 @@ def real_data(shared, tmp_path_factory):
         with zipfile.ZipFile(shared / "data" / archive) as images:
             images.extractall(folder)
     return folder
+
+
+@pytest.fixture
+def lab(tmp_path):
+    """A folder whose submits start an embedded cluster."""
+    lab = Lab(tmp_path)
+    yield lab
+    lab.close()
+
+
+@pytest.fixture(scope="session")
+def shared_cluster(_own_settings):
+    """The environment that points a submit at one loopback Ray, which saves starting many."""
+    from orchestrator.scheduler.embedded import embedded_environment, keeper
+
+    environment = embedded_environment()
+    with keeper(4, environment) as starting:
+        yield environment | {"RAY_ADDRESS": next(starting).address}
+
+
+@pytest.fixture
+def cluster_lab(lab, shared_cluster):
+    """A folder whose submits go to the shared cluster, which has 4 CPUs."""
+    lab.environment |= shared_cluster
+    return lab
+
+
+@pytest.fixture(scope="session")
+def root():
+    if sys.platform != "linux" or os.geteuid() != 0:
+        pytest.skip("mounts and network namespaces need root on Linux")

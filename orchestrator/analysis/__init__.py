@@ -7,7 +7,7 @@ From `Results` to frames:
     groups       group_frame(selection); dividing(groups, ...); baselines(groups, ...)
     summaries    metric_names; samples, summarize: a row for each seed, or group, of one metric;
                  seed_matrix(samples, groups): the bridge to the functions of arrays
-    adaptive     seed_totals(results), capped_groups(results)
+    adaptive     seed_totals(results)
     tables       cell_table, summary_table: what users load and export
     pivot        the tables that papers print
     export       write_export

@@ -24,14 +24,6 @@ def seed_totals(results: Results) -> dict[str, int]:
     }
 
 
-def capped_groups(results: Results) -> list[str]:
-    """The groups that would need more than `max` seeds to reach the half-width."""
-    adaptive = results.grid.adaptive
-    if adaptive is None:
-        return []
-    return [group for group, needed in _needed(results).items() if needed > adaptive.max]
-
-
 def _needed(results: Results) -> dict[str, float]:
     adaptive = results.grid.adaptive
     assert adaptive is not None

@@ -68,6 +68,10 @@ def plan(
     sets: flags.Sets = None,
     wheres: flags.Wheres = None,
     as_json: flags.Json = False,
+    measure: Annotated[
+        bool, typer.Option("--measure", help="Times short probes; predicts time, memory and disk.")
+    ] = False,
+    workers: flags.Workers = None,
 ) -> None:
     """Checks a grid and its data, and counts the work. Starts no cluster and writes nothing.
 
@@ -82,11 +86,20 @@ def plan(
 
     request = flags.request(grid, store, data, sets, wheres)
     files = open_store(store)
-    expansion, warnings = expand_grid(files, grid_to_run(files, request), request.data)
+    read = grid_to_run(files, request)
+    expansion, warnings = expand_grid(files, read, request.data)
     for warning in warnings:
         say(f"warning: {warning}")
     planned = make_plan(files, expansion)
-    show(json.dumps(planned.counts()) if as_json else "\n".join(plan_lines(planned)))
+    facts: dict[str, object] = dict(planned.counts())
+    lines = plan_lines(planned)
+    if measure and planned.to_run.height:
+        from orchestrator.commands.measuring import estimate, estimate_lines
+
+        measured = estimate(planned, read, request.data, workers)
+        facts["measured"] = vars(measured)
+        lines += estimate_lines(measured)
+    show(json.dumps(facts) if as_json else "\n".join(lines))
 
 
 def stop(grid: flags.GridArgument = None, store: flags.Store = DEFAULT_STORE) -> None:

@@ -17,7 +17,7 @@ from orchestrator.store.reading import cell_states, read_failures, read_logs
 def log_texts(
     files: Files, grid: Description, cells: pl.DataFrame, *, failed: bool, trial: str | None
 ) -> Iterator[str]:
-    """For each chosen trial that has a log, its attempts in order. `trial` is the start of an id."""
+    """The attempts of each chosen trial that has a log. `trial` is the start of an id."""
     states = cell_states(files, grid.workload.name, cells)
     which = pl.col("failed_at").is_not_null() if failed else pl.lit(True)
     if trial is not None:

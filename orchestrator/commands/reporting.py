@@ -22,11 +22,17 @@ def report(request: Request, select: str | None, output: Path | None) -> None:
 
 
 def export(request: Request, select: str | None, output: Path, summary: bool, steps: bool) -> None:
+    from orchestrator.analysis import selection
     from orchestrator.analysis.export import write_export
 
     results = open_results(request)
     with _writing(output):
         rows = write_export(results, output, rule=select, summary=summary, steps=steps)
+    chosen = selection.select(results, select)
+    for note in [*results.grid.notes, *chosen.notes]:
+        say(f"note: {note}")
+    if chosen.peeks() and not steps:
+        say(f"note: the rule {chosen.name} peeks at the target.")
     own = results.cells.select("role", "state", "stale").filter(role="cell")
     if unfinished := int((own["state"] != "done").sum()):
         say(f"warning: no result yet for {unfinished:,} of {counted(own.height, 'cell')}.")

@@ -16,7 +16,7 @@ from orchestrator.grid.expansion import expand
 from orchestrator.grid.inspection import inspect_cells
 from orchestrator.scheduler.command import CommandFailed
 from orchestrator.scheduler.queueing import trial_table, works
-from orchestrator.scheduler.runner import UNKNOWN_GPU, Runner, thread_limits
+from orchestrator.scheduler.runner import Runner, thread_limits
 from orchestrator.store.layout import open_store
 from orchestrator.trial import Trial
 
@@ -35,7 +35,6 @@ def try_trial(request: Request) -> str:
     )
     trials = trial_table(cells, runner.workload.contract.eval_only)
     first = cells.filter(pl.col("role") == "cell")["trial"][0]
-    gpu = grid.execution.resources.gpu != 0 and runner.gpu() not in (None, UNKNOWN_GPU)
 
     def run(trial_id: str) -> Trial:
         work = next(works(trials.filter(pl.col("trial") == trial_id), cells))
@@ -45,7 +44,7 @@ def try_trial(request: Request) -> str:
             runner.eval_values(params),
             seed=work.seed,
             data=request.data,
-            gpu=gpu,
+            gpu=runner.has_own_gpu(),
             keeps_model=work.is_prerequisite,
             prerequisites=needed,
         )

@@ -112,9 +112,7 @@ def connect(address: str | None, grid: Grid, workers: int | None) -> Iterator[Cl
             import ray
 
             # Ray reads its variable on import, which in a notebook may be long ago.
-            constants = ray._private.ray_constants
-            stack.callback(setattr, constants, "ENABLE_RAY_CLUSTER", constants.ENABLE_RAY_CLUSTER)
-            constants.ENABLE_RAY_CLUSTER = False
+            _turn_off(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", stack)
             target, dashboard = next(starting)
             _init(target, stack)
         else:
@@ -141,12 +139,19 @@ def _oversubscribed(grid: Grid, workers: int | None) -> int | None:
 def _init(address: str, stack: ExitStack) -> Any:
     import ray
 
+    # Ray would print its own account of each dead worker, on standard output.
+    _turn_off(ray._private.worker, "_worker_logs_enabled", stack)
     try:
         context = ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
     except (ConnectionError, ray.exceptions.AuthenticationError, RuntimeError, ValueError) as error:
         raise InputError(f"cannot connect to the Ray cluster at {address}: {error}") from error
     stack.callback(ray.shutdown)
     return context
+
+
+def _turn_off(module: Any, switch: str, stack: ExitStack) -> None:
+    stack.callback(setattr, module, switch, getattr(module, switch, True))
+    setattr(module, switch, False)
 
 
 def check_reachable(address: str) -> None:

@@ -254,10 +254,10 @@ class Driver:
         assert slot.greeting is not None
         if outcome.warning:
             self._say(outcome.warning)
-        if outcome.ending == Ending.DONE and work.is_prerequisite:
-            if outcome.model is None and assignment.kept is None:
-                outcome.ending = Ending.ERROR
-                outcome.cause = outcome.site = "a prerequisite must call trial.keep(...)"
+        has_model = outcome.model is not None or assignment.kept is not None
+        if outcome.ending == Ending.DONE and work.is_prerequisite and not has_model:
+            outcome.ending = Ending.ERROR
+            outcome.cause = outcome.site = "a prerequisite must call trial.keep(...)"
         self._recorder.attempt_ended(work, outcome, slot.greeting.host)
         if outcome.ending == Ending.DONE:
             self._recorder.done(work, assignment, outcome, slot.greeting)

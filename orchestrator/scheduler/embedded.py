@@ -1,7 +1,7 @@
 """The embedded cluster: a Ray on loopback, kept by a process that outlives the driver to clear up.
 
 The keeper has a session of its own, so that a terminal's signals reach only the driver, which can
-then still checkpoint. When the keeper's input closes, however the driver ended, it kills everything.
+then still checkpoint. When its input closes, however the driver ended, it kills everything.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ import tempfile
 import threading
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -47,10 +47,9 @@ def embedded_environment() -> dict[str, str]:
             with tempfile.NamedTemporaryFile("w", dir=token.parent) as draft:
                 draft.write(secrets.token_hex(32))
                 draft.flush()
-                try:
+                # Another submit may have made one meanwhile, and be using it.
+                with suppress(FileExistsError):
                     os.link(draft.name, token)
-                except FileExistsError:
-                    pass  # Another submit made one meanwhile, and may be using it.
         environment["RAY_AUTH_TOKEN_PATH"] = str(token)
     return environment
 

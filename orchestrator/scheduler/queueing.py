@@ -12,7 +12,7 @@ from orchestrator.description import PARAM, encode, param_names
 from orchestrator.scheduler.work import Work, WorkCell
 from orchestrator.store.notes import Stamp
 
-HEAD_START = 1.25
+HEAD_START = 2.0
 """A long trial starts this many times its expected length before the run's expected end."""
 _SLICE = 5000
 

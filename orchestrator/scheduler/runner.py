@@ -59,11 +59,10 @@ class Runner:
         names = self.workload.contract.eval_only
         if not names:
             return [{}]
-        defaults = {n: json.loads(self.workload.defaults.get(n) or "null") for n in names}
-        return [
-            defaults | self.workload.typed({n: cell[n] for n in names if n in cell})
-            for cell in cells
-        ]
+        defaults = self.workload.parameters.stored_defaults()
+        full = (defaults | cell for cell in cells)
+        stored = ({name: cell[name] for name in names if name in cell} for cell in full)
+        return [dict.fromkeys(names) | self.workload.typed(values) for values in stored]
 
     def call(self, params: Params, trial: Trial) -> None:
         if self._grid.command is not None:
@@ -109,6 +108,10 @@ class Runner:
             return None
         properties = torch.cuda.get_device_properties(0)
         return properties.name, properties.total_memory
+
+    def has_own_gpu(self) -> bool:
+        """Whether a trial that runs outside Ray should use this machine's GPU."""
+        return self._grid.execution.resources.gpu != 0 and self.gpu() not in (None, UNKNOWN_GPU)
 
     def packages(self) -> str:
         """The versions of Python and of what the workload imports, as JSON."""

@@ -79,7 +79,7 @@ class Appetites:
     """The level that a trial should start at, learned from trials that share a trait with it.
 
     One shortage teaches the other seeds of the same setting. A single parameter value takes the
-    blame once two settings with it ran short, and only up to the lowest level at which one finished.
+    blame once two settings with it ran short, up to the lowest level at which one has finished.
     """
 
     def __init__(self) -> None:

@@ -101,6 +101,9 @@ def _nearby(top: Path, skip: set[Path]) -> Iterator[Path]:
                 continue
             if entry.is_dir(follow_symlinks=False):
                 folders.append(path)
-            elif path.suffix in NEARBY_SUFFIXES and entry.is_file():
-                if entry.stat().st_size <= NEARBY_BYTES:
-                    yield path
+            elif (
+                path.suffix in NEARBY_SUFFIXES
+                and entry.is_file()
+                and entry.stat().st_size <= NEARBY_BYTES
+            ):
+                yield path

@@ -150,7 +150,8 @@ class Worker:
         return None
 
     def _check_data(self, grid: Grid) -> None:
-        if self._setup.data_sample is None:
+        contract = self._runner.workload.contract
+        if self._setup.data_sample is None or not (contract.check or contract.data_fingerprint):
             return
         from orchestrator.grid.inspection import inspect_cells
 

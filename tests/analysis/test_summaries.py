@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from orchestrator.analysis.adaptive import capped_groups, seed_totals
+from orchestrator.analysis.adaptive import seed_totals
 from orchestrator.analysis.selection import select
 from orchestrator.analysis.summaries import samples, seed_matrix, summarize
 from orchestrator.description import AdaptiveSeeds
@@ -62,7 +62,6 @@ def test_totals_follow_steins_rule_within_their_bounds():
     results = build_results(rows + seeds([0, 1, {}], "running"), adaptive=ADAPTIVE)
     needed = np.ceil(stats.t.ppf(0.975, 2) ** 2)
     assert seed_totals(results) == {"a": needed, "still": 3, "wild": 50}
-    assert capped_groups(results) == ["wild"]
     assert summarize(select(results), "error")["capped"].to_list() == [False, False, True, False]
 
 

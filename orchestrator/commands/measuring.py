@@ -1,0 +1,176 @@
+"""`orch plan --measure`: what a grid will cost, from the store's timings and a few probes."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from orchestrator.commands.planning import Plan
+from orchestrator.commands.terminal import columns, counted, duration, say, settings
+from orchestrator.description import PARAM
+from orchestrator.errors import OrchError
+from orchestrator.grid.spec import Grid
+from orchestrator.scheduler.cluster import local_cpus
+from orchestrator.scheduler.probe import Probes, Timing, run_probes
+from orchestrator.scheduler.queueing import works
+from orchestrator.scheduler.timing import predict_seconds
+
+PROBE_SECONDS = 20.0
+"""With planning itself, this keeps the command under half a minute."""
+MOST_PROBES = 120
+RAY_START_SECONDS = 5.0
+CELL_BYTES = 80
+VALUE_BYTES = 8
+"""Compressed, in a part and in the table of cells."""
+SHOWN_VALUES = 8
+
+
+@dataclass(frozen=True)
+class Estimate:
+    compute_seconds: float
+    wall_seconds: float
+    workers: int
+    peak_memory: int
+    """Bytes, for one trial; so is `peak_gpu_memory`."""
+    peak_gpu_memory: int
+    disk: int
+    probes: int
+    stored_timings: int
+    at_least: bool
+    """A probe outlasted the budget and gave no progress, so the times are floors."""
+    costliest_axis: str | None
+    seconds_by_value: dict[str, float]
+
+
+def estimate(plan: Plan, grid: Grid, data: Path, workers: int | None) -> Estimate:
+    to_run, stored = plan.to_run, plan.timed
+    traits = [column for column in to_run.columns if column.startswith(PARAM)]
+    here = max(1, math.floor(local_cpus() / (grid.execution.resources.cpu or 1)))
+    candidates = _worth_probing(to_run, stored, traits)
+    probes = Probes([], 0)
+    if candidates.height:
+        say(f"Probing for up to {PROBE_SECONDS:g} s…")
+        chosen = list(works(candidates, plan.cells))
+        on_gpu = grid.execution.resources.gpu not in (0, None)
+        probes = run_probes(grid, data, chosen, 1 if on_gpu else here, PROBE_SECONDS)
+    timings = _usable(probes.timings)
+    probed = to_run.drop("seconds").join(
+        pl.DataFrame(
+            [(timing.trial, timing.seconds) for timing in timings],
+            schema={"trial": pl.String, "seconds": pl.Float64},
+            orient="row",
+        ),
+        on="trial",
+    )
+    timed = pl.concat([stored, probed.select(stored.columns)])
+    if timed.is_empty():
+        causes = [timing.failure for timing in probes.timings if timing.failure]
+        raise OrchError(f"no trial could be timed: {causes[0] if causes else 'none began in time'}")
+    to_run = to_run.with_columns(seconds=predict_seconds(to_run, timed))
+    total = float(to_run["seconds"].sum())
+    gpu_memory = max((timing.peak_gpu_memory for timing in timings), default=0)
+    workers = min(workers or (1 if gpu_memory else here), to_run.height)
+    first = to_run.filter("is_prerequisite").select(pl.col("seconds").max()).item() or 0
+    rest = to_run.filter(~pl.col("is_prerequisite"))["seconds"].to_list() or [0]
+    axis, by_value = _breakdown(to_run, traits)
+    return Estimate(
+        compute_seconds=total,
+        wall_seconds=RAY_START_SECONDS
+        + probes.start_seconds
+        + max(total / workers, first + max(rest)),
+        workers=workers,
+        peak_memory=max(
+            [*(t.peak_memory for t in timings), *stored["peak_memory"].drop_nulls(), 0]
+        ),
+        peak_gpu_memory=gpu_memory,
+        disk=_disk(plan, grid, timings, workers),
+        probes=len(timings),
+        stored_timings=stored.height,
+        at_least=not all(timing.whole for timing in timings),
+        costliest_axis=axis,
+        seconds_by_value=by_value,
+    )
+
+
+def _worth_probing(to_run: pl.DataFrame, stored: pl.DataFrame, traits: list[str]) -> pl.DataFrame:
+    """One trial of each setting that was never timed; first those that bring an unseen value."""
+    setting = pl.struct(traits) if traits else pl.lit(0).alias("setting")
+    unknown = to_run.filter(pl.col("needs").is_null()).filter(setting.is_first_distinct())
+    if stored.height:
+        if not traits:
+            return unknown.clear()
+        unknown = unknown.join(stored, on=traits, how="anti", nulls_equal=True)
+    unknown = unknown.sort("trial")
+    brings = [pl.col(trait).is_first_distinct() for trait in traits] or [pl.lit(True)]
+    return unknown.sort(pl.sum_horizontal(brings), descending=True, maintain_order=True).head(
+        MOST_PROBES
+    )
+
+
+def _usable(timings: list[Timing]) -> list[Timing]:
+    """Leaves out failures, and a probe that merely began just before the deadline."""
+    if failure := next((timing.failure for timing in timings if timing.failure), None):
+        say(f"warning: a probe failed: {failure}")
+    sound = [timing for timing in timings if timing.failure is None]
+    longest = max((timing.seconds for timing in sound if timing.whole), default=0)
+    return [timing for timing in sound if timing.whole or timing.seconds > longest]
+
+
+def _disk(plan: Plan, grid: Grid, timings: list[Timing], workers: int) -> int:
+    values = sum(timing.values for timing in timings) / max(1, len(timings))
+    state = max((timing.state_bytes for timing in timings), default=0)
+    trials = plan.to_run.height
+    states = workers + (trials if grid.execution.keep_models else 0)
+    cells = plan.cells["missing"].sum()
+    return round(cells * CELL_BYTES + trials * values * VALUE_BYTES + states * state)
+
+
+def _breakdown(to_run: pl.DataFrame, traits: list[str]) -> tuple[str | None, dict[str, float]]:
+    """The axis whose values explain most of the spread in trials' times, and each value's total."""
+    axes = [trait for trait in traits if 1 < to_run[trait].n_unique() < to_run.height] or traits
+    if not axes:
+        return None, {}
+    axis = max(
+        axes, key=lambda a: to_run.select(pl.col("seconds").mean().over(a).var()).item() or 0
+    )
+    totals = to_run.group_by(axis).agg(pl.col("seconds").sum()).sort("seconds", descending=True)
+    by_value = {settings({axis: value}) or "(not used)": s for value, s in totals.iter_rows()}
+    return axis.removeprefix(PARAM), by_value
+
+
+def estimate_lines(found: Estimate) -> list[str]:
+    about = "at least" if found.at_least else "about"
+    gpu = f", and {_size(found.peak_gpu_memory)} on its GPU" if found.peak_gpu_memory else ""
+    rows = [
+        ["Compute", f"{about} {duration(found.compute_seconds)}"],
+        [
+            "Wall time",
+            f"{about} {duration(found.wall_seconds)} with {counted(found.workers, 'worker')}",
+        ],
+        ["Memory", f"{_size(found.peak_memory)} for each worker{gpu}"],
+        ["Disk", f"about {_size(found.disk)}"],
+    ]
+    lines = [
+        "",
+        columns(rows),
+        f"From {counted(found.probes, 'probe')} on this machine and "
+        f"{counted(found.stored_timings, 'timing')} in the store.",
+    ]
+    if found.at_least:
+        lines.append(
+            "A trial outlasted its probe. Call `trial.progress(step, steps)` in the workload, and "
+            "its length can be extrapolated."
+        )
+    shares = [
+        [value, duration(seconds), f"{seconds / found.compute_seconds:.0%}"]
+        for value, seconds in list(found.seconds_by_value.items())[:SHOWN_VALUES]
+    ]
+    return lines + (["", f"By {found.costliest_axis}:", columns(shares, "  ")] if shares else [])
+
+
+def _size(count: int) -> str:
+    power = min(4, int(math.log(max(1, count), 1000)))
+    return f"{count / 1000**power:.3g} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
