@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import json
+import logging
+import os
 import shlex
 import sys
 import tempfile
@@ -21,6 +24,22 @@ from orchestrator.store.files import Files
 from orchestrator.store.layout import create_store
 
 POLL_SECONDS = 0.5
+PROBE = "ORCH_STORE_PROBE"
+"""In a job's environment: a file that it finds in the store only if that is the submitter's."""
+JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"
+
+
+def prepare_if_job(files: Files) -> None:
+    probe = os.environ.pop(PROBE, None)
+    if probe is None:
+        return
+    if files.read(probe) is None:
+        raise InputError(
+            f"the cluster cannot reach the store {files.url}, which a job needs. "
+            "Use a folder that its head node shares, or s3://BUCKET/PREFIX."
+        )
+    # Actors get their code from the snapshot, so no other node has to unpack the job's folder.
+    os.environ[JOB_CONFIG] = json.dumps(json.loads(os.environ[JOB_CONFIG]) | {"runtime_env": {}})
 
 
 def submit_as_job(
@@ -54,6 +73,8 @@ def _start(
     from ray.exceptions import AuthenticationError
     from ray.job_submission import JobSubmissionClient
 
+    for chatty in ("ray.dashboard.modules.dashboard_sdk", "ray._private.runtime_env.packaging"):
+        logging.getLogger(chatty).setLevel(logging.WARNING)
     words = ["submit", f"code{grid.path}", *flag_words(grid.sets, grid.wheres)]
     words += ["--address", "auto", "--store", files.url, "--data", str(request.data)]
     words += ["--workers", str(options.workers)] if options.workers else []
@@ -70,7 +91,7 @@ def _start(
                 entrypoint=f"exec {python} -m orchestrator {shlex.join(words)}",
                 runtime_env={
                     "working_dir": folder,
-                    "env_vars": {"ORCH_STORE_PROBE": probe, "RAY_JOB_STOP_WAIT_TIME_S": "20"},
+                    "env_vars": {PROBE: probe, "RAY_JOB_STOP_WAIT_TIME_S": "20"},
                 },
                 metadata={"grid": grid.name},
             )

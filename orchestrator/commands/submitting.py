@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import errno
-import os
 import time
 from contextlib import ExitStack
 from dataclasses import replace
@@ -13,6 +12,7 @@ from pathlib import Path
 import polars as pl
 
 from orchestrator.commands.describing import plan_lines
+from orchestrator.commands.detaching import prepare_if_job, submit_as_job
 from orchestrator.commands.planning import (
     Expanded,
     Place,
@@ -47,15 +47,9 @@ def submit(request: Request, options: RunOptions) -> tuple[str, int]:
     grid = grid_to_run(files, request)
     refuse_if_running(files, grid.name)
     if options.detach or (options.address or "").startswith(("http://", "https://")):
-        from orchestrator.commands.detaching import submit_as_job
-
         submit_as_job(files, grid, request, options, _snapshot(files, grid, request.data, None))
         return grid.name, 0
-    if (probe := os.environ.get("ORCH_STORE_PROBE")) and files.read(probe) is None:
-        raise InputError(
-            f"the cluster cannot reach the store {files.url}, which a job needs. "
-            "Use a folder that its head node shares, or s3://BUCKET/PREFIX."
-        )
+    prepare_if_job(files)
     try:
         with StopSignals() as signals, ExitStack() as stack:
             return grid.name, _Submit(files, grid, request.data, options, signals, stack).run()

@@ -35,7 +35,7 @@ def read_grid(
     root = document.parse(text, path.name, mistakes)
     if not isinstance(root.value, dict):
         raise InputError(f"{path.name}: not a grid, which starts like `workload: train.py:train`")
-    root, flags = _apply_sets(root, sets, mistakes)
+    root, flags = apply_sets(root, sets, mistakes)
     top = Section(root, "", schema.GRID["properties"], mistakes)
     workload, template = top.get("workload", str), top.read("command", _command, None)
     if "workload" in top.nodes and "command" in top.nodes:
@@ -90,9 +90,7 @@ def _text(path: Path) -> str:
         raise InputError(f"{place}: not UTF-8 text; save the file as UTF-8") from None
 
 
-def _apply_sets(
-    root: Node, sets: Sequence[str], mistakes: Mistakes
-) -> tuple[Node, dict[str, Node]]:
+def apply_sets(root: Node, sets: Sequence[str], mistakes: Mistakes) -> tuple[Node, dict[str, Node]]:
     """Replaces top-level keys, and returns the flags that name parameters."""
     parameters = {}
     for text in sets:

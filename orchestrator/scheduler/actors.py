@@ -11,7 +11,7 @@ from typing import Any
 from orchestrator.scheduler.frozen import freeze
 
 
-def _thaw(code: dict[str, Any], grid: bytes) -> tuple[Any, dict[str, bytes]]:
+def thaw(code: dict[str, Any], grid: bytes) -> tuple[Any, dict[str, bytes]]:
     """Puts a snapshot in place. Returns the grid and the user's files as this node sees them."""
     freeze(code["own"], code["packages"])
     from orchestrator.scheduler import frozen
@@ -34,7 +34,7 @@ class TrialActor:
     def start(
         self, code: dict[str, Any], grid: bytes, setup: bytes, name: str, gpu: bool, board: Any
     ) -> Any:
-        placed, sources = _thaw(code, grid)
+        placed, sources = thaw(code, grid)
         from orchestrator.scheduler.worker import Worker
 
         self._worker = Worker(name, pickle.loads(setup), gpu, board)
@@ -66,7 +66,7 @@ class Board:
 
 def call_on_node(code: dict[str, Any], grid: bytes, call: bytes) -> Any:
     """Calls a pickled function with the grid as this node sees it."""
-    placed, _ = _thaw(code, grid)
+    placed, _ = thaw(code, grid)
     return pickle.loads(call)(placed)
 
 

@@ -106,7 +106,7 @@ def connect(address: str | None, grid: Grid, workers: int | None) -> Iterator[Cl
     with ExitStack() as stack:
         if address is None:
             environment = _DRIVER | embedded_environment()
-            stack.enter_context(_environment(environment))
+            stack.enter_context(environment_set(environment))
             cpus = _oversubscribed(grid, workers)
             starting = stack.enter_context(keeper(cpus, thread_limits(grid)))
             import ray
@@ -116,7 +116,7 @@ def connect(address: str | None, grid: Grid, workers: int | None) -> Iterator[Cl
             target, dashboard = next(starting)
             _init(target, stack)
         else:
-            stack.enter_context(_environment(_DRIVER))
+            stack.enter_context(environment_set(_DRIVER))
             check_reachable(address)
             dashboard = _init(address, stack).dashboard_url
         yield Cluster(address is None, f"http://{dashboard}" if dashboard else None, _login())
@@ -177,7 +177,7 @@ def _login() -> str:
 
 
 @contextmanager
-def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+def environment_set(variables: Mapping[str, str]) -> Iterator[None]:
     before = {name: os.environ.get(name) for name in variables}
     os.environ.update(variables)
     try:

@@ -12,8 +12,8 @@ from orchestrator.description import PARAM, encode, param_names
 from orchestrator.scheduler.work import Work, WorkCell
 from orchestrator.store.notes import Stamp
 
-HEAD_START = 2.0
-"""A long trial starts this many times its expected length before the run's expected end."""
+FINAL_STRETCH = 1.25
+"""The run's last stretch, in lengths of its longest trial, goes longest first across seeds."""
 _SLICE = 5000
 
 _stamp = cache(Stamp.of)
@@ -48,13 +48,13 @@ def in_running_order(trials: pl.DataFrame, workers: int) -> pl.DataFrame:
     """
     cost = pl.col("cost")
     start = (cost.cum_sum() - cost) / workers
-    latest_start = cost.sum() / workers - HEAD_START * cost
+    final = start >= cost.sum() / workers - FINAL_STRETCH * cost.max()
     # A prerequisite may have prerequisites, which have to come before it.
     depth = pl.col("trial").replace_strict(_depths(trials), default=None, return_dtype=pl.Int64)
     return trials.sort(["seed", "cost"], descending=[False, True], maintain_order=True).sort(
         depth,
         pl.col("failed_at").is_not_null(),
-        pl.min_horizontal(start, latest_start),
+        pl.when(final).then(1 / cost).otherwise(-1),
         nulls_last=True,
         maintain_order=True,
     )

@@ -229,13 +229,13 @@ def test_a_full_disk_stops_the_run_and_it_finishes_once_there_is_room(cluster_la
     lab = cluster_lab
     lab.write(
         "fill.py",
-        f"""
+        """
         import os, time
 
         def run(seed: int):
             while seed == 3 and not os.path.exists("filled"):
                 time.sleep(0.02)
-            return {{"value": seed}}
+            return {"value": seed}
         """,
     )
     lab.write("grid.yaml", "workload: fill.py:run\nseeds: 6")

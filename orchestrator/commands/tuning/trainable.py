@@ -8,12 +8,12 @@ from typing import Any
 
 from ray import tune
 
-from orchestrator.scheduler.actors import _thaw
+from orchestrator.scheduler.actors import thaw
 
 
 class CandidateActor(tune.Trainable):
     def setup(self, config: dict[str, Any], **shared: Any) -> None:
-        grid, sources = _thaw(shared["code"], shared["grid"])
+        grid, sources = thaw(shared["code"], shared["grid"])
         from orchestrator.commands.tuning.worker import TuningWorker
 
         self._entries = shared["entries"]

@@ -32,7 +32,7 @@ from orchestrator.commands.tuning.racing import (
     score,
 )
 from orchestrator.errors import InputError, OrchError
-from orchestrator.scheduler.cluster import Cluster, _environment, by_value
+from orchestrator.scheduler.cluster import Cluster, by_value, environment_set
 from orchestrator.scheduler.driver import FIRST_WAIT_SECONDS, NODE_WAIT
 from orchestrator.scheduler.shares import Share, capacity
 from orchestrator.scheduler.snapshot import Snapshot
@@ -205,7 +205,7 @@ class _Watch(tune.Callback):
 @contextlib.contextmanager
 def _quiet() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
-        stack.enter_context(_environment(_TUNE))
+        stack.enter_context(environment_set(_TUNE))
         stack.enter_context(contextlib.redirect_stdout(io.StringIO()))
         stack.enter_context(warnings.catch_warnings(action="ignore"))
         for logger in map(logging.getLogger, ("ray.tune", "ray.train", "ray.air")):

@@ -18,7 +18,7 @@ from orchestrator.grid import document
 from orchestrator.grid.ids import is_within
 from orchestrator.grid.mistakes import Mistakes
 from orchestrator.grid.node import Node
-from orchestrator.grid.reading import _apply_sets
+from orchestrator.grid.reading import apply_sets
 from orchestrator.grid.spec import Grid
 
 Values = dict[str, Node]
@@ -31,7 +31,7 @@ def tuned_keys(
 ) -> dict[str, Any]:
     """The top-level keys of a grid in `folder`. `draws` has the winner of each kept combination."""
     root = document.parse(grid.text, grid.path.name, Mistakes())
-    old = _apply_sets(root, grid.sets, Mistakes())[0].value
+    old = apply_sets(root, grid.sets, Mistakes())[0].value
     by_case: dict[tuple[int, int], list[Values]] = {}
     for number, draw in sorted(draws.items()):
         combination = combinations[number]

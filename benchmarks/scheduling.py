@@ -1,0 +1,98 @@
+"""Trials a second beside Ray Tune, and the share of the workers' time that trials get.
+
+    python -m benchmarks.scheduling
+
+Both sides run no-op trials on the same loopback-only Ray, with every core. A rate runs from the
+first trial's end to the last one's, so neither side's start-up counts. Ours runs on to the end of
+the command, when every result is sealed into Parquet.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import tempfile
+import time
+from pathlib import Path
+
+import polars as pl
+
+from benchmarks.timed import orch, verdict
+from orchestrator.grid.reading import read_grid
+from orchestrator.scheduler.cluster import connect, local_cpus
+
+WORKLOAD = """
+import os, time
+
+def nothing(i: int):
+    return {"value": i}
+
+def second(i: int):
+    start = time.time()
+    while time.time() < start + 1:
+        pass
+    return {"start": start, "end": time.time(), "worker": os.getpid()}
+"""
+
+
+def write_grid(folder: Path, function: str, trials: int) -> Path:
+    (folder / "work.py").write_text(WORKLOAD)
+    grid = folder / f"{function}.yaml"
+    grid.write_text(
+        f"workload: work.py:{function}\naxes: {{i: {{from: 1, to: {trials}, step: 1}}}}"
+    )
+    return grid
+
+
+def our_rate(folder: Path, trials: int) -> tuple[float, float]:
+    """Without start-up, and for the whole command."""
+    cost = orch(folder, "submit", write_grid(folder, "nothing", trials).name)
+    ended = time.time()
+    finished = pl.read_parquet(folder / "results/records/*.parquet")["finished"]
+    assert len(finished) == trials
+    return trials / (ended - finished.dt.epoch("us").min() / 1e6), trials / cost.seconds
+
+
+def tune_rate(folder: Path, trials: int) -> float:
+    os.environ["TUNE_DISABLE_AUTO_CALLBACK_LOGGERS"] = "1"
+    with connect(None, read_grid(write_grid(folder, "nothing", trials)), None):
+        from ray import tune
+
+        results = tune.Tuner(
+            lambda config: {"value": config["i"], "ended": time.time()},
+            param_space={"i": tune.grid_search(list(range(trials)))},
+            tune_config=tune.TuneConfig(reuse_actors=True),
+            run_config=tune.RunConfig(storage_path=str(folder / "tune"), verbose=0),
+        ).fit()
+        ends = [result.metrics["ended"] for result in results]
+    return (trials - 1) / (max(ends) - min(ends))
+
+
+def utilisation(folder: Path, trials: int) -> float:
+    """Each worker's time in trials, as a share of that from its first start to its last end."""
+    orch(folder, "submit", write_grid(folder, "second", trials).name)
+    orch(folder, "export", "-o", "second.csv")
+    start, end = pl.col("start"), pl.col("end")
+    workers = pl.read_csv(folder / "second.csv").group_by("worker")
+    spans = workers.agg(busy=(end - start).sum(), span=end.max() - start.min())
+    return spans["busy"].sum() / spans["span"].sum()
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=int, default=20_000)
+    parser.add_argument("--tune-trials", type=int, default=500)
+    arguments = parser.parse_args(argv)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        ours, whole = our_rate(folder, arguments.trials)
+        theirs = tune_rate(folder, arguments.tune_trials)
+        print(f"orch: {ours:,.0f} trials a second ({whole:,.0f} with start-up)")
+        print(f"Ray Tune with reuse_actors: {theirs:,.1f} trials a second")
+        print(f"ratio: {ours / theirs:.0f} {verdict(ours >= 20 * theirs, '20')}")
+        share = utilisation(folder, 20 * local_cpus())
+        print(f"workers' time in trials of 1 s: {share:.1%} {verdict(share >= 0.97, '97%')}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,94 @@
+"""The embedded cluster, watched from outside while it runs a trial."""
+
+import json
+import os
+import re
+import shutil
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+import psutil
+import pytest
+
+from benchmarks.testbed import Testbed
+from tests.lab import wait_for
+
+WAITING = """
+import os, time
+
+def run(lr: float):
+    print("a line for the dashboard")
+    open("begun", "w").close()
+    while not os.path.exists("go"):
+        time.sleep(0.05)
+    return {"own_home": os.environ["HOME"]}
+"""
+
+
+def start_waiting(lab):
+    lab.write("wait.py", WAITING)
+    lab.write("shown.yaml", "workload: wait.py:run\naxes: {lr: [0.5, 0.25]}")
+    submit = lab.start("submit", "shown.yaml", "--workers", 1)
+    wait_for(lambda: (lab.folder / "begun").exists() or submit.poll() is not None)
+    return submit
+
+
+def test_it_listens_and_connects_on_loopback_only(lab, root):
+    if shutil.which("strace") is None:
+        pytest.skip("needs strace")
+    with Testbed() as bed:
+        # The host has an address besides loopback, which Ray would use if left to itself.
+        host = bed.host("machine")
+        trace = lab.folder / "trace"
+        calls = ["--seccomp-bpf", "-f", "-qq", "-e", "trace=connect,bind,sendto", "-s", "0", "-o"]
+        lab.prefix = [*host.prefix(lab.folder), "strace", *calls, str(trace)]
+        submit = start_waiting(lab)
+        listening = host.run("ss", "-Hltn").stdout.splitlines()
+        lab.write("go", "")
+        lab.finish(submit)
+    assert len(listening) > 3
+    assert all(
+        re.search(r" (127\.0\.0\.1|\[::1\]|\[::ffff:127\.0\.0\.1\]):", row) for row in listening
+    )
+    outgoing = [line for line in trace.read_text().splitlines() if " bind(" not in line]
+    addresses = re.findall(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"', "\n".join(outgoing))
+    assert addresses and set(addresses) <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+
+
+def test_its_dashboard_needs_the_token_and_shows_tasks_logs_and_counts(lab):
+    submit = start_waiting(lab)
+    announced = next(line for line in submit.stderr if line.startswith("Dashboard"))
+    dashboard, token_file = re.search(r"(http\S+) .* in (.+)\)", announced).groups()
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    def get(url, token=Path(token_file).read_text()):
+        request = urllib.request.Request(url, headers={"Authorization": f"Bearer {token}"})
+        return direct.open(request).read().decode()
+
+    with pytest.raises(urllib.error.HTTPError, match=r"40[13]"):
+        get(f"{dashboard}/api/v0/tasks", "wrong")
+
+    def trial_tasks():
+        tasks = json.loads(get(f"{dashboard}/api/v0/tasks"))["data"]["result"]["result"]
+        return [t for t in tasks if t["name"] == "shown lr=0.5 seed=0" and t["state"] == "RUNNING"]
+
+    (task,) = wait_for(trial_tasks)
+    log = f"{dashboard}/api/v0/logs/file?actor_id={task['actor_id']}&suffix=out"
+    wait_for(lambda: "a line for the dashboard" in get(log))
+    raylet = next(p for p in psutil.Process(submit.pid).children(True) if p.name() == "raylet")
+    agent = next(p for p in raylet.children() if "DashboardAgent" in " ".join(p.cmdline()))
+    ports = [c.laddr.port for c in agent.net_connections() if c.status == psutil.CONN_LISTEN]
+
+    def exported(port):
+        try:
+            return re.search(
+                r'ray_orch_trials\{.*state="running".*\} 1', get(f"http://127.0.0.1:{port}/metrics")
+            )
+        except Exception:
+            return None
+
+    wait_for(lambda: any(map(exported, ports)))
+    lab.write("go", "")
+    lab.finish(submit)
+    assert set(lab.export()["own_home"]) == {os.environ["HOME"]}
