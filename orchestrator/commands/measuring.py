@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
+import psutil
 
 from orchestrator.commands.planning import Plan
 from orchestrator.commands.terminal import columns, counted, duration, say, settings
@@ -46,11 +48,13 @@ class Estimate:
 
 
 def estimate(plan: Plan, grid: Grid, data: Path, workers: int | None) -> Estimate:
+    # A submit repeats all that this process has done so far.
+    planning = time.time() - psutil.Process().create_time()
     to_run, stored = plan.to_run, plan.timed
     traits = [column for column in to_run.columns if column.startswith(PARAM)]
     here = max(1, math.floor(local_cpus() / (grid.execution.resources.cpu or 1)))
     candidates = _worth_probing(to_run, stored, traits)
-    probes = Probes([], 0)
+    probes = Probes([])
     if candidates.height:
         say(f"Probing for up to {PROBE_SECONDS:g} s…")
         chosen = list(works(candidates, plan.cells))
@@ -75,12 +79,11 @@ def estimate(plan: Plan, grid: Grid, data: Path, workers: int | None) -> Estimat
     workers = min(workers or (1 if gpu_memory else here), to_run.height)
     first = to_run.filter("is_prerequisite").select(pl.col("seconds").max()).item() or 0
     rest = to_run.filter(~pl.col("is_prerequisite"))["seconds"].to_list() or [0]
+    start = planning + RAY_START_SECONDS + probes.import_seconds + probes.warm_up_seconds
     axis, by_value = _breakdown(to_run, traits)
     return Estimate(
-        compute_seconds=total,
-        wall_seconds=RAY_START_SECONDS
-        + probes.start_seconds
-        + max(total / workers, first + max(rest)),
+        compute_seconds=total + workers * probes.warm_up_seconds,
+        wall_seconds=start + max(total / workers, first + max(rest)),
         workers=workers,
         peak_memory=max(
             [*(t.peak_memory for t in timings), *stored["peak_memory"].drop_nulls(), 0]

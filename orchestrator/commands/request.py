@@ -45,6 +45,11 @@ class RunOptions:
     accept_stale: bool = False
     detach: bool = False
 
+    def __post_init__(self) -> None:
+        # Ray's own word for a new cluster on this machine.
+        if self.address in ("", "local"):
+            object.__setattr__(self, "address", None)
+
 
 def flag_words(sets: Sequence[str], wheres: Sequence[str]) -> list[str]:
     pairs = [("--set", value) for value in sets] + [("--where", value) for value in wheres]

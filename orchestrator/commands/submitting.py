@@ -58,10 +58,10 @@ def submit(request: Request, options: RunOptions) -> tuple[str, int]:
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             raise OrchError(
-                f"no space is left on the disk of the store {files.url}. All that was reported "
-                "done is intact; make room, and the same command goes on."
+                f"no space is left on the disk, so the run has stopped. All that was reported done "
+                f"is intact in {files.url}; make room, and the same command goes on."
             ) from error
-        raise OrchError(f"cannot go on with the store {files.url}: {error}") from error
+        raise OrchError(f"the run could not go on: {error}") from error
 
 
 class _Submit:

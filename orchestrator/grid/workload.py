@@ -75,8 +75,22 @@ class Workload:
         return command.fill(self.command, {**params, "seed": seed})
 
 
+_last: list[tuple[Grid, Workload]] = []
+
+
 def load_workload(grid: Grid) -> Workload:
-    """Imports the workload's code as it is now. Raises `InputError`."""
+    """Imports the workload's code as it is now, once for each reading of a grid.
+
+    Raises `InputError`.
+    """
+    # Importing a user's file again would repeat whatever it does at its top level.
+    if not _last or _last[0][0] is not grid:
+        _last.clear()
+        _last.append((grid, _load(grid)))
+    return _last[0][1]
+
+
+def _load(grid: Grid) -> Workload:
     folder = grid.path.parent
     mistakes = Mistakes(grid.mistakes)
     with mistakes.at(grid.place):

@@ -23,9 +23,11 @@ log = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.25
 NODES_SECONDS = 2.0
-STOP_SECONDS = 10.0
+STOP_SECONDS = 9.0
 """How long trials get to checkpoint, which leaves time to seal the journal within 15 s."""
 START_FAILURES = 8
+WARM_UP_SECONDS = 30
+"""A worker's first trial says little about the others if it is shorter than this."""
 NODE_WAIT = "ORCH_NODE_WAIT"
 """Seconds to wait while no node of an existing cluster can hold a trial."""
 FIRST_WAIT_SECONDS = 45
@@ -129,7 +131,7 @@ class Driver:
             self._stop_at = time.monotonic() + STOP_SECONDS
 
     def _progress(self, busy: list[Slot], now: float) -> Progress:
-        running = []
+        running: list[dict[str, Any]] = []
         for slot in busy:
             assert slot.greeting is not None
             beat = slot.beat if slot.beat and slot.beat.trial == slot.batch[0][0].trial else None
@@ -144,8 +146,10 @@ class Driver:
                 }
             )
         workers = min(self.capacity(), self._policy.unfinished)
-        left = self._forecast.seconds_left(workers, sum(now - slot.since for slot in busy))
-        slowest = max((s.beat.seconds_left or 0 for s in busy if s.beat), default=0)
+        paced = [entry for entry in running if entry["seconds_left"] is not None]
+        expected = {entry["trial"]: entry["seconds"] + entry["seconds_left"] for entry in paced}
+        left = self._forecast.seconds_left(workers, sum(now - s.since for s in busy), expected)
+        slowest = max((entry["seconds_left"] for entry in paced), default=0)
         return Progress(self.failed, running, None if left is None else max(left, slowest))
 
     def _dispatch(self) -> None:
@@ -188,7 +192,7 @@ class Driver:
             return
         have = "; ".join(sorted({str(node.size) for node in self._nodes}))
         why = f"no node can hold a trial of {share}: the nodes have {have}"
-        if self._pool.shunned:
+        if self._pool.shunned or not self._nodes:
             why = "no node is left that can run this grid"
         usual = LATER_WAIT_SECONDS if self._ever_started else FIRST_WAIT_SECONDS
         patience = 0 if self._cluster.embedded else float(os.environ.get(NODE_WAIT, usual))
@@ -214,16 +218,14 @@ class Driver:
                 for index, outcome in enumerate(outcomes):
                     self._settle(slot, index, outcome, seconds)
                 self._policy.give_back([work for work, _ in slot.batch[len(outcomes) :]])
-                slot.batch = []
+                slot.batch, slot.warm = [], True
                 if outcomes[-1].ending == Ending.DONE and not self._grid.execution.fresh:
                     self._idle.append(slot)
                 else:
                     self._pool.retire(slot)
-            case Died(outcome=outcome) if len(slot.batch) > 1:
-                works = [work for work, _ in slot.batch]
-                self._policy.give_back(works, suspects=outcome.ending != Ending.LOST)
-            case Died(outcome=outcome):
-                self._settle(slot, 0, outcome, 0)
+            case Died(outcome=outcome, culprit=culprit):
+                self._settle(slot, culprit, outcome, 0)
+                self._policy.give_back([w for i, (w, _) in enumerate(slot.batch) if i != culprit])
 
     def _started(self, slot: Slot, error: str | None) -> None:
         greeting = slot.greeting
@@ -262,7 +264,8 @@ class Driver:
         if outcome.ending == Ending.DONE:
             self._recorder.done(work, assignment, outcome, slot.greeting)
             whole = assignment.restore is None and assignment.kept is None
-            self._forecast.finished(work.trial, seconds if whole else None)
+            typical = slot.warm or self._grid.execution.fresh or seconds > WARM_UP_SECONDS
+            self._forecast.finished(work.trial, seconds if whole and typical else None)
         self._policy.settle(work, slot.share, outcome, slot.greeting.gpu_memory)
 
     def _record_failures(self) -> None:

@@ -14,12 +14,22 @@ HEAD_BYTES = 16 << 10
 TAIL_BYTES = 240 << 10
 
 
-def output_file(worker: str) -> Path:
+def _output_file(worker: str) -> Path:
     """Holds the output of the worker's current trial, and outlives a crash."""
     return Path(tempfile.gettempdir()) / f"orch-{worker}.log"
 
 
-def read_output(file: Path) -> str:
+def remains(worker: str) -> tuple[int, str]:
+    """The attempt that a dead worker had last begun (0 if none), and its output. Deletes both."""
+    file = _output_file(worker)
+    mark = file.with_suffix(".attempt")
+    found = (int.from_bytes(mark.read_bytes()), _read_output(file)) if mark.exists() else (0, "")
+    for path in (file, mark):
+        path.unlink(missing_ok=True)
+    return found
+
+
+def _read_output(file: Path) -> str:
     with file.open("rb") as stream:
         content = stream.read(HEAD_BYTES)
         omitted = os.fstat(stream.fileno()).st_size - HEAD_BYTES - TAIL_BYTES
@@ -33,9 +43,11 @@ class Capture:
     """Sends this process's output to a file, and copies it on to Ray's log for the dashboard."""
 
     def __init__(self, worker: str) -> None:
-        self.file = output_file(worker)
+        self._file = _output_file(worker)
         self._ray_log = os.dup(1)
-        self._fd = os.open(self.file, os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_EXCL, 0o600)
+        new = os.O_RDWR | os.O_CREAT | os.O_EXCL
+        self._fd = os.open(self._file, new | os.O_APPEND, 0o600)
+        self._mark = os.open(self._file.with_suffix(".attempt"), new, 0o600)
         self._forwarded = 0
         self._lock = threading.Lock()
         for fd in (1, 2):
@@ -48,6 +60,9 @@ class Capture:
         )
         faulthandler.enable(2, all_threads=False)
 
+    def begin(self, attempt: int) -> None:
+        os.pwrite(self._mark, attempt.to_bytes(8), 0)
+
     def forward(self) -> None:
         with self._lock:
             while chunk := os.pread(self._fd, 1 << 20, self._forwarded):
@@ -59,7 +74,7 @@ class Capture:
         if not self._forwarded:
             return ""
         with self._lock:
-            output = read_output(self.file)
+            output = _read_output(self._file)
             os.ftruncate(self._fd, 0)
             self._forwarded = 0
         return output

@@ -43,7 +43,6 @@ class Policy:
         self._failed: list[tuple[Work, Outcome]] = []
         self._failures: Counter[str] = Counter()
         self._losses: Counter[str] = Counter()
-        self._alone: set[str] = set()
         self._first: dict[str, str | None] = {}
         self._recent_seconds: deque[float] = deque(maxlen=BATCH_EVIDENCE)
         self._appetites = Appetites()
@@ -79,21 +78,16 @@ class Policy:
         if level is None or self.share(level) != share:
             return []
         batch = [self._start(level)]
-        if batch[0].trial not in self._alone:
-            for _ in range(self._batch_size(workers) - 1):
-                if self._next_level() != level or self._queues[level][0].trial in self._alone:
-                    break
-                batch.append(self._start(level))
+        size = self._batch_size(workers)
+        while len(batch) < size and self._next_level() == level:
+            batch.append(self._start(level))
         return batch
 
-    def give_back(self, works: Sequence[Work], *, suspects: bool = False) -> None:
-        """Returns trials at no charge. One of the `suspects` crashed, so each now runs alone."""
+    def give_back(self, works: Sequence[Work]) -> None:
+        """Returns trials of a batch that was cut short, at no charge."""
         for work in reversed(works):
             self._queues[self._running.pop(work.trial)].appendleft(work)
-            if suspects:
-                self._alone.add(work.trial)
-            else:
-                work.attempts -= 1
+            work.attempts -= 1
 
     def settle(self, work: Work, share: Share, outcome: Outcome, gpu_memory: int = 0) -> None:
         level = self._running.pop(work.trial)

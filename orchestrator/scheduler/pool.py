@@ -36,6 +36,8 @@ class Slot:
     """None until it has started."""
     batch: list[tuple[Work, Assignment]] = field(default_factory=list)
     since: float = 0.0
+    warm: bool = False
+    """It has run a trial, and so has loaded what a worker loads once."""
     beat: Beat | None = None
     awaited: Any = None
     """The one call whose answer still matters."""
@@ -60,6 +62,8 @@ class Returned:
 class Died:
     slot: Slot
     outcome: Outcome
+    culprit: int = 0
+    """Which of the batch it was running."""
 
 
 Event = Started | Returned | Died
@@ -199,14 +203,18 @@ class Pool:
         self.kill(slot, outcome)
         return None
 
-    def _examined(self, slot: Slot, answer: Future[tuple[str, int]]) -> Died:
+    def _examined(self, slot: Slot, answer: Future[tuple[int, str, int]]) -> Died:
         """A node that can answer is alive, so the death was the trial's own."""
         if answer.exception() is not None:
             return self._lost(slot)
         del self.slots[slot.name]
         outcome = slot.suspected
         assert outcome is not None and slot.greeting is not None
-        outcome.output, oom_kills = answer.result()
+        attempt, outcome.output, oom_kills = answer.result()
+        attempts = [assignment.checkpoint.attempt for _, assignment in slot.batch]
+        if attempt not in attempts and outcome.ending == Ending.CRASH:
+            cause = "its worker ended before it began"
+            return Died(slot, Outcome(Ending.LOST, cause=cause, site=cause))
         if outcome.ending == Ending.CRASH:
             _, fatal, stack = outcome.output.rpartition("Fatal Python error: ")
             if fatal:
@@ -217,7 +225,7 @@ class Pool:
                 outcome.cause = outcome.site = "the kernel ended its process for lack of memory"
             else:
                 outcome.cause += " without a traceback (os._exit, or a signal such as SIGKILL)"
-        return Died(slot, outcome)
+        return Died(slot, outcome, attempts.index(attempt) if attempt in attempts else 0)
 
     def _lost(self, slot: Slot) -> Died:
         del self.slots[slot.name]

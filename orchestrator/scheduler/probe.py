@@ -44,8 +44,10 @@ class Timing:
 @dataclass(frozen=True)
 class Probes:
     timings: list[Timing]
-    start_seconds: float
-    """What a new worker spends on imports and on loading data, once."""
+    import_seconds: float = 0
+    """What a new worker spends before its first trial."""
+    warm_up_seconds: float = 0
+    """What its first trial takes beyond a later one, such as for loading data."""
 
 
 def run_probes(
@@ -81,7 +83,8 @@ def run_probes(
                 child.wait()
         found = [_read(report, started, ran) for report, ran in zip(reports, alive, strict=True)]
     timings = [timing for probes in found for timing in probes.timings]
-    return Probes(timings, max(probes.start_seconds for probes in found))
+    imports = max(probes.import_seconds for probes in found)
+    return Probes(timings, imports, max(probes.warm_up_seconds for probes in found))
 
 
 def _read(report: Path, started: float, was_running: bool) -> Probes:
@@ -99,7 +102,7 @@ def _read(report: Path, started: float, was_running: bool) -> Probes:
         timings[last["trial"]] = Timing(
             last["trial"], time.time() - last["begun"], whole=False, failure=failure
         )
-    return Probes(list(timings.values()), (first_begun or started) - started + warm_up)
+    return Probes(list(timings.values()), (first_begun or started) - started, warm_up)
 
 
 class _ProbeTrial(Trial):

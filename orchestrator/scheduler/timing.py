@@ -7,6 +7,7 @@ been timed under any seed takes its own mean instead.
 from __future__ import annotations
 
 import time
+from collections.abc import Mapping
 
 import numpy as np
 import polars as pl
@@ -72,30 +73,41 @@ class Forecast:
         self._refit_at = 0.0
 
     def finished(self, trial: str, seconds: float | None) -> None:
-        """`seconds` is None for a trial that failed."""
+        """`seconds` is None for a trial that failed, or whose time is not typical."""
         self._new[trial] = seconds
         if self._work_left is not None:
             self._work_left -= seconds or 0
 
-    def seconds_left(self, workers: int, spent: float) -> float | None:
-        """`spent` is the time that the running trials have had so far."""
+    def seconds_left(
+        self, workers: int, spent: float, expected: Mapping[str, float]
+    ) -> float | None:
+        """`spent` is the time that the running trials have had so far.
+
+        `expected` gives some of their whole lengths, which serve until a trial has been timed.
+        """
         now = time.monotonic()
-        if now >= self._refit_at and (self._new or self._work_left is None):
-            self._refit()
+        if now >= self._refit_at and (
+            self._new or not self._timed.height or self._work_left is None
+        ):
+            self._refit(expected)
             # Refitting takes the driver's attention, so it gets a hundredth of the time.
             self._refit_at = now + 100 * (time.monotonic() - now)
         if self._work_left is None:
             return None
         return max(0.0, self._work_left - spent) / max(1, workers)
 
-    def _refit(self) -> None:
-        new = pl.DataFrame(
-            {"trial": list(self._new), "seconds": list(self._new.values())},
-            schema={"trial": pl.String, "seconds": pl.Float64},
-        )
-        self._new = {}
+    def _refit(self, expected: Mapping[str, float]) -> None:
+        new, self._new = _timings(self._new), {}
         timed = self._to_run.join(new.drop_nulls(), on="trial")
         self._timed = pl.concat([self._timed, timed]).tail(MOST_TIMINGS)
         self._to_run = self._to_run.join(new, on="trial", how="anti")
-        if self._timed.height:
-            self._work_left = float(predict_seconds(self._to_run, self._timed).sum())
+        known = (
+            self._timed if self._timed.height else self._to_run.join(_timings(expected), on="trial")
+        )
+        if known.height:
+            self._work_left = float(predict_seconds(self._to_run, known).sum())
+
+
+def _timings(seconds: Mapping[str, float | None]) -> pl.DataFrame:
+    columns = {"trial": list(seconds), "seconds": list(seconds.values())}
+    return pl.DataFrame(columns, schema={"trial": pl.String, "seconds": pl.Float64})

@@ -19,7 +19,7 @@ import ray
 
 from orchestrator.errors import OrchError
 from orchestrator.grid.spec import Grid
-from orchestrator.scheduler.output import Capture, output_file, read_output
+from orchestrator.scheduler.output import Capture, remains
 from orchestrator.scheduler.processes import WORKER_MARK, end_marked, oom_kills
 from orchestrator.scheduler.resuming import ResumingTrial
 from orchestrator.scheduler.runner import Runner, explain_command, thread_limits
@@ -105,9 +105,10 @@ class Worker:
 
     def close(self) -> None:
         end_marked(WORKER_MARK, self._name, descendants=True)
-        self._capture.file.unlink(missing_ok=True)
+        remains(self._name)
 
     def _attempt(self, assignment: Assignment) -> Outcome:
+        self._capture.begin(assignment.checkpoint.attempt)
         cells = [json.loads(cell.params) for cell in assignment.cells]
         grid = self._setup.grid
         self._trial = trial = ResumingTrial(
@@ -161,10 +162,7 @@ class Worker:
             raise OrchError(f"its data in {self._setup.data} differs from what the plan saw")
 
 
-def clear_up_after(worker: str) -> tuple[str, int]:
-    """On a dead worker's node: ends its children. Returns its last output and `oom_kills`."""
+def clear_up_after(worker: str) -> tuple[int, str, int]:
+    """On a dead worker's node: ends its children. Returns its `remains` and `oom_kills`."""
     end_marked(WORKER_MARK, worker)
-    file = output_file(worker)
-    output = read_output(file) if file.exists() else ""
-    file.unlink(missing_ok=True)
-    return output, oom_kills()
+    return *remains(worker), oom_kills()

@@ -62,7 +62,9 @@ def test_its_dashboard_needs_the_token_and_shows_tasks_logs_and_counts(lab):
     dashboard, token_file = re.search(r"(http\S+) .* in (.+)\)", announced).groups()
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
-    def get(url, token=Path(token_file).read_text()):
+    own_token = Path(token_file).read_text()
+
+    def get(url, token=own_token):
         request = urllib.request.Request(url, headers={"Authorization": f"Bearer {token}"})
         return direct.open(request).read().decode()
 

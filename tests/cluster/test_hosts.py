@@ -36,7 +36,8 @@ def count(trial, hold: bool = False):
         trial.log(step=step, square=step * step)
     trial.save((step, hosts))
     (trial.data / f"finished-{host}").touch()
-    return {"hosts": " ".join(hosts), "sees_driver": Path(trial.data.parent, "lab/grid.yaml").exists()}
+    sees_driver = Path(trial.data.parent, "lab/grid.yaml").exists()
+    return {"hosts": " ".join(hosts), "sees_driver": sees_driver}
 """
 
 

@@ -111,6 +111,17 @@ def test_ten_equal_failures_stop_the_run_and_show_the_cause_once(cluster_lab):
     assert 10 <= len(lab.lines("calls")) < 20
 
 
+def test_a_crash_among_batched_trials_is_charged_to_its_own_trial(cluster_lab):
+    lab = cluster_lab
+    lab.write(
+        "quick.py",
+        "import os\ndef run(seed: int):\n    return os._exit(1) if seed == 333 else seed",
+    )
+    lab.write("grid.yaml", "workload: quick.py:run\nseeds: 1000")
+    lab.orch("submit", "grid.yaml", "--workers", 1, code=1)
+    assert sorted(lab.records()["seed"]) == [seed for seed in range(1000) if seed != 333]
+
+
 def test_a_trial_out_of_memory_is_retried_with_a_larger_share(cluster_lab):
     lab = cluster_lab
     lab.write(

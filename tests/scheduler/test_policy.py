@@ -163,7 +163,7 @@ def test_trials_can_be_added_while_others_run():
     assert policy.unfinished == 1
 
 
-def test_only_short_trials_are_batched_and_a_crashed_batch_is_split():
+def test_only_short_trials_are_batched_and_the_unstarted_come_back_free():
     slow, quick = policy_of(trials(1000)), policy_of(trials(1000))
     share = quick.share()
     for policy, seconds in ((slow, 1), (quick, 1e-4)):
@@ -172,8 +172,8 @@ def test_only_short_trials_are_batched_and_a_crashed_batch_is_split():
     assert len(slow.take(share)) == 1
     batch = quick.take(share)
     assert len(batch) > 10
-    quick.give_back(batch, suspects=True)
-    assert [quick.take(share) for _ in batch] == [[work] for work in batch]
+    quick.give_back(batch)
+    assert quick.take(share) == batch and {work.attempts for work in batch} == {1}
 
 
 def test_a_fraction_of_a_gpu_never_spans_two():

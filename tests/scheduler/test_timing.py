@@ -38,10 +38,10 @@ def test_one_timing_and_cost_hints_predict_the_rest():
     )
 
 
-def test_time_left_is_unknown_until_a_trial_is_timed():
-    forecast = Forecast(TRUTH, TRUTH.clear())
-    assert forecast.seconds_left(2, 0) is None
-    assert Forecast(TRUTH, TRUTH).seconds_left(2, 5) == (TRUTH["seconds"].sum() - 5) / 2
+def test_time_left_is_unknown_until_a_trial_is_timed_or_shows_its_pace():
+    assert Forecast(TRUTH, TRUTH.clear()).seconds_left(2, 0, {}) is None
+    assert Forecast(TRUTH, TRUTH.clear()).seconds_left(2, 0, {"0": 10}) == pytest.approx(60)
+    assert Forecast(TRUTH, TRUTH).seconds_left(2, 5, {}) == (TRUTH["seconds"].sum() - 5) / 2
 
 
 def order(rows, workers):
