@@ -19,6 +19,8 @@ from orchestrator.trial import Rule
 if TYPE_CHECKING:
     import polars as pl
 
+    from orchestrator.results import Results
+
 Location = str | os.PathLike[str] | None
 Flags = Mapping[str, Any] | Sequence[str] | str | None
 """`{"N": [80, 160]}`, or as on the command line: `["N=[80, 160]"]`."""
@@ -57,14 +59,16 @@ def submit(
     request = _request(grid, store, data, set, where)
     address = address or os.environ.get("RAY_ADDRESS")
     with warnings_said():
-        name, _ = submitting.submit(
+        name, failed = submitting.submit(
             request, RunOptions(address, workers, rerun, bool(accept), detach)
         )
         submitted = Request(name, request.store, request.data_folder)
         if report:
             write_report(submitted, None, None)
         files = open_store(request.store)
-        return read_status(files, *open_grid(files, submitted)).counts
+        counts = read_status(files, *open_grid(files, submitted)).counts
+    # A rerun that failed leaves its earlier result, and so counts as done too.
+    return counts | {"failed": max(failed, counts["failed"])}
 
 
 def load(
@@ -79,10 +83,8 @@ def load(
 ) -> pl.DataFrame:
     """A row for each finished cell, or with `steps` for each evaluated step, like `orch export`."""
     from orchestrator.analysis.tables import cell_table
-    from orchestrator.commands.opening import open_results
 
-    with warnings_said():
-        results = open_results(_request(grid, store, data, set, where))
+    results = _results(_request(grid, store, data, set, where), select)
     return cell_table(results, _rule(select), steps)
 
 
@@ -97,11 +99,19 @@ def summarize(
 ) -> pl.DataFrame:
     """Each group's mean and 95% interval for each metric, like `orch export --summary`."""
     from orchestrator.analysis.tables import summary_table
+
+    results = _results(_request(grid, store, data, set, where), select)
+    return summary_table(results, _rule(select))
+
+
+def _results(request: Request, select: Select) -> Results:
     from orchestrator.commands.opening import open_results
+    from orchestrator.commands.reporting import say_caveats
 
     with warnings_said():
-        results = open_results(_request(grid, store, data, set, where))
-    return summary_table(results, _rule(select))
+        results = open_results(request)
+    say_caveats(results, _rule(select))
+    return results
 
 
 def _request(

@@ -117,6 +117,16 @@ def usable_rules(results: Results) -> list[str]:
     return usable
 
 
+def has_choice(results: Results) -> bool:
+    """False where all rules must agree, because there is one draw and one step to choose from."""
+    if results.cells["draw"].n_unique() > 1:
+        return True
+    stepped = results.metrics.select("cell", "step").drop_nulls()
+    if stepped["step"].n_unique() <= 1:
+        return False
+    return bool((stepped.group_by("cell").agg(pl.col("step").n_unique())["step"] > 1).any())
+
+
 def require_logged(results: Results, metric: str, needed_by: str) -> None:
     """Refuses a metric that no finished cell logged as a number, once any cell is finished."""
     numbers = results.metrics.select("name", "value").drop_nulls("value")["name"]

@@ -31,7 +31,8 @@ def log_texts(
     # A trial whose prerequisite failed has a cause and no attempt.
     unattempted = (
         read_failures(files)
-        .join(chosen.filter(pl.col("failed_at").is_not_null()), on="cell", how="semi")
+        .drop("trial")
+        .join(chosen.filter(pl.col("failed_at").is_not_null()).select("cell", "trial"), on="cell")
         .join(logs, on="trial", how="anti")
         .unique("trial")
         .rename({"cause": "ending"})

@@ -127,7 +127,7 @@ def _disk(plan: Plan, grid: Grid, timings: list[Timing], workers: int) -> int:
     state = max((timing.state_bytes for timing in timings), default=0)
     trials = plan.to_run.height
     states = workers + (trials if grid.execution.keep_models else 0)
-    cells = plan.cells["missing"].sum()
+    cells = int(plan.cells["missing"].sum())
     return round(cells * CELL_BYTES + trials * values * VALUE_BYTES + states * state)
 
 

@@ -20,7 +20,7 @@ from orchestrator.grid.workload import load_workload
 from orchestrator.scheduler.queueing import trial_table
 from orchestrator.store.files import Files
 from orchestrator.store.grids import latest_submit
-from orchestrator.store.notes import Defaults, noted_defaults
+from orchestrator.store.notes import Accepted, Defaults, Stamp, noted_defaults
 from orchestrator.store.reading import cell_states, read_results, trained_trials
 from orchestrator.store.states import MODELS, list_states
 
@@ -112,7 +112,7 @@ def make_plan(
 ) -> Plan:
     workload = expansion.description.workload
     cells = cell_states(files, workload.name, expansion.cells, repair=repair)
-    models = list(list_states(files, MODELS))
+    models = _trials_with_models(files, workload.name, cells)
     redo = {None: pl.lit(False), "stale": pl.col("stale"), "all": pl.lit(True)}[rerun]
     is_prerequisite = pl.col("role") == "prerequisite"
     lacks_model = is_prerequisite & ~pl.col("trial").is_in(models)
@@ -128,6 +128,18 @@ def make_plan(
         trained = trial.is_in(trained_trials(files).implode()) & ~trial.is_in(models)
         repeats = trials.filter("missing", trained, ~pl.col("is_prerequisite")).height
     return Plan(expansion, cells, trials, repeats)
+
+
+def _trials_with_models(files: Files, workload: str, cells: pl.DataFrame) -> list[str]:
+    """Those that kept a model under the code and data of now. A stale one must feed no new cell."""
+    models = list_states(files, MODELS)
+    same = Accepted(files, workload).canonical
+    keeping = cells.select("trial", "code", "data").filter(pl.col("trial").is_in(list(models)))
+    return [
+        trial
+        for trial, code, data in keeping.unique().iter_rows()
+        if same(Stamp.of(code, data)) in {same(model.stamp) for model in models[trial]}
+    ]
 
 
 def _needed_prerequisites(cells: pl.DataFrame) -> list[str]:

@@ -6,10 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from orchestrator.analysis import selection
 from orchestrator.commands.opening import open_results
 from orchestrator.commands.request import Request
 from orchestrator.commands.terminal import counted, say, show, stale_line
 from orchestrator.errors import InputError
+from orchestrator.results import Results
+from orchestrator.trial import Rule
 
 
 def report(request: Request, select: str | None, output: Path | None) -> None:
@@ -22,23 +25,27 @@ def report(request: Request, select: str | None, output: Path | None) -> None:
 
 
 def export(request: Request, select: str | None, output: Path, summary: bool, steps: bool) -> None:
-    from orchestrator.analysis import selection
     from orchestrator.analysis.export import write_export
 
     results = open_results(request)
     with _writing(output):
         rows = write_export(results, output, rule=select, summary=summary, steps=steps)
+    say_caveats(results, select)
+    show(f"Wrote {counted(rows, 'row')} to {output}")
+
+
+def say_caveats(results: Results, select: str | Rule | None) -> None:
+    """What a table of numbers cannot say by itself."""
     chosen = selection.select(results, select)
     for note in [*results.grid.notes, *chosen.notes]:
         say(f"note: {note}")
-    if chosen.peeks() and not steps:
+    if chosen.peeks():
         say(f"note: the rule {chosen.name} peeks at the target.")
     own = results.cells.select("role", "state", "stale").filter(role="cell")
     if unfinished := int((own["state"] != "done").sum()):
         say(f"warning: no result yet for {unfinished:,} of {counted(own.height, 'cell')}.")
     if stale := int(own["stale"].sum()):
         say(f"warning: {stale_line(stale)}")
-    show(f"Wrote {counted(rows, 'row')} to {output}")
 
 
 @contextmanager

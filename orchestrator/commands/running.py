@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import pickle
 import sys
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -15,10 +14,8 @@ from ray.util.metrics import Gauge
 
 from orchestrator.commands.planning import Plan
 from orchestrator.commands.progress import ProgressDisplay
-from orchestrator.commands.request import RunOptions
-from orchestrator.commands.signals import StopSignals
+from orchestrator.commands.submission import Submission
 from orchestrator.commands.terminal import say
-from orchestrator.grid.spec import Grid
 from orchestrator.scheduler.cluster import Cluster, worker_environment
 from orchestrator.scheduler.driver import Driver, Progress
 from orchestrator.scheduler.pool import Pool
@@ -28,7 +25,7 @@ from orchestrator.scheduler.snapshot import Snapshot
 from orchestrator.scheduler.timing import Forecast, predict_seconds
 from orchestrator.scheduler.worker import Setup
 from orchestrator.store.claims import Claim, run_file
-from orchestrator.store.files import Files, FolderFiles
+from orchestrator.store.files import FolderFiles, PatientFiles
 from orchestrator.store.journal import Journal
 
 S3_PATIENCE_SECONDS = 120
@@ -37,25 +34,14 @@ DATA_SAMPLE = 200
 
 
 class Run:
-    def __init__(
-        self,
-        files: Files,
-        grid: Grid,
-        data: Path,
-        options: RunOptions,
-        cluster: Cluster,
-        claim: Claim,
-        signals: StopSignals,
-    ) -> None:
-        self._files = files
-        self._grid = grid
-        self._data = data
-        self._options = options
+    def __init__(self, submission: Submission, cluster: Cluster, claim: Claim) -> None:
+        self._files, self._grid, self._data, self._options, self._signals = submission
         self._cluster = cluster
         self._claim = claim
-        self._signals = signals
         self._total = self._done_before = 0
-        self._writable_at = time.monotonic()
+        self._store_error: Exception | None = None
+        if not isinstance(self._files, FolderFiles):
+            self._files = PatientFiles(self._files, S3_PATIENCE_SECONDS)
         self._told_of_stop = False
         self._gauge = Gauge("orch_trials", "A grid's trials, by state.", ("grid", "state"))
 
@@ -110,6 +96,8 @@ class Run:
         )
         ordered = in_running_order(expected, self._driver.capacity())
         self._driver.run(works(ordered, plan.cells), to_run.height, Forecast(to_run, timed))
+        if self._store_error is not None:
+            raise self._store_error
         self._journal.flush()
 
     def _setup(self, plan: Plan) -> Setup:
@@ -137,17 +125,9 @@ class Run:
         counts["pending"] = max(0, self._total - sum(counts.values()))
         for state, count in counts.items():
             self._gauge.set(count, {"grid": self._grid.name, "state": state})
-        stop = self._signals.received or self._claim.stop_requested or self._store_is_lost()
+        self._store_error = self._store_error or self._journal.error
+        stop = self._signals.received or self._claim.stop_requested or bool(self._store_error)
         if stop and not self._told_of_stop:
             self._told_of_stop = True
             say("Stopping: trials that can are checkpointing. Ctrl-C again leaves at once.")
         return stop
-
-    def _store_is_lost(self) -> bool:
-        """The journal's last flush, after the stop, raises the error itself."""
-        now = time.monotonic()
-        if self._journal.error is None:
-            self._writable_at = now
-            return False
-        patience = 0 if isinstance(self._files, FolderFiles) else S3_PATIENCE_SECONDS
-        return now - self._writable_at >= patience

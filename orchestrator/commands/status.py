@@ -91,11 +91,11 @@ def trial_labels(grid: Description, cells: pl.DataFrame, which: pl.Expr) -> dict
 def _failures(
     files: Files, grid: Description, states: pl.DataFrame, failed: pl.Expr
 ) -> list[dict[str, Any]]:
-    cells = states.filter(failed).select("cell")
+    cells = states.filter(failed).select("cell", "trial")
     if cells.is_empty():
         return []
     kinds = (
-        cells.join(read_failures(files), on="cell", maintain_order="left")
+        cells.join(read_failures(files).drop("trial"), on="cell", maintain_order="left")
         .group_by("site", maintain_order=True)
         .agg(
             pl.col("cause", "traceback", "trial").first(),

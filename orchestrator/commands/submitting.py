@@ -12,7 +12,7 @@ from pathlib import Path
 import polars as pl
 
 from orchestrator.commands.describing import plan_lines
-from orchestrator.commands.detaching import prepare_if_job, submit_as_job
+from orchestrator.commands.detaching import as_submitted, located, prepare_if_job, submit_as_job
 from orchestrator.commands.planning import (
     Expanded,
     Place,
@@ -23,7 +23,9 @@ from orchestrator.commands.planning import (
 )
 from orchestrator.commands.request import Request, RunOptions
 from orchestrator.commands.signals import StopSignals
+from orchestrator.commands.submission import Submission
 from orchestrator.commands.terminal import counted, duration, say
+from orchestrator.commands.upkeep import accept_stale, drop_spent_checkpoints
 from orchestrator.errors import InputError, Interrupted, OrchError
 from orchestrator.grid.expansion import Expansion
 from orchestrator.grid.fingerprint import code_fingerprint
@@ -36,9 +38,7 @@ from orchestrator.store.files import Files
 from orchestrator.store.grids import save_grid
 from orchestrator.store.journal import seal_leftovers
 from orchestrator.store.layout import create_store, open_store
-from orchestrator.store.notes import Accepted, Stamp, note_defaults
-from orchestrator.store.reading import fingerprint_edits
-from orchestrator.store.states import CHECKPOINTS, MODELS, list_states
+from orchestrator.store.notes import note_defaults
 
 
 def submit(request: Request, options: RunOptions) -> tuple[str, int]:
@@ -47,12 +47,13 @@ def submit(request: Request, options: RunOptions) -> tuple[str, int]:
     grid = grid_to_run(files, request)
     refuse_if_running(files, grid.name)
     if options.detach or (options.address or "").startswith(("http://", "https://")):
-        submit_as_job(files, grid, request, options, _snapshot(files, grid, request.data, None))
-        return grid.name, 0
+        snapshot = _snapshot(files, grid, request.data, None)
+        return grid.name, submit_as_job(files, grid, request, options, snapshot)
     prepare_if_job(files)
     try:
         with StopSignals() as signals, ExitStack() as stack:
-            return grid.name, _Submit(files, grid, request.data, options, signals, stack).run()
+            submission = Submission(files, grid, request.data, options, signals)
+            return grid.name, _Submit(submission, stack).run()
     except KeyboardInterrupt:
         raise Interrupted("Interrupted. The same command goes on from here.") from None
     except OSError as error:
@@ -65,20 +66,9 @@ def submit(request: Request, options: RunOptions) -> tuple[str, int]:
 
 
 class _Submit:
-    def __init__(
-        self,
-        files: Files,
-        grid: Grid,
-        data: Path,
-        options: RunOptions,
-        signals: StopSignals,
-        stack: ExitStack,
-    ) -> None:
-        self._files = files
-        self._grid = grid
-        self._data = data
-        self._options = options
-        self._signals = signals
+    def __init__(self, submission: Submission, stack: ExitStack) -> None:
+        self._submission = submission
+        self._files, self._grid, self._data, self._options, _ = submission
         self._stack = stack
         self._cluster: Cluster | None = None
         self._place: Place | None = None
@@ -96,9 +86,9 @@ class _Submit:
         seal_leftovers(self._files, self._grid.name)
         plan = self._plan(expansion)
         if self._options.accept_stale:
-            self._accept(plan)
+            accept_stale(self._files, plan)
             plan = self._plan(plan.expansion)
-        self._drop_spent_checkpoints(plan)
+        drop_spent_checkpoints(self._files, plan)
         for line in plan_lines(plan):
             say(line)
         if plan.to_run.is_empty():
@@ -108,12 +98,12 @@ class _Submit:
         cluster = self._connected()
         from orchestrator.commands.running import Run
 
-        run = Run(self._files, self._grid, self._data, self._options, cluster, claim, self._signals)
+        run = Run(self._submission, cluster, claim)
         with run.started(snapshot, plan):
             attempted = plan.to_run["trial"]
             run.trials(plan, plan.to_run)
             while self._grid.adaptive is not None and not run.stopped:
-                plan = self._plan(self._expand()[0])
+                plan = self._plan(_as_begun(self._expand()[0], plan.expansion))
                 more = plan.to_run.filter(~pl.col("trial").is_in(attempted.implode()))
                 if more.is_empty():
                     break
@@ -122,7 +112,10 @@ class _Submit:
                 run.trials(plan, more)
         done = f"{counted(run.stored, 'trial')} done in {duration(time.monotonic() - started)}"
         if run.stopped:
-            raise Interrupted(f"Stopped, with {done}. The same command goes on from here.")
+            rest = "The same command goes on from here."
+            if self._options.rerun == "all":
+                rest = "The others keep their earlier results; `--rerun all` would start over."
+            raise Interrupted(f"Stopped, with {done}. {rest}")
         say(f"{done}; {run.failed:,} failed: see `orch status`." if run.failed else f"{done}.")
         return run.failed
 
@@ -137,9 +130,7 @@ class _Submit:
         if self._place is not None:
             # The node may have worked on a copy, in a folder that means nothing here.
             files = load_workload(self._grid).files
-            grid = expansion.description
-            workload = replace(grid.workload, files=tuple(map(str, files)))
-            grid = replace(grid, path=str(self._grid.path), workload=workload)
+            grid = located(expansion.description, self._grid.path, files)
             expansion = replace(expansion, description=grid, files=files)
         return expansion, warnings
 
@@ -147,30 +138,15 @@ class _Submit:
         workload = expansion.description.workload
         while not note_defaults(self._files, workload.name, workload.version, expansion.noted):
             expansion, _ = self._expand()
-        save_grid(self._files, expansion.description, expansion.cells)
+        save_grid(self._files, as_submitted(expansion.description), expansion.cells)
         return make_plan(self._files, expansion, self._options.rerun, repair=True)
 
-    def _accept(self, plan: Plan) -> None:
-        edits = list(fingerprint_edits(plan.cells).values())
-        states = [list_states(self._files, folder) for folder in (CHECKPOINTS, MODELS)]
-        saved = plan.cells.filter(pl.col("trial").is_in([t for found in states for t in found]))
-        for (trial,), cells in saved.group_by("trial"):
-            now = [Stamp.of(*row) for row in cells.select("code", "data").iter_rows()]
-            for state in (state for found in states for state in found.get(str(trial), [])):
-                same_data = next((stamp for stamp in now if stamp.data == state.stamp.data), now[0])
-                edits.append((state.stamp, same_data))
-        Accepted(self._files, plan.expansion.description.workload.name).accept(edits)
 
-    def _drop_spent_checkpoints(self, plan: Plan) -> None:
-        """A driver that died can have stored a trial and not yet deleted its checkpoint."""
-        checkpoints = list_states(self._files, CHECKPOINTS)
-        ours = plan.cells.filter(pl.col("trial").is_in(list(checkpoints)))
-        finished = pl.col("finished").dt.epoch("ns")
-        done = ours.group_by("trial").agg(finished.max(), whole=finished.is_not_null().all())
-        for trial, finished_at, _ in done.filter("whole").iter_rows():
-            for state in checkpoints[trial]:
-                if state.attempt < finished_at:
-                    self._files.delete(state.name)
+def _as_begun(grown: Expansion, first: Expansion) -> Expansion:
+    """Later seeds run the same snapshot as the first, whatever has been edited since."""
+    stamps = first.cells.select("group", "code", "data").unique("group")
+    cells = grown.cells.update(stamps, on="group")
+    return replace(grown, cells=cells, description=first.description)
 
 
 def _snapshot(files: Files, grid: Grid, data: Path, expansion: Expansion | None) -> Snapshot:

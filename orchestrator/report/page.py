@@ -12,7 +12,7 @@ from markupsafe import Markup
 from plotly.offline import get_plotlyjs
 
 from orchestrator.analysis.rules import parse_rule
-from orchestrator.analysis.selection import select, usable_rules
+from orchestrator.analysis.selection import has_choice, select, usable_rules
 from orchestrator.errors import InputError
 from orchestrator.report.conclusions import Linked, compare_rules, foremost, gather_findings
 from orchestrator.report.health import check_health
@@ -85,7 +85,8 @@ def write_report(results: Results, path: Path, rule: str | Rule | None = None) -
 def _studies(results: Results, rule: str | Rule | None) -> tuple[list[Study], list[str]]:
     """The rule that was asked for and the other usable ones, and the names of any beyond those."""
     lead = select(results, rule)
-    others = [n for n in usable_rules(results) if (parse_rule(results.grid, n),) != lead.rules]
+    rules = usable_rules(results) if has_choice(results) else []
+    others = [n for n in rules if (parse_rule(results.grid, n),) != lead.rules]
     rows = results.cells.height + results.metrics.height
     count = max(_MOST_ROWS_SELECTED // max(rows, 1) - 1, 0) if results.metrics.height else 0
     selections = [lead, *(select(results, name) for name in others[:count])]

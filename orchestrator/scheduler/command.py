@@ -16,6 +16,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from orchestrator.scheduler import frozen
+from orchestrator.scheduler.processes import oom_kills
 from orchestrator.scheduler.work import Stopped
 from orchestrator.trial import Trial
 
@@ -61,9 +62,11 @@ def _follow(
     process: subprocess.Popen[bytes], metrics: Path, trial: Trial, stop: threading.Event
 ) -> None:
     with metrics.open("rb") as stream:
-        pending, number = b"", 0
+        pending, number, kills_before = b"", 0, oom_kills()
         while True:
             code = process.poll()
+            if code == -signal.SIGKILL and oom_kills() > kills_before:
+                raise MemoryError("the kernel ended the command for lack of memory")
             if code is not None and code < 0:
                 raise CommandFailed(f"the command was killed by {signal.Signals(-code).name}")
             if code:

@@ -13,7 +13,7 @@ import linecache
 import pickle
 import sys
 import tokenize
-from importlib.abc import MetaPathFinder, SourceLoader
+from importlib.abc import SourceLoader
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import spec_from_file_location
 from pathlib import Path
@@ -21,7 +21,7 @@ from types import ModuleType
 from typing import Any
 
 
-class FrozenSources(MetaPathFinder, SourceLoader):
+class FrozenSources(SourceLoader):
     def __init__(self, sources: dict[str, bytes], packages: dict[str, str]) -> None:
         """`sources` are by absolute path. `packages` gives the folder that each one lies in."""
         self._sources = sources

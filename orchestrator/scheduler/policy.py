@@ -47,6 +47,7 @@ class Policy:
         self._recent_seconds: deque[float] = deque(maxlen=BATCH_EVIDENCE)
         self._appetites = Appetites()
         self._packing = Packing()
+        self._saw_gpu = False
 
     def add(self, works: Iterable[Work], count: int) -> None:
         """More trials, at any time. They are read lazily. A prerequisite precedes its users."""
@@ -58,7 +59,9 @@ class Policy:
         asked = self._execution.resources
         if asked.gpu is not None and asked.gpu != "auto":
             gpu = asked.gpu
-        elif any(node.gpu for node in self.nodes):
+        elif self._saw_gpu or any(node.gpu for node in self.nodes):
+            # When every GPU is pre-empted, trials wait for another and do not move to CPUs.
+            self._saw_gpu = True
             # Rounded down to the four decimals that Ray keeps, so that the parts fit in a whole.
             gpu = math.floor(1e4 / self._packing.per_gpu) / 1e4
         else:

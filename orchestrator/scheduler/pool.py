@@ -81,9 +81,8 @@ class Pool:
         self._code = ray.put(vars(snapshot))
         self._arguments = (self._code, pickle.dumps(setup.grid), ray.put(pickle.dumps(setup)))
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
-        self._board = ray.remote(num_cpus=0, max_restarts=-1, scheduling_strategy=here)(
-            actors.Board
-        ).remote()
+        board = ray.remote(num_cpus=0, max_restarts=-1)(actors.Board)
+        self._board = board.options(scheduling_strategy=here).remote()
         self._collecting: Future[Any] | None = None
         # Answers arrive by callback, since `ray.wait` costs time for every actor on every call.
         self._answers: queue.SimpleQueue[Callable[[], Event | None]] = queue.SimpleQueue()

@@ -9,7 +9,6 @@ import importlib.metadata
 import json
 import os
 import platform
-import random
 import re
 import resource
 import sys
@@ -24,6 +23,7 @@ from orchestrator.grid.fingerprint import imported_names
 from orchestrator.grid.spec import Grid
 from orchestrator.grid.workload import load_workload
 from orchestrator.scheduler.command import CommandFailed, run_command
+from orchestrator.scheduler.seeding import seed_everything
 from orchestrator.scheduler.work import Ending, Outcome, Stopped
 from orchestrator.trial import Params, Trial
 
@@ -48,11 +48,10 @@ class Runner:
         self._grid = grid
         self._sources = sources or {}
         self._imports = imported_names(self.workload.files, grid.path.parent)
-        if grid.command is None:
-            # Imported now even if the workload does it later, or its first trial would go unseeded.
-            for name in self._imports & {"numpy", "torch"}:
-                with contextlib.suppress(ImportError):
-                    importlib.import_module(name)
+        if grid.command is None and "torch" in self._imports:
+            # Imported now even if the workload does it later, since `gpu` asks it.
+            with contextlib.suppress(ImportError):
+                importlib.import_module("torch")
 
     def eval_values(self, cells: Sequence[Params]) -> list[Params]:
         """What `trial.cells` holds for these cells."""
@@ -69,11 +68,7 @@ class Runner:
             argv = self.workload.argv(params, trial.seed)
             run_command(argv, self._grid.path.parent, trial, self._sources, self.stop)
             return
-        random.seed(trial.seed)
-        if numpy := sys.modules.get("numpy"):
-            numpy.random.seed(trial.seed % 2**32)
-        if torch := sys.modules.get("torch"):
-            torch.manual_seed(trial.seed)
+        seed_everything(trial.seed)
         self.workload.call(params, trial)
 
     def attempt(self, params: Params, trial: Trial) -> Outcome:

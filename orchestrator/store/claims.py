@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
-import getpass
 import os
 import socket
 import threading
@@ -116,7 +115,12 @@ class Claim:
     def __init__(self, files: Files, grid: str) -> None:
         now = time.time()
         self.run = Run(
-            uuid.uuid4().hex, getpass.getuser(), socket.gethostname(), os.getpid(), now, now
+            uuid.uuid4().hex,
+            psutil.Process().username(),
+            socket.gethostname(),
+            os.getpid(),
+            now,
+            now,
         )
         self.stop_requested = False
         self._files = files

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import os
+import time
 import uuid
+from collections.abc import Callable
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from orchestrator.errors import InputError
+
+T = TypeVar("T")
 
 
 class Files(Protocol):
@@ -129,3 +133,32 @@ class S3Files:
 
         selector = fs.FileSelector(f"{self._prefix}/{folder}", allow_not_found=True)
         return sorted(info.base_name for info in self._s3.get_file_info(selector) if info.is_file)
+
+
+class PatientFiles:
+    """Tries each call again for a while, so that a run outlasts an outage of an object store."""
+
+    def __init__(self, files: Files, seconds: float) -> None:
+        self.url = files.url
+        self._files = files
+        self._seconds = seconds
+
+    def read(self, name: str) -> bytes | None:
+        return self._persist(lambda: self._files.read(name))
+
+    def write(self, name: str, content: bytes, *, durable: bool = True) -> None:
+        self._persist(lambda: self._files.write(name, content, durable=durable))
+
+    def delete(self, name: str) -> None:
+        self._persist(lambda: self._files.delete(name))
+
+    def names(self, folder: str) -> list[str]:
+        return self._persist(lambda: self._files.names(folder))
+
+    def _persist(self, call: Callable[[], T]) -> T:
+        deadline = time.monotonic() + self._seconds
+        while time.monotonic() < deadline:
+            with contextlib.suppress(OSError):
+                return call()
+            time.sleep(1)
+        return call()

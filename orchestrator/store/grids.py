@@ -8,7 +8,7 @@ import io
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from urllib.parse import unquote
+from typing import Any
 
 import polars as pl
 from pydantic import TypeAdapter
@@ -54,17 +54,20 @@ def saved_submit(
 
 
 def saved_names(files: Files) -> list[str]:
-    return sorted({unquote(base.partition("@")[0]) for base in files.names("grids")})
+    return sorted({saved["grid"]["name"] for saved in _submits(files, "")})
 
 
-def latest_submit(files: Files, name: str | None) -> Submit:
-    """The latest submit of that name, or of any."""
-    prefix = "" if name is None else f"{file_name(name)}@"
-    saved = [
+def _submits(files: Files, prefix: str) -> list[Any]:
+    return [
         read_json(files, f"grids/{base}")
         for base in files.names("grids")
         if base.startswith(prefix) and base.endswith(".json")
     ]
+
+
+def latest_submit(files: Files, name: str | None) -> Submit:
+    """The latest submit of that name, or of any."""
+    saved = _submits(files, "" if name is None else f"{file_name(name)}@")
     if saved:
         return TypeAdapter(Submit).validate_python(max(saved, key=lambda s: int(s["submitted"])))
     names = saved_names(files)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from orchestrator.store.files import Files, open_files
 
 FORMAT = 1
 MARKER = "store.json"
+LONGEST_NAME = 120
 
 
 def open_store(store: str | Path) -> Files:
@@ -21,9 +23,16 @@ def open_store(store: str | Path) -> Files:
         marker = read_json(files, MARKER)
     except OSError as error:
         raise InputError(f"cannot read the store {files.url}: {error}") from error
-    if marker is not None and marker["format"] > FORMAT:
+    match marker:
+        case None:
+            return files
+        case {"format": int(number)}:
+            pass
+        case _:
+            raise InputError(f"{files.url} is not a store: its {MARKER} states no format")
+    if number > FORMAT:
         raise InputError(
-            f"the store {files.url} has format {marker['format']}, and this orch reads up to "
+            f"the store {files.url} has format {number}, and this orch reads up to "
             f"{FORMAT}. It was left untouched; upgrade orch to use it."
         )
     return files
@@ -44,7 +53,11 @@ def create_store(files: Files) -> None:
 
 def file_name(name: str) -> str:
     """A grid's or workload's name as part of a file's. It never holds `@`, the separator."""
-    return quote(name, safe="").replace(".", "%2E")
+    quoted = quote(name, safe="").replace(".", "%2E")
+    if len(quoted) <= LONGEST_NAME:
+        return quoted
+    digest = hashlib.blake2b(name.encode(), digest_size=10).hexdigest()
+    return f"{quoted[: LONGEST_NAME // 2]}+{digest}"
 
 
 def read_json(files: Files, name: str) -> Any:

@@ -138,10 +138,10 @@ def read_table(
             if repair:
                 set_aside(files, name, content, damage)
             else:
-                log.warning(
-                    f"{files.url}/{name} is damaged ({damage}) and was left out. "
-                    "The next submit sets it aside and runs its cells again."
+                mend = " The next submit sets it aside and runs its cells again." * (
+                    table is RECORDS
                 )
+                log.warning(f"{files.url}/{name} is damaged ({damage}) and was left out.{mend}")
     return pl.concat(frames)
 
 

@@ -137,6 +137,7 @@ def test_a_detached_run_outlives_its_laptop_and_needs_a_store_that_the_cluster_r
             (site.top / f"data/go-{host}").touch()
         wait_for(lambda: lab.status()["done"])
         assert lab.export()["square"].to_list() == [25]
+        assert lab.status()["stale"] == 1
     finally:
         site.head.run("umount", lab.folder)
 

@@ -16,7 +16,8 @@ def test_results_do_not_depend_on_worker_count_or_order(cluster_lab):
         import random
 
         def draw(i: int):
-            import numpy, torch
+            import numpy
+            torch = __import__("tor" + "ch")  # late, and unseen by any scan of imports
             return {"a": random.random(), "b": numpy.random.rand(), "c": torch.rand(())}
         """,
     )
@@ -203,12 +204,23 @@ def test_prerequisites_run_once_and_kept_models_serve_later_targets(cluster_lab)
     later = lab.orch("plan", "grid.yaml", "--set", "seeds=[0, 5]", "--set", "target=9")
     assert "1 training would repeat" in later.stdout
 
+    lab.edit("keep.py", "100", "200")
+    lab.orch("submit", "grid.yaml", "--set", "seeds=[6]", "--set", "target=0")
+    assert (lab.lines("calls")[4:], lab.export()["score"].to_list()) == (["base", "tuned"], [206])
+
 
 def test_adaptive_seeds_go_only_where_the_interval_is_wide(cluster_lab):
     lab = cluster_lab
     lab.write(
         "noise.py",
-        "import random\ndef run(spread: float):\n    return {'error': random.gauss(0, spread)}",
+        """
+        import random
+
+        def run(spread: float):
+            with open(__file__, "a") as own:
+                own.write("edited = True\\n")
+            return {"error": random.gauss(0, spread)}
+        """,
     )
     lab.write(
         "grid.yaml",
@@ -224,6 +236,8 @@ def test_adaptive_seeds_go_only_where_the_interval_is_wide(cluster_lab):
     assert middling["high"] - middling["mean"] <= 0.01
     plan = lab.plan("grid.yaml")
     assert (plan["to_run"], plan["cells"]) == (0, 110 + middling["n"])
+    # The second stage ran the code of the first, so the edit makes both stale.
+    assert plan["stale"] == plan["cells"]
 
 
 def test_measure_extrapolates_long_trials_and_names_the_costliest_axis(lab):

@@ -101,6 +101,13 @@ def test_a_trial_gets_a_gpu_where_there_are_any(node, gpu):
     assert policy_of([], node).share().gpu == gpu
 
 
+def test_trials_wait_for_a_gpu_once_all_are_preempted():
+    policy = policy_of(trials(1), GPU_NODE)
+    before = policy.share()
+    policy.nodes = [CPU_NODE]
+    assert policy.demand() == (before, 1)
+
+
 def packed(seconds_of, peak, short_above=99):
     policy = policy_of(trials(400), GPU_NODE, resources=Resources(gpu="auto"))
 

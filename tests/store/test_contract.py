@@ -157,6 +157,13 @@ def test_the_first_default_that_was_noted_holds(files):
     assert noted_defaults(files, "w", "2") == {}
 
 
+def test_a_long_command_can_be_a_workloads_version(files):
+    command = "python train.py" + " --option {value}" * 30
+    assert note_defaults(files, "train", command, {"value": None})
+    assert noted_defaults(files, "train", command) == {"value": None}
+    assert noted_defaults(files, "train", command + "s") == {}
+
+
 def test_accepted_edits_chain(files):
     first, second, third, other = (Stamp.of(code, "") for code in "abcd")
     Accepted(files, "w").accept([(first, second)])
