@@ -13,6 +13,7 @@ from orchestrator.trial import Params, Trial
 from workloads.algorithms import ALGORITHMS, HYPERPARAMETERS, Algorithm, Setup, find_algorithm
 from workloads.datasets import Sample, Selection
 from workloads.training.checkpoints import Kept
+from workloads.training.allocator import keep_freed_memory
 from workloads.training.chunks import choose_chunks
 from workloads.training.evaluation import Evaluation
 from workloads.training.network import Network, build_network
@@ -59,6 +60,7 @@ def assemble(
 
     kind = find_algorithm(params["algorithm"])
     domains = len(sample.train)
+    keep_freed_memory()
     chunks = choose_chunks(network, shape, domains * recipe.batch, free=kind is ALGORITHMS["erm"])
     setup = Setup(
         network,
