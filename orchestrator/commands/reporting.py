@@ -18,6 +18,8 @@ from orchestrator.trial import Rule
 def report(request: Request, select: str | None, output: Path | None) -> None:
     from orchestrator.report.page import write_report
 
+    if output is not None and output.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"cannot write a report to {output}: it is a web page, so name it .html")
     results = open_results(request, for_report=True)
     with _writing(output or Path(f"{results.grid.name}.html")) as path:
         lines = write_report(results, path, select)

@@ -55,6 +55,10 @@ def try_trial(request: Request) -> str:
             runner.call(params[0], trial)
         except CommandFailed as error:
             raise OrchError(str(error)) from None
+        except SystemExit as error:
+            raise OrchError(
+                f"the workload called sys.exit({error.code!r}), which fails a trial; return instead"
+            ) from None
         say(f"It took {duration(time.perf_counter() - started)}. Nothing was stored.")
         return trial
 

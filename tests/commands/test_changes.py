@@ -185,7 +185,7 @@ def test_a_store_of_a_newer_format_is_refused_untouched(lab):
         (["status", "--store", "nowhere"], "no grid yet"),
         (["status", "--store", "gs://bucket"], "s3://"),
         (["export", "-o", "out.xlsx"], ".csv"),
-        (["report", "-o", "data"], "Is a directory"),
+        (["report", "-o", "grid.yaml"], ".html"),
         (["logs", "--trial", "zzz"], "zzz"),
     ],
 )
