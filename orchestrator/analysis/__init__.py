@@ -7,6 +7,7 @@ From `Results` to frames:
     groups       group_frame(selection); dividing(groups, ...); baselines(groups, ...)
     summaries    metric_names; samples, summarize: a row for each seed, or group, of one metric;
                  seed_matrix(samples, groups): the bridge to the functions of arrays
+    metrics      ranked_metrics(selection): the default one first; direction(selection, metric)
     adaptive     seed_totals(results)
     tables       cell_table, summary_table: what users load and export
     pivot        the tables that papers print
@@ -16,6 +17,7 @@ Functions of arrays. The last axis is the seed, and NaN stands for a seed withou
 
     intervals    interval(values) -> Intervals; estimate(values) -> Estimate; average; Stein's rule
     comparisons  compare(values, baseline) with Holm's correction; among_best; doubling
+    standings    a table's average, and which of its entries are bold
     trends       trend(x, values) -> Trend
     scaling      fit_scaling(x, values) -> ScalingFit | Declined; band; data_to_reach
 

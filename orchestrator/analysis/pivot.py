@@ -6,24 +6,22 @@ import json
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from orchestrator.analysis.comparisons import among_best
 from orchestrator.analysis.groups import column_of, dividing, group_frame, varying_columns
-from orchestrator.analysis.intervals import average, interval
+from orchestrator.analysis.metrics import direction, ranked_metrics
 from orchestrator.analysis.selection import Selection
+from orchestrator.analysis.standings import BOLD, standings
 from orchestrator.analysis.summaries import metric_names, samples, seed_matrix, summarize
 from orchestrator.analysis.tables import readable, summary_rows
 from orchestrator.description import PARAM, Description, View
 from orchestrator.errors import InputError
-from orchestrator.trial import Metric
 
 MOST_GROUPS = 10_000
 
-_BOLD = "Bold: not significantly worse than the best {} (paired by seed, Holm's correction)."
 _FLAWS = {
     "nan": "seeds that are NaN or infinite",
     "failed": "failed seeds",
@@ -67,16 +65,9 @@ def printed_tables(selection: Selection) -> list[PrintedTable]:
     return tables or [_listing(selection, groups)]
 
 
-def direction(grid: Description, metric: str) -> Literal["lower", "higher"] | None:
-    """Which is better, if a view or the workload says so. It is never guessed."""
-    stated = (view.better for view in grid.views if view.y == metric and view.better)
-    return next(stated, grid.workload.metrics.get(metric, Metric()).better)
-
-
 def _view_tables(selection: Selection, groups: pl.DataFrame, view: View) -> Iterator[PrintedTable]:
-    names = metric_names(selection)
-    metric = view.y or next(iter(names), "")
-    if metric not in names or not (view.rows and view.columns):
+    metric = view.y or next(iter(ranked_metrics(selection)), "")
+    if metric not in metric_names(selection) or not (view.rows and view.columns):
         return
     rows, columns = column_of(view.rows), column_of(view.columns)
     wanted = [rows, columns, *map(column_of, view.where)]
@@ -94,7 +85,7 @@ def _view_tables(selection: Selection, groups: pl.DataFrame, view: View) -> Iter
     others = dividing(groups, [rows, columns])
     labels = [rows, *(column for column in others if groups[column].has_nulls())]
     facets = [column for column in others if column not in labels]
-    view = replace(view, y=metric, better=view.better or direction(selection.grid, metric))
+    view = replace(view, y=metric, better=direction(selection, metric))
     summary = groups.join(summarize(selection, metric), on="group", maintain_order="left")
     seeds = samples(selection, metric)
     for facet, members in _split(summary.to_dicts(), facets).items():
@@ -121,18 +112,14 @@ def _crossed(
     values = values.reshape(len(body), len(columns), values.shape[-1])
     header = [*map(_name, labels), *(_label(across, column) for column in columns)]
 
-    if view.average:
-        averages = average(values)
-        values = np.concatenate([values, averages[:, None]], axis=1)
+    lost = np.array([[_lost_seeds(group) for group in line] for line in body])
+    ranked = standings(values, lost, view.better, view.average)
+    if ranked.averages:
         header.append("Average")
-        means = interval(averages)
         for index, line in enumerate(body):
             flaws = {flaw: any(group.get(flaw) for group in line) for flaw in _FLAWS}
-            line.append(vars(means.at(index)) | flaws)
+            line.append(vars(ranked.averages.at(index)) | flaws)
 
-    bold = np.zeros(values.shape[:2], dtype=bool)
-    if view.better:
-        bold = among_best(values.swapaxes(0, 1), view.better).T
     decimals = _decimals(members)
     rows = [
         [Entry(_label(column, value)) for column, value in zip(labels, key, strict=True)]
@@ -140,28 +127,31 @@ def _crossed(
             Entry(_mean_and_width(group, decimals), bool(best), _flawed(group))
             for group, best in zip(line, bests, strict=True)
         ]
-        for key, line, bests in zip(lines, body, bold, strict=True)
+        for key, line, bests in zip(lines, body, ranked.bold, strict=True)
     ]
     counts = sorted({member["n"] for member in members if member["n"]} or {0})
     spread = str(counts[0]) if len(counts) == 1 else f"{counts[0]} to {counts[-1]}"
     notes = [f"Mean ± half the 95% interval over seeds (n = {spread}), by {_name(across)}."]
-    if bold.any():
-        notes.append(_BOLD.format("in its column"))
+    if ranked.leading.any():
+        notes.append(BOLD.format("in its column"))
     return PrintedTable("", header, len(labels), rows, notes + _notes(selection, members, [view.y]))
 
 
 def _listing(selection: Selection, groups: pl.DataFrame) -> PrintedTable:
-    grid, varying = selection.grid, varying_columns(groups)
+    grid, needed = selection.grid, dividing(groups)
+    varying = [column for column in varying_columns(groups) if column in needed]
     members = summary_rows(selection, groups).to_dicts()
     apart = _incomparable(grid, groups)
     bold, decimals = set(), {}
     for (metric,), of_metric in _split(members, ["metric"]).items():
         decimals[metric] = _decimals(of_metric)
-        if better := direction(grid, metric):
+        if better := direction(selection, metric):
             names = [member["group"] for member in of_metric]
             values = dict(zip(names, seed_matrix(samples(selection, metric), names), strict=True))
             for rivals in _split(of_metric, apart).values():
-                best = among_best(np.array([values[rival["group"]] for rival in rivals]), better)
+                column = np.array([[values[rival["group"]]] for rival in rivals])
+                lost = np.array([[_lost_seeds(rival)] for rival in rivals])
+                best = standings(column, lost, better).bold
                 bold |= {(rivals[index]["group"], metric) for index in np.flatnonzero(best)}
 
     rows = []
@@ -173,7 +163,7 @@ def _listing(selection: Selection, groups: pl.DataFrame) -> PrintedTable:
         rows.append([*map(Entry, labels), mean_entry, Entry(low), Entry(high)])
     notes = ["Means over seeds, with 95% intervals."]
     if bold:
-        notes.append(_BOLD.format(f"at the same {', '.join(['metric', *map(_name, apart)])}"))
+        notes.append(BOLD.format(f"at the same {', '.join(['metric', *map(_name, apart)])}"))
     ours = ["metric", "n", "mean", "low", "high"]
     header = [column if _name(column) in ours else _name(column) for column in varying]
     notes += _notes(selection, members, list(decimals))
@@ -210,6 +200,10 @@ def _split(members: list[Row], columns: Sequence[str]) -> dict[tuple[Any, ...], 
     return parts
 
 
+def _lost_seeds(group: Row) -> bool:
+    return bool(group.get("nan") or group.get("failed"))
+
+
 def _flawed(group: Row) -> bool:
     return any(group.get(flaw) for flaw in _FLAWS)
 
@@ -239,7 +233,7 @@ def _number(value: float | None, decimals: int) -> str:
     if value is None or math.isnan(value):
         return "–"
     fits = value == 0 or 0.5 * 10**-decimals < abs(value) < 1e9
-    return f"{value:.{decimals}f}" if fits else f"{value:.2g}"
+    return f"{value or 0:.{decimals}f}" if fits else f"{value:.2g}"
 
 
 def _mean_and_width(group: Row, decimals: int) -> str:

@@ -38,6 +38,8 @@ class Selection:
     `row` is the selected cell, or null. Without one, `failed` tells a failure from a seed that is
     still missing. `partial`: the cell was chosen from only some of the draws.
     """
+    logged: tuple[str, ...]
+    """The metrics' names in the workload's own order: what it returned, then what it logged."""
     notes: tuple[str, ...] = ()
     """Sentences on what the rule could not do, for whoever reads the results."""
 
@@ -97,7 +99,9 @@ def select(results: Results, rule: str | Rule | None = None) -> Selection:
     notes += _shortfalls(cells, seeds, blind)
     cells = cells.with_columns(selected=pl.col("row").is_in(seeds["row"].drop_nulls().implode()))
     cells = cells.drop("score", "scored")
-    return Selection(grid, tuple(rules), cells, values, seeds, tuple(notes))
+    returned = results.metrics.select("name", "step").filter(pl.col("step").is_null())
+    names = pl.concat([returned["name"], results.metrics["name"]]).unique(maintain_order=True)
+    return Selection(grid, tuple(rules), cells, values, seeds, tuple(names), tuple(notes))
 
 
 def usable_rules(results: Results) -> list[str]:
@@ -133,6 +137,11 @@ def require_logged(results: Results, metric: str, needed_by: str) -> None:
     if (numbers == metric).any() or not (results.cells["state"] == "done").any():
         return
     names = sorted(numbers.unique())
+    if (results.metrics["name"] == metric).any():
+        raise InputError(
+            f'{needed_by} needs a number, but the metric "{metric}" is text. '
+            f"The numbers that {results.grid.name} logged: {', '.join(names) or 'none'}."
+        )
     raise InputError(
         f'{needed_by} needs the metric "{metric}", which no cell of {results.grid.name} logged'
         f"{nearest(metric, names)} They logged: {', '.join(names) or 'no numbers'}. "

@@ -62,7 +62,7 @@ def compare_rules(
     def dissent(by_rule: dict[int, Verdict]) -> list[int]:
         return [rule for rule, verdict in by_rule.items() if verdict.answer != by_rule[0].answer]
 
-    compared.sort(key=lambda by_rule: not dissent(by_rule))
+    compared.sort(key=lambda by_rule: (not dissent(by_rule), not by_rule[0].decided))
     rows: list[list[str | Entry]] = []
     for by_rule in compared[:_MOST_QUESTIONS]:
         entries = {r: Entry(v.answer, v.detail, r in dissent(by_rule)) for r, v in by_rule.items()}
@@ -74,11 +74,18 @@ def compare_rules(
     table = Table(title, ["Conclusion", *(labels[rule] for rule in rules)], rows)
 
     changed = [by_rule for by_rule in compared if dissent(by_rule)]
-    total = counted(len(compared), "conclusion")
+    decided = sum(any(verdict.decided for verdict in by_rule.values()) for by_rule in compared)
+    total, undecided = counted(decided, "conclusion"), counted(len(compared) - decided, "question")
+    others = listed([labels[rule] for rule in rules[1:]])
     if changed:
-        others = sorted({rule for by_rule in changed for rule in dissent(by_rule)})
+        dissenting = sorted({rule for by_rule in changed for rule in dissent(by_rule)})
         verb = "changes" if len(changed) == 1 else "change"
-        claim = f"{len(changed):,} of {total} {verb} under {listed([labels[r] for r in others])}."
+        claim = (
+            f"{len(changed):,} of {total} {verb} under {listed([labels[r] for r in dissenting])}."
+        )
+    elif decided:
+        claim = f"of {total}, none changes under {others}."
     else:
-        claim = f"of {total}, none changes under {listed([labels[r] for r in rules[1:]])}."
-    return table, Linked(Finding("Other selection rules", claim), "rules", "Compare", {})
+        claim = f"there is no conclusion to compare with {others}."
+    rest = f"Undecided under every rule: {undecided}." if decided < len(compared) else ""
+    return table, Linked(Finding("Other selection rules", claim, rest), "rules", "Compare", {})

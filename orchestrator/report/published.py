@@ -97,7 +97,7 @@ def read_published(study: Study, name: str, metric: str) -> Published:
 
 
 def _comparable(text: str) -> float | str:
-    """So that 1e-3 is 0.001, and [0, 30] is 0 + 30."""
+    """So that 1e-3 is 0.001, and [0,30.0] is [0, 30]."""
     try:
         return float(text.replace("∞", "inf"))
     except ValueError:

@@ -41,6 +41,8 @@ class Summary:
     caveat: str
     """Why the group is marked, such as "2 failed". Empty if it is whole."""
     pool: float | None
+    lost: int
+    """The seeds that failed, or gave NaN or infinity."""
 
     def __str__(self) -> str:
         return estimate(self.mean, self.low, self.high) if self.n else "no value"
@@ -159,6 +161,14 @@ class Scene:
         """[groups, seeds], where all the matrices of a scene have the same seeds."""
         return np.array([self._seeds[group.id if group else None] for group in groups])
 
+    def identical(self, groups: Sequence[Group]) -> bool:
+        """Whether several groups gave the very same number, seed for seed, in several seeds."""
+        if len(groups) < 2:
+            return False
+        first, *others = self.matrix(groups)
+        same = all(np.array_equal(first, other, equal_nan=True) for other in others)
+        return same and bool(np.isfinite(first).sum() > 1)
+
     @cached_property
     def summaries(self) -> dict[str, Summary]:
         pools: dict[str, float | None] = {}
@@ -167,7 +177,13 @@ class Scene:
             pools = dict(sizes.select("group", "mean").rows())
         return {
             row["group"]: Summary(
-                row["n"], row["mean"], row["low"], row["high"], caveat(row), pools.get(row["group"])
+                n=row["n"],
+                mean=row["mean"],
+                low=row["low"],
+                high=row["high"],
+                caveat=caveat(row),
+                pool=pools.get(row["group"]),
+                lost=row["nan"] + row["failed"],
             )
             for row in self.own(self.study.summary(self.metric)).iter_rows(named=True)
         }

@@ -49,6 +49,10 @@ class Verdict:
     answer: str
     detail: str = ""
 
+    @property
+    def decided(self) -> bool:
+        return self.answer != "undecided"
+
 
 @dataclass(frozen=True)
 class Sheet:

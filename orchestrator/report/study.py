@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import polars as pl
 
 from orchestrator.analysis.groups import column_of, group_frame
+from orchestrator.analysis.metrics import Better, constant_metrics, direction, ranked_metrics
 from orchestrator.analysis.selection import Selection
-from orchestrator.analysis.summaries import in_order, metric_names, samples, summarize
+from orchestrator.analysis.summaries import in_order, samples, summarize
 from orchestrator.description import PARAM, encode
 from orchestrator.report.axes import Axis, read_axis
 from orchestrator.results import Results
-from orchestrator.trial import Metric
 
 T = TypeVar("T")
 
@@ -71,14 +71,16 @@ class Study:
 
     @cached_property
     def metrics(self) -> list[str]:
-        """The numeric metrics. What a model was selected by is not the first to report."""
-        names = [name for name in metric_names(self.selection) if name != self.pool_metric]
-        chosen_by = [rule.metric for rule in self.selection.rules if not rule.extra_runs]
-        return sorted(names, key=lambda name: name in chosen_by)
+        return ranked_metrics(self.selection)
+
+    @cached_property
+    def constant_metrics(self) -> set[str]:
+        return constant_metrics(self.selection)
 
     @cached_property
     def text_metrics(self) -> list[str]:
-        return in_order(self.results.grid, self.selection.values.drop_nulls("text")["name"])
+        names = in_order(self.results.grid, self.selection.values.drop_nulls("text")["name"])
+        return sorted(names, key=lambda name: name in self.constant_metrics)
 
     @cached_property
     def chosen(self) -> pl.DataFrame:
@@ -87,13 +89,8 @@ class Study:
             "selected"
         )
 
-    def better(self, metric: str) -> Literal["lower", "higher"] | None:
-        """What a view or the workload says. A metric's name says nothing."""
-        grid = self.results.grid
-        stated = (
-            view.better for view in grid.views if metric == (view.y or next(iter(self.metrics), ""))
-        )
-        return next(filter(None, stated), grid.workload.metrics.get(metric, Metric()).better)
+    def better(self, metric: str) -> Better | None:
+        return self.once(("better", metric), lambda: direction(self.selection, metric))
 
     def samples(self, metric: str) -> pl.DataFrame:
         return self.once(("samples", metric), lambda: samples(self.selection, metric))

@@ -8,7 +8,16 @@ from orchestrator.report.canvas import lines
 from orchestrator.report.published import published_for
 from orchestrator.report.scene import MARK, Group, Scene, noted
 from orchestrator.report.sheet import Finding, Table
-from orchestrator.report.wording import centre, interval, span, value_label
+from orchestrator.report.wording import (
+    among_survivors,
+    centre,
+    estimate,
+    interval,
+    listed,
+    shared_decimals,
+    span,
+    value_label,
+)
 
 ONE_SEED = "With one seed there is no interval."
 
@@ -79,14 +88,19 @@ def extremes(scene: Scene, subject: str, groups: Sequence[Group]) -> Finding:
     basis = f"({scene.basis(groups)})"
     if not means:
         return Finding(subject, f"{metric} has no finite value.", basis)
+    if scene.identical(groups):
+        return sameness(scene, subject, groups)
     ordered = sorted((g for g in groups if g.id in means), key=lambda group: means[group.id])
     lowest, highest = ordered[0], ordered[-1]
     if all(summaries[group.id].n == 1 for group in ordered):
         basis = f"{ONE_SEED} {basis}"
 
+    decimals = shared_decimals(summaries[lowest.id], summaries[highest.id])
+
     def described(group: Group) -> str:
-        place = scene.place(group) if len(groups) > 1 else ""
-        return f"{summaries[group.id]}{f' at {place}' if place else ''}"
+        found, place = summaries[group.id], scene.place(group) if len(groups) > 1 else ""
+        value = estimate(found.mean, found.low, found.high, decimals=decimals)
+        return value + f" at {place}" * bool(place) + among_survivors(found.n, found.lost)
 
     if lowest is highest:
         return Finding(subject, f"{metric} is {described(lowest)}.", basis)
@@ -98,6 +112,16 @@ def extremes(scene: Scene, subject: str, groups: Sequence[Group]) -> Finding:
         )
     claim = f"mean {metric} ranges from {described(lowest)} to {described(highest)}."
     return Finding(subject, claim, basis)
+
+
+def sameness(scene: Scene, subject: str, groups: Sequence[Group]) -> Finding:
+    """For groups that are `Scene.identical`."""
+    names = listed([a.name for a in scene.shown if len({group.on(a) for group in groups}) > 1])
+    claim = (
+        f"{scene.metric} is identical, seed for seed, at every {names}, which the workload "
+        "may be ignoring."
+    )
+    return Finding(subject, claim, f"Mean {scene.summaries[groups[0].id]} ({scene.basis(groups)}).")
 
 
 def crossed_title(scene: Scene) -> str:

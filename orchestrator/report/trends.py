@@ -13,8 +13,16 @@ from orchestrator.analysis.trends import Change, Trend, trend
 from orchestrator.report.axes import Axis
 from orchestrator.report.scene import Group, Scene, Series, joined
 from orchestrator.report.sheet import Finding, Table, Verdict
-from orchestrator.report.summary import extremes
-from orchestrator.report.wording import centre, estimate, interval, listed, number, value_label
+from orchestrator.report.summary import extremes, sameness
+from orchestrator.report.wording import (
+    centre,
+    estimate,
+    interval,
+    listed,
+    number,
+    shared_decimals,
+    value_label,
+)
 
 # A fall whose whole interval is under this share of the starting value is called little.
 _LITTLE = 0.25
@@ -28,6 +36,11 @@ class Judged:
     trend: Trend
     fit: ScalingFit | Declined | None
     """None where x is no amount of data."""
+    identical: bool = False
+
+    @property
+    def verdict(self) -> str:
+        return "identical" if self.identical else self.trend.verdict
 
 
 def judge(scene: Scene, x: Axis, series: Series) -> Judged:
@@ -36,6 +49,8 @@ def judge(scene: Scene, x: Axis, series: Series) -> Judged:
     if not points:
         return Judged(series, points, Trend("undecided", None, None), None)
     found = trend(positions, values, scene.view.tolerance)
+    if scene.identical(points):
+        return Judged(series, points, found, None, identical=True)
     if not x.is_size and scene.view.goal is None:
         return Judged(series, points, found, None)
     better = scene.study.better(scene.metric)
@@ -47,12 +62,13 @@ def trend_finding(scene: Scene, x: Axis, curve: Judged) -> Finding:
     metric, verdict, overall = scene.metric, curve.trend.verdict, curve.trend.overall
     if overall is None:
         return extremes(scene, curve.series.subject, curve.series.groups)
+    if curve.identical:
+        return sameness(scene, curve.series.subject, curve.points)
     ends = curve.points[0], curve.points[-1]
     first, last = (scene.summaries[group.id] for group in ends)
-    course = (
-        f"from {centre(first.mean, first.low, first.high)} at {x.setting(ends[0].on(x))} "
-        f"to {centre(last.mean, last.low, last.high)} at {value_label(ends[1].on(x))}"
-    )
+    decimals = shared_decimals(first, last)
+    start, end = (centre(s.mean, s.low, s.high, decimals=decimals) for s in (first, last))
+    course = f"from {start} at {x.setting(ends[0].on(x))} to {end} at {value_label(ends[1].on(x))}"
     change = overall.difference
     basis = scene.basis(curve.series.groups, change.n)
     if change.n < 2 and verdict == "undecided":
@@ -70,6 +86,11 @@ def trend_finding(scene: Scene, x: Axis, curve: Judged) -> Finding:
     if verdict in ("falling", "rising") and change.sign != (1 if verdict == "rising" else -1):
         way = "rises" if verdict == "rising" else "falls"
         claim = f"{metric} goes {course}, ends that the seeds do not tell apart; it {way} in part."
+    elif verdict == "undecided" and change.sign:
+        claim = (
+            f"{metric} goes {course}. These ends differ on their own, but the trend is undecided "
+            "after correcting for all pairs of points."
+        )
     evidence = [f"Change {_written(change, '+')} ({basis})."]
     if x.is_size and verdict in ("falling", "rising") and curve.trend.last_doubling:
         evidence.append(_last_doubling(scene, curve.trend.last_doubling))
@@ -83,16 +104,19 @@ def trend_finding(scene: Scene, x: Axis, curve: Judged) -> Finding:
     return Finding(curve.series.subject, claim, " ".join(evidence))
 
 
-def trend_verdict(scene: Scene, x: Axis, curve: Judged) -> Verdict:
-    subject, overall = curve.series.subject, curve.trend.overall
-    question = f"Trend of {scene.metric} in {x.name}" + (f" at {subject}" if subject else "")
-    return Verdict(
-        question, curve.trend.verdict, _written(overall.difference, "+") if overall else ""
-    )
+def trend_verdicts(scene: Scene, x: Axis, curve: Judged) -> list[Verdict]:
+    subject, overall, last = curve.series.subject, curve.trend.overall, curve.trend.last_doubling
+    about = f"{scene.metric} in {x.name}" + (f" at {subject}" if subject else "")
+    detail = _written(overall.difference, "+") if overall else ""
+    verdicts = [Verdict(f"Trend of {about}", curve.verdict, detail)]
+    if x.is_size and last and not curve.identical:
+        detail = _written(last.difference, "+")
+        verdicts.append(Verdict(f"Last doubling, for {about}", last.verdict, detail))
+    return verdicts
 
 
 def tally(scene: Scene, x: Axis, curves: Sequence[Judged]) -> Finding:
-    counts = Counter(curve.trend.verdict for curve in curves).most_common()
+    counts = Counter(curve.verdict for curve in curves).most_common()
     verdicts = listed([f"{verdict} in {count}" for verdict, count in counts])
     subject = joined([f"{len(curves)} curves against {x.name}", scene.subject])
     evidence = f"Each is judged on its own ({scene.basis(scene.groups)})."
@@ -108,7 +132,7 @@ def trend_table(scene: Scene, x: Axis, curves: Sequence[Judged]) -> Table:
     rows = []
     for curve in curves:
         changes = curve.trend.overall, curve.trend.last_doubling
-        row = [curve.series.subject or scene.metric, curve.trend.verdict]
+        row = [curve.series.subject or scene.metric, curve.verdict]
         row += [_written(change.difference, "+") if change else "" for change in changes]
         if isinstance(fit := curve.fit, ScalingFit):
             law = f"limit {_written(fit.floor)}, α {_written(fit.alpha)}, a {number(fit.a)}"

@@ -91,6 +91,31 @@ def test_lost_seeds_and_peeking_are_stated(tmp_path):
     assert all(part in text for part in ("1.00†", "NaN", "peeks at e", "no interval"))
 
 
+@pytest.mark.parametrize("kind", ["table", "curve"])
+def test_a_group_that_lost_seeds_is_never_bold(kind, tmp_path):
+    errors = {"whole": [1.0, 1.2, 0.9, 1.1], "lucky": [1.1, 0.8, nan, nan]}
+    rows = [
+        {"algorithm": name, "k": 0, "seed": seed, "metrics": {"e": error}}
+        for name in errors
+        for seed, error in enumerate(errors[name])
+    ]
+    view = View(kind, rows="algorithm", columns="k", average=True, better="lower")
+    lines = exported(build_results(rows, views=(view,)), tmp_path / "out.md").splitlines()
+    assert [line.split()[1] for line in lines if "**" in line] == ["whole"]
+
+
+def test_a_listing_has_no_column_that_only_follows_another(tmp_path):
+    rows = [{"algorithm": "erm"}, {"algorithm": "irm", "weight": 10}]
+    results = build_results([row | {"metrics": {"e": 1}} for row in rows])
+    assert "| algorithm | metric |" in exported(results, tmp_path / "out.md")
+
+
+def test_selecting_by_text_is_refused_as_that(tmp_path):
+    results = build_results([{"metrics": {"e": 1, "said": "yes"}}])
+    with pytest.raises(InputError, match='"said" is text'):
+        exported(results, tmp_path / "out.md", rule="min:said")
+
+
 def test_markdown_keeps_text_as_text(tmp_path):
     text = exported(paper(AWKWARD), tmp_path / "out.md")
     assert r"| \*\\input{none} \~ &lt;b&gt;\|&lt;/b&gt; |" in text

@@ -112,9 +112,9 @@ def test_one_seed_gives_no_trend_and_no_interval(report):
     assert "[" not in line
 
 
-def test_no_variance_is_flat_and_says_so(report):
+def test_no_variance_is_said_to_be_none(report):
     [line] = report(build_results(crossed(lambda *_: {"loss": 0.1}, 3, N=[1, 2, 4]))).lines
-    assert "loss is flat" in line
+    assert "loss is identical" in line
     assert "the same in every seed" in line
 
 
@@ -193,6 +193,7 @@ def test_the_terminal_gets_a_screenful_without_control_characters(report):
         ((2e-7, 1e-7, 3e-7), "2e-07 [1e-07, 3e-07]"),
         ((0.1, 0.1, 0.1 + 1e-17), "0.100"),
         ((0.25, None, None), "0.250"),
+        ((-0.0001, -0.02, 0.0198), "0.000 [−0.020, 0.020]"),
     ],
 )
 def test_an_estimate_has_the_digits_that_its_interval_warrants(values, text):

@@ -79,7 +79,7 @@ def draw(scene: Scene) -> Sheet:
     findings = [trends.trend_finding(scene, x, curve) for curve in curves]
     if len(curves) >= _TALLY_FROM:
         findings.insert(0, trends.tally(scene, x, curves))
-    verdicts = [trends.trend_verdict(scene, x, curve) for curve in curves]
+    verdicts = [each for curve in curves for each in trends.trend_verdicts(scene, x, curve)]
     return Sheet(plot, caption, [*tables, trends.trend_table(scene, x, curves)], findings, verdicts)
 
 

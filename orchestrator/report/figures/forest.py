@@ -19,7 +19,16 @@ from orchestrator.report.canvas import Trace
 from orchestrator.report.layout import Places
 from orchestrator.report.scene import MARK, Group, Kind, Scene, Series, caveat, joined, noted
 from orchestrator.report.sheet import Finding, Sheet, Table, Verdict
-from orchestrator.report.wording import counted, estimate, listed, number, span, value_label
+from orchestrator.report.wording import (
+    among_survivors,
+    counted,
+    estimate,
+    listed,
+    number,
+    shared_decimals,
+    span,
+    value_label,
+)
 
 _TALLY_FROM = 4
 
@@ -43,7 +52,13 @@ class _Row:
     p: float
     verdict: str
     caveat: str
+    lost: int
+    """The seeds without a difference, if a side lost any to NaN or failure."""
     by_seed: list[float]
+
+    @property
+    def differs(self) -> bool:
+        return self.verdict not in ("undecided", "identical")
 
     def __str__(self) -> str:
         return estimate(self.change.mean, self.change.low, self.change.high, "+")
@@ -136,17 +151,26 @@ def _rows(scene: Scene, axis: Axis, family: _Family) -> dict[str, _Row]:
         verdict = {1: "higher", -1: "lower", 0: "undecided"}[int(family.tests.sign[index])]
         if better and verdict != "undecided":
             verdict = "better" if verdict == better else "worse"
-        theirs = caveat(pair)
+        change, ours, theirs = (
+            family.tests.differences.at(index),
+            scene.summaries[group.id],
+            caveat(pair),
+        )
+        if change.low == change.high == 0:
+            verdict = "identical"
+        sides = [(ours.n, ours.lost), (pair["n"], pair["nan"] + pair["failed"])]
+        tried = max((n + lost for n, lost in sides if lost), default=change.n)
         rows[group.id] = _Row(
             group,
             (
                 joined(a.setting(group.on(a)) for a in scene.shown if a is not axis)
                 + noted([group])
             ).strip(),
-            family.tests.differences.at(index),
+            change,
             float(family.tests.p[index]),
             verdict,
-            joined([scene.summaries[group.id].caveat, theirs and f"baseline: {theirs}"]),
+            joined([ours.caveat, theirs and f"baseline: {theirs}"]),
+            tried - change.n,
             family.by_seed[index, :most].tolist(),
         )
     return rows
@@ -162,7 +186,7 @@ def _marks(scene: Scene, series: Series, rows: Sequence[_Row], at: Sequence[int]
         )
         for row in rows
     ]
-    fills = ["white" if row.verdict == "undecided" else series.colour for row in rows]
+    fills = [series.colour if row.differs else "white" for row in rows]
     marks = traces.scatter(
         series,
         means,
@@ -180,21 +204,33 @@ def _marks(scene: Scene, series: Series, rows: Sequence[_Row], at: Sequence[int]
 
 
 def _decided(rows: Sequence[_Row]) -> list[_Row]:
-    return [row for row in rows if row.verdict != "undecided"]
+    return [row for row in rows if row.differs]
+
+
+def _survivors(rows: Sequence[_Row]) -> str:
+    """Qualifies a claim on these rows where it rests on only some of the seeds."""
+    short = [row for row in rows if row.lost]
+    if not short:
+        return ""
+    counts = {(row.change.n, row.lost) for row in short}
+    among = " among the seeds that gave a number"
+    if len(counts) == 1:
+        among = among_survivors(*counts.pop())
+    return f",{f' in {len(short)} of these' * (len(short) < len(rows))} only{among} for both"
+
+
+def _shares(rows: Sequence[_Row], of: str = "") -> str:
+    counts = Counter(row.verdict for row in rows).most_common()
+    return listed([f"{verdict} in {count}{of}" for verdict, count in counts])
 
 
 def _tally(scene: Scene, baseline: str, rows: Sequence[_Row]) -> Finding:
-    counts = Counter(row.verdict for row in rows).most_common()
-    verdicts = listed([f"{verdict} in {count}" for verdict, count in counts])
     subject = joined([f"{len(rows)} comparisons with {baseline}", scene.subject])
     basis = f"(n = {span([row.change.n for row in rows])}, Holm's correction)"
-    return Finding(subject, f"{scene.metric} is {verdicts}.", basis)
+    return Finding(subject, f"{scene.metric} is {_shares(rows)}{_survivors(rows)}.", basis)
 
 
 def _finding(scene: Scene, name: str, baseline: str, rows: Sequence[_Row]) -> Finding:
-    def told(row: _Row) -> str:
-        return f"{row} at {row.setting}" if row.setting else str(row)
-
     metric, subject = scene.metric, joined([f"{name} against {baseline}", scene.subject])
     marked = f"; {MARK} some groups are marked" * any(row.caveat for row in rows)
     pools = [pool for row in rows if (pool := scene.summaries[row.group.id].pool)]
@@ -203,25 +239,38 @@ def _finding(scene: Scene, name: str, baseline: str, rows: Sequence[_Row]) -> Fi
     paired = sorted((row for row in rows if row.change.n), key=lambda row: row.change.mean)
     if not paired:
         return Finding(subject, f"no seed has a finite {metric} for both.")
-    decided = _decided(rows)
+    if all(row.verdict == "identical" for row in rows):
+        [parameter] = scene.view.baseline
+        claim = (
+            f"{metric} is identical, seed for seed, so the workload may be ignoring {parameter}."
+        )
+        return Finding(subject, claim, basis)
+    paired = _decided(paired) or paired
+    ends = paired[0], paired[-1]
+    decimals = shared_decimals(*(row.change for row in ends))
+    least, most = (
+        estimate(row.change.mean, row.change.low, row.change.high, "+", decimals)
+        + f" at {row.setting}" * bool(row.setting)
+        for row in ends
+    )
+    told = f"Difference {least}" if len(paired) == 1 else f"Differences run from {least} to {most}"
+    return Finding(subject, _claim(metric, rows), f"{told} {basis}.")
+
+
+def _claim(metric: str, rows: Sequence[_Row]) -> str:
+    decided, of = _decided(rows), f" of {len(rows)} settings"
+    others = [row for row in rows if not row.differs]
     if decided:
-        counts = Counter(row.verdict for row in decided).most_common()
-        shares = [
-            verdict + f" in {count} of {len(rows)} settings" * (len(rows) > 1)
-            for verdict, count in counts
-        ]
-        rest = "; the rest are undecided" * (len(decided) < len(rows))
-        claim = f"{metric} is {listed(shares)}{rest}."
-        paired = _decided(paired)
-    elif max(row.change.n for row in rows) < 2:
-        claim = f"one seed cannot show a difference in {metric}."
-    else:
-        scope = f" in all {len(rows)} settings" * (len(rows) > 1)
-        claim = f"the difference in {metric} is undecided{scope}."
-    if len(paired) == 1:
-        return Finding(subject, claim, f"Difference {told(paired[0])} {basis}.")
-    evidence = f"Differences run from {told(paired[0])} to {told(paired[-1])} {basis}."
-    return Finding(subject, claim, evidence)
+        shares = _shares(decided, of) if len(rows) > 1 else rows[0].verdict
+        rest = " or ".join(sorted({row.verdict for row in others}))
+        return f"{metric} is {shares}{_survivors(decided)}{f'; the rest are {rest}' * bool(rest)}."
+    if max(row.change.n for row in rows) < 2:
+        return f"one seed cannot show a difference in {metric}."
+    if any(row.verdict == "identical" for row in rows):
+        return f"{metric} is {_shares(rows, of)}."
+    scope = f" in all {len(rows)} settings" * (len(rows) > 1)
+    corrected = " after Holm's correction" * any(row.change.sign for row in rows)
+    return f"the difference in {metric} is undecided{scope}{corrected}."
 
 
 def _table(axis: Axis, rows: Sequence[_Row]) -> Table:

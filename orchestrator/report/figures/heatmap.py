@@ -95,7 +95,7 @@ def draw_surface(scene: Scene) -> Sheet:
 def _doubling(scene: Scene, panel: Panel) -> tuple[Finding, Verdict] | None:
     axes = {a.name: a for a in (scene.layout.x, scene.layout.series) if a and a.numeric}
     amount = next((name for name in AMOUNTS if name in axes), None)
-    if amount is None or DOMAINS not in axes:
+    if amount is None or DOMAINS not in axes or scene.identical(panel.groups):
         return None
     pairs = [(g, g.values[PARAM + DOMAINS], g.values[PARAM + amount]) for g in panel.groups]
     points = [(group, float(e), float(size)) for group, e, size in pairs if e and size and float(e)]

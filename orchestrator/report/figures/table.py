@@ -3,14 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from orchestrator.analysis.comparisons import among_best
-from orchestrator.analysis.intervals import Floats, average, interval
+import numpy as np
+
+from orchestrator.analysis.intervals import Estimate
+from orchestrator.analysis.standings import BOLD, standings
 from orchestrator.report import summary, wording
 from orchestrator.report.layout import Places
 from orchestrator.report.published import published_for
-from orchestrator.report.scene import MARK, Group, Kind, Panel, Scene, Summary, joined, noted
+from orchestrator.report.scene import (
+    MARK,
+    Group,
+    Kind,
+    Panel,
+    Scene,
+    Series,
+    Summary,
+    joined,
+    noted,
+)
 from orchestrator.report.sheet import Entry, Finding, Sheet, Table, Verdict
 
 
@@ -24,6 +36,7 @@ class _Column:
     """One for each row."""
     remarks: list[str]
     leading: list[bool]
+    bold: list[bool]
 
 
 def draw(scene: Scene) -> Sheet:
@@ -49,10 +62,7 @@ def draw(scene: Scene) -> Sheet:
     if scene.view.average and scene.layout.x:
         caption.append("The average is taken within each seed, over the seeds with every column.")
     if verdicts:
-        caption.append(
-            "Bold: not significantly worse than the column's best, paired by seed, with Holm's "
-            "correction."
-        )
+        caption.append(BOLD.format("in its column"))
     return Sheet(None, caption, [*tables, summary.summary_table(scene)], findings, verdicts)
 
 
@@ -64,6 +74,12 @@ def _columns(scene: Scene, panel: Panel) -> list[_Column]:
     crossed = [[row.get(value) for value in values] for row in by_value]
     seeds = scene.matrix([group for row in crossed for group in row])
     seeds = seeds.reshape(len(crossed), len(values), seeds.shape[-1])
+    entries = [[scene.summaries[group.id] if group else None for group in row] for row in crossed]
+    lost = np.array([[bool(entry and entry.lost) for entry in row] for row in entries])
+    ranked = standings(
+        seeds, lost, scene.study.better(scene.metric), scene.view.average and bool(x)
+    )
+    leading, bold = ranked.leading.T.tolist(), ranked.bold.T.tolist()
     columns = []
     for index, value in enumerate(values):
         cells = [row[index] for row in crossed]
@@ -80,34 +96,32 @@ def _columns(scene: Scene, panel: Panel) -> list[_Column]:
                 wording.value_label(value) + note if x else scene.metric,
                 joined([panel.subject, x.setting(value) + note if x else ""]),
                 groups,
-                [scene.summaries[group.id] if group else None for group in cells],
+                [row[index] for row in entries],
                 remarks,
-                _leading(scene, seeds[:, index]),
+                leading[index],
+                bold[index],
             )
         )
-    if scene.view.average and x:
-        columns.append(_average(scene, panel, average(seeds), f"average over {x.name}"))
+    if x and (means := ranked.averages):
+        columns.append(
+            _Column(
+                "Average",
+                joined([panel.subject, f"average over {x.name}"]),
+                panel.groups,
+                [_average(scene, series, means.at(row)) for row, series in enumerate(panel.series)],
+                [""] * len(crossed),
+                leading[-1],
+                bold[-1],
+            )
+        )
     return columns
 
 
-def _average(scene: Scene, panel: Panel, seeds: Floats, subject: str) -> _Column:
-    means = interval(seeds)
-    summaries: list[Summary | None] = []
-    for row, series in enumerate(panel.series):
-        mean = means.at(row)
-        caveat = joined(scene.summaries[group.id].caveat for group in series.groups)
-        summaries.append(Summary(mean.n, mean.mean, mean.low, mean.high, caveat, None))
-    subject = joined([panel.subject, subject])
-    return _Column(
-        "Average", subject, panel.groups, summaries, [""] * len(seeds), _leading(scene, seeds)
-    )
-
-
-def _leading(scene: Scene, seeds: Floats) -> list[bool]:
-    better = scene.study.better(scene.metric)
-    if better is None or len(seeds) < 2:
-        return [False] * len(seeds)
-    return [bool(among) for among in among_best(seeds, better)]
+def _average(scene: Scene, series: Series, mean: Estimate) -> Summary:
+    parts = [scene.summaries[group.id] for group in series.groups]
+    tried = max((part.n + part.lost for part in parts if part.lost), default=mean.n)
+    caveat = joined(part.caveat for part in parts)
+    return Summary(mean.n, mean.mean, mean.low, mean.high, caveat, None, tried - mean.n)
 
 
 def _entry(column: _Column, row: int) -> Entry:
@@ -117,7 +131,7 @@ def _entry(column: _Column, row: int) -> Entry:
     text = wording.centre(cell.mean, cell.low, cell.high) if cell.n else "no value"
     details = [wording.interval(cell.low, cell.high), f"n = {cell.n}" * bool(cell.caveat)]
     detail = joined([*details, column.remarks[row]])
-    return Entry(text + f" {MARK}" * bool(cell.caveat), detail, column.leading[row])
+    return Entry(text + f" {MARK}" * bool(cell.caveat), detail, column.bold[row])
 
 
 def _best(scene: Scene, column: _Column) -> int:
@@ -128,17 +142,23 @@ def _best(scene: Scene, column: _Column) -> int:
 
 
 def _finding(scene: Scene, labels: Sequence[str], column: _Column) -> Finding:
+    if scene.identical(column.groups):
+        return replace(summary.sameness(scene, column.subject, column.groups), minor=True)
     best = _best(scene, column)
     tested = [row for row, cell in enumerate(column.summaries) if cell and cell.n > 1]
     tied = [labels[row] for row in tested if column.leading[row] and row != best]
     untested = [label for row, label in enumerate(labels) if row not in tested]
-    claim = f"{labels[best]} has the best mean {scene.metric}, {column.summaries[best]}"
+    top = column.summaries[best]
+    assert top is not None
+    claim = f"{labels[best]} has the best mean {scene.metric}, {top}"
+    if top.lost:
+        claim += f", only{wording.among_survivors(top.n, top.lost)}"
     if tied:
         rivals = "any other" if len(tied) == len(labels) - 1 > 2 else wording.listed(tied)
         claim += f", but the seeds do not show it to be better than {rivals}."
     else:
-        rest = [labels[row] for row in tested if row != best]
-        claim += f", and is significantly better than {wording.listed(rest)}."
+        rest = wording.listed([labels[row] for row in tested if row != best])
+        claim += f", and {'in those ' * bool(top.lost)}is significantly better than {rest}."
     if untested:
         claim += f" That leaves out {wording.listed(untested)}, with too few seeds."
     return Finding(column.subject, claim, f"({scene.basis(column.groups)})", minor=bool(tied))
@@ -146,9 +166,15 @@ def _finding(scene: Scene, labels: Sequence[str], column: _Column) -> Finding:
 
 def _verdict(scene: Scene, labels: Sequence[str], column: _Column) -> Verdict:
     best = _best(scene, column)
-    leaders = [label for label, leading in zip(labels, column.leading, strict=True) if leading]
+    leaders = [
+        label + f" {MARK}" * (not column.bold[row])
+        for row, label in enumerate(labels)
+        if column.leading[row]
+    ]
+    tested = sum(1 for cell in column.summaries if cell and cell.n > 1)
+    answer = joined(leaders) if len(leaders) < tested else "undecided"
     question = joined([f"Among the best in {scene.metric}", column.subject])
-    return Verdict(question, joined(leaders), f"{labels[best]}: {column.summaries[best]}")
+    return Verdict(question, answer, f"{labels[best]}: {column.summaries[best]}")
 
 
 TABLE = Kind(draw, summary.crossed_title, Places(x=20, series=60), label="Table")

@@ -39,7 +39,7 @@ def tallies(study: Study, metric: str, groups: Sequence[str]) -> dict[str, Entry
 def draw(scene: Scene) -> Sheet:
     entries = tallies(scene.study, scene.metric, [group.id for group in scene.groups])
     findings = []
-    for panel in scene.panels:
+    for panel in scene.panels if _is_news(scene) else ():
         places: dict[str, list[str]] = {}
         for group in panel.groups:
             if entry := entries.get(group.id):
@@ -53,6 +53,13 @@ def draw(scene: Scene) -> Sheet:
             findings.append(Finding(panel.subject, f"{scene.metric} is {'; '.join(told)}{more}."))
     tables = [_table(scene, panel, entries) for panel in scene.panels]
     return Sheet(None, ["Each group's commonest value."], tables, findings)
+
+
+def _is_news(scene: Scene) -> bool:
+    """A text that never changes is a finding only if a view asks for it, or there is no other."""
+    study = scene.study
+    asked = any(view.y == scene.metric for view in study.results.grid.views)
+    return asked or scene.metric not in study.constant_metrics or not study.metrics
 
 
 def _table(scene: Scene, panel: Panel, entries: dict[str, Entry]) -> Table:

@@ -1,0 +1,48 @@
+"""Which metric comes first where nobody named one, and which way is better."""
+
+from __future__ import annotations
+
+import re
+from typing import Literal
+
+import polars as pl
+
+from orchestrator.analysis.selection import Selection
+from orchestrator.analysis.summaries import metric_names
+from orchestrator.description import param_names
+from orchestrator.trial import Metric
+
+Better = Literal["lower", "higher"]
+
+_BOOKKEEPING = re.compile(r"(.*[_/.])?(epoch|step|iter|iteration|seed|time|second|lr)s?", re.I)
+
+
+def ranked_metrics(selection: Selection) -> list[str]:
+    """The numeric metrics but the test pool's size, with the likeliest to be of interest first."""
+    declared = selection.grid.workload.metrics
+    chosen_by = [rule.metric for rule in selection.rules if not rule.extra_runs]
+    params, constant = param_names(selection.cells), constant_metrics(selection)
+
+    def rank(name: str) -> tuple[bool, bool, bool, int]:
+        if name in declared:
+            return False, False, name in chosen_by, -1
+        bookkeeping = name in params or bool(_BOOKKEEPING.fullmatch(name))
+        return bookkeeping, name in constant, name in chosen_by, selection.logged.index(name)
+
+    names = metric_names(selection)
+    return sorted((n for n in names if not declared.get(n, Metric()).counts_pool), key=rank)
+
+
+def constant_metrics(selection: Selection) -> set[str]:
+    """Those that are the same number, or the same text, in every cell that has them."""
+    distinct = selection.values.group_by("name").agg(pl.col("value", "text").n_unique())
+    return set(distinct.filter(value=1, text=1)["name"])
+
+
+def direction(selection: Selection, metric: str) -> Better | None:
+    """What a view or the workload says. It is never guessed from a name."""
+    grid = selection.grid
+    for view in grid.views:
+        if view.better and metric in ([view.y] if view.y else ranked_metrics(selection)[:1]):
+            return view.better
+    return grid.workload.metrics.get(metric, Metric()).better
