@@ -41,6 +41,8 @@ class Metric:
     """Choosing a model by this metric peeks at the target."""
     counts_pool: bool = False
     """The size of the fixed test pool, which the report prints beside its intervals."""
+    needs: str | None = None
+    """It is logged only where this parameter is not zero, false, empty or None."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ class Contract:
     hooks take by keyword the parameters that their own signature names, and run once for each
     distinct combination of those; one that `resolve` dropped has the workload's default. Any hook
     can also name `data`, the data folder. A hook refuses a cell by raising `ValueError`,
-    `ParameterError` or `OSError`.
+    `ParameterError` or `OSError`, or an `ExceptionGroup` of them.
     """
 
     name: str | None = None

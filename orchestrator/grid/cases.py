@@ -6,7 +6,7 @@ import math
 import re
 from dataclasses import replace
 from decimal import Decimal
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from orchestrator.errors import InputError
 from orchestrator.grid import schema
@@ -146,7 +146,8 @@ def _range(name: str, node: Node, mistakes: Mistakes) -> Range | tuple[()]:
     if len(given) == 2 and float in map(type, given.values()):
         raise ValueError("a range of fractions needs step or times")
     start, stop, step = (Decimal(repr(value)) for value in (given["from"], given["to"], step))
-    return Range(start, stop, step, geometric="times" in given)
+    floats = any(isinstance(build(entry, Any), float) for entry in node.value.values())
+    return Range(start, stop, step, geometric="times" in given, floats=floats)
 
 
 def _space(node: Node) -> Space:

@@ -13,13 +13,17 @@ from orchestrator.grid.mistakes import shown, unknown
 
 # `${name}` is left alone: it is Hydra's own interpolation.
 _PLACEHOLDER = re.compile(r"\{(\{[^\W\d][\w.-]*\})\}|(?<!\$)\{([^\W\d][\w.-]*)\}")
+# Narrower than Python's, so that Hydra's `{depth:3}` and `{mode:fast}` pass.
+_FORMATTED = re.compile(
+    r"(?<!\$)\{([^\W\d][\w.-]*)(?:![rs]|:[<>^+#,\d.]*[defgsEG%]|:0\d+|:[<>^]\d+|:,)\}"
+)
 _SHELL = re.compile(r"\|\|?|&&?|;|[12&]?>>?|2>&1|<")
 _SCRIPTS = (".py", ".sh", ".R", ".r", ".jl", ".js", ".lua", ".pl", ".rb")
 _CONFIGS = (".yaml", ".yml", ".toml", ".gin")
 
 
 def split(command: str | Sequence[str]) -> tuple[str, ...]:
-    """Raises `ValueError` for a line that would need a shell."""
+    """Raises `ValueError` for a line that would need a shell, or formats a placeholder."""
     if not isinstance(command, str):
         arguments = list(command)
     else:
@@ -31,6 +35,11 @@ def split(command: str | Sequence[str]) -> tuple[str, ...]:
         raise ValueError("it is empty")
     if re.match(r"\w+=", arguments[0]):
         raise ValueError(f"no shell runs it, so set a variable with: env {arguments[0]} ...")
+    if match := next(filter(None, map(_FORMATTED.search, arguments)), None):
+        raise ValueError(
+            f"{match[0]}: format specs are not supported; write {{{match[1]}}}, "
+            "and quote a value to keep its spelling"
+        )
     return tuple(arguments)
 
 

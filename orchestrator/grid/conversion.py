@@ -1,4 +1,4 @@
-"""Converts between what a grid says, the annotated Python value and the stored JSON value."""
+"""Builds a value of the annotated type from what a grid says, or from what a cell holds."""
 
 from __future__ import annotations
 
@@ -8,24 +8,26 @@ import enum
 import functools
 import numbers
 import re
-import sys
-import types
-import typing
-import unicodedata
 from collections import abc
-from pathlib import PurePath
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, get_args, get_origin
 
+from orchestrator.grid.annotated import (
+    DICTS,
+    LISTS,
+    Argument,
+    fields,
+    is_record,
+    leaves_numbers_open,
+    list_depth,
+    members,
+)
+from orchestrator.grid.canonical import plain
 from orchestrator.grid.mistakes import UnknownChoiceError, about, shown, unknown
 from orchestrator.grid.node import Node, number
 
 TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-_LISTS = (list, tuple, set, frozenset, abc.Sequence, abc.Iterable, abc.Collection, abc.Set)
-_DICTS = (dict, abc.Mapping, abc.MutableMapping)
-
-
-class Argument:
-    """The annotation of a command's parameter: like none, but quoted text keeps its spelling."""
+# As a number, each of 007, 3.10, 2024_01 and a very long fraction would lose some of its digits.
+_NAME_LIKE = re.compile(r"^[-+]?0\d|\.\d+0$|_(?!\d{3}(?!\d))|\.0*[1-9]\d{17}")
 
 
 def build(given: Any, annotation: Any) -> Any:
@@ -43,123 +45,21 @@ def build(given: Any, annotation: Any) -> Any:
         return _unannotated(given, value, kind)
     if (choices := _choices(options[0])) is not None:
         return _chosen(value, choices)
-    if kind in _LISTS and value is not None and not isinstance(value, dict):
+    if kind in LISTS and value is not None and not isinstance(value, dict):
         return _sequence(given, value, kind, get_args(options[0]))
-    if kind in _DICTS and isinstance(value, abc.Mapping):
+    if kind in DICTS and isinstance(value, abc.Mapping):
         keys, items = get_args(options[0]) or (Argument, Any)
         return {build(key, keys): build(item, items) for key, item in value.items()}
     if is_record(kind):
         return _record(value, kind)
-    if kind in _NOUNS or kind in _LISTS or kind in _DICTS:
+    if kind in _NOUNS or kind in LISTS or kind in DICTS:
         return _scalar(given, value, kind)
     return _validated(given.plain() if isinstance(given, Node) else given, options[0])
 
 
-def plain(value: Any) -> Any:
-    """The canonical JSON value. Ids are hashes of it, so it must never change."""
-    if isinstance(value, enum.Enum):
-        return plain(value.value if isinstance(value.value, str) else value.name)
-    if value is None or isinstance(value, bool):
-        return value
-    if isinstance(value, str | PurePath):
-        text = value.as_posix() if isinstance(value, PurePath) else str(value)
-        return unicodedata.normalize("NFC", text)
-    if isinstance(value, int | numbers.Integral):
-        return int(value)
-    if isinstance(value, float | numbers.Real):
-        real = float(value)
-        return int(real) if real.is_integer() and abs(real) <= 2**53 else real
-    if isinstance(value, list | tuple | range):
-        return [plain(item) for item in value]
-    if isinstance(value, abc.Set):
-        return sorted(map(plain, value), key=lambda item: (type(item).__name__, repr(item)))
-    if isinstance(value, abc.Mapping):
-        return {str(plain(key)): plain(item) for key, item in value.items()}
-    if is_record(type(value)):
-        return plain(field_values(value))
-    if type(value).__module__ in ("datetime", "decimal", "uuid"):
-        return str(value)
-    raise ValueError(f"a {type(value).__name__} cannot be stored; use numbers, text or lists")
-
-
-def members(annotation: Any) -> tuple[Any, ...]:
-    """The types that an annotation allows, with unions, aliases and constraints taken apart."""
-    origin = get_origin(annotation)
-    if origin is Union or origin is types.UnionType:
-        return tuple(
-            member
-            for part in get_args(annotation)
-            for member in ((part,) if get_origin(part) is Annotated else members(part))
-        )
-    if origin is Annotated:
-        return members(get_args(annotation)[0])
-    for attribute in ("__value__", "__supertype__"):
-        if hasattr(annotation, attribute):
-            return members(getattr(annotation, attribute))
-    return (Any if annotation is object else annotation,)
-
-
-def list_depth(annotation: Any) -> int:
-    """How deeply the annotated type can nest lists."""
-    depths = [0]
-    for option in members(annotation):
-        if get_origin(option) is Annotated:
-            depths.append(list_depth(option))
-        elif (get_origin(option) or option) in _LISTS:
-            depths.append(1 + max(map(list_depth, get_args(option)), default=0))
-    return max(depths)
-
-
-def item_annotation(annotation: Any) -> Any:
-    """The annotation of a dict's values, or None if this is no dict."""
-    for option in members(annotation):
-        if option is Any or (get_origin(option) or option) in _DICTS or typing.is_typeddict(option):
-            return (get_args(option) or (Any,))[-1]
-    return None
-
-
-def is_record(kind: Any) -> bool:
-    """Whether this is a dataclass or a pydantic model."""
-    return isinstance(kind, type) and (
-        dataclasses.is_dataclass(kind) or hasattr(kind, "__pydantic_fields__")
-    )
-
-
-@functools.cache
-def fields(record: Any) -> dict[str, tuple[Any, Any]]:
-    """The annotation and the default, or `MISSING`, of each field of a record."""
-    if not dataclasses.is_dataclass(record):
-        return {
-            name: (
-                field.annotation,
-                dataclasses.MISSING
-                if field.is_required()
-                else field.get_default(call_default_factory=True, validated_data={}),
-            )
-            for name, field in record.model_fields.items()
-        }
-    scope = getattr(sys.modules.get(record.__module__), "__dict__", {})
-    return {
-        field.name: (
-            evaluated(field.type, scope),
-            field.default_factory() if callable(field.default_factory) else field.default,
-        )
-        for field in dataclasses.fields(record)
-        if field.init
-    }
-
-
-def field_values(instance: Any) -> dict[str, Any]:
-    return {name: getattr(instance, name) for name in fields(instance.__class__)}
-
-
-def evaluated(annotation: Any, scope: dict[str, Any]) -> Any:
-    """An annotation that may be text. One that needs a `TYPE_CHECKING` import counts as none."""
-    holder = types.SimpleNamespace(__annotations__={"value": annotation})
-    try:
-        return typing.get_type_hints(holder, scope, include_extras=True)["value"]
-    except (NameError, AttributeError, TypeError, SyntaxError):
-        return Any
+def storable(given: Any, annotation: Any) -> Any:
+    """What a cell holds for a value. 1.0 stays a float where no annotation would restore it."""
+    return plain(build(given, annotation), leaves_numbers_open(annotation))
 
 
 _NOUNS = {
@@ -195,9 +95,9 @@ def _expected(options: abc.Iterable[Any], given: Any) -> ValueError:
         kind = get_origin(option) or option
         if kind is Annotated:
             return noun(get_args(option)[0])
-        if kind in _LISTS:
+        if kind in LISTS:
             return "a list"
-        if kind in _DICTS or is_record(kind):
+        if kind in DICTS or is_record(kind):
             return "a mapping"
         if (choices := _choices(option)) is not None:
             return " or ".join(shown(plain(choice)) for choice in choices)
@@ -213,9 +113,8 @@ def _unannotated(given: Any, value: Any, kind: Any) -> Any:
     if isinstance(value, dict):
         return {key: build(item, kind) for key, item in value.items()}
     if isinstance(given, Node) and isinstance(value, str) and (amount := number(value)) is not None:
-        spelled_alike = str(plain(amount)) == value
-        if spelled_alike or (kind is Any and not re.match(r"0\d", value)):
-            return amount
+        intact = str(amount) == value or (kind is Any and not _NAME_LIKE.search(value))
+        return amount if intact else value
     return value
 
 
@@ -252,6 +151,10 @@ def _one_of(given: Any, value: Any, options: tuple[Any, ...]) -> Any:
     others = [option for option in options if option is not type(None)]
     if len(others) == 1:
         return build(given, others[0])
+    # Text that a hook or a cell holds is settled. Quoted text is, if a number would lose digits.
+    if str in others and isinstance(value, str):
+        named = not isinstance(given, Node) or _NAME_LIKE.search(value) or value.endswith(".0")
+        others = [option for option in others if not (named and option in (int, float))]
 
     def rank(option: Any) -> int:
         """Numbers come before text so that "15" is 15; wrapping in a list comes late."""
@@ -342,12 +245,3 @@ def _reason(error: Exception) -> str:
     if not hasattr(error, "errors"):
         return str(error)
     return "; ".join(": ".join([*map(str, part["loc"]), part["msg"]]) for part in error.errors())
-
-
-def scalars(value: Any) -> abc.Iterator[Any]:
-    """The numbers and texts in a stored value."""
-    if isinstance(value, list | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from scalars(item)
-    else:
-        yield value

@@ -130,6 +130,8 @@ class _Composer:
                     f"{place}: its aliases expand to more than {MOST_EXPANDED:,} characters, "
                     "the limit for a grid"
                 )
+        if isinstance(start, events.MappingStartEvent) and start.flow_style:
+            _check_colons(items)
         value = self.mapping(items) if isinstance(start, events.MappingStartEvent) else items
         return _Sized(Node(value, place), size, height + 1)
 
@@ -153,6 +155,14 @@ class _Composer:
             else:
                 own[key.text] = replace(value, place=key.place)
         return merged | own
+
+
+def _check_colons(items: list[Node]) -> None:
+    """YAML reads {a:1} as the key "a:1" without a value."""
+    for key, value in zip(items[::2], items[1::2], strict=True):
+        if ":" in (key.text or "") and not key.quoted and value.text == "" and not value.quoted:
+            spaced = str(key.text).replace(":", ": ", 1)
+            raise InputError(f"{key.place}: put a space after each colon, as in {shown(spaced)}")
 
 
 def _check_depth(depth: int, place: Place) -> None:

@@ -18,6 +18,7 @@ from orchestrator.description import (
 )
 from orchestrator.grid.cases import check_size
 from orchestrator.grid.crossing import cross
+from orchestrator.grid.doubts import short_ranges, unserved_rule
 from orchestrator.grid.exclusion import read_exclusion
 from orchestrator.grid.filtering import filter_cells, telling_names
 from orchestrator.grid.fingerprint import code_fingerprint
@@ -59,7 +60,7 @@ def expand(
     `noted` holds the defaults that the store first saw. `totals` gives groups more seeds.
     """
     mistakes = Mistakes(grid.mistakes)
-    warnings: list[str] = []
+    warnings = short_ranges(grid)
     binder = Binder(grid, workload, mistakes)
     cases = tuple(map(binder.with_flags, grid.cases))
     check_size(cases, len(grid.seeds), grid.path.name)
@@ -91,6 +92,7 @@ def expand(
     bound_views = bind_views(views, cells, grid, workload, mistakes)
     searched = tuple(dict.fromkeys(name for case in cases for name in case.spaces))
     axes = _axes(cases, settings, cells)
+    warnings += unserved_rule(select, cells, grid, workload)
     if grid.leave_one_out:
         cells = stack([cells, *resolver.extras(cells)])
     cells = _with_notes(resolver.with_prerequisites(cells), hooks)

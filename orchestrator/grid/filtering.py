@@ -9,7 +9,8 @@ from typing import Any
 import polars as pl
 
 from orchestrator.description import PARAM, encode, param_names
-from orchestrator.grid.conversion import TRUTH, plain
+from orchestrator.grid.canonical import plain
+from orchestrator.grid.conversion import TRUTH
 from orchestrator.grid.document import parse_flag
 from orchestrator.grid.ids import is_within
 from orchestrator.grid.mistakes import Mistakes, Place, listed, nearest, shown, unknown
@@ -104,7 +105,8 @@ def matching(wanted: Node, present: Sequence[str], *, any_order: bool = True) ->
 
     def one(node: Node) -> list[str]:
         # As text first, so that `1.10` finds the text "1.10" and not the text "1.1".
-        for exact in map(encode, [*filter(None, [node.text]), plain(node.plain())]):
+        values = (plain(node.plain(), floats) for floats in (True, False))
+        for exact in map(encode, [*filter(None, [node.text]), *values]):
             if exact in known:
                 return [exact]
         if not loosely:

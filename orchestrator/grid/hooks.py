@@ -130,6 +130,10 @@ class Hooks:
         return results
 
     def _blame(self, error: Exception, value_of: Callable[[str], str | None]) -> None:
+        if isinstance(error, ExceptionGroup):
+            for each in error.exceptions:
+                self._blame(each, value_of)
+            return
         if self.partial_rows and (getattr(error, "name", None), None) not in self.places:
             pass
         elif isinstance(error, ParameterError):

@@ -9,16 +9,16 @@ from dataclasses import MISSING, dataclass
 from pathlib import Path
 from typing import Any
 
-from orchestrator.grid import conversion
-from orchestrator.grid.conversion import (
-    build,
+from orchestrator.grid.annotated import (
+    evaluated,
     field_values,
     fields,
     is_record,
     item_annotation,
     members,
-    plain,
 )
+from orchestrator.grid.canonical import plain
+from orchestrator.grid.conversion import build, storable
 from orchestrator.grid.mistakes import about, unknown
 from orchestrator.grid.node import Node
 from orchestrator.trial import ParameterError
@@ -75,7 +75,7 @@ class Parameters:
         values = {}
         for leaf, item in self.split(name, value):
             try:
-                values[leaf] = plain(build(item, self.annotation(leaf)))
+                values[leaf] = storable(item, self.annotation(leaf))
             except ValueError as error:
                 default = self.leaves.get(leaf, MISSING)
                 if item is None and default is None:
@@ -91,7 +91,7 @@ class Parameters:
         defaults: dict[str, Any] = {}
         for name, default in self.leaves.items():
             if _is_storable(default):
-                defaults[name] = plain(build(default, self.annotation(name)))
+                defaults[name] = storable(default, self.annotation(name))
         return defaults
 
     def typed(self, params: Mapping[str, Any]) -> dict[str, Any]:
@@ -133,7 +133,7 @@ def parameters_of(function: Callable[..., Any]) -> Parameters:
         if parameter.kind is parameter.POSITIONAL_ONLY:
             raise ValueError(f'its parameter "{name}" is positional-only; remove the /')
         written = parameter.annotation
-        annotation = Any if written is parameter.empty else conversion.evaluated(written, scope)
+        annotation = Any if written is parameter.empty else evaluated(written, scope)
         if parameter.kind is parameter.VAR_KEYWORD:
             rest = annotation
             continue
@@ -146,8 +146,8 @@ def parameters_of(function: Callable[..., Any]) -> Parameters:
 def _widened(annotation: Any, default: Any) -> Any:
     """Lets the default stand in for a missing annotation, or add to one that it does not fit."""
     if annotation is Any:
-        # `lr=1` and `size="auto"` say too little: such a parameter may well take 0.5.
-        if default is MISSING or default is None or type(default) in (int, str, list, dict):
+        # `lr=1` says too little: such a parameter may well take 0.5.
+        if default is MISSING or default is None or type(default) in (int, list, dict):
             return Any
         kind = Path if isinstance(default, Path) else type(default)
         if not _is_storable(default):

@@ -18,6 +18,8 @@ class Range:
     stop: Decimal
     step: Decimal
     geometric: bool = False
+    floats: bool = False
+    """One of the three was written as a float."""
 
     def __post_init__(self) -> None:
         if not all(end.is_finite() for end in (self.start, self.stop, self.step)):
@@ -37,11 +39,14 @@ class Range:
     def size(self) -> int:
         return int(self._steps() + _SLACK) + 1
 
+    @property
+    def falls_short(self) -> bool:
+        return self._steps() - (self.size - 1) > _SLACK
+
+    def at(self, index: int) -> int | float:
+        value = self.start * self.step**index if self.geometric else self.start + self.step * index
+        # Rounding turns 9.999999999999998, made by an irrational ratio, into 10.
+        return int(value) if value == int(value) else float(f"{float(value):.15g}")
+
     def __iter__(self) -> Iterator[int | float]:
-        for index in range(self.size):
-            if self.geometric:
-                value = self.start * self.step**index
-            else:
-                value = self.start + self.step * index
-            # Rounding turns 9.999999999999998, made by an irrational ratio, into 10.
-            yield int(value) if value == int(value) else float(f"{float(value):.15g}")
+        return map(self.at, range(self.size))

@@ -11,7 +11,7 @@ from typing import Any
 import polars as pl
 
 from orchestrator.description import PARAM, param_names
-from orchestrator.grid.conversion import scalars
+from orchestrator.grid.canonical import scalars
 from orchestrator.grid.fingerprint import code_fingerprint
 
 _REFERENCE = re.compile(r"([^:\n]+\.py):[^\W\d][\w.]*")

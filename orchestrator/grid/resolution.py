@@ -10,7 +10,7 @@ from dataclasses import MISSING, dataclass
 import polars as pl
 
 from orchestrator.description import PARAM, encode, param_names
-from orchestrator.grid.conversion import is_record, members
+from orchestrator.grid.annotated import is_record, members
 from orchestrator.grid.hooks import ROWS_AT_ONCE, Hooks
 from orchestrator.grid.ids import Identity, is_within
 from orchestrator.grid.settings import with_defaults

@@ -10,8 +10,10 @@ from typing import Any
 import polars as pl
 
 from orchestrator.description import PARAM, encode
+from orchestrator.grid.annotated import Argument, leaves_numbers_open, list_depth, members
+from orchestrator.grid.canonical import plain, scalars
 from orchestrator.grid.cases import size
-from orchestrator.grid.conversion import Argument, build, list_depth, members, plain, scalars
+from orchestrator.grid.conversion import build, storable
 from orchestrator.grid.ids import is_within
 from orchestrator.grid.mistakes import Mistakes, Place, about, nearest, shown, unknown
 from orchestrator.grid.node import Node
@@ -146,7 +148,9 @@ class Binder:
         if isinstance(setting.values, Range):
             with self.mistakes.at(setting.place, name):
                 self.places.setdefault((name, None), setting.place)
-                texts = [_encode(plain(build(value, annotation))) for value in setting.values]
+                floats = setting.values.floats and leaves_numbers_open(annotation)
+                values = map(float, setting.values) if floats else setting.values
+                texts = [_encode(plain(build(value, annotation), floats)) for value in values]
                 return pl.Series(PARAM + name, texts, pl.Categorical).to_frame()
             return pl.DataFrame()
         return _frame([self.encoded(name, node) for node in setting.values])
@@ -154,7 +158,7 @@ class Binder:
     def _checked(self, node: Node, annotation: Any) -> str:
         if node.text == "" and not node.quoted:
             raise ValueError("it has no value; give one, or write null")
-        value = plain(build(node, annotation))
+        value = storable(node, annotation)
         if any(isinstance(item, float) and math.isnan(item) for item in scalars(value)):
             raise ValueError("NaN cannot be a parameter's value, since it equals nothing")
         folder = self.grid.path.parent

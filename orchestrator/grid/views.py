@@ -9,7 +9,8 @@ from typing import Any, get_type_hints
 import polars as pl
 
 from orchestrator.description import PARAM, View
-from orchestrator.grid.conversion import build, list_depth, plain
+from orchestrator.grid.annotated import list_depth
+from orchestrator.grid.conversion import storable
 from orchestrator.grid.filtering import OWN_COLUMNS, column_of, matching, no_match, values_of
 from orchestrator.grid.mistakes import Mistakes, nearest, unknown
 from orchestrator.grid.node import Node
@@ -121,8 +122,8 @@ def converted(name: str, node: Node, workload: Workload, *, strict: bool = False
     try:
         annotation = Any if name in OWN_COLUMNS else workload.parameters.annotation(name)
         if node.depth() > list_depth(annotation):
-            return as_node([plain(build(item, annotation)) for item in node.value])
-        return as_node(plain(build(node, annotation)))
+            return as_node([storable(item, annotation) for item in node.value])
+        return as_node(storable(node, annotation))
     except ValueError:
         if strict:
             raise

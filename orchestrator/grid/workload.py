@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.grid import command, importing
-from orchestrator.grid.conversion import Argument
+from orchestrator.grid.annotated import Argument
 from orchestrator.grid.mistakes import Mistakes, shown, unknown, users_traceback
 from orchestrator.grid.parameters import Parameters, parameters_of
 from orchestrator.grid.spec import Grid

@@ -220,3 +220,15 @@ def test_totals_extend_their_groups_with_the_cells_of_a_fixed_count(project):
     cells = project.expand(text, totals={group: 4}).cells
     assert cells["seed"].to_list() == [0, 0, 1, 1, 2, 3]
     assert cells.filter(group=group)["cell"].to_list() == project.ids("params: {N: 2}\nseeds: 4")
+
+
+def test_a_mapping_without_spaces_says_to_add_them(project):
+    assert "put a space after each colon" in project.error("", "lr={from:1,to:8,times:2}")
+    assert "grid.yaml:1: put a space" in project.error("params: {lr:1}")
+
+
+def test_only_a_range_that_misses_its_end_warns(project):
+    [warning] = project.expand("axes: {N: {from: 1, to: 100, times: 3}}").warnings
+    assert warning.startswith("grid.yaml:1: N: the range ends at 81 and never lands on 100")
+    for axis in ("{from: 1, to: 100, times: 3.1622776601683795}", "{from: 0, to: 0.3, step: 0.1}"):
+        assert project.expand(f"axes: {{lr: {axis}}}").warnings == ()

@@ -178,3 +178,48 @@ def test_each_value_of_a_command_is_one_argument(project):
 )
 def test_a_wrong_command_is_explained(project, text, message):
     assert message in project.error(text)
+
+
+@pytest.mark.parametrize(
+    ("signature", "written", "expected"),
+    [
+        *(("x='a'", text, text.strip("'")) for text in ("'1'", "007", "1.10")),
+        *((signature, "1.0", 1.0) for signature in ("x", "x=None", "x=3", "**x")),
+        *(("x", f"'{text}'", text) for text in ("3.10", "007", "2024_01")),
+        ("x", "'1e-3'", 0.001),
+        ("x", "'10_000'", 10_000),
+        ("x", "1", 1),
+        ("x", "[1, 1.0]", [1, 1.0]),
+        ("x: float", "'3.10'", 3.1),
+        ("x: float | str", "'01'", "01"),
+        ("x: float | str", "'1.0'", "1.0"),
+        ("x: float | str", "010", 10),
+    ],
+)
+def test_a_value_arrives_as_it_was_written(project, signature, written, expected):
+    value = "x['x']" if "**" in signature else "x"
+    project.write("train.py", f"def train({signature}): return {{'got': repr({value})}}")
+    assert project.run(f"params: {{x: {written}}}") == {"got": repr(expected)}
+
+
+@pytest.mark.parametrize(
+    ("axis", "expected"),
+    [
+        ("[1, 1.0, '1.0', '3.10']", ["1", "1.0", "3.10"]),
+        ("{from: 0, to: 1, step: 0.5}", ["0.0", "0.5", "1.0"]),
+        ("{from: 1, to: 2}", ["1", "2"]),
+    ],
+)
+def test_a_command_gets_floats_as_floats(project, axis, expected):
+    cells = project.params(f"command: python train.py {{x}}\naxes: {{x: {axis}}}")
+    assert [project.workload.argv(params, 0)[-1] for params in cells] == expected
+
+
+@pytest.mark.parametrize("spec", [":.2f", ":03d", ":g", "!r"])
+def test_a_format_spec_in_a_command_is_refused(project, spec):
+    text = f"command: python train.py --lr={{lr{spec}}}\nparams: {{lr: 1}}"
+    assert "format specs are not supported; write {lr}" in project.error(text)
+
+
+def test_a_mapping_in_a_command_is_no_format_spec(project):
+    assert project.params("command: python train.py +a={depth:3} +b={mode:fast}") == [{}]
