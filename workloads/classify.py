@@ -54,7 +54,7 @@ def classify(
     domain_seed: int | None = None,
     N: int | None = None,
     per_domain: int | None = None,
-    classes: list[int | str] | None = None,
+    classes: list[str] | None = None,
     size: int | None = None,
     split: Literal["pool", "domainbed"] | None = None,
     holdout: float | None = None,

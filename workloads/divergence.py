@@ -18,6 +18,7 @@ import numpy as np
 from orchestrator.trial import Metric, ParameterError, Params, Trial, stream_seed, workload
 from workloads import datasets, fld, h_divergence
 from workloads.datasets import Domain, Images, Sample, Selection, orders
+from workloads.datasets.dataset import as_number
 from workloads.h_divergence import Points
 
 FEWEST_POINTS = 10
@@ -62,9 +63,10 @@ def _resolve_fld(cell: Params) -> Params:
 
 
 def _shift(parameter: str, value: Any) -> float:
-    if isinstance(value, str) or not math.isfinite(value):
+    shift = as_number(str(value))
+    if shift is None or not math.isfinite(shift):
         raise ParameterError(parameter, f'a domain of fld is a shift such as 1.2, not "{value}"')
-    return float(value)
+    return shift
 
 
 def _without(cell: Params, *names: str) -> Params:
@@ -115,7 +117,7 @@ def divergence(
     dataset: str,
     target: int | float | str,
     sources: list[int | float | str] | Literal["others"] | None = None,
-    classes: list[int | str] | None = None,
+    classes: list[str] | None = None,
     size: int | None = None,
     points: int = 2000,
     shift: float | None = None,

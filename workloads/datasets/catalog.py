@@ -29,6 +29,12 @@ class Inventory:
 
 def get(name: str, data: Path, origins: Sequence[str], progress: Progress) -> str:
     """Fetches a dataset from `origins`, or from where it is published. Says what happened."""
+    if name.startswith("folder:"):
+        root = data / name.removeprefix("folder:")
+        raise ValueError(
+            f"{name} is a dataset of your own: unpack or link it so that its images are at "
+            f"{root}/DOMAIN/CLASS/, then run `orch data check {name}`"
+        )
     for key, release in RELEASES.items():
         if name == key or name in release.datasets:
             return install(release, data, origins, progress)
@@ -39,6 +45,10 @@ def get(name: str, data: Path, origins: Sequence[str], progress: Progress) -> st
 
 def check(name: str, data: Path, progress: Progress) -> Inventory:
     """Counts a dataset's images and decodes every one. Writes nothing."""
+    if name.lower() in RELEASES | DATASETS:
+        name = name.lower()
+    elif name and ":" not in name and (data / name).is_dir():
+        raise ValueError(f'unknown dataset "{name}"; did you mean "folder:{name}"?')
     dataset = find(RELEASES[name].datasets[0] if name in RELEASES else name)
     classes = dataset.classes(data)
     counts, problems = {}, []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
 from functools import lru_cache
 from pathlib import Path
@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 
 from orchestrator.trial import ParameterError, Params, stream_seed
-from workloads.datasets.dataset import Domain, unknown
+from workloads.datasets.dataset import Domain, as_number, unknown
 from workloads.datasets.listing import plain
 from workloads.datasets.registry import find
+from workloads.refusals import refuse
 
 LARGEST = {"E": 10_000, "size": 2048}
 
@@ -43,18 +44,7 @@ class Selection:
         return cls(**{k: _frozen(params[k]) for k in _FIELDS if params.get(k) is not None})
 
     def __post_init__(self) -> None:
-        for name in ("E", "N", "per_domain", "size"):
-            value = getattr(self, name)
-            if value is not None and value < 1:
-                raise ParameterError(name, f"{name} must be at least 1, not {value}")
-            if value is not None and value > LARGEST.get(name, math.inf):
-                raise ParameterError(name, f"{name} can be at most {LARGEST[name]:,}, not {value}")
-        if self.N is not None and self.per_domain is not None:
-            raise ParameterError("N", "give N (images in total) or per_domain, not both")
-        if not 0 <= self.holdout < 1:
-            raise ParameterError("holdout", f"holdout must be in [0, 1), not {self.holdout}")
-        if self.split not in ("pool", "domainbed"):
-            raise unknown("split", "split", self.split, ("pool", "domainbed"))
+        refuse(out_of_range(vars(self)))
         self._check_sources()
 
     def _check_sources(self) -> None:
@@ -93,6 +83,22 @@ class Selection:
 _FIELDS = tuple(field.name for field in fields(Selection))
 
 
+def out_of_range(params: Mapping[str, Any]) -> Iterator[ParameterError]:
+    """The mistakes in a selection that hold for any dataset."""
+    for name in ("E", "N", "per_domain", "size"):
+        value = params.get(name)
+        if value is not None and value < 1:
+            yield ParameterError(name, f"{name} must be at least 1, not {value}")
+        if value is not None and value > LARGEST.get(name, math.inf):
+            yield ParameterError(name, f"{name} can be at most {LARGEST[name]:,}, not {value}")
+    if params.get("N") is not None and params.get("per_domain") is not None:
+        yield ParameterError("N", "give N (images in total) or per_domain, not both")
+    if not 0 <= (holdout := params.get("holdout", 0)) < 1:
+        yield ParameterError("holdout", f"holdout must be in [0, 1), not {holdout}")
+    if (split := params.get("split", "pool")) not in ("pool", "domainbed"):
+        yield unknown("split", "split", split, ("pool", "domainbed"))
+
+
 def canonical(params: Mapping[str, Any], data: Path = Path("data")) -> Params:
     """A copy of `params` with one spelling of `sources`, `target` and `classes`.
 
@@ -123,9 +129,14 @@ def canonical_domain(name: str, value: Any, parameter: str) -> Domain:
         raise ParameterError(parameter, f"{parameter} takes single domains, not {list(value)}")
     if dataset.quantity is None:
         text = plain(str(_whole(value)))
-        if dataset.domains and text not in dataset.domains:
+        if not dataset.domains or text in dataset.domains:
+            return text
+        alike = [domain for domain in dataset.domains if domain.casefold() == text.casefold()]
+        if len(alike) != 1:
             raise unknown(parameter, f"{name} domain", text, dataset.domains)
-        return text
+        return alike[0]
+    if isinstance(value, str) and (amount := as_number(value)) is not None:
+        value = amount
     low, high = dataset.limits
     if isinstance(value, str | bool) or not (math.isfinite(value) and low <= value <= high):
         raise ParameterError(parameter, f'a domain of {name} is {dataset.quantity}, not "{value}"')

@@ -23,7 +23,9 @@ from workloads.datasets import Domain, Selection
 from workloads.datasets.dataset import unknown
 from workloads.models import Shape
 from workloads.models.registry import find_model
+from workloads.refusals import refusals, refuse
 from workloads.training.network import WEIGHT_SUFFIXES, build_model, find_weights
+from workloads.training.parameters import check_batch
 from workloads.training.pretraining import pretraining_data
 from workloads.training.speedups import requested_speedups
 
@@ -54,16 +56,19 @@ def check(
     normalize: Any,
     precision: str,
 ) -> list[str]:
-    selection = Selection.of(locals())
+    given = dict(locals())
     channels = datasets.find(dataset).channels
     requested_speedups()
-    find_algorithm(algorithm).check(selection.count, batch)
-    _check_model(model, (channels, size, size))
-    if normalize == "imagenet" and channels != 3:
-        raise ParameterError(
-            "normalize", f"imagenet's means are for RGB; give {dataset} a [mean, deviation]"
+    refuse(
+        refusals(
+            lambda: find_algorithm(algorithm).check(Selection.of(given).count, batch),
+            lambda: check_batch(algorithm, batch),
+            lambda: _check_model(model, (channels, size, size)),
+            lambda: _check_normalize(normalize, dataset, channels),
         )
+    )
 
+    selection = Selection.of(given)
     warnings = list(_check_data(selection, data, target, M))
     if pretrain is not None:
         warnings += _check_pretraining(pretraining_data(pretrain, size), data, channels)
@@ -142,6 +147,13 @@ def _check_pretraining(selection: Selection, data: Path, channels: int) -> Seque
         return _check_data(selection, data, None, None)
     except ParameterError as error:
         raise ParameterError("pretrain", f"pretrain: {error}") from error
+
+
+def _check_normalize(normalize: Any, dataset: str, channels: int) -> None:
+    if normalize == "imagenet" and channels != 3:
+        raise ParameterError(
+            "normalize", f"imagenet's means are for RGB; give {dataset} a [mean, deviation]"
+        )
 
 
 def _check_model(name: str, shape: Shape) -> None:

@@ -6,6 +6,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +15,9 @@ from orchestrator.trial import ParameterError, Params
 from workloads import datasets
 from workloads.algorithms import HYPERPARAMETERS, Algorithm, find_algorithm
 from workloads.datasets.dataset import unknown
+from workloads.datasets.selection import out_of_range
 from workloads.models.registry import find_model
+from workloads.refusals import refusals, refuse
 from workloads.training.pretraining import canonical_pretrain
 
 
@@ -51,7 +55,19 @@ LIMITS = {
 
 def resolve(params: Params, data: Path = Path("data")) -> Params:
     """Fills in the defaults that depend on other parameters, and drops what the cell ignores."""
-    cell = {name: value for name, value in params.items() if value is not None}
+    try:
+        return _resolved(_given(params), data)
+    except ParameterError as first:
+        # Only a cell that is refused anyway pays for the search for its other mistakes.
+        refuse([first, *_mistakes(_given(params), data)])
+        raise
+
+
+def _given(params: Params) -> Params:
+    return {name: value for name, value in params.items() if value is not None}
+
+
+def _resolved(cell: Params, data: Path) -> Params:
     if "target" not in cell and "leave_out" not in cell:
         raise ParameterError("target", "classify needs a target: the domain to test on")
     dataset = cell["dataset"] = _folded(cell["dataset"])
@@ -68,10 +84,8 @@ def resolve(params: Params, data: Path = Path("data")) -> Params:
     cell.setdefault("lr", LR_BY_OPTIMIZER[cell.get("optimizer", "adam")])
     if "epochs" not in cell:
         cell.setdefault("steps", STEPS)
-    for name, (low, high) in LIMITS.items():
-        if name in cell and not low <= cell[name] <= high:
-            allowed = f"at least {low}" if high == math.inf else f"from {low} to {high}"
-            raise ParameterError(name, f"{name} must be {allowed}, not {cell[name]}")
+    for error in _beyond_limits(cell):
+        raise error
 
     if cell.get("normalize") == "none":
         del cell["normalize"]
@@ -83,6 +97,33 @@ def resolve(params: Params, data: Path = Path("data")) -> Params:
         cell["pretrain"] = pretrain
     _resolve_algorithm(cell)
     return cell
+
+
+def _beyond_limits(cell: Params) -> Iterator[ParameterError]:
+    for name, (low, high) in LIMITS.items():
+        if name in cell and not low <= cell[name] <= high:
+            allowed = f"at least {low}" if high == math.inf else f"from {low} to {high}"
+            yield ParameterError(name, f"{name} must be {allowed}, not {cell[name]}")
+
+
+def _mistakes(cell: Params, data: Path) -> Iterator[ParameterError]:
+    """Those that do not follow from each other, also some that `check` would find later."""
+    yield from _beyond_limits(cell)
+    yield from out_of_range(cell)
+    checks: dict[str, Callable[[Any], object]] = {
+        "dataset": lambda name: datasets.canonical(cell | {"dataset": _folded(name)}, data),
+        "model": lambda name: find_model(_folded(name)),
+        "normalize": lambda given: isinstance(given, str) or _mean_and_deviation(given),
+        "pretrain": canonical_pretrain,
+        "algorithm": lambda _: _resolve_algorithm(dict(cell)),
+        "batch": partial(check_batch, _folded(cell.get("algorithm", "erm"))),
+    }
+    yield from refusals(*(partial(checks[name], cell[name]) for name in checks if name in cell))
+
+
+def check_batch(algorithm: str, batch: int) -> None:
+    kind = find_algorithm(algorithm)
+    kind.check(kind.min_domains, batch)
 
 
 def _resolve_algorithm(cell: Params) -> None:
@@ -107,6 +148,8 @@ def _own_value(kind: type[Algorithm], key: str, value: Any) -> Any:
     default = kind.defaults[key]
     if type(default) is float and type(value) is int:
         return float(value)
+    if type(default) is int and type(value) is float and value.is_integer():
+        return int(value)
     if isinstance(default, int | float) and not isinstance(value, int | float):
         raise ParameterError("hyper", f'hyper.{key} must be a number, not "{value}"')
     return value

@@ -39,7 +39,7 @@ def canonical_pretrain(given: str | Mapping[str, Any]) -> Params | None:
     """
     if isinstance(given, str):
         dataset, _, domain = given.rpartition("/")
-        given = {"dataset": dataset, "domain": _number_or_text(domain)} if dataset else {}
+        given = {"dataset": dataset, "domain": domain} if dataset else {}
     if given.get("dataset", "") is None:
         return None
     given = {key: _checked(key, value) for key, value in given.items() if value is not None}
@@ -87,15 +87,10 @@ def _checked(key: str, value: Any) -> Any:
         raise unknown("pretrain", "key of pretrain", str(key), _KEYS)
     if key in _CHOICES and value not in _CHOICES[key]:
         raise unknown("pretrain", key, str(value), _CHOICES[key])
+    if key in _COUNTS and isinstance(value, float) and value.is_integer():
+        value = int(value)
     if key in _COUNTS and not (type(value) is int and value >= 1):
         raise ParameterError("pretrain", f'pretrain.{key} must be a count from 1, not "{value}"')
     if key in _RATES and not (type(value) in (int, float) and value >= 0):
         raise ParameterError("pretrain", f'pretrain.{key} must be 0 or more, not "{value}"')
     return float(value) if key in _RATES else str(value) if key == "dataset" else value
-
-
-def _number_or_text(text: str) -> float | str:
-    try:
-        return float(text)
-    except ValueError:
-        return text

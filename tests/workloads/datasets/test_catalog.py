@@ -190,7 +190,10 @@ def test_a_damaged_mnist_file_leaves_nothing_in_place(tmp_path, into):
 
 
 def test_wrong_input_exits_2_and_names_the_cause(pacs_zip, into):
+    (into / "mine").mkdir(parents=True)
     for arguments, cause in [
+        (("check", "mine"), 'did you mean "folder:mine"'),
+        (("get", "folder:new", "--from", pacs_zip), f"{into}/new/DOMAIN/CLASS/"),
         (("get", "pac"), 'did you mean "pacs"'),
         (("get", "pacs", "--from", "absent.zip"), "absent.zip is neither"),
         (("get", "cinic10", "--from", pacs_zip), "lacks train, valid, test"),

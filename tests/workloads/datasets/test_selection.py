@@ -16,6 +16,11 @@ def test_spelling_and_order_of_domains_do_not_matter():
     assert repr((one["sources"], one["target"])) == "((0, 7.5, 30), 15)"
 
 
+def test_the_case_of_a_built_in_domain_does_not_matter():
+    assert canonical({"dataset": "pacs", "target": "Sketch"})["target"] == "sketch"
+    assert canonical({"dataset": "split_cifar10", "sources": ["t3"]})["sources"] == ("T3",)
+
+
 def test_others_reads_the_disk_only_for_a_folder(data):
     pacs = canonical({"dataset": "pacs", "sources": "others", "target": "photo"}, Path("/absent"))
     mine = canonical({"dataset": "folder:mine", "sources": "others", "target": "b"}, data)
@@ -35,7 +40,7 @@ def test_domain_seed_is_dropped_where_nothing_is_drawn():
         ({"dataset": "rotated_digit"}, "dataset", 'did you mean "rotated_digits"'),
         ({"dataset": "absent.py:Mine"}, "dataset", "cannot load"),
         ({"dataset": "pathlib:Path"}, "dataset", "must subclass"),
-        ({"dataset": "pacs", "sources": ["Sketch"]}, "sources", 'did you mean "sketch"'),
+        ({"dataset": "pacs", "sources": ["art"]}, "sources", 'did you mean "art_painting"'),
         ({"dataset": "pacs", "sources": None, "E": 2}, "sources", "needs sources"),
         ({"dataset": "folder:mine", "sources": ["a"], "target": "cc"}, "target", 'mean "c"'),
         ({"dataset": "colored_mnist", "target": 2}, "target", "flip rate from 0 to 1"),
