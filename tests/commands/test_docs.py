@@ -18,7 +18,7 @@ def follow(lab, page):
             lab.write(named[1], block)
         elif language == "python":
             output += lab.python(block).stdout
-        elif language == "sh":
+        elif block.startswith("orch "):
             output += "".join(
                 lab.orch(*shlex.split(line)[1:]).stdout for line in block.splitlines()
             )
@@ -30,6 +30,10 @@ def test_the_tutorial_and_the_stores_example_run(cluster_lab):
     assert "144 to run" in output and "48 to run" in output and "error falls" in output
     assert "\\toprule" in (cluster_lab.folder / "table.tex").read_text()
     follow(cluster_lab, "docs/store.md")
+
+
+def test_the_readmes_example_runs(cluster_lab):
+    assert "study.html" in follow(cluster_lab, "README.md")
 
 
 def test_the_workload_examples_run(lab):

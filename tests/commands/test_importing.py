@@ -6,7 +6,8 @@ def test_an_imported_sweep_serves_status_report_and_domainbeds_own_means(lab, sh
     sweep = shared / "reference/domainbed-sweep"
     for _ in range(2):
         lab.orch("import", "domainbed", sweep, "--name", "sweep")
-    assert lab.records().height == lab.status()["done"] == 48
+    assert not lab.records()["cell"].is_duplicated().any()
+    assert (lab.status()["cells"], lab.status()["pending"]) == (24, 0)
     expected = pl.read_csv(sweep / "expected.csv")
     for (rule,), theirs in expected.group_by("selection"):
         ours = lab.export("--summary", "--select", rule).filter(metric="accuracy")

@@ -8,14 +8,15 @@ from tests import standins
 from tests.lab import GRIDS
 
 SAMPLES = {"N": 80, "steps": 2, "M": 2}
+SMALL = SAMPLES | {"size": 16}
 DOMAINS = {"E": 2, "steps": 2, "eval_every": 1, "batch": 4, "per_domain": 30, "M": 4}
 TINY = {
     **dict.fromkeys(
         ["quickstart", "rotated-cifar", "blurred-cifar", "cinic", "split-cifar", "rotated-mnist"],
         SAMPLES,
     ),
-    **dict.fromkeys(["pacs", "domainnet", "selection-cifar", "selection-pacs"], SAMPLES),
-    **dict.fromkeys(["target-size-cifar", "target-size-domainnet"], SAMPLES | {"M": [1, 2]}),
+    **dict.fromkeys(["pacs", "domainnet", "selection-cifar", "selection-pacs"], SMALL),
+    **dict.fromkeys(["target-size-cifar", "target-size-domainnet"], SMALL | {"M": [1, 2]}),
     **dict.fromkeys(["domains-colored", "domains-rotated", "domains-leave-one-out"], DOMAINS),
     **dict.fromkeys(["domains-vgg", "domains-samples", "domains-cpu"], DOMAINS),
     "remedies": SAMPLES | {"pretrain.steps": 2},

@@ -34,7 +34,7 @@ def test_pacs_runs_on_real_images_and_says_how_to_get_them(cluster_lab, real_dat
     lab, grid = cluster_lab, GRIDS / "pacs.yaml"
     assert "orch data get pacs" in lab.orch("plan", grid, code=2).stderr
     flags = ["--set", "N=32", "--set", "steps=2", "--set", "seeds=2", "--where", "target=photo"]
-    lab.orch("submit", grid, "--data", real_data, "--workers", 1, *flags)
+    lab.orch("submit", grid, "--data", real_data, "--workers", 1, "--set", "size=16", *flags)
     assert lab.export()["tested"].to_list() == [100] * 6
     assert "pacs.html" in lab.orch("report").stdout
 

@@ -12,8 +12,8 @@ import torch
 from orchestrator.trial import Params, Trial
 from workloads.algorithms import ALGORITHMS, HYPERPARAMETERS, Algorithm, Setup, find_algorithm
 from workloads.datasets import Sample, Selection
-from workloads.training.checkpoints import Kept
 from workloads.training.allocator import keep_freed_memory
+from workloads.training.checkpoints import Kept
 from workloads.training.chunks import choose_chunks
 from workloads.training.evaluation import Evaluation
 from workloads.training.network import Network, build_network
