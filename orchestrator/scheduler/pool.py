@@ -82,7 +82,8 @@ class Pool:
         self._arguments = (self._code, pickle.dumps(setup.grid), ray.put(pickle.dumps(setup)))
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
         board = ray.remote(num_cpus=0, max_restarts=-1)(actors.Board)
-        self._board = board.options(scheduling_strategy=here).remote()
+        # Without task events, or its many calls would bury the trials in the dashboard.
+        self._board = board.options(scheduling_strategy=here, enable_task_events=False).remote()
         self._collecting: Future[Any] | None = None
         # Answers arrive by callback, since `ray.wait` costs time for every actor on every call.
         self._answers: queue.SimpleQueue[Callable[[], Event | None]] = queue.SimpleQueue()
