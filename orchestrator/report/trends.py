@@ -17,7 +17,6 @@ from orchestrator.report.summary import extremes, sameness
 from orchestrator.report.wording import (
     centre,
     estimate,
-    interval,
     listed,
     number,
     shared_decimals,
@@ -91,7 +90,8 @@ def trend_finding(scene: Scene, x: Axis, curve: Judged) -> Finding:
             f"{metric} goes {course}. These ends differ on their own, but the trend is undecided "
             "after correcting for all pairs of points."
         )
-    evidence = [f"Change {_written(change, '+')} ({basis})."]
+    shared = " in the seeds that both ends have" * (change.n < max(first.n, last.n))
+    evidence = [f"Change {_written(change, '+')}{shared} ({basis})."]
     if x.is_size and verdict in ("falling", "rising") and curve.trend.last_doubling:
         evidence.append(_last_doubling(scene, curve.trend.last_doubling))
     if isinstance(curve.fit, ScalingFit):
@@ -183,8 +183,8 @@ def _limit(scene: Scene, curve: Judged) -> str:
         return f"A power law fits badly: the curve has already passed its {word}."
     if not is_pinned(scene, curve):
         return f"The seeds do not pin down a {word}."
-    if word == "floor" and floor.high < 0 < (scene.summaries[curve.points[-1].id].mean or 0):
-        return f"The fitted floor is below zero, {interval(floor.low, floor.high)}."
+    if word == "floor" and floor.high < 0 <= (scene.summaries[curve.points[-1].id].mean or 0):
+        return "A fitted power law finds no floor above zero."
     return f"Fitted {word} {_written(floor)}."
 
 

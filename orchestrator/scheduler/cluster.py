@@ -158,6 +158,8 @@ def check_reachable(address: str) -> None:
     """Ray itself retries a wrong address for minutes."""
     if address == "auto":
         return
+    if address.startswith("ray://"):
+        raise InputError(f"{address} is for Ray Client; from outside, give http://HEAD:8265")
     try:
         parts = urlsplit(address if "://" in address else f"//{address}")
         port = parts.port or {"http": 80, "https": 443}.get(parts.scheme)

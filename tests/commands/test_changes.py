@@ -182,6 +182,7 @@ def test_a_store_of_a_newer_format_is_refused_untouched(lab):
         (["submit", "missing.yaml"], "missing.yaml"),
         (["submit", "grid.yaml", "--set", "lrr=1"], "lr"),
         (["submit", "grid.yaml", "--detach"], "--address"),
+        (["submit", "grid.yaml", "--address", "ray://127.0.0.1:1"], "http://HEAD:8265"),
         (["status", "--store", "nowhere"], "no grid yet"),
         (["status", "--store", "gs://bucket"], "s3://"),
         (["export", "-o", "out.xlsx"], ".csv"),

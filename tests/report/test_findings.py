@@ -198,3 +198,11 @@ def test_the_terminal_gets_a_screenful_without_control_characters(report):
 )
 def test_an_estimate_has_the_digits_that_its_interval_warrants(values, text):
     assert estimate(*values) == text
+
+
+def test_a_change_says_so_when_it_rests_on_fewer_seeds_than_its_ends(report):
+    def measure(cell, noise):
+        return {"loss": math.nan} if (cell["N"], cell["seed"]) == (8, 0) else falling(cell, noise)
+
+    written = report(build_results(crossed(measure, N=[1, 2, 4, 8])))
+    assert any("in the seeds that both ends have" in line for line in written.lines)

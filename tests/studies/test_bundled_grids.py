@@ -52,9 +52,12 @@ def connected(shared_cluster):
     with environment_set({k: v for k, v in shared_cluster.items() if k != "RAY_ADDRESS"}):
         import ray
 
-        ray.init(shared_cluster["RAY_ADDRESS"], log_to_driver=False)
-        yield
-        ray.shutdown()
+        # Ray reads its loopback switch on import, which another test may have done already.
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False)
+            ray.init(shared_cluster["RAY_ADDRESS"], log_to_driver=False)
+            yield
+            ray.shutdown()
 
 
 @pytest.mark.parametrize("name", sorted(grid.stem for grid in GRIDS.glob("*.yaml")))

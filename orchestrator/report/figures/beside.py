@@ -41,8 +41,10 @@ def draw(scene: Scene) -> Sheet:
 
     pairs, total = pairs[:_MOST_ROWS], len(pairs)
     ids = [match["group"] for _, match in pairs]
-    columns = {metric: _means(other, metric, ids) for metric in other.metrics[:_MOST_METRICS]}
-    columns |= {metric: tallies(other, metric, ids) for metric in other.text_metrics}
+    numbers = {metric: _means(other, metric, ids) for metric in other.metrics[:_MOST_METRICS]}
+    texts = {metric: tallies(other, metric, ids) for metric in other.text_metrics}
+    # Verdicts follow the leading metric, since the last columns may lie beyond the screen's edge.
+    columns = dict(list(numbers.items())[:1]) | texts | numbers
     means = _means(scene.study, scene.metric, [group.id for group, _ in pairs])
     rows: list[list[str | Entry]] = [
         [

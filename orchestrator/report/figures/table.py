@@ -147,7 +147,7 @@ def _finding(scene: Scene, labels: Sequence[str], column: _Column) -> Finding:
     best = _best(scene, column)
     tested = [row for row, cell in enumerate(column.summaries) if cell and cell.n > 1]
     tied = [labels[row] for row in tested if column.leading[row] and row != best]
-    untested = [label for row, label in enumerate(labels) if row not in tested]
+    untested = [labels[row] for row, cell in enumerate(column.summaries) if cell and cell.n < 2]
     top = column.summaries[best]
     assert top is not None
     claim = f"{labels[best]} has the best mean {scene.metric}, {top}"
