@@ -25,6 +25,7 @@ from scipy.optimize import nnls
 
 from workloads.algorithms import ALGORITHMS, Setup
 from workloads.models.mlp import mlp
+from workloads.training.allocator import keep_freed_memory
 
 SHAPE = (2, 28, 28)
 BATCH = 64
@@ -53,6 +54,8 @@ def step_seconds(name: str, domains: int, seconds: float) -> float:
 def measure(name: str, domains: Sequence[int], seconds: float) -> tuple[list[float], int]:
     """Seconds a step at each E, and the most bytes that this process ever held."""
     torch.set_num_threads(1)
+    # As in a trial of `classify`.
+    keep_freed_memory()
     times = [step_seconds(name, count, seconds) for count in domains]
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return times, peak * (1 if sys.platform == "darwin" else 1024)
