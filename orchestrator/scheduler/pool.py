@@ -82,8 +82,7 @@ class Pool:
         self._arguments = (self._code, pickle.dumps(setup.grid), ray.put(pickle.dumps(setup)))
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
         board = ray.remote(num_cpus=0, max_restarts=-1)(actors.Board)
-        # Without task events, or its many calls would bury the trials in the dashboard.
-        self._board = board.options(scheduling_strategy=here, enable_task_events=False).remote()
+        self._board = board.options(scheduling_strategy=here).remote()
         self._collecting: Future[Any] | None = None
         # Answers arrive by callback, since `ray.wait` costs time for every actor on every call.
         self._answers: queue.SimpleQueue[Callable[[], Event | None]] = queue.SimpleQueue()
@@ -152,7 +151,9 @@ class Pool:
                 for name, beat in self._collecting.result().items():
                     if name in self.slots:
                         self.slots[name].beat = Beat(*beat)
-        self._collecting = self._board.collect.remote(stop).future()
+        self._collecting = (
+            self._board.collect.options(enable_task_events=False).remote(stop).future()
+        )
 
     def close(self, patience: float) -> None:
         deadline = time.monotonic() + patience

@@ -133,12 +133,14 @@ class Worker:
         return outcome
 
     def _keep_beating(self) -> None:
+        # Without task events, or these calls would bury the trials in the dashboard.
+        post = self._board.post.options(enable_task_events=False)
         while True:
             time.sleep(BEAT_SECONDS)
             if (trial := self._trial) is not None:
                 # Neither a restarting board nor a full log may disturb the trial.
                 with contextlib.suppress(ray.exceptions.RayError, OSError):
-                    if ray.get(self._board.post.remote(self._name, tuple(trial.beat())), timeout=5):
+                    if ray.get(post.remote(self._name, tuple(trial.beat())), timeout=5):
                         self._runner.stop.set()
                     self._capture.forward()
 

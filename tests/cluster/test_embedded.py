@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import sys
 import urllib.error
 import urllib.request
 from pathlib import Path
@@ -56,7 +57,15 @@ def test_it_listens_and_connects_on_loopback_only(lab, root):
     assert addresses and set(addresses) <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 
 
-def test_its_dashboard_needs_the_token_and_shows_tasks_logs_and_counts(lab):
+def test_its_dashboard_needs_the_token_and_shows_tasks_logs_and_counts(lab, root, request):
+    if "ORCH_TEST_ALONE" not in os.environ:
+        # Some of Ray's ports are fixed, so the test runs again on a host with no other cluster.
+        with Testbed() as bed:
+            pytest_there = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
+            test = f"{__file__}::{request.node.name}"
+            again = bed.host("alone").run("env", "ORCH_TEST_ALONE=1", *pytest_there, test)
+        assert "1 passed" in again.stdout
+        return
     submit = start_waiting(lab)
     announced = next(line for line in submit.stderr if line.startswith("Dashboard"))
     dashboard, token_file = re.search(r"(http\S+) .* in (.+)\)", announced).groups()
@@ -71,14 +80,26 @@ def test_its_dashboard_needs_the_token_and_shows_tasks_logs_and_counts(lab):
     with pytest.raises(urllib.error.HTTPError, match=r"40[13]"):
         get(f"{dashboard}/api/v0/tasks", "wrong")
 
+    def once_up(url):
+        """The dashboard answers 500 until it has heard of its node's agent."""
+        try:
+            return get(url)
+        except urllib.error.HTTPError as error:
+            if error.code < 500:
+                raise
+            print(url, error.read(), file=sys.stderr)
+            return None
+
     def trial_tasks():
-        tasks = json.loads(get(f"{dashboard}/api/v0/tasks"))["data"]["result"]["result"]
+        tasks = json.loads(wait_for(lambda: once_up(f"{dashboard}/api/v0/tasks")))["data"][
+            "result"
+        ]["result"]
         assert not [t for t in tasks if t["name"] in ("Board.post", "Board.collect")]
         return [t for t in tasks if t["name"] == "shown lr=0.5 seed=0" and t["state"] == "RUNNING"]
 
     (task,) = wait_for(trial_tasks)
     log = f"{dashboard}/api/v0/logs/file?actor_id={task['actor_id']}&suffix=out"
-    wait_for(lambda: "a line for the dashboard" in get(log))
+    wait_for(lambda: "a line for the dashboard" in (once_up(log) or ""))
     raylet = next(p for p in psutil.Process(submit.pid).children(True) if p.name() == "raylet")
     agent = next(p for p in raylet.children() if "DashboardAgent" in " ".join(p.cmdline()))
     ports = [c.laddr.port for c in agent.net_connections() if c.status == psutil.CONN_LISTEN]
