@@ -114,6 +114,7 @@ class Testbed:
             "RAY_AUTH_TOKEN_PATH": str(self.folder / "token"),
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_USAGE_STATS_REPORT_URL": "disabled",
+            "RAY_worker_niceness": "0",
             # Ray takes about a minute to give up on a node by default.
             "RAY_health_check_period_ms": "1000",
             "RAY_health_check_timeout_ms": "3000",

@@ -30,6 +30,8 @@ LOOPBACK = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
 }
+# Ray gives workers a niceness of 15, at which any busy program leaves a trial a thirtieth of a core.
+_DEFAULTS = {"PYTHONHASHSEED": "0", "RAY_worker_niceness": "0"}
 
 
 class Embedded(NamedTuple):
@@ -61,7 +63,7 @@ def keeper(cpus: int | None, environment: Mapping[str, str]) -> Iterator[Iterato
     with tempfile.TemporaryFile("w+") as errors:
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__, json.dumps(cpus)],
-            env={"PYTHONHASHSEED": "0", **os.environ, **environment, CLUSTER_MARK: mark},
+            env={**_DEFAULTS, **os.environ, **environment, CLUSTER_MARK: mark},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=errors,

@@ -8,11 +8,13 @@ import time
 import uuid
 from collections.abc import Callable
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from orchestrator.errors import InputError
 
 T = TypeVar("T")
+
+_READ_TRIES = 100
 
 
 class Files(Protocol):
@@ -103,21 +105,27 @@ class S3Files:
         )
 
     def read(self, name: str) -> bytes | None:
-        try:
-            with self._s3.open_input_file(f"{self._prefix}/{name}") as file:
-                return bytes(file.read())
-        except FileNotFoundError:
-            return None
-        except OSError:
-            # A read is two requests, and the file can be replaced or deleted between them.
-            return self._read_again(name)
+        # One request asks for the size and another for that many bytes. A file that is replaced
+        # between the two comes cut short, so a read counts only if the file is the same after it.
+        path = f"{self._prefix}/{name}"
 
-    def _read_again(self, name: str) -> bytes | None:
-        with (
-            contextlib.suppress(FileNotFoundError),
-            self._s3.open_input_file(f"{self._prefix}/{name}") as file,
-        ):
-            return bytes(file.read())
+        def is_current(file: Any) -> bool:
+            return bool(
+                file.metadata()["ETag"] == self._s3.open_input_file(path).metadata()["ETag"]
+            )
+
+        with contextlib.suppress(FileNotFoundError):
+            for _ in range(_READ_TRIES):
+                with self._s3.open_input_file(path) as file:
+                    try:
+                        content = bytes(file.read())
+                    except OSError:
+                        if is_current(file):
+                            raise
+                    else:
+                        if is_current(file):
+                            return content
+            raise OSError(f"s3://{path} changed during each of {_READ_TRIES} reads")
         return None
 
     def write(self, name: str, content: bytes, *, durable: bool = True) -> None:

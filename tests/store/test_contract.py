@@ -1,10 +1,11 @@
-"""What every kind of store promises. tests/cluster/test_s3.py runs this file against S3."""
+"""What every kind of store promises. tests/cluster/test_hosts.py runs this file against S3."""
 
 import os
 import subprocess
 import sys
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import polars as pl
 import pytest
@@ -47,6 +48,24 @@ def test_files_are_replaced_listed_and_deleted(files):
     files.delete("a/é x.gz")
     files.delete("a/é x.gz")
     assert files.names("a") == []
+
+
+def test_a_file_is_read_whole_while_it_is_replaced(files):
+    versions = [b"short", b"a longer version"]
+    files.write("a", versions[0])
+
+    def replace_often():
+        for index in range(60):
+            files.write("a", versions[index % 2], durable=False)
+            time.sleep(0.01)
+
+    seen = set()
+    with ThreadPoolExecutor() as threads:
+        writer = threads.submit(replace_often)
+        while not writer.done():
+            seen.add(files.read("a"))
+    writer.result()
+    assert seen == set(versions)
 
 
 def test_a_trial_is_readable_once_it_counts_as_stored_and_sealed_at_the_end(files):
