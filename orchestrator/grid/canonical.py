@@ -11,6 +11,9 @@ from typing import Any
 
 from orchestrator.grid.annotated import field_values, is_record
 
+LARGEST_EXACT = 2**53
+"""Up to here a float holds every whole number."""
+
 
 def plain(value: Any, floats: bool = False) -> Any:
     """The canonical JSON value. Ids are hashes of it, so it must never change.
@@ -28,7 +31,9 @@ def plain(value: Any, floats: bool = False) -> Any:
         return int(value)
     if isinstance(value, float | numbers.Real):
         real = float(value) + 0.0  # Turns -0.0 into 0.0.
-        return int(real) if not floats and real.is_integer() and abs(real) <= 2**53 else real
+        return (
+            int(real) if not floats and real.is_integer() and abs(real) <= LARGEST_EXACT else real
+        )
     if isinstance(value, list | tuple | range):
         return [plain(item, floats) for item in value]
     if isinstance(value, abc.Set):

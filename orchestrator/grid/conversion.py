@@ -21,7 +21,7 @@ from orchestrator.grid.annotated import (
     list_depth,
     members,
 )
-from orchestrator.grid.canonical import plain
+from orchestrator.grid.canonical import LARGEST_EXACT, plain
 from orchestrator.grid.mistakes import UnknownChoiceError, about, shown, unknown
 from orchestrator.grid.node import Node, number
 
@@ -155,6 +155,9 @@ def _one_of(given: Any, value: Any, options: tuple[Any, ...]) -> Any:
     if str in others and isinstance(value, str):
         named = not isinstance(given, Node) or _NAME_LIKE.search(value) or value.endswith(".0")
         others = [option for option in others if not (named and option in (int, float))]
+    # As an int, 1e30 would gain digits that nobody wrote.
+    if isinstance(value, float) and abs(value) > LARGEST_EXACT:
+        others = [option for option in others if option is not int]
 
     def rank(option: Any) -> int:
         """Numbers come before text so that "15" is 15; wrapping in a list comes late."""

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import polars as pl
 
-from orchestrator.description import PARAM
+from orchestrator.description import PARAM, param_names
+from orchestrator.grid.mistakes import Place
 from orchestrator.grid.ranges import Range
 from orchestrator.grid.spec import Grid
 from orchestrator.grid.workload import Workload
@@ -23,6 +24,21 @@ def short_ranges(grid: Grid) -> list[str]:
         if isinstance(axis := setting.values, Range) and axis.falls_short
     )
     return list(dict.fromkeys(warnings))
+
+
+def twin_numbers(
+    cells: pl.DataFrame, places: Mapping[tuple[str, str | None], Place]
+) -> Iterator[str]:
+    """Where no annotation makes 1 and 1.0 one value. Some functions do tell them apart."""
+    for name in param_names(cells):
+        texts = cells[PARAM + name].unique().cast(pl.String).drop_nulls()
+        wholes = texts.filter(texts.str.ends_with(".0")).str.strip_suffix(".0")
+        twins = wholes.filter(wholes.is_in(texts.implode())).sort()
+        if len(twins) and (place := places.get((name, None))):
+            yield (
+                f"{place}: {name}: {twins[0]} and {twins[0]}.0 are separate cells, since the "
+                "workload does not say which type it takes; spell them alike if they mean the same"
+            )
 
 
 def unserved_rule(

@@ -18,7 +18,7 @@ from orchestrator.description import (
 )
 from orchestrator.grid.cases import check_size
 from orchestrator.grid.crossing import cross
-from orchestrator.grid.doubts import short_ranges, unserved_rule
+from orchestrator.grid.doubts import short_ranges, twin_numbers, unserved_rule
 from orchestrator.grid.exclusion import read_exclusion
 from orchestrator.grid.filtering import filter_cells, telling_names
 from orchestrator.grid.fingerprint import code_fingerprint
@@ -92,6 +92,7 @@ def expand(
     bound_views = bind_views(views, cells, grid, workload, mistakes)
     searched = tuple(dict.fromkeys(name for case in cases for name in case.spaces))
     axes = _axes(cases, settings, cells)
+    warnings += twin_numbers(cells, binder.places)
     warnings += unserved_rule(select, cells, grid, workload)
     if grid.leave_one_out:
         cells = stack([cells, *resolver.extras(cells)])

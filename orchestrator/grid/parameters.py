@@ -55,7 +55,8 @@ class Parameters:
             head += f".{part}"
         if annotation is None:
             raise ValueError(unknown("parameter", name, choices))
-        return annotation
+        # `steps=100` wants 1e3 as an int, and `lr=1` may well take 0.5.
+        return int | Any if annotation is Any and type(self.leaves.get(name)) is int else annotation
 
     def split(self, name: str, given: Any) -> Iterator[tuple[str, Any]]:
         """Takes a mapping or a record apart into dotted names. `given` may be a node."""
@@ -146,7 +147,6 @@ def parameters_of(function: Callable[..., Any]) -> Parameters:
 def _widened(annotation: Any, default: Any) -> Any:
     """Lets the default stand in for a missing annotation, or add to one that it does not fit."""
     if annotation is Any:
-        # `lr=1` says too little: such a parameter may well take 0.5.
         if default is MISSING or default is None or type(default) in (int, list, dict):
             return Any
         kind = Path if isinstance(default, Path) else type(default)

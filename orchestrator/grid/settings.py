@@ -39,9 +39,9 @@ class Binder:
             if setting.flag is None or (annotation := self.annotation(name, setting.place)) is None:
                 continue
             depth = list_depth(annotation)
-            if annotation is Any or annotation is Argument:
+            if Any in members(annotation) or annotation is Argument:
                 default = self.workload.parameters.leaves.get(name)
-                depth = max(setting.replaced_depth, isinstance(default, list))
+                depth = max(depth, setting.replaced_depth, isinstance(default, list))
             if setting.flag.value is None and type(None) not in members(annotation):
                 del settings[name]
             elif setting.flag.depth() > depth:

@@ -89,6 +89,13 @@ def test_set_replaces_a_parameter_wherever_it_stands(project, flag, name, values
     assert sorted(set(map(json.dumps, found))) == list(map(json.dumps, values))
 
 
+@pytest.mark.parametrize("default", ["", "=3", "=0.5"])
+def test_without_an_annotation_a_list_that_replaces_a_list_is_one_value(project, default):
+    project.write("train.py", f"def train(x{default}): pass")
+    assert project.values("x", "params: {x: [1, 2]}", "x=[3, 4]") == [[3, 4]]
+    assert project.values("x", "params: {x: 1}", "x=[3, 4]") == [3, 4]
+
+
 def test_a_flag_is_blamed_for_its_own_mistake(project):
     assert project.error(STUDY, "lr=0.1,0.2").startswith("--set lr=0.1,0.2: lr:")
     assert "KEY=VALUE" in project.error(STUDY, "lr")

@@ -72,7 +72,9 @@ def test_an_edit_changes_the_code_and_no_id(project):
     assert after["code"][0] != before["code"][0]
 
 
-@pytest.mark.parametrize("annotation", [" = 0.5", ": float | str", ": int | float | str | None"])
+@pytest.mark.parametrize(
+    "annotation", [" = 0.5", " = 3", ": float | str", ": int | float | str | None"]
+)
 def test_a_number_has_one_id_however_it_is_written(project, annotation):
     project.write("train.py", f"def train(x{annotation}): pass")
     cells = project.expand("axes: {x: [15, 15.0, '15', 1.5e1, 0, -0.0, .inf, far]}").cells
@@ -100,9 +102,11 @@ def test_adding_values_and_seeds_in_any_order_keeps_the_old_ids(project, rates, 
     assert set(before) < set(after)
 
 
-def test_without_an_annotation_an_int_and_a_float_are_two_cells(project):
+def test_without_an_annotation_an_int_and_a_float_are_two_cells_and_a_warning(project):
     project.write("train.py", "def train(x): pass")
     text = "axes: {x: [15, '15', 15.0, '15.0', 1.5e1, 0.0, -0.0]}"
     assert project.expand(text).cells["param.x"].to_list() == ["15", "15.0", "0.0"]
+    [warning] = project.expand(text).warnings
+    assert warning.startswith("grid.yaml:1: x: 15 and 15.0 are separate cells")
     assert repr(project.values("x", text, where=["x=15.0"])) == "[15.0]"
     assert repr(project.values("x", text, where=["x=0"])) == "[0.0]"

@@ -184,7 +184,12 @@ def test_a_wrong_command_is_explained(project, text, message):
     ("signature", "written", "expected"),
     [
         *(("x='a'", text, text.strip("'")) for text in ("'1'", "007", "1.10")),
-        *((signature, "1.0", 1.0) for signature in ("x", "x=None", "x=3", "**x")),
+        *((signature, "1.0", 1.0) for signature in ("x", "x=None", "**x")),
+        *(("x=3", text, 1000) for text in ("1e3", "1000.0", "'1e3'")),
+        *((signature, "1e30", 1e30) for signature in ("x=3", "x: int | float")),
+        ("x=3", "true", True),
+        ("x=3", "[1, 2]", [1, 2]),
+        ("x={'steps': 3}", "{steps: 1e3}", {"steps": 1000}),
         *(("x", f"'{text}'", text) for text in ("3.10", "007", "2024_01")),
         ("x", "'1e-3'", 0.001),
         ("x", "'10_000'", 10_000),
