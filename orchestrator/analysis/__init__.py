@@ -9,7 +9,7 @@ From `Results` to frames:
                  seed_matrix(samples, groups): the bridge to the functions of arrays
     metrics      ranked_metrics(selection): the default one first; direction(selection, metric)
     adaptive     seed_totals(results)
-    tables       cell_table, summary_table: what users load and export
+    tables       cell_frame, summary_frame: what users load and export
     pivot        the tables that papers print
     export       write_export
 

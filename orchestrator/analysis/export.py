@@ -8,11 +8,10 @@ import polars as pl
 
 from orchestrator.analysis.markup import latex, markdown
 from orchestrator.analysis.pivot import printed_tables
-from orchestrator.analysis.selection import select
-from orchestrator.analysis.tables import cell_table, summary_table
+from orchestrator.analysis.selection import Selection
+from orchestrator.analysis.tables import cell_frame, summary_frame
 from orchestrator.errors import InputError
-from orchestrator.results import Results
-from orchestrator.trial import Rule
+from orchestrator.grid.canonical import LARGEST_EXACT
 
 _PRINTED = {".md": markdown, ".tex": latex}
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
@@ -20,12 +19,7 @@ _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 
 
 def write_export(
-    results: Results,
-    path: Path,
-    *,
-    rule: str | Rule | None = None,
-    summary: bool = False,
-    steps: bool = False,
+    selection: Selection, path: Path, *, summary: bool = False, steps: bool = False
 ) -> int:
     """Returns the number of rows written."""
     suffix = path.suffix.lower()
@@ -38,19 +32,32 @@ def write_export(
             f"{path}: the name must end in .csv or .parquet, or with --summary in .md or .tex."
         )
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         if suffix in _PRINTED:
-            tables = printed_tables(select(results, rule))
+            tables = printed_tables(selection)
             path.write_text(_PRINTED[suffix](tables), encoding="utf-8")
             return sum(len(table.rows) for table in tables)
-        frame = summary_table(results, rule) if summary else cell_table(results, rule, steps)
+        frame = summary_frame(selection) if summary else cell_frame(selection, steps)
         with path.open("wb") as file:
             if suffix == ".csv":
-                _without_formulas(frame).write_csv(file)
+                _without_formulas(_with_integers(frame)).write_csv(file)
             else:
                 frame.write_parquet(file)
         return frame.height
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+def _with_integers(frame: pl.DataFrame) -> pl.DataFrame:
+    """The store holds every metric as a float, and a count should read 25 and not 25.0."""
+
+    def is_whole(column: pl.Series) -> bool:
+        return bool(((column == column.floor()) & (column.abs() <= LARGEST_EXACT)).all())
+
+    return pl.DataFrame(
+        column.cast(pl.Int64) if column.dtype == pl.Float64 and is_whole(column) else column
+        for column in frame.iter_columns()
+    )
 
 
 def _without_formulas(frame: pl.DataFrame) -> pl.DataFrame:

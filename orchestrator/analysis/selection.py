@@ -20,7 +20,7 @@ _DONE = pl.col("state") == "done"
 
 @dataclass(frozen=True)
 class Selection:
-    grid: Description
+    results: Results
     rules: tuple[Rule, ...]
     """One rule, unless the workload's defaults gave different cells different ones."""
     cells: pl.DataFrame
@@ -42,6 +42,10 @@ class Selection:
     """The metrics' names in the workload's own order: what it returned, then what it logged."""
     notes: tuple[str, ...] = ()
     """Sentences on what the rule could not do, for whoever reads the results."""
+
+    @property
+    def grid(self) -> Description:
+        return self.results.grid
 
     @property
     def name(self) -> str:
@@ -101,7 +105,7 @@ def select(results: Results, rule: str | Rule | None = None) -> Selection:
     cells = cells.drop("score", "scored")
     returned = results.metrics.select("name", "step").filter(pl.col("step").is_null())
     names = pl.concat([returned["name"], results.metrics["name"]]).unique(maintain_order=True)
-    return Selection(grid, tuple(rules), cells, values, seeds, tuple(names), tuple(notes))
+    return Selection(results, tuple(rules), cells, values, seeds, tuple(names), tuple(notes))
 
 
 def usable_rules(results: Results) -> list[str]:

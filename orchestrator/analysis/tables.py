@@ -24,11 +24,18 @@ _SUMMARY_COLUMNS = [
 def cell_table(
     results: Results, rule: str | Rule | None = None, steps: bool = False
 ) -> pl.DataFrame:
+    return cell_frame(select(results, rule), steps)
+
+
+def summary_table(results: Results, rule: str | Rule | None = None) -> pl.DataFrame:
+    return summary_frame(select(results, rule))
+
+
+def cell_frame(selection: Selection, steps: bool = False) -> pl.DataFrame:
     """A row for each finished cell, with its metrics at the selected step, or at each of `steps`.
 
     Where there is a choice among the rows of one seed, `selected` marks the rule's.
     """
-    selection = select(results, rule)
     cells = selection.cells
     params = [PARAM + name for name in param_names(cells)]
     # Some belong only to extra runs or prerequisites.
@@ -41,7 +48,7 @@ def cell_table(
 
     values = selection.values
     if steps:
-        values = results.metrics.join(cells.select("cell", "row"), on="cell").drop("cell")
+        values = selection.results.metrics.join(cells.select("cell", "row"), on="cell").drop("cell")
         table = _with_every_step(table, values)
     names = in_order(selection.grid, values["name"])
     metrics = _metric_columns(table, values, names)
@@ -58,9 +65,8 @@ def cell_table(
     )
 
 
-def summary_table(results: Results, rule: str | Rule | None = None) -> pl.DataFrame:
+def summary_frame(selection: Selection) -> pl.DataFrame:
     """A row for each group and metric. `summaries.summarize` explains the columns after `high`."""
-    selection = select(results, rule)
     groups = group_frame(selection)
     rows = summary_rows(selection, groups)
     varying = varying_columns(groups)

@@ -91,7 +91,7 @@ def _studies(results: Results, rule: str | Rule | None) -> tuple[list[Study], li
     count = max(_MOST_ROWS_SELECTED // max(rows, 1) - 1, 0) if results.metrics.height else 0
     selections = [lead, *(select(results, name) for name in others[:count])]
     unread = others[count:] if results.metrics.height else []
-    return [Study(results, selection) for selection in selections], unread
+    return list(map(Study, selections)), unread
 
 
 def _under_rule(study: Study, index: int, sections: Sequence[Section]) -> _UnderRule:

@@ -22,9 +22,12 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Study:
-    results: Results
     selection: Selection
     _kept: dict[Hashable, Any] = field(default_factory=dict)
+
+    @property
+    def results(self) -> Results:
+        return self.selection.results
 
     def once(self, key: Hashable, compute: Callable[[], T]) -> T:
         if key not in self._kept:

@@ -6,6 +6,7 @@ import polars as pl
 import pytest
 
 from orchestrator.analysis.export import write_export
+from orchestrator.analysis.selection import select
 from orchestrator.analysis.tables import cell_table
 from orchestrator.description import View
 from orchestrator.errors import InputError
@@ -32,24 +33,32 @@ def paper(*algorithms, better="higher"):
     return study(*algorithms, better=better, **layout)
 
 
-def exported(results, path, **options):
-    write_export(results, path, summary=True, **options)
+def exported(results, path, rule=None):
+    write_export(select(results, rule), path, summary=True)
     return path.read_text()
 
 
 def test_parquet_holds_the_table_of_cells(tmp_path):
-    assert write_export(study(), tmp_path / "out.parquet") == 18
+    assert write_export(select(study()), tmp_path / "out.parquet") == 18
     assert pl.read_parquet(tmp_path / "out.parquet").equals(cell_table(study()))
 
 
 def test_csv_holds_no_formula_and_keeps_negative_numbers(tmp_path):
     texts = ["=1+1", "@SUM(A1)", "-1+2", "\t=1", "-5", "plain"]
     results = build_results([{"=name": text, "metrics": {"e": -0.5}} for text in texts])
-    write_export(results, tmp_path / "out.csv")
+    write_export(select(results), tmp_path / "out.csv")
     header, *rows = csv.reader((tmp_path / "out.csv").read_text().splitlines())
     assert header == ["'=name", "seed", "e"]
     assert [row[0] for row in rows] == ["'=1+1", "'@SUM(A1)", "'-1+2", "'\t=1", "-5", "plain"]
     assert {row[2] for row in rows} == {"-0.5"}
+
+
+def test_csv_writes_a_metric_of_whole_numbers_without_fractions(tmp_path):
+    logged = [{"count": 25, "error": 1, "lost": nan, "huge": 1e30}, {"error": 0.5, "lost": 1}]
+    results = build_results([{"seed": seed, "metrics": each} for seed, each in enumerate(logged)])
+    write_export(select(results), tmp_path / "out.csv")
+    lines = (tmp_path / "out.csv").read_text().splitlines()
+    assert lines == ["seed,count,error,huge,lost", "0,25,1.0,1e+30,NaN", "1,,0.5,,1.0"]
 
 
 def test_a_table_view_is_laid_out_with_its_average_and_the_best_in_bold(tmp_path):
@@ -137,9 +146,9 @@ def test_latex_compiles_whatever_the_labels(tmp_path):
 def test_a_grid_without_results_exports_no_numbers(rows, tmp_path):
     results = build_results(rows, views=(View(kind="table", rows="N", columns="N"),))
     for name in ("a.csv", "a.parquet", "a.md", "a.tex"):
-        assert write_export(results, tmp_path / name, summary=True) == 0
+        assert write_export(select(results), tmp_path / name, summary=True) == 0
     finished = sum("metrics" in row for row in rows)
-    assert write_export(results, tmp_path / "a.csv", steps=True) == finished
+    assert write_export(select(results), tmp_path / "a.csv", steps=True) == finished
 
 
 @pytest.mark.parametrize(
@@ -148,10 +157,15 @@ def test_a_grid_without_results_exports_no_numbers(rows, tmp_path):
         ("out.xlsx", {}, "must end in .csv"),
         ("out.tex", {}, "Add --summary"),
         ("out.csv", {"summary": True, "steps": True}, "only one"),
-        ("absent/out.csv", {}, "cannot write"),
     ],
 )
 def test_a_wrong_destination_is_refused(name, options, message, tmp_path):
     with pytest.raises(InputError, match=message):
-        write_export(study(), tmp_path / name, **options)
+        write_export(select(study()), tmp_path / "new" / name, **options)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_missing_folder_is_made_and_a_file_in_its_place_is_named(tmp_path):
+    assert exported(study(), tmp_path / "new/out.md")
+    with pytest.raises(InputError, match="cannot write"):
+        exported(study(), tmp_path / "new/out.md/out.md")

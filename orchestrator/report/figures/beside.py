@@ -21,7 +21,7 @@ _MOST_METRICS = 6
 def draw(scene: Scene) -> Sheet:
     name = scene.view.beside or ""
     results = scene.study.results.beside[name]
-    other = scene.study.once(("beside", name), lambda: Study(results, select(results)))
+    other = scene.study.once(("beside", name), lambda: Study(select(results)))
     ours, theirs = _settings(scene.study), _settings(other)
     shared = [column for column in ours.columns if column.startswith(PARAM) and column in theirs]
     settings = {row["group"]: row for row in scene.own(ours).select("group", *shared).to_dicts()}
