@@ -54,8 +54,7 @@ def prepare(params: Mapping[str, Any], device: str) -> Callable[[int], None]:
 
 
 def _on_host(images: Images) -> TensorDataset:
-    x, y, _ = next(Loader([images], "cpu").chunks(len(images)))
-    return TensorDataset(x, y)
+    return TensorDataset(*next(Loader([images], "cpu").chunks(len(images))))
 
 
 def _endless(images: TensorDataset, batch: int) -> Iterator[list[Tensor]]:

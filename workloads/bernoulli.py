@@ -11,9 +11,11 @@ from functools import lru_cache
 
 import numpy as np
 
-from orchestrator.trial import Metric, ParameterError, Params, stream_seed, workload
+from orchestrator.trial import Metric, ParameterError, Params, workload
+from workloads.refusals import beyond, refuse
+from workloads.streams import stream
 
-RANGES = {"E": (1, 10_000), "m": (2, 1_000)}
+LIMITS = {"E": (1, 10_000), "m": (2, 1_000)}
 MOST_PER_DOMAIN = 10**15
 
 
@@ -47,10 +49,7 @@ def resolve(params: Params) -> Params:
 
 
 def check(E: int, m: int, h: float, per_domain: float) -> None:
-    for name, value in (("E", E), ("m", m)):
-        low, high = RANGES[name]
-        if not low <= value <= high:
-            raise ParameterError(name, f"{name} must be from {low} to {high:,}, not {value}")
+    refuse(beyond(LIMITS, {"E": E, "m": m}))
     if not 0 < h <= 1:
         raise ParameterError("h", f"the margin h must be above 0 and at most 1, not {h}")
     if per_domain != math.inf and not (1 <= per_domain <= MOST_PER_DOMAIN and per_domain % 1 == 0):
@@ -70,19 +69,15 @@ def bernoulli(
     *, E: int, m: int = 11, h: float = 0.3, per_domain: float = math.inf, seed: int = 0
 ) -> dict[str, float]:
     """Learns each bit by a majority of the domains that showed it, and reports the excess error."""
-
-    def stream(purpose: str) -> np.random.Generator:
-        return np.random.default_rng(stream_seed(seed, purpose))
-
     p = mass(E, m, h)
     # +1 where a domain's label is the hidden bit. The learner treats 0 and 1 alike, so the bits
     # themselves need not be drawn.
-    votes = np.where(stream("flips").random((E, m - 1)) < (1 - h) / 2, -1, 1)
+    votes = np.where(stream(seed, "flips").random((E, m - 1)) < (1 - h) / 2, -1, 1)
     if per_domain < math.inf:
         # The last point takes whatever mass is left.
-        counts = stream("points").multinomial(int(per_domain), [p] * (m - 1) + [0], size=E)
+        counts = stream(seed, "points").multinomial(int(per_domain), [p] * (m - 1) + [0], size=E)
         votes *= counts[:, :-1] > 0
-    coins = stream("ties").choice([-0.5, 0.5], m - 1)
+    coins = stream(seed, "ties").choice([-0.5, 0.5], m - 1)
     wrong = np.count_nonzero(votes.sum(0) + coins < 0)
     return {
         "excess": float(wrong * p * h),

@@ -18,8 +18,10 @@ import numpy as np
 from orchestrator.trial import Metric, ParameterError, Params, Trial, stream_seed, workload
 from workloads import datasets, fld, h_divergence
 from workloads.datasets import Domain, Images, Sample, Selection, orders
-from workloads.datasets.dataset import as_number
 from workloads.h_divergence import Points
+from workloads.names import as_number, folded
+from workloads.refusals import beyond, refuse
+from workloads.streams import stream
 
 FEWEST_POINTS = 10
 MOST_POINTS = 100_000
@@ -31,26 +33,20 @@ FEATURES = 384
 
 def resolve(params: Params, data: Path = Path("data")) -> Params:
     cell = {name: value for name, value in params.items() if value is not None}
-    if ":" not in cell["dataset"]:
-        cell["dataset"] = cell["dataset"].lower()
-    if cell["dataset"] == "fld":
-        cell = _resolve_fld(cell)
+    if folded(cell["dataset"]) == "fld":
+        cell = _resolve_fld(cell | {"dataset": "fld"})
     else:
         cell = datasets.canonical(_without(cell, "mu", "shift"), data)
         cell.setdefault("size", datasets.find(cell["dataset"]).size)
     if not 1 <= len(cell.get("sources", ())) <= MOST_SOURCES:
         raise ParameterError("sources", f"divergence needs a list of 1 to {MOST_SOURCES} sources")
-    if not FEWEST_POINTS <= cell.get("points", FEWEST_POINTS) <= MOST_POINTS:
-        raise ParameterError(
-            "points",
-            f"points must be from {FEWEST_POINTS} to {MOST_POINTS:,}, not {cell['points']}",
-        )
+    refuse(beyond({"points": (FEWEST_POINTS, MOST_POINTS)}, cell))
     return cell
 
 
 def _resolve_fld(cell: Params) -> Params:
     """Sources at 0 and one more shift also carry `shift`, as the `fld` workload's cells do."""
-    fld.check_mu(cell.setdefault("mu", fld.MU))
+    refuse(beyond(fld.LIMITS, {"mu": cell.setdefault("mu", fld.MU)}))
     given = cell.get("sources", (0, cell.get("shift", fld.SHIFT)))
     shifts = [given] if isinstance(given, str) else given
     sources = tuple(sorted(_shift("sources", value) for value in shifts))
@@ -170,8 +166,7 @@ class FldDomains:
         return self._draw(float(shift), "target")
 
     def _draw(self, shift: float, *purpose: object) -> Points:
-        rng = np.random.default_rng(stream_seed(self._seed, *purpose))
-        both = fld.draw(rng, math.ceil(self._points / 2), shift, self._mu)
+        both = fld.draw(stream(self._seed, *purpose), math.ceil(self._points / 2), shift, self._mu)
         return both.reshape(-1, 1)[: self._points]
 
 
@@ -216,8 +211,8 @@ class ImageDomains:
 
         side = min(SIDE, self._sample.size)
         chunks = Loader([images], "cpu").chunks(512)
-        pixels = np.concatenate([adaptive_avg_pool2d(x, side).flatten(1) for x, _, _ in chunks])
-        rng = np.random.default_rng(stream_seed(self._seed, "features"))
+        pixels = np.concatenate([adaptive_avg_pool2d(x, side).flatten(1) for x, _ in chunks])
+        rng = stream(self._seed, "features")
         directions = rng.standard_normal((pixels.shape[1], FEATURES), np.float32)
         features: Points = np.maximum((pixels - 0.5) @ directions, 0)
         return features

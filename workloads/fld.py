@@ -11,11 +11,19 @@ from statistics import NormalDist
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator.trial import Metric, ParameterError, Trial, stream_seed, workload
+from orchestrator.trial import Metric, ParameterError, Trial, workload
+from workloads.refusals import beyond, refuse
+from workloads.streams import stream
 
 SHIFT = 1.2
 MU = 1.0
 MOST_POINTS = 10_000_000
+LIMITS = {
+    "M": (1, MOST_POINTS),
+    "mu": (0, math.inf),
+    "shift": (-math.inf, math.inf),
+    "target": (-math.inf, math.inf),
+}
 
 
 def draw(rng: np.random.Generator, per_class: int, shift: float, mu: float) -> NDArray[np.float64]:
@@ -36,17 +44,7 @@ def check(N: int, shift: float, mu: float, target: float, M: int) -> None:
             f"N is split over two classes and two sources, so it must be a multiple of 4 from 4 "
             f"to {MOST_POINTS:,}, not {N}",
         )
-    if not 1 <= M <= MOST_POINTS:
-        raise ParameterError("M", f"M must be from 1 to {MOST_POINTS:,}, not {M}")
-    check_mu(mu)
-    for name, value in (("shift", shift), ("target", target)):
-        if not math.isfinite(value):
-            raise ParameterError(name, f"{name} must be a finite number, not {value}")
-
-
-def check_mu(mu: float) -> None:
-    if not 0 <= mu < math.inf:
-        raise ParameterError("mu", f"mu must be a finite number, 0 or more, not {mu}")
+    refuse(beyond(LIMITS, {"M": M, "mu": mu, "shift": shift, "target": target}))
 
 
 @workload(
@@ -70,15 +68,11 @@ def fld(
     seed: int = 0,
 ) -> None:
     """Fits a threshold to N points from sources at 0 and `shift`, and tests it at `target`."""
-
-    def stream(*purpose: object) -> np.random.Generator:
-        return np.random.default_rng(stream_seed(seed, *purpose))
-
-    sources = [draw(stream("source", i), N // 4, at, mu) for i, at in enumerate((0, shift))]
+    sources = [draw(stream(seed, "source", i), N // 4, at, mu) for i, at in enumerate((0, shift))]
     threshold = np.concatenate(sources).mean(0).mean()
     for cell in trial.cells:
         at = cell.get("target", target)
-        test = draw(stream("target"), cell.get("M", M), at, mu)
+        test = draw(stream(seed, "target"), cell.get("M", M), at, mu)
         trial.log(
             cell=cell,
             error=np.mean((test > threshold) != np.array([False, True])),

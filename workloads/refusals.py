@@ -2,9 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
 
 from orchestrator.trial import ParameterError
+
+Limits = Mapping[str, tuple[float, float]]
+"""The lowest and the highest value of some parameters. Infinity itself is never allowed."""
+
+
+def beyond(limits: Limits, params: Mapping[str, Any]) -> Iterator[ParameterError]:
+    """An error for each parameter that is given and lies outside its limits."""
+    for name, (low, high) in limits.items():
+        value = params.get(name)
+        if value is None or (low <= value <= high and abs(value) != math.inf):
+            continue
+        if high < math.inf:
+            allowed = f"from {low:,} to {high:,}"
+        else:
+            allowed = f"at least {low:,}" if value < low else "a finite number"
+        yield ParameterError(name, f"{name} must be {allowed}, not {value}")
 
 
 def refusals(*checks: Callable[[], object]) -> list[ParameterError]:

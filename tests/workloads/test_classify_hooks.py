@@ -1,4 +1,5 @@
 import inspect
+import math
 import sys
 from pathlib import Path
 
@@ -101,7 +102,7 @@ def test_no_default_follows_an_axis_of_size():
 
 def test_both_spellings_of_pretrain_agree_and_a_sweep_shares_one_run():
     mapping = {"dataset": "cinic10", "domain": "imagenet", "epochs": 100}
-    first = call(CONTRACT.prerequisites, pretrain="cinic10/imagenet")
+    first = call(CONTRACT.prerequisites, pretrain="CINIC10/ImageNet")
     assert first == call(CONTRACT.prerequisites, pretrain=mapping, lr=0.5, N=40, epochs=1)
     assert first["pretrain"]["sources"] == ["imagenet"]
     assert call(CONTRACT.prerequisites) == {}
@@ -123,6 +124,7 @@ def test_both_spellings_of_pretrain_agree_and_a_sweep_shares_one_run():
         ({"algorithm": "own_hooks.py:Mine", "hyper": {"weight": "a"}}, "hyper", "a number"),
         ({"target": None}, "target", "needs a target"),
         ({"lr": -1.0}, "lr", "at least 0"),
+        ({"lr": math.inf}, "lr", "a finite number"),
         ({"steps": 0}, "steps", "at least 1"),
         ({"head_only": 50.0}, "head_only", "from 0 to 1"),
         ({"normalize": [0.5]}, "normalize", "a mean and a positive deviation"),

@@ -1,39 +1,11 @@
 """Training algorithms, over stacked batches: x is [E, batch, ...] and y is [E, batch].
 
-Before training, for `resolve` and `plan`:
-
-    kind = find_algorithm("irm")            # or "my.py:MyAlgorithm"; raises ParameterError
-    kind.defaults                           # {"irm_lambda": 100.0, "irm_anneal": 500}
-    kind.check(domains, batch, irm_lambda=10)           # raises ParameterError
-    HYPERPARAMETERS                         # every built-in's defaults, to drop the unused ones
-
-The training loop, with a model that is on its device already and in training mode:
-
-    setup = Setup(model, lambda weights: Adam(weights, lr=1e-3), domains=E, classes=10,
-                  steps_per_epoch=50, seed=seed, bf16=False, chunk=None)
-    algorithm = kind(setup, irm_lambda=10)
-    algorithm.load_state_dict(checkpoint)   # to resume
-    for step in ...:
-        algorithm.set_lr(lr)                # for a schedule
-        algorithm.freeze_features(step < head_steps)    # free when nothing changes
-        objective = algorithm.update(x, y)  # detached; no wait for the device
-        if algorithm.metrics:               # `reward` and `unit_reward`, at an episode's end
-            trial.log(step=step + 1, **algorithm.metrics)
-        if trial.checkpoint_due:
-            trial.save(algorithm.state_dict())
-    algorithm.kept(features)                # [n, d] -> the rows that it would train on, or None
-
-`state_dict` holds the model, the optimizers, the algorithm's random stream and torch's global one.
-Ask for bf16 in the `Setup` and do not wrap `update` in autocast: the features then run in bf16,
-and the head, the penalties and the backward pass outside autocast. Where `kind.capturable`, a CUDA
-graph of one `update` can be replayed in place of the later ones.
+A new one subclasses `Algorithm`. It gets a line below, or a grid names it as `my.py:MyAlgorithm`.
 """
 
 from __future__ import annotations
 
-import difflib
-
-from orchestrator.trial import ParameterError, import_reference
+from orchestrator.trial import ParameterError
 from workloads.algorithms.base import Algorithm, Setup
 from workloads.algorithms.cdann import CDANN
 from workloads.algorithms.coral import CORAL
@@ -46,6 +18,7 @@ from workloads.algorithms.mldg import MLDG
 from workloads.algorithms.mmd import MMD
 from workloads.algorithms.random_select import RandomSelect
 from workloads.algorithms.rl_select import RLSelect
+from workloads.names import load, unknown
 
 __all__ = ["ALGORITHMS", "HYPERPARAMETERS", "Algorithm", "Setup", "find_algorithm"]
 
@@ -73,16 +46,8 @@ def find_algorithm(name: str) -> type[Algorithm]:
     if name in ALGORITHMS:
         return ALGORITHMS[name]
     if ":" not in name:
-        nearest = difflib.get_close_matches(name.lower(), ALGORITHMS, n=1)
-        hint = f'did you mean "{nearest[0]}"? The' if nearest else "the"
-        choices = f"{', '.join(ALGORITHMS)}, or your own as file.py:Class"
-        raise ParameterError(
-            "algorithm", f'unknown algorithm "{name}"; {hint} choices are {choices}'
-        )
-    try:
-        kind = import_reference(name)
-    except (ImportError, AttributeError, SyntaxError) as error:
-        raise ParameterError("algorithm", f'cannot load algorithm "{name}": {error}') from error
+        raise unknown("algorithm", "algorithm", name, [*ALGORITHMS, "FILE.py:CLASS"])
+    kind = load("algorithm", name)
     if not (isinstance(kind, type) and issubclass(kind, Algorithm)):
         raise ParameterError(
             "algorithm", f'"{name}" must be a subclass of workloads.algorithms.Algorithm'

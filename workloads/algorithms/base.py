@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -15,7 +14,9 @@ from torch.nn.functional import cross_entropy
 from torch.optim import Optimizer
 from torch.utils.checkpoint import checkpoint
 
-from orchestrator.trial import ParameterError, stream_seed
+from orchestrator.trial import ParameterError
+from workloads.refusals import Limits, beyond, refuse
+from workloads.streams import stream
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -32,6 +33,7 @@ class Setup:
     steps_per_epoch: int = 1
     seed: int = 0
     bf16: bool = False
+    """Covers the features. The head, the penalties and the backward pass stay outside autocast."""
     chunk: int | None = None
     """The most images in one pass through the features. Batch norm sees one chunk at a time."""
 
@@ -45,8 +47,7 @@ class Algorithm(nn.Module):
 
     defaults: ClassVar[Mapping[str, Any]] = {}
     """The hyper-parameters. Their values are in `self.hyper`."""
-    limits: ClassVar[Mapping[str, tuple[float, float]]] = {}
-    """The lowest and highest value that a hyper-parameter may take."""
+    limits: ClassVar[Limits] = {}
     min_domains: ClassVar[int] = 1
     min_batch: ClassVar[int] = 1
     capturable: ClassVar[bool] = False
@@ -61,7 +62,7 @@ class Algorithm(nn.Module):
         if not isinstance(head, nn.Linear):
             raise TypeError(f"a model's head must be an nn.Linear, not {type(head).__name__}")
         self.head = head
-        self.rng = np.random.default_rng(stream_seed(setup.seed, "algorithm"))
+        self.rng = stream(setup.seed, "algorithm")
         self.updates = 0
         """How many updates are done."""
         self.metrics: dict[str, Tensor] = {}
@@ -110,10 +111,7 @@ class Algorithm(nn.Module):
             raise ParameterError(
                 "batch", f"{name} needs a batch of at least {cls.min_batch} a domain, not {batch}"
             )
-        for key, (low, high) in cls.limits.items():
-            if key in hyper and not (math.isfinite(hyper[key]) and low <= hyper[key] <= high):
-                allowed = f"at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
-                raise ParameterError(key, f"{key} must be {allowed}, not {hyper[key]}")
+        refuse(beyond(cls.limits, hyper))
 
     def features(self, x: Tensor) -> Tensor:
         """[E, batch, ...] -> [E, batch, d], in the head's precision.

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from orchestrator.trial import stream_seed
 from workloads.algorithms.base import Algorithm, Setup, running_statistics_held
+from workloads.streams import stream
 
 DISTANCE_ROWS = 1024
 """Rows of the distance matrix that are held at once."""
@@ -59,7 +59,7 @@ class RandomSelect(Algorithm):
 
     def kept(self, features: Tensor) -> Tensor:
         # A stream of its own, so that drawing a figure does not change the training.
-        rng = np.random.default_rng(stream_seed(self.setup.seed, "kept"))
+        rng = stream(self.setup.seed, "kept")
         order = self.shuffle(self.scores(features.to(self.head.weight)), rng)
         return order[: self.count(len(order))].to(features.device)
 

@@ -9,13 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from workloads.datasets.dataset import unknown
 from workloads.datasets.decoding import UnreadableImage, decode
 from workloads.datasets.download import Progress
 from workloads.datasets.groups import Files
 from workloads.datasets.install import install
 from workloads.datasets.registry import DATASETS, find
 from workloads.datasets.releases import RELEASES
+from workloads.names import folded, unknown
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class Inventory:
 
 def get(name: str, data: Path, origins: Sequence[str], progress: Progress) -> str:
     """Fetches a dataset from `origins`, or from where it is published. Says what happened."""
+    name = folded(name)
     if name.startswith("folder:"):
         root = data / name.removeprefix("folder:")
         raise ValueError(
@@ -45,8 +46,8 @@ def get(name: str, data: Path, origins: Sequence[str], progress: Progress) -> st
 
 def check(name: str, data: Path, progress: Progress) -> Inventory:
     """Counts a dataset's images and decodes every one. Writes nothing."""
-    if name.lower() in RELEASES | DATASETS:
-        name = name.lower()
+    if folded(name) in RELEASES | DATASETS:
+        name = folded(name)
     elif name and ":" not in name and (data / name).is_dir():
         raise ValueError(f'unknown dataset "{name}"; did you mean "folder:{name}"?')
     dataset = find(RELEASES[name].datasets[0] if name in RELEASES else name)

@@ -11,10 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from orchestrator.trial import stream_seed
-from workloads.datasets.dataset import Dataset, Domain, Indices, unknown
+from workloads.datasets.dataset import Dataset, Domain, Indices
 from workloads.datasets.groups import Group
 from workloads.datasets.registry import find
 from workloads.datasets.selection import Selection
+from workloads.names import unknown
 
 
 @dataclass(frozen=True, eq=False)

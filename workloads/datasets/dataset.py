@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -12,7 +11,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator.trial import ParameterError
 from workloads.datasets.groups import Group
 
 if TYPE_CHECKING:
@@ -73,26 +71,6 @@ class Dataset(ABC):
     def render(self, pixels: Tensor, values: Tensor) -> Tensor:
         """`transform` from uint8, for a dataset that can fold the scaling into its own work."""
         return self.transform(pixels.float().div_(255), values)
-
-
-def as_number(text: str) -> float | None:
-    try:
-        return float(text)
-    except ValueError:
-        return None
-
-
-def unknown(parameter: str, what: str, given: str, choices: Sequence[str]) -> ParameterError:
-    """The error for a name that is none of `choices`."""
-    folded = {choice.casefold(): choice for choice in choices}
-    word, amount = given.casefold(), as_number(given)
-    begun = [choice for choice in folded if word and choice.startswith(word)]
-    nearest = difflib.get_close_matches(word, begun or folded, n=1, cutoff=0 if begun else 0.6)
-    hint = f'; did you mean "{folded[nearest[0]]}"?' if nearest else "."
-    if amount is not None and (same := [c for c in choices if as_number(c) == amount]):
-        hint = f'; did you mean "{same[0]}"? In quotes, a name keeps all its digits.'
-    listed = ", ".join(choices[:20]) + (f" and {len(choices) - 20} more" if choices[20:] else "")
-    return ParameterError(parameter, f'unknown {what} "{given}"{hint} Choices: {listed}')
 
 
 def missing(what: str, name: str, *places: Path) -> FileNotFoundError:

@@ -3,11 +3,12 @@
 import os
 from functools import cache
 
-from orchestrator.trial import CODE_FOLDER, ParameterError, import_reference
+from orchestrator.trial import CODE_FOLDER, ParameterError
 from workloads.datasets.cifar import BlurredCifar10, Cinic10, RotatedCifar10, SplitCifar10
-from workloads.datasets.dataset import Dataset, unknown
+from workloads.datasets.dataset import Dataset
 from workloads.datasets.digits import ColoredMnist, RotatedDigits, RotatedMnist
 from workloads.datasets.trees import DomainNet, Pacs, Tree
+from workloads.names import load, unknown
 
 DATASETS: dict[str, Dataset] = {
     "rotated_digits": RotatedDigits(),
@@ -34,10 +35,7 @@ def find(name: str) -> Dataset:
 
 @cache
 def _own(reference: str, code_folder: str | None) -> Dataset:
-    try:
-        found = import_reference(reference)
-    except (ImportError, AttributeError, SyntaxError) as error:
-        raise ParameterError("dataset", f'cannot load "{reference}": {error}') from error
+    found = load("dataset", reference)
     if not (isinstance(found, type) and issubclass(found, Dataset)):
         raise ParameterError("dataset", f'"{reference}" must subclass workloads.datasets.Dataset')
     try:

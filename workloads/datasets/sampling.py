@@ -14,11 +14,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator.trial import ParameterError, stream_seed
+from orchestrator.trial import ParameterError
 from workloads.datasets import orders
 from workloads.datasets.collection import Collection, Library
 from workloads.datasets.dataset import Domain, Indices
 from workloads.datasets.selection import Selection, canonical_domain
+from workloads.streams import stream
 
 SOURCE_SHARDS = 9
 """Under `split: domainbed`, numeric sources share these. One more shard is the target's."""
@@ -167,7 +168,7 @@ class Sample:
         # classes that get an odd image more are not the same ones every time.
         classes = len(self.classes)
         first = int(orders.spread(position) * classes)
-        turns = (self._rng("classes").permutation(classes) - first) % classes
+        turns = (stream(self._seed, "classes").permutation(classes) - first) % classes
         labels, start = collection.labels, orders.spread(lap)
         train, validation = (
             np.concatenate([orders.balanced(images, labels, order, start) for images in side])
@@ -182,7 +183,7 @@ class Sample:
     ) -> tuple[Images, Images]:
         labels, values = collection.labels, np.zeros(len(collection), np.float32)
         if not isinstance(domain, str):
-            rng = self._rng("labels", domain)
+            rng = stream(self._seed, "labels", domain)
             labels, values = collection.dataset.annotate(domain, labels, rng)
         return (
             Images(domain, collection, first, labels[first], values[first]),
@@ -201,10 +202,7 @@ class Sample:
         return shuffled[~collection.in_pool[shuffled]]
 
     def _shuffled(self, collection: Collection) -> Indices:
-        return self._rng("split", collection.name).permutation(len(collection))
-
-    def _rng(self, *purpose: object) -> np.random.Generator:
-        return np.random.default_rng(stream_seed(self._seed, *purpose))
+        return stream(self._seed, "split", collection.name).permutation(len(collection))
 
 
 def _check_amount(name: str, amount: int, least: int, most: int) -> None:

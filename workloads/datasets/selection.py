@@ -10,15 +10,15 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from orchestrator.trial import ParameterError, Params, stream_seed
-from workloads.datasets.dataset import Domain, as_number, unknown
+from orchestrator.trial import ParameterError, Params
+from workloads.datasets.dataset import Domain
 from workloads.datasets.listing import plain
 from workloads.datasets.registry import find
-from workloads.refusals import refuse
+from workloads.names import as_number, folded, unknown
+from workloads.refusals import beyond, refuse
+from workloads.streams import stream
 
-LARGEST = {"E": 10_000, "size": 2048}
+LIMITS = {"E": (1, 10_000), "N": (1, math.inf), "per_domain": (1, math.inf), "size": (1, 2048)}
 
 
 @dataclass(frozen=True)
@@ -71,8 +71,7 @@ class Selection:
         """The sources, with the one left out. Those at E are the first of those at a larger E."""
         if self.E is None:
             return self.sources or ()
-        pinned = seed if self.domain_seed is None else self.domain_seed
-        rng = np.random.default_rng(stream_seed(pinned, "domains"))
+        rng = stream(seed if self.domain_seed is None else self.domain_seed, "domains")
         if self.sources:
             return tuple(self.sources[i] for i in rng.permutation(len(self.sources))[: self.E])
         span = find(self.dataset).span
@@ -85,12 +84,7 @@ _FIELDS = tuple(field.name for field in fields(Selection))
 
 def out_of_range(params: Mapping[str, Any]) -> Iterator[ParameterError]:
     """The mistakes in a selection that hold for any dataset."""
-    for name in ("E", "N", "per_domain", "size"):
-        value = params.get(name)
-        if value is not None and value < 1:
-            yield ParameterError(name, f"{name} must be at least 1, not {value}")
-        if value is not None and value > LARGEST.get(name, math.inf):
-            yield ParameterError(name, f"{name} can be at most {LARGEST[name]:,}, not {value}")
+    yield from beyond(LIMITS, params)
     if params.get("N") is not None and params.get("per_domain") is not None:
         yield ParameterError("N", "give N (images in total) or per_domain, not both")
     if not 0 <= (holdout := params.get("holdout", 0)) < 1:
@@ -100,13 +94,13 @@ def out_of_range(params: Mapping[str, Any]) -> Iterator[ParameterError]:
 
 
 def canonical(params: Mapping[str, Any], data: Path = Path("data")) -> Params:
-    """A copy of `params` with one spelling of `sources`, `target` and `classes`.
+    """A copy of `params` with one spelling of `dataset`, `sources`, `target` and `classes`.
 
     The two lists come back as sorted tuples, and `domain_seed` is dropped where nothing is drawn.
     Only `sources: others` on a folder reads `data`.
     """
-    result = dict(params)
-    dataset, target = params["dataset"], params.get("target")
+    dataset, target = folded(params["dataset"]), params.get("target")
+    result = dict(params, dataset=dataset)
     find(dataset)
     if target is not None:
         target = result["target"] = canonical_domain(dataset, _frozen(target), "target")

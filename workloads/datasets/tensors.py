@@ -31,13 +31,12 @@ class Loader:
         firsts = dict(zip(collections, np.cumsum([0, *map(len, collections)]), strict=False))
         rows = np.concatenate([images.indices + firsts[images.collection] for images in domains])
         self._pixels, rows = _place(collections, rows, torch.device(device))
-        self._rows, self._labels, self._values, self._domains, self._starts = (
+        self._rows, self._labels, self._values, self._starts = (
             torch.from_numpy(array).to(device)
             for array in (
                 rows,
                 np.concatenate([images.labels for images in domains], dtype=np.int64),
                 np.concatenate([images.values for images in domains], dtype=np.float32),
-                np.repeat(np.arange(len(domains)), self.sizes),
                 np.cumsum([0, *self.sizes[:-1]])[:, None],
             )
         )
@@ -54,12 +53,11 @@ class Loader:
             images = self._render(self._rows[chosen], self._values[chosen])
         return images.unflatten(0, positions.shape), self._labels[chosen].view(positions.shape)
 
-    def chunks(self, size: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-        """All images in order: [n, C, H, W], their labels [n] and their domains' positions [n]."""
+    def chunks(self, size: int) -> Iterator[tuple[Tensor, Tensor]]:
+        """All images in order: [n, C, H, W], and their labels [n]."""
         for start in range(0, len(self._rows), size):
             part = slice(start, start + size)
-            images = self._render(self._rows[part], self._values[part])
-            yield images, self._labels[part], self._domains[part]
+            yield self._render(self._rows[part], self._values[part]), self._labels[part]
 
     def _render(self, rows: Tensor, values: Tensor) -> Tensor:
         return self._dataset.render(self._pixels.index_select(0, rows), values)
@@ -71,7 +69,7 @@ class Loader:
         if not (dataset.quantity and dataset.prerender) or 4 * shape.numel() > PRERENDER_BYTES:
             return None
         rendered = torch.empty(shape, device=self._pixels.device)
-        for part, (images, _, _) in zip(rendered.split(512), self.chunks(512), strict=True):
+        for part, (images, _) in zip(rendered.split(512), self.chunks(512), strict=True):
             part.copy_(images)
         return rendered
 

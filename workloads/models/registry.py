@@ -9,8 +9,7 @@ from functools import cache, partial
 
 from torch import nn
 
-from orchestrator.trial import ParameterError, import_reference
-from workloads.datasets.dataset import unknown
+from orchestrator.trial import ParameterError
 from workloads.models.mlp import mlp
 from workloads.models.mnist_cnn import mnist_cnn
 from workloads.models.resnet import resnet
@@ -18,6 +17,7 @@ from workloads.models.smallconv import smallconv
 from workloads.models.tinyconv import tinyconv
 from workloads.models.vgg import vgg11
 from workloads.models.wide_resnet import wide_resnet
+from workloads.names import load, unknown
 
 WIDE_RESNET = re.compile(r"wrn-([1-9]\d{1,2})-([1-9]\d?)")
 
@@ -67,12 +67,8 @@ def find_model(name: str) -> Architecture:
     """A built-in model, any `wrn-DEPTH-WIDTH`, or a user's as `file.py:Class`."""
     if ":" not in name:
         return _built_in(name)
-    try:
-        build = import_reference(name)
-    except (ImportError, AttributeError, SyntaxError) as error:
-        raise ParameterError("model", f'cannot load model "{name}": {error}') from error
     # The usual `x.view(len(x), -1)` fails on channels-last tensors.
-    return Architecture(build, 2_000, 2_000, channels_last=False)
+    return Architecture(load("model", name), 2_000, 2_000, channels_last=False)
 
 
 @cache

@@ -14,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from orchestrator.trial import stream_seed
+from workloads.streams import stream
 
 BLOCK_NUMBERS = 1 << 20
 """About this many numbers go to the device in one copy."""
@@ -28,15 +28,14 @@ def draws(
     images = len(sizes) * batch
     steps = min(max(BLOCK_NUMBERS // (images * (1 + uniforms)), 1), BLOCK_STEPS)
     orders = [
-        _epochs(size, steps * batch, np.random.default_rng(stream_seed(seed, "batches", source)))
+        _epochs(size, steps * batch, stream(seed, "batches", source))
         for source, size in enumerate(sizes)
     ]
     for first in count(0, steps):
         positions = np.stack([next(order).reshape(steps, batch) for order in orders], axis=1)
         if first + steps <= start:
             continue
-        rng = np.random.default_rng(stream_seed(seed, "augment", first))
-        uniform = rng.random((steps, images, uniforms), np.float32)
+        uniform = stream(seed, "augment", first).random((steps, images, uniforms), np.float32)
         rest = slice(max(start - first, 0), None)
         yield from zip(_sent(positions[rest], device), _sent(uniform[rest], device), strict=True)
 

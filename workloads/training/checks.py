@@ -20,9 +20,9 @@ from orchestrator.trial import ParameterError
 from workloads import datasets
 from workloads.algorithms import find_algorithm
 from workloads.datasets import Domain, Selection
-from workloads.datasets.dataset import unknown
 from workloads.models import Shape
 from workloads.models.registry import find_model
+from workloads.names import unknown
 from workloads.refusals import refusals, refuse
 from workloads.training.network import WEIGHT_SUFFIXES, build_model, find_weights
 from workloads.training.parameters import check_batch

@@ -52,7 +52,7 @@ class Evaluation:
             self._loaders[domains] = Loader(domains, self._algorithm.head.weight.device)
         loader = self._loaders[domains]
         with evaluating(self._algorithm):
-            hits = [self._hits(images, labels) for images, labels, _ in loader.chunks(self.chunk)]
+            hits = [self._hits(images, labels) for images, labels in loader.chunks(self.chunk)]
         by_domain = torch.cat(hits).cpu().double().split(loader.sizes)
         return torch.stack([domain.mean() for domain in by_domain]).mean().item()
 

@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 from orchestrator.trial import ParameterError, Params
 from workloads import datasets
 from workloads.algorithms import HYPERPARAMETERS, Algorithm, find_algorithm
-from workloads.datasets.dataset import unknown
 from workloads.datasets.selection import out_of_range
 from workloads.models.registry import find_model
-from workloads.refusals import refusals, refuse
+from workloads.names import folded, unknown
+from workloads.refusals import beyond, refusals, refuse
 from workloads.training.pretraining import canonical_pretrain
 
 
@@ -57,9 +57,10 @@ def resolve(params: Params, data: Path = Path("data")) -> Params:
     """Fills in the defaults that depend on other parameters, and drops what the cell ignores."""
     try:
         return _resolved(_given(params), data)
-    except ParameterError as first:
+    except (ParameterError, ExceptionGroup):
         # Only a cell that is refused anyway pays for the search for its other mistakes.
-        refuse([first, *_mistakes(_given(params), data)])
+        first = refusals(lambda: _resolved(_given(params), data))
+        refuse([*first, *_mistakes(_given(params), data)])
         raise
 
 
@@ -70,22 +71,20 @@ def _given(params: Params) -> Params:
 def _resolved(cell: Params, data: Path) -> Params:
     if "target" not in cell and "leave_out" not in cell:
         raise ParameterError("target", "classify needs a target: the domain to test on")
-    dataset = cell["dataset"] = _folded(cell["dataset"])
     cell = datasets.canonical(cell, data)
 
-    model, batch, split = BY_DATASET.get(dataset, OTHER_DATASETS)
-    cell["model"] = _folded(cell.get("model", model))
+    model, batch, split = BY_DATASET.get(cell["dataset"], OTHER_DATASETS)
+    cell["model"] = folded(cell.get("model", model))
     find_model(cell["model"])
     cell.setdefault("batch", batch)
-    cell.setdefault("size", datasets.find(dataset).size)
+    cell.setdefault("size", datasets.find(cell["dataset"]).size)
     cell.setdefault(
         "holdout", 0.0 if cell.setdefault("split", split) == "pool" else DOMAINBED_HOLDOUT
     )
     cell.setdefault("lr", LR_BY_OPTIMIZER[cell.get("optimizer", "adam")])
     if "epochs" not in cell:
         cell.setdefault("steps", STEPS)
-    for error in _beyond_limits(cell):
-        raise error
+    refuse(beyond(LIMITS, cell))
 
     if cell.get("normalize") == "none":
         del cell["normalize"]
@@ -99,24 +98,17 @@ def _resolved(cell: Params, data: Path) -> Params:
     return cell
 
 
-def _beyond_limits(cell: Params) -> Iterator[ParameterError]:
-    for name, (low, high) in LIMITS.items():
-        if name in cell and not low <= cell[name] <= high:
-            allowed = f"at least {low}" if high == math.inf else f"from {low} to {high}"
-            yield ParameterError(name, f"{name} must be {allowed}, not {cell[name]}")
-
-
 def _mistakes(cell: Params, data: Path) -> Iterator[ParameterError]:
     """Those that do not follow from each other, also some that `check` would find later."""
-    yield from _beyond_limits(cell)
+    yield from beyond(LIMITS, cell)
     yield from out_of_range(cell)
     checks: dict[str, Callable[[Any], object]] = {
-        "dataset": lambda name: datasets.canonical(cell | {"dataset": _folded(name)}, data),
-        "model": lambda name: find_model(_folded(name)),
+        "dataset": lambda _: datasets.canonical(cell, data),
+        "model": lambda name: find_model(folded(name)),
         "normalize": lambda given: isinstance(given, str) or _mean_and_deviation(given),
         "pretrain": canonical_pretrain,
         "algorithm": lambda _: _resolve_algorithm(dict(cell)),
-        "batch": partial(check_batch, _folded(cell.get("algorithm", "erm"))),
+        "batch": partial(check_batch, folded(cell.get("algorithm", "erm"))),
     }
     yield from refusals(*(partial(checks[name], cell[name]) for name in checks if name in cell))
 
@@ -127,7 +119,7 @@ def check_batch(algorithm: str, batch: int) -> None:
 
 
 def _resolve_algorithm(cell: Params) -> None:
-    name = cell["algorithm"] = _folded(cell.get("algorithm", "erm"))
+    name = cell["algorithm"] = folded(cell.get("algorithm", "erm"))
     kind = find_algorithm(name)
     given = {key: cell.pop(key) for key in HYPERPARAMETERS if key in cell}
     own = cell.pop("hyper", {})
@@ -163,8 +155,3 @@ def _mean_and_deviation(given: Any) -> tuple[float, float]:
             f"[0.5, 0.25], not {given}",
         )
     return float(given[0]), float(given[1])
-
-
-def _folded(name: str) -> str:
-    """Built-in names ignore case. Those of files and folders do not."""
-    return name if ":" in name else name.lower()

@@ -7,7 +7,7 @@ from typing import Any
 
 from orchestrator.trial import ParameterError, Params
 from workloads import datasets
-from workloads.datasets.dataset import unknown
+from workloads.names import unknown
 
 PREREQUISITE = "pretrain"
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 
 import torch
 
-from workloads.datasets.dataset import unknown
+from workloads.names import unknown
 
 VARIABLE = "ORCH_GPU_SPEEDUPS"
 

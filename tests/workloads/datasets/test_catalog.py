@@ -89,7 +89,7 @@ def visible(data):
 def test_a_download_is_unpacked_into_place_once(server, pacs_zip, into):
     server.files["PACS.zip"] = pacs_zip.read_bytes()
     assert "Downloading PACS.zip" in orch("get", "pacs", data=into).stderr
-    assert "already there" in orch("get", "pacs", data=into).stdout
+    assert "already there" in orch("get", "PACS", data=into).stdout
     assert (count("pacs", into), len(server.requests)) == (16, 1)
     assert not list(into.rglob("*.zip"))
 

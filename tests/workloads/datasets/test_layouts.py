@@ -21,7 +21,7 @@ def contents(selection, data, target):
     """All that a trial sees."""
     sample = Sample(selection, data, 0)
     domains = [*sample.train, *sample.validation, sample.target(target)[0]]
-    return [(x.numpy().tobytes(), y.tolist()) for x, y, _ in Loader(domains, "cpu").chunks(64)]
+    return [(x.numpy().tobytes(), y.tolist()) for x, y in Loader(domains, "cpu").chunks(64)]
 
 
 def paths(images):

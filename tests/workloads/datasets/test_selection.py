@@ -52,7 +52,7 @@ def test_domain_seed_is_dropped_where_nothing_is_drawn():
         ({"sources": []}, "sources", "empty"),
         ({"sources": None}, "sources", "or E"),
         ({"E": 3}, "E", "cannot draw 3 of 2"),
-        ({"sources": None, "E": 10**9}, "E", "at most"),
+        ({"sources": None, "E": 10**9}, "E", "from 1 to 10,000"),
         ({"N": 10, "per_domain": 5}, "N", "not both"),
         ({"N": 0}, "N", "at least 1"),
         ({"holdout": 1.0}, "holdout", r"\[0, 1\)"),
@@ -91,7 +91,7 @@ def test_the_dataset_in_the_manual_works_from_a_users_file(tmp_path, monkeypatch
     monkeypatch.setenv(CODE_FOLDER, str(tmp_path))
     monkeypatch.setattr(sys, "path", [*sys.path])
     sample = Sample(Selection("dimmed.py:DimmedDigits", E=3, N=30), tmp_path, 0)
-    (bright, _, _), (dim, _, _) = (
+    (bright, _), (dim, _) = (
         next(Loader([sample.target(level)[0]], "cpu").chunks(8)) for level in (1, 0.5)
     )
     assert bright.max() == 1

@@ -21,7 +21,7 @@ POSITIONS = torch.randint(20, (3, 7), generator=torch.Generator().manual_seed(0)
 
 
 def everything(*domains):
-    images, labels, _ = zip(*Loader(domains, "cpu").chunks(1000), strict=True)
+    images, labels = zip(*Loader(domains, "cpu").chunks(1000), strict=True)
     return torch.cat(images), torch.cat(labels)
 
 
@@ -29,7 +29,7 @@ def everything(*domains):
 @pytest.mark.parametrize("room", ["PRERENDER_BYTES", "RESIDENT_BYTES", None])
 def test_an_image_has_the_same_bits_in_any_batch(data, selection, room, monkeypatch):
     sample = Sample(selection, data, 0)
-    alone = [[x[0] for x, _, _ in Loader([each], "cpu").chunks(1)] for each in sample.train]
+    alone = [[x[0] for x, _ in Loader([each], "cpu").chunks(1)] for each in sample.train]
     if room:
         monkeypatch.setattr(tensors, room, 0)
     x, y = Loader(sample.train, "cpu").batch(POSITIONS)
@@ -45,12 +45,6 @@ def test_a_batch_needs_no_value_from_the_device(data, selection):
     loader = Loader(Sample(selection, data, 0).train, "meta")
     tensors = [*loader.batch(POSITIONS.to("meta")), *next(loader.chunks(16))]
     assert {tensor.device.type for tensor in tensors} == {"meta"}
-
-
-def test_chunks_say_which_domain_each_image_is_from(data):
-    sample = Sample(Selection("rotated_mnist", E=3, N=8), data, 0)
-    domains = torch.cat([domain for _, _, domain in Loader(sample.train, "cpu").chunks(5)])
-    assert domains.tolist() == [0, 0, 0, 1, 1, 1, 2, 2]
 
 
 def test_all_domains_and_trials_share_one_copy_of_the_images(data, monkeypatch):
