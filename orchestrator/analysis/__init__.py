@@ -10,7 +10,7 @@ From `Results` to frames:
     metrics      ranked_metrics(selection): the default one first; direction(selection, metric)
     adaptive     seed_totals(results)
     tables       cell_frame, summary_frame: what users load and export
-    pivot        the tables that papers print
+    pivot        the tables that papers print; `markup` makes Markdown and LaTeX of them
     export       write_export
 
 Functions of arrays. The last axis is the seed, and NaN stands for a seed without a finite value:
@@ -28,5 +28,5 @@ For example, the trend of one curve:
     trend(x, seed_matrix(samples(selection, "error"), curve["group"]))
 
 Frames name a parameter's column as the table of cells does (`param.N`, holding JSON text), beside
-`case` and `draw`. Only `tables` decodes them.
+`case` and `draw`. `tables` decodes them for programs, and `labels` for people.
 """

@@ -7,12 +7,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from orchestrator.analysis.selection import Selection
-from orchestrator.description import PARAM, param_names
-
-
-def column_of(name: str) -> str:
-    """The column that a view means by a name."""
-    return name if name in ("case", "draw") else PARAM + name
+from orchestrator.description import PARAM, encode, param_names
 
 
 def group_frame(selection: Selection) -> pl.DataFrame:
@@ -37,6 +32,15 @@ def group_frame(selection: Selection) -> pl.DataFrame:
         needed = _refining(groups, fixed, drawn)
         groups = groups.drop(set(drawn) - set(needed))
     return groups.select("group", "note", *_varying(groups, varying_columns(groups)))
+
+
+def encoded(groups: pl.DataFrame) -> pl.DataFrame:
+    """With `case` and `draw` as JSON text, like parameters and like the values in a view."""
+    groups = groups.cast({pl.Int64: pl.String})
+    if "case" not in groups.columns:
+        return groups
+    labels = {label: encode(label) for label in groups["case"].drop_nulls().unique()}
+    return groups.with_columns(pl.col("case").cast(pl.String).replace(labels))
 
 
 def varying_columns(groups: pl.DataFrame) -> list[str]:
@@ -64,14 +68,12 @@ def dividing(groups: pl.DataFrame, given: Sequence[str] = ()) -> list[str]:
 def baselines(groups: pl.DataFrame, column: str, value: str) -> pl.DataFrame:
     """`group` and `baseline`: the group that has the encoded `value` and is otherwise the same.
 
-    A parameter that either side ignores need not match.
+    `groups` are `encoded`. A parameter that either side ignores need not match.
     """
     if column not in groups.columns:
         return pl.DataFrame(schema={"group": pl.String, "baseline": pl.String})
     is_baseline = pl.col(column).cast(pl.String).eq_missing(value)
-    if column == "case":
-        is_baseline |= pl.format('"{}"', "case").eq_missing(value)
-    else:
+    if column != "case":
         groups = groups.drop("case", strict=False)
     others = dividing(groups, [column])
     optional = [name for name in others if groups[name].has_nulls()]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -11,14 +10,16 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from orchestrator.analysis.groups import column_of, dividing, group_frame, varying_columns
+from orchestrator.analysis.groups import dividing, encoded, group_frame, varying_columns
+from orchestrator.analysis.labels import value_label
 from orchestrator.analysis.metrics import direction, ranked_metrics
 from orchestrator.analysis.selection import Selection
 from orchestrator.analysis.standings import BOLD, standings
 from orchestrator.analysis.summaries import metric_names, samples, seed_matrix, summarize
-from orchestrator.analysis.tables import readable, summary_rows
+from orchestrator.analysis.tables import summary_rows
 from orchestrator.description import PARAM, Description, View
 from orchestrator.errors import InputError
+from orchestrator.grid.columns import column_of, name_of
 
 MOST_GROUPS = 10_000
 
@@ -62,24 +63,24 @@ def printed_tables(selection: Selection) -> list[PrintedTable]:
         )
     views = [view for view in selection.grid.views if view.kind == "table"]
     tables = [table for view in views for table in _view_tables(selection, groups, view)]
-    return tables or [_listing(selection, groups)]
+    return tables or [_listing(selection, encoded(groups))]
 
 
 def _view_tables(selection: Selection, groups: pl.DataFrame, view: View) -> Iterator[PrintedTable]:
     metric = view.y or next(iter(ranked_metrics(selection)), "")
-    if metric not in metric_names(selection) or not (view.rows and view.columns):
+    down, across = view.rows or view.color, view.columns or view.x
+    if metric not in metric_names(selection) or not (down and across):
         return
-    rows, columns = column_of(view.rows), column_of(view.columns)
+    rows, columns = column_of(down), column_of(across)
     wanted = [rows, columns, *map(column_of, view.where)]
     fixed = [c for c in dict.fromkeys(wanted) if c in selection.cells and c not in groups]
     firsts = selection.cells.select("group", *fixed).unique("group", keep="first")
-    groups = groups.join(firsts, on="group", maintain_order="left")
+    groups = encoded(groups.join(firsts, on="group", maintain_order="left"))
     if rows not in groups or columns not in groups:
         return
     for name, kept in view.where.items():
         if (column := column_of(name)) in groups:
-            shown = [*kept, *(text.strip('"') for text in kept if column == "case")]
-            groups = groups.filter(pl.col(column).cast(pl.String).is_in(shown))
+            groups = groups.filter(pl.col(column).cast(pl.String).is_in(kept))
 
     # A parameter that only some rows have, such as `irm_lambda`, makes more rows and not tables.
     others = dividing(groups, [rows, columns])
@@ -90,7 +91,7 @@ def _view_tables(selection: Selection, groups: pl.DataFrame, view: View) -> Iter
     seeds = samples(selection, metric)
     for facet, members in _split(summary.to_dicts(), facets).items():
         table = _crossed(selection, view, seeds, members, labels, columns)
-        where = [f"{_name(c)} = {_label(c, v)}" for c, v in zip(facets, facet, strict=True)]
+        where = [f"{name_of(c)} = {_label(v)}" for c, v in zip(facets, facet, strict=True)]
         yield replace(table, title=", ".join([view.title or metric, *where]))
 
 
@@ -110,7 +111,7 @@ def _crossed(
         body.append([by_column.get(column, {}) for column in columns])
     values = seed_matrix(seeds, [group.get("group") for line in body for group in line])
     values = values.reshape(len(body), len(columns), values.shape[-1])
-    header = [*map(_name, labels), *(_label(across, column) for column in columns)]
+    header = [*map(name_of, labels), *(_label(column) for column in columns)]
 
     lost = np.array([[_lost_seeds(group) for group in line] for line in body])
     ranked = standings(values, lost, view.better, view.average)
@@ -122,7 +123,7 @@ def _crossed(
 
     decimals = _decimals(members)
     rows = [
-        [Entry(_label(column, value)) for column, value in zip(labels, key, strict=True)]
+        [Entry(_label(value)) for value in key]
         + [
             Entry(_mean_and_width(group, decimals), bool(best), _flawed(group))
             for group, best in zip(line, bests, strict=True)
@@ -131,7 +132,7 @@ def _crossed(
     ]
     counts = sorted({member["n"] for member in members if member["n"]} or {0})
     spread = str(counts[0]) if len(counts) == 1 else f"{counts[0]} to {counts[-1]}"
-    notes = [f"Mean ± half the 95% interval over seeds (n = {spread}), by {_name(across)}."]
+    notes = [f"Mean ± half the 95% interval over seeds (n = {spread}), by {name_of(across)}."]
     if ranked.leading.any():
         notes.append(BOLD.format("in its column"))
     return PrintedTable("", header, len(labels), rows, notes + _notes(selection, members, [view.y]))
@@ -158,14 +159,14 @@ def _listing(selection: Selection, groups: pl.DataFrame) -> PrintedTable:
     for member in members:
         metric = member["metric"]
         mean, low, high = (_number(member[k], decimals[metric]) for k in ("mean", "low", "high"))
-        labels = [*(_label(column, member[column]) for column in varying), metric, str(member["n"])]
+        labels = [*(_label(member[column]) for column in varying), metric, str(member["n"])]
         mean_entry = Entry(mean, (member["group"], metric) in bold, _flawed(member))
         rows.append([*map(Entry, labels), mean_entry, Entry(low), Entry(high)])
     notes = ["Means over seeds, with 95% intervals."]
     if bold:
-        notes.append(BOLD.format(f"at the same {', '.join(['metric', *map(_name, apart)])}"))
+        notes.append(BOLD.format(f"at the same {', '.join(['metric', *map(name_of, apart)])}"))
     ours = ["metric", "n", "mean", "low", "high"]
-    header = [column if _name(column) in ours else _name(column) for column in varying]
+    header = [column if name_of(column) in ours else name_of(column) for column in varying]
     notes += _notes(selection, members, list(decimals))
     return PrintedTable(grid.name, header + ours, len(varying) + 1, rows, notes)
 
@@ -208,14 +209,8 @@ def _flawed(group: Row) -> bool:
     return any(group.get(flaw) for flaw in _FLAWS)
 
 
-def _name(column: str) -> str:
-    return column.removeprefix(PARAM)
-
-
-def _label(column: str, value: Any) -> str:
-    if value is None:
-        return "–"
-    return readable(json.loads(value)) if column.startswith(PARAM) else str(value)
+def _label(value: str | None) -> str:
+    return "–" if value is None else value_label(value)
 
 
 def _decimals(members: list[Row]) -> int:

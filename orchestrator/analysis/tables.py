@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import polars as pl
 
@@ -85,10 +84,6 @@ def summary_rows(selection: Selection, groups: pl.DataFrame) -> pl.DataFrame:
     return groups.join(summaries, on="group", maintain_order="left_right")
 
 
-def readable(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
 def _decoded(column: pl.Series) -> pl.Series:
     """A parameter's values as booleans, integers or floats if they all are, and else as text."""
     texts = column.unique().drop_nulls().cast(pl.String)
@@ -102,7 +97,10 @@ def _decoded(column: pl.Series) -> pl.Series:
         dtype = pl.Float64 if float in kinds else pl.Int64
     else:
         dtype = pl.String
-        values = [None if value is None else readable(value) for value in values]
+        values = [
+            value if isinstance(value, str | None) else json.dumps(value, ensure_ascii=False)
+            for value in values
+        ]
     positions = column.replace_strict(
         texts, range(len(texts)), default=None, return_dtype=pl.UInt32
     )

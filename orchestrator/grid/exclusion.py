@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from orchestrator.description import PARAM
-from orchestrator.grid.filtering import OWN_COLUMNS, has_value, matching, values_of
+from orchestrator.grid.columns import OWN_COLUMNS
+from orchestrator.grid.filtering import has_value, matching, values_of
 from orchestrator.grid.mistakes import Mistakes, Place
 from orchestrator.grid.node import Node
 from orchestrator.grid.section import entries

@@ -10,13 +10,12 @@ import polars as pl
 
 from orchestrator.description import PARAM, encode, param_names
 from orchestrator.grid.canonical import plain
+from orchestrator.grid.columns import OWN_COLUMNS
 from orchestrator.grid.conversion import TRUTH
 from orchestrator.grid.document import parse_flag
 from orchestrator.grid.ids import is_within
 from orchestrator.grid.mistakes import Mistakes, Place, listed, nearest, shown, unknown
 from orchestrator.grid.node import Node, number
-
-OWN_COLUMNS = ("case", "seed", "draw")
 
 
 def filter_cells(cells: pl.DataFrame, wheres: Sequence[str]) -> pl.DataFrame:
@@ -29,7 +28,7 @@ def filter_cells(cells: pl.DataFrame, wheres: Sequence[str]) -> pl.DataFrame:
     for text in wheres:
         name, node = parse_flag("--where", text, mistakes)
         with mistakes.at(node.place):
-            column = column_of(name, asked)
+            column = find_column(name, asked)
             present = values_of(asked, column)
             condition = has_value(column, matching(node, present))
             if any(item.value is None for item in node.items()):
@@ -55,7 +54,7 @@ def filter_cells(cells: pl.DataFrame, wheres: Sequence[str]) -> pl.DataFrame:
         needed = trials
 
 
-def column_of(name: str, cells: pl.DataFrame) -> str:
+def find_column(name: str, cells: pl.DataFrame) -> str:
     """A parameter named like a column of ours is reached as `param.NAME`."""
     if name in OWN_COLUMNS and not (PARAM + name in cells and cells[name].is_null().all()):
         return name

@@ -10,8 +10,9 @@ import polars as pl
 
 from orchestrator.description import PARAM, View
 from orchestrator.grid.annotated import list_depth
+from orchestrator.grid.columns import OWN_COLUMNS, name_of
 from orchestrator.grid.conversion import storable
-from orchestrator.grid.filtering import OWN_COLUMNS, column_of, matching, no_match, values_of
+from orchestrator.grid.filtering import find_column, matching, no_match, values_of
 from orchestrator.grid.mistakes import Mistakes, nearest, unknown
 from orchestrator.grid.node import Node
 from orchestrator.grid.section import Section, entries
@@ -70,7 +71,7 @@ def bind_views(
     def values(key: str, name: str, node: Node) -> tuple[str, ...]:
         present = []
         with contextlib.suppress(ValueError):
-            present = values_of(cells, column_of(name, cells))
+            present = values_of(cells, find_column(name, cells))
         found = matching(node, present) or matching(converted(name, node, workload), present)
         if not found and not grid.sets and not grid.wheres:
             mistakes.add(node.place, f"report.{key}: {no_match(name, node, present)}")
@@ -98,7 +99,7 @@ def _renamed(view: View, cells: pl.DataFrame) -> View:
 
     def column(name: str) -> str:
         with contextlib.suppress(ValueError):
-            return column_of(name, cells).removeprefix(PARAM)
+            return name_of(find_column(name, cells))
         return name
 
     return replace(

@@ -11,8 +11,8 @@ from typing import TypeVar
 import polars as pl
 from plotly.colors import sample_colorscale
 
-from orchestrator.description import PARAM
-from orchestrator.report.wording import value_label
+from orchestrator.analysis.labels import value_label
+from orchestrator.grid.columns import name_of
 
 T = TypeVar("T")
 
@@ -36,7 +36,7 @@ class Axis:
 
     @property
     def name(self) -> str:
-        return self.column.removeprefix(PARAM)
+        return name_of(self.column)
 
     def setting(self, value: str | None) -> str:
         if value is None:

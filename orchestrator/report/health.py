@@ -9,9 +9,10 @@ from pathlib import PurePath
 
 import polars as pl
 
+from orchestrator.analysis.labels import value_label
 from orchestrator.description import PARAM, Description
 from orchestrator.report.sheet import Table
-from orchestrator.report.wording import counted, duration, listed, number, value_label
+from orchestrator.report.wording import counted, duration, listed, number
 from orchestrator.results import Results
 
 MOST_CAUSES = 20

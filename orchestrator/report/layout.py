@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from orchestrator.analysis.groups import column_of, dividing, varying_columns
+from orchestrator.analysis.groups import dividing, varying_columns
 from orchestrator.description import View
+from orchestrator.grid.columns import column_of
 from orchestrator.report.axes import COLOURS, Axis, evenly
 from orchestrator.report.study import Study
 from orchestrator.report.wording import listed

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import polars as pl
 
-from orchestrator.analysis.groups import column_of
+from orchestrator.analysis.labels import value_label
+from orchestrator.grid.columns import column_of
 from orchestrator.report.axes import Axis
 from orchestrator.report.scene import Group, Scene
 from orchestrator.report.study import Study
-from orchestrator.report.wording import value_label
 
 
 @dataclass(frozen=True)

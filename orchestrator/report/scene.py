@@ -9,15 +9,16 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from orchestrator.analysis.groups import column_of
 from orchestrator.analysis.intervals import Floats
+from orchestrator.analysis.labels import value_label
 from orchestrator.analysis.summaries import seed_matrix
 from orchestrator.description import View
+from orchestrator.grid.columns import column_of
 from orchestrator.report.axes import COLOURS, SYMBOLS, Axis
 from orchestrator.report.layout import Layout, Places, Slice
 from orchestrator.report.sheet import Sheet
 from orchestrator.report.study import Study
-from orchestrator.report.wording import estimate, span, value_label
+from orchestrator.report.wording import estimate, span
 
 MARK = "†"
 

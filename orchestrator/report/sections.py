@@ -6,13 +6,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 
+from orchestrator.analysis.labels import value_label
 from orchestrator.report import canvas
 from orchestrator.report.layout import Layout, lay_out
 from orchestrator.report.scene import Scene, joined
 from orchestrator.report.sheet import Finding, Sheet, Verdict
 from orchestrator.report.study import Study
 from orchestrator.report.views import Planned
-from orchestrator.report.wording import listed, value_label
+from orchestrator.report.wording import listed
 
 MOST_BYTES = 9_000_000
 """With plotly's 4.7 MB, a page stays under 15 MB."""

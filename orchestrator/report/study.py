@@ -9,11 +9,12 @@ from typing import Any, TypeVar
 
 import polars as pl
 
-from orchestrator.analysis.groups import column_of, group_frame
+from orchestrator.analysis.groups import encoded, group_frame
 from orchestrator.analysis.metrics import Better, constant_metrics, direction, ranked_metrics
 from orchestrator.analysis.selection import Selection
 from orchestrator.analysis.summaries import in_order, samples, summarize
 from orchestrator.description import PARAM, encode
+from orchestrator.grid.columns import column_of
 from orchestrator.report.axes import Axis, read_axis
 from orchestrator.results import Results
 
@@ -37,12 +38,7 @@ class Study:
 
     @cached_property
     def groups(self) -> pl.DataFrame:
-        """`group_frame`, with `case` and `draw` encoded like parameters."""
-        groups = group_frame(self.selection).cast({pl.Int64: pl.String})
-        if "case" not in groups.columns:
-            return groups
-        encoded = {label: encode(label) for label in groups["case"].drop_nulls().unique()}
-        return groups.with_columns(pl.col("case").cast(pl.String).replace(encoded))
+        return encoded(group_frame(self.selection))
 
     def axis(self, column: str) -> Axis:
         evaluation_only = column.removeprefix(PARAM) in self.results.grid.workload.eval_only

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from orchestrator.analysis.labels import value_label
 from orchestrator.report.canvas import lines
 from orchestrator.report.published import published_for
 from orchestrator.report.scene import MARK, Group, Scene, noted
@@ -16,7 +17,6 @@ from orchestrator.report.wording import (
     listed,
     shared_decimals,
     span,
-    value_label,
 )
 
 ONE_SEED = "With one seed there is no interval."

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from orchestrator.analysis.intervals import Estimate
+from orchestrator.analysis.labels import value_label
 from orchestrator.analysis.scaling import Declined, ScalingFit, data_to_reach, fit_scaling
 from orchestrator.analysis.trends import Change, Trend, trend
 from orchestrator.report.axes import Axis
@@ -20,7 +21,6 @@ from orchestrator.report.wording import (
     listed,
     number,
     shared_decimals,
-    value_label,
 )
 
 # A fall whose whole interval is under this share of the starting value is called little.

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from orchestrator.analysis.groups import column_of, dividing
+from orchestrator.analysis.groups import dividing
+from orchestrator.analysis.labels import value_label
 from orchestrator.description import View, encode
+from orchestrator.grid.columns import column_of
 from orchestrator.report.axes import COLOURS, Axis
 from orchestrator.report.figures.beside import BESIDE
 from orchestrator.report.figures.curve import CURVE
@@ -19,7 +21,7 @@ from orchestrator.report.figures.training import TRAINING
 from orchestrator.report.published import read_published
 from orchestrator.report.scene import Kind
 from orchestrator.report.study import Study
-from orchestrator.report.wording import listed, value_label
+from orchestrator.report.wording import listed
 
 KINDS = {
     "curve": CURVE,

@@ -1,6 +1,6 @@
 import csv
 import subprocess
-from math import nan
+from math import inf, nan
 
 import polars as pl
 import pytest
@@ -8,7 +8,7 @@ import pytest
 from orchestrator.analysis.export import write_export
 from orchestrator.analysis.selection import select
 from orchestrator.analysis.tables import cell_table
-from orchestrator.description import View
+from orchestrator.description import View, encode
 from orchestrator.errors import InputError
 from tests.synthetic import build_results
 
@@ -91,6 +91,22 @@ def test_an_axis_that_the_view_does_not_show_makes_tables_of_its_own(tmp_path):
     assert [line for line in lines if line.startswith("#")] == [
         "### e, split = p",
         "### e, split = q",
+    ]
+
+
+def test_a_printed_table_reads_a_view_and_labels_its_values_as_the_report_does(tmp_path):
+    rows = [
+        {"case": case, "k": k, "sources": ["art", "photo"], "N": n, "metrics": {"e": 1}}
+        for k, case in enumerate(['the "old" way', "new"])
+        for n in (1, inf)
+    ]
+    view = View("table", color="sources", x="N", where={"case": (encode('the "old" way'),)})
+    lines = exported(build_results(rows, views=(view,)), tmp_path / "out.md").splitlines()
+    assert lines[2:6] == [
+        "| sources | 1 | ∞ |",
+        "| :-- | --: | --: |",
+        "| art + photo | 1.00 | 1.00 |",
+        "",
     ]
 
 

@@ -239,3 +239,10 @@ def test_only_a_range_that_misses_its_end_warns(project):
     assert warning.startswith("grid.yaml:1: N: the range ends at 81 and never lands on 100")
     for axis in ("{from: 1, to: 100, times: 3.1622776601683795}", "{from: 0, to: 0.3, step: 0.1}"):
         assert project.expand(f"axes: {{lr: {axis}}}").warnings == ()
+
+
+def test_a_view_can_name_a_parameter_that_is_called_case(project):
+    project.write("train.py", "def train(case): pass")
+    text = "axes: {case: [a, b]}\nreport: {color: case, where: {case: a}}"
+    [view] = project.expand(text).description.views
+    assert (view.color, view.where) == ("param.case", {"param.case": ('"a"',)})

@@ -5,8 +5,8 @@ import re
 
 import pytest
 
+from orchestrator.analysis.labels import value_label
 from orchestrator.description import View
-from orchestrator.report.wording import value_label
 from orchestrator.trial import Rule
 from tests.report.studies import crossed
 from tests.synthetic import build_results

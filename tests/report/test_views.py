@@ -223,3 +223,10 @@ def test_a_note_that_holds_in_one_panel_is_a_line_style_and_no_second_colour(rep
 def test_a_view_that_filters_by_seed_is_told_that_it_cannot(report):
     written = report(build_results(crossed(noisy, N=[1, 2]), views=(View(where={"seed": ("0",)}),)))
     assert '"seed" varies within a group' in written.lines[0]
+
+
+def test_a_parameter_that_is_called_case_is_an_axis_like_any_other(report):
+    rows = crossed(noisy, N=[1, 2], **{"param.case": "abc"})
+    assert "b against a" in report(build_results(rows)).said
+    view = View(x="N", color="param.case", where={"param.case": ('"a"', '"c"')})
+    assert list(report(build_results(rows, views=(view,))).curves()) == ["a", "c"]

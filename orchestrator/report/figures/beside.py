@@ -5,6 +5,7 @@ from __future__ import annotations
 import polars as pl
 
 from orchestrator.analysis.groups import dividing
+from orchestrator.analysis.labels import value_label
 from orchestrator.analysis.selection import select
 from orchestrator.description import PARAM, param_names
 from orchestrator.report import summary, wording
@@ -49,7 +50,7 @@ def draw(scene: Scene) -> Sheet:
     rows: list[list[str | Entry]] = [
         [
             *summary.settings_of(scene, group),
-            *(wording.value_label(match[column]) for column in unshared),
+            *(value_label(match[column]) for column in unshared),
             means[group.id],
             *(column.get(match["group"], Entry("no value")) for column in columns.values()),
         ]

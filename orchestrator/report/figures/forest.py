@@ -10,9 +10,11 @@ from dataclasses import dataclass
 import polars as pl
 
 from orchestrator.analysis.comparisons import Comparisons, compare
-from orchestrator.analysis.groups import baselines, column_of
+from orchestrator.analysis.groups import baselines
 from orchestrator.analysis.intervals import Estimate, Floats, difference
+from orchestrator.analysis.labels import value_label
 from orchestrator.analysis.summaries import seed_matrix
+from orchestrator.grid.columns import column_of
 from orchestrator.report import canvas, traces
 from orchestrator.report.axes import Axis
 from orchestrator.report.canvas import Trace
@@ -27,7 +29,6 @@ from orchestrator.report.wording import (
     number,
     shared_decimals,
     span,
-    value_label,
 )
 
 _TALLY_FROM = 4

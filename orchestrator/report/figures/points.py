@@ -10,6 +10,7 @@ import polars as pl
 from scipy.spatial import ConvexHull, QhullError
 
 from orchestrator.analysis.intervals import Floats
+from orchestrator.analysis.labels import value_label
 from orchestrator.description import View, encode
 from orchestrator.report import canvas, traces
 from orchestrator.report.axes import COLOURS, SYMBOLS, evenly
@@ -18,7 +19,6 @@ from orchestrator.report.layout import Places
 from orchestrator.report.scene import Kind, Scene, Series, joined
 from orchestrator.report.sheet import Sheet
 from orchestrator.report.study import Study
-from orchestrator.report.wording import value_label
 
 _MOST_POINTS = 2000
 """Of one set. Its hull is that of all."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from orchestrator.analysis.intervals import Estimate
+from orchestrator.analysis.labels import value_label
 from orchestrator.analysis.standings import BOLD, standings
 from orchestrator.report import summary, wording
 from orchestrator.report.layout import Places
@@ -93,7 +94,7 @@ def _columns(scene: Scene, panel: Panel) -> list[_Column]:
         ]
         columns.append(
             _Column(
-                wording.value_label(value) + note if x else scene.metric,
+                value_label(value) + note if x else scene.metric,
                 joined([panel.subject, x.setting(value) + note if x else ""]),
                 groups,
                 [row[index] for row in entries],
