@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import jinja2
 from markupsafe import Markup
 from plotly.offline import get_plotlyjs
 
@@ -17,8 +16,8 @@ from orchestrator.errors import InputError
 from orchestrator.report.conclusions import Linked, compare_rules, foremost, gather_findings
 from orchestrator.report.health import check_health
 from orchestrator.report.sections import Section, draw_sections
-from orchestrator.report.sheet import Sheet
 from orchestrator.report.study import Study
+from orchestrator.report.templates import render
 from orchestrator.report.views import plan_views
 from orchestrator.report.wording import listed
 from orchestrator.results import Results
@@ -39,28 +38,17 @@ class _UnderRule:
 
 def write_report(results: Results, path: Path, rule: str | Rule | None = None) -> list[str]:
     """Writes the page, and returns its notices and first findings as lines of plain text."""
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("orchestrator.report", "assets"),
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
-
-    def render(sheet: Sheet, title: str) -> str:
-        return templates.get_template("sheet.html").render(sheet=sheet, title=title)
-
     health = check_health(results)
     studies, unread = _studies(results, rule)
     views, problems = plan_views(studies[0])
-    sections = draw_sections(studies, views, render)
+    sections = draw_sections(studies, views)
     changes, changed = compare_rules(studies, sections) or (None, None)
     rules = [_under_rule(study, index, sections) for index, study in enumerate(studies)]
     if changed:
         rules[0].first.append(changed)
     left_out = [f"Left out, for the size of the results: {listed(unread)}."] if unread else []
-    page = templates.get_template("page.html").render(
+    page = render(
+        "page.html",
         grid=results.grid,
         health=health,
         notices=[*health.notices, *problems],

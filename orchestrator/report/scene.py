@@ -46,7 +46,7 @@ class Summary:
     """The seeds that failed, or gave NaN or infinity."""
 
     def __str__(self) -> str:
-        return estimate(self.mean, self.low, self.high) if self.n else "no value"
+        return estimate(self) if self.n else "no value"
 
     @property
     def basis(self) -> str:

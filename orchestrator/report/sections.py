@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 
@@ -10,8 +10,9 @@ from orchestrator.analysis.labels import value_label
 from orchestrator.report import canvas
 from orchestrator.report.layout import Layout, lay_out
 from orchestrator.report.scene import Scene, joined
-from orchestrator.report.sheet import Finding, Sheet, Verdict
+from orchestrator.report.sheet import Finding, Verdict
 from orchestrator.report.study import Study
+from orchestrator.report.templates import render
 from orchestrator.report.views import Planned
 from orchestrator.report.wording import listed
 
@@ -60,10 +61,8 @@ class Section:
         return [*self.trimmed, f"{full} A view's `y` and `--select` say what comes first."]
 
 
-def draw_sections(
-    studies: Sequence[Study], views: Sequence[Planned], render: Callable[[Sheet, str], str]
-) -> list[Section]:
-    """`render` makes HTML of a sheet and its title. The first study leads."""
+def draw_sections(studies: Sequence[Study], views: Sequence[Planned]) -> list[Section]:
+    """The first study leads."""
     lead = studies[0]
     sections = []
     for planned in views:
@@ -93,7 +92,7 @@ def draw_sections(
             if searched or kind.reads_selection:
                 choice["rule"] = rule
             scenes = [Scene(study, view, layout, piece, name) for piece in layout.slices]
-            drawn = [_draw(section, scene, choice, render) for scene in scenes]
+            drawn = [_draw(section, scene, choice) for scene in scenes]
             work -= sum(_SHEET_WORK + len(scene.groups) for scene in scenes)
             work -= size * (20 + len(scenes)) // 20 // _ROWS_PER_WORK
             room -= sum(map(_bytes, drawn))
@@ -105,9 +104,7 @@ def draw_sections(
     return sections
 
 
-def _draw(
-    section: Section, scene: Scene, choice: Choice, render: Callable[[Sheet, str], str]
-) -> Drawn:
+def _draw(section: Section, scene: Scene, choice: Choice) -> Drawn:
     kind, study = section.planned.kind, scene.study
     sheet = kind.draw(scene)
     is_own = scene.metric == scene.view.y
@@ -122,7 +119,7 @@ def _draw(
         )
     title = scene.view.title if is_own and scene.view.title else kind.title(scene)
     # The findings on a view's own metric open the page. The others stay with their figure.
-    html = render(replace(sheet, findings=()) if is_own else sheet, title)
+    html = render("sheet.html", sheet=replace(sheet, findings=()) if is_own else sheet, title=title)
     fixed = {column: study.axis(column).ranks[v] for column, v in scene.slice.fixed.items()}
     if not is_own:
         return Drawn(choice | fixed, html, (), ())

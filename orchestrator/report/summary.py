@@ -99,7 +99,7 @@ def extremes(scene: Scene, subject: str, groups: Sequence[Group]) -> Finding:
 
     def described(group: Group) -> str:
         found, place = summaries[group.id], scene.place(group) if len(groups) > 1 else ""
-        value = estimate(found.mean, found.low, found.high, decimals=decimals)
+        value = estimate(found, decimals=decimals)
         return value + f" at {place}" * bool(place) + among_survivors(found.n, found.lost)
 
     if lowest is highest:

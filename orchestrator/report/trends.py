@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from orchestrator.analysis.intervals import Estimate
 from orchestrator.analysis.labels import value_label
 from orchestrator.analysis.scaling import Declined, ScalingFit, data_to_reach, fit_scaling
 from orchestrator.analysis.trends import Change, Trend, trend
@@ -91,7 +90,7 @@ def trend_finding(scene: Scene, x: Axis, curve: Judged) -> Finding:
             "after correcting for all pairs of points."
         )
     shared = " in the seeds that both ends have" * (change.n < max(first.n, last.n))
-    evidence = [f"Change {_written(change, '+')}{shared} ({basis})."]
+    evidence = [f"Change {estimate(change, '+')}{shared} ({basis})."]
     if x.is_size and verdict in ("falling", "rising") and curve.trend.last_doubling:
         evidence.append(_last_doubling(scene, curve.trend.last_doubling))
     if isinstance(curve.fit, ScalingFit):
@@ -107,10 +106,10 @@ def trend_finding(scene: Scene, x: Axis, curve: Judged) -> Finding:
 def trend_verdicts(scene: Scene, x: Axis, curve: Judged) -> list[Verdict]:
     subject, overall, last = curve.series.subject, curve.trend.overall, curve.trend.last_doubling
     about = f"{scene.metric} in {x.name}" + (f" at {subject}" if subject else "")
-    detail = _written(overall.difference, "+") if overall else ""
+    detail = estimate(overall.difference, "+") if overall else ""
     verdicts = [Verdict(f"Trend of {about}", curve.verdict, detail)]
     if x.is_size and last and not curve.identical:
-        detail = _written(last.difference, "+")
+        detail = estimate(last.difference, "+")
         verdicts.append(Verdict(f"Last doubling, for {about}", last.verdict, detail))
     return verdicts
 
@@ -133,9 +132,9 @@ def trend_table(scene: Scene, x: Axis, curves: Sequence[Judged]) -> Table:
     for curve in curves:
         changes = curve.trend.overall, curve.trend.last_doubling
         row = [curve.series.subject or scene.metric, curve.verdict]
-        row += [_written(change.difference, "+") if change else "" for change in changes]
+        row += [estimate(change.difference, "+") if change else "" for change in changes]
         if isinstance(fit := curve.fit, ScalingFit):
-            law = f"limit {_written(fit.floor)}, α {_written(fit.alpha)}, a {number(fit.a)}"
+            law = f"limit {estimate(fit.floor)}, α {estimate(fit.alpha)}, a {number(fit.a)}"
             row += [law, number(fit.holdout_error, sign="+")]
         else:
             row += [f"Declined: {fit.reason}." if fit else "", ""]
@@ -161,10 +160,6 @@ def _is_passed(scene: Scene, curve: Judged, fit: ScalingFit) -> bool:
     return last.high < fit.floor.mean if fit.a > 0 else last.low > fit.floor.mean
 
 
-def _written(value: Estimate, sign: str = "-") -> str:
-    return estimate(value.mean, value.low, value.high, sign)
-
-
 def _last_doubling(scene: Scene, change: Change) -> str:
     step = "doubling" if change.end == 2 * change.start else f"step, from {change.start:g},"
     if change.verdict not in ("falling", "rising"):
@@ -185,7 +180,7 @@ def _limit(scene: Scene, curve: Judged) -> str:
         return f"The seeds do not pin down a {word}."
     if word == "floor" and floor.high < 0 <= (scene.summaries[curve.points[-1].id].mean or 0):
         return "A fitted power law finds no floor above zero."
-    return f"Fitted {word} {_written(floor)}."
+    return f"Fitted {word} {estimate(floor)}."
 
 
 def _reach(x: Axis, fit: ScalingFit | Declined | None, goal: float) -> str:

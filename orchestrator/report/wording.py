@@ -41,10 +41,9 @@ def interval(low: float | None, high: float | None, sign: str = "-", decimals: i
     return f"[{centre(low, low, high, sign, decimals)}, {centre(high, low, high, sign, decimals)}]"
 
 
-def estimate(
-    mean: float | None, low: float | None, high: float | None, sign: str = "-", decimals: int = 0
-) -> str:
+def estimate(value: Estimated, sign: str = "-", decimals: int = 0) -> str:
     """Without brackets if there is no interval, or if it has no width."""
+    mean, low, high = value.mean, value.low, value.high
     has_width = centre(low, low, high) != centre(high, low, high)
     brackets = interval(low, high, sign, decimals) * has_width
     return f"{centre(mean, low, high, sign, decimals)} {brackets}".strip()

@@ -3,6 +3,7 @@ import re
 
 import pytest
 
+from orchestrator.analysis.intervals import Estimate
 from orchestrator.description import AdaptiveSeeds, View
 from orchestrator.errors import InputError
 from orchestrator.report.wording import estimate
@@ -197,7 +198,7 @@ def test_the_terminal_gets_a_screenful_without_control_characters(report):
     ],
 )
 def test_an_estimate_has_the_digits_that_its_interval_warrants(values, text):
-    assert estimate(*values) == text
+    assert estimate(Estimate(3, *values)) == text
 
 
 def test_a_change_says_so_when_it_rests_on_fewer_seeds_than_its_ends(report):

@@ -62,7 +62,7 @@ class _Row:
         return self.verdict not in ("undecided", "identical")
 
     def __str__(self) -> str:
-        return estimate(self.change.mean, self.change.low, self.change.high, "+")
+        return estimate(self.change, "+")
 
 
 def draw(scene: Scene) -> Sheet:
@@ -99,20 +99,10 @@ def draw(scene: Scene) -> Sheet:
     findings = [_finding(scene, _rival(name, v), baseline, own) for v, own in decided_first]
     if len(findings) >= _TALLY_FROM:
         findings.insert(0, _tally(scene, baseline, list(rows.values())))
-    verdicts = [
-        Verdict(
-            joined(
-                [
-                    f"{_rival(name, r.group.on(axis))} against {baseline} in {scene.metric}",
-                    scene.subject,
-                    r.setting,
-                ]
-            ),
-            r.verdict,
-            str(r),
-        )
-        for r in rows.values()
-    ]
+    verdicts = []
+    for row in rows.values():
+        match = f"{_rival(name, row.group.on(axis))} against {baseline} in {scene.metric}"
+        verdicts.append(Verdict(joined([match, scene.subject, row.setting]), row.verdict, str(row)))
     table = _table(axis, list(rows.values()))
     caption = _caption(scene, family, any(row.caveat for row in rows.values()))
     return Sheet(plot, caption, [table], findings, verdicts)
@@ -152,21 +142,16 @@ def _rows(scene: Scene, axis: Axis, family: _Family) -> dict[str, _Row]:
         verdict = {1: "higher", -1: "lower", 0: "undecided"}[int(family.tests.sign[index])]
         if better and verdict != "undecided":
             verdict = "better" if verdict == better else "worse"
-        change, ours, theirs = (
-            family.tests.differences.at(index),
-            scene.summaries[group.id],
-            caveat(pair),
-        )
+        change = family.tests.differences.at(index)
+        ours, theirs = scene.summaries[group.id], caveat(pair)
         if change.low == change.high == 0:
             verdict = "identical"
         sides = [(ours.n, ours.lost), (pair["n"], pair["nan"] + pair["failed"])]
         tried = max((n + lost for n, lost in sides if lost), default=change.n)
+        setting = joined(a.setting(group.on(a)) for a in scene.shown if a is not axis)
         rows[group.id] = _Row(
             group,
-            (
-                joined(a.setting(group.on(a)) for a in scene.shown if a is not axis)
-                + noted([group])
-            ).strip(),
+            (setting + noted([group])).strip(),
             change,
             float(family.tests.p[index]),
             verdict,
@@ -250,8 +235,7 @@ def _finding(scene: Scene, name: str, baseline: str, rows: Sequence[_Row]) -> Fi
     ends = paired[0], paired[-1]
     decimals = shared_decimals(*(row.change for row in ends))
     least, most = (
-        estimate(row.change.mean, row.change.low, row.change.high, "+", decimals)
-        + f" at {row.setting}" * bool(row.setting)
+        estimate(row.change, "+", decimals) + f" at {row.setting}" * bool(row.setting)
         for row in ends
     )
     told = f"Difference {least}" if len(paired) == 1 else f"Differences run from {least} to {most}"

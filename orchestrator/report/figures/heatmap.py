@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 
 from orchestrator.analysis.comparisons import doubling
-from orchestrator.analysis.intervals import Estimate
 from orchestrator.description import PARAM
 from orchestrator.report import canvas, summary
 from orchestrator.report.canvas import Trace
@@ -105,13 +104,11 @@ def _doubling(scene: Scene, panel: Panel) -> tuple[Finding, Verdict] | None:
     if not found:
         return None
 
-    def written(change: Estimate) -> str:
-        return estimate(change.mean, change.low, change.high, "+")
-
-    better, way = (
-        scene.study.better(scene.metric),
-        "higher" if found.difference.sign > 0 else "lower",
+    by_domains, by_size, difference = (
+        estimate(change, "+") for change in (found.domains, found.per_domain, found.difference)
     )
+    better = scene.study.better(scene.metric)
+    way = "higher" if found.difference.sign > 0 else "lower"
     more, larger = "doubling the domains", "doubling each domain's size"
     if found.difference.sign == 0:
         answer, claim = "undecided", f"the seeds do not tell {more} from {larger}."
@@ -121,12 +118,12 @@ def _doubling(scene: Scene, panel: Panel) -> tuple[Finding, Verdict] | None:
         answer, loser = (more, larger) if way == better else (larger, more)
         claim = f"{answer} is better for {scene.metric} than {loser}."
     evidence = (
-        f"On average over the grid, {scene.metric} changes by {written(found.domains)} for twice "
-        f"the domains and by {written(found.per_domain)} for twice the size; the difference is "
-        f"{written(found.difference)} ({scene.basis(groups, found.difference.n)})."
+        f"On average over the grid, {scene.metric} changes by {by_domains} for twice "
+        f"the domains and by {by_size} for twice the size; the difference is "
+        f"{difference} ({scene.basis(groups, found.difference.n)})."
     )
     question = joined(["More domains or larger ones", panel.subject])
-    return Finding(question, claim, evidence), Verdict(question, answer, written(found.difference))
+    return Finding(question, claim, evidence), Verdict(question, answer, difference)
 
 
 HEATMAP = Kind(

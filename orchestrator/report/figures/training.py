@@ -71,7 +71,7 @@ def _history(scene: Scene, series: Series, history: pl.DataFrame, most: int) -> 
     means = interval(seeds)
     points = [means.at(index) for index in range(len(steps))]
     hover = [
-        canvas.lines(series.label, f"step {step}: {estimate(p.mean, p.low, p.high)}, n = {p.n}")
+        canvas.lines(series.label, f"step {step}: {estimate(p)}, n = {p.n}")
         for step, p in zip(steps, points, strict=True)
     ]
     shown = seeds.T[: max(traces.MOST_SEED_POINTS // len(scene.groups) // len(steps), 1)].tolist()
