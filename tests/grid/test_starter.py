@@ -16,10 +16,11 @@ from orchestrator.grid.schema import VIEW, grid_schema
 from orchestrator.grid.starter import bundled_grids
 
 DOCS = Path(__file__).parents[2] / "docs"
+VALIDATOR = jsonschema.Draft202012Validator(grid_schema())
 
 
 def validate(text):
-    jsonschema.validate(parse(text, "grid", Mistakes()).plain(), grid_schema())
+    VALIDATOR.validate(parse(text, "grid", Mistakes()).plain())
 
 
 @pytest.mark.parametrize("name", ["my-study", "random"])
@@ -50,6 +51,7 @@ def test_the_committed_schema_is_current(capsys):
 
 
 def test_every_bundled_grid_fits_the_schema_and_a_wrong_one_does_not():
+    VALIDATOR.check_schema(grid_schema())
     assert bundled_grids()
     for file in bundled_grids().values():
         validate(file.read_text())

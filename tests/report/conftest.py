@@ -31,7 +31,10 @@ class Written:
 
 
 @pytest.fixture
-def report(tmp_path):
+def report(tmp_path, monkeypatch):
+    # Only a browser runs these 4.7 MB, and the tests that have one keep them.
+    monkeypatch.setattr("orchestrator.report.page.get_plotlyjs", str)
+
     def write(results, rule=None):
         lines = write_report(results, tmp_path / "report.html", rule)
         page = (tmp_path / "report.html").read_text(encoding="utf-8")
