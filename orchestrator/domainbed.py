@@ -84,14 +84,17 @@ class _Run:
     """What sets it apart from a run with the same arguments, if there is one."""
 
     @property
+    def shared_args(self) -> Params:
+        return {k: v for k, v in self.args.items() if k not in _WITHIN_SETTING}
+
+    @property
     def setting(self) -> Params:
-        return {k: v for k, v in self.args.items() if k not in _WITHIN_SETTING} | self.variant
+        return self.shared_args | self.variant
 
     def key(self, *test_envs: int) -> str:
         """Names the run that is like this one, and has these test environments."""
         seeds = [self.args["hparams_seed"], self.args["trial_seed"]]
-        setting = {k: v for k, v in self.args.items() if k not in _WITHIN_SETTING}
-        return encode([setting, self.hparams, seeds, sorted(test_envs)])
+        return encode([self.shared_args, self.hparams, seeds, sorted(test_envs)])
 
 
 def read_sweep(folder: Path, name: str) -> Sweep:

@@ -18,15 +18,6 @@ def seed_totals(results: Results) -> dict[str, int]:
     adaptive = results.grid.adaptive
     if adaptive is None:
         return {}
-    return {
-        group: int(min(max(needed, adaptive.min), adaptive.max))
-        for group, needed in _needed(results).items()
-    }
-
-
-def _needed(results: Results) -> dict[str, float]:
-    adaptive = results.grid.adaptive
-    assert adaptive is not None
     ready = (
         results.cells.filter(pl.col("role") == "cell", pl.col("seed") < adaptive.min)
         .group_by("group")
@@ -46,7 +37,7 @@ def _needed(results: Results) -> dict[str, float]:
         .join(owners.unique(), on="group")
         .join(ready, left_on="owner", right_on="group", how="semi")
         .group_by("owner")
-        .agg(pl.col("needed").max())
+        .agg(pl.col("needed").max().clip(adaptive.min, adaptive.max).cast(pl.Int64))
         .sort("owner")
     )
     return dict(needed.iter_rows())

@@ -35,7 +35,7 @@ def parse(text: str, source: str, mistakes: Mistakes, *, lines: bool = True) -> 
     if len(text.encode(errors="replace")) > MOST_BYTES:
         raise too_large(source)
     # One accent has two encodings, which look alike and must give one id.
-    text = unicodedata.normalize("NFC", text.removeprefix("\ufeff"))
+    text = unicodedata.normalize("NFC", text)
     # Text copied from a web page has these where it shows spaces.
     text = text.replace("\N{NO-BREAK SPACE}", " ")
     composer = _Composer(YAML(typ="safe", pure=True).parse(text), source, lines, mistakes)

@@ -86,7 +86,7 @@ def _text(path: Path) -> str:
     except OSError as error:
         raise InputError(f"cannot read the grid {path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
-        place = Place(path.name, content.count(b"\n", 0, error.start) + 1)
+        place = Place(path.name, error.object.count(b"\n", 0, error.start) + 1)
         raise InputError(f"{place}: not UTF-8 text; save the file as UTF-8") from None
 
 
