@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import difflib
 import re
-from collections.abc import Iterable
 
 from orchestrator.description import Description
 from orchestrator.errors import InputError
+from orchestrator.grid.mistakes import did_you_mean
 from orchestrator.trial import Rule
 
 LAST = Rule()
@@ -24,12 +23,14 @@ def parse_rule(grid: Description, rule: str | Rule) -> Rule:
     if isinstance(rule, Rule):
         return rule
     rules = named_rules(grid)
-    if rule in rules:
-        return rules[rule]
+    # As in the grid key `select`, a name's case does not count.
+    for name in (rule, *rules):
+        if name in rules and name.casefold() == rule.casefold():
+            return rules[name]
     if match := _BY_METRIC.fullmatch(rule.strip()):
         return Rule(match[2], "max" if match[1] == "max" else "min")
     raise InputError(
-        f'unknown selection rule "{rule}"{nearest(rule, rules)} '
+        f'unknown selection rule "{rule}"{did_you_mean(rule, rules)} '
         f"The rules of {grid.name} are {', '.join(rules)}, max:METRIC and min:METRIC."
     )
 
@@ -39,7 +40,4 @@ def rule_name(grid: Description, rule: Rule) -> str:
     return next(names, f"{rule.best}:{rule.metric}")
 
 
-def nearest(word: str, choices: Iterable[str]) -> str:
-    """Ends a sentence about an unknown word, with the closest choice where one is close."""
-    close = difflib.get_close_matches(word, list(choices), n=1)
-    return f'; did you mean "{close[0]}"?' if close else "."
+nearest = did_you_mean

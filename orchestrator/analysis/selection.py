@@ -9,9 +9,10 @@ import polars as pl
 
 from orchestrator.analysis.intervals import Floats
 from orchestrator.analysis.leave_one_out import absent_runs, extra_scores, unfinished_runs
-from orchestrator.analysis.rules import LAST, named_rules, nearest, parse_rule, rule_name
+from orchestrator.analysis.rules import LAST, named_rules, parse_rule, rule_name
 from orchestrator.description import Description
 from orchestrator.errors import InputError
+from orchestrator.grid.mistakes import did_you_mean
 from orchestrator.results import Results
 from orchestrator.trial import Metric, Rule
 
@@ -148,7 +149,7 @@ def require_logged(results: Results, metric: str, needed_by: str) -> None:
         )
     raise InputError(
         f'{needed_by} needs the metric "{metric}", which no cell of {results.grid.name} logged'
-        f"{nearest(metric, names)} They logged: {', '.join(names) or 'no numbers'}. "
+        f"{did_you_mean(metric, names)} They logged: {', '.join(names) or 'no numbers'}. "
         "Use one of those, or submit cells that log it (a validation metric needs a holdout)."
     )
 

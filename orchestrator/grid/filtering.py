@@ -14,7 +14,7 @@ from orchestrator.grid.columns import OWN_COLUMNS
 from orchestrator.grid.conversion import TRUTH
 from orchestrator.grid.document import parse_flag
 from orchestrator.grid.ids import is_within
-from orchestrator.grid.mistakes import Mistakes, Place, listed, nearest, shown, unknown
+from orchestrator.grid.mistakes import Mistakes, Place, did_you_mean, listed, shown, unknown
 from orchestrator.grid.node import Node, number
 
 
@@ -122,10 +122,9 @@ def matching(wanted: Node, present: Sequence[str], *, any_order: bool = True) ->
 
 def no_match(name: str, wanted: Node, present: Sequence[str]) -> str:
     values = [json.loads(text) for text in present]
-    close = nearest(wanted.value, values) if isinstance(wanted.value, str) else None
-    hint = f"; did you mean {shown(close)}?" if close else "."
-    if isinstance(wanted.value, str) and "," in wanted.value:
-        hint = "; a list needs brackets."
+    hint = "."
+    if isinstance(word := wanted.value, str):
+        hint = "; a list needs brackets." if "," in word else did_you_mean(word, values)
     return f"no cell has {name} {shown(wanted.plain())}{hint} Its values: {listed(values)}"
 
 

@@ -87,6 +87,12 @@ def nearest(word: object, choices: Iterable[object]) -> str | None:
     return folded[close[0]] if close else None
 
 
+def did_you_mean(word: object, choices: Iterable[object], otherwise: str = ".") -> str:
+    """Ends a sentence about an unknown word, with the closest choice where one is close."""
+    close = nearest(word, choices)
+    return f"; did you mean {shown(close)}?" if close else otherwise
+
+
 def listed(choices: Iterable[object]) -> str:
     texts = [c if isinstance(c, str) and c.isprintable() else shown(c) for c in choices]
     more = f" and {len(texts) - MOST_CHOICES:,} more" if len(texts) > MOST_CHOICES else ""
@@ -95,9 +101,7 @@ def listed(choices: Iterable[object]) -> str:
 
 def unknown(kind: str, word: object, choices: Iterable[object]) -> str:
     choices = list(choices)
-    close = nearest(word, choices)
-    hint = f"; did you mean {shown(close)}?" if close else "."
-    return f"unknown {kind} {shown(word)}{hint} Choices: {listed(choices)}"
+    return f"unknown {kind} {shown(word)}{did_you_mean(word, choices)} Choices: {listed(choices)}"
 
 
 def users_traceback(error: BaseException) -> str:

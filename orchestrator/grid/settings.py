@@ -15,7 +15,7 @@ from orchestrator.grid.canonical import plain, scalars
 from orchestrator.grid.cases import size
 from orchestrator.grid.conversion import build, storable
 from orchestrator.grid.ids import is_within
-from orchestrator.grid.mistakes import Mistakes, Place, about, nearest, shown, unknown
+from orchestrator.grid.mistakes import Mistakes, Place, about, did_you_mean, shown, unknown
 from orchestrator.grid.node import Node
 from orchestrator.grid.ranges import Range
 from orchestrator.grid.references import referenced_files
@@ -115,10 +115,7 @@ class Binder:
             elif any(is_within(leaf, [name]) for leaf in parameters.leaves):
                 return Argument
             else:
-                close = nearest(name, parameters.leaves)
-                hint = (
-                    f"; did you mean {shown(close)}?" if close else "; add it, or remove the value"
-                )
+                hint = did_you_mean(name, parameters.leaves, "; add it, or remove the value")
                 self.mistakes.add(place, f"the command has no placeholder {{{name}}}{hint}")
         return None
 

@@ -70,12 +70,13 @@ def test_each_seed_picks_its_own_draw():
     assert picked(rows, "max:val") == [0, 11]
 
 
-def test_the_oracle_picks_a_draw_by_its_last_step():
+@pytest.mark.parametrize("name", ["oracle", "Oracle"])
+def test_the_oracle_picks_a_draw_by_its_last_step(name):
     rows = [
         {"draw": 0, "metrics": {"peek": {0: 9, 1: 1}, "acc": {0: 1, 1: 2}}},
         {"draw": 1, "metrics": {"peek": {0: 5, 1: 2}, "acc": {0: 3, 1: 4}}},
     ]
-    assert picked(rows, "oracle", **WORKLOAD) == [4]
+    assert picked(rows, name, **WORKLOAD) == [4]
 
 
 def test_defaults_apply_to_each_cell_and_yield_to_the_grids_rule():
