@@ -92,6 +92,10 @@ class Contract:
     leave_one_out: Callable[..., Sequence[Params]] | None = None
     """The extra cells that the grid key `leave_one_out` adds for a cell, at the same seed."""
 
+    @property
+    def has_hooks(self) -> bool:
+        return any(map(callable, vars(self).values()))
+
 
 def workload(**fields: Any) -> Callable[[F], F]:
     """Attaches a `Contract` to a function, which stays callable as it was."""

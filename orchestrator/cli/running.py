@@ -48,7 +48,7 @@ def submit(
       orch submit grids/pacs.yaml --set seeds=2 --set 'N=[80, 160]'
       orch submit big.yaml --address http://head:8265 --store s3://lab/results --detach
     """
-    from orchestrator.commands import reporting, submitting
+    from orchestrator.commands import submitting
 
     if detach and report:
         raise InputError("--detach leaves before there is a report; run `orch report` later")
@@ -56,6 +56,8 @@ def submit(
     options = RunOptions(address, workers, rerun, accept is not None, detach)
     name, failed = submitting.submit(request, options)
     if report:
+        from orchestrator.commands import reporting
+
         reporting.report(Request(name, store, data), None, None)
     if failed:
         raise typer.Exit(1)
@@ -80,7 +82,8 @@ def plan(
       orch plan grids/pacs.yaml --data /mnt/datasets
       orch plan grids/domains-cpu.yaml --measure --workers 16
     """
-    from orchestrator.commands.describing import plan_lines
+    from orchestrator.commands.describing import estimate_lines, plan_lines
+    from orchestrator.commands.measuring import estimate
     from orchestrator.commands.planning import expand_grid, grid_to_run, make_plan
     from orchestrator.store.layout import open_store
 
@@ -94,8 +97,6 @@ def plan(
     facts: dict[str, object] = dict(planned.counts())
     lines = plan_lines(planned)
     if measure and planned.to_run.height:
-        from orchestrator.commands.measuring import estimate, estimate_lines
-
         measured = estimate(planned, read, request.data, workers)
         facts["measured"] = vars(measured)
         lines += estimate_lines(measured)

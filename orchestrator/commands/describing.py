@@ -1,10 +1,15 @@
-"""A plan in words."""
+"""A plan and its estimate in words."""
 
 from __future__ import annotations
 
+import math
+
+from orchestrator.commands.measuring import Estimate
 from orchestrator.commands.planning import Plan
 from orchestrator.commands.request import with_flags
-from orchestrator.commands.terminal import counted, stale_line
+from orchestrator.commands.terminal import columns, counted, duration, stale_line
+
+SHOWN_VALUES = 8
 
 
 def plan_lines(plan: Plan) -> list[str]:
@@ -33,3 +38,38 @@ def plan_lines(plan: Plan) -> list[str]:
     if stale := plan.cells.filter("stale", missing=False)["cell"].n_unique():
         lines.append(stale_line(stale))
     return lines
+
+
+def estimate_lines(found: Estimate) -> list[str]:
+    about = "at least" if found.at_least else "about"
+    gpu = f", and {_size(found.peak_gpu_memory)} on its GPU" if found.peak_gpu_memory else ""
+    rows = [
+        ["Compute", f"{about} {duration(found.compute_seconds)}"],
+        [
+            "Wall time",
+            f"{about} {duration(found.wall_seconds)} with {counted(found.workers, 'worker')}",
+        ],
+        ["Memory", f"{_size(found.peak_memory)} for each worker{gpu}"],
+        ["Disk", f"about {_size(found.disk)}"],
+    ]
+    lines = [
+        "",
+        columns(rows),
+        f"From {counted(found.probes, 'probe')} on this machine and "
+        f"{counted(found.stored_timings, 'timing')} in the store.",
+    ]
+    if found.at_least:
+        lines.append(
+            "A trial outlasted its probe. Call `trial.progress(step, steps)` in the workload, and "
+            "its length can be extrapolated."
+        )
+    shares = [
+        [value, duration(seconds), f"{seconds / found.compute_seconds:.0%}"]
+        for value, seconds in list(found.seconds_by_value.items())[:SHOWN_VALUES]
+    ]
+    return lines + (["", f"By {found.costliest_axis}:", columns(shares, "  ")] if shares else [])
+
+
+def _size(count: int) -> str:
+    power = min(4, int(math.log(max(1, count), 1000)))
+    return f"{count / 1000**power:.3g} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"

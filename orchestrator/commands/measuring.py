@@ -11,7 +11,7 @@ import polars as pl
 import psutil
 
 from orchestrator.commands.planning import Plan
-from orchestrator.commands.terminal import columns, counted, duration, say, settings
+from orchestrator.commands.terminal import say, settings
 from orchestrator.description import PARAM
 from orchestrator.errors import OrchError
 from orchestrator.grid.spec import Grid
@@ -27,7 +27,6 @@ RAY_START_SECONDS = 5.0
 CELL_BYTES = 80
 VALUE_BYTES = 8
 """Compressed, in a part and in the table of cells."""
-SHOWN_VALUES = 8
 
 
 @dataclass(frozen=True)
@@ -142,38 +141,3 @@ def _breakdown(to_run: pl.DataFrame, traits: list[str]) -> tuple[str | None, dic
     totals = to_run.group_by(axis).agg(pl.col("seconds").sum()).sort("seconds", descending=True)
     by_value = {settings({axis: value}) or "(not used)": s for value, s in totals.iter_rows()}
     return axis.removeprefix(PARAM), by_value
-
-
-def estimate_lines(found: Estimate) -> list[str]:
-    about = "at least" if found.at_least else "about"
-    gpu = f", and {_size(found.peak_gpu_memory)} on its GPU" if found.peak_gpu_memory else ""
-    rows = [
-        ["Compute", f"{about} {duration(found.compute_seconds)}"],
-        [
-            "Wall time",
-            f"{about} {duration(found.wall_seconds)} with {counted(found.workers, 'worker')}",
-        ],
-        ["Memory", f"{_size(found.peak_memory)} for each worker{gpu}"],
-        ["Disk", f"about {_size(found.disk)}"],
-    ]
-    lines = [
-        "",
-        columns(rows),
-        f"From {counted(found.probes, 'probe')} on this machine and "
-        f"{counted(found.stored_timings, 'timing')} in the store.",
-    ]
-    if found.at_least:
-        lines.append(
-            "A trial outlasted its probe. Call `trial.progress(step, steps)` in the workload, and "
-            "its length can be extrapolated."
-        )
-    shares = [
-        [value, duration(seconds), f"{seconds / found.compute_seconds:.0%}"]
-        for value, seconds in list(found.seconds_by_value.items())[:SHOWN_VALUES]
-    ]
-    return lines + (["", f"By {found.costliest_axis}:", columns(shares, "  ")] if shares else [])
-
-
-def _size(count: int) -> str:
-    power = min(4, int(math.log(max(1, count), 1000)))
-    return f"{count / 1000**power:.3g} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"

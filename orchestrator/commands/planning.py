@@ -22,7 +22,7 @@ from orchestrator.store.files import Files
 from orchestrator.store.grids import latest_submit
 from orchestrator.store.notes import Accepted, Defaults, Stamp, noted_defaults
 from orchestrator.store.reading import cell_states, read_results, trained_trials
-from orchestrator.store.states import MODELS, list_states
+from orchestrator.store.states import MODELS, list_states, usable_state
 
 Expanded = tuple[Expansion, list[str]]
 """A grid's cells, checked against their data, and the warnings of that check."""
@@ -50,7 +50,8 @@ def expand_grid(
 
     def with_totals(totals: Mapping[str, int] | None) -> Expanded:
         call = partial(_expand, noted=noted, data=data, totals=totals, need_data=need_data)
-        return call(grid) if place is None else place(call)
+        # Only hooks can look at the data, so without any there is no need to go where it is.
+        return place(call) if place and workload.contract.has_hooks else call(grid)
 
     expansion, warnings = with_totals(None)
     if grid.adaptive is None:
@@ -133,12 +134,12 @@ def make_plan(
 def _trials_with_models(files: Files, workload: str, cells: pl.DataFrame) -> list[str]:
     """Those that kept a model under the code and data of now. A stale one must feed no new cell."""
     models = list_states(files, MODELS)
-    same = Accepted(files, workload).canonical
+    accepted = Accepted(files, workload)
     keeping = cells.select("trial", "code", "data").filter(pl.col("trial").is_in(list(models)))
     return [
         trial
         for trial, code, data in keeping.unique().iter_rows()
-        if same(Stamp.of(code, data)) in {same(model.stamp) for model in models[trial]}
+        if usable_state(models[trial], [Stamp.of(code, data)], accepted)
     ]
 
 

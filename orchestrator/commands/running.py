@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-import pickle
-import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
-from pathlib import Path
 
 import polars as pl
 from ray.util.metrics import Gauge
@@ -16,21 +12,21 @@ from orchestrator.commands.planning import Plan
 from orchestrator.commands.progress import ProgressDisplay
 from orchestrator.commands.submission import Submission
 from orchestrator.commands.terminal import say
-from orchestrator.scheduler.cluster import Cluster, worker_environment
+from orchestrator.scheduler.cluster import Cluster
 from orchestrator.scheduler.driver import Driver, Progress
 from orchestrator.scheduler.pool import Pool
 from orchestrator.scheduler.queueing import in_running_order, works
 from orchestrator.scheduler.recording import Recorder
 from orchestrator.scheduler.snapshot import Snapshot
 from orchestrator.scheduler.timing import Forecast, predict_seconds
-from orchestrator.scheduler.worker import Setup
+from orchestrator.scheduler.worker import StoreAddress
+from orchestrator.scheduler.workspace import setup_for
 from orchestrator.store.claims import Claim, run_file
 from orchestrator.store.files import FolderFiles, PatientFiles
 from orchestrator.store.journal import Journal
 
 S3_PATIENCE_SECONDS = 120
 """How long writes to an object store may keep failing. Finished trials wait in memory."""
-DATA_SAMPLE = 200
 
 
 class Run:
@@ -69,9 +65,14 @@ class Run:
         with ExitStack() as stack:
             self._journal = Journal(self._files, self._grid.name)
             stack.callback(self._journal.close)
-            pool = Pool(snapshot, self._setup(plan))
+            embedded = self._cluster.embedded
+            pool = Pool(
+                snapshot,
+                setup_for(self._grid, self._data, plan.expansion, embedded=embedded),
+                StoreAddress(self._files.url, run_file(self._grid.name), self._claim.run.id),
+            )
             # An embedded cluster's keeper ends every process anyway.
-            stack.callback(pool.close, patience=0 if self._cluster.embedded else 2)
+            stack.callback(pool.close, patience=0 if embedded else 2)
             recorder = Recorder(
                 self._files,
                 self._journal,
@@ -99,23 +100,6 @@ class Run:
         if self._store_error is not None:
             raise self._store_error
         self._journal.flush()
-
-    def _setup(self, plan: Plan) -> Setup:
-        embedded = self._cluster.embedded
-        sample = None
-        if not embedded:
-            cells = plan.expansion.cells.unique("data", keep="first").head(DATA_SAMPLE)
-            sample = pickle.dumps(replace(plan.expansion, cells=cells))
-        return Setup(
-            grid=self._grid,
-            data=self._data,
-            store=self._files.url,
-            claim=(run_file(self._grid.name), self._claim.run.id),
-            folder=Path.cwd(),
-            environment=worker_environment(self._cluster),
-            python_path=sys.path if embedded else [],
-            data_sample=sample,
-        )
 
     def _watch(self, progress: Progress) -> bool:
         done, running = self._done_before + self.stored, len(progress.running)

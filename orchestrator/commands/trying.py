@@ -15,8 +15,9 @@ from orchestrator.errors import OrchError
 from orchestrator.grid.expansion import expand
 from orchestrator.grid.inspection import inspect_cells
 from orchestrator.scheduler.command import CommandFailed
-from orchestrator.scheduler.queueing import trial_table, works
+from orchestrator.scheduler.queueing import never_run, trial_table, works
 from orchestrator.scheduler.runner import Runner, thread_limits
+from orchestrator.scheduler.work import params_of
 from orchestrator.store.layout import open_store
 from orchestrator.trial import Trial
 
@@ -30,16 +31,14 @@ def try_trial(request: Request) -> str:
     expansion, warnings = inspect_cells(expansion, grid, runner.workload, request.data)
     for warning in warnings:
         say(f"warning: {warning}")
-    cells = expansion.cells.with_columns(
-        missing=True, seconds=0.0, peak_memory=None, failed_at=None
-    )
+    cells = never_run(expansion.cells)
     trials = trial_table(cells, runner.workload.contract.eval_only)
     first = cells.filter(pl.col("role") == "cell")["trial"][0]
 
     def run(trial_id: str) -> Trial:
         work = next(works(trials.filter(pl.col("trial") == trial_id), cells))
         needed = {name: run(other).model or b"" for name, other in work.needs.items()}
-        params = [json.loads(cell.params) for cell in work.cells]
+        params = params_of(work.cells)
         trial = Trial(
             runner.eval_values(params),
             seed=work.seed,

@@ -36,15 +36,18 @@ class TrialActor:
     ) -> Any:
         placed, sources = thaw(code, grid)
         from orchestrator.scheduler.worker import Worker
+        from orchestrator.scheduler.workspace import Workspace
 
-        self._worker = Worker(name, pickle.loads(setup), gpu, board)
+        shared, store = pickle.loads(setup)
+        self._workspace = Workspace(name, shared, gpu)
+        self._worker = Worker(self._workspace, store, board)
         return self._worker.start(placed, sources)
 
     def run(self, assignments: list[Any]) -> Any:
         return self._worker.run(assignments)
 
     def close(self) -> None:
-        self._worker.close()
+        self._workspace.close()
 
 
 class Board:

@@ -8,11 +8,9 @@ import os
 import pickle
 import socket
 import sys
-import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -120,13 +118,6 @@ def connect(address: str | None, grid: Grid, workers: int | None) -> Iterator[Cl
             check_reachable(address)
             dashboard = _init(address, stack).dashboard_url
         yield Cluster(address is None, f"http://{dashboard}" if dashboard else None, _login())
-
-
-def worker_environment(cluster: Cluster) -> dict[str, str]:
-    """What the embedded cluster's daemons were given in place of the user's own values."""
-    if not cluster.embedded:
-        return {}
-    return {"HOME": str(Path.home()), "TMPDIR": tempfile.gettempdir()}
 
 
 def _oversubscribed(grid: Grid, workers: int | None) -> int | None:

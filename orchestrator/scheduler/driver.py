@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import logging
-import os
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from orchestrator.errors import InputError, OrchError
+from orchestrator.errors import OrchError
 from orchestrator.grid.spec import Grid
 from orchestrator.scheduler.cluster import Cluster, Node
 from orchestrator.scheduler.policy import EQUAL_FAILURES, Policy
 from orchestrator.scheduler.pool import Died, Event, Pool, Returned, Slot, Started
 from orchestrator.scheduler.recording import Recorder
-from orchestrator.scheduler.shares import Share, capacity, workers_wanted
+from orchestrator.scheduler.room import RoomWatch
+from orchestrator.scheduler.shares import capacity, workers_wanted
 from orchestrator.scheduler.timing import Forecast
 from orchestrator.scheduler.work import Ending, Outcome, Work
 
@@ -28,11 +28,6 @@ STOP_SECONDS = 9.0
 START_FAILURES = 8
 WARM_UP_SECONDS = 30
 """A worker's first trial says little about the others if it is shorter than this."""
-NODE_WAIT = "ORCH_NODE_WAIT"
-"""Seconds to wait while no node of an existing cluster can hold a trial."""
-FIRST_WAIT_SECONDS = 45
-LATER_WAIT_SECONDS = 3600
-"""Once a worker has started, the request is known to be sound, and nodes are likely to return."""
 
 
 @dataclass(frozen=True)
@@ -67,8 +62,7 @@ class Driver:
         self._idle: list[Slot] = []
         self._said: set[str] = set()
         self._start_failures = 0
-        self._ever_started = False
-        self._homeless_since: float | None = None
+        self._room = RoomWatch(may_grow=not cluster.embedded)
         self._stop_at: float | None = None
         self._look_at_nodes()
 
@@ -123,7 +117,7 @@ class Driver:
                 cause = f"timed out after {timeout:g} s"
                 self._pool.kill(slot, Outcome(Ending.TIMEOUT, cause=cause, site=cause))
         self._dispatch()
-        self._resize(now)
+        self._resize()
 
     def _stop(self) -> None:
         if not self.stopped:
@@ -165,7 +159,7 @@ class Driver:
             batch = [(work, self._recorder.assignment(work)) for work in works]
             self._pool.assign(slot, batch, title)
 
-    def _resize(self, now: float) -> None:
+    def _resize(self) -> None:
         demand = None if self.stopped else self._policy.demand()
         share, ready = demand or (None, 0)
         slots = list(self._pool.slots.values())
@@ -178,29 +172,13 @@ class Driver:
             while len(self._idle) > 1 and not self._cluster.embedded:
                 self._pool.retire(self._idle.pop())
             return
-        self._check_room(share, now)
+        self._room.check(share, self._policy.nodes, any_shunned=bool(self._pool.shunned))
         started = [slot.share for slot in slots if slot.greeting is not None]
         wanted = workers_wanted(
             share, ready, started, self._policy.nodes, self._limit, not self._cluster.embedded
         )
         for _ in range(wanted - len(kept)):
             self._pool.spawn(share)
-
-    def _check_room(self, share: Share, now: float) -> None:
-        if capacity(share, self._policy.nodes):
-            self._homeless_since = None
-            return
-        have = "; ".join(sorted({str(node.size) for node in self._nodes}))
-        why = f"no node can hold a trial of {share}: the nodes have {have}"
-        if self._pool.shunned or not self._nodes:
-            why = "no node is left that can run this grid"
-        usual = LATER_WAIT_SECONDS if self._ever_started else FIRST_WAIT_SECONDS
-        patience = 0 if self._cluster.embedded else float(os.environ.get(NODE_WAIT, usual))
-        self._homeless_since = self._homeless_since or now
-        if now - self._homeless_since >= patience:
-            error = OrchError if self._ever_started else InputError
-            raise error(why + ("" if self._pool.shunned else ". Change `resources`, or add nodes."))
-        self._say(f"{why}. Waiting up to {patience:g} s ({NODE_WAIT}) for one to join.")
 
     def _look_at_nodes(self) -> None:
         self._nodes = self._cluster.nodes()
@@ -241,7 +219,7 @@ class Driver:
             self._look_at_nodes()
         else:
             self._start_failures = 0
-            self._ever_started = True
+            self._room.ever_started = True
             self._idle.append(slot)
             if greeting.blind_to_gpu:
                 self._say(f"torch cannot use the GPU on {greeting.host}, so it trains on the CPU.")

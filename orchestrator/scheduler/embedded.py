@@ -30,7 +30,7 @@ LOOPBACK = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
 }
-# Ray gives workers a niceness of 15, at which any busy program leaves a trial a thirtieth of a core.
+# Ray gives workers a niceness of 15, at which a busy program leaves a trial a thirtieth of a core.
 _DEFAULTS = {"PYTHONHASHSEED": "0", "RAY_worker_niceness": "0"}
 
 

@@ -15,11 +15,13 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from orchestrator.grid.workload import load_workload
 from orchestrator.scheduler.cluster import by_value, on_node
 from orchestrator.scheduler.shares import Share
 from orchestrator.scheduler.snapshot import Snapshot
 from orchestrator.scheduler.work import Assignment, Beat, Ending, Greeting, Outcome, Work
-from orchestrator.scheduler.worker import Setup
+from orchestrator.scheduler.worker import StoreAddress
+from orchestrator.scheduler.workspace import Setup
 
 AUTOPSY_SECONDS = 30
 """A node that takes longer to say why its worker died counts as lost."""
@@ -69,8 +71,14 @@ class Died:
 Event = Started | Returned | Died
 
 
+def _start_board(actors: Any) -> Any:
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
+    board = ray.remote(num_cpus=0, max_restarts=-1)(actors.Board)
+    return board.options(scheduling_strategy=here).remote()
+
+
 class Pool:
-    def __init__(self, snapshot: Snapshot, setup: Setup) -> None:
+    def __init__(self, snapshot: Snapshot, setup: Setup, store: StoreAddress) -> None:
         actors = by_value()
         self.slots: dict[str, Slot] = {}
         self.shunned: dict[str, str] = {}
@@ -79,10 +87,10 @@ class Pool:
         self._actor = ray.remote(actors.TrialActor)
         self._autopsy = ray.remote(num_cpus=0, max_calls=1, max_retries=0)(actors.autopsy)
         self._code = ray.put(vars(snapshot))
-        self._arguments = (self._code, pickle.dumps(setup.grid), ray.put(pickle.dumps(setup)))
-        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
-        board = ray.remote(num_cpus=0, max_restarts=-1)(actors.Board)
-        self._board = board.options(scheduling_strategy=here).remote()
+        shared = ray.put(pickle.dumps((setup, store)))
+        self._arguments = (self._code, pickle.dumps(setup.grid), shared)
+        # A function that takes no `trial` has no progress to post, and cannot hear of a stop.
+        self._board = _start_board(actors) if load_workload(setup.grid).steps_capable else None
         self._collecting: Future[Any] | None = None
         # Answers arrive by callback, since `ray.wait` costs time for every actor on every call.
         self._answers: queue.SimpleQueue[Callable[[], Event | None]] = queue.SimpleQueue()
@@ -144,6 +152,8 @@ class Pool:
 
     def exchange_beats(self, stop: bool) -> None:
         """Takes in the last call's progress reports, without waiting for this one's."""
+        if self._board is None:
+            return
         if self._collecting is not None:
             if not self._collecting.done():
                 return
@@ -166,7 +176,8 @@ class Pool:
             with contextlib.suppress(ray.exceptions.RayError, TimeoutError):
                 closing.result(max(0, deadline - time.monotonic()))
             ray.kill(actor)
-        ray.kill(self._board)
+        if self._board is not None:
+            ray.kill(self._board)
 
     def _reap(self) -> None:
         for closing, actor in [entry for entry in self._closing if entry[0].done()]:

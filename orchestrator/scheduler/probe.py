@@ -18,7 +18,7 @@ from typing import Any
 from orchestrator.grid.spec import Grid
 from orchestrator.scheduler.processes import WORKER_MARK, end_marked
 from orchestrator.scheduler.runner import Runner, thread_limits
-from orchestrator.scheduler.work import Ending, Stopped, Work
+from orchestrator.scheduler.work import Ending, Stopped, Work, params_of
 from orchestrator.trial import Params, Trial
 
 SETTLING = 0.3
@@ -144,7 +144,7 @@ class _ProbeTrial(Trial):
 
 def _probe(runner: Runner, work: Work, allowance: float, **arguments: Any) -> tuple[Timing, float]:
     """Also returns the seconds before the trial's first step."""
-    cells = [json.loads(cell.params) for cell in work.cells]
+    cells = params_of(work.cells)
     trial = _ProbeTrial(runner.eval_values(cells), allowance, seed=work.seed, **arguments)
     begun = time.perf_counter()
     outcome = runner.attempt(cells[0], trial)

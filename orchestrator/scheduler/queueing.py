@@ -26,6 +26,11 @@ def varying(cells: pl.DataFrame, but: Sequence[str] = ()) -> list[str]:
     return [column for column in columns if cells[column].filter(own).n_unique() > 1]
 
 
+def never_run(cells: pl.DataFrame) -> pl.DataFrame:
+    """Cells with the states that `trial_table` reads, for a command that ignores the store."""
+    return cells.with_columns(missing=True, seconds=0.0, peak_memory=None, failed_at=None)
+
+
 def trial_table(cells: pl.DataFrame, eval_only: Sequence[str]) -> pl.DataFrame:
     """A row for each trial, in the grid's order, from cells with their states and `missing`."""
     traits = varying(cells, but=eval_only)

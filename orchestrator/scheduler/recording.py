@@ -14,14 +14,14 @@ from orchestrator.scheduler.work import Assignment, Ending, Greeting, Outcome, W
 from orchestrator.store.files import Files
 from orchestrator.store.journal import Journal
 from orchestrator.store.layout import FORMAT
-from orchestrator.store.notes import Accepted, Stamp
+from orchestrator.store.notes import Accepted
 from orchestrator.store.states import (
     CHECKPOINTS,
     MODELS,
     State,
     list_states,
-    newest,
     read_state,
+    usable_state,
     write_state,
 )
 from orchestrator.store.tables import FAILURES, LOGS, RECORDS
@@ -127,10 +127,7 @@ class Recorder:
         self._journal.add(FAILURES, [failure | {"cell": cell.id} for cell in work.cells])
 
     def _usable(self, states: list[State], work: Work) -> State | None:
-        if not states:
-            return None
-        current: set[Stamp] = {self._accepted.canonical(stamp) for stamp in work.stamps}
-        return newest(states, lambda stamp: self._accepted.canonical(stamp) in current)
+        return usable_state(states, work.stamps, self._accepted)
 
     def _prerequisite(self, trial: str) -> bytes:
         if trial not in self._prerequisites:

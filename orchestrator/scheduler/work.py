@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
 from orchestrator.store.notes import Stamp
 from orchestrator.store.states import State
-from orchestrator.trial import Logged
+from orchestrator.trial import Logged, Params
 
 
 class WorkCell(NamedTuple):
@@ -17,6 +19,10 @@ class WorkCell(NamedTuple):
     """A JSON object."""
     code: str
     data: str | None
+
+
+def params_of(cells: Sequence[WorkCell]) -> list[Params]:
+    return [json.loads(cell.params) for cell in cells]
 
 
 @dataclass(slots=True)

@@ -1,29 +1,22 @@
-"""What lives inside an actor: the workload, loaded once, and trial after trial."""
+"""What lives inside a submit's actor: trial after trial, with checkpoints and heartbeats."""
 
 from __future__ import annotations
 
 import contextlib
-import json
-import os
-import pickle
-import signal
 import socket
-import sys
 import threading
 import time
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
 
 from orchestrator.errors import OrchError
 from orchestrator.grid.spec import Grid
-from orchestrator.scheduler.output import Capture, remains
+from orchestrator.scheduler.output import remains
 from orchestrator.scheduler.processes import WORKER_MARK, end_marked, oom_kills
 from orchestrator.scheduler.resuming import ResumingTrial
-from orchestrator.scheduler.runner import Runner, explain_command, thread_limits
-from orchestrator.scheduler.work import Assignment, Ending, Greeting, Outcome
+from orchestrator.scheduler.work import Assignment, Ending, Greeting, Outcome, params_of
+from orchestrator.scheduler.workspace import Workspace
 from orchestrator.store.files import Files, open_files
 
 BEAT_SECONDS = 0.5
@@ -31,65 +24,47 @@ BATCH_LIMIT_SECONDS = 0.25
 """A batch that turns out slower than this is cut short, and the rest goes back to the driver."""
 
 
-@dataclass(frozen=True)
-class Setup:
-    """What all workers of a run have in common."""
+class StoreAddress(NamedTuple):
+    url: str
+    file: str
+    text: str
+    """What `file` holds only in the driver's store, and not in a node's folder of that name."""
 
-    grid: Grid
-    data: Path
-    store: str
-    claim: tuple[str, str]
-    """A file in the store, and text that it holds only if it is the driver's store."""
-    folder: Path
-    """The driver's working folder."""
-    environment: dict[str, str]
-    python_path: list[str]
-    data_sample: bytes | None
-    """A pickled `Expansion` with a cell for each data fingerprint, where nodes may differ."""
+    def reach(self) -> Files | None:
+        with contextlib.suppress(OSError, OrchError):
+            files = open_files(self.url)
+            if self.text.encode() in (files.read(self.file) or b""):
+                return files
+        return None
 
 
 class Worker:
-    def __init__(self, name: str, setup: Setup, gpu: bool, board: Any) -> None:
-        self._name = name
-        self._setup = setup
-        self._gpu = gpu
+    def __init__(self, workspace: Workspace, store: StoreAddress, board: Any) -> None:
+        self._workspace = workspace
+        self._store = store
         self._board = board
         self._trial: ResumingTrial | None = None
         self._files: Files | None = None
-        self._capture = Capture(name)
-        os.environ.update(setup.environment, **thread_limits(setup.grid), **{WORKER_MARK: name})
-        if not gpu:
-            os.environ["CUDA_VISIBLE_DEVICES"] = ""
-        # Ray's daemons block these, and a workload's children would inherit that.
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT, signal.SIGHUP})
-        sys.path += [folder for folder in setup.python_path if folder not in sys.path]
-        sys.argv = sys.argv[:1]
-        self._folder = setup.folder if setup.folder.is_dir() else Path.cwd()
-        os.chdir(self._folder)
 
     def start(self, grid: Grid, sources: dict[str, bytes]) -> Greeting:
-        """`grid` and `sources` are as this node sees them."""
+        workspace = self._workspace
         node, host = ray.get_runtime_context().get_node_id(), socket.gethostname()
         try:
-            self._runner = Runner(grid, sources)
-            self._check_data(grid)
+            workspace.load(grid, sources)
         except OrchError as error:
             return Greeting(node, host, problem=str(error))
-        self._files = self._open_store()
-        gpu = self._runner.gpu() if self._gpu else None
-        blind = self._gpu and gpu is None
-        self._gpu = gpu is not None
-        self._capture.take()
+        self._files = self._store.reach()
         threading.Thread(target=self._keep_beating, daemon=True).start()
+        device, gpu_memory = workspace.gpu or ("cpu", 0)
         return Greeting(
             node,
             host,
-            device=gpu[0] if gpu else "cpu",
-            gpu_memory=gpu[1] if gpu else 0,
-            blind_to_gpu=blind,
-            packages=self._runner.packages(),
+            device=device,
+            gpu_memory=gpu_memory,
+            blind_to_gpu=workspace.blind_to_gpu,
+            packages=workspace.runner.packages(),
             reaches_store=self._files is not None,
-            can_checkpoint=self._runner.workload.steps_capable,
+            can_checkpoint=workspace.runner.workload.steps_capable,
             oom_kills=oom_kills(),
         )
 
@@ -103,65 +78,42 @@ class Worker:
                 break
         return outcomes
 
-    def close(self) -> None:
-        end_marked(WORKER_MARK, self._name, descendants=True)
-        remains(self._name)
-
     def _attempt(self, assignment: Assignment) -> Outcome:
-        self._capture.begin(assignment.checkpoint.attempt)
-        cells = [json.loads(cell.params) for cell in assignment.cells]
-        grid = self._setup.grid
+        workspace = self._workspace
+        workspace.capture.begin(assignment.checkpoint.attempt)
+        cells = params_of(assignment.cells)
         self._trial = trial = ResumingTrial(
             assignment,
-            self._runner.eval_values(cells),
+            workspace.runner.eval_values(cells),
             self._files,
-            grid.execution.checkpoint_every,
-            self._runner.stop,
-            data=self._setup.data,
-            gpu=self._gpu,
+            workspace.setup.grid.execution.checkpoint_every,
+            workspace.runner.stop,
+            data=workspace.setup.data,
+            gpu=workspace.gpu is not None,
         )
-        os.chdir(self._folder)
-        outcome = self._runner.attempt(cells[0], trial)
+        outcome = workspace.attempt(cells[0], trial)
         self._trial = None
-        outcome.output = self._capture.take()
         outcome.saved = trial.saved
         outcome.warning = trial.warning
         if trial.model is not assignment.kept:
             outcome.model = trial.model
-        if grid.command is not None:
-            explain_command(outcome)
         return outcome
 
     def _keep_beating(self) -> None:
-        # Without task events, or these calls would bury the trials in the dashboard.
-        post = self._board.post.options(enable_task_events=False)
         while True:
             time.sleep(BEAT_SECONDS)
             if (trial := self._trial) is not None:
                 # Neither a restarting board nor a full log may disturb the trial.
                 with contextlib.suppress(ray.exceptions.RayError, OSError):
-                    if ray.get(post.remote(self._name, tuple(trial.beat())), timeout=5):
-                        self._runner.stop.set()
-                    self._capture.forward()
+                    if self._board is not None:
+                        self._post(trial)
+                    self._workspace.capture.forward()
 
-    def _open_store(self) -> Files | None:
-        name, text = self._setup.claim
-        with contextlib.suppress(OSError, OrchError):
-            files = open_files(self._setup.store)
-            if text.encode() in (files.read(name) or b""):
-                return files
-        return None
-
-    def _check_data(self, grid: Grid) -> None:
-        contract = self._runner.workload.contract
-        if self._setup.data_sample is None or not (contract.check or contract.data_fingerprint):
-            return
-        from orchestrator.grid.inspection import inspect_cells
-
-        sample = pickle.loads(self._setup.data_sample)
-        here, _ = inspect_cells(sample, grid, self._runner.workload, self._setup.data)
-        if here.cells["data"].to_list() != sample.cells["data"].to_list():
-            raise OrchError(f"its data in {self._setup.data} differs from what the plan saw")
+    def _post(self, trial: ResumingTrial) -> None:
+        # Without task events, or these calls would bury the trials in the dashboard.
+        post = self._board.post.options(enable_task_events=False)
+        if ray.get(post.remote(self._workspace.name, tuple(trial.beat())), timeout=5):
+            self._workspace.runner.stop.set()
 
 
 def clear_up_after(worker: str) -> tuple[int, str, int]:

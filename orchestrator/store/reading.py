@@ -76,7 +76,8 @@ def _records(files: Files, workload: str, extra: list[str], repair: bool) -> pl.
 
 
 def _newest(rows: pl.DataFrame) -> pl.DataFrame:
-    if rows["cell"].n_unique() == rows.height:
+    # Distinct hashes prove distinct cells, and are several times quicker to count.
+    if rows["cell"].hash().n_unique() == rows.height:
         return rows
     return rows.sort("finished").unique("cell", keep="last")
 

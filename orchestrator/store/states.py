@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from orchestrator.store.files import Files
-from orchestrator.store.notes import Stamp
+from orchestrator.store.notes import Accepted, Stamp
 
 CHECKPOINTS = "checkpoints"
 MODELS = "models"
@@ -36,8 +36,12 @@ def list_states(files: Files, folder: str) -> dict[str, list[State]]:
     return states
 
 
-def newest(states: list[State], usable: Callable[[Stamp], bool]) -> State | None:
-    return next((state for state in reversed(states) if usable(state.stamp)), None)
+def usable_state(states: Sequence[State], now: Sequence[Stamp], accepted: Accepted) -> State | None:
+    """The newest that was made under one of these stamps, accepted edits apart."""
+    if not states:
+        return None
+    current = set(map(accepted.canonical, now))
+    return next((s for s in reversed(states) if accepted.canonical(s.stamp) in current), None)
 
 
 def write_state(files: Files, state: State, pickled: bytes) -> None:

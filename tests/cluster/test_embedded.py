@@ -18,7 +18,7 @@ from tests.lab import wait_for
 WAITING = """
 import os, time
 
-def run(lr: float):
+def run(trial, lr: float):
     print("a line for the dashboard")
     open("begun", "w").close()
     while not os.path.exists("go"):

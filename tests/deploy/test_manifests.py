@@ -9,7 +9,7 @@ from ruamel.yaml import YAML
 
 from orchestrator.cli import app
 from orchestrator.grid.reading import read_grid
-from orchestrator.scheduler.driver import NODE_WAIT
+from orchestrator.scheduler.room import NODE_WAIT
 
 ROOT = Path(__file__).resolve().parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())

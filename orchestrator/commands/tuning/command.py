@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import os
-import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from orchestrator.analysis.rules import parse_rule
 from orchestrator.commands.planning import Expanded, expand_grid, grid_to_run
 from orchestrator.commands.request import Request, with_flags
 from orchestrator.commands.signals import StopSignals
-from orchestrator.commands.terminal import columns, counted, harmless, say
+from orchestrator.commands.terminal import counted, harmless, say
 from orchestrator.commands.tuning.candidates import (
     Combination,
     Contest,
@@ -23,23 +22,20 @@ from orchestrator.commands.tuning.candidates import (
     contests_of,
     numbered,
 )
-from orchestrator.commands.tuning.writing import as_yaml, tuned_keys
+from orchestrator.commands.tuning.saving import checked_output, refusal, save
+from orchestrator.commands.tuning.standings import Standing, standings_table
+from orchestrator.commands.tuning.writing import tuned_keys
 from orchestrator.description import Description
 from orchestrator.errors import InputError, Interrupted, OrchError
 from orchestrator.grid.expansion import Expansion
 from orchestrator.grid.ids import is_within
-from orchestrator.grid.reading import read_grid
 from orchestrator.grid.spec import Grid
 from orchestrator.grid.workload import load_workload
-from orchestrator.scheduler.cluster import Cluster, connect, worker_environment
+from orchestrator.scheduler.cluster import Cluster, connect
 from orchestrator.scheduler.snapshot import Snapshot, take_snapshot
-from orchestrator.store.files import Files
+from orchestrator.scheduler.workspace import setup_for
 from orchestrator.store.layout import open_store
 from orchestrator.trial import Metric, Rule
-
-if TYPE_CHECKING:
-    # It imports Ray, which has to wait until `connect` has set the environment.
-    from orchestrator.commands.tuning.searching import Standing
 
 
 def tune(
@@ -61,7 +57,7 @@ def tune(
         )
     if "://" in (address or ""):
         raise InputError("tune runs on a node of the cluster: give --address auto or HOST:6379")
-    output = _checked_output(grid, output, force)
+    output = checked_output(grid, output, force)
     skip = [request.data.resolve(), Path(files.url)]
     try:
         with StopSignals() as signals, ExitStack() as stack:
@@ -76,7 +72,7 @@ def tune(
             if output.parent != grid.path.parent:
                 keys = field.keys([], output.parent)
                 keys.pop("report", None)
-                if why := _refusal(files, request, output, keys):
+                if why := refusal(files, request, output, keys):
                     raise InputError(f"the grid would not work in {output.parent}:\n{why}")
             count = sum(len(contest.candidates) for contest in field.raced)
             settings = counted(len(field.raced), "setting")
@@ -93,10 +89,10 @@ def tune(
     if select is not None:
         named = select in field.expansion.description.workload.rules
         keys["select"] = select if named else {rule.best: rule.metric}
-    summary = _summary(standings, rule)
+    summary = standings_table(standings, rule)
     source = with_flags(grid.path.name, grid.sets, grid.wheres)
     header = [f"Written by `orch tune {source}`: Ray Tune's ASHA, for {field.goal}.", summary]
-    _write(files, request, output, list(map(harmless, header)), keys, force)
+    save(files, request, output, list(map(harmless, header)), keys, force)
     return f"{summary}\nWrote {os.path.relpath(output)}."
 
 
@@ -147,20 +143,11 @@ def _search(
     workers: int | None,
     signals: StopSignals,
 ) -> list[Standing]:
+    # These import Ray, which has to wait until `connect` has set the environment.
     from orchestrator.commands.tuning.searching import Search
     from orchestrator.commands.tuning.tuner import Tuner
-    from orchestrator.scheduler.worker import Setup
 
-    setup = Setup(
-        grid=field.grid,
-        data=request.data,
-        store=request.store,
-        claim=("", ""),
-        folder=Path.cwd(),
-        environment=worker_environment(cluster),
-        python_path=sys.path if cluster.embedded else [],
-        data_sample=None,
-    )
+    setup = setup_for(field.grid, request.data, field.expansion, embedded=cluster.embedded)
     signals.trials_begin()
     tuner = Tuner(cluster, snapshot, setup, workers, signals)
     standings = Search(tuner, field.expansion, field.rule).run(field.raced)
@@ -194,62 +181,3 @@ def _rule(grid: Description, select: str | None) -> Rule:
     if evaluated := [name for name in grid.searched if is_within(name, workload.eval_only)]:
         raise InputError(f"{evaluated[0]} only affects evaluation; make it an axis, not a search")
     return rule
-
-
-def _checked_output(grid: Grid, given: Path | None, force: bool) -> Path:
-    output = given.expanduser() if given else grid.path.with_name(f"{grid.name}-tuned.yaml")
-    output = output.parent.resolve() / output.name
-    if output.resolve() == grid.path.resolve() or output.is_dir():
-        raise InputError(f"-o must name a new grid file, and {output} is not one")
-    if output.exists() and not force:
-        raise InputError(f"{output} exists; give -o another file, or --force to replace it")
-    if not output.parent.is_dir() or not os.access(output.parent, os.W_OK):
-        raise InputError(f"cannot write in {output.parent}; give -o a file in another folder")
-    return output
-
-
-def _refusal(files: Files, request: Request, path: Path, keys: Mapping[str, Any]) -> str | None:
-    try:
-        expand_grid(files, read_grid(path, text=as_yaml([], keys)), request.data, need_data=False)
-    except InputError as error:
-        return str(error)
-    return None
-
-
-def _write(
-    files: Files, request: Request, path: Path, header: list[str], keys: dict[str, Any], force: bool
-) -> None:
-    if "report" in keys and (why := _refusal(files, request, path, keys)):
-        without = {key: value for key, value in keys.items() if key != "report"}
-        if not _refusal(files, request, path, without):
-            say(f"warning: `report` is left out, since it names what the new grid lacks:\n{why}")
-            keys = without
-    text = as_yaml(header, keys)
-    try:
-        with path.open("w" if force else "x", encoding="utf-8") as file:
-            file.write(text)
-    except OSError as error:
-        raise OrchError(f"cannot write {path}: {error.strerror}. The grid is:\n{text}") from None
-
-
-def _summary(standings: Sequence[Standing], rule: Rule) -> str:
-    rows = [["setting", "draw", str(rule.metric), "winner"]]
-    for each in standings:
-        if each.winner is None:
-            rows.append([each.contest.label, "", "", "none ran to the end; left as it was"])
-        else:
-            rows.append(
-                [each.contest.label, str(each.winner.draw), f"{each.score:.6g}", each.winner.drawn]
-            )
-    ran = [(each, finish) for each in standings for finish in each.finishes if not finish.failure]
-    stopped = [each.last_step - f.step for each, f in ran if f.stopped_at is not None]
-    saved = sum(stopped)
-    full = saved + sum(finish.step for _, finish in ran)
-    count = sum(len(each.finishes) for each in standings)
-    labelled = any(each.contest.label for each in standings)
-    return (
-        f"{columns([row[0 if labelled else 1 :] for row in rows])}\n"
-        f"Of {count:,} candidates, {len(ran) - len(stopped):,} ran to the end, {len(stopped):,} "
-        f"stopped early and {count - len(ran):,} failed.\n"
-        f"Early stopping saved {saved:,} of {full:,} steps ({saved / max(full, 1):.0%})."
-    )

@@ -2,30 +2,20 @@
 
 from __future__ import annotations
 
-import json
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from orchestrator.analysis.rules import nearest
 from orchestrator.commands.terminal import say
 from orchestrator.commands.tuning.candidates import Candidate, Contest
 from orchestrator.commands.tuning.racing import Entry, Finish, score
+from orchestrator.commands.tuning.standings import Standing
 from orchestrator.commands.tuning.tuner import Judge, Tuner
 from orchestrator.errors import OrchError
 from orchestrator.grid.expansion import Expansion
-from orchestrator.scheduler.queueing import trial_table, works
+from orchestrator.scheduler.queueing import never_run, trial_table, works
+from orchestrator.scheduler.work import params_of
 from orchestrator.trial import Rule
-
-
-@dataclass(frozen=True)
-class Standing:
-    contest: Contest
-    winner: Candidate | None
-    score: float
-    last_step: int
-    """That of the setting's first full run."""
-    finishes: tuple[Finish, ...]
 
 
 class Search:
@@ -33,9 +23,7 @@ class Search:
         self._tuner = tuner
         self._rule = rule
         self._workload = expansion.description.workload
-        cells = expansion.cells.with_columns(
-            missing=True, seconds=0.0, peak_memory=None, failed_at=None
-        )
+        cells = never_run(expansion.cells)
         trials = trial_table(cells, self._workload.eval_only)
         self._works = {work.trial: work for work in works(trials, cells)}
         self._names: dict[str, str] = {}
@@ -89,7 +77,7 @@ class Search:
         work = self._works[trial]
         return Entry(
             work.seed,
-            [json.loads(cell.params) for cell in work.cells],
+            params_of(work.cells),
             self._rule,
             judge.last_step if judge else None,
             work.is_prerequisite,

@@ -15,11 +15,18 @@ class CandidateActor(tune.Trainable):
     def setup(self, config: dict[str, Any], **shared: Any) -> None:
         grid, sources = thaw(shared["code"], shared["grid"])
         from orchestrator.commands.tuning.worker import TuningWorker
+        from orchestrator.errors import OrchError
+        from orchestrator.scheduler.workspace import Workspace
 
         self._entries = shared["entries"]
         setup = pickle.loads(shared["worker_setup"])
-        self._worker = TuningWorker(uuid.uuid4().hex, setup, shared["gpu"], board=None)
-        self._problem = self._worker.start(grid, sources).problem
+        self._workspace = Workspace(uuid.uuid4().hex, setup, shared["gpu"])
+        self._worker = TuningWorker(self._workspace)
+        self._problem: str | None = None
+        try:
+            self._workspace.load(grid, sources)
+        except OrchError as error:
+            self._problem = str(error)
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
@@ -32,4 +39,4 @@ class CandidateActor(tune.Trainable):
         return {"problem": self._problem} if self._problem else self._worker.result()
 
     def cleanup(self) -> None:
-        self._worker.close()
+        self._workspace.close()

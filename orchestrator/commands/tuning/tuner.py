@@ -6,7 +6,6 @@ import contextlib
 import io
 import logging
 import math
-import os
 import pickle
 import tempfile
 import time
@@ -31,12 +30,13 @@ from orchestrator.commands.tuning.racing import (
     rung,
     score,
 )
-from orchestrator.errors import InputError, OrchError
+from orchestrator.errors import OrchError
 from orchestrator.scheduler.cluster import Cluster, by_value, environment_set
-from orchestrator.scheduler.driver import FIRST_WAIT_SECONDS, NODE_WAIT
-from orchestrator.scheduler.shares import Share, capacity
+from orchestrator.scheduler.policy import Policy
+from orchestrator.scheduler.room import RoomWatch
+from orchestrator.scheduler.shares import Share
 from orchestrator.scheduler.snapshot import Snapshot
-from orchestrator.scheduler.worker import Setup
+from orchestrator.scheduler.workspace import Setup
 from orchestrator.trial import Rule
 
 _TUNE = {
@@ -98,7 +98,8 @@ class Tuner:
         """Both mappings are by trial id. `tell` hears of each ending as it happens."""
         by_value()
         cloudpickle.register_pickle_by_value(trainable)
-        execution, share = self.setup.grid.execution, self._share()
+        execution = self.setup.grid.execution
+        share = Policy(execution, [node.size for node in self.cluster.nodes()]).share()
         actor = tune.with_parameters(
             trainable.CandidateActor,
             code=vars(self.snapshot),
@@ -130,14 +131,6 @@ class Tuner:
         for trial in entries.keys() - referee.finishes.keys():
             referee.note(trial, died)
         return referee.finishes
-
-    def _share(self) -> Share:
-        asked = self.setup.grid.execution.resources
-        if asked.gpu is None or asked.gpu == "auto":
-            gpu = float(any(node.size.gpu for node in self.cluster.nodes()))
-        else:
-            gpu = asked.gpu
-        return Share(asked.cpu, gpu, asked.memory)
 
 
 class _Referee(FIFOScheduler):
@@ -180,7 +173,8 @@ class _Watch(tune.Callback):
         self._cluster = cluster
         self._share = share
         self._signals = signals
-        self._had_room = time.monotonic()
+        self._room = RoomWatch(may_grow=not cluster.embedded)
+        self._look_at = 0.0
 
     def __getstate__(self) -> dict[str, Any]:
         return {}
@@ -188,18 +182,9 @@ class _Watch(tune.Callback):
     def on_step_begin(self, iteration: int, trials: list[Any], **info: Any) -> None:
         if self._signals.received:
             raise KeyboardInterrupt
-        now = time.monotonic()
-        if now - self._had_room < 1:
-            return
-        sizes = [node.size for node in self._cluster.nodes()]
-        patience = float(os.environ.get(NODE_WAIT, FIRST_WAIT_SECONDS))
-        if capacity(self._share, sizes):
-            self._had_room = now
-        elif self._cluster.embedded or now - self._had_room > patience:
-            raise InputError(
-                f"no node can hold a trial of {self._share}: the nodes have "
-                f"{'; '.join(sorted(set(map(str, sizes))))}. Change `resources`, or add nodes."
-            )
+        if time.monotonic() >= self._look_at:
+            self._look_at = time.monotonic() + 1
+            self._room.check(self._share, [node.size for node in self._cluster.nodes()])
 
 
 @contextlib.contextmanager

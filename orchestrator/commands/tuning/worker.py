@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import pickle
 import queue
 import threading
@@ -10,16 +9,17 @@ import time
 from typing import Any
 
 from orchestrator.commands.tuning.racing import Entry, Finish, RacingTrial
-from orchestrator.scheduler.runner import explain_command
 from orchestrator.scheduler.work import Ending, Stopped
-from orchestrator.scheduler.worker import Worker
+from orchestrator.scheduler.workspace import Workspace
 
 PULSE_SECONDS = 1
 """Tune can stop an actor only between results, so a long stretch of training gives empty ones."""
 
 
-class TuningWorker(Worker):
-    _thread: threading.Thread | None = None
+class TuningWorker:
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._thread: threading.Thread | None = None
 
     def begin(self, entry: Entry) -> None:
         self._results: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
@@ -34,6 +34,7 @@ class TuningWorker(Worker):
         if self._failed:
             # Tune replaces an actor that raises, and a failure may have spoilt this process.
             raise RuntimeError("the candidate failed")
+        self._workspace.capture.forward()
         if self._at_rung:
             self._verdicts.put(True)
         alive = self._thread is not None and self._thread.is_alive()
@@ -41,7 +42,7 @@ class TuningWorker(Worker):
             result = self._results.get(timeout=PULSE_SECONDS)
         except queue.Empty:
             result = {} if alive else _finished(Finish(failure="it ended without a result"))
-            timeout = self._setup.grid.execution.timeout
+            timeout = self._workspace.setup.grid.execution.timeout
             if timeout is not None and time.monotonic() - self._started > timeout:
                 result = _finished(Finish(failure=f"timed out after {timeout:g} s"))
         self._at_rung = "rung" in result
@@ -62,20 +63,15 @@ class TuningWorker(Worker):
                 self._verdicts.put(False)
                 raise Stopped
 
-        cells = self._runner.eval_values(entry.cells)
-        trial = RacingTrial(entry, cells, at_rung, data=self._setup.data, gpu=self._gpu)
-        os.chdir(self._folder)
-        outcome = self._runner.attempt(entry.cells[0], trial)
-        outcome.output = self._capture.take()
-        if self._setup.grid.command is not None:
-            explain_command(outcome)
+        workspace = self._workspace
+        cells = workspace.runner.eval_values(entry.cells)
+        gpu = workspace.gpu is not None
+        trial = RacingTrial(entry, cells, at_rung, data=workspace.setup.data, gpu=gpu)
+        outcome = workspace.attempt(entry.cells[0], trial)
         failure = None if outcome.ending == Ending.DONE else outcome.cause
         self._results.put(
             _finished(Finish(trial.curve, None, failure, trial.stepped(), trial.model))
         )
-
-    def _open_store(self) -> None:
-        return None
 
 
 def _finished(finish: Finish) -> dict[str, Any]:
