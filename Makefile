@@ -9,7 +9,7 @@ quickstart: install
 	$(BIN)/orch submit grids/quickstart.yaml --report
 
 test: install
-	$(BIN)/pytest -n $(JOBS) --dist loadfile
+	$(BIN)/pytest -n $(JOBS) --dist loadfile --no-loadscope-reorder
 
 lint: install
 	$(BIN)/ruff check .

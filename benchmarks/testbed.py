@@ -21,7 +21,7 @@ import psutil
 
 SUBNET = "10.213.0"
 RAY = str(Path(sys.executable).with_name("ray"))
-PATIENCE = 180
+PATIENCE = 300
 
 # The shell is process 1: it reaps orphans, and takes the host down when its input closes.
 _INIT = ["bash", "-c", "echo; cat >/dev/null; exit"]
@@ -114,7 +114,9 @@ class Testbed:
             "RAY_AUTH_TOKEN_PATH": str(self.folder / "token"),
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_USAGE_STATS_REPORT_URL": "disabled",
+            # The hosts share a few cores with whatever else runs.
             "RAY_worker_niceness": "0",
+            "RAY_enable_worker_prestart": "0",
             # Ray takes about a minute to give up on a node by default.
             "RAY_health_check_period_ms": "1000",
             "RAY_health_check_timeout_ms": "3000",

@@ -1,10 +1,13 @@
+import contextlib
 import os
+import re
 import secrets
 import shutil
 import sys
 import zipfile
 from pathlib import Path
 
+import psutil
 import pytest
 from hypothesis import settings
 
@@ -12,6 +15,8 @@ from tests.lab import Lab
 
 # Tests run side by side, and a library that takes every core slows them all.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# Tests start hundreds of processes, which would each compile the package anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -73,8 +78,16 @@ def shared_cluster(_own_settings):
     from orchestrator.scheduler.embedded import embedded_environment, keeper
 
     environment = embedded_environment()
-    with keeper(4, environment) as starting:
-        yield environment | {"RAY_ADDRESS": next(starting).address}
+    others = set(psutil.Process().children(recursive=True))
+    # Each driver would otherwise start four spare workers.
+    with keeper(4, environment | {"RAY_enable_worker_prestart": "0"}) as starting:
+        address = next(starting).address
+        # No test of this cluster looks at these, and they idle at a tenth of a core.
+        for daemon in set(psutil.Process().children(recursive=True)) - others:
+            with contextlib.suppress(psutil.Error):
+                if re.search(r"(monitor|dashboard)\.py", " ".join(daemon.cmdline()[:3])):
+                    daemon.terminate()
+        yield environment | {"RAY_ADDRESS": address}
 
 
 @pytest.fixture

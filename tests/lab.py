@@ -1,5 +1,7 @@
 """A folder in which tests use `orch` as a user would: in real processes."""
 
+import contextlib
+import io
 import json
 import os
 import subprocess
@@ -10,9 +12,12 @@ from pathlib import Path
 
 import polars as pl
 
+from orchestrator.cli import app
+from orchestrator.scheduler.cluster import environment_set
+
 ORCH = [sys.executable, "-m", "orchestrator"]
 GRIDS = Path(__file__).resolve().parents[1] / "grids"
-PATIENCE = 240
+PATIENCE = 400
 """Seconds after which something counts as hung. No test asserts on speed."""
 
 
@@ -29,6 +34,7 @@ class Lab:
         self.folder = folder
         self.environment = dict(environment or {})
         self.prefix = []
+        self.command = ORCH
         self._started = []
 
     def write(self, name, text):
@@ -46,9 +52,9 @@ class Lab:
         file = self.folder / name
         return file.read_text().splitlines() if file.exists() else []
 
-    def start(self, *words, command=ORCH, **options):
+    def start(self, *words, command=None, **options):
         process = subprocess.Popen(
-            [*self.prefix, *command, *map(str, words)],
+            [*self.prefix, *(command or self.command), *map(str, words)],
             cwd=self.folder,
             env=os.environ | self.environment,
             stdin=subprocess.DEVNULL,
@@ -76,11 +82,24 @@ class Lab:
     def plan(self, *words):
         return json.loads(self.orch("plan", "--json", *words).stdout)
 
+    def read(self, *words):
+        """A command that only reads the store, in this process if it can, which saves a second."""
+        # A grid's path can make it import the workload, which has to stay out of this process.
+        if self.prefix or any(str(word).endswith(".yaml") for word in words):
+            return self.orch(*words).stdout
+        with (
+            contextlib.chdir(self.folder),
+            environment_set(self.environment),
+            contextlib.redirect_stdout(io.StringIO()) as printed,
+        ):
+            app(list(map(str, words)), standalone_mode=False)
+        return printed.getvalue()
+
     def status(self, *words):
-        return json.loads(self.orch("status", "--json", *words).stdout)
+        return json.loads(self.read("status", "--json", *words))
 
     def export(self, *words):
-        self.orch("export", "-o", "export.table.parquet", *words)
+        self.read("export", "-o", "export.table.parquet", *words)
         return pl.read_parquet(self.folder / "export.table.parquet")
 
     def records(self, store="results"):

@@ -1,12 +1,19 @@
+"""The product as a newcomer gets it: installed from a wheel, outside the checkout."""
+
 import site
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
+from tests.browser import browser, drawn_plot, open_report  # noqa: F401
+
 ROOT = Path(__file__).parents[2]
 
 
-def test_the_wheel_runs_a_bundled_grid_and_a_new_one_outside_the_checkout(lab, tmp_path_factory):
+@pytest.fixture(scope="module")
+def environment(tmp_path_factory):
     place = tmp_path_factory.mktemp("installed")
     build = [sys.executable, "-m", "hatchling", "build", "--target", "wheel", "-d", place]
     subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
@@ -18,13 +25,43 @@ def test_the_wheel_runs_a_bundled_grid_and_a_new_one_outside_the_checkout(lab, t
     # so the checkout stays out of reach.
     (packages,) = place.glob("env/lib/*/site-packages")
     (packages / "dependencies.pth").write_text(site.getsitepackages()[0])
+    return place / "env"
 
-    def run(program, *words):
-        return lab.finish(lab.start(*words, command=[place / "env/bin" / program])).stdout
 
-    assert str(packages) in run("python", "-c", "import workloads; print(workloads.__file__)")
-    run("orch", "new", "digits", "--from", "quickstart")
-    shrunk = ["--set", "N=[20, 40]", "--set", "seeds=2", "--set", "steps=5"]
-    assert "digits.html" in run("orch", "submit", "digits.yaml", *shrunk, "--report")
-    run("orch", "new", "mine")
-    assert "to run" in run("orch", "plan", "mine.yaml")
+@pytest.fixture
+def lab(lab, environment):
+    lab.command = [environment / "bin/orch"]
+    return lab
+
+
+def test_a_new_grid_runs_as_it_is_on_the_wheels_own_code(lab, environment):
+    source = "import workloads; print(workloads.__file__)"
+    where = lab.finish(lab.start("-c", source, command=[environment / "bin/python"]))
+    assert where.stdout.startswith(str(environment))
+    lab.orch("new", "mine")
+    assert "error" in lab.orch("try", "mine.yaml").stdout
+
+
+def test_the_quickstart_shows_its_effect_in_a_browser(lab, open_report, shared_cluster):  # noqa: F811
+    lab.orch("new", "digits", "--from", "quickstart")
+    said = lab.orch("submit", "digits.yaml", "--report").stdout
+    errors = lab.export("--summary").filter(metric="error")
+    assert errors.filter(target=15, N=1280)["mean"].item() < 0.06
+    assert errors.filter(target=90)["mean"].min() > 0.6
+    assert "target = 15: error falls" in said and "target = 90: error falls" not in said
+
+    page = open_report(lab.folder / "digits.html")
+    plot = drawn_plot(page)
+    points = plot.locator(".scatterlayer .point")
+    box = points.last.bounding_box()
+    page.mouse.move(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
+    assert "target = 90, N = 1280" in page.locator(".hovertext").first.text_content()
+    plot.locator(".legendtoggle").first.click()
+    points.nth(3 * 7).wait_for(state="detached")
+
+    # Another cluster, one worker and another order give the same bits.
+    lab.environment |= shared_cluster
+    flags = ["--set", "N=[640, 20]", "--set", "seeds=[3, 1]", "--store", "other"]
+    lab.orch("submit", "digits.yaml", "--workers", 1, *flags)
+    again = lab.export("--store", "other")
+    assert again.join(lab.export(), on=again.columns, nulls_equal=True).height == 16

@@ -2,32 +2,8 @@
 
 import polars as pl
 
-from tests.browser import browser, drawn_plot, open_report  # noqa: F401
 from tests.lab import GRIDS
 from workloads.algorithms import ALGORITHMS
-
-
-def test_the_quickstart_shows_its_effect_in_a_browser(lab, open_report):  # noqa: F811
-    said = lab.orch("submit", GRIDS / "quickstart.yaml", "--report").stdout
-    errors = lab.export("--summary").filter(metric="error")
-    assert errors.filter(target=15, N=1280)["mean"].item() < 0.06
-    assert errors.filter(target=90)["mean"].min() > 0.6
-    assert "target = 15: error falls" in said and "target = 90: error falls" not in said
-
-    page = open_report(lab.folder / "quickstart.html")
-    plot = drawn_plot(page)
-    points = plot.locator(".scatterlayer .point")
-    box = points.last.bounding_box()
-    page.mouse.move(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
-    assert "target = 90, N = 1280" in page.locator(".hovertext").first.text_content()
-    plot.locator(".legendtoggle").first.click()
-    points.nth(3 * 7).wait_for(state="detached")
-
-    # One worker, and another order, give the same bits.
-    flags = ["--set", "N=[640, 20]", "--set", "seeds=[3, 1]", "--store", "other"]
-    lab.orch("submit", GRIDS / "quickstart.yaml", "--workers", 1, *flags)
-    again = lab.export("--store", "other")
-    assert again.join(lab.export(), on=again.columns, nulls_equal=True).height == 16
 
 
 def test_pacs_runs_on_real_images_and_says_how_to_get_them(cluster_lab, real_data):
