@@ -17,6 +17,7 @@ from torch.utils.checkpoint import checkpoint
 from orchestrator.trial import ParameterError
 from workloads.refusals import Limits, beyond, refuse
 from workloads.streams import stream
+from workloads.transfer import send
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -163,7 +164,7 @@ class Algorithm(nn.Module):
     def to_device(self, draws: np.ndarray) -> Tensor:
         """Sends draws from `rng` to the model's device without waiting for it."""
         dtype = self.head.weight.dtype if draws.dtype.kind == "f" else None
-        return torch.as_tensor(draws, dtype=dtype).to(self.head.weight.device, non_blocking=True)
+        return send(draws, self.head.weight.device, dtype)
 
     def set_lr(self, lr: float) -> None:
         for optimizer in self.optimizers:
@@ -193,11 +194,24 @@ class Algorithm(nn.Module):
     def set_extra_state(self, state: dict[str, Any]) -> None:
         self.updates = state["updates"]
         for optimizer, saved in zip(self.optimizers, state["optimizers"], strict=True):
-            optimizer.load_state_dict(saved)
+            _restore(optimizer, saved)
         self.rng.bit_generator.state = state["rng"]
         torch.set_rng_state(state["cpu_rng"])
         if state["cuda_rng"] is not None and self.head.weight.is_cuda:
             torch.cuda.set_rng_state(state["cuda_rng"], self.head.weight.device)
+
+
+def _restore(optimizer: Optimizer, saved: dict[str, Any]) -> None:
+    """The checkpoint may be from another device, or from an attempt with other speed-ups."""
+    groups = [
+        theirs | {name: ours[name] for name in ("lr", "fused", "capturable") if name in ours}
+        for ours, theirs in zip(optimizer.param_groups, saved["param_groups"], strict=True)
+    ]
+    optimizer.load_state_dict(saved | {"param_groups": groups})
+    for weight, state in optimizer.state.items():
+        # A fused step pairs a weight with its moments in memory order, so their layouts must match.
+        moments = [name for name, value in state.items() if value.dim() > 1]
+        state.update({name: torch.empty_like(weight).copy_(state[name]) for name in moments})
 
 
 @contextmanager

@@ -30,7 +30,9 @@ class Loader:
         collections = list(dict.fromkeys(images.collection for images in domains))
         firsts = dict(zip(collections, np.cumsum([0, *map(len, collections)]), strict=False))
         rows = np.concatenate([images.indices + firsts[images.collection] for images in domains])
-        self._pixels, rows = _place(collections, rows, torch.device(device))
+        # A tensor has one name for a device, where "cuda" and "cuda:0" would each get a copy.
+        device = torch.empty(0, device=device).device
+        self._pixels, rows = _place(collections, rows, device)
         self._rows, self._labels, self._values, self._starts = (
             torch.from_numpy(array).to(device)
             for array in (

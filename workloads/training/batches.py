@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from workloads.streams import stream
+from workloads.transfer import send
 
 BLOCK_NUMBERS = 1 << 20
 """About this many numbers go to the device in one copy."""
@@ -37,7 +38,7 @@ def draws(
             continue
         uniform = stream(seed, "augment", first).random((steps, images, uniforms), np.float32)
         rest = slice(max(start - first, 0), None)
-        yield from zip(_sent(positions[rest], device), _sent(uniform[rest], device), strict=True)
+        yield from zip(send(positions[rest], device), send(uniform[rest], device), strict=True)
 
 
 def _epochs(size: int, length: int, rng: np.random.Generator) -> Iterator[NDArray[np.int64]]:
@@ -50,9 +51,3 @@ def _epochs(size: int, length: int, rng: np.random.Generator) -> Iterator[NDArra
             left = np.concatenate([left, fresh.ravel()])
         yield left[:length]
         left = left[length:]
-
-
-def _sent(array: NDArray[np.generic], device: torch.device) -> Tensor:
-    tensor = torch.from_numpy(array)
-    # From memory that is not pinned, a copy waits for the GPU.
-    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)

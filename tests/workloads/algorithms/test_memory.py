@@ -5,7 +5,9 @@ STEPS = """
 import psutil, resource, torch
 from workloads.algorithms import ALGORITHMS, Setup
 from workloads.models.mlp import mlp
+from workloads.training.allocator import keep_freed_memory
 
+keep_freed_memory()
 x, y = torch.rand(192, 64, 2, 28, 28), torch.randint(2, (192, 64))
 for name, kind in ALGORITHMS.items():
     objective = kind(Setup(mlp((2, 28, 28), 2), torch.optim.Adam, 192, classes=2)).update(x, y)

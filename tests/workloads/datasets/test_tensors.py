@@ -52,7 +52,8 @@ def test_all_domains_and_trials_share_one_copy_of_the_images(data, monkeypatch):
     for seed in (0, 1):
         sample = Sample(Selection("colored_mnist", E=192, split="domainbed"), data, seed)
         Loader(sample.train, "cpu")
-        Loader([sample.target(0.5)[0]], "cpu")
+        # As "cuda" and "cuda:0" are, these are two names of one device.
+        Loader([sample.target(0.5)[0]], "cpu:0")
     assert [tensor.nbytes for tensor in tensors._resident.values()] == [700 * 28 * 28]
 
 

@@ -14,6 +14,7 @@ from workloads.training.chunks import choose_chunks
 from workloads.training.speedups import VARIABLE, Speedups, speedups_on
 
 CELL = {"dataset": "rotated_digits", "sources": [0, 15, 30], "target": 45, "M": 2, "N": 600}
+FAST = Speedups(channels_last=True, fused=True)
 
 
 class Stopped(Exception):
@@ -49,6 +50,13 @@ def trained(monkeypatch, speedups, **params):
     return trial.kept()["weights"]
 
 
+@pytest.fixture(scope="module")
+def start():
+    """The features' first weights, which depend on neither the algorithm nor the optimizer."""
+    with pytest.MonkeyPatch.context() as patch:
+        return trained(patch, Speedups(), lr=0.0)["features"]
+
+
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_a_step_never_reads_the_device(algorithm):
     augment = "crop" if algorithm == "erm" else "domainbed" if algorithm == "irm" else "none"
@@ -59,16 +67,41 @@ def test_a_step_never_reads_the_device(algorithm):
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 @pytest.mark.parametrize("optimizer", ["sgd", "adam"])
-def test_layout_and_fused_optimizers_change_only_rounding(algorithm, optimizer, monkeypatch):
+def test_layout_and_fused_optimizers_change_only_rounding(algorithm, optimizer, start, monkeypatch):
     params = {"algorithm": algorithm, "optimizer": optimizer, "N": 12, "head_only": 0.25}
     params |= {"steps": 4}
     plain = trained(monkeypatch, Speedups(), **params)["features"]
-    fast = trained(monkeypatch, Speedups(channels_last=True, fused=True), **params)["features"]
-    start = trained(monkeypatch, Speedups(), **params, lr=0.0)["features"]
+    fast = trained(monkeypatch, FAST, **params)["features"]
     # By norm, since pooling and Adam can make much of a rounding error in a single weight.
     filters = "4.weight"
     moved = (plain[filters] - start[filters]).norm()
     assert (fast[filters] - plain[filters]).norm() < 0.05 * moved
+
+
+class Saving(Trial):
+    checkpoint_due = True
+
+    def save(self, state):
+        super().save(state)
+        raise Stopped
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adam"])
+@pytest.mark.parametrize(
+    "attempts", [(FAST, Speedups()), (Speedups(), FAST), (Speedups(fused=True), FAST)]
+)
+def test_a_checkpoint_resumes_under_other_speedups(optimizer, attempts, monkeypatch):
+    first, second = attempts
+    params = CELL | {"batch": 4, "steps": 3, "optimizer": optimizer}
+    trial = Saving(keeps_model=True)
+    monkeypatch.setattr(assembly, "speedups_on", lambda _: first)
+    with pytest.raises(Stopped):
+        classify(trial, **params)
+    trial.checkpoint_due = False
+    monkeypatch.setattr(assembly, "speedups_on", lambda _: second)
+    classify(trial, **params)
+    whole = trained(monkeypatch, second, **params)
+    torch.testing.assert_close(trial.kept()["weights"], whole, atol=1e-4, rtol=0)
 
 
 def test_compiled_features_serve_later_trials_of_the_same_shape(monkeypatch):
