@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from orchestrator.trial import CODE_FOLDER, ParameterError, contract_of
+from tests import standins
 from workloads.algorithms import ALGORITHMS, HYPERPARAMETERS
 from workloads.classify import classify
 from workloads.models.registry import MODELS
@@ -180,6 +181,22 @@ def test_a_file_of_weights_is_checked_and_counts_as_data(tmp_path):
     assert call(CONTRACT.check, tmp_path, weights="w.pt") == []
     with pytest.raises(ParameterError, match="no weights of mlp"):
         call(CONTRACT.check, tmp_path, weights="w.pt", model="mlp")
+
+
+def test_an_unknown_target_of_a_folder_is_not_blamed_on_the_sources(tmp_path):
+    standins.tree(tmp_path / "mine", per_class=2)
+    with pytest.raises(ParameterError, match='did you mean "c"') as refusal:
+        call(CONTRACT.check, tmp_path, dataset="folder:mine", sources=["a"], target="cc")
+    assert refusal.value.name == "target"
+
+
+def test_the_check_sees_images_that_were_just_removed(tmp_path):
+    root = standins.tree(tmp_path / "mine", per_class=5)
+    cell = {"dataset": "folder:mine", "sources": ["a"], "target": "b", "N": 8}
+    assert call(CONTRACT.check, tmp_path, **cell) == []
+    (root / "a/cat/000.png").unlink()
+    with pytest.raises(ParameterError, match="largest possible is 7"):
+        call(CONTRACT.check, tmp_path, **cell)
 
 
 def test_only_a_target_among_the_sources_is_in_distribution():

@@ -1,8 +1,9 @@
 """What can be said of a cell's data before it runs."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -18,26 +19,48 @@ def check(
     selection: Selection, data: Path, target: Domain | None = None, M: int | None = None
 ) -> list[str]:
     """Raises what would stop the cell at any seed, and returns warnings. Decodes nothing."""
+    if selection.leave_out:
+        # All sources are sampled whichever is left out, so one of a cell's extra runs serves.
+        selection = replace(selection, leave_out=0)
+    library = Library(selection, data)
+    counts = [
+        (each.name, *np.bincount(2 * each.labels + each.in_pool).tolist())
+        for each in _collections(library, selection, target)
+    ]
+    return list(_check(selection, data, target, M, (library.classes, *counts)))
+
+
+@lru_cache(maxsize=4096)
+def _check(
+    selection: Selection, data: Path, target: Domain | None, M: int | None, counts: Hashable
+) -> tuple[str, ...]:
+    """Many cells share one sample. Of the files, only `counts` by class and pool matter to it."""
     warnings = []
     for case in _hardest_draws(selection, data, target):
         sample = Sample(case, data, seed=0)
         warnings += _source_warnings(case, sample)
         if target is not None:
             warnings += _target_warnings(sample, sample.target(target, M)[0], M)
-    return [f"{selection.dataset}: {warning}" for warning in dict.fromkeys(warnings)]
+    return tuple(f"{selection.dataset}: {warning}" for warning in dict.fromkeys(warnings))
 
 
 def fingerprint(selection: Selection, data: Path, target: Domain | None = None) -> str:
     """A hash of the content, classes and test pool of the domains that the cell can read."""
     library = Library(selection, data)
-    domains = [*(selection.sources or selection.draw(0)), *([] if target is None else [target])]
-    collections = {each.name: each for each in map(library.collection, domains)}
     digest = hashlib.sha256(ascii(library.classes).encode())
-    for name, collection in sorted(collections.items()):
-        digest.update(ascii((name, collection.digests)).encode())
+    for collection in _collections(library, selection, target):
+        digest.update(ascii((collection.name, collection.digests)).encode())
         if selection.split == "pool":
             digest.update(collection.in_pool.tobytes())
     return digest.hexdigest()[:16]
+
+
+def _collections(library: Library, selection: Selection, target: Domain | None) -> list[Collection]:
+    """Those that the cell can read at any seed, by name."""
+    found = {library.collection(source) for source in selection.sources or selection.draw(0)}
+    if target is not None:
+        found.add(library.collection(target, "target"))
+    return sorted(found, key=lambda collection: collection.name)
 
 
 def _hardest_draws(selection: Selection, data: Path, target: Domain | None) -> list[Selection]:

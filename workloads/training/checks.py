@@ -6,9 +6,7 @@ A hook runs once for each combination of the parameters that it names, so these 
 from __future__ import annotations
 
 import hashlib
-import time
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -69,7 +67,7 @@ def check(
     )
 
     selection = Selection.of(given)
-    warnings = list(_check_data(selection, data, target, M))
+    warnings = datasets.check(selection, data, target, M)
     if pretrain is not None:
         warnings += _check_pretraining(pretraining_data(pretrain, size), data, channels)
     if weights is not None:
@@ -109,32 +107,6 @@ def data_fingerprint(
     return "-".join(parts)
 
 
-def _check_data(
-    selection: Selection, data: Path, target: Domain | None, M: int | None
-) -> Sequence[str]:
-    if selection.leave_out:
-        # All sources are sampled whichever is left out, so one of a cell's extra runs serves.
-        selection = replace(selection, leave_out=0)
-    # The files are listed once a second, not once for each algorithm and batch of a search.
-    fingerprint = _recent_fingerprint(selection, data, target, int(time.monotonic()))
-    return _checked_data(selection, data, target, M, fingerprint)
-
-
-@lru_cache(maxsize=256)
-def _recent_fingerprint(
-    selection: Selection, data: Path, target: Domain | None, second: int
-) -> str:
-    return datasets.fingerprint(selection, data, target)
-
-
-@lru_cache(maxsize=4096)
-def _checked_data(
-    selection: Selection, data: Path, target: Domain | None, M: int | None, fingerprint: str
-) -> Sequence[str]:
-    """Many algorithms and models share one sample. Data that changes has another fingerprint."""
-    return datasets.check(selection, data, target, M)
-
-
 def _check_pretraining(selection: Selection, data: Path, channels: int) -> Sequence[str]:
     theirs = datasets.find(selection.dataset).channels
     if theirs != channels:
@@ -144,7 +116,7 @@ def _check_pretraining(selection: Selection, data: Path, channels: int) -> Seque
             f"and the trial's {channels}",
         )
     try:
-        return _check_data(selection, data, None, None)
+        return datasets.check(selection, data)
     except ParameterError as error:
         raise ParameterError("pretrain", f"pretrain: {error}") from error
 
