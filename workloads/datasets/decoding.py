@@ -11,6 +11,9 @@ Pixels = NDArray[np.uint8]
 VERSION = 1
 """Part of each cached file's name. Raise it with any change to the pixels that come out."""
 
+ENDINGS = (b"\xff\xd9", b"IEND\xaeB`\x82")
+"""The last bytes of a whole JPEG and of a whole PNG."""
+
 
 class UnreadableImage(OSError):
     """A file that is named like an image and does not decode."""

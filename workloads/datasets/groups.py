@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from workloads.datasets import cache
-from workloads.datasets.decoding import VERSION, Pixels, decode, scale
+from workloads.datasets.decoding import ENDINGS, VERSION, Pixels, decode, scale
 
 Flags = Sequence[bool] | NDArray[np.bool_]
 
@@ -51,7 +51,11 @@ class Files:
     def _write_digest(self, file: Path) -> None:
         digest = hashlib.sha256()
         for path in self.paths:
-            digest.update(hashlib.sha256(Path(path).read_bytes()).digest())
+            content = Path(path).read_bytes()
+            if not content.endswith(ENDINGS):
+                # It may be cut short. Decoding every image would take a plan many times as long.
+                decode(path, size=1, channels=3)
+            digest.update(hashlib.sha256(content).digest())
         file.write_text(digest.hexdigest())
 
     def _write_pixels(self, size: int, channels: int, file: Path) -> None:

@@ -80,11 +80,26 @@ def test_nothing_is_written_to_the_data_folder(mine):
     assert state() == before
 
 
-def test_a_truncated_image_is_an_error_that_names_it(mine, cache):
-    broken = mine / "a/dog/torn.jpg"
+@pytest.mark.parametrize("name", ["torn.jpg", "torn.png", "torn.bmp"])
+def test_a_truncated_image_is_named_before_any_trial(mine, name):
+    broken = mine / "a/dog" / name
     standins.picture("dog", "torn", (64, 64)).save(broken)
     os.truncate(broken, broken.stat().st_size - 200)
-    with pytest.raises(UnreadableImage, match=r"a/dog/torn\.jpg"):
+    with pytest.raises(UnreadableImage, match=f"a/dog/{name}"):
+        fingerprint(MINE, mine.parent)
+
+
+def test_an_image_with_bytes_after_its_end_is_used(mine):
+    with (mine / "a/dog/000.png").open("ab") as padded:
+        padded.write(bytes(100))
+    assert len(find("folder:mine").images(mine.parent, "a", "dog").pixels(8, 3)) == 5
+
+
+def test_an_image_that_is_damaged_within_is_named_by_its_trial(mine, cache):
+    broken = mine / "a/dog/000.png"
+    content = broken.read_bytes()
+    broken.write_bytes(content[:100] + bytes(100) + content[200:])
+    with pytest.raises(UnreadableImage, match=r"a/dog/000\.png"):
         Loader(Sample(MINE, mine.parent, 0).train, "cpu")
     assert not list(cache.rglob("*.part"))
 
