@@ -7,6 +7,7 @@ import math
 import zlib
 from collections.abc import Sequence
 from functools import cache, lru_cache
+from importlib.metadata import distribution
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -85,11 +86,11 @@ class ColoredMnist(Dataset):
 
 @cache
 def _small_digits() -> list[Arrays]:
-    from sklearn.datasets import load_digits
-
-    digits = load_digits()
-    images = np.rint(digits.images * (255 / 16)).astype(np.uint8)
-    return [Arrays(images[digits.target == digit]) for digit in range(10)]
+    # The file behind `load_digits`: importing scikit-learn would cost each process a second.
+    file = distribution("scikit-learn").locate_file("sklearn/datasets/data/digits.csv.gz")
+    rows = np.loadtxt(str(file), delimiter=",")
+    images = np.rint(rows[:, :-1] * (255 / 16)).astype(np.uint8).reshape(-1, 8, 8)
+    return [Arrays(images[rows[:, -1] == digit]) for digit in range(10)]
 
 
 def _find_mnist(data: Path, dataset: str) -> tuple[tuple[Path, int], ...]:

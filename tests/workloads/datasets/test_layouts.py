@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from sklearn.datasets import load_digits
 
 from tests import standins
 from workloads.datasets import Sample, Selection, check, find, fingerprint
@@ -159,6 +160,13 @@ def test_a_cifar_batch_that_is_not_just_arrays_is_refused(tmp_path):
     (tmp_path / "cifar-10-batches-py/test_batch").write_bytes(b"cos\ngetcwd\n(tR.")
     with pytest.raises(OSError, match=r"test_batch.*calls os\.getcwd"):
         check(Selection("split_cifar10", ("T1",)), tmp_path)
+
+
+def test_the_small_digits_are_scikit_learns():
+    digits = load_digits()
+    for name in range(10):
+        images = find("rotated_digits").images(Path(), "", str(name)).images
+        assert np.array_equal(images, np.rint(digits.images[digits.target == name] * 255 / 16))
 
 
 def test_mnist_reads_the_same_gzipped_or_not_and_names_a_truncated_file(data, tmp_path):
