@@ -7,11 +7,11 @@ from typing import Annotated, Any
 
 import typer
 
+from orchestrator.cli import flags
+from orchestrator.commands.request import DEFAULT_DATA
 from orchestrator.errors import InputError, OrchError
 
 app = typer.Typer(help="Fetch a dataset, or count and verify one.", no_args_is_help=True)
-
-Data = Annotated[Path, typer.Option("--data", envvar="ORCH_DATA", help="The data folder.")]
 
 
 @app.command()
@@ -26,7 +26,7 @@ def get(
             "mirror's address ending in /. Can be repeated.",
         ),
     ] = None,
-    data: Data = Path("data"),
+    data: flags.Data = DEFAULT_DATA,
 ) -> None:
     """Download and unpack a dataset. After an interruption, the same command resumes.
 
@@ -37,14 +37,14 @@ def get(
       orch data get domainnet --from real.zip --from sketch.zip
     """
     with _working() as progress:
-        outcome = _catalog().get(name, data, origins or [], progress)
+        outcome = _catalog().get(name, Path(data), origins or [], progress)
     typer.echo(outcome)
 
 
 @app.command()
 def check(
     name: Annotated[str, typer.Argument(help="A dataset as a grid names it.")],
-    data: Data = Path("data"),
+    data: flags.Data = DEFAULT_DATA,
 ) -> None:
     """Count a dataset's images by domain and class, and name every unreadable file.
 
@@ -54,7 +54,7 @@ def check(
       orch data check folder:office_home --data /datasets
     """
     with _working() as progress:
-        inventory = _catalog().check(name, data, progress)
+        inventory = _catalog().check(name, Path(data), progress)
     _print_counts(inventory.classes, inventory.counts)
     if inventory.problems:
         raise InputError("\n".join([f"{name} has to be mended:", *inventory.problems]))
