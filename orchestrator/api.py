@@ -19,7 +19,7 @@ from orchestrator.trial import Rule
 if TYPE_CHECKING:
     import polars as pl
 
-    from orchestrator.results import Results
+    from orchestrator.analysis.selection import Selection
 
 Location = str | os.PathLike[str] | None
 Flags = Mapping[str, Any] | Sequence[str] | str | None
@@ -82,10 +82,9 @@ def load(
     steps: bool = False,
 ) -> pl.DataFrame:
     """A row for each finished cell, or with `steps` for each evaluated step, like `orch export`."""
-    from orchestrator.analysis.tables import cell_table
+    from orchestrator.analysis.tables import cell_frame
 
-    results = _results(_request(grid, store, data, set, where), select)
-    return cell_table(results, _rule(select), steps)
+    return cell_frame(_selected(_request(grid, store, data, set, where), select), steps)
 
 
 def summarize(
@@ -98,20 +97,20 @@ def summarize(
     select: Select = None,
 ) -> pl.DataFrame:
     """Each group's mean and 95% interval for each metric, like `orch export --summary`."""
-    from orchestrator.analysis.tables import summary_table
+    from orchestrator.analysis.tables import summary_frame
 
-    results = _results(_request(grid, store, data, set, where), select)
-    return summary_table(results, _rule(select))
+    return summary_frame(_selected(_request(grid, store, data, set, where), select))
 
 
-def _results(request: Request, select: Select) -> Results:
+def _selected(request: Request, select: Select) -> Selection:
+    from orchestrator.analysis import selection
     from orchestrator.commands.opening import open_results
     from orchestrator.commands.reporting import say_caveats
 
     with warnings_said():
-        results = open_results(request)
-    say_caveats(results, _rule(select))
-    return results
+        chosen = selection.select(open_results(request), _rule(select))
+    say_caveats(chosen)
+    return chosen
 
 
 def _request(

@@ -4,6 +4,8 @@ import hashlib
 
 import polars as pl
 
+from orchestrator.analysis.selection import select
+from orchestrator.analysis.tables import cell_frame, summary_frame
 from orchestrator.description import CELL_COLUMNS, PARAM, Description, WorkloadDescription, encode
 from orchestrator.results import METRIC_COLUMNS, STATE_COLUMNS, Results
 
@@ -72,3 +74,11 @@ def build_results(rows, *, points=None, beside=None, **fields):
 
 def _digest(content):
     return hashlib.blake2b(encode(content).encode(), digest_size=10).hexdigest()
+
+
+def cell_table(results, rule=None, steps=False):
+    return cell_frame(select(results, rule), steps)
+
+
+def summary_table(results, rule=None):
+    return summary_frame(select(results, rule))

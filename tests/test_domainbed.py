@@ -4,10 +4,10 @@ import shutil
 import polars as pl
 import pytest
 
-from orchestrator.analysis.tables import cell_table, summary_table
 from orchestrator.domainbed import read_sweep
 from orchestrator.errors import InputError
 from orchestrator.results import STATE_COLUMNS, Results
+from tests.synthetic import cell_table, summary_table
 
 
 def imported(folder):

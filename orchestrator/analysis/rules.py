@@ -38,6 +38,3 @@ def parse_rule(grid: Description, rule: str | Rule) -> Rule:
 def rule_name(grid: Description, rule: Rule) -> str:
     names = (name for name, known in named_rules(grid).items() if known == rule)
     return next(names, f"{rule.best}:{rule.metric}")
-
-
-nearest = did_you_mean

@@ -8,26 +8,14 @@ from collections.abc import Iterable, Sequence
 import polars as pl
 
 from orchestrator.analysis.groups import group_frame, varying_columns
-from orchestrator.analysis.selection import Selection, select
+from orchestrator.analysis.selection import Selection
 from orchestrator.analysis.summaries import in_order, metric_names, summarize
 from orchestrator.description import PARAM, param_names
-from orchestrator.results import Results
-from orchestrator.trial import Rule
 
 _SUMMARY_COLUMNS = [
     *("metric", "n", "mean", "low", "high"),
     *("nan", "failed", "missing", "partial", "stale", "capped", "peeks"),
 ]
-
-
-def cell_table(
-    results: Results, rule: str | Rule | None = None, steps: bool = False
-) -> pl.DataFrame:
-    return cell_frame(select(results, rule), steps)
-
-
-def summary_table(results: Results, rule: str | Rule | None = None) -> pl.DataFrame:
-    return summary_frame(select(results, rule))
 
 
 def cell_frame(selection: Selection, steps: bool = False) -> pl.DataFrame:

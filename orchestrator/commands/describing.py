@@ -6,8 +6,8 @@ import math
 
 from orchestrator.commands.measuring import Estimate
 from orchestrator.commands.planning import Plan
-from orchestrator.commands.request import with_flags
-from orchestrator.commands.terminal import columns, counted, duration, stale_line
+from orchestrator.commands.terminal import columns, stale_line
+from orchestrator.words import counted, duration, with_flags
 
 SHOWN_VALUES = 8
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.commands.opening import open_grid
-from orchestrator.commands.request import Request, RunOptions, flag_words
+from orchestrator.commands.request import Request, RunOptions
 from orchestrator.commands.status import read_status
 from orchestrator.commands.terminal import say
 from orchestrator.description import Description
@@ -29,6 +29,7 @@ from orchestrator.store.claims import live_run
 from orchestrator.store.files import Files
 from orchestrator.store.grids import saved_names
 from orchestrator.store.layout import create_store
+from orchestrator.words import flag_words
 
 POLL_SECONDS = 0.5
 PROBE = "ORCH_STORE_PROBE"

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import polars as pl
 
-from orchestrator.commands.terminal import counted
 from orchestrator.domainbed import read_sweep
 from orchestrator.errors import InputError
 from orchestrator.scheduler.queueing import params_json
@@ -16,6 +15,7 @@ from orchestrator.store.journal import write_part
 from orchestrator.store.layout import FORMAT, create_store, open_store
 from orchestrator.store.reading import cell_states
 from orchestrator.store.tables import RECORDS, TIME
+from orchestrator.words import counted
 
 
 def import_domainbed(folder: Path, name: str, store: str) -> list[str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
-from orchestrator.commands.request import Request, with_flags
+from orchestrator.commands.request import Request
 from orchestrator.commands.terminal import say
 from orchestrator.description import Description
 from orchestrator.errors import InputError
@@ -18,6 +18,7 @@ from orchestrator.store.files import Files
 from orchestrator.store.grids import Submit, latest_submit, read_cells, saved_names, saved_submit
 from orchestrator.store.layout import open_store
 from orchestrator.store.reading import read_results
+from orchestrator.words import with_flags
 
 Opened = tuple[Description, pl.DataFrame]
 

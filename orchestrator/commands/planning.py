@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -13,6 +12,7 @@ import polars as pl
 from orchestrator.commands.request import Request, Rerun
 from orchestrator.errors import InputError
 from orchestrator.grid.expansion import Expansion, expand
+from orchestrator.grid.filtering import is_needed
 from orchestrator.grid.inspection import inspect_cells
 from orchestrator.grid.reading import read_grid
 from orchestrator.grid.spec import Grid
@@ -119,7 +119,7 @@ def make_plan(
     lacks_model = is_prerequisite & ~pl.col("trial").is_in(models)
     cells = cells.with_columns(missing=(pl.col("state") != "done") | redo | lacks_model)
     if cells.select(is_prerequisite.any()).item():
-        needed = ~is_prerequisite | pl.col("trial").is_in(_needed_prerequisites(cells))
+        needed = ~is_prerequisite | is_needed(cells.filter("missing"), by=~is_prerequisite)
         wanted = (pl.col("missing") & needed).any().over("cell")
         cells = cells.with_columns(missing=wanted)
     trials = trial_table(cells, workload.eval_only)
@@ -141,16 +141,3 @@ def _trials_with_models(files: Files, workload: str, cells: pl.DataFrame) -> lis
         for trial, code, data in keeping.unique().iter_rows()
         if usable_state(models[trial], [Stamp.of(code, data)], accepted)
     ]
-
-
-def _needed_prerequisites(cells: pl.DataFrame) -> list[str]:
-    missing = cells.select("role", "trial", "needs", "missing").filter("missing")
-    needed: set[str] = set()
-    while True:
-        users = missing.filter((pl.col("role") != "prerequisite") | pl.col("trial").is_in(needed))
-        found = {
-            t for text in users["needs"].drop_nulls().unique() for t in json.loads(text).values()
-        }
-        if found == needed:
-            return list(needed)
-        needed = found

@@ -9,7 +9,8 @@ import time
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from orchestrator.commands.terminal import duration, say
+from orchestrator.commands.terminal import say
+from orchestrator.words import duration
 
 
 class ProgressDisplay:

@@ -7,10 +7,9 @@ from pathlib import Path
 from orchestrator.analysis import selection
 from orchestrator.commands.opening import open_results
 from orchestrator.commands.request import Request
-from orchestrator.commands.terminal import counted, say, show, stale_line
+from orchestrator.commands.terminal import say, show, stale_line
 from orchestrator.errors import InputError
-from orchestrator.results import Results
-from orchestrator.trial import Rule
+from orchestrator.words import counted
 
 
 def report(request: Request, select: str | None, output: Path | None) -> None:
@@ -29,15 +28,11 @@ def export(request: Request, select: str | None, output: Path, summary: bool, st
 
     chosen = selection.select(open_results(request), select)
     rows = write_export(chosen, output, summary=summary, steps=steps)
-    say_caveats_of(chosen)
+    say_caveats(chosen)
     show(f"Wrote {counted(rows, 'row')} to {output}")
 
 
-def say_caveats(results: Results, select: str | Rule | None) -> None:
-    say_caveats_of(selection.select(results, select))
-
-
-def say_caveats_of(chosen: selection.Selection) -> None:
+def say_caveats(chosen: selection.Selection) -> None:
     """What a table of numbers cannot say by itself."""
     for note in [*chosen.grid.notes, *chosen.notes]:
         say(f"note: {note}")

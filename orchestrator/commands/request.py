@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,12 +48,3 @@ class RunOptions:
         # Ray's own word for a new cluster on this machine.
         if self.address in ("", "local"):
             object.__setattr__(self, "address", None)
-
-
-def flag_words(sets: Sequence[str], wheres: Sequence[str]) -> list[str]:
-    pairs = [("--set", value) for value in sets] + [("--where", value) for value in wheres]
-    return [word for pair in pairs for word in pair]
-
-
-def with_flags(name: str, sets: Sequence[str], wheres: Sequence[str]) -> str:
-    return f"{name} {shlex.join(flag_words(sets, wheres))}".rstrip()

@@ -9,8 +9,8 @@ from typing import Any
 
 import polars as pl
 
-from orchestrator.commands.request import Request, with_flags
-from orchestrator.commands.terminal import columns, counted, duration, settings, stale_line
+from orchestrator.commands.request import Request
+from orchestrator.commands.terminal import columns, settings, stale_line
 from orchestrator.description import Description
 from orchestrator.errors import OrchError
 from orchestrator.scheduler.queueing import varying
@@ -18,6 +18,7 @@ from orchestrator.store.claims import Run, live_run, request_stop
 from orchestrator.store.files import Files
 from orchestrator.store.grids import latest_submit
 from orchestrator.store.reading import cell_states, read_failures
+from orchestrator.words import counted, duration, with_flags
 
 SHOWN_CAUSES = 10
 SHOWN_RUNNING = 40

@@ -24,7 +24,7 @@ from orchestrator.commands.planning import (
 from orchestrator.commands.request import Request, RunOptions
 from orchestrator.commands.signals import StopSignals
 from orchestrator.commands.submission import Submission
-from orchestrator.commands.terminal import counted, duration, say
+from orchestrator.commands.terminal import say
 from orchestrator.commands.upkeep import accept_stale, drop_spent_checkpoints
 from orchestrator.errors import InputError, Interrupted, OrchError
 from orchestrator.grid.expansion import Expansion
@@ -39,6 +39,7 @@ from orchestrator.store.grids import save_grid
 from orchestrator.store.journal import seal_leftovers
 from orchestrator.store.layout import create_store, open_store
 from orchestrator.store.notes import note_defaults
+from orchestrator.words import counted, duration
 
 
 def submit(request: Request, options: RunOptions) -> tuple[str, int]:

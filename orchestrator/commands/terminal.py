@@ -53,18 +53,6 @@ def warnings_said() -> Iterator[None]:
         logger.removeHandler(handler)
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{seconds:.0f} s" if seconds >= 9.5 else f"{seconds:.2g} s"
-    if seconds < 90 * 60:
-        return f"{seconds / 60:.{int(seconds < 600)}f} min"
-    return f"{seconds / 3600:.1f} h" if seconds < 48 * 3600 else f"{seconds / 86400:.1f} days"
-
-
 def settings(encoded: Mapping[str, Any]) -> str:
     """`N=80 target=sketch`, from parameter columns and their JSON text."""
     pairs = ((name.removeprefix("param."), text) for name, text in encoded.items())

@@ -10,7 +10,7 @@ import polars as pl
 
 from orchestrator.commands.planning import grid_to_run
 from orchestrator.commands.request import Request
-from orchestrator.commands.terminal import columns, duration, say, settings
+from orchestrator.commands.terminal import columns, say, settings
 from orchestrator.errors import OrchError
 from orchestrator.grid.expansion import expand
 from orchestrator.grid.inspection import inspect_cells
@@ -20,6 +20,7 @@ from orchestrator.scheduler.runner import Runner, thread_limits
 from orchestrator.scheduler.work import params_of
 from orchestrator.store.layout import open_store
 from orchestrator.trial import Trial
+from orchestrator.words import duration
 
 
 def try_trial(request: Request) -> str:

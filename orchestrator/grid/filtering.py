@@ -43,14 +43,18 @@ def filter_cells(cells: pl.DataFrame, wheres: Sequence[str]) -> pl.DataFrame:
         raise mistakes.error()
     keep = (pl.col("role") == "cell") & pl.col("cell").is_in(kept_cells)
     keep |= pl.col("extra_for").is_in(kept_cells).fill_null(False)
+    return cells.filter(keep | is_needed(cells, by=keep))
+
+
+def is_needed(cells: pl.DataFrame, by: pl.Expr) -> pl.Expr:
+    """True of the prerequisites that the cells `by` need, directly or through others in `cells`."""
     needed: set[str] = set()
     while True:
-        prerequisite = (pl.col("role") == "prerequisite") & pl.col("trial").is_in(list(needed))
-        result = cells.filter(keep | prerequisite)
-        needs = result["needs"].drop_nulls().unique()
+        chosen = (pl.col("role") == "prerequisite") & pl.col("trial").is_in(list(needed))
+        needs = cells.select(pl.col("needs").filter(by | chosen).drop_nulls().unique())["needs"]
         trials = {trial for text in needs for trial in json.loads(text).values()}
         if trials == needed:
-            return result
+            return chosen
         needed = trials
 
 

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from orchestrator.report.sections import Choice, Section
 from orchestrator.report.sheet import Entry, Finding, Table, Verdict
 from orchestrator.report.study import Study
-from orchestrator.report.wording import counted, listed
+from orchestrator.report.wording import listed
+from orchestrator.words import counted
 
 FIRST_FINDINGS = 10
 _MOST_QUESTIONS = 300

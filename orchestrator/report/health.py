@@ -12,8 +12,9 @@ import polars as pl
 from orchestrator.analysis.labels import value_label
 from orchestrator.description import PARAM, Description
 from orchestrator.report.sheet import Table
-from orchestrator.report.wording import counted, duration, listed, number
+from orchestrator.report.wording import listed, number
 from orchestrator.results import Results
+from orchestrator.words import counted, duration, flag_words
 
 MOST_CAUSES = 20
 _PROVENANCE = {
@@ -63,7 +64,7 @@ def check_health(results: Results) -> Health:
     ]
     if seconds := float(cells["seconds"].sum()):
         facts.append(f"{duration(seconds)} of compute")
-    if flags := _flags(grid):
+    if flags := flag_words(grid.sets, grid.wheres):
         facts.append(shlex.join(flags))
     tables = [states, _causes(grid, cells), _provenance(grid, cells)]
     return Health(
@@ -73,11 +74,6 @@ def check_health(results: Results) -> Health:
         [table for table in tables if table.rows],
         shlex.join(["orch", "submit", PurePath(grid.path).name, *flags]) if grid.path else "",
     )
-
-
-def _flags(grid: Description) -> list[str]:
-    given = {"--set": grid.sets, "--where": grid.wheres}
-    return [word for flag, values in given.items() for value in values for word in (flag, value)]
 
 
 def _notices(

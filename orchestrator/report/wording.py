@@ -75,10 +75,6 @@ def among_survivors(n: int, lost: int) -> str:
     return f" among the {n} of {n + lost} seeds that gave a number" if lost else ""
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def span(values: Sequence[float]) -> str:
     """Such as 3, or 2 to 5."""
     least, most = min(values), max(values)
@@ -89,8 +85,3 @@ def listed(items: Sequence[str], most: int = 8) -> str:
     if len(items) > most:
         items = [*items[: most - 1], f"{len(items) - most + 1:,} others"]
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
-
-
-def duration(seconds: float) -> str:
-    size, unit = (3600, "h") if seconds >= 5400 else (60, "min") if seconds >= 90 else (1, "s")
-    return f"{number(seconds / size)} {unit}"

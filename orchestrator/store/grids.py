@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import hashlib
 import io
 import time
@@ -15,6 +14,7 @@ from pydantic import TypeAdapter
 
 from orchestrator.description import Description
 from orchestrator.errors import InputError
+from orchestrator.grid.mistakes import did_you_mean
 from orchestrator.store.files import Files
 from orchestrator.store.layout import file_name, read_json, write_json
 from orchestrator.store.tables import DamagedFile, checksum, parse
@@ -73,10 +73,9 @@ def latest_submit(files: Files, name: str | None) -> Submit:
     names = saved_names(files)
     if name is None:
         raise InputError(f"the store {files.url} has no grid yet; run `orch submit GRID` first")
-    nearest = difflib.get_close_matches(name, names, 1)
     raise InputError(
         f'"{name}" is neither a file nor a grid in the store {files.url}'
-        + (f'; did you mean "{nearest[0]}"?' if nearest else ".")
+        + did_you_mean(name, names)
         + (f" Its grids are: {', '.join(names)}." if names else "")
     )
 

@@ -7,10 +7,9 @@ import pytest
 
 from orchestrator.analysis.export import write_export
 from orchestrator.analysis.selection import select
-from orchestrator.analysis.tables import cell_table
 from orchestrator.description import View, encode
 from orchestrator.errors import InputError
-from tests.synthetic import build_results
+from tests.synthetic import build_results, cell_table
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -1,7 +1,6 @@
 import polars as pl
 
-from orchestrator.analysis.tables import cell_table, summary_table
-from tests.synthetic import build_results
+from tests.synthetic import build_results, cell_table, summary_table
 
 
 def test_parameters_come_out_in_their_own_types():

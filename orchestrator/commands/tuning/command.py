@@ -12,9 +12,9 @@ from typing import Any
 
 from orchestrator.analysis.rules import parse_rule
 from orchestrator.commands.planning import Expanded, expand_grid, grid_to_run
-from orchestrator.commands.request import Request, with_flags
+from orchestrator.commands.request import Request
 from orchestrator.commands.signals import StopSignals
-from orchestrator.commands.terminal import counted, harmless, say
+from orchestrator.commands.terminal import harmless, say
 from orchestrator.commands.tuning.candidates import (
     Combination,
     Contest,
@@ -36,6 +36,7 @@ from orchestrator.scheduler.snapshot import Snapshot, take_snapshot
 from orchestrator.scheduler.workspace import setup_for
 from orchestrator.store.layout import open_store
 from orchestrator.trial import Metric, Rule
+from orchestrator.words import counted, with_flags
 
 
 def tune(

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from orchestrator.analysis.rules import nearest
 from orchestrator.commands.terminal import say
 from orchestrator.commands.tuning.candidates import Candidate, Contest
 from orchestrator.commands.tuning.racing import Entry, Finish, score
@@ -13,6 +12,7 @@ from orchestrator.commands.tuning.standings import Standing
 from orchestrator.commands.tuning.tuner import Judge, Tuner
 from orchestrator.errors import OrchError
 from orchestrator.grid.expansion import Expansion
+from orchestrator.grid.mistakes import did_you_mean
 from orchestrator.scheduler.queueing import never_run, trial_table, works
 from orchestrator.scheduler.work import params_of
 from orchestrator.trial import Rule
@@ -108,7 +108,7 @@ class Search:
                 )
             raise OrchError(
                 f'{name} never logged "{metric}" as a number at a step'
-                f"{nearest(metric, finish.stepped)} It logged {', '.join(finish.stepped)}."
+                f"{did_you_mean(metric, finish.stepped)} It logged {', '.join(finish.stepped)}."
             )
 
     def _waiting(self, contest: Contest) -> list[str]:

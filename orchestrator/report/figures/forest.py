@@ -23,13 +23,13 @@ from orchestrator.report.scene import MARK, Group, Kind, Scene, Series, caveat, 
 from orchestrator.report.sheet import Finding, Sheet, Table, Verdict
 from orchestrator.report.wording import (
     among_survivors,
-    counted,
     estimate,
     listed,
     number,
     shared_decimals,
     span,
 )
+from orchestrator.words import counted
 
 _TALLY_FROM = 4
 

@@ -11,7 +11,8 @@ from orchestrator.report.scene import Kind, Panel, Scene, joined
 from orchestrator.report.sheet import Entry, Finding, Sheet, Table
 from orchestrator.report.study import Study
 from orchestrator.report.summary import corner, crossed_title
-from orchestrator.report.wording import counted, listed
+from orchestrator.report.wording import listed
+from orchestrator.words import counted
 
 _LONGEST = 200
 

@@ -1,0 +1,27 @@
+"""Counts, times and flags, as both the terminal and the report write them."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Sequence
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s" if seconds >= 9.5 else f"{seconds:.2g} s"
+    if seconds < 90 * 60:
+        return f"{seconds / 60:.{int(seconds < 600)}f} min"
+    return f"{seconds / 3600:.1f} h" if seconds < 48 * 3600 else f"{seconds / 86400:.1f} days"
+
+
+def flag_words(sets: Sequence[str], wheres: Sequence[str]) -> list[str]:
+    pairs = [("--set", value) for value in sets] + [("--where", value) for value in wheres]
+    return [word for pair in pairs for word in pair]
+
+
+def with_flags(name: str, sets: Sequence[str], wheres: Sequence[str]) -> str:
+    return f"{name} {shlex.join(flag_words(sets, wheres))}".rstrip()
