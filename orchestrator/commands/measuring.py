@@ -23,7 +23,8 @@ from orchestrator.scheduler.timing import predict_seconds
 PROBE_SECONDS = 20.0
 """With planning itself, this keeps the command under half a minute."""
 MOST_PROBES = 120
-RAY_START_SECONDS = 5.0
+RAY_START_SECONDS = 7.0
+"""A submit of trials that do nothing takes this long on two cores, beyond its planning."""
 CELL_BYTES = 80
 VALUE_BYTES = 8
 """Compressed, in a part and in the table of cells."""
