@@ -215,6 +215,8 @@ def test_a_checkpoint_is_resumed_only_if_whole_and_of_this_code(
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP, signal.SIGKILL])
 def test_a_signal_to_an_embedded_run_leaves_a_checkpoint_and_no_process(lab, number):
     killed = number == signal.SIGKILL
+    # The tests themselves may have been started under nohup.
+    lab.command = ["env", "--default-signal=HUP", *lab.command]
     submit = start_long(lab, "checkpoint_every: 0.1s" if killed else "", start_new_session=True)
     wait_for(lambda: checkpoints(lab) or not killed)
     family = [process.pid for process in psutil.Process(submit.pid).children(recursive=True)]
@@ -225,6 +227,15 @@ def test_a_signal_to_an_embedded_run_leaves_a_checkpoint_and_no_process(lab, num
         wait_for(lambda: not any(map(alive, family)))
     assert not any(map(alive, family + children(lab)))
     assert (lab.status()["running"], lab.status()["pending"], len(checkpoints(lab))) == (0, 1, 1)
+
+
+def test_a_run_under_nohup_outlives_a_hang_up(cluster_lab):
+    cluster_lab.command = ["nohup", *cluster_lab.command]
+    submit = start_long(cluster_lab)
+    submit.send_signal(signal.SIGHUP)
+    cluster_lab.write("go", "")
+    cluster_lab.finish(submit)
+    assert cluster_lab.lines("starts") == ["0"]
 
 
 def test_a_second_ctrl_c_leaves_without_waiting_for_a_checkpoint(cluster_lab):
