@@ -19,6 +19,7 @@ from orchestrator.scheduler.cluster import local_cpus
 from orchestrator.scheduler.probe import Probes, Timing, run_probes
 from orchestrator.scheduler.queueing import works
 from orchestrator.scheduler.timing import predict_seconds
+from orchestrator.store.journal import parts_after
 
 PROBE_SECONDS = 20.0
 """With planning itself, this keeps the command under half a minute."""
@@ -28,6 +29,10 @@ RAY_START_SECONDS = 7.0
 CELL_BYTES = 80
 VALUE_BYTES = 8
 """Compressed, in a part and in the table of cells."""
+PART_BYTES = 10_000
+"""A Parquet file's own schema and statistics."""
+GRID_BYTES = 15_000
+"""The saved grid, before its cells."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,7 @@ class Estimate:
     """Bytes, for one trial; so is `peak_gpu_memory`."""
     peak_gpu_memory: int
     disk: int
+    """Bytes that the store grows by, while it holds the checkpoints of long trials."""
     probes: int
     stored_timings: int
     at_least: bool
@@ -80,16 +86,17 @@ def estimate(plan: Plan, grid: Grid, data: Path, workers: int | None) -> Estimat
     first = to_run.filter("is_prerequisite").select(pl.col("seconds").max()).item() or 0
     rest = to_run.filter(~pl.col("is_prerequisite"))["seconds"].to_list() or [0]
     start = planning + RAY_START_SECONDS + probes.import_seconds + probes.warm_up_seconds
+    running = max(total / workers, first + max(rest))
     axis, by_value = _breakdown(to_run, traits)
     return Estimate(
         compute_seconds=total + workers * probes.warm_up_seconds,
-        wall_seconds=start + max(total / workers, first + max(rest)),
+        wall_seconds=start + running,
         workers=workers,
         peak_memory=max(
             [*(t.peak_memory for t in timings), *stored["peak_memory"].drop_nulls(), 0]
         ),
         peak_gpu_memory=gpu_memory,
-        disk=_disk(plan, grid, timings, workers),
+        disk=_record_bytes(plan, timings, running) + _state_bytes(to_run, grid, timings, workers),
         probes=len(timings),
         stored_timings=stored.height,
         at_least=not all(timing.whole for timing in timings),
@@ -100,14 +107,14 @@ def estimate(plan: Plan, grid: Grid, data: Path, workers: int | None) -> Estimat
 
 def _worth_probing(to_run: pl.DataFrame, stored: pl.DataFrame, traits: list[str]) -> pl.DataFrame:
     """One trial of each setting that was never timed; first those that bring an unseen value."""
-    setting = pl.struct(traits) if traits else pl.lit(0).alias("setting")
-    unknown = to_run.filter(pl.col("needs").is_null()).filter(setting.is_first_distinct())
+    unknown = to_run.filter(pl.col("needs").is_null())
+    if not traits:
+        return unknown.head(0 if stored.height else 1)
+    unknown = unknown.filter(pl.struct(traits).is_first_distinct())
     if stored.height:
-        if not traits:
-            return unknown.clear()
         unknown = unknown.join(stored, on=traits, how="anti", nulls_equal=True)
     unknown = unknown.sort("trial")
-    brings = [pl.col(trait).is_first_distinct() for trait in traits] or [pl.lit(True)]
+    brings = [pl.col(trait).is_first_distinct() for trait in traits]
     return unknown.sort(pl.sum_horizontal(brings), descending=True, maintain_order=True).head(
         MOST_PROBES
     )
@@ -122,13 +129,17 @@ def _usable(timings: list[Timing]) -> list[Timing]:
     return [timing for timing in sound if timing.whole or timing.seconds > longest]
 
 
-def _disk(plan: Plan, grid: Grid, timings: list[Timing], workers: int) -> int:
-    values = sum(timing.values for timing in timings) / max(1, len(timings))
-    state = max((timing.state_bytes for timing in timings), default=0)
-    trials = plan.to_run.height
-    states = workers + (trials if grid.execution.keep_models else 0)
-    cells = int(plan.cells["missing"].sum())
-    return round(cells * CELL_BYTES + trials * values * VALUE_BYTES + states * state)
+def _record_bytes(plan: Plan, timings: list[Timing], seconds: float) -> int:
+    trials, cells = plan.to_run.height, int(plan.cells["missing"].sum())
+    values = trials * sum(timing.values for timing in timings) / max(1, len(timings))
+    parts = min(trials, parts_after(seconds))
+    return round(GRID_BYTES + parts * PART_BYTES + cells * CELL_BYTES + values * VALUE_BYTES)
+
+
+def _state_bytes(to_run: pl.DataFrame, grid: Grid, timings: list[Timing], workers: int) -> int:
+    long = int((to_run["seconds"] > grid.execution.checkpoint_every).sum())
+    kept = to_run.height if grid.execution.keep_models else int(to_run["is_prerequisite"].sum())
+    return (min(workers, long) + kept) * max((t.state_bytes for t in timings), default=0)
 
 
 def _breakdown(to_run: pl.DataFrame, traits: list[str]) -> tuple[str | None, dict[str, float]]:

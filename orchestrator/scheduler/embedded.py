@@ -18,6 +18,7 @@ import threading
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -112,7 +113,11 @@ def _keep(cpus: int | None) -> None:
         os.environ.update(HOME=str(folder), TMPDIR=str(folder))
         os.environ.pop("RAY_ADDRESS", None)
         import ray
+        from ray._private import parameter
 
+        # ray.init has no argument for this port, and a second cluster that finds the default
+        # taken has no logs in its dashboard.
+        parameter.RayParams = partial(parameter.RayParams, dashboard_agent_listen_port=0)  # type: ignore[misc, assignment]
         context = ray.init(
             address="local",
             num_cpus=cpus,

@@ -24,6 +24,18 @@ MERGE_COUNT = 12
 """This many segments of one size become one, so the journal's files grow with log(time)."""
 
 
+def parts_after(seconds: float) -> int:
+    """How many parts a run seals, if trials keep finishing for that long."""
+    parts, age = 1, FIRST_SEAL_SECONDS
+    while age < seconds:
+        parts, age = parts + 1, age + _between_seals(age)
+    return parts
+
+
+def _between_seals(age: float) -> float:
+    return max(FIRST_SEAL_SECONDS, SEAL_GROWTH * age)
+
+
 def write_part(files: Files, table: Table, rows: pl.DataFrame) -> None:
     _write(files, f"{table.name}/", rows, table.suffix)
 
@@ -140,7 +152,7 @@ class Journal:
                 now = time.monotonic()
                 if now >= seal_at or self._size() > SEAL_BYTES:
                     if self._seal():
-                        seal_at = now + max(FIRST_SEAL_SECONDS, SEAL_GROWTH * (now - started))
+                        seal_at = now + _between_seals(now - started)
                 else:
                     self._merge()
                 self.error = None

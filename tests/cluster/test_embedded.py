@@ -57,15 +57,8 @@ def test_it_listens_and_connects_on_loopback_only(lab, root):
     assert addresses and set(addresses) <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 
 
-def test_its_dashboard_needs_the_token_and_shows_tasks_logs_and_counts(lab, root, request):
-    if "ORCH_TEST_ALONE" not in os.environ:
-        # Some of Ray's ports are fixed, so the test runs again on a host with no other cluster.
-        with Testbed() as bed:
-            pytest_there = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
-            test = f"{__file__}::{request.node.name}"
-            again = bed.host("alone").run("env", "ORCH_TEST_ALONE=1", *pytest_there, test)
-        assert "1 passed" in again.stdout
-        return
+def test_its_dashboard_needs_the_token_and_shows_tasks_logs_and_counts(lab, shared_cluster):
+    # The shared cluster is up already, as that of another submit may be.
     submit = start_waiting(lab)
     announced = next(line for line in submit.stderr if line.startswith("Dashboard"))
     dashboard, token_file = re.search(r"(http\S+) .* in (.+)\)", announced).groups()

@@ -240,6 +240,29 @@ def test_adaptive_seeds_go_only_where_the_interval_is_wide(cluster_lab):
     assert plan["stale"] == plan["cells"]
 
 
+def test_measure_counts_checkpoints_only_for_trials_that_last_until_one(lab):
+    lab.write(
+        "big.py",
+        """
+        import time
+
+        def run(trial):
+            for step in range(100_000):
+                if trial.checkpoint_due:
+                    trial.save(bytes(10**7))
+                time.sleep(0.001)
+                trial.progress(step + 1, 100_000)
+        """,
+    )
+    lab.write("grid.yaml", "workload: big.py:run\nseeds: 5")
+    flags = ["--measure", "--workers", 3, "--set"]
+    often, never = (
+        lab.plan("grid.yaml", *flags, f"checkpoint_every={every}")["measured"]["disk"]
+        for every in ("1s", "100h")
+    )
+    assert never < 10**6 and 3 * 10**7 < often < 3.1 * 10**7
+
+
 def test_measure_extrapolates_long_trials_and_names_the_costliest_axis(lab):
     lab.write(
         "slow.py",
