@@ -36,7 +36,8 @@ class ProgressDisplay:
         parts = [f"{done:,}/{total:,} trials done", f"{running:,} running"]
         if failed:
             parts.append(f"{failed:,} failed")
-        parts.append("timing…" if seconds_left is None else f"{duration(seconds_left)} left")
+        left = "timing…" if seconds_left is None else f"{duration(max(1, seconds_left))} left"
+        parts.append(left)
         line = ", ".join(parts)
         now = time.monotonic()
         if self._bar is not None:
