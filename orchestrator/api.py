@@ -116,6 +116,8 @@ def _selected(request: Request, select: Select) -> Selection:
 def _request(
     grid: Location, store: Location, data: Location, sets: Flags, wheres: Flags
 ) -> Request:
+    if not isinstance(grid, str | os.PathLike | None):
+        raise InputError(f"grid is a file's path or a grid's name, not a {type(grid).__name__}")
     return Request(
         None if grid is None else os.fspath(grid),
         os.fspath(store or os.environ.get("ORCH_STORE") or DEFAULT_STORE),

@@ -48,18 +48,21 @@ def expand_grid(
     workload = load_workload(grid)
     noted = noted_defaults(files, workload.name, workload.version)
 
-    def with_totals(totals: Mapping[str, int] | None) -> Expanded:
+    def with_totals(grid: Grid, totals: Mapping[str, int] | None) -> Expanded:
         call = partial(_expand, noted=noted, data=data, totals=totals, need_data=need_data)
         # Only hooks can look at the data, so without any there is no need to go where it is.
         return place(call) if place and workload.contract.has_hooks else call(grid)
 
-    expansion, warnings = with_totals(None)
     if grid.adaptive is None:
-        return expansion, warnings
+        return with_totals(grid, None)
     from orchestrator.analysis.adaptive import seed_totals
 
+    whole = grid.without_seed_filters()
+    expansion, warnings = with_totals(whole, None)
     totals = seed_totals(read_results(files, expansion.description, expansion.cells))
-    return with_totals(totals) if totals else (expansion, warnings)
+    if totals or whole.wheres != grid.wheres:
+        return with_totals(grid, totals)
+    return expansion, warnings
 
 
 def _expand(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import time
+from dataclasses import replace
 
 import polars as pl
 
@@ -14,7 +15,7 @@ from orchestrator.commands.terminal import columns, say, settings
 from orchestrator.errors import OrchError
 from orchestrator.grid.expansion import expand
 from orchestrator.grid.inspection import inspect_cells
-from orchestrator.scheduler.command import CommandFailed
+from orchestrator.scheduler.command import NO_METRICS, CommandFailed
 from orchestrator.scheduler.queueing import never_run, trial_table, works
 from orchestrator.scheduler.runner import Runner, thread_limits
 from orchestrator.scheduler.work import params_of
@@ -26,6 +27,8 @@ from orchestrator.words import duration
 def try_trial(request: Request) -> str:
     """Runs the grid's first trial, after its prerequisites. Returns its last metrics as a table."""
     grid = grid_to_run(open_store(request.store), request)
+    if grid.adaptive is not None and grid.without_seed_filters().wheres != grid.wheres:
+        grid = replace(grid, seeds=range(grid.adaptive.max))
     os.environ.update(thread_limits(grid))
     runner = Runner(grid)
     expansion = expand(grid, runner.workload, {}, request.data)
@@ -62,13 +65,14 @@ def try_trial(request: Request) -> str:
         say(f"It took {duration(time.perf_counter() - started)}. Nothing was stored.")
         return trial
 
-    return _table(run(first))
+    trial = run(first)
+    if not trial.values:
+        return "It reported no metric." if grid.command is None else f"It ran, but {NO_METRICS}"
+    return _table(trial)
 
 
 def _table(trial: Trial) -> str:
     names = list(dict.fromkeys(key.name for key in trial.values))
-    if not names:
-        return "It reported no metric."
     rows = [["", *names]]
     for index, cell in enumerate(trial.cells):
         last = {key.name: v for key, v in trial.values.items() if key.cell in (None, index)}

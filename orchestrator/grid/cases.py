@@ -109,6 +109,8 @@ def _axis(name: str, node: Node, mistakes: Mistakes) -> Setting:
             raise ValueError("the axis is empty; give it values, or remove it")
         if any(item.text == "" and not item.quoted for item in node.items()):
             raise ValueError("the axis has an empty item; remove it, or write null")
+        for item in node.items():
+            _check_commas(item)
         return Setting(tuple(node.items()), node.place)
     return Setting((), node.place)
 
@@ -127,6 +129,15 @@ def _bracketed(name: str, node: Node, *, words: bool) -> Node:
                 + "or quote it if it is text"
             )
     return node
+
+
+def _check_commas(item: Node) -> None:
+    parts = item.value.split() if isinstance(item.value, str) and not item.quoted else []
+    if len(parts) > 1 and all(number(part) is not None for part in parts):
+        raise ValueError(
+            f"{shown(item.value)} is one value; write {', '.join(parts)} for several, "
+            "or quote it if it is text"
+        )
 
 
 def _is_range(node: Node) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 import shlex
 from collections.abc import Mapping, Sequence
@@ -19,6 +20,7 @@ _FORMATTED = re.compile(
 )
 _SHELL = re.compile(r"\|\|?|&&?|;|[12&]?>>?|2>&1|<")
 _SCRIPTS = (".py", ".sh", ".R", ".r", ".jl", ".js", ".lua", ".pl", ".rb")
+_HYDRA_MAIN = re.compile(rb"hydra\.main\([^)]*")
 _CONFIGS = (".yaml", ".yml", ".toml", ".gin")
 
 
@@ -81,4 +83,19 @@ def script(template: Sequence[str], folder: Path) -> tuple[str, tuple[Path, ...]
     elif "/" in template[0] and not Path(template[0]).is_absolute():
         scripts = [folder / template[0]]
     configs = [folder / arg.rpartition("=")[2] for arg in fixed if arg.endswith(_CONFIGS)]
+    if scripts and scripts[0].is_file():
+        configs += _hydra_configs(scripts[0])
     return name, tuple(dict.fromkeys(f.resolve() for f in scripts + configs if f.is_file()))
+
+
+def _hydra_configs(script: Path) -> list[Path]:
+    """The files that the script's `@hydra.main` names."""
+    main = _HYDRA_MAIN.search(script.read_bytes())
+    given = dict(
+        re.findall(rb"""config_(path|name)\s*=\s*["']([^"']*)""", main[0] if main else b"")
+    )
+    folder = (script.parent / os.fsdecode(given.get(b"path", b""))).resolve()
+    if not script.resolve().is_relative_to(folder):
+        return sorted(folder.rglob("*.yaml"))
+    # This folder also holds grids, and the copies that Hydra writes of each run's configuration.
+    return [folder / (os.fsdecode(given.get(b"name", b"")).removesuffix(".yaml") + ".yaml")]

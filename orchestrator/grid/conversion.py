@@ -112,6 +112,8 @@ def _unannotated(given: Any, value: Any, kind: Any) -> Any:
         return [build(item, kind) for item in value]
     if isinstance(value, dict):
         return {key: build(item, kind) for key, item in value.items()}
+    if kind is Any and value == "None" and isinstance(given, Node) and not given.quoted:
+        return None
     if isinstance(given, Node) and isinstance(value, str) and (amount := number(value)) is not None:
         intact = str(amount) == value or (kind is Any and not _NAME_LIKE.search(value))
         return amount if intact else value

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import replace
@@ -20,6 +21,7 @@ MOST_EXPANDED = 5_000_000
 """Characters, with every alias written out."""
 
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2},0\d\d")
 _TAG = "tag:yaml.org,2002:"
 _SAFE_TAGS = {_TAG + name for name in ("str", "int", "float", "bool", "null", "seq", "map")}
 
@@ -117,11 +119,15 @@ class _Composer:
 
     def collection(self, start: Any, place: Place, depth: int) -> _Sized:
         _check_depth(depth, place)
-        items, size, height = [], 1, 0
+        items: list[Node] = []
+        size, height, adjacent = 1, 0, -1
         for event in self.stream:
             if isinstance(event, events.CollectionEndEvent):
                 break
             item = self.compose(event, depth)
+            if isinstance(start, events.SequenceStartEvent) and event.start_mark.index == adjacent:
+                _check_thousands(items[-1], item.node)
+            adjacent = event.end_mark.index + len(",")
             items.append(item.node)
             size += item.size
             height = max(height, item.height)
@@ -163,6 +169,16 @@ def _check_colons(items: list[Node]) -> None:
         if ":" in (key.text or "") and not key.quoted and value.text == "" and not value.quoted:
             spaced = str(key.text).replace(":", ": ", 1)
             raise InputError(f"{key.place}: put a space after each colon, as in {shown(spaced)}")
+
+
+def _check_thousands(before: Node, after: Node) -> None:
+    """YAML reads [1,000] as a one and a zero."""
+    joined = f"{before.text},{after.text}"
+    if type(before.value) is type(after.value) is int and _THOUSANDS.fullmatch(joined):
+        raise InputError(
+            f"{after.place}: {joined} is two values in a list; write {joined.replace(',', '')} "
+            "for one, or put a space after the comma for two"
+        )
 
 
 def _check_depth(depth: int, place: Place) -> None:

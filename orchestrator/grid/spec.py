@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -101,3 +101,8 @@ class Grid:
     def place(self) -> Place:
         """Where the workload or the command is named."""
         return self.places["command" if self.command else "workload"]
+
+    def without_seed_filters(self) -> Grid:
+        """With all seeds and draws of its groups, which adaptive seeds are decided on."""
+        kept = (w for w in self.wheres if w.partition("=")[0].strip() not in ("seed", "draw"))
+        return replace(self, wheres=tuple(kept))

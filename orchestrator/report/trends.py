@@ -7,6 +7,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
+from orchestrator.analysis import intervals
 from orchestrator.analysis.labels import value_label
 from orchestrator.analysis.scaling import Declined, ScalingFit, data_to_reach, fit_scaling
 from orchestrator.analysis.trends import Change, Trend, trend
@@ -15,6 +18,7 @@ from orchestrator.report.scene import Group, Scene, Series, joined
 from orchestrator.report.sheet import Finding, Table, Verdict
 from orchestrator.report.summary import extremes, sameness
 from orchestrator.report.wording import (
+    Estimated,
     centre,
     estimate,
     listed,
@@ -64,10 +68,19 @@ def trend_finding(scene: Scene, x: Axis, curve: Judged) -> Finding:
         return sameness(scene, curve.series.subject, curve.points)
     ends = curve.points[0], curve.points[-1]
     first, last = (scene.summaries[group.id] for group in ends)
-    decimals = shared_decimals(first, last)
-    start, end = (centre(s.mean, s.low, s.high, decimals=decimals) for s in (first, last))
-    course = f"from {start} at {x.setting(ends[0].on(x))} to {end} at {value_label(ends[1].on(x))}"
     change = overall.difference
+    fewer = change.n < max(first.n, last.n)
+    quoted: Sequence[Estimated] = (first, last)
+    if fewer and change.n > 1:
+        # Over all their seeds, the two means could move against the paired change.
+        values = scene.matrix(ends)
+        paired = values[:, np.isfinite(values).all(axis=0)]
+        quoted = [intervals.estimate(seeds) for seeds in paired]
+    decimals = shared_decimals(*quoted)
+    start, end = (centre(s.mean, s.low, s.high, decimals=decimals) for s in quoted)
+    course = f"from {start} at {x.setting(ends[0].on(x))} to {end} at {value_label(ends[1].on(x))}"
+    if fewer and change.n > 1:
+        course += f", in the {change.n} seeds that both ends have"
     basis = scene.basis(curve.series.groups, change.n)
     if change.n < 2 and verdict == "undecided":
         claim = f"{metric} goes {course}, but a trend takes two seeds or more."
@@ -89,8 +102,7 @@ def trend_finding(scene: Scene, x: Axis, curve: Judged) -> Finding:
             f"{metric} goes {course}. These ends differ on their own, but the trend is undecided "
             "after correcting for all pairs of points."
         )
-    shared = " in the seeds that both ends have" * (change.n < max(first.n, last.n))
-    evidence = [f"Change {estimate(change, '+')}{shared} ({basis})."]
+    evidence = [f"Change {estimate(change, '+')} ({basis})."]
     if x.is_size and verdict in ("falling", "rising") and curve.trend.last_doubling:
         evidence.append(_last_doubling(scene, curve.trend.last_doubling))
     if isinstance(curve.fit, ScalingFit):

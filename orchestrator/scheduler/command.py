@@ -22,9 +22,17 @@ from orchestrator.trial import Trial
 
 POLL_SECONDS = 0.02
 GRACE_SECONDS = 5
+NO_METRICS = (
+    'it reported no metric. Have it append a line such as {"loss": 0.5} to the file named in '
+    "the environment variable ORCH_METRICS."
+)
 
 
 class CommandFailed(Exception):
+    pass
+
+
+class BadMetrics(CommandFailed):
     pass
 
 
@@ -89,9 +97,15 @@ def _record(line: bytes, number: int, trial: Trial) -> None:
     except ValueError:
         metrics = None
     if not isinstance(metrics, dict):
-        raise CommandFailed(f"line {number} of ORCH_METRICS is not a JSON object: {line[:80]!r}")
+        raise BadMetrics(
+            f"line {number} of ORCH_METRICS is {line[:80].decode(errors='replace')!r}; write one "
+            'JSON object a line, such as {"loss": 0.5}'
+        )
     step = metrics.pop("step", None)
-    trial.record(metrics, step)
+    try:
+        trial.record(metrics, step)
+    except (TypeError, ValueError) as error:
+        raise BadMetrics(f"line {number} of ORCH_METRICS: {error}") from None
 
 
 def _freeze(

@@ -68,13 +68,18 @@ class Capture:
             while chunk := os.pread(self._fd, 1 << 20, self._forwarded):
                 self._forwarded += os.write(self._ray_log, chunk)
 
-    def take(self) -> str:
-        """What was printed since the last call."""
+    def clear(self) -> None:
         self.forward()
-        if not self._forwarded:
-            return ""
-        with self._lock:
-            output = _read_output(self._file)
-            os.ftruncate(self._fd, 0)
-            self._forwarded = 0
-        return output
+        if self._forwarded:
+            with self._lock:
+                os.ftruncate(self._fd, 0)
+                self._forwarded = 0
+
+    def read(self) -> str:
+        """What was printed since `clear`.
+
+        It stays in the file for `remains`: Ray kills an actor's children first, so an attempt can
+        end in an actor that will not live to return it.
+        """
+        self.forward()
+        return _read_output(self._file) if self._forwarded else ""

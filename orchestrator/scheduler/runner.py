@@ -22,7 +22,7 @@ from typing import Any
 from orchestrator.grid.fingerprint import imported_names
 from orchestrator.grid.spec import Grid
 from orchestrator.grid.workload import load_workload
-from orchestrator.scheduler.command import CommandFailed, run_command
+from orchestrator.scheduler.command import NO_METRICS, BadMetrics, CommandFailed, run_command
 from orchestrator.scheduler.seeding import seed_everything
 from orchestrator.scheduler.work import Ending, Outcome, Stopped
 from orchestrator.trial import Params, Trial
@@ -32,6 +32,7 @@ CUDA_CONTEXT_BYTES = 600 << 20
 UNKNOWN_GPU = ("gpu", 0)
 _GPU_MEMORY = re.compile(r"CUDA (error: )?out of memory|CUBLAS_STATUS_ALLOC_FAILED")
 _HOST_MEMORY = re.compile(r"DefaultCPUAllocator: can't allocate|std::bad_alloc|\bMemoryError\b")
+_EXCEPTION = re.compile(r"[\w.]*(Error|Exception)(:|$)")
 _OWN_FOLDER = str(Path(__file__).parents[1])
 
 
@@ -119,13 +120,17 @@ class Runner:
 
 
 def explain_command(outcome: Outcome) -> None:
-    """A script's exit code says little, so its last line of output joins the cause."""
-    lines = [line for line in outcome.output.splitlines() if line.strip()]
-    if outcome.ending == Ending.ERROR and lines:
-        outcome.cause = f"{outcome.cause}: {lines[-1].strip()[:200]}"
-        outcome.traceback = "\n".join(lines[-30:])
-        outcome.ending = _ending("\n".join(lines[-5:]))
-        outcome.site += f" {lines[-1].partition(':')[0].strip()[:60]}"
+    """A script's exit code says little, so its exception or last line of output joins the cause."""
+    if outcome.ending == Ending.DONE and not outcome.values:
+        outcome.warning = f"The command ended well, but {NO_METRICS}"
+    last = [line for line in outcome.output.splitlines() if line.strip()][-5:]
+    if outcome.ending == Ending.ERROR and last and not outcome.traceback:
+        # Hydra prints advice after the exception, and a message can have several lines.
+        telling = next(filter(_EXCEPTION.match, reversed(last)), last[-1])
+        outcome.cause = f"{outcome.cause}: {telling.strip()[:200]}"
+        outcome.traceback = "".join(outcome.output.splitlines(keepends=True)[-30:]).strip()
+        outcome.ending = _ending("\n".join(last))
+        outcome.site += f" {telling.partition(':')[0].strip()[:60]}"
 
 
 def _ending(message: str) -> Ending:
@@ -135,6 +140,8 @@ def _ending(message: str) -> Ending:
 
 
 def _failure(error: BaseException) -> Outcome:
+    if isinstance(error, BadMetrics):
+        return Outcome(Ending.ERROR, cause=str(error), site="ORCH_METRICS", traceback=str(error))
     if isinstance(error, CommandFailed):
         return Outcome(Ending.ERROR, cause=str(error), site=str(error))
     report = traceback.TracebackException.from_exception(error)

@@ -94,7 +94,7 @@ class Worker:
         outcome = workspace.attempt(cells[0], trial)
         self._trial = None
         outcome.saved = trial.saved
-        outcome.warning = trial.warning
+        outcome.warning = outcome.warning or trial.warning
         if trial.model is not assignment.kept:
             outcome.model = trial.model
         return outcome

@@ -70,12 +70,13 @@ class Workspace:
         self._check_data(grid)
         self.gpu = self.runner.gpu() if self._given_gpu else None
         self.blind_to_gpu = self._given_gpu and self.gpu is None
-        self.capture.take()
+        self.capture.forward()
 
     def attempt(self, params: Params, trial: Trial) -> Outcome:
         os.chdir(self._folder)
+        self.capture.clear()
         outcome = self.runner.attempt(params, trial)
-        outcome.output = self.capture.take()
+        outcome.output = self.capture.read()
         if self.setup.grid.command is not None:
             explain_command(outcome)
         return outcome

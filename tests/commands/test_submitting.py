@@ -117,6 +117,13 @@ def test_a_command_reports_through_its_metrics_file_and_fails_like_a_function(cl
         print("got", word, "in", os.path.basename(os.path.dirname(__file__)))
         if word == "fail":
             sys.exit("no good")
+        if word == "hydra":
+            sys.exit("ValueError: too big\\n\\nSet HYDRA_FULL_ERROR=1 for more.")
+        if word == "mute":
+            sys.exit()
+        if word == "repr":
+            with open(os.environ["ORCH_METRICS"], "a") as metrics:
+                print({"length": 1}, file=metrics)
         if word == "hang":
             time.sleep(600)
         with open(os.environ["ORCH_METRICS"], "a") as metrics:
@@ -137,8 +144,14 @@ def test_a_command_reports_through_its_metrics_file_and_fails_like_a_function(cl
     assert "exited with code 1: no good" in lab.orch("status").stdout
     assert f"got fail in {lab.folder.name}" in lab.orch("logs", "--failed").stdout
     assert not (lab.folder / "pwned").exists()
-    lab.orch("submit", "grid.yaml", "--set", "word=hang", "--set", "timeout=1s", code=1)
+    lab.orch("submit", "grid.yaml", "--set", "word=hang", "--set", "timeout=5s", code=1)
     assert "timed out" in lab.orch("status").stdout
+    assert "got hang" in lab.read("logs")
+    said = lab.orch("submit", "grid.yaml", "--set", "word=[hydra, mute, repr]", code=1).stderr
+    assert "exited with code 1: ValueError: too big\n" in said
+    assert "it reported no metric" in said
+    assert 'write one JSON object a line, such as {"loss": 0.5}\n' in said
+    assert lab.read("logs", "--where", "word=hydra").count("HYDRA_FULL_ERROR") == 1
 
 
 def test_editing_code_during_a_run_changes_nothing_in_it(cluster_lab):
@@ -238,6 +251,8 @@ def test_adaptive_seeds_go_only_where_the_interval_is_wide(cluster_lab):
     assert (plan["to_run"], plan["cells"]) == (0, 110 + middling["n"])
     # The second stage ran the code of the first, so the edit makes both stale.
     assert plan["stale"] == plan["cells"]
+    assert lab.plan("grid.yaml", "--where", "seed=99")["cells"] == 1
+    assert "seed=99" in lab.orch("try", "grid.yaml", "--where", "seed=99").stderr
 
 
 def test_measure_counts_checkpoints_only_for_trials_that_last_until_one(lab):

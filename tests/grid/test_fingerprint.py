@@ -1,3 +1,5 @@
+import pytest
+
 from orchestrator.grid.fingerprint import code_fingerprint, imported_names, source_files
 
 CODE = 'def f(x, *, y=1):\n    return f"{x:>{y}} a" + "b"\nclass A: pass\n'
@@ -50,3 +52,21 @@ def test_a_named_file_counts_for_the_cells_that_name_it(project):
     after = project.expand(text)
     assert (after.cells["code"] == before).to_list() == [True, False]
     assert file in after.files
+
+
+@pytest.mark.parametrize(
+    ("path", "read", "unread"),
+    [
+        ("conf", "conf/model/small.yaml", "other.yaml"),
+        (".", "config.yaml", "outputs/1/.hydra/config.yaml"),
+    ],
+)
+def test_the_configuration_of_a_hydra_script_counts(project, path, read, unread):
+    project.write("app.py", f'@hydra.main(config_path="{path}", config_name="config")\ndef f(): 0')
+
+    def code_after(file, text):
+        project.write(file, text)
+        return project.expand("command: python app.py").description.workload.code
+
+    first = code_after(read, "lr: 1")
+    assert first == code_after(unread, "lr: 1") != code_after(read, "lr: 2")

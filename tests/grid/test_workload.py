@@ -194,6 +194,8 @@ def test_a_wrong_command_is_explained(project, text, message):
         ("x", "'1e-3'", 0.001),
         ("x", "'10_000'", 10_000),
         ("x", "1", 1),
+        *((signature, "None", None) for signature in ("x", "x=None", "x=3")),
+        ("x", "'None'", "None"),
         ("x", "[1, 1.0]", [1, 1.0]),
         ("x: float", "'3.10'", 3.1),
         ("x: float | str", "'01'", "01"),

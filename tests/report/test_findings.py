@@ -206,4 +206,12 @@ def test_a_change_says_so_when_it_rests_on_fewer_seeds_than_its_ends(report):
         return {"loss": math.nan} if (cell["N"], cell["seed"]) == (8, 0) else falling(cell, noise)
 
     written = report(build_results(crossed(measure, N=[1, 2, 4, 8])))
-    assert any("in the seeds that both ends have" in line for line in written.lines)
+    assert any("in the 4 seeds that both ends have" in line for line in written.lines)
+
+
+def test_the_means_that_a_trend_quotes_move_with_its_change(report):
+    losses = {1: [5, 6, 7], 2: [4, 5.01, 6, 20, 21, 22]}
+    rows = crossed(lambda cell, _: {"loss": losses[2][cell["seed"]]}, 6, N=[2])
+    rows += crossed(lambda cell, _: {"loss": losses[1][cell["seed"]]}, 3, N=[1])
+    said = report(build_results(rows)).said
+    assert "from 6.00 at N = 1 to 5.00 at 2, in the 3 seeds that both ends have" in said
