@@ -49,7 +49,7 @@ def estimate_lines(found: Estimate) -> list[str]:
             "Wall time",
             f"{about} {duration(found.wall_seconds)} with {counted(found.workers, 'worker')}",
         ],
-        ["Memory", f"{_size(found.peak_memory)} for each worker{gpu}"],
+        ["Memory", f"at least {_size(found.peak_memory)} for each worker{gpu}"],
         ["Disk", f"about {_size(found.disk)}"],
     ]
     lines = [

@@ -57,6 +57,14 @@ def test_a_second_submit_trains_nothing_and_starts_no_ray(lab):
     assert lab.lines("calls") == []
 
 
+def test_a_submit_from_python_counts_its_own_cells_and_names_its_flags_once(lab):
+    said = lab.python("""
+        import orchestrator
+        assert orchestrator.submit("grid.yaml", where={"lr": 0.1}, report=True)["cells"] == 2
+    """)
+    assert said.stderr.count("The latest submit was") == 1
+
+
 def test_reordering_renaming_and_spelling_out_defaults_rerun_nothing(lab):
     lab.write(
         "elsewhere/other.yaml",
