@@ -106,13 +106,12 @@ class S3Files:
 
     def read(self, name: str) -> bytes | None:
         # One request asks for the size and another for that many bytes. A file that is replaced
-        # between the two comes cut short, so a read counts only if the file is the same after it.
+        # between the two comes cut short or padded, so a read counts only if the file is the same
+        # after it.
         path = f"{self._prefix}/{name}"
 
         def is_current(file: Any) -> bool:
-            return bool(
-                file.metadata()["ETag"] == self._s3.open_input_file(path).metadata()["ETag"]
-            )
+            return bool(file.metadata() == self._s3.open_input_file(path).metadata())
 
         with contextlib.suppress(FileNotFoundError):
             for _ in range(_READ_TRIES):
@@ -129,7 +128,11 @@ class S3Files:
         return None
 
     def write(self, name: str, content: bytes, *, durable: bool = True) -> None:
-        with self._s3.open_output_stream(f"{self._prefix}/{name}", compression=None) as file:
+        # An ETag depends on the content alone, so it hides a file that changed and changed back.
+        # This tells each write apart, in one of the few headers that pyarrow passes on.
+        mark = {"Content-Type": f"application/octet-stream; write={uuid.uuid4().hex}"}
+        path = f"{self._prefix}/{name}"
+        with self._s3.open_output_stream(path, compression=None, metadata=mark) as file:
             file.write(content)
 
     def delete(self, name: str) -> None:
