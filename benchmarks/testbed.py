@@ -161,6 +161,8 @@ class Testbed:
         return self._address
 
     def join(self, host: Host, *options: str, wait: bool = True) -> None:
+        # Nodes that start together in a shared folder would pick the same socket names.
+        host.hide(self.folder / "session_latest/sockets")
         self._start_ray(host, [f"--address={self._address}", *options], wait)
 
     def start_s3(self, host: Host, weed: str) -> str:
