@@ -75,8 +75,8 @@ def lab(site, request):
 
 
 def test_an_s3_store_keeps_the_contract_of_a_folder(bed):
-    contract = Path(__file__).parents[1] / "store/test_contract.py"
-    run = ["env", f"ORCH_TEST_BUCKET={bed.bucket}", sys.executable, "-m", "pytest", "-q", contract]
+    tests = [Path(__file__).parents[1] / "store" / n for n in ("test_contract.py", "only_s3.py")]
+    run = ["env", f"ORCH_TEST_BUCKET={bed.bucket}", sys.executable, "-m", "pytest", "-q", *tests]
     assert " passed" in bed.server.run(*run, "-p", "no:cacheprovider").stdout
 
 

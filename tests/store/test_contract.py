@@ -6,7 +6,6 @@ import sys
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import polars as pl
 import pytest
@@ -15,7 +14,6 @@ from orchestrator.description import Description, View, WorkloadDescription
 from orchestrator.errors import InputError
 from orchestrator.store import journal as journal_module
 from orchestrator.store.claims import Claim, live_run, request_stop
-from orchestrator.store.files import S3Files
 from orchestrator.store.grids import latest_submit, read_cells, save_grid, saved_submit
 from orchestrator.store.journal import Journal, seal_leftovers, write_part
 from orchestrator.store.layout import create_store, open_store, write_json
@@ -68,27 +66,6 @@ def test_a_file_is_read_whole_while_it_is_replaced(files):
             seen.add(files.read("a"))
     writer.result()
     assert seen == set(versions)
-
-
-def test_a_file_that_changes_and_changes_back_during_a_read_is_read_whole(files, monkeypatch):
-    if not isinstance(files, S3Files):
-        pytest.skip("only S3 reads a file in several requests")
-    files.write("a", b"a longer version")
-    s3 = files._s3
-
-    def open_between_writes(path):
-        files.write("a", b"a longer version")
-        opened = s3.open_input_file(path)
-        files.write("a", b"short")
-        return opened
-
-    openers = iter([open_between_writes] * 2)
-    interrupted = SimpleNamespace(
-        open_input_file=lambda path: next(openers, s3.open_input_file)(path),
-        open_output_stream=s3.open_output_stream,
-    )
-    monkeypatch.setattr(files, "_s3", interrupted)
-    assert files.read("a") == b"short"
 
 
 def test_a_trial_is_readable_once_it_counts_as_stored_and_sealed_at_the_end(files):
