@@ -25,6 +25,12 @@ PATIENCE = 300
 
 # The shell is process 1: it reaps orphans, and takes the host down when its input closes.
 _INIT = ["bash", "-c", "echo; cat >/dev/null; exit"]
+# SeaweedFS has sockets of fixed names in /tmp, through which two servers would mix their files.
+# The program may itself be in /tmp, so it is run from its folder.
+_OWN_TMP = [
+    *("unshare", "--mount", "sh", "-c"),
+    'cd "${0%/*}" && mount -t tmpfs tmpfs /tmp && exec "./${0##*/}" "$@"',
+]
 
 
 def _until(condition: Callable[[], object], what: str) -> None:
@@ -167,10 +173,10 @@ class Testbed:
 
     def start_s3(self, host: Host, weed: str) -> str:
         """Serves a bucket from this host to all. Call it before starting Ray. Returns its URL."""
-        data = tempfile.mkdtemp(dir=self.folder)
         self.environment["AWS_ENDPOINT_URL"] = f"http://{host.address}:8333"
-        options = ["-s3", f"-ip={host.address}", f"-dir={data}", "-master.volumeSizeLimitMB=64"]
-        host.start(weed, "server", *options, "-master.telemetry=false", log=self.folder / "s3.log")
+        options = ["-s3", f"-ip={host.address}", "-dir=/tmp", "-master.volumeSizeLimitMB=64"]
+        server = [*_OWN_TMP, Path(weed).resolve(), "server", *options, "-master.telemetry=false"]
+        host.start(*server, log=self.folder / "s3.log")
         script = (
             "import os; from pyarrow import fs\n"
             "s3 = fs.S3FileSystem(endpoint_override=os.environ['AWS_ENDPOINT_URL'], "
