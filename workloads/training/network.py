@@ -101,7 +101,13 @@ def build_network(
     torch.manual_seed(stream_seed(seed, "dropout"))
     features = Features(model.get_submodule("features"), params, compiled=speedups.compile)
     network = Network(features, model.get_submodule("head")).to(device)
-    if speedups.channels_last and find_model(params["model"]).channels_last:
+    # On a CPU, group norm in bf16 is three times slower with the channels last.
+    slower = (
+        device.type == "cpu"
+        and params.get("precision") == "bf16"
+        and any(isinstance(layer, nn.GroupNorm) for layer in network.modules())
+    )
+    if speedups.channels_last and find_model(params["model"]).channels_last and not slower:
         network.to(memory_format=torch.channels_last)
     return network.train()
 
