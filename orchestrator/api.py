@@ -47,9 +47,9 @@ def submit(
     and a run that cannot go on `OrchError`.
     """
     from orchestrator.commands import submitting
+    from orchestrator.commands.opening import open_latest
     from orchestrator.commands.reporting import report as write_report
     from orchestrator.commands.status import read_status
-    from orchestrator.store.grids import latest_submit, read_cells
     from orchestrator.store.layout import open_store
 
     if rerun not in (None, "stale", "all") or accept not in (None, "stale"):
@@ -65,8 +65,7 @@ def submit(
         if report:
             write_report(Request(name, request.store, request.data_folder), None, None)
         files = open_store(request.store)
-        submitted = latest_submit(files, name)
-        counts = read_status(files, submitted.grid, read_cells(files, submitted)).counts
+        counts = read_status(files, *open_latest(files, name)).counts
     # A rerun that failed leaves its earlier result, and so counts as done too.
     return counts | {"failed": max(failed, counts["failed"])}
 

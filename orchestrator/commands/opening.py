@@ -31,8 +31,13 @@ def open_results(request: Request, *, for_report: bool = False) -> Results:
     beside = {}
     for name in {view.beside for view in results.grid.views} & set(saved_names(files)):
         assert name is not None
-        beside[name] = read_results(files, *_saved(files, latest_submit(files, name)))
+        beside[name] = read_results(files, *open_latest(files, name))
     return replace(results, beside=beside)
+
+
+def open_latest(files: Files, name: str) -> Opened:
+    """The latest submit of that name. Unlike `open_grid`, it does not announce its flags."""
+    return _saved(files, latest_submit(files, name))
 
 
 def open_grid(files: Files, request: Request, *, look_at_data: bool = False) -> Opened:

@@ -65,6 +65,21 @@ def test_a_submit_from_python_counts_its_own_cells_and_names_its_flags_once(lab)
     assert said.stderr.count("The latest submit was") == 1
 
 
+def test_a_submit_from_python_counts_as_stale_what_was_edited_while_it_ran(lab):
+    lab.write(
+        "edits.py",
+        """
+        def run(lr: float):
+            with open("edits.py", "a") as own:
+                own.write("\\nEDITED = True\\n")
+            return {"loss": lr}
+        """,
+    )
+    lab.write("edits.yaml", "workload: edits.py:run\nparams: {lr: 0.1}")
+    said = lab.python("import orchestrator; print(orchestrator.submit('edits.yaml')['stale'])")
+    assert said.stdout.strip() == "1"
+
+
 def test_reordering_renaming_and_spelling_out_defaults_rerun_nothing(lab):
     lab.write(
         "elsewhere/other.yaml",
