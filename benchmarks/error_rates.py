@@ -15,12 +15,12 @@ import polars as pl
 from numpy.typing import ArrayLike
 
 from orchestrator.analysis.adaptive import seed_totals
-from orchestrator.analysis.comparisons import among_best, compare, doubling
-from orchestrator.analysis.intervals import Floats, critical_t, interval
-from orchestrator.analysis.scaling import ScalingFit, data_to_reach, fit_scaling
 from orchestrator.analysis.selection import select
+from orchestrator.analysis.stats.comparisons import among_best, compare, doubling
+from orchestrator.analysis.stats.intervals import Floats, critical_t, interval
+from orchestrator.analysis.stats.scaling import ScalingFit, data_to_reach, fit_scaling
+from orchestrator.analysis.stats.trends import verdicts
 from orchestrator.analysis.summaries import summarize
-from orchestrator.analysis.trends import verdicts
 from orchestrator.description import (
     CELL_COLUMNS,
     AdaptiveSeeds,

@@ -18,8 +18,8 @@ from pathlib import Path
 import polars as pl
 
 from benchmarks.timed import orch, verdict
-from orchestrator.grid.reading import read_grid
-from orchestrator.scheduler.cluster import connect, local_cpus
+from orchestrator.grid.file.reader import read_grid
+from orchestrator.scheduler.cluster.connection import connect, local_cpus
 
 WORKLOAD = """
 import os, time

@@ -21,11 +21,11 @@ from dataclasses import dataclass
 import polars as pl
 
 from benchmarks.timed import verdict
-from orchestrator.grid.spec import Execution
-from orchestrator.scheduler.policy import Policy
-from orchestrator.scheduler.queueing import in_running_order
-from orchestrator.scheduler.shares import Share
-from orchestrator.scheduler.work import Ending, Outcome, Work
+from orchestrator.grid.file.spec import Execution
+from orchestrator.planning.trial_queue import in_running_order
+from orchestrator.scheduler.messages import Ending, Outcome, Work
+from orchestrator.scheduler.policy.decisions import Policy
+from orchestrator.scheduler.policy.shares import Share
 
 NODE = Share(64, 8)
 SHORTEST, LONGEST = 120, 4 * 3600

@@ -11,9 +11,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from orchestrator.commands.request import DEFAULT_DATA, DEFAULT_STORE, Request, Rerun, RunOptions
-from orchestrator.commands.terminal import warnings_said
 from orchestrator.errors import InputError
+from orchestrator.request import DEFAULT_DATA, DEFAULT_STORE, Request, Rerun, RunOptions
+from orchestrator.terminal import warnings_said
 from orchestrator.trial import Rule
 
 if TYPE_CHECKING:
@@ -46,11 +46,11 @@ def submit(
     Failed trials are counted, not raised. A wrong grid raises `InputError`, a stop `Interrupted`,
     and a run that cannot go on `OrchError`.
     """
-    from orchestrator.commands import submitting
-    from orchestrator.commands.opening import open_latest
-    from orchestrator.commands.reporting import report as write_report
+    from orchestrator.commands.report import report as write_report
     from orchestrator.commands.status import read_status
-    from orchestrator.store.layout import open_store
+    from orchestrator.commands.submit import submitting
+    from orchestrator.planning.grid_lookup import open_latest
+    from orchestrator.store.opening import open_store
 
     if rerun not in (None, "stale", "all") or accept not in (None, "stale"):
         raise InputError('rerun is "stale" or "all", and accept is "stale"')
@@ -81,7 +81,7 @@ def load(
     steps: bool = False,
 ) -> pl.DataFrame:
     """A row for each finished cell, or with `steps` for each evaluated step, like `orch export`."""
-    from orchestrator.analysis.tables import cell_frame
+    from orchestrator.analysis.tables.frames import cell_frame
 
     return cell_frame(_selected(_request(grid, store, data, set, where), select), steps)
 
@@ -96,15 +96,15 @@ def summarize(
     select: Select = None,
 ) -> pl.DataFrame:
     """Each group's mean and 95% interval for each metric, like `orch export --summary`."""
-    from orchestrator.analysis.tables import summary_frame
+    from orchestrator.analysis.tables.frames import summary_frame
 
     return summary_frame(_selected(_request(grid, store, data, set, where), select))
 
 
 def _selected(request: Request, select: Select) -> Selection:
     from orchestrator.analysis import selection
-    from orchestrator.commands.opening import open_results
-    from orchestrator.commands.reporting import say_caveats
+    from orchestrator.commands.export import say_caveats
+    from orchestrator.planning.grid_lookup import open_results
 
     with warnings_said():
         chosen = selection.select(open_results(request), _rule(select))

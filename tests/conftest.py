@@ -75,7 +75,7 @@ def lab(tmp_path):
 @pytest.fixture(scope="session")
 def shared_cluster(_own_settings):
     """The environment that points a submit at one loopback Ray, which saves starting many."""
-    from orchestrator.scheduler.embedded import embedded_environment, keeper
+    from orchestrator.scheduler.cluster.embedded import embedded_environment, keeper
 
     environment = embedded_environment()
     others = set(psutil.Process().children(recursive=True))

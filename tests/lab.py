@@ -13,7 +13,7 @@ from pathlib import Path
 import polars as pl
 
 from orchestrator.cli import app
-from orchestrator.scheduler.cluster import environment_set
+from orchestrator.scheduler.cluster.connection import environment_set
 
 ORCH = [sys.executable, "-m", "orchestrator"]
 GRIDS = Path(__file__).resolve().parents[1] / "grids"

@@ -9,15 +9,18 @@ From `Results` to frames:
                  seed_matrix(samples, groups): the bridge to the functions of arrays
     metrics      ranked_metrics(selection): the default one first; direction(selection, metric)
     adaptive     seed_totals(results)
-    tables       cell_frame, summary_frame: what users load and export
-    pivot        the tables that papers print; `markup` makes Markdown and LaTeX of them
-    export       write_export
 
-Functions of arrays. The last axis is the seed, and NaN stands for a seed without a finite value:
+In `tables`:
+
+    frames       cell_frame, summary_frame: what users load and export
+    pivot        the tables that papers print; `markup` makes Markdown and LaTeX of them
+    standings    a table's average, and which of its entries are bold
+    export_file  write_export
+
+In `stats`, functions of arrays:
 
     intervals    interval(values) -> Intervals; estimate(values) -> Estimate; average; Stein's rule
     comparisons  compare(values, baseline) with Holm's correction; among_best; doubling
-    standings    a table's average, and which of its entries are bold
     trends       trend(x, values) -> Trend
     scaling      fit_scaling(x, values) -> ScalingFit | Declined; band; data_to_reach
 
@@ -28,5 +31,5 @@ For example, the trend of one curve:
     trend(x, seed_matrix(samples(selection, "error"), curve["group"]))
 
 Frames name a parameter's column as the table of cells does (`param.N`, holding JSON text), beside
-`case` and `draw`. `tables` decodes them for programs, and `labels` for people.
+`case` and `draw`. `frames` decodes them for programs, and `labels` for people.
 """

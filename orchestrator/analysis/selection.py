@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from orchestrator.analysis.intervals import Floats
 from orchestrator.analysis.leave_one_out import absent_runs, extra_scores, unfinished_runs
 from orchestrator.analysis.rules import LAST, named_rules, parse_rule, rule_name
+from orchestrator.analysis.stats.intervals import Floats
 from orchestrator.description import Description
 from orchestrator.errors import InputError
 from orchestrator.grid.mistakes import did_you_mean

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from orchestrator.analysis.intervals import Floats, half_width, stein_total
 from orchestrator.analysis.selection import Selection
+from orchestrator.analysis.stats.intervals import Floats, half_width, stein_total
 from orchestrator.description import AdaptiveSeeds, Description
 
 _FINITE = pl.when(pl.col("value").is_finite()).then("value")

@@ -10,9 +10,9 @@ import sys
 
 import typer
 
-from orchestrator.cli import data, new, reading, running, tuning
-from orchestrator.commands.terminal import say, warnings_said
+from orchestrator.cli import data, publishing, running, starting, tuning, upkeep, watching
 from orchestrator.errors import Interrupted, OrchError
+from orchestrator.terminal import say, warnings_said
 
 app = typer.Typer(
     help="Runs experiment grids on Ray, stores them in Parquet and reports with honest intervals."
@@ -24,17 +24,17 @@ app = typer.Typer(
 )
 app.command()(running.submit)
 app.command()(running.plan)
-app.command()(reading.status)
-app.command()(reading.logs)
+app.command()(watching.status)
+app.command()(watching.logs)
 app.command()(running.stop)
-app.command()(reading.report)
-app.command()(reading.export)
+app.command()(publishing.report)
+app.command()(publishing.export)
 app.command("try")(running.try_)
 app.command()(tuning.tune)
-app.command()(new.new)
-app.command()(new.schema)
+app.command()(starting.new)
+app.command()(starting.schema)
 app.add_typer(data.app, name="data")
-app.add_typer(reading.import_app, name="import")
+app.add_typer(upkeep.import_app, name="import")
 
 
 def main() -> None:

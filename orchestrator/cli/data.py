@@ -8,8 +8,8 @@ from typing import Annotated, Any
 import typer
 
 from orchestrator.cli import flags
-from orchestrator.commands.request import DEFAULT_DATA
 from orchestrator.errors import InputError, OrchError
+from orchestrator.request import DEFAULT_DATA
 
 app = typer.Typer(help="Fetch a dataset, or count and verify one.", no_args_is_help=True)
 

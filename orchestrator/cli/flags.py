@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.commands.request import Request
+from orchestrator.request import Request
 
 _GRID_HELP = "A grid file, or the name of a grid in the store. Default: the last one submitted."
 

@@ -8,9 +8,9 @@ from typing import Annotated, Literal
 import typer
 
 from orchestrator.cli import flags
-from orchestrator.commands.request import DEFAULT_DATA, DEFAULT_STORE, Request, RunOptions
-from orchestrator.commands.terminal import say, show
 from orchestrator.errors import InputError
+from orchestrator.request import DEFAULT_DATA, DEFAULT_STORE, Request, RunOptions
+from orchestrator.terminal import say, show
 
 
 def submit(
@@ -48,7 +48,7 @@ def submit(
       orch submit grids/pacs.yaml --set seeds=2 --set 'N=[80, 160]'
       orch submit big.yaml --address http://head:8265 --store s3://lab/results --detach
     """
-    from orchestrator.commands import submitting
+    from orchestrator.commands.submit import submitting
 
     if detach and report:
         raise InputError("--detach leaves before there is a report; run `orch report` later")
@@ -56,9 +56,9 @@ def submit(
     options = RunOptions(address, workers, rerun, accept is not None, detach)
     name, failed = submitting.submit(request, options)
     if report:
-        from orchestrator.commands import reporting
+        from orchestrator.commands.report import report as write_report
 
-        reporting.report(Request(name, store, data), None, None)
+        write_report(Request(name, store, data), None, None)
     if failed:
         raise typer.Exit(1)
 
@@ -82,10 +82,10 @@ def plan(
       orch plan grids/pacs.yaml --data /mnt/datasets
       orch plan grids/domains-cpu.yaml --measure --workers 16
     """
-    from orchestrator.commands.describing import estimate_lines, plan_lines
-    from orchestrator.commands.measuring import estimate
-    from orchestrator.commands.planning import expand_grid, grid_to_run, make_plan
-    from orchestrator.store.layout import open_store
+    from orchestrator.planning.estimate import estimate
+    from orchestrator.planning.plan import expand_grid, grid_to_run, make_plan
+    from orchestrator.planning.plan_text import estimate_lines, plan_lines
+    from orchestrator.store.opening import open_store
 
     request = flags.request(grid, store, data, sets, wheres)
     files = open_store(store)
@@ -110,10 +110,10 @@ def stop(grid: flags.GridArgument = None, store: flags.Store = DEFAULT_STORE) ->
     Example:
       orch stop pacs
     """
-    from orchestrator.commands import status
-    from orchestrator.store.layout import open_store
+    from orchestrator.commands.stop import stop
+    from orchestrator.store.opening import open_store
 
-    show(status.stop(open_store(store), Request(grid, store)))
+    show(stop(open_store(store), Request(grid, store)))
 
 
 def try_(
@@ -130,6 +130,6 @@ def try_(
       orch try grids/quickstart.yaml --where N=320
       python -m pdb -m orchestrator try my.yaml --where lr=0.1
     """
-    from orchestrator.commands.trying import try_trial
+    from orchestrator.commands.try_trial import try_trial
 
     show(try_trial(flags.request(grid, store, data, sets, wheres)))

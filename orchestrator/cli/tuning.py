@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli import flags
-from orchestrator.commands.request import DEFAULT_DATA, DEFAULT_STORE
-from orchestrator.commands.terminal import show
+from orchestrator.request import DEFAULT_DATA, DEFAULT_STORE
+from orchestrator.terminal import show
 
 
 def tune(
@@ -42,7 +42,7 @@ def tune(
       orch tune my.yaml --select min:val_loss
       orch tune grids/domainbed-pacs.yaml --where algorithm=coral -o grids/coral.yaml
     """
-    from orchestrator.commands.tuning import command
+    from orchestrator.commands.tune import command
 
     request = flags.request(grid, store, data, sets, wheres)
     show(

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 import polars as pl
 
 from orchestrator.commands.status import trial_labels
-from orchestrator.commands.terminal import harmless
 from orchestrator.description import Description
 from orchestrator.errors import InputError
 from orchestrator.store.files import Files
-from orchestrator.store.reading import cell_states, read_failures, read_logs
+from orchestrator.store.queries import cell_states, read_failures, read_logs
+from orchestrator.terminal import harmless
 
 
 def log_texts(

@@ -1,28 +1,23 @@
-"""`orch status` and `orch stop`: a grid's run as another terminal sees it."""
+"""`orch status`: a grid's run as another terminal sees it."""
 
 from __future__ import annotations
 
 import textwrap
-import time
 from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
 
-from orchestrator.commands.request import Request
-from orchestrator.commands.terminal import columns, settings, stale_line
 from orchestrator.description import Description
-from orchestrator.errors import OrchError
-from orchestrator.scheduler.queueing import varying
-from orchestrator.store.claims import Run, live_run, request_stop
+from orchestrator.planning.trial_queue import varying
+from orchestrator.store.claims import Run, live_run
 from orchestrator.store.files import Files
-from orchestrator.store.grids import latest_submit
-from orchestrator.store.reading import cell_states, read_failures
+from orchestrator.store.queries import cell_states, read_failures
+from orchestrator.terminal import columns, settings, stale_line
 from orchestrator.words import counted, duration, with_flags
 
 SHOWN_CAUSES = 10
 SHOWN_RUNNING = 40
-STOP_PATIENCE_SECONDS = 75
 """Longer than a lease, so that a holder which died on another host is seen to be gone."""
 
 
@@ -151,18 +146,3 @@ def _running_table(running: list[dict[str, Any]]) -> str:
         rows.append([entry["trial"][:8], entry["host"], step, elapsed, left, entry["settings"]])
     hidden = len(running) - SHOWN_RUNNING
     return columns(rows) + (f"\nand {hidden:,} more" if hidden > 0 else "")
-
-
-def stop(files: Files, request: Request) -> str:
-    """Asks the grid's run to stop, and waits until it has."""
-    name = request.path.stem if request.path else latest_submit(files, request.grid).grid.name
-    run = live_run(files, name)
-    if run is None:
-        return f'"{name}" is not running.'
-    request_stop(files, name, run)
-    deadline = time.monotonic() + STOP_PATIENCE_SECONDS
-    while (now := live_run(files, name)) and now.id == run.id:
-        if time.monotonic() > deadline:
-            raise OrchError(f'"{name}" was asked to stop, but is still held by {run}')
-        time.sleep(0.2)
-    return f'"{name}" has stopped. `orch submit` goes on from there.'

@@ -1,1 +1,1 @@
-"""The HTML report. `page.write_report` is its entry."""
+"""The report. `page.assembly.write_report` is its entry."""

@@ -9,8 +9,8 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from orchestrator.analysis.intervals import Floats
 from orchestrator.analysis.labels import value_label
+from orchestrator.analysis.stats.intervals import Floats
 from orchestrator.analysis.summaries import seed_matrix
 from orchestrator.description import View
 from orchestrator.grid.columns import column_of

@@ -9,15 +9,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from orchestrator.errors import OrchError
-from orchestrator.grid.spec import Grid
-from orchestrator.scheduler.cluster import Cluster, Node
-from orchestrator.scheduler.policy import EQUAL_FAILURES, Policy
+from orchestrator.grid.file.spec import Grid
+from orchestrator.scheduler.cluster.connection import Cluster, Node
+from orchestrator.scheduler.messages import Ending, Outcome, Work
+from orchestrator.scheduler.policy.decisions import EQUAL_FAILURES, Policy
+from orchestrator.scheduler.policy.forecast import Forecast
+from orchestrator.scheduler.policy.node_wait import RoomWatch
+from orchestrator.scheduler.policy.shares import capacity, workers_wanted
 from orchestrator.scheduler.pool import Died, Event, Pool, Returned, Slot, Started
-from orchestrator.scheduler.recording import Recorder
-from orchestrator.scheduler.room import RoomWatch
-from orchestrator.scheduler.shares import capacity, workers_wanted
-from orchestrator.scheduler.timing import Forecast
-from orchestrator.scheduler.work import Ending, Outcome, Work
+from orchestrator.scheduler.recorder import Recorder
 
 log = logging.getLogger(__name__)
 

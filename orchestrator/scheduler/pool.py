@@ -15,13 +15,13 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from orchestrator.grid.workload import load_workload
-from orchestrator.scheduler.cluster import by_value, on_node
-from orchestrator.scheduler.shares import Share
-from orchestrator.scheduler.snapshot import Snapshot
-from orchestrator.scheduler.work import Assignment, Beat, Ending, Greeting, Outcome, Work
-from orchestrator.scheduler.worker import StoreAddress
-from orchestrator.scheduler.workspace import Setup
+from orchestrator.grid.workload.loading import load_workload
+from orchestrator.scheduler.cluster.connection import by_value, on_node
+from orchestrator.scheduler.cluster.snapshot import Snapshot
+from orchestrator.scheduler.messages import Assignment, Beat, Ending, Greeting, Outcome, Work
+from orchestrator.scheduler.policy.shares import Share
+from orchestrator.scheduler.worker.trial_loop import StoreAddress
+from orchestrator.scheduler.worker.workspace import Setup
 
 AUTOPSY_SECONDS = 30
 """A node that takes longer to say why its worker died counts as lost."""

@@ -16,8 +16,8 @@ from typing import IO, Any, Self
 import psutil
 
 from orchestrator.errors import InputError
-from orchestrator.store.files import Files, FolderFiles
-from orchestrator.store.layout import file_name, read_json, write_json
+from orchestrator.store.files import Files, FolderFiles, file_name
+from orchestrator.store.opening import read_json, write_json
 
 LEASE_SECONDS = 60
 BEAT_SECONDS = 1.0

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import os
 import time
 import uuid
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
+from urllib.parse import quote
 
 from orchestrator.errors import InputError
 
 T = TypeVar("T")
 
+LONGEST_NAME = 120
 _READ_TRIES = 100
 
 
@@ -31,6 +34,15 @@ class Files(Protocol):
 
     def names(self, folder: str) -> list[str]:
         """The files directly in a folder, sorted, without the folder's name."""
+
+
+def file_name(name: str) -> str:
+    """A grid's or workload's name as part of a file's. It never holds `@`, the separator."""
+    quoted = quote(name, safe="").replace(".", "%2E")
+    if len(quoted) <= LONGEST_NAME:
+        return quoted
+    digest = hashlib.blake2b(name.encode(), digest_size=10).hexdigest()
+    return f"{quoted[: LONGEST_NAME // 2]}+{digest}"
 
 
 def open_files(store: str | Path) -> Files:

@@ -15,8 +15,8 @@ from pydantic import TypeAdapter
 from orchestrator.description import Description
 from orchestrator.errors import InputError
 from orchestrator.grid.mistakes import did_you_mean
-from orchestrator.store.files import Files
-from orchestrator.store.layout import file_name, read_json, write_json
+from orchestrator.store.files import Files, file_name
+from orchestrator.store.opening import read_json, write_json
 from orchestrator.store.tables import DamagedFile, checksum, parse
 
 

@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from orchestrator.store.files import Files
-from orchestrator.store.layout import file_name
+from orchestrator.store.files import Files, file_name
 from orchestrator.store.tables import TABLES, DamagedFile, Table, checksum, parse, set_aside
 
 FLUSH_SECONDS = 1.0

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from orchestrator.store.files import Files
-from orchestrator.store.notes import Accepted, Stamp
+from orchestrator.store.workload_notes import Accepted, Stamp
 
 CHECKPOINTS = "checkpoints"
 MODELS = "models"

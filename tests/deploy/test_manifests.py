@@ -8,8 +8,8 @@ from packaging.requirements import Requirement
 from ruamel.yaml import YAML
 
 from orchestrator.cli import app
-from orchestrator.grid.reading import read_grid
-from orchestrator.scheduler.room import NODE_WAIT
+from orchestrator.grid.file.reader import read_grid
+from orchestrator.scheduler.policy.node_wait import NODE_WAIT
 
 ROOT = Path(__file__).resolve().parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())

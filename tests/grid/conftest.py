@@ -6,10 +6,10 @@ import pytest
 
 from orchestrator.description import PARAM, param_names
 from orchestrator.errors import InputError
-from orchestrator.grid.expansion import expand
-from orchestrator.grid.inspection import inspect_cells
-from orchestrator.grid.reading import read_grid
-from orchestrator.grid.workload import load_workload
+from orchestrator.grid.cells.data_checks import inspect_cells
+from orchestrator.grid.cells.expansion import expand
+from orchestrator.grid.file.reader import read_grid
+from orchestrator.grid.workload.loading import load_workload
 from orchestrator.trial import CODE_FOLDER, Trial
 
 TRAIN = """

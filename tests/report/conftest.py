@@ -4,8 +4,7 @@ import re
 from dataclasses import dataclass
 
 import pytest
-
-from orchestrator.report.page import write_report
+from orchestrator.report.page.assembly import write_report
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ class Written:
 @pytest.fixture
 def report(tmp_path, monkeypatch):
     # Only a browser runs these 4.7 MB, and the tests that have one keep them.
-    monkeypatch.setattr("orchestrator.report.page.get_plotlyjs", str)
+    monkeypatch.setattr("orchestrator.report.page.assembly.get_plotlyjs", str)
 
     def write(results, rule=None):
         lines = write_report(results, tmp_path / "report.html", rule)

@@ -1,4 +1,4 @@
-"""What only S3 can get wrong. tests/cluster/test_hosts.py runs this file, with a bucket."""
+"""What only S3 can get wrong. scheduler/cluster/test_hosts.py runs this file, with a bucket."""
 
 import os
 import uuid

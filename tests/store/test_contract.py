@@ -1,4 +1,4 @@
-"""What every kind of store promises. tests/cluster/test_hosts.py runs this file against S3."""
+"""What every kind of store promises. scheduler/cluster/test_hosts.py runs this file against S3."""
 
 import os
 import subprocess
@@ -16,10 +16,10 @@ from orchestrator.store import journal as journal_module
 from orchestrator.store.claims import Claim, live_run, request_stop
 from orchestrator.store.grids import latest_submit, read_cells, save_grid, saved_submit
 from orchestrator.store.journal import Journal, seal_leftovers, write_part
-from orchestrator.store.layout import create_store, open_store, write_json
-from orchestrator.store.notes import Accepted, Stamp, note_defaults, noted_defaults
+from orchestrator.store.opening import create_store, open_store, write_json
 from orchestrator.store.states import CHECKPOINTS, State, list_states, read_state, write_state
 from orchestrator.store.tables import RECORDS, read_table
+from orchestrator.store.workload_notes import Accepted, Stamp, note_defaults, noted_defaults
 from orchestrator.trial import Rule
 from tests.lab import wait_for
 

@@ -3,7 +3,7 @@
 import pytest
 
 import orchestrator
-from orchestrator.scheduler.cluster import environment_set
+from orchestrator.scheduler.cluster.connection import environment_set
 from tests import standins
 from tests.lab import GRIDS
 

@@ -8,8 +8,9 @@ from orchestrator.analysis.groups import dividing
 from orchestrator.analysis.labels import value_label
 from orchestrator.analysis.selection import select
 from orchestrator.description import PARAM, param_names
-from orchestrator.report import summary, wording
+from orchestrator.report import wording
 from orchestrator.report.figures.text import tallies
+from orchestrator.report.findings import summary
 from orchestrator.report.layout import Places
 from orchestrator.report.scene import MARK, Kind, Scene, caveat, joined
 from orchestrator.report.sheet import Entry, Sheet, Table

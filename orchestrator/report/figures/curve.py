@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from orchestrator.analysis import scaling
-from orchestrator.report import canvas, summary, traces, trends
+from orchestrator.analysis.stats import scaling
 from orchestrator.report.axes import Axis, suits_log
-from orchestrator.report.canvas import Trace
+from orchestrator.report.drawing import canvas, traces
+from orchestrator.report.drawing.canvas import Trace
+from orchestrator.report.findings import summary, trend_findings
 from orchestrator.report.layout import CURVES
 from orchestrator.report.published import published_for
 from orchestrator.report.scene import Kind, Scene, Series
@@ -39,7 +40,7 @@ class _Frame:
 
 def draw(scene: Scene) -> Sheet:
     frame, seeds = _frame(scene), _seeds_per_group(scene)
-    curves: list[trends.Judged] = []
+    curves: list[trend_findings.Judged] = []
     panels = []
     for panel in scene.panels:
         below: list[Trace] = []
@@ -47,7 +48,7 @@ def draw(scene: Scene) -> Sheet:
         for series in panel.series:
             at = _positions(scene, frame, series)
             if frame.along:
-                curves.append(trends.judge(scene, frame.along, series))
+                curves.append(trend_findings.judge(scene, frame.along, series))
                 below += _law(scene, frame, curves[-1])
             band, means = _means(scene, frame, series, at)
             below += band + _published(scene, frame, series, at)
@@ -56,7 +57,7 @@ def draw(scene: Scene) -> Sheet:
             above += traces.note_keys(panel.series)
         panels.append((panel.title, below + above))
     legend = scene.layout.series.name if scene.layout.series else ""
-    extrapolates = any(trends.is_pinned(scene, curve) for curve in curves)
+    extrapolates = any(trend_findings.is_pinned(scene, curve) for curve in curves)
     across = frame.x
     if extrapolates and across["type"] == "log":
         ticks = [*frame.positions.values(), max(frame.positions.values()) * _EXTRAPOLATION]
@@ -76,11 +77,13 @@ def draw(scene: Scene) -> Sheet:
         return Sheet(plot, caption, tables, findings)
     if None in scene.values_on(x):
         caption.append(f"Groups without {x.name} are only in the numbers below.")
-    findings = [trends.trend_finding(scene, x, curve) for curve in curves]
+    findings = [trend_findings.trend_finding(scene, x, curve) for curve in curves]
     if len(curves) >= _TALLY_FROM:
-        findings.insert(0, trends.tally(scene, x, curves))
-    verdicts = [each for curve in curves for each in trends.trend_verdicts(scene, x, curve)]
-    return Sheet(plot, caption, [*tables, trends.trend_table(scene, x, curves)], findings, verdicts)
+        findings.insert(0, trend_findings.tally(scene, x, curves))
+    verdicts = [each for curve in curves for each in trend_findings.trend_verdicts(scene, x, curve)]
+    return Sheet(
+        plot, caption, [*tables, trend_findings.trend_table(scene, x, curves)], findings, verdicts
+    )
 
 
 def _frame(scene: Scene) -> _Frame:
@@ -157,9 +160,9 @@ def _seeds(scene: Scene, series: Series, at: dict[str, float], most: int) -> Tra
     return traces.seed_points(series, [at[row[0]] for row in rows], [row[2] for row in rows], hover)
 
 
-def _law(scene: Scene, frame: _Frame, curve: trends.Judged) -> list[Trace]:
+def _law(scene: Scene, frame: _Frame, curve: trend_findings.Judged) -> list[Trace]:
     fit = curve.fit
-    if not isinstance(fit, scaling.ScalingFit) or not trends.is_pinned(scene, curve):
+    if not isinstance(fit, scaling.ScalingFit) or not trend_findings.is_pinned(scene, curve):
         return []
     end = fit.x[-1] * (_EXTRAPOLATION if frame.x["type"] == "log" else 1.3)
     positive = all((scene.summaries[group.id].mean or 0) > 0 for group in curve.points)

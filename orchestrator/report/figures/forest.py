@@ -9,15 +9,15 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from orchestrator.analysis.comparisons import Comparisons, compare
 from orchestrator.analysis.groups import baselines
-from orchestrator.analysis.intervals import Estimate, Floats, difference
 from orchestrator.analysis.labels import value_label
+from orchestrator.analysis.stats.comparisons import Comparisons, compare
+from orchestrator.analysis.stats.intervals import Estimate, Floats, difference
 from orchestrator.analysis.summaries import seed_matrix
 from orchestrator.grid.columns import column_of
-from orchestrator.report import canvas, traces
 from orchestrator.report.axes import Axis
-from orchestrator.report.canvas import Trace
+from orchestrator.report.drawing import canvas, traces
+from orchestrator.report.drawing.canvas import Trace
 from orchestrator.report.layout import Places
 from orchestrator.report.scene import MARK, Group, Kind, Scene, Series, caveat, joined, noted
 from orchestrator.report.sheet import Finding, Sheet, Table, Verdict

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from orchestrator.analysis.comparisons import doubling
+from orchestrator.analysis.stats.comparisons import doubling
 from orchestrator.description import PARAM
-from orchestrator.report import canvas, summary
-from orchestrator.report.canvas import Trace
+from orchestrator.report.drawing import canvas
+from orchestrator.report.drawing.canvas import Trace
+from orchestrator.report.findings import summary
 from orchestrator.report.layout import Places
 from orchestrator.report.scene import MARK, Group, Kind, Panel, Scene, joined
 from orchestrator.report.sheet import Finding, Sheet, Verdict

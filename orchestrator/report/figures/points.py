@@ -9,12 +9,12 @@ import numpy as np
 import polars as pl
 from scipy.spatial import ConvexHull, QhullError
 
-from orchestrator.analysis.intervals import Floats
 from orchestrator.analysis.labels import value_label
+from orchestrator.analysis.stats.intervals import Floats
 from orchestrator.description import View, encode
-from orchestrator.report import canvas, traces
 from orchestrator.report.axes import COLOURS, SYMBOLS, evenly
-from orchestrator.report.canvas import Trace
+from orchestrator.report.drawing import canvas, traces
+from orchestrator.report.drawing.canvas import Trace
 from orchestrator.report.layout import Places
 from orchestrator.report.scene import Kind, Scene, Series, joined
 from orchestrator.report.sheet import Sheet

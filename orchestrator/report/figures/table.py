@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from orchestrator.analysis.intervals import Estimate
 from orchestrator.analysis.labels import value_label
-from orchestrator.analysis.standings import BOLD, standings
-from orchestrator.report import summary, wording
+from orchestrator.analysis.stats.intervals import Estimate
+from orchestrator.analysis.tables.standings import BOLD, standings
+from orchestrator.report import wording
+from orchestrator.report.findings import summary
 from orchestrator.report.layout import Places
 from orchestrator.report.published import published_for
 from orchestrator.report.scene import (

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import polars as pl
 
-from orchestrator.analysis.intervals import interval
+from orchestrator.analysis.stats.intervals import interval
 from orchestrator.analysis.summaries import in_order, seed_matrix
-from orchestrator.report import canvas, traces
 from orchestrator.report.axes import COLOURS, evenly
-from orchestrator.report.canvas import Trace
+from orchestrator.report.drawing import canvas, traces
+from orchestrator.report.drawing.canvas import Trace
 from orchestrator.report.layout import Places
 from orchestrator.report.scene import Kind, Scene, Series
 from orchestrator.report.sheet import Sheet

@@ -1,0 +1,155 @@
+"""The law y = floor + a · x^(−α), with Student's t on a jackknife over seeds."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from orchestrator.analysis.stats.intervals import Estimate, Floats, critical_t, moments
+from orchestrator.analysis.stats.trends import curve_points, verdicts
+
+_FEWEST_POINTS = 4
+_EXPONENTS = (0.02, 8.0)
+# `data_to_reach` looks no further than this multiple of the largest x.
+_HORIZON = 1e6
+
+
+@dataclass(frozen=True)
+class Declined:
+    reason: str
+    """A clause, such as "the curve is not shown to fall"."""
+
+
+@dataclass(frozen=True)
+class ScalingFit:
+    floor: Estimate
+    """The limit for endless data: a ceiling if the curve rises."""
+    alpha: Estimate
+    a: float
+    holdout_error: float
+    """Predicted minus observed mean at the largest x, when fitted without that point."""
+    x: Floats
+    """The points that were fitted. Anything beyond the last is extrapolation."""
+    laws: Floats
+    """[1 + seeds, 3]: floor, a · x₀^(−α) and α, from all seeds and then without each."""
+
+
+@dataclass(frozen=True)
+class Reach:
+    """How much data it takes to reach a value."""
+
+    verdict: Literal["reachable", "never", "undecided"]
+    """Whether the floor's interval lies beyond the value, short of it, or around it."""
+    x: float
+    """Where the law reaches it. This, `low` and `high` are at least the smallest fitted x, and
+    infinite if it takes over a million times the largest."""
+    low: float
+    high: float
+
+
+def fit_scaling(
+    x: Sequence[float] | Floats, values: Floats, rising: bool = False
+) -> ScalingFit | Declined:
+    """Fits the means of [points, seeds] by least squares. `rising` is for the likes of accuracy."""
+    points, values = curve_points(x, values, seeds=2)
+    positive = np.isfinite(points) & (points > 0)
+    points, values = points[positive], values[positive]
+    if len(np.unique(points)) < _FEWEST_POINTS:
+        return Declined("it takes four points above zero, with two or more seeds each")
+    if verdicts(values).item() != ("rising" if rising else "falling"):
+        return Declined(f"the curve is not shown to {'rise' if rising else 'fall'} throughout")
+
+    values = values[:, np.isfinite(values).any(axis=0)]
+    laws = jackknife_laws(points, values)
+    floor, height, alpha = laws[0]
+    if not np.isfinite(laws).all() or (height < 0) != rising:
+        return Declined("the curve does not have the shape of a power law")
+    if alpha < _EXPONENTS[0] * 1.001:
+        return Declined("the curve shows no sign of levelling off")
+    if alpha > _EXPONENTS[1] / 1.001:
+        return Declined("the curve levels off too abruptly for a power law")
+
+    counts, means, _ = moments(values)
+    n = int(counts.min())
+    held_out = _predict(_fit(points[:-1], means[:-1]), points[-1:] / points[0])
+    low, high = jackknife_interval(laws.T, n)
+    with np.errstate(over="ignore"):
+        a = float(height * points[0] ** alpha)
+    return ScalingFit(
+        floor=Estimate(n, float(floor), float(low[0]), float(high[0])),
+        alpha=Estimate(n, float(alpha), float(low[2]), float(high[2])),
+        a=a,
+        holdout_error=float(held_out[0] - means[-1]),
+        x=points,
+        laws=laws,
+    )
+
+
+def band(fit: ScalingFit, x: Sequence[float] | Floats) -> tuple[Floats, Floats, Floats]:
+    """The law's value at each x, and the low and high ends of its interval."""
+    curves = _predict(fit.laws, np.asarray(x, dtype=float) / fit.x[0]).T
+    return (curves[:, 0], *jackknife_interval(curves, fit.floor.n))
+
+
+def data_to_reach(fit: ScalingFit, goal: float) -> Reach:
+    """Where the law and the two edges of its band first reach `goal`, to within 1%."""
+    toward = -1 if fit.laws[0, 1] < 0 else 1
+    nearest, farthest = sorted(toward * (end - goal) for end in (fit.floor.low, fit.floor.high))
+    if nearest > 0:
+        return Reach("never", math.inf, math.inf, math.inf)
+    x = np.exp(np.arange(math.log(fit.x[0]), math.log(fit.x[-1] * _HORIZON), 0.005))
+    reached = [toward * (curve - goal) <= 0 for curve in band(fit, x)]
+    at, *ends = (float(x[where][0]) if where.any() else math.inf for where in reached)
+    return Reach("reachable" if farthest < 0 else "undecided", at, min(ends), max(ends))
+
+
+def jackknife_laws(x: Floats, values: Floats) -> Floats:
+    """[..., points, seeds] -> [..., 1 + seeds, 3], as in `ScalingFit.laws`."""
+    finite = np.isfinite(values)
+    n, mean, _ = moments(values)
+    n, mean = n[..., None], mean[..., None]
+    with np.errstate(all="ignore"):
+        without = np.where(finite, mean + (mean - values) / (n - 1), mean)
+    return _fit(x, np.concatenate([mean, without], axis=-1).swapaxes(-1, -2))
+
+
+def jackknife_interval(estimates: Floats, n: int) -> tuple[Floats, Floats]:
+    """The last axis holds the estimate from all seeds, and then those without each."""
+    seeds = estimates.shape[-1] - 1
+    with np.errstate(all="ignore"):
+        half = critical_t(np.array(n)) * np.sqrt((seeds - 1) * estimates[..., 1:].var(axis=-1))
+        return estimates[..., 0] - half, estimates[..., 0] + half
+
+
+def _predict(laws: Floats, relative_x: Floats) -> Floats:
+    floor, height, alpha = (laws[..., [part]] for part in range(3))
+    with np.errstate(all="ignore"):
+        return floor + height * relative_x**-alpha
+
+
+def _fit(x: Floats, means: Floats) -> Floats:
+    """[..., points] -> [..., 3]. The law is linear once α is fixed, so only α is searched."""
+    log_x = np.log(x / x[0])
+    lowest, highest = np.log(_EXPONENTS)
+    best = np.full((*means.shape[:-1], 1), (lowest + highest) / 2)
+    span, candidates = (highest - lowest) / 2, 33
+    with np.errstate(all="ignore"):
+        level = means.mean(axis=-1)
+        centred = (means - level[..., None])[..., None, :]
+        # Each round tries exponents between the neighbours of the last round's best.
+        for _ in range(9):
+            tried = np.clip(best + np.linspace(-span, span, candidates), lowest, highest)
+            basis = np.exp(-np.exp(tried)[..., None] * log_x)
+            offset = basis.mean(axis=-1)
+            basis -= offset[..., None]
+            overlap = (basis * centred).sum(axis=-1)
+            height = overlap / (basis**2).sum(axis=-1)
+            winner = np.argmax(height * overlap, axis=-1)[..., None]
+            best = np.take_along_axis(tried, winner, -1)
+            span, candidates = 2 * span / (candidates - 1), 9
+        height, offset = (np.take_along_axis(part, winner, -1)[..., 0] for part in (height, offset))
+        return np.stack([level - height * offset, height, np.exp(best[..., 0])], axis=-1)

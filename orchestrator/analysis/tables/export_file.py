@@ -1,0 +1,74 @@
+"""Writes results to a file, in the format that its suffix names."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import polars as pl
+
+from orchestrator.analysis.selection import Selection
+from orchestrator.analysis.tables.frames import cell_frame, summary_frame
+from orchestrator.analysis.tables.markup import latex, markdown
+from orchestrator.analysis.tables.pivot import printed_tables
+from orchestrator.errors import InputError
+from orchestrator.grid.values.canonical import LARGEST_EXACT
+
+_PRINTED = {".md": markdown, ".tex": latex}
+_FORMULA = r"^(\s*[=+\-@]|[\t\r])"
+_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+
+
+def write_export(
+    selection: Selection, path: Path, *, summary: bool = False, steps: bool = False
+) -> int:
+    """Returns the number of rows written."""
+    suffix = path.suffix.lower()
+    if summary and steps:
+        raise InputError("--summary is of the selected step and --steps of all: give only one.")
+    if suffix in _PRINTED and not summary:
+        raise InputError(f"{path}: {suffix} is for summaries. Add --summary, or use .csv.")
+    if suffix not in (".csv", ".parquet", *_PRINTED):
+        raise InputError(
+            f"{path}: the name must end in .csv or .parquet, or with --summary in .md or .tex."
+        )
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if suffix in _PRINTED:
+            tables = printed_tables(selection)
+            path.write_text(_PRINTED[suffix](tables), encoding="utf-8")
+            return sum(len(table.rows) for table in tables)
+        frame = summary_frame(selection) if summary else cell_frame(selection, steps)
+        with path.open("wb") as file:
+            if suffix == ".csv":
+                _without_formulas(_with_integers(frame)).write_csv(file)
+            else:
+                frame.write_parquet(file)
+        return frame.height
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+def _with_integers(frame: pl.DataFrame) -> pl.DataFrame:
+    """The store holds every metric as a float, and a count should read 25 and not 25.0."""
+
+    def is_whole(column: pl.Series) -> bool:
+        return bool(((column == column.floor()) & (column.abs() <= LARGEST_EXACT)).all())
+
+    return pl.DataFrame(
+        column.cast(pl.Int64) if column.dtype == pl.Float64 and is_whole(column) else column
+        for column in frame.iter_columns()
+    )
+
+
+def _without_formulas(frame: pl.DataFrame) -> pl.DataFrame:
+    """Puts an apostrophe before any text that a spreadsheet would evaluate."""
+
+    def defused(text: pl.Series) -> pl.Series:
+        risky = text.str.contains(_FORMULA) & ~text.str.contains(_NUMBER)
+        return ("'" + text).zip_with(risky, text) if risky.any() else text
+
+    header = defused(pl.Series(frame.columns))
+    return pl.DataFrame(
+        (defused(column) if column.dtype == pl.String else column).alias(name)
+        for name, column in zip(header, frame.iter_columns(), strict=True)
+    )

@@ -1,0 +1,122 @@
+"""Printed tables as Markdown and LaTeX, in which users' text stays text."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterable
+
+from orchestrator.analysis.tables.pivot import Entry, PrintedTable
+
+# An underscore inside a word is plain text already.
+_MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]|~$!#]|(?<![^\W_])_|_(?![^\W_])")
+_HTML_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+
+_LATEX_SYMBOLS = {
+    **{symbol: "\\" + symbol for symbol in "&%$#_{}"},
+    # At the start of a row, these would be read as options of the line break before them.
+    **{symbol: f"{{{symbol}}}" for symbol in "[]*"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "`": r"\textasciigrave{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    '"': r"\texttt{\char34}",
+    "–": "--",
+    "—": "---",
+    "±": r"$\pm$",
+    "×": r"$\times$",
+    "−": "$-$",
+    "°": r"$^\circ$",
+    "†": r"$^\dagger$",
+    "∞": r"$\infty$",
+    "→": r"$\to$",
+    "≤": r"$\le$",
+    "≥": r"$\ge$",
+    **{letter: letter for letter in "ßæÆœŒøØłŁµ‘’“”"},
+    **{
+        letter: f"$\\{name}$"
+        for letter, name in zip(
+            "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ",
+            re.findall(
+                r"\w+",
+                "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho "
+                "sigma tau upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi "
+                "Omega",
+            ),
+            strict=True,
+        )
+    },
+}
+_LATEX_ACCENTS = dict(
+    zip(
+        "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327",
+        "`'^~=u.\"rHvc",
+        strict=True,
+    )
+)
+
+
+def markdown(tables: Iterable[PrintedTable]) -> str:
+    blocks = []
+    for table in tables:
+        rule = [":--"] * table.labels + ["--:"] * (len(table.header) - table.labels)
+        rows = [[_markdown_text(name) for name in table.header], rule]
+        rows += [[_entry(e, _markdown_text, "**{}**") for e in row] for row in table.rows]
+        blocks.append(f"### {_markdown_text(table.title)}")
+        blocks.append("\n".join(f"| {' | '.join(row)} |" for row in rows))
+        blocks.append(_markdown_text(" ".join(table.notes)))
+    return "\n\n".join(blocks) + "\n"
+
+
+def latex(tables: Iterable[PrintedTable]) -> str:
+    """A fragment to `\\input`, inside a float or not. It needs booktabs alone."""
+    lines = [r"% Needs \usepackage{booktabs}."]
+    for table in tables:
+        alignment = "l" * table.labels + "r" * (len(table.header) - table.labels)
+        body = [[_entry(e, _latex_text, r"\textbf{{{}}}") for e in row] for row in table.rows]
+        lines += [
+            r"\begin{center}",
+            _latex_text(table.title) + r"\par\nopagebreak\smallskip",
+            rf"\begin{{tabular}}{{{alignment}}}",
+            r"\toprule",
+            " & ".join(map(_latex_text, table.header)) + r" \\",
+            r"\midrule",
+            *(" & ".join(row) + r" \\" for row in body),
+            r"\bottomrule",
+            r"\end{tabular}\par\nopagebreak\smallskip",
+            rf"{{\footnotesize {_latex_text(' '.join(table.notes))}\par}}",
+            r"\end{center}",
+        ]
+    return "\n".join(lines) + "\n"
+
+
+def _entry(entry: Entry, escape: Callable[[str], str], bold: str) -> str:
+    text = bold.format(escape(entry.text)) if entry.bold else escape(entry.text)
+    return text + escape("†") * entry.marked
+
+
+def _one_line(text: str) -> str:
+    return "".join(c if c.isprintable() else " " for c in unicodedata.normalize("NFC", text))
+
+
+def _markdown_text(text: str) -> str:
+    return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", _one_line(text)).translate(_HTML_ENTITIES)
+
+
+def _latex_text(text: str) -> str:
+    unligated = re.sub(r"-(?=-)", "-\0", _one_line(text))
+    escaped = "".join(map(_latex_character, unligated)).replace("\0", "{}")
+    return re.sub(r"^-(?=\d)", "$-$", escaped)
+
+
+def _latex_character(character: str) -> str:
+    """pdflatex stops at a character that its fonts lack, so such a one is written as its code."""
+    if character in _LATEX_SYMBOLS or character.isascii():
+        return _LATEX_SYMBOLS.get(character, character)
+    letter, *marks = list(unicodedata.normalize("NFD", character))
+    if letter.isascii() and len(marks) == 1 and marks[0] in _LATEX_ACCENTS:
+        return f"\\{_LATEX_ACCENTS[marks[0]]}{{{letter}}}"
+    return f"(U+{ord(character):04X})"

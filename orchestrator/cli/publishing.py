@@ -1,0 +1,64 @@
+"""The commands that turn results into pages, figures and tables."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from orchestrator.cli import flags
+from orchestrator.request import DEFAULT_DATA, DEFAULT_STORE
+
+
+def report(
+    grid: flags.GridArgument = None,
+    store: flags.Store = DEFAULT_STORE,
+    data: flags.Data = DEFAULT_DATA,
+    sets: flags.Sets = None,
+    wheres: flags.Wheres = None,
+    select: flags.Select = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Default: NAME.html.")
+    ] = None,
+) -> None:
+    """Writes one self-contained HTML page, and prints its findings.
+
+    \b
+    Examples:
+      orch report
+      orch report domains-cpu --select oracle -o oracle.html
+    """
+    from orchestrator.commands.report import report
+
+    report(flags.request(grid, store, data, sets, wheres), select, output)
+
+
+def export(
+    output: Annotated[
+        Path,
+        typer.Option(
+            "--output", "-o", metavar="FILE", help=".csv or .parquet; with --summary .md and .tex."
+        ),
+    ],
+    grid: flags.GridArgument = None,
+    store: flags.Store = DEFAULT_STORE,
+    data: flags.Data = DEFAULT_DATA,
+    sets: flags.Sets = None,
+    wheres: flags.Wheres = None,
+    select: flags.Select = None,
+    summary: Annotated[
+        bool, typer.Option("--summary", help="Means and 95% intervals over seeds.")
+    ] = False,
+    steps: Annotated[bool, typer.Option("--steps", help="A row for each evaluated step.")] = False,
+) -> None:
+    """Writes a row for each finished cell.
+
+    \b
+    Examples:
+      orch export -o cells.csv
+      orch export pacs --summary -o table.tex
+    """
+    from orchestrator.commands.export import export
+
+    export(flags.request(grid, store, data, sets, wheres), select, output, summary, steps)

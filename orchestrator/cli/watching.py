@@ -1,0 +1,86 @@
+"""The commands that follow a run. None needs Ray."""
+
+from __future__ import annotations
+
+import json
+import sys
+import time
+from typing import Annotated
+
+import typer
+
+from orchestrator.cli import flags
+from orchestrator.request import DEFAULT_DATA, DEFAULT_STORE
+from orchestrator.terminal import say, show
+
+WATCH_SECONDS = 1.0
+
+
+def status(
+    grid: flags.GridArgument = None,
+    store: flags.Store = DEFAULT_STORE,
+    data: flags.Data = DEFAULT_DATA,
+    sets: flags.Sets = None,
+    wheres: flags.Wheres = None,
+    as_json: flags.Json = False,
+    watch: Annotated[
+        bool, typer.Option("--watch", help="Keeps showing it until the run ends.")
+    ] = False,
+) -> None:
+    """Counts done, running, failed and pending trials, and groups failures by cause.
+
+    \b
+    Examples:
+      orch status --watch
+      orch status pacs --json
+    """
+    from orchestrator.commands.status import read_status, status_text
+    from orchestrator.planning.grid_lookup import open_grid
+    from orchestrator.store.opening import open_store
+
+    files = open_store(store)
+    opened = open_grid(files, flags.request(grid, store, data, sets, wheres))
+    while True:
+        started = time.monotonic()
+        now = read_status(files, *opened)
+        if watch and not as_json:
+            print("\x1b[H\x1b[J" if sys.stdout.isatty() else "\n", end="")
+        if as_json:
+            show(json.dumps(now.counts | {"failures": now.failures, "running_trials": now.running}))
+        else:
+            show(status_text(now))
+        if not watch or now.run is None:
+            return
+        sys.stdout.flush()
+        time.sleep(max(WATCH_SECONDS, 3 * (time.monotonic() - started)))
+
+
+def logs(
+    grid: flags.GridArgument = None,
+    store: flags.Store = DEFAULT_STORE,
+    data: flags.Data = DEFAULT_DATA,
+    sets: flags.Sets = None,
+    wheres: flags.Wheres = None,
+    failed: Annotated[bool, typer.Option("--failed", help="Only trials that failed.")] = False,
+    trial: Annotated[
+        str | None, typer.Option(metavar="ID", help="One trial, by its id or the start of it.")
+    ] = None,
+) -> None:
+    """Prints trials' output and tracebacks, also after the cluster is gone.
+
+    \b
+    Examples:
+      orch logs --failed
+      orch logs pacs --where N=80 --where seed=0
+    """
+    from orchestrator.commands.logs import log_texts
+    from orchestrator.planning.grid_lookup import open_grid
+    from orchestrator.store.opening import open_store
+
+    files = open_store(store)
+    opened = open_grid(files, flags.request(grid, store, data, sets, wheres))
+    text = None
+    for text in log_texts(files, *opened, failed=failed, trial=trial):
+        print(text)
+    if text is None:
+        say("No trial has failed." if failed else "No finished attempt has printed anything.")

@@ -1,0 +1,33 @@
+"""`orch export`: a grid's results as a table in a file."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from orchestrator.analysis import selection
+from orchestrator.planning.grid_lookup import open_results
+from orchestrator.request import Request
+from orchestrator.terminal import say, show, stale_line
+from orchestrator.words import counted
+
+
+def export(request: Request, select: str | None, output: Path, summary: bool, steps: bool) -> None:
+    from orchestrator.analysis.tables.export_file import write_export
+
+    chosen = selection.select(open_results(request), select)
+    rows = write_export(chosen, output, summary=summary, steps=steps)
+    say_caveats(chosen)
+    show(f"Wrote {counted(rows, 'row')} to {output}")
+
+
+def say_caveats(chosen: selection.Selection) -> None:
+    """What a table of numbers cannot say by itself."""
+    for note in [*chosen.grid.notes, *chosen.notes]:
+        say(f"note: {note}")
+    if chosen.peeks():
+        say(f"note: the rule {chosen.name} peeks at the target.")
+    own = chosen.cells
+    if unfinished := int((own["state"] != "done").sum()):
+        say(f"warning: no result yet for {unfinished:,} of {counted(own.height, 'cell')}.")
+    if stale := int(own["stale"].sum()):
+        say(f"warning: {stale_line(stale)}")

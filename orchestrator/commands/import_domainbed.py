@@ -1,0 +1,57 @@
+"""`orch import domainbed`: another tool's results become a grid in the store."""
+
+from __future__ import annotations
+
+import time
+from pathlib import Path
+
+import polars as pl
+
+from orchestrator.domainbed import read_sweep
+from orchestrator.errors import InputError
+from orchestrator.planning.trial_queue import params_json
+from orchestrator.store.grids import latest_submit, save_grid, saved_names
+from orchestrator.store.journal import write_part
+from orchestrator.store.opening import FORMAT, create_store, open_store
+from orchestrator.store.queries import cell_states
+from orchestrator.store.tables import RECORDS, TIME
+from orchestrator.words import counted
+
+
+def import_domainbed(folder: Path, name: str, store: str) -> list[str]:
+    """Returns what to tell the user. Importing a sweep again adds only its new runs."""
+    files = open_store(store)
+    if name in saved_names(files) and latest_submit(files, name).grid.path is not None:
+        raise InputError(f'the store already has a submitted grid "{name}"; choose another --name')
+    sweep = read_sweep(folder, name)
+    workload = sweep.description.workload
+    create_store(files)
+    new = cell_states(files, workload.name, sweep.cells, repair=True).filter(
+        pl.col("state") != "done"
+    )
+    metrics = sweep.metrics.group_by("cell").agg(
+        metrics=pl.struct("step", pl.col("name").cast(pl.String), "value", "text")
+    )
+    known = (
+        new.unique("cell", maintain_order=True)
+        .join(metrics, on="cell", maintain_order="left")
+        .select(
+            *("cell", "trial", "seed", "metrics", "code", "data"),
+            format=FORMAT,
+            grid=pl.lit(name),
+            workload=pl.lit(workload.name),
+            version=pl.lit(workload.version),
+            params=params_json(new),
+            trial_cells=pl.len().over("trial"),
+            finished=pl.lit(time.time_ns() // 1000).cast(TIME),
+        )
+    )
+    if known.height:
+        records = known.select(
+            (pl.col(column) if column in known.columns else pl.lit(None)).cast(kind).alias(column)
+            for column, kind in RECORDS.columns.items()
+        )
+        write_part(files, RECORDS, records)
+    save_grid(files, sweep.description, sweep.cells)
+    finished = sweep.cells.filter(pl.col("role") == "cell").join(metrics, on="cell").height
+    return [f'Imported "{name}": {counted(finished, "finished cell")}.', *sweep.description.notes]

@@ -1,0 +1,28 @@
+"""`orch stop`: ends a grid's run from another terminal."""
+
+from __future__ import annotations
+
+import time
+
+from orchestrator.errors import OrchError
+from orchestrator.request import Request
+from orchestrator.store.claims import live_run, request_stop
+from orchestrator.store.files import Files
+from orchestrator.store.grids import latest_submit
+
+STOP_PATIENCE_SECONDS = 75
+
+
+def stop(files: Files, request: Request) -> str:
+    """Asks the grid's run to stop, and waits until it has."""
+    name = request.path.stem if request.path else latest_submit(files, request.grid).grid.name
+    run = live_run(files, name)
+    if run is None:
+        return f'"{name}" is not running.'
+    request_stop(files, name, run)
+    deadline = time.monotonic() + STOP_PATIENCE_SECONDS
+    while (now := live_run(files, name)) and now.id == run.id:
+        if time.monotonic() > deadline:
+            raise OrchError(f'"{name}" was asked to stop, but is still held by {run}')
+        time.sleep(0.2)
+    return f'"{name}" has stopped. `orch submit` goes on from there.'

@@ -1,0 +1,117 @@
+"""The part of a submit that needs Ray: workers, the journal, and what onlookers are told."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import polars as pl
+from ray.util.metrics import Gauge
+
+from orchestrator.commands.submit.progress import ProgressDisplay
+from orchestrator.commands.submit.submission import Submission
+from orchestrator.planning.plan import Plan
+from orchestrator.planning.trial_queue import in_running_order, works
+from orchestrator.scheduler.cluster.connection import Cluster
+from orchestrator.scheduler.cluster.snapshot import Snapshot
+from orchestrator.scheduler.driver import Driver, Progress
+from orchestrator.scheduler.policy.forecast import Forecast, predict_seconds
+from orchestrator.scheduler.pool import Pool
+from orchestrator.scheduler.recorder import Recorder
+from orchestrator.scheduler.worker.trial_loop import StoreAddress
+from orchestrator.scheduler.worker.workspace import setup_for
+from orchestrator.store.claims import Claim, run_file
+from orchestrator.store.files import FolderFiles, PatientFiles
+from orchestrator.store.journal import Journal
+from orchestrator.terminal import say
+
+S3_PATIENCE_SECONDS = 120
+"""How long writes to an object store may keep failing. Finished trials wait in memory."""
+
+
+class Run:
+    def __init__(self, submission: Submission, cluster: Cluster, claim: Claim) -> None:
+        self._files, self._grid, self._data, self._options, self._signals = submission
+        self._cluster = cluster
+        self._claim = claim
+        self._total = self._done_before = 0
+        self._store_error: Exception | None = None
+        if not isinstance(self._files, FolderFiles):
+            self._files = PatientFiles(self._files, S3_PATIENCE_SECONDS)
+        self._told_of_stop = False
+        self._gauge = Gauge("orch_trials", "A grid's trials, by state.", ("grid", "state"))
+
+    @property
+    def stored(self) -> int:
+        return self._journal.stored
+
+    @property
+    def failed(self) -> int:
+        return self._driver.failed
+
+    @property
+    def stopped(self) -> bool:
+        return self._driver.stopped
+
+    @contextmanager
+    def started(self, snapshot: Snapshot, plan: Plan) -> Iterator[None]:
+        if dashboard := self._cluster.dashboard:
+            say(
+                f"Dashboard: {dashboard}"
+                + (f" ({login})" if (login := self._cluster.login) else "")
+            )
+            self._claim.publish(dashboard=dashboard)
+        self._total = self._done_before = plan.counts()["done"]
+        with ExitStack() as stack:
+            self._journal = Journal(self._files, self._grid.name)
+            stack.callback(self._journal.close)
+            embedded = self._cluster.embedded
+            pool = Pool(
+                snapshot,
+                setup_for(self._grid, self._data, plan.expansion, embedded=embedded),
+                StoreAddress(self._files.url, run_file(self._grid.name), self._claim.run.id),
+            )
+            # An embedded cluster's keeper ends every process anyway.
+            stack.callback(pool.close, patience=0 if embedded else 2)
+            recorder = Recorder(
+                self._files,
+                self._journal,
+                plan.expansion.description,
+                keep_models=self._grid.execution.keep_models,
+                retrain=self._options.rerun == "all",
+            )
+            self._driver = Driver(
+                self._grid, self._cluster, pool, recorder, self._options.workers, self._watch
+            )
+            self._display = ProgressDisplay()
+            stack.callback(self._display.close)
+            self._signals.trials_begin()
+            yield
+
+    def trials(self, plan: Plan, to_run: pl.DataFrame) -> None:
+        """Runs these trials of the plan, and returns when their results are durable."""
+        self._total += to_run.height
+        timed = plan.timed
+        expected = (
+            to_run.with_columns(cost=predict_seconds(to_run, timed)) if timed.height else to_run
+        )
+        ordered = in_running_order(expected, self._driver.capacity())
+        self._driver.run(works(ordered, plan.cells), to_run.height, Forecast(to_run, timed))
+        if self._store_error is not None:
+            raise self._store_error
+        self._journal.flush()
+
+    def _watch(self, progress: Progress) -> bool:
+        done, running = self._done_before + self.stored, len(progress.running)
+        self._display.update(self._total, done, running, progress.failed, progress.seconds_left)
+        self._claim.publish(running=progress.running, seconds_left=progress.seconds_left)
+        counts = {"done": done, "running": running, "failed": progress.failed}
+        counts["pending"] = max(0, self._total - sum(counts.values()))
+        for state, count in counts.items():
+            self._gauge.set(count, {"grid": self._grid.name, "state": state})
+        self._store_error = self._store_error or self._journal.error
+        stop = self._signals.received or self._claim.stop_requested or bool(self._store_error)
+        if stop and not self._told_of_stop:
+            self._told_of_stop = True
+            say("Stopping: trials that can are checkpointing. Ctrl-C again leaves at once.")
+        return stop

@@ -1,0 +1,131 @@
+"""The order of a search: prerequisites, one full run for each setting, and then the race."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from orchestrator.commands.tune.candidates import Candidate, Contest
+from orchestrator.commands.tune.contest_table import Standing
+from orchestrator.commands.tune.racing import Entry, Finish, score
+from orchestrator.commands.tune.tuner import Judge, Tuner
+from orchestrator.errors import OrchError
+from orchestrator.grid.cells.expansion import Expansion
+from orchestrator.grid.mistakes import did_you_mean
+from orchestrator.planning.trial_queue import never_run, trial_table, works
+from orchestrator.scheduler.messages import params_of
+from orchestrator.terminal import say
+from orchestrator.trial import Rule
+
+
+class Search:
+    def __init__(self, tuner: Tuner, expansion: Expansion, rule: Rule) -> None:
+        self._tuner = tuner
+        self._rule = rule
+        self._workload = expansion.description.workload
+        cells = never_run(expansion.cells)
+        trials = trial_table(cells, self._workload.eval_only)
+        self._works = {work.trial: work for work in works(trials, cells)}
+        self._names: dict[str, str] = {}
+        self._finishes: dict[str, Finish] = {}
+
+    def run(self, contests: Sequence[Contest]) -> list[Standing]:
+        self._names = {
+            candidate.trial: f"{contest.label} draw {candidate.draw} ({candidate.drawn})".strip()
+            for contest in contests
+            for candidate in contest.candidates
+        }
+        self._prepare(list(self._names))
+        # Doubling finds a full run soon where many candidates fail or diverge.
+        at_once = 1
+        while scouts := [
+            trial
+            for contest in contests
+            if not self._complete(contest)
+            for trial in self._waiting(contest)[:at_once]
+        ]:
+            self._run(dict.fromkeys(scouts))
+            self._check_logged(scouts)
+            at_once *= 2
+        judges, turns = {}, {}
+        for contest in contests:
+            if complete := self._complete(contest):
+                judge = Judge(self._rule, self._finishes[complete[0].trial].curve)
+                for turn, trial in enumerate(self._waiting(contest)):
+                    judges[trial], turns[trial] = judge, turn
+        # Settings take turns, so that a candidate meets more results at a rung than running rivals.
+        self._run({trial: judges[trial] for trial in sorted(judges, key=turns.__getitem__)})
+        return list(map(self._standing, contests))
+
+    def _prepare(self, trials: Sequence[str]) -> None:
+        needed = sorted({need for trial in trials for need in self._works[trial].needs.values()})
+        if not needed:
+            return
+        self._prepare(needed)
+        self._run(dict.fromkeys(trial for trial in needed if trial not in self._finishes))
+        for trial in needed:
+            if failure := self._finishes[trial].failure:
+                raise OrchError(f"a prerequisite failed: {failure}")
+
+    def _run(self, trials: dict[str, Judge | None]) -> None:
+        if trials:
+            entries = {trial: self._entry(trial, judge) for trial, judge in trials.items()}
+            judges = {trial: judge for trial, judge in trials.items() if judge}
+            self._finishes |= self._tuner.run(entries, judges, self._tell)
+
+    def _entry(self, trial: str, judge: Judge | None) -> Entry:
+        work = self._works[trial]
+        return Entry(
+            work.seed,
+            params_of(work.cells),
+            self._rule,
+            judge.last_step if judge else None,
+            work.is_prerequisite,
+            {name: self._finishes[need].model or b"" for name, need in work.needs.items()},
+        )
+
+    def _tell(self, trial: str, finish: Finish) -> None:
+        if finish.failure:
+            ending = f"failed: {finish.failure}"
+        elif finish.stopped_at is not None:
+            ending = f"stopped at step {finish.step:,}"
+        elif finish.curve:
+            ending = f"{self._rule.metric} {score(finish.curve, self._rule):.6g}"
+        else:
+            ending = "done"
+        say(f"{self._names.get(trial, 'A prerequisite')}: {ending}")
+
+    def _check_logged(self, trials: Sequence[str]) -> None:
+        for finish in (self._finishes[trial] for trial in trials):
+            if finish.failure or finish.curve:
+                continue
+            name, metric = self._workload.name, str(self._rule.metric)
+            if not finish.stepped:
+                raise OrchError(
+                    f"{name} logged no steps, so nothing can be stopped early. Call "
+                    f"trial.log(step=..., {metric}=...) as it trains, or in a command add "
+                    '"step" to each line of ORCH_METRICS. `orch submit` searches without steps.'
+                )
+            raise OrchError(
+                f'{name} never logged "{metric}" as a number at a step'
+                f"{did_you_mean(metric, finish.stepped)} It logged {', '.join(finish.stepped)}."
+            )
+
+    def _waiting(self, contest: Contest) -> list[str]:
+        return [each.trial for each in contest.candidates if each.trial not in self._finishes]
+
+    def _score(self, candidate: Candidate) -> float:
+        finish = self._finishes.get(candidate.trial)
+        return math.nan if finish is None or finish.failure else score(finish.curve, self._rule)
+
+    def _complete(self, contest: Contest) -> list[Candidate]:
+        """The candidates that ran to the end, and ended on a number."""
+        return [each for each in contest.candidates if not math.isnan(self._score(each))]
+
+    def _standing(self, contest: Contest) -> Standing:
+        finishes = tuple(self._finishes[each.trial] for each in contest.candidates)
+        if not (complete := self._complete(contest)):
+            return Standing(contest, None, math.nan, 0, finishes)
+        winner = (max if self._rule.best == "max" else min)(complete, key=self._score)
+        last_step = self._finishes[complete[0].trial].step
+        return Standing(contest, winner, self._score(winner), last_step, finishes)

@@ -1,0 +1,1 @@
+"""From a `Grid` and its workload to a table of cells."""

@@ -1,0 +1,40 @@
+"""Checks cells against their data, and asks the workload what they read and cost."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+
+import polars as pl
+
+from orchestrator.grid.cells.expansion import Expansion
+from orchestrator.grid.file.spec import Grid
+from orchestrator.grid.mistakes import Mistakes
+from orchestrator.grid.workload.hooks import Hooks
+from orchestrator.grid.workload.loading import Workload
+
+
+def inspect_cells(
+    expansion: Expansion, grid: Grid, workload: Workload, data: Path
+) -> tuple[Expansion, list[str]]:
+    """Fills `data` and `cost`, and returns warnings. Raises `InputError` for refused cells."""
+    contract, cells = workload.contract, expansion.cells
+    mistakes = Mistakes()
+    hooks = Hooks(workload, data, grid.place, expansion.places, mistakes)
+    warnings = list(expansion.warnings)
+    if contract.check is not None:
+        results, _ = hooks.on_distinct(contract.check, cells)
+        mistakes.raise_any()
+        for result in filter(None, results):
+            warnings += [result] if isinstance(result, str) else result
+    cells = cells.with_columns(data=pl.lit("", pl.Categorical), cost=pl.lit(1.0))
+    for column, hook, kind in (
+        ("data", contract.data_fingerprint, str),
+        ("cost", contract.cost, float),
+    ):
+        if hook is not None:
+            results, index = hooks.on_distinct(hook, cells)
+            mistakes.raise_any()
+            values = pl.Series(column, list(map(kind, results)), cells.schema[column])
+            cells = cells.with_columns(values.gather(index))
+    return replace(expansion, cells=cells), list(dict.fromkeys(warnings))

@@ -1,0 +1,194 @@
+"""Expands a grid into its table of cells."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import MISSING, dataclass, field
+from pathlib import Path
+
+import polars as pl
+
+from orchestrator.description import (
+    CELL_COLUMNS,
+    PARAM,
+    Description,
+    WorkloadDescription,
+    param_names,
+)
+from orchestrator.grid.cells.binding import Binder
+from orchestrator.grid.cells.crossing import cross
+from orchestrator.grid.cells.exclusion import read_exclusion
+from orchestrator.grid.cells.filters import filter_cells, telling_names
+from orchestrator.grid.cells.ids import Identity
+from orchestrator.grid.cells.resolution import Resolver, stack
+from orchestrator.grid.cells.view_keys import bind_views, read_views
+from orchestrator.grid.cells.warnings import short_ranges, twin_numbers, unserved_rule
+from orchestrator.grid.file.cases import check_size
+from orchestrator.grid.file.spec import Case, Grid
+from orchestrator.grid.mistakes import Mistakes, Place, unknown
+from orchestrator.grid.workload.fingerprint import code_fingerprint
+from orchestrator.grid.workload.hooks import ROWS_AT_ONCE, Hooks
+from orchestrator.grid.workload.loading import Workload
+from orchestrator.grid.workload.references import with_code
+from orchestrator.trial import Rule
+
+
+@dataclass(frozen=True)
+class Expansion:
+    cells: pl.DataFrame
+    """`CELL_COLUMNS` and a column for each parameter, seed by seed."""
+    description: Description
+    noted: dict[str, str | None]
+    """The defaults that the ids were made under."""
+    files: tuple[Path, ...]
+    """Where the code starts: the workload's files, and those that parameters name."""
+    places: dict[tuple[str, str | None], Place] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
+    """`inspect_cells` returns these with its own."""
+
+
+def expand(
+    grid: Grid,
+    workload: Workload,
+    noted: Mapping[str, str | None],
+    data: Path,
+    totals: Mapping[str, int] | None = None,
+) -> Expansion:
+    """Raises `InputError` with all of the grid's mistakes.
+
+    `noted` holds the defaults that the store first saw. `totals` gives groups more seeds.
+    """
+    mistakes = Mistakes(grid.mistakes)
+    warnings = short_ranges(grid)
+    binder = Binder(grid, workload, mistakes)
+    cases = tuple(map(binder.with_flags, grid.cases))
+    check_size(cases, len(grid.seeds), grid.path.name)
+    settings = stack(
+        [
+            binder.table(case).with_columns(_case=index, case=pl.lit(case.label, pl.Categorical))
+            for index, case in enumerate(cases)
+        ]
+    )
+    exclusion = read_exclusion(grid, workload, mistakes)
+    views = read_views(grid, workload, mistakes, warnings)
+    select = _checked_select(grid, workload, mistakes)
+    hooks = Hooks(workload, data, grid.place, binder.places, mistakes)
+    resolver = Resolver(
+        hooks, Identity(workload.name, workload.version, {**workload.defaults, **noted})
+    )
+    settings = exclusion.apply(settings)
+    if mistakes.found:
+        # `resolve` may know of more, such as a misspelled model.
+        hooks.partial_rows = True
+        resolver.resolved(settings.head(ROWS_AT_ONCE))
+        raise mistakes.error()
+
+    cells = cross(settings, cases, binder, resolver, exclusion, totals or {})
+    if cells.is_empty() and not mistakes.found:
+        mistakes.add(grid.places["exclude"], "exclude drops every cell")
+    mistakes.raise_any()
+    cells = filter_cells(_shaped(cells, keep=["_row"]), grid.wheres)
+    bound_views = bind_views(views, cells, grid, workload, mistakes)
+    searched = tuple(dict.fromkeys(name for case in cases for name in case.spaces))
+    axes = _axes(cases, settings, cells)
+    warnings += twin_numbers(cells, binder.places)
+    warnings += unserved_rule(select, cells, grid, workload)
+    if grid.leave_one_out:
+        cells = stack([cells, *resolver.extras(cells)])
+    cells = _with_notes(resolver.with_prerequisites(cells), hooks)
+    mistakes.raise_any()
+    if not cells["seed"].is_sorted():
+        cells = cells.sort("seed", maintain_order=True)
+    folder = grid.path.parent
+    cells, references = with_code(cells, workload.files, folder)
+    if not grid.sets:
+        warnings += [
+            f"{place}: this entry of exclude matches no cell" for place in exclusion.idle()
+        ]
+    if workload.command and not workload.takes_seed and len(grid.seeds) > 1:
+        warnings.append(f"{grid.place}: the command has no {{seed}}, so every seed runs it alike")
+    description = Description(
+        name=grid.name,
+        workload=_described(workload, folder),
+        summary=grid.summary,
+        path=str(grid.path),
+        text=grid.text,
+        sets=grid.sets,
+        wheres=grid.wheres,
+        axes=axes,
+        searched=searched,
+        select=select,
+        adaptive=grid.adaptive,
+        views=bound_views,
+    )
+    return Expansion(
+        cells=_shaped(cells, order=workload.defaults),
+        description=description,
+        noted=dict.fromkeys(param_names(cells)) | dict(resolver.identity.noted),
+        files=tuple(dict.fromkeys([*workload.files, *references])),
+        places=binder.places,
+        warnings=tuple(warnings),
+    )
+
+
+def _shaped(
+    cells: pl.DataFrame, keep: Iterable[str] = (), order: Iterable[str] = ()
+) -> pl.DataFrame:
+    """The table's fixed columns, and those of the parameters that some cell has."""
+    present = [n for n in param_names(cells) if cells[PARAM + n].null_count() < cells.height]
+    names = dict.fromkeys([*(name for name in order if name in present), *present])
+    fixed = [
+        pl.col(name) if name in cells else pl.lit(None, dtype).alias(name)
+        for name, dtype in CELL_COLUMNS.items()
+    ]
+    return cells.with_columns(fixed).select(*CELL_COLUMNS, *(PARAM + name for name in names), *keep)
+
+
+def _axes(cases: tuple[Case, ...], settings: pl.DataFrame, cells: pl.DataFrame) -> tuple[str, ...]:
+    """What the grid varies and what still varies among the cells, with flags after the file."""
+    # The last mention counts: a name that a case overrides varies there, and not in `params`.
+    lines = {n: s.place.line or math.inf for case in cases for n, s in case.settings.items()}
+    draw = pl.col("draw").fill_null(0)
+    undrawn = cells.filter(draw == draw.min())
+    axes: list[str] = []
+    for name in sorted(lines, key=lines.__getitem__):
+        own = settings.drop((PARAM + other for other in lines if other != name), strict=False)
+        if telling_names(name, own):
+            axes += telling_names(name, undrawn)
+    return tuple(dict.fromkeys(axes))
+
+
+def _checked_select(grid: Grid, workload: Workload, mistakes: Mistakes) -> str | Rule | None:
+    if grid.leave_one_out and workload.contract.leave_one_out is None:
+        message = f"leave_one_out: {workload.name} does not say which runs to add"
+        mistakes.add(grid.places["leave_one_out"], message)
+    if not isinstance(grid.select, str):
+        return grid.select
+    rules = {name.casefold(): name for name in ("last", *workload.contract.rules)}
+    if grid.select.casefold() not in rules:
+        message = unknown("selection rule", grid.select, rules.values())
+        mistakes.add(grid.places["select"], f"{message}; or {{max: METRIC}}, {{min: METRIC}}")
+    return rules.get(grid.select.casefold())
+
+
+def _with_notes(cells: pl.DataFrame, hooks: Hooks) -> pl.DataFrame:
+    if hooks.workload.contract.note is None:
+        return cells
+    results, index = hooks.on_distinct(hooks.workload.contract.note, cells)
+    notes = [None if note is MISSING or not note else str(note) for note in results]
+    return cells.with_columns(note=pl.Series(notes, dtype=pl.Categorical).gather(index))
+
+
+def _described(workload: Workload, folder: Path) -> WorkloadDescription:
+    contract = workload.contract
+    return WorkloadDescription(
+        name=workload.name,
+        version=workload.version,
+        eval_only=tuple(contract.eval_only),
+        metrics=dict(contract.metrics),
+        rules=dict(contract.rules),
+        default_rules=tuple(contract.default_rules),
+        files=tuple(map(str, workload.files)),
+        code=code_fingerprint(workload.files, folder),
+    )

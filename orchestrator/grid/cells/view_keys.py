@@ -1,0 +1,143 @@
+"""Checks the grid keys that name the cells' parameters and values: `report` and `exclude`."""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import replace
+from typing import Any, get_type_hints
+
+import polars as pl
+
+from orchestrator.description import PARAM, View
+from orchestrator.grid.cells.filters import find_column, matching, no_match, values_of
+from orchestrator.grid.columns import OWN_COLUMNS, name_of
+from orchestrator.grid.file.section import Section, entries
+from orchestrator.grid.file.spec import Grid
+from orchestrator.grid.mistakes import Mistakes, nearest, unknown
+from orchestrator.grid.values.annotated import list_depth
+from orchestrator.grid.values.conversion import storable
+from orchestrator.grid.values.node import Node
+from orchestrator.grid.workload.loading import Workload
+
+_GROUPING = ("x", "color", "facet", "rows", "columns")
+
+
+def read_views(
+    grid: Grid, workload: Workload, mistakes: Mistakes, warnings: list[str]
+) -> list[View]:
+    """The views without `where` and `baseline`, which only the cells can settle."""
+    annotations = get_type_hints(View)
+    given = [name for case in grid.cases for name in (*case.settings, *case.spaces)]
+    names = list(dict.fromkeys([*given, *workload.parameters.leaves, *OWN_COLUMNS]))
+    metrics = list(workload.contract.metrics)
+    views = []
+    for nodes in grid.views:
+        section = Section(Node(nodes, grid.place), "report", nodes, mistakes)
+        keys = [key for key in nodes if key not in ("where", "baseline")]
+        values = {key: section.get(key, annotations[key]) for key in keys}
+        view = View(**{key: value for key, value in values.items() if value is not None})
+        views.append(view)
+        for key in _GROUPING:
+            for node in section.items(key):
+                name = str(node.value)
+                if _is_parameter(name, names, workload, grid) or name in (*metrics, "step"):
+                    continue
+                message = f"report.{key}: {unknown('parameter', name, names)}"
+                # x can be a metric, which a plain function does not declare.
+                if key == "x" and not metrics and not nearest(name, names):
+                    warnings.append(f"{node.place}: {message}; it is taken for a metric")
+                else:
+                    mistakes.add(node.place, message)
+        # Only a warning, since a workload need not declare all that it logs.
+        if view.y and view.y not in metrics and nearest(view.y, metrics):
+            warnings.append(f"{nodes['y'].place}: report.y: {unknown('metric', view.y, metrics)}")
+        if view.tolerance < 0:
+            mistakes.add(nodes["tolerance"].place, "report.tolerance: must not be negative")
+        for key in ("where", "baseline"):
+            conditions = entries(nodes.get(key), f"report.{key}", mistakes)
+            if key == "baseline" and len(conditions) > 1:
+                mistakes.add(nodes[key].place, "report.baseline: name one parameter and its value")
+            for name, node in conditions.items():
+                if not _is_parameter(name, names, workload, grid):
+                    mistakes.add(node.place, f"report.{key}: {unknown('parameter', name, names)}")
+    return views
+
+
+def bind_views(
+    views: list[View], cells: pl.DataFrame, grid: Grid, workload: Workload, mistakes: Mistakes
+) -> tuple[View, ...]:
+    """Adds `where` and `baseline`. What flags took away is dropped, and is otherwise a mistake."""
+
+    def values(key: str, name: str, node: Node) -> tuple[str, ...]:
+        present = []
+        with contextlib.suppress(ValueError):
+            present = values_of(cells, find_column(name, cells))
+        found = matching(node, present) or matching(converted(name, node, workload), present)
+        if not found and not grid.sets and not grid.wheres:
+            mistakes.add(node.place, f"report.{key}: {no_match(name, node, present)}")
+        if key == "baseline" and len(found) > 1:
+            mistakes.add(node.place, "report.baseline: name one value")
+        return tuple(found)
+
+    bound = []
+    for view, nodes in zip(views, grid.views, strict=True):
+        where, baseline = (
+            {
+                name: values(key, name, node)
+                for name, node in entries(nodes.get(key), key, mistakes).items()
+            }
+            for key in ("where", "baseline")
+        )
+        if all(where.values()):
+            chosen = {name: found[0] for name, found in baseline.items() if found}
+            bound.append(_renamed(replace(view, where=where, baseline=chosen), cells))
+    return tuple(bound)
+
+
+def _renamed(view: View, cells: pl.DataFrame) -> View:
+    """A parameter that is a mapping has no column, so one of its keys stands for it."""
+
+    def column(name: str) -> str:
+        with contextlib.suppress(ValueError):
+            return name_of(find_column(name, cells))
+        return name
+
+    return replace(
+        view,
+        x=view.x and column(view.x),
+        color=view.color and column(view.color),
+        rows=view.rows and column(view.rows),
+        columns=view.columns and column(view.columns),
+        facet=tuple(map(column, view.facet)),
+        where={column(name): values for name, values in view.where.items()},
+        baseline={column(name): value for name, value in view.baseline.items()},
+    )
+
+
+def converted(name: str, node: Node, workload: Workload, *, strict: bool = False) -> Node:
+    """A condition's value, or each of its values, as the parameter would store it."""
+
+    def as_node(value: Any) -> Node:
+        return Node(list(map(as_node, value)) if isinstance(value, list) else value, node.place)
+
+    try:
+        annotation = Any if name in OWN_COLUMNS else workload.parameters.annotation(name)
+        if node.depth() > list_depth(annotation):
+            return as_node([storable(item, annotation) for item in node.value])
+        return as_node(storable(node, annotation))
+    except ValueError:
+        if strict:
+            raise
+        return node
+
+
+def _is_parameter(name: str, names: list[str], workload: Workload, grid: Grid) -> bool:
+    if name.removeprefix(PARAM) in names:
+        return True
+    try:
+        workload.parameters.annotation(name)
+    except ValueError:
+        return False
+    # With **kwargs any name fits the signature, so only those that the grid gives can count.
+    top = workload.parameters.top(name)
+    return top in workload.parameters.annotations or top in names or bool(grid.sets)

@@ -1,0 +1,66 @@
+"""Warnings about a grid that can run, but hardly does what was meant."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping
+
+import polars as pl
+
+from orchestrator.description import PARAM, param_names
+from orchestrator.grid.file.spec import Grid
+from orchestrator.grid.mistakes import Place
+from orchestrator.grid.values.ranges import Range
+from orchestrator.grid.workload.loading import Workload
+from orchestrator.trial import Metric, Rule
+
+
+def short_ranges(grid: Grid) -> list[str]:
+    warnings = (
+        f"{setting.place}: {name}: the range ends at {axis.at(axis.size - 1)} and never lands on "
+        f"{axis.stop}; change `to`, or list the values"
+        for case in grid.cases
+        for name, setting in case.settings.items()
+        if isinstance(axis := setting.values, Range) and axis.falls_short
+    )
+    return list(dict.fromkeys(warnings))
+
+
+def twin_numbers(
+    cells: pl.DataFrame, places: Mapping[tuple[str, str | None], Place]
+) -> Iterator[str]:
+    """Where no annotation makes 1 and 1.0 one value. Some functions do tell them apart."""
+    for name in param_names(cells):
+        texts = cells[PARAM + name].unique().cast(pl.String).drop_nulls()
+        wholes = texts.filter(texts.str.ends_with(".0")).str.strip_suffix(".0")
+        twins = wholes.filter(wholes.is_in(texts.implode())).sort()
+        if len(twins) and (place := places.get((name, None))):
+            yield (
+                f"{place}: {name}: {twins[0]} and {twins[0]}.0 are separate cells, since the "
+                "workload does not say which type it takes; spell them alike if they mean the same"
+            )
+
+
+def unserved_rule(
+    select: str | Rule | None, cells: pl.DataFrame, grid: Grid, workload: Workload
+) -> Iterator[str]:
+    """What the grid's selection rule would turn out to lack once all training is done."""
+    rule = workload.contract.rules.get(select) if isinstance(select, str) else select
+    if rule is None or rule.metric is None:
+        return
+    start = f"{grid.places['select']}: select reads {rule.metric}"
+    if rule.extra_runs and not grid.leave_one_out:
+        yield f"{start} from runs that this grid lacks; add `leave_one_out: true`"
+    name = workload.contract.metrics.get(rule.metric, Metric()).needs
+    if name is None:
+        return
+    default = workload.defaults.get(name) or "null"
+    counts = cells[PARAM + name].value_counts().rows() if PARAM + name in cells else []
+    lacking = sum(
+        n for text, n in counts or [(None, len(cells))] if not json.loads(text or default)
+    )
+    if lacking:
+        yield (
+            f"{start}, which is logged only with {name}, and {lacking:,} of {len(cells):,} cells "
+            f"have none; set {name} in params, or select another rule"
+        )

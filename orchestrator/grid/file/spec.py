@@ -1,0 +1,108 @@
+"""A grid file once it is read and checked."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from orchestrator.grid.mistakes import Mistake, Place
+from orchestrator.grid.values.node import Node
+from orchestrator.grid.values.ranges import Range
+from orchestrator.grid.values.search_spaces import Space
+from orchestrator.trial import Rule
+
+if TYPE_CHECKING:
+    # Workers unpickle a grid, and this module would make them import polars.
+    from orchestrator.description import AdaptiveSeeds
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What one trial asks for."""
+
+    cpu: float = 1
+    gpu: float | Literal["auto"] | None = None
+    """None: a whole GPU where there are any. "auto": as many trials on a GPU as pay."""
+    memory: int = 0
+    """Bytes. 0 reserves none."""
+
+
+@dataclass(frozen=True)
+class Execution:
+    """The grid keys that say how trials run, and never what they compute."""
+
+    resources: Resources = Resources()
+    timeout: float | None = None
+    """Seconds for each attempt."""
+    retries: int = 0
+    fresh: bool = False
+    """`isolation: fresh`."""
+    keep_models: bool = False
+    checkpoint_every: float = 300
+    """Seconds."""
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What the grid says of one parameter, before the workload's annotation is applied."""
+
+    values: tuple[Node, ...] | Range
+    place: Place
+    flag: Node | None = None
+    """What `--set` gave. Only the annotation can tell whether a list there is an axis."""
+    replaced_depth: int = 0
+    """How deep in lists the value was that `--set` replaced, which serves if there is none."""
+
+
+@dataclass(frozen=True)
+class Case:
+    """An entry of `cases`, with the outer `params`, `axes` and `search` merged in."""
+
+    settings: dict[str, Setting]
+    place: Place
+    label: str | None = None
+    spaces: dict[str, Space] = field(default_factory=dict)
+    draws: int = 1
+
+
+@dataclass(frozen=True)
+class Grid:
+    name: str
+    path: Path
+    text: str
+    sets: tuple[str, ...]
+    wheres: tuple[str, ...]
+    workload: str | None
+    command: tuple[str, ...] | None
+    """The arguments, with their placeholders."""
+    places: dict[str, Place]
+    """Where each top-level key stands."""
+    summary: str
+    cases: tuple[Case, ...]
+    """A grid without the key `cases` has one."""
+    exclude: tuple[Node, ...]
+    seeds: range | tuple[int, ...]
+    adaptive: AdaptiveSeeds | None
+    leave_one_out: bool
+    execution: Execution
+    select: str | Rule | None
+    views: tuple[dict[str, Node], ...]
+    """For each view, its keys as nodes."""
+    mistakes: tuple[Mistake, ...]
+    """Found while reading, and raised together with those that only the workload shows."""
+
+    @property
+    def search(self) -> tuple[Case, ...]:
+        """The cases that have search spaces."""
+        return tuple(case for case in self.cases if case.spaces)
+
+    @property
+    def place(self) -> Place:
+        """Where the workload or the command is named."""
+        return self.places["command" if self.command else "workload"]
+
+    def without_seed_filters(self) -> Grid:
+        """With all seeds and draws of its groups, which adaptive seeds are decided on."""
+        kept = (w for w in self.wheres if w.partition("=")[0].strip() not in ("seed", "draw"))
+        return replace(self, wheres=tuple(kept))

@@ -1,0 +1,1 @@
+"""What a function or script accepts, and the fingerprint of its code."""

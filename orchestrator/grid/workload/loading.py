@@ -1,0 +1,193 @@
+"""Finds the function or command that a grid names, and calls it. Workers import this module."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import inspect
+import numbers
+import shlex
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import MISSING, dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from orchestrator.grid.file import command_template
+from orchestrator.grid.file.spec import Grid
+from orchestrator.grid.mistakes import Mistakes, shown, unknown, users_traceback
+from orchestrator.grid.values.annotated import Argument
+from orchestrator.grid.workload import fresh_import
+from orchestrator.grid.workload.parameters import Parameters, parameters_of
+from orchestrator.trial import Contract, Trial, contract_of
+
+ENTRY_POINTS = "orch.workloads"
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    version: str
+    contract: Contract
+    files: tuple[Path, ...]
+    """Where its code starts."""
+    parameters: Parameters
+    takes_seed: bool
+    steps_capable: bool
+    function: Callable[..., Any] | None = None
+    command: tuple[str, ...] = ()
+
+    @functools.cached_property
+    def defaults(self) -> dict[str, str | None]:
+        """Each dotted name's encoded default, or None if it has none that a cell can hold."""
+        # Imported here because it brings polars, which workers do without.
+        from orchestrator.description import encode
+
+        stored = self.parameters.stored_defaults()
+        return {n: encode(stored[n]) if n in stored else None for n in self.parameters.leaves}
+
+    def typed(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        """New annotated values for some or all of a cell's stored values."""
+        return self.parameters.typed(params)
+
+    def call(self, params: Mapping[str, Any], trial: Trial) -> None:
+        """Runs the function on a cell's stored values, and records what it returns."""
+        assert self.function is not None, "a command is run from its argv"
+        arguments = self.parameters.typed(params)
+        if self.takes_seed:
+            arguments["seed"] = trial.seed
+        if self.steps_capable:
+            arguments["trial"] = trial
+        result = self.function(**arguments)
+        if isinstance(result, Mapping):
+            trial.record(result)
+        elif isinstance(result, numbers.Real) or getattr(result, "shape", None) == ():
+            trial.record({"value": result})
+        elif result is not None:
+            raise TypeError(
+                f"{self.name} returned a {type(result).__name__}; return a dict of metrics "
+                'such as {"error": 0.1}, one number, or None'
+            )
+
+    def argv(self, params: Mapping[str, Any], seed: int) -> list[str]:
+        """A command's arguments for a cell's stored values. It runs in the grid's folder."""
+        return command_template.fill(self.command, {**params, "seed": seed})
+
+
+_last: list[tuple[Grid, Workload]] = []
+
+
+def load_workload(grid: Grid) -> Workload:
+    """Imports the workload's code as it is now, once for each reading of a grid.
+
+    Raises `InputError`.
+    """
+    # Importing a user's file again would repeat whatever it does at its top level.
+    if not _last or _last[0][0] is not grid:
+        _last.clear()
+        _last.append((grid, _load(grid)))
+    return _last[0][1]
+
+
+def _load(grid: Grid) -> Workload:
+    folder = grid.path.parent
+    mistakes = Mistakes(grid.mistakes)
+    with mistakes.at(grid.place):
+        if grid.command:
+            fresh_import.enter(folder)
+            return _command_workload(grid.command, folder)
+        return _function_workload(str(grid.workload), folder)
+    raise mistakes.error()
+
+
+def _command_workload(template: tuple[str, ...], folder: Path) -> Workload:
+    name, files = command_template.script(template, folder)
+    placeholders = command_template.placeholders(template)
+    names = [placeholder for placeholder in placeholders if placeholder != "seed"]
+    return Workload(
+        name=name,
+        version=shlex.join(template),
+        contract=Contract(),
+        files=files,
+        parameters=Parameters(
+            dict.fromkeys(names, Argument), dict.fromkeys(names, MISSING), nested=False
+        ),
+        takes_seed="seed" in placeholders,
+        steps_capable=True,
+        command=template,
+    )
+
+
+def _function_workload(reference: str, folder: Path) -> Workload:
+    name = None
+    if ":" not in reference:
+        name, reference = _built_in(reference)
+    source, _, attribute = reference.rpartition(":")
+    module = _import_file(source, folder) if source.endswith(".py") else _import(source, folder)
+    function = getattr(module, attribute, None)
+    if not callable(function):
+        own = [
+            key
+            for key, value in vars(module).items()
+            if inspect.isfunction(value) and value.__module__ == module.__name__
+        ]
+        raise ValueError(f"{source}: {unknown('function', attribute, own)}")
+    contract = contract_of(function)
+    parameters = parameters_of(function)
+    for eval_only in contract.eval_only:
+        parameters.annotation(eval_only)
+    taken = inspect.signature(function).parameters
+    return Workload(
+        name=contract.name or name or f"{module.__name__.rpartition('.')[2]}:{attribute}",
+        version=str(contract.version),
+        contract=contract,
+        files=(Path(module.__file__).resolve(),) if getattr(module, "__file__", None) else (),
+        parameters=parameters,
+        takes_seed="seed" in taken or parameters.rest is not None,
+        steps_capable="trial" in taken,
+        function=function,
+    )
+
+
+def _built_in(name: str) -> tuple[str, str]:
+    entries = {entry.name: entry.value for entry in metadata.entry_points(group=ENTRY_POINTS)}
+    for spelling in (name, name.lower()):
+        if spelling in entries:
+            return spelling, entries[spelling]
+    if name.endswith(".py"):
+        raise ValueError(f"name the function too, as in {shown(name + ':train')}")
+    raise ValueError(f"{unknown('workload', name, sorted(entries))}; or write file.py:function")
+
+
+def _import_file(source: str, folder: Path) -> Any:
+    file = (folder / Path(source).expanduser()).resolve()
+    if not file.is_file():
+        beside = sorted(path.name for path in folder.glob("*.py"))
+        raise ValueError(unknown("file beside the grid", source, beside))
+    if "." in file.stem:
+        raise ValueError(
+            f"Python cannot import {file.name}, which has a dot in its name; rename it"
+        )
+    module = (
+        None if file.stem in sys.stdlib_module_names else _import(file.stem, folder, file.parent)
+    )
+    if Path(getattr(module, "__file__", None) or "").resolve() != file:
+        raise ValueError(f'{file.name} has the name of the module "{file.stem}"; rename the file')
+    return module
+
+
+def _import(name: str, *folders: Path) -> Any:
+    fresh_import.enter(*folders)
+    try:
+        # Standard output may be a command's JSON.
+        with contextlib.redirect_stdout(sys.stderr):
+            return importlib.import_module(name)
+    except SystemExit:
+        raise ValueError(
+            f'{name} exits when it is imported; put its script under `if __name__ == "__main__":`, '
+            "or run it with the grid key `command`"
+        ) from None
+    except Exception as error:
+        raise ValueError(f"cannot import {name}:\n{users_traceback(error)}") from None

@@ -1,0 +1,116 @@
+"""Finds the cells that GRID means for reading, without the workload's code where it can."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+
+import polars as pl
+
+from orchestrator.description import Description
+from orchestrator.errors import InputError
+from orchestrator.grid.cells.filters import filter_cells
+from orchestrator.grid.workload.fingerprint import code_fingerprint
+from orchestrator.request import Request
+from orchestrator.results import Results
+from orchestrator.store.files import Files
+from orchestrator.store.grids import Submit, latest_submit, read_cells, saved_names, saved_submit
+from orchestrator.store.opening import open_store
+from orchestrator.store.queries import read_results
+from orchestrator.terminal import say
+from orchestrator.words import with_flags
+
+Opened = tuple[Description, pl.DataFrame]
+
+
+def open_results(request: Request, *, for_report: bool = False) -> Results:
+    files = open_store(request.store)
+    results = read_results(files, *open_grid(files, request, look_at_data=for_report))
+    if not for_report:
+        return results
+    beside = {}
+    for name in {view.beside for view in results.grid.views} & set(saved_names(files)):
+        assert name is not None
+        beside[name] = read_results(files, *open_latest(files, name))
+    return replace(results, beside=beside)
+
+
+def open_latest(files: Files, name: str) -> Opened:
+    """The latest submit of that name. Unlike `open_grid`, it does not announce its flags."""
+    return _saved(files, latest_submit(files, name))
+
+
+def open_grid(files: Files, request: Request, *, look_at_data: bool = False) -> Opened:
+    """`look_at_data` also asks the workload of a grid file whether its data has changed."""
+    if request.path is None and not request.sets:
+        submit = latest_submit(files, request.grid)
+        grid = submit.grid
+        if grid.sets or grid.wheres:
+            say(f"The latest submit was: {with_flags(grid.name, grid.sets, grid.wheres)}")
+        return _narrowed(_saved(files, submit), request)
+    saved = _saved_as_it_is_now(files, request)
+    if saved is not None and not _edited_code(saved[0]):
+        has_data = (saved[1]["data"] != "").any()
+        if not (look_at_data and has_data):
+            return saved
+    try:
+        grid, cells = _expanded(files, request)
+    except InputError:
+        if saved is None:
+            raise
+        return saved
+    return saved if saved is not None and _blind(cells) and grid == saved[0] else (grid, cells)
+
+
+def _blind(cells: pl.DataFrame) -> bool:
+    return cells["data"].has_nulls()
+
+
+def _expanded(files: Files, request: Request) -> Opened:
+    from orchestrator.planning.plan import expand_grid, grid_to_run
+
+    expansion, _ = expand_grid(files, grid_to_run(files, request), request.data, need_data=False)
+    return expansion.description, expansion.cells
+
+
+def _saved_as_it_is_now(files: Files, request: Request) -> Opened | None:
+    path = request.path
+    if path is None or not path.is_file():
+        return None
+    for wheres in dict.fromkeys([tuple(request.wheres), ()]):
+        submit = saved_submit(files, path.stem, request.sets, wheres)
+        if submit is not None and _is_same_file(path, submit.grid):
+            opened = _saved(files, submit)
+            return opened if wheres else _narrowed(opened, request)
+    return None
+
+
+def _is_same_file(path: Path, grid: Description) -> bool:
+    text = grid.text.encode()
+    return (
+        grid.path == str(path.parent.resolve() / path.name)
+        and path.stat().st_size <= len(text) + 3
+        and path.read_bytes().removeprefix(b"\xef\xbb\xbf") == text
+    )
+
+
+def _saved(files: Files, submit: Submit) -> Opened:
+    cells = read_cells(files, submit)
+    if code := _edited_code(submit.grid):
+        cells = cells.with_columns(code=pl.lit(code, pl.Categorical))
+    return submit.grid, cells
+
+
+def _edited_code(grid: Description) -> str | None:
+    """The workload's fingerprint now, if its files are here and have changed since the submit."""
+    files = [Path(file) for file in grid.workload.files]
+    if grid.path is None or not files or not all(file.is_file() for file in files):
+        return None
+    code = code_fingerprint(files, Path(grid.path).parent)
+    return None if code == grid.workload.code else code
+
+
+def _narrowed(opened: Opened, request: Request) -> Opened:
+    grid, cells = opened
+    wheres = (*grid.wheres, *request.wheres)
+    return replace(grid, wheres=wheres), filter_cells(cells, request.wheres)

@@ -1,0 +1,146 @@
+"""A grid set against the store: which cells it has, and which trials are missing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import polars as pl
+
+from orchestrator.errors import InputError
+from orchestrator.grid.cells.data_checks import inspect_cells
+from orchestrator.grid.cells.expansion import Expansion, expand
+from orchestrator.grid.cells.filters import is_needed
+from orchestrator.grid.file.reader import read_grid
+from orchestrator.grid.file.spec import Grid
+from orchestrator.grid.workload.loading import load_workload
+from orchestrator.planning.trial_queue import trial_table
+from orchestrator.request import Request, Rerun
+from orchestrator.store.files import Files
+from orchestrator.store.grids import latest_submit
+from orchestrator.store.queries import cell_states, read_results, trained_trials
+from orchestrator.store.states import MODELS, list_states, usable_state
+from orchestrator.store.workload_notes import Accepted, Defaults, Stamp, noted_defaults
+
+Expanded = tuple[Expansion, list[str]]
+"""A grid's cells, checked against their data, and the warnings of that check."""
+Place = Callable[[Callable[[Grid], Expanded]], Expanded]
+"""Calls a function on the grid where its data is."""
+
+
+def grid_to_run(files: Files, request: Request) -> Grid:
+    """A path is read as it is now. A name is its latest submit, with any new flags added."""
+    if request.path is not None:
+        return read_grid(request.path, request.sets, request.wheres)
+    saved = latest_submit(files, request.grid).grid
+    if saved.path is None:
+        raise InputError(f'"{saved.name}" was imported, so it has results but nothing to run')
+    sets, wheres = [*saved.sets, *request.sets], [*saved.wheres, *request.wheres]
+    return read_grid(Path(saved.path), sets, wheres, saved.text)
+
+
+def expand_grid(
+    files: Files, grid: Grid, data: Path, place: Place | None = None, *, need_data: bool = True
+) -> Expanded:
+    """The cells under this store's ids, with the seeds that adaptive groups have earned so far."""
+    workload = load_workload(grid)
+    noted = noted_defaults(files, workload.name, workload.version)
+
+    def with_totals(grid: Grid, totals: Mapping[str, int] | None) -> Expanded:
+        call = partial(_expand, noted=noted, data=data, totals=totals, need_data=need_data)
+        # Only hooks can look at the data, so without any there is no need to go where it is.
+        return place(call) if place and workload.contract.has_hooks else call(grid)
+
+    if grid.adaptive is None:
+        return with_totals(grid, None)
+    from orchestrator.analysis.adaptive import seed_totals
+
+    whole = grid.without_seed_filters()
+    expansion, warnings = with_totals(whole, None)
+    totals = seed_totals(read_results(files, expansion.description, expansion.cells))
+    if totals or whole.wheres != grid.wheres:
+        return with_totals(grid, totals)
+    return expansion, warnings
+
+
+def _expand(
+    grid: Grid, noted: Defaults, data: Path, totals: Mapping[str, int] | None, need_data: bool
+) -> Expanded:
+    workload = load_workload(grid)
+    expansion = expand(grid, workload, noted, data, totals)
+    try:
+        return inspect_cells(expansion, grid, workload, data)
+    except InputError:
+        if need_data:
+            raise
+        return expansion, []
+
+
+@dataclass(frozen=True)
+class Plan:
+    expansion: Expansion
+    cells: pl.DataFrame
+    """With their states, and `missing`: whether this run has to produce the cell."""
+    trials: pl.DataFrame
+    repeats: int
+    """Trials to run that were trained before, for other evaluations, and kept no model."""
+
+    @property
+    def to_run(self) -> pl.DataFrame:
+        return self.trials.filter("missing")
+
+    @property
+    def timed(self) -> pl.DataFrame:
+        return self.trials.filter(pl.col("seconds") > 0)
+
+    def counts(self) -> dict[str, int]:
+        own = self.cells.select("role", "stale").filter(pl.col("role") == "cell")
+        helping = self.cells.select("role", "trial").filter(pl.col("role") != "cell").unique()
+        to_run = int(self.trials["missing"].sum())
+        return {
+            "cells": own.height,
+            "trials": self.trials.height,
+            "done": self.trials.height - to_run,
+            "to_run": to_run,
+            "stale": int(own["stale"].sum()),
+            "repeated_trainings": self.repeats,
+            "extra_runs": int((helping["role"] == "extra").sum()),
+            "prerequisites": int((helping["role"] == "prerequisite").sum()),
+        }
+
+
+def make_plan(
+    files: Files, expansion: Expansion, rerun: Rerun | None = None, *, repair: bool = False
+) -> Plan:
+    workload = expansion.description.workload
+    cells = cell_states(files, workload.name, expansion.cells, repair=repair)
+    models = _trials_with_models(files, workload.name, cells)
+    redo = {None: pl.lit(False), "stale": pl.col("stale"), "all": pl.lit(True)}[rerun]
+    is_prerequisite = pl.col("role") == "prerequisite"
+    lacks_model = is_prerequisite & ~pl.col("trial").is_in(models)
+    cells = cells.with_columns(missing=(pl.col("state") != "done") | redo | lacks_model)
+    if cells.select(is_prerequisite.any()).item():
+        needed = ~is_prerequisite | is_needed(cells.filter("missing"), by=~is_prerequisite)
+        wanted = (pl.col("missing") & needed).any().over("cell")
+        cells = cells.with_columns(missing=wanted)
+    trials = trial_table(cells, workload.eval_only)
+    repeats = 0
+    if workload.eval_only and rerun is None:
+        trial = pl.col("trial")
+        trained = trial.is_in(trained_trials(files).implode()) & ~trial.is_in(models)
+        repeats = trials.filter("missing", trained, ~pl.col("is_prerequisite")).height
+    return Plan(expansion, cells, trials, repeats)
+
+
+def _trials_with_models(files: Files, workload: str, cells: pl.DataFrame) -> list[str]:
+    """Those that kept a model under the code and data of now. A stale one must feed no new cell."""
+    models = list_states(files, MODELS)
+    accepted = Accepted(files, workload)
+    keeping = cells.select("trial", "code", "data").filter(pl.col("trial").is_in(list(models)))
+    return [
+        trial
+        for trial, code, data in keeping.unique().iter_rows()
+        if usable_state(models[trial], [Stamp.of(code, data)], accepted)
+    ]

@@ -1,0 +1,75 @@
+"""A plan and its estimate in words."""
+
+from __future__ import annotations
+
+import math
+
+from orchestrator.planning.estimate import Estimate
+from orchestrator.planning.plan import Plan
+from orchestrator.terminal import columns, stale_line
+from orchestrator.words import counted, duration, with_flags
+
+SHOWN_VALUES = 8
+
+
+def plan_lines(plan: Plan) -> list[str]:
+    grid, counts = plan.expansion.description, plan.counts()
+    included = [
+        counted(counts[key], noun)
+        for key, noun in (("extra_runs", "leave-one-out run"), ("prerequisites", "prerequisite"))
+        if counts[key]
+    ]
+    lines = [
+        f"{with_flags(grid.name, grid.sets, grid.wheres)}: {counted(counts['cells'], 'cell')} in "
+        f"{counted(counts['trials'], 'trial')}"
+        + (f" (with {' and '.join(included)})" if included else "")
+        + f"; {counts['done']:,} done, {counts['to_run']:,} to run."
+    ]
+    if grid.adaptive is not None and counts["to_run"]:
+        lines.append(
+            f"Seeds are adaptive: after its first {grid.adaptive.min}, "
+            f"a group may grow to {grid.adaptive.max}."
+        )
+    if plan.repeats:
+        lines.append(
+            f"{counted(plan.repeats, 'training')} would repeat, only to evaluate new cells. "
+            "With `keep_models: true`, cells that are added later need no training."
+        )
+    if stale := plan.cells.filter("stale", missing=False)["cell"].n_unique():
+        lines.append(stale_line(stale))
+    return lines
+
+
+def estimate_lines(found: Estimate) -> list[str]:
+    about = "at least" if found.at_least else "about"
+    gpu = f", and {_size(found.peak_gpu_memory)} on its GPU" if found.peak_gpu_memory else ""
+    rows = [
+        ["Compute", f"{about} {duration(found.compute_seconds)}"],
+        [
+            "Wall time",
+            f"{about} {duration(found.wall_seconds)} with {counted(found.workers, 'worker')}",
+        ],
+        ["Memory", f"at least {_size(found.peak_memory)} for each worker{gpu}"],
+        ["Disk", f"about {_size(found.disk)}"],
+    ]
+    lines = [
+        "",
+        columns(rows),
+        f"From {counted(found.probes, 'probe')} on this machine and "
+        f"{counted(found.stored_timings, 'timing')} in the store.",
+    ]
+    if found.at_least:
+        lines.append(
+            "A trial outlasted its probe. Call `trial.progress(step, steps)` in the workload, and "
+            "its length can be extrapolated."
+        )
+    shares = [
+        [value, duration(seconds), f"{seconds / found.compute_seconds:.0%}"]
+        for value, seconds in list(found.seconds_by_value.items())[:SHOWN_VALUES]
+    ]
+    return lines + (["", f"By {found.costliest_axis}:", columns(shares, "  ")] if shares else [])
+
+
+def _size(count: int) -> str:
+    power = min(4, int(math.log(max(1, count), 1000)))
+    return f"{count / 1000**power:.3g} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"

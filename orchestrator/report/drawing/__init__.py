@@ -1,0 +1,1 @@
+"""The plotly parts that all figures share."""

@@ -1,0 +1,134 @@
+"""What goes with every figure of means: its numbers, its caption, and the plainest findings."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from orchestrator.analysis.labels import value_label
+from orchestrator.report.drawing.canvas import lines
+from orchestrator.report.published import published_for
+from orchestrator.report.scene import MARK, Group, Scene, noted
+from orchestrator.report.sheet import Finding, Table
+from orchestrator.report.wording import (
+    among_survivors,
+    centre,
+    estimate,
+    interval,
+    listed,
+    shared_decimals,
+    span,
+)
+
+ONE_SEED = "With one seed there is no interval."
+
+
+def settings_of(scene: Scene, group: Group) -> list[str]:
+    """The start of a table's row, under the names of `scene.shown`."""
+    labels = [value_label(group.on(axis)) for axis in scene.shown]
+    return [*labels[:-1], labels[-1] + noted([group])] if labels else []
+
+
+def summary_table(scene: Scene) -> Table:
+    published = published_for(scene)
+    columns: dict[str, list[str]] = {}
+    for group in scene.groups:
+        summary = scene.summaries[group.id]
+        entries = {
+            "Mean": centre(summary.mean, summary.low, summary.high) if summary.n else "no value",
+            "95% interval": interval(summary.low, summary.high),
+            "n": str(summary.n),
+            "Test pool": f"{summary.pool:,.0f}" if summary.pool else "",
+            published.label.capitalize(): "".join(map(str, published.of(group)[:1])),
+            f"{MARK} Marked": summary.caveat,
+        }
+        for name, text in entries.items():
+            columns.setdefault(name, []).append(text)
+    columns = {name: texts for name, texts in columns.items() if any(texts)}
+    rows = [
+        [*settings_of(scene, group), *texts]
+        for group, *texts in zip(scene.groups, *columns.values(), strict=True)
+    ]
+    header = [*(axis.name for axis in scene.shown), *columns]
+    return Table(f"The numbers: {scene.metric} by group", header, rows, folded=True)
+
+
+def hover(scene: Scene, group: Group) -> str:
+    summary = scene.summaries[group.id]
+    return lines(scene.place(group), f"{scene.metric} {summary}", summary.basis)
+
+
+def caption(scene: Scene, intervals: str, marks: str) -> list[str]:
+    """`intervals` and `marks` say how a figure shows those, such as "Bands" and "Open markers"."""
+    summaries = scene.summaries.values()
+    counts = [summary.n for summary in summaries if summary.n]
+    if not counts:
+        return [f"No group here has a finite {scene.metric}."]
+    sentences = [f"Means over {span(counts)} seeds."] if max(counts) > 1 else []
+    if sentences and intervals:
+        stein = ", by Stein's two-stage rule" if scene.study.results.grid.adaptive else ""
+        sentences.append(f"{intervals} are 95% Student's t intervals{stein}.")
+    if min(counts) == 1:
+        sentences.append(ONE_SEED)
+    if pools := [summary.pool for summary in summaries if summary.pool]:
+        sentences.append(
+            f"Intervals cover the luck of the seed, not that of the test pool of {span(pools)}."
+        )
+    if any(summary.caveat for summary in summaries):
+        sentences.append(
+            f"{marks}: groups that lost seeds, have stale results or stopped at the maximum of "
+            "seeds. The numbers below say which."
+        )
+    return sentences
+
+
+def extremes(scene: Scene, subject: str, groups: Sequence[Group]) -> Finding:
+    """Describes the lowest and highest mean, without a claim that they differ."""
+    summaries, metric = scene.summaries, scene.metric
+    means = {g.id: mean for g in groups if (mean := summaries[g.id].mean) is not None}
+    basis = f"({scene.basis(groups)})"
+    if not means:
+        return Finding(subject, f"{metric} has no finite value.", basis)
+    if scene.identical(groups):
+        return sameness(scene, subject, groups)
+    ordered = sorted((g for g in groups if g.id in means), key=lambda group: means[group.id])
+    lowest, highest = ordered[0], ordered[-1]
+    if all(summaries[group.id].n == 1 for group in ordered):
+        basis = f"{ONE_SEED} {basis}"
+
+    decimals = shared_decimals(summaries[lowest.id], summaries[highest.id])
+
+    def described(group: Group) -> str:
+        found, place = summaries[group.id], scene.place(group) if len(groups) > 1 else ""
+        value = estimate(found, decimals=decimals)
+        return value + f" at {place}" * bool(place) + among_survivors(found.n, found.lost)
+
+    if lowest is highest:
+        return Finding(subject, f"{metric} is {described(lowest)}.", basis)
+    if means[lowest.id] == means[highest.id]:
+        return Finding(
+            subject,
+            f"all {len(means)} groups have the mean {metric} of {described(lowest)}.",
+            basis,
+        )
+    claim = f"mean {metric} ranges from {described(lowest)} to {described(highest)}."
+    return Finding(subject, claim, basis)
+
+
+def sameness(scene: Scene, subject: str, groups: Sequence[Group]) -> Finding:
+    """For groups that are `Scene.identical`."""
+    names = listed([a.name for a in scene.shown if len({group.on(a) for group in groups}) > 1])
+    claim = (
+        f"{scene.metric} is identical, seed for seed, at every {names}, which the workload "
+        "may be ignoring."
+    )
+    return Finding(subject, claim, f"Mean {scene.summaries[groups[0].id]} ({scene.basis(groups)}).")
+
+
+def crossed_title(scene: Scene) -> str:
+    names = [axis.name for axis in (scene.layout.series, scene.layout.x) if axis]
+    return scene.metric + (f" by {' and '.join(names)}" if names else "")
+
+
+def corner(scene: Scene) -> str:
+    """The first heading of a table with the series down and x across."""
+    return " \\ ".join(axis.name for axis in (scene.layout.series, scene.layout.x) if axis)

@@ -1,0 +1,1 @@
+"""Which views a report has, and the HTML page that holds them."""

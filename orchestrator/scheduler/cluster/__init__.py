@@ -1,0 +1,1 @@
+"""Getting a Ray, and getting the run's code onto its nodes."""

@@ -1,0 +1,119 @@
+"""What the driver and its workers say to each other."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple
+
+from orchestrator.store.states import State
+from orchestrator.store.workload_notes import Stamp
+from orchestrator.trial import Logged, Params
+
+
+class WorkCell(NamedTuple):
+    id: str
+    params: str
+    """A JSON object."""
+    code: str
+    data: str | None
+
+
+def params_of(cells: Sequence[WorkCell]) -> list[Params]:
+    return [json.loads(cell.params) for cell in cells]
+
+
+@dataclass(slots=True)
+class Work:
+    """A trial that has to run: the missing cells of one training."""
+
+    trial: str
+    seed: int = 0
+    cells: list[WorkCell] = field(default_factory=list)
+    traits: tuple[str, ...] = ()
+    """`name=value` for each training parameter that varies in the grid."""
+    cost: float = 1.0
+    needs: dict[str, str] = field(default_factory=dict)
+    """The trial id of each prerequisite, by name."""
+    is_prerequisite: bool = False
+    stamps: tuple[Stamp, ...] = ()
+    """Those of all the training's cells in the grid, done ones too."""
+    attempts: int = 0
+
+
+class Assignment(NamedTuple):
+    """One attempt at a trial."""
+
+    seed: int
+    cells: list[WorkCell]
+    checkpoint: State
+    """Where this attempt saves."""
+    restore: State | None
+    keeps_model: bool
+    kept: bytes | None
+    prerequisites: dict[str, bytes]
+
+
+class Stopped(BaseException):
+    """Ends a trial early. Not an `Exception`, so that a workload's own handlers let it pass."""
+
+
+class Ending(StrEnum):
+    DONE = "done"
+    ERROR = "raised"
+    CRASH = "crashed"
+    TIMEOUT = "timed out"
+    HOST_MEMORY = "out of memory"
+    GPU_MEMORY = "out of GPU memory"
+    LOST = "node lost"
+    STOPPED = "stopped"
+
+
+@dataclass(slots=True)
+class Outcome:
+    ending: Ending
+    seconds: float = 0.0
+    cause: str = ""
+    """One line."""
+    site: str = ""
+    """Equal for failures of one kind, whatever values their messages hold."""
+    traceback: str = ""
+    output: str = ""
+    values: dict[Logged, float | str] = field(default_factory=dict)
+    points: str | None = None
+    model: bytes | None = None
+    saved: bool = False
+    """The attempt wrote a checkpoint."""
+    warning: str | None = None
+    peak_memory: int = 0
+    peak_gpu_memory: int = 0
+
+
+@dataclass(frozen=True)
+class Greeting:
+    """What a worker says once it has started."""
+
+    node: str
+    host: str
+    problem: str | None = None
+    """Why no trial can run on this node."""
+    device: str = "cpu"
+    gpu_memory: int = 0
+    blind_to_gpu: bool = False
+    """It was given a GPU that torch cannot use."""
+    packages: str = "{}"
+    reaches_store: bool = True
+    can_checkpoint: bool = False
+    oom_kills: int = 0
+
+
+class Beat(NamedTuple):
+    """What a busy worker says twice a second."""
+
+    trial: str
+    step: int | None
+    steps: int | None
+    seconds_left: float | None
+    warning: str | None

@@ -1,0 +1,169 @@
+"""Between trials and the store: what an attempt starts from, and what its outcome leaves."""
+
+from __future__ import annotations
+
+import subprocess
+import time
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from orchestrator.description import Description
+from orchestrator.errors import OrchError
+from orchestrator.scheduler.messages import Assignment, Ending, Greeting, Outcome, Work
+from orchestrator.store.files import Files
+from orchestrator.store.journal import Journal
+from orchestrator.store.opening import FORMAT
+from orchestrator.store.states import (
+    CHECKPOINTS,
+    MODELS,
+    State,
+    list_states,
+    read_state,
+    usable_state,
+    write_state,
+)
+from orchestrator.store.tables import FAILURES, LOGS, RECORDS
+from orchestrator.store.workload_notes import Accepted
+
+
+class Recorder:
+    def __init__(
+        self,
+        files: Files,
+        journal: Journal,
+        grid: Description,
+        *,
+        keep_models: bool,
+        retrain: bool,
+    ) -> None:
+        """`retrain` ignores the models that earlier runs kept."""
+        self._files = files
+        self._journal = journal
+        self._keep_models = keep_models
+        self._retrain = retrain
+        self._accepted = Accepted(files, grid.workload.name)
+        self._checkpoints = list_states(files, CHECKPOINTS)
+        self._models = list_states(files, MODELS)
+        self._prerequisites: dict[str, bytes] = {}
+        self._last_attempt = 0
+        self._constants = {
+            "format": FORMAT,
+            "grid": grid.name,
+            "workload": grid.workload.name,
+            "version": grid.workload.version,
+            "commit": _commit(Path(grid.workload.files[0]).parent) if grid.workload.files else None,
+        }
+
+    def assignment(self, work: Work) -> Assignment:
+        if work.attempts > 1:
+            self._checkpoints = list_states(self._files, CHECKPOINTS)
+        earlier = self._checkpoints.get(work.trial, [])
+        # Later than every earlier attempt, even one that a driver with a faster clock handed out.
+        attempt = self._last_attempt = max(
+            time.time_ns(), self._last_attempt + 1, *(state.attempt + 1 for state in earlier)
+        )
+        model = None if self._retrain else self._usable(self._models.get(work.trial, []), work)
+        return Assignment(
+            work.seed,
+            work.cells,
+            State(CHECKPOINTS, work.trial, attempt, work.stamps[0]),
+            self._usable(earlier, work),
+            self._keep_models or work.is_prerequisite,
+            model and read_state(self._files, model),
+            {name: self._prerequisite(trial) for name, trial in work.needs.items()},
+        )
+
+    def attempt_ended(self, work: Work, outcome: Outcome, host: str) -> None:
+        if outcome.output or outcome.ending != Ending.DONE:
+            row = {
+                "trial": work.trial,
+                "ending": outcome.cause or str(outcome.ending),
+                "host": host,
+                "output": outcome.output,
+                "traceback": outcome.traceback,
+                "finished": _now(),
+            }
+            self._journal.add(LOGS, [row])
+
+    def done(self, work: Work, assignment: Assignment, outcome: Outcome, worker: Greeting) -> None:
+        obsolete = [state.name for state in self._checkpoints.pop(work.trial, [])]
+        if outcome.saved:
+            obsolete.append(assignment.checkpoint.name)
+        if outcome.model is not None:
+            model = assignment.checkpoint._replace(folder=MODELS)
+            write_state(self._files, model, outcome.model)
+            obsolete += [state.name for state in self._models.get(work.trial, [])]
+            self._models[work.trial] = [model]
+        common = self._constants | {
+            "trial": work.trial,
+            "seed": work.seed,
+            "points": outcome.points,
+            "packages": worker.packages,
+            "host": worker.host,
+            "device": worker.device,
+            "attempts": work.attempts,
+            "seconds": outcome.seconds,
+            "trial_cells": len(work.cells),
+            "peak_memory": outcome.peak_memory,
+            "peak_gpu_memory": outcome.peak_gpu_memory or None,
+            "finished": _now(),
+        }
+        rows = [
+            common
+            | {"cell": c.id, "params": c.params, "code": c.code, "data": c.data, "metrics": metrics}
+            for c, metrics in zip(work.cells, _metrics(outcome, len(work.cells)), strict=True)
+        ]
+        self._journal.add_trial(RECORDS, rows, obsolete)
+
+    def failed(self, work: Work, outcome: Outcome) -> None:
+        failure = {
+            "trial": work.trial,
+            "cause": outcome.cause,
+            "site": outcome.site,
+            "traceback": outcome.traceback,
+            "finished": _now(),
+        }
+        self._journal.add(FAILURES, [failure | {"cell": cell.id} for cell in work.cells])
+
+    def _usable(self, states: list[State], work: Work) -> State | None:
+        return usable_state(states, work.stamps, self._accepted)
+
+    def _prerequisite(self, trial: str) -> bytes:
+        if trial not in self._prerequisites:
+            model = self._models[trial][-1]
+            content = read_state(self._files, model)
+            if content is None:
+                raise OrchError(
+                    f"{self._files.url}/{model.name} is damaged. Move it away and submit again, "
+                    "and that prerequisite will run again."
+                )
+            self._prerequisites[trial] = content
+        return self._prerequisites[trial]
+
+
+def _now() -> int:
+    return time.time_ns() // 1000
+
+
+def _metrics(outcome: Outcome, cells: int) -> list[list[tuple[Any, ...]]]:
+    """Each cell's (step, name, value, text). Its own value wins over one logged for all."""
+    by_cell: defaultdict[int | None, dict[tuple[int | None, str], float | str]] = defaultdict(dict)
+    for (cell, step, name), value in outcome.values.items():
+        by_cell[cell][step, name] = value
+    return [
+        [
+            (*key, None, value) if isinstance(value, str) else (*key, value, None)
+            for key, value in (by_cell[None] | by_cell[index]).items()
+        ]
+        for index in range(cells)
+    ]
+
+
+def _commit(folder: Path) -> str | None:
+    describe = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    try:
+        found = subprocess.run(describe, cwd=folder, capture_output=True, text=True, check=False)
+    except OSError:
+        return None
+    return found.stdout.strip() or None

@@ -1,0 +1,1 @@
+"""Running a `command:` workload, and reading the numbers that it reports."""

@@ -1,0 +1,1 @@
+"""What happens around one trial, in the process that runs it."""

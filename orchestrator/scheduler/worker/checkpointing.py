@@ -1,0 +1,103 @@
+"""The `Trial` of a scheduled attempt, whose checkpoints go to the store."""
+
+from __future__ import annotations
+
+import pickle
+import sys
+import threading
+import time
+from typing import Any
+
+from orchestrator.scheduler.messages import Assignment, Beat, Stopped
+from orchestrator.store.files import Files
+from orchestrator.store.states import read_state, write_state
+from orchestrator.trial import Logged, Params, Trial
+
+
+class ResumingTrial(Trial):
+    def __init__(
+        self,
+        assignment: Assignment,
+        cells: list[Params],
+        files: Files | None,
+        every: float,
+        stop: threading.Event,
+        **arguments: Any,
+    ) -> None:
+        """`files` is None where this node cannot reach the store. `every` is in seconds."""
+        super().__init__(
+            cells,
+            seed=assignment.seed,
+            keeps_model=assignment.keeps_model,
+            kept=assignment.kept,
+            prerequisites=assignment.prerequisites,
+            **arguments,
+        )
+        self.saved = False
+        self.warning: str | None = None
+        self._assignment = assignment
+        self._ids = [cell.id for cell in assignment.cells]
+        self._files = files
+        self._every = every
+        self._stop = stop
+        self._due_at = time.monotonic() + every
+        self._paced_from: tuple[float, int] | None = None
+
+    @property
+    def checkpoint_due(self) -> bool:
+        return time.monotonic() >= self._due_at or self._stop.is_set()
+
+    def save(self, state: Any) -> None:
+        if self._files is not None:
+            pickled = pickle.dumps((self._ids, self.values, self.point_tables, state))
+            try:
+                write_state(self._files, self._assignment.checkpoint, pickled)
+                if self._assignment.restore is not None and not self.saved:
+                    self._files.delete(self._assignment.restore.name)
+                self.saved = True
+            except OSError as error:
+                self.warning = f"a checkpoint could not be written, and the trial goes on: {error}"
+        self._due_at = time.monotonic() + self._every
+        if self._stop.is_set():
+            raise Stopped
+
+    def restore(self) -> Any:
+        source = self._assignment.checkpoint if self.saved else self._assignment.restore
+        if source is None or self._files is None:
+            return None
+        pickled = read_state(self._files, source)
+        if pickled is None:
+            return self._start_over(f"{source.name} is damaged or gone")
+        try:
+            ids, values, points, state = pickle.loads(pickled)
+        except (AttributeError, ImportError) as error:
+            return self._start_over(f"{source.name} no longer loads ({error})")
+        if ids != self._ids:
+            if not set(ids) >= set(self._ids) and any(key.cell is not None for key in values):
+                return self._start_over("its checkpoint lacks earlier steps of cells added since")
+            values = self._renumbered(values, ids)
+        self.values, self.point_tables = values, points
+        return state
+
+    def beat(self) -> Beat:
+        """Called from another thread. The pace is taken between calls, so set-up does not count."""
+        step, steps = self.position or (None, None)
+        left = None
+        if step is not None and steps is not None:
+            now = time.monotonic()
+            since, first = self._paced_from = self._paced_from or (now, step)
+            if step > first:
+                left = (steps - step) * (now - since) / (step - first)
+        return Beat(self._assignment.checkpoint.trial, step, steps, left, self.warning)
+
+    def _start_over(self, reason: str) -> None:
+        self.warning = f"trial {self._assignment.checkpoint.trial} starts over: {reason}"
+        print(f"orch: {self.warning}", file=sys.stderr)
+
+    def _renumbered(self, values: dict[Logged, Any], ids: list[str]) -> dict[Logged, Any]:
+        index = {old: self._ids.index(cell) for old, cell in enumerate(ids) if cell in self._ids}
+        return {
+            key if key.cell is None else key._replace(cell=index[key.cell]): value
+            for key, value in values.items()
+            if key.cell is None or key.cell in index
+        }

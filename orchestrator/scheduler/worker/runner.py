@@ -1,0 +1,186 @@
+"""Runs attempts at a grid's trials in this process, each from the same random state."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import importlib
+import importlib.metadata
+import json
+import os
+import platform
+import re
+import resource
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from orchestrator.grid.file.spec import Grid
+from orchestrator.grid.workload.fingerprint import imported_names
+from orchestrator.grid.workload.loading import load_workload
+from orchestrator.scheduler.messages import Ending, Outcome, Stopped
+from orchestrator.scheduler.scripts.launch import NO_METRICS, BadMetrics, CommandFailed, run_command
+from orchestrator.scheduler.worker.seeding import seed_everything
+from orchestrator.trial import Params, Trial
+
+CUDA_CONTEXT_BYTES = 600 << 20
+"""What a process takes on a GPU beyond what torch's allocator reports."""
+UNKNOWN_GPU = ("gpu", 0)
+_GPU_MEMORY = re.compile(r"CUDA (error: )?out of memory|CUBLAS_STATUS_ALLOC_FAILED")
+_HOST_MEMORY = re.compile(r"DefaultCPUAllocator: can't allocate|std::bad_alloc|\bMemoryError\b")
+_EXCEPTION = re.compile(r"[\w.]*(Error|Exception)(:|$)")
+_OWN_FOLDER = str(Path(__file__).parents[2])
+
+
+def thread_limits(grid: Grid) -> dict[str, str]:
+    """The thread count follows the grid alone, since it changes the last bits of a result."""
+    threads = str(max(1, int(grid.execution.resources.cpu)))
+    return dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], threads)
+
+
+class Runner:
+    def __init__(self, grid: Grid, sources: Mapping[str, bytes] | None = None) -> None:
+        self.stop = threading.Event()
+        self.workload = load_workload(grid)
+        self._grid = grid
+        self._sources = sources or {}
+        self._imports = imported_names(self.workload.files, grid.path.parent)
+        if grid.command is None and "torch" in self._imports:
+            # Imported now even if the workload does it later, since `gpu` asks it.
+            with contextlib.suppress(ImportError):
+                importlib.import_module("torch")
+
+    def eval_values(self, cells: Sequence[Params]) -> list[Params]:
+        """What `trial.cells` holds for these cells."""
+        names = self.workload.contract.eval_only
+        if not names:
+            return [{}]
+        defaults = self.workload.parameters.stored_defaults()
+        full = (defaults | cell for cell in cells)
+        stored = ({name: cell[name] for name in names if name in cell} for cell in full)
+        return [dict.fromkeys(names) | self.workload.typed(values) for values in stored]
+
+    def call(self, params: Params, trial: Trial) -> None:
+        if self._grid.command is not None:
+            argv = self.workload.argv(params, trial.seed)
+            run_command(argv, self._grid.path.parent, trial, self._sources, self.stop)
+            return
+        seed_everything(trial.seed)
+        self.workload.call(params, trial)
+
+    def attempt(self, params: Params, trial: Trial) -> Outcome:
+        """Like `call`, but measured, and with a failure as an outcome."""
+        cuda = _active_cuda()
+        if cuda:
+            cuda.reset_peak_memory_stats()
+        with contextlib.suppress(OSError), Path("/proc/self/clear_refs").open("wb", 0) as peak:
+            peak.write(b"5")
+        started = time.perf_counter()
+        try:
+            self.call(params, trial)
+            points = json.dumps(trial.point_tables) if trial.point_tables else None
+            outcome = Outcome(Ending.DONE, values=trial.values, points=points)
+        except Stopped:
+            outcome = Outcome(Ending.STOPPED)
+        except (Exception, SystemExit, KeyboardInterrupt) as error:
+            outcome = _failure(error)
+        outcome.seconds = time.perf_counter() - started
+        whose = resource.RUSAGE_SELF if self._grid.command is None else resource.RUSAGE_CHILDREN
+        outcome.peak_memory = _peak_memory(whose)
+        if cuda := _active_cuda():
+            outcome.peak_gpu_memory = cuda.max_memory_reserved() + CUDA_CONTEXT_BYTES
+        return outcome
+
+    def gpu(self) -> tuple[str, int] | None:
+        """The visible GPU's name and memory. None where torch is in use and cannot see one."""
+        torch = sys.modules.get("torch")
+        if torch is None:
+            return UNKNOWN_GPU
+        if not torch.cuda.is_available():
+            return None
+        properties = torch.cuda.get_device_properties(0)
+        return properties.name, properties.total_memory
+
+    def has_own_gpu(self) -> bool:
+        """Whether a trial that runs outside Ray should use this machine's GPU."""
+        return self._grid.execution.resources.gpu != 0 and self.gpu() not in (None, UNKNOWN_GPU)
+
+    def packages(self) -> str:
+        """The versions of Python and of what the workload imports, as JSON."""
+        versions = {"python": platform.python_version()}
+        for name in sorted((self._imports | {"orch", "ray"}) - sys.stdlib_module_names):
+            with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+                stated = getattr(sys.modules.get(name), "__version__", None)
+                versions[name] = str(stated or importlib.metadata.version(name))
+        return json.dumps(versions)
+
+
+def explain_command(outcome: Outcome) -> None:
+    """A script's exit code says little, so its exception or last line of output joins the cause."""
+    if outcome.ending == Ending.DONE and not outcome.values:
+        outcome.warning = f"The command ended well, but {NO_METRICS}"
+    last = [line for line in outcome.output.splitlines() if line.strip()][-5:]
+    if outcome.ending == Ending.ERROR and last and not outcome.traceback:
+        # Hydra prints advice after the exception, and a message can have several lines.
+        telling = next(filter(_EXCEPTION.match, reversed(last)), last[-1])
+        outcome.cause = f"{outcome.cause}: {telling.strip()[:200]}"
+        outcome.traceback = "".join(outcome.output.splitlines(keepends=True)[-30:]).strip()
+        outcome.ending = _ending("\n".join(last))
+        outcome.site += f" {telling.partition(':')[0].strip()[:60]}"
+
+
+def _ending(message: str) -> Ending:
+    if _GPU_MEMORY.search(message):
+        return Ending.GPU_MEMORY
+    return Ending.HOST_MEMORY if _HOST_MEMORY.search(message) else Ending.ERROR
+
+
+def _failure(error: BaseException) -> Outcome:
+    if isinstance(error, BadMetrics):
+        return Outcome(Ending.ERROR, cause=str(error), site="ORCH_METRICS", traceback=str(error))
+    if isinstance(error, CommandFailed):
+        return Outcome(Ending.ERROR, cause=str(error), site=str(error))
+    report = traceback.TracebackException.from_exception(error)
+    report.stack[:] = [f for f in report.stack if not f.filename.startswith(_OWN_FOLDER)]
+    kind = type(error).__name__
+    message = str(error).strip().partition("\n")[0][:300]
+    where = (
+        f"{Path(report.stack[-1].filename).name}:{report.stack[-1].lineno}" if report.stack else ""
+    )
+    ending = _ending(str(error))
+    if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
+        ending = Ending.HOST_MEMORY
+    elif kind == "OutOfMemoryError":
+        ending = Ending.GPU_MEMORY
+    return Outcome(
+        ending,
+        cause=_printable(f"{kind}: {message}" if message else kind),
+        site=_printable(f"{kind} {where}"),
+        traceback=_printable("".join(report.format())),
+    )
+
+
+def _printable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _active_cuda() -> Any:
+    torch = sys.modules.get("torch")
+    return torch.cuda if torch is not None and torch.cuda.is_initialized() else None
+
+
+def _peak_memory(whose: int) -> int:
+    if sys.platform != "linux":
+        return resource.getrusage(whose).ru_maxrss
+    if whose == resource.RUSAGE_CHILDREN:
+        return resource.getrusage(whose).ru_maxrss << 10
+    # Unlike ru_maxrss, this peak can be reset between trials.
+    status = os.open("/proc/self/status", os.O_RDONLY)
+    try:
+        return int(os.read(status, 4096).partition(b"VmHWM:")[2].split(maxsplit=1)[0]) << 10
+    finally:
+        os.close(status)

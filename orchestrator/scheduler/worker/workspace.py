@@ -1,0 +1,97 @@
+"""An actor's process, made ready for a grid's workload."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import signal
+import sys
+import tempfile
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from orchestrator.errors import OrchError
+from orchestrator.grid.file.spec import Grid
+from orchestrator.scheduler.messages import Outcome
+from orchestrator.scheduler.processes import WORKER_MARK, end_marked
+from orchestrator.scheduler.worker.capture import Capture, remains
+from orchestrator.scheduler.worker.runner import Runner, explain_command, thread_limits
+from orchestrator.trial import Params, Trial
+
+if TYPE_CHECKING:
+    from orchestrator.grid.cells.expansion import Expansion
+
+DATA_SAMPLE = 200
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What all workers of a run have in common."""
+
+    grid: Grid
+    data: Path
+    folder: Path
+    """The driver's working folder."""
+    environment: dict[str, str] = field(default_factory=dict)
+    python_path: list[str] = field(default_factory=list)
+    data_sample: bytes | None = None
+    """A pickled `Expansion` with a cell for each data fingerprint, where nodes may differ."""
+
+
+def setup_for(grid: Grid, data: Path, expansion: Expansion, *, embedded: bool) -> Setup:
+    if embedded:
+        # The embedded cluster's daemons were given others in place of the user's own.
+        own = {"HOME": str(Path.home()), "TMPDIR": tempfile.gettempdir()}
+        return Setup(grid, data, Path.cwd(), own, sys.path)
+    cells = expansion.cells.unique("data", keep="first").head(DATA_SAMPLE)
+    return Setup(grid, data, Path.cwd(), data_sample=pickle.dumps(replace(expansion, cells=cells)))
+
+
+class Workspace:
+    def __init__(self, name: str, setup: Setup, gpu: bool) -> None:
+        self.name = name
+        self.setup = setup
+        self.capture = Capture(name)
+        self._given_gpu = gpu
+        os.environ.update(setup.environment, **thread_limits(setup.grid), **{WORKER_MARK: name})
+        if not gpu:
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        # Ray's daemons block these, and a workload's children would inherit that.
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT, signal.SIGHUP})
+        sys.path += [folder for folder in setup.python_path if folder not in sys.path]
+        sys.argv = sys.argv[:1]
+        self._folder = setup.folder if setup.folder.is_dir() else Path.cwd()
+        os.chdir(self._folder)
+
+    def load(self, grid: Grid, sources: dict[str, bytes]) -> None:
+        """`grid` and `sources` are as this node sees them. `OrchError`: no trial can run here."""
+        self.runner = Runner(grid, sources)
+        self._check_data(grid)
+        self.gpu = self.runner.gpu() if self._given_gpu else None
+        self.blind_to_gpu = self._given_gpu and self.gpu is None
+        self.capture.forward()
+
+    def attempt(self, params: Params, trial: Trial) -> Outcome:
+        os.chdir(self._folder)
+        self.capture.clear()
+        outcome = self.runner.attempt(params, trial)
+        outcome.output = self.capture.read()
+        if self.setup.grid.command is not None:
+            explain_command(outcome)
+        return outcome
+
+    def close(self) -> None:
+        end_marked(WORKER_MARK, self.name, descendants=True)
+        remains(self.name)
+
+    def _check_data(self, grid: Grid) -> None:
+        contract = self.runner.workload.contract
+        if self.setup.data_sample is None or not (contract.check or contract.data_fingerprint):
+            return
+        from orchestrator.grid.cells.data_checks import inspect_cells
+
+        sample = pickle.loads(self.setup.data_sample)
+        here, _ = inspect_cells(sample, grid, self.runner.workload, self.setup.data)
+        if here.cells["data"].to_list() != sample.cells["data"].to_list():
+            raise OrchError(f"its data in {self.setup.data} differs from what the plan saw")

@@ -1,0 +1,132 @@
+"""A grid as a query on the store: its cells, joined with their newest records."""
+
+from __future__ import annotations
+
+import polars as pl
+
+from orchestrator.description import Description
+from orchestrator.results import METRIC_COLUMNS, STATE_COLUMNS, Results
+from orchestrator.store.files import Files
+from orchestrator.store.tables import FAILURES, LOGS, RECORDS, read_table
+from orchestrator.store.workload_notes import Accepted, Stamp
+
+_LABELS = ["code", "data", "commit", "packages", "host", "device"]
+_PROVENANCE = [*_LABELS, "attempts", "seconds", "trial_cells", "peak_memory", "finished"]
+
+
+def cell_states(
+    files: Files, workload: str, cells: pl.DataFrame, *, repair: bool = False
+) -> pl.DataFrame:
+    """The cells with `STATE_COLUMNS`, `finished`, and `failed_at` if the last attempt failed."""
+    return _with_states(files, workload, cells, _records(files, workload, [], repair), repair)
+
+
+def read_results(files: Files, grid: Description, cells: pl.DataFrame) -> Results:
+    workload = grid.workload.name
+    records = _records(files, workload, ["metrics", "points"], False).join(
+        cells.select("cell"), on="cell", how="semi"
+    )
+    metrics = records.select("cell", "metrics").explode("metrics").drop_nulls().unnest("metrics")
+    points = dict(records.select("cell", "points").drop_nulls().iter_rows())
+    states = _with_states(files, workload, cells, records.drop("metrics", "points"), False)
+    return Results(
+        grid,
+        states.drop("finished", "failed_at"),
+        metrics.cast(pl.Schema(METRIC_COLUMNS)),
+        points,
+    )
+
+
+def read_failures(files: Files, *, repair: bool = False) -> pl.DataFrame:
+    """The last failure of each cell that ever failed."""
+    return _newest(read_table(files, FAILURES, list(FAILURES.columns), repair=repair))
+
+
+def trained_trials(files: Files) -> pl.Series:
+    """The trials of which any cell is done, in any grid."""
+    return read_table(files, RECORDS, ["trial"])["trial"].unique()
+
+
+def read_logs(files: Files, trials: pl.Series) -> pl.DataFrame:
+    """Every attempt of these trials that printed something or did not finish, oldest first."""
+    wanted = pl.col("trial").is_in(trials.implode())
+    logs = read_table(files, LOGS, list(LOGS.columns), shrink=lambda rows: rows.filter(wanted))
+    return logs.unique(["trial", "finished"]).sort("finished")
+
+
+def fingerprint_edits(states: pl.DataFrame) -> dict[tuple[str | None, ...], tuple[Stamp, Stamp]]:
+    """For each distinct (ran_code, ran_data, code, data) of done cells, the old and new stamp."""
+    done = states.filter(pl.col("finished").is_not_null())
+    edits = {}
+    for row in done.select("ran_code", "ran_data", "code", "data").unique().iter_rows():
+        ran_code, ran_data, code, data = row
+        # Where the data cannot be seen now, nothing says that it changed.
+        now = Stamp.of(code, ran_data if data is None else data)
+        edits[row] = (Stamp.of(ran_code, ran_data), now)
+    return edits
+
+
+def _records(files: Files, workload: str, extra: list[str], repair: bool) -> pl.DataFrame:
+    def shrink(rows: pl.DataFrame) -> pl.DataFrame:
+        ours = rows.filter(pl.col("workload") == workload).drop("workload")
+        return ours.with_columns(pl.col(_LABELS).cast(pl.Categorical))
+
+    columns = ["cell", "workload", *_PROVENANCE, *extra]
+    return _newest(read_table(files, RECORDS, columns, shrink=shrink, repair=repair))
+
+
+def _newest(rows: pl.DataFrame) -> pl.DataFrame:
+    # Distinct hashes prove distinct cells, and are several times quicker to count.
+    if rows["cell"].hash().n_unique() == rows.height:
+        return rows
+    return rows.sort("finished").unique("cell", keep="last")
+
+
+def _with_states(
+    files: Files, workload: str, cells: pl.DataFrame, records: pl.DataFrame, repair: bool
+) -> pl.DataFrame:
+    failures = read_failures(files, repair=repair).select("cell", "cause", failed_at="finished")
+    found = (
+        cells.select("cell", "code", "data")
+        .join(
+            records.rename({"code": "ran_code", "data": "ran_data"}),
+            on="cell",
+            how="left",
+            maintain_order="left",
+        )
+        .join(failures, on="cell", how="left", maintain_order="left")
+    )
+    done = pl.col("finished").is_not_null()
+    failed = pl.col("failed_at").is_not_null()
+    failed_last = failed & (~done | (pl.col("failed_at") > pl.col("finished")))
+    states = found.with_columns(
+        state=pl.when(done)
+        .then(pl.lit("done"))
+        .when(failed)
+        .then(pl.lit("failed"))
+        .otherwise(pl.lit("pending")),
+        stale=_stale(found, Accepted(files, workload)) & done,
+        cause=pl.when(~done).then("cause"),
+        failed_at=pl.when(failed_last).then("failed_at"),
+        seconds=pl.col("seconds") / pl.col("trial_cells"),
+    )
+    return cells.hstack(
+        states.select(*STATE_COLUMNS, "finished", "failed_at").cast(pl.Schema(STATE_COLUMNS))
+    )
+
+
+def _stale(found: pl.DataFrame, accepted: Accepted) -> pl.Series:
+    keys = ["ran_code", "ran_data", "code", "data"]
+    stale = pl.DataFrame(
+        [
+            (*row, True)
+            for row, (old, new) in fingerprint_edits(found).items()
+            if accepted.canonical(old) != accepted.canonical(new)
+        ],
+        schema={**dict.fromkeys(keys, pl.Categorical), "stale": pl.Boolean},
+        orient="row",
+    )
+    marked = found.select(keys).join(
+        stale, on=keys, how="left", nulls_equal=True, maintain_order="left"
+    )
+    return marked["stale"].fill_null(False)

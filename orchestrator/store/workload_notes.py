@@ -1,0 +1,96 @@
+"""What a store remembers about a workload: first defaults, and edits declared harmless.
+
+Notes are files that are only ever added, so that grids which share a store need no lock.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import time
+import uuid
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from orchestrator.store.files import Files, file_name
+from orchestrator.store.opening import read_json, write_json
+
+Defaults = Mapping[str, str | None]
+"""Each parameter's encoded default when the store first saw it. None: it had none."""
+
+
+def noted_defaults(files: Files, workload: str, version: str) -> Defaults:
+    noted: dict[str, str | None] = {}
+    for note in _read(files, "defaults", f"{workload} {version}"):
+        noted = note | noted
+    return noted
+
+
+def note_defaults(files: Files, workload: str, version: str, defaults: Defaults) -> bool:
+    """False if another submit noted different ones first: ids made under these are then wrong."""
+    if defaults.keys() - noted_defaults(files, workload, version).keys():
+        _add(files, "defaults", f"{workload} {version}", dict(defaults))
+    noted = noted_defaults(files, workload, version)
+    return all(noted[name] == default for name, default in defaults.items())
+
+
+class Stamp(NamedTuple):
+    """A code and a data fingerprint, shortened to fit a file's name."""
+
+    code: str
+    data: str
+
+    @classmethod
+    def of(cls, code: str | None, data: str | None) -> Stamp:
+        return cls(_short("code", code), _short("data", data))
+
+
+def _short(kind: str, fingerprint: str | None) -> str:
+    return hashlib.blake2b(f"{kind}{fingerprint or ''}".encode(), digest_size=6).hexdigest()
+
+
+class Accepted:
+    """Which fingerprints count as one, because the edits between them were declared harmless."""
+
+    def __init__(self, files: Files, workload: str) -> None:
+        self._files = files
+        self._workload = workload
+        self._same_as: dict[str, str] = {}
+        for note in _read(files, "accepted", workload):
+            self._join(note)
+
+    def canonical(self, stamp: Stamp) -> Stamp:
+        return Stamp(self._root(stamp.code), self._root(stamp.data))
+
+    def assume(self, edits: Iterable[tuple[Stamp, Stamp]]) -> list[tuple[str, str]]:
+        """Counts each old stamp as its new one from now on, in this object alone."""
+        pairs = sorted({pair for old, new in edits for pair in zip(old, new, strict=True)})
+        pairs = [(old, new) for old, new in pairs if old != new]
+        self._join(pairs)
+        return pairs
+
+    def accept(self, edits: Iterable[tuple[Stamp, Stamp]]) -> None:
+        if pairs := self.assume(edits):
+            _add(self._files, "accepted", self._workload, pairs)
+
+    def _join(self, pairs: Iterable[tuple[str, str]]) -> None:
+        for old, new in pairs:
+            if self._root(old) != self._root(new):
+                self._same_as[self._root(old)] = self._root(new)
+
+    def _root(self, fingerprint: str) -> str:
+        while fingerprint in self._same_as:
+            fingerprint = self._same_as[fingerprint]
+        return fingerprint
+
+
+def _read(files: Files, folder: str, subject: str) -> list[Any]:
+    prefix = f"{file_name(subject)}@"
+    names = [name for name in files.names(folder) if name.startswith(prefix)]
+    return [read_json(files, f"{folder}/{name}") for name in names]
+
+
+def _add(files: Files, folder: str, subject: str, note: object) -> None:
+    # Numbered before it is timed, so that a slow clock cannot put a note before those it has seen.
+    count = len(_read(files, folder, subject))
+    unique = f"{count:06}-{time.time_ns()}-{uuid.uuid4().hex[:8]}"
+    write_json(files, f"{folder}/{file_name(subject)}@{unique}.json", note)

@@ -1,0 +1,69 @@
+import json
+import re
+from dataclasses import fields
+from pathlib import Path
+
+import jsonschema
+import pytest
+
+from orchestrator.cli.starting import new, schema
+from orchestrator.description import View
+from orchestrator.errors import InputError
+from orchestrator.grid.file.document import parse
+from orchestrator.grid.file.reader import read_grid
+from orchestrator.grid.file.schema import VIEW, grid_schema
+from orchestrator.grid.file.starter import bundled_grids
+from orchestrator.grid.mistakes import Mistakes
+
+DOCS = Path(__file__).parents[3] / "docs"
+VALIDATOR = jsonschema.Draft202012Validator(grid_schema())
+
+
+def validate(text):
+    VALIDATOR.validate(parse(text, "grid", Mistakes()).plain())
+
+
+@pytest.mark.parametrize("name", ["my-study", "random"])
+def test_a_new_grid_runs_as_it_is_and_is_never_overwritten(project, monkeypatch, name):
+    monkeypatch.chdir(project.folder)
+    new(name)
+    text = Path(f"{name}.yaml").read_text()
+    validate(text)
+    assert 0 < project.run(text)["error"] < 2
+    with pytest.raises(InputError, match="exists already"):
+        new(name, "quickstart")
+    assert Path(f"{name}.yaml").read_text() == text
+
+
+def test_a_bundled_grid_is_copied_by_name(tmp_path):
+    new(str(tmp_path / "mine"), "quickstart")
+    assert (tmp_path / "mine.yaml").read_bytes() == bundled_grids()["quickstart"].read_bytes()
+    with pytest.raises(InputError, match='did you mean "quickstart"'):
+        new(str(tmp_path / "other"), "quikstart")
+
+
+def test_the_committed_schema_is_current(capsys):
+    schema()
+    assert json.loads(capsys.readouterr().out) == json.loads(
+        (DOCS / "grid.schema.json").read_text()
+    )
+    assert list(VIEW["properties"]) == [field.name for field in fields(View)]
+
+
+def test_every_bundled_grid_fits_the_schema_and_a_wrong_one_does_not():
+    VALIDATOR.check_schema(grid_schema())
+    assert bundled_grids()
+    for file in bundled_grids().values():
+        validate(file.read_text())
+        assert read_grid(file).mistakes == ()
+    with pytest.raises(jsonschema.ValidationError):
+        validate("workload: fld\nseds: 3")
+
+
+def test_the_examples_in_the_reference_expand(project):
+    page = (DOCS / "grid-file.md").read_text()
+    project.write("train.py", re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0])
+    examples = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)
+    for text in examples:
+        validate(text)
+    assert [len(project.ids(text)) for text in examples] == [99, 2, 2, 120, 20]
