@@ -5,19 +5,27 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
+import shutil
 import time
 import uuid
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, BinaryIO, NamedTuple, Protocol, TypeVar
 from urllib.parse import quote
 
 from orchestrator.errors import InputError
+from orchestrator.store.drafts import DRAFTS, new_draft
 
 T = TypeVar("T")
 
 LONGEST_NAME = 120
 _READ_TRIES = 100
+
+
+class Entry(NamedTuple):
+    size: int
+    modified: float
+    """Seconds since 1970."""
 
 
 class Files(Protocol):
@@ -28,12 +36,36 @@ class Files(Protocol):
     def read(self, name: str) -> bytes | None:
         """None if there is no such file."""
 
-    def write(self, name: str, content: bytes, *, durable: bool = True) -> None: ...
+    def open(self, name: str) -> BinaryIO:
+        """For a file that is too large to hold. Raises `FileNotFoundError`."""
+
+    def write(self, name: str, content: bytes | BinaryIO, *, durable: bool = True) -> None:
+        """An open file is copied from its start."""
 
     def delete(self, name: str) -> None: ...
 
+    def delete_folder(self, folder: str) -> None: ...
+
     def names(self, folder: str) -> list[str]:
         """The files directly in a folder, sorted, without the folder's name."""
+
+    def walk(self, folder: str) -> dict[str, Entry]:
+        """The files at any depth, without the folder's name. Symbolic links are left out."""
+
+
+def inside(name: str) -> str:
+    """Names can come from a store that somebody else wrote."""
+    if name.startswith("/") or ".." in name.split("/") or "\0" in name:
+        raise InputError(f"the path {name!r} leads out of the store, so it was not followed")
+    return name
+
+
+def _copy(content: bytes | BinaryIO, file: BinaryIO) -> None:
+    if isinstance(content, bytes | bytearray | memoryview):
+        file.write(content)
+    else:
+        content.seek(0)
+        shutil.copyfileobj(content, file, 8 << 20)
 
 
 def file_name(name: str) -> str:
@@ -63,19 +95,21 @@ class FolderFiles:
 
     def read(self, name: str) -> bytes | None:
         try:
-            return (self.root / name).read_bytes()
+            return self._path(name).read_bytes()
         except FileNotFoundError:
             return None
 
-    def write(self, name: str, content: bytes, *, durable: bool = True) -> None:
-        target = self.root / name
+    def open(self, name: str) -> BinaryIO:
+        return self._path(name).open("rb")
+
+    def write(self, name: str, content: bytes | BinaryIO, *, durable: bool = True) -> None:
+        target = self._path(name)
         # In a folder of its own, so that no glob over the records meets half a file.
-        draft = self.root / "drafts" / uuid.uuid4().hex
-        draft.parent.mkdir(parents=True, exist_ok=True)
+        draft = new_draft(self.root / DRAFTS)
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
             with draft.open("wb") as file:
-                file.write(content)
+                _copy(content, file)
                 if durable:
                     file.flush()
                     os.fsync(file.fileno())
@@ -90,14 +124,38 @@ class FolderFiles:
                 os.close(folder)
 
     def delete(self, name: str) -> None:
-        (self.root / name).unlink(missing_ok=True)
+        self._path(name).unlink(missing_ok=True)
+
+    def delete_folder(self, folder: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            shutil.rmtree(self._path(folder))
 
     def names(self, folder: str) -> list[str]:
         try:
-            with os.scandir(self.root / folder) as entries:
+            with os.scandir(self._path(folder)) as entries:
                 return sorted(e.name for e in entries if e.is_file() and e.name[0] != ".")
         except FileNotFoundError:
             return []
+
+    def walk(self, folder: str) -> dict[str, Entry]:
+        found, pending = {}, [""]
+        while pending:
+            below = pending.pop()
+            with (
+                contextlib.suppress(FileNotFoundError, NotADirectoryError),
+                os.scandir(self._path(folder) / below) as entries,
+            ):
+                for entry in entries:
+                    if entry.is_dir(follow_symlinks=False):
+                        pending.append(f"{below}{entry.name}/")
+                    elif entry.is_file(follow_symlinks=False):
+                        with contextlib.suppress(FileNotFoundError):
+                            stat = entry.stat()
+                            found[below + entry.name] = Entry(stat.st_size, stat.st_mtime)
+        return found
+
+    def _path(self, name: str) -> Path:
+        return self.root / inside(name)
 
 
 class S3Files:
@@ -120,7 +178,7 @@ class S3Files:
         # One request asks for the size and another for that many bytes. A file that is replaced
         # between the two comes cut short or padded, so a read counts only if the file is the same
         # after it.
-        path = f"{self._prefix}/{name}"
+        path = self._path(name)
 
         def is_current(file: Any) -> bool:
             return bool(file.metadata() == self._s3.open_input_file(path).metadata())
@@ -139,23 +197,50 @@ class S3Files:
             raise OSError(f"s3://{path} changed during each of {_READ_TRIES} reads")
         return None
 
-    def write(self, name: str, content: bytes, *, durable: bool = True) -> None:
+    def open(self, name: str) -> BinaryIO:
+        file: BinaryIO = self._s3.open_input_file(self._path(name))
+        return file
+
+    def write(self, name: str, content: bytes | BinaryIO, *, durable: bool = True) -> None:
         # An ETag depends on the content alone, so it hides a file that changed and changed back.
         # This tells each write apart, in one of the few headers that pyarrow passes on.
         mark = {"Content-Type": f"application/octet-stream; write={uuid.uuid4().hex}"}
-        path = f"{self._prefix}/{name}"
-        with self._s3.open_output_stream(path, compression=None, metadata=mark) as file:
-            file.write(content)
+        with self._s3.open_output_stream(self._path(name), compression=None, metadata=mark) as file:
+            try:
+                _copy(content, file)
+            except BaseException:
+                if not isinstance(content, bytes):
+                    # Closing puts the half that was copied, and pyarrow offers no way to abort.
+                    file.close()
+                    self.delete(name)
+                raise
 
     def delete(self, name: str) -> None:
         with contextlib.suppress(FileNotFoundError):
-            self._s3.delete_file(f"{self._prefix}/{name}")
+            self._s3.delete_file(self._path(name))
+
+    def delete_folder(self, folder: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            self._s3.delete_dir(self._path(folder))
 
     def names(self, folder: str) -> list[str]:
         from pyarrow import fs
 
-        selector = fs.FileSelector(f"{self._prefix}/{folder}", allow_not_found=True)
+        selector = fs.FileSelector(self._path(folder), allow_not_found=True)
         return sorted(info.base_name for info in self._s3.get_file_info(selector) if info.is_file)
+
+    def walk(self, folder: str) -> dict[str, Entry]:
+        from pyarrow import fs
+
+        top = self._path(folder)
+        return {
+            info.path[len(top) + 1 :]: Entry(info.size, info.mtime.timestamp())
+            for info in self._s3.get_file_info(fs.FileSelector(top, True, recursive=True))
+            if info.is_file
+        }
+
+    def _path(self, name: str) -> str:
+        return f"{self._prefix}/{inside(name)}".rstrip("/")
 
 
 class PatientFiles:
@@ -169,19 +254,31 @@ class PatientFiles:
     def read(self, name: str) -> bytes | None:
         return self._persist(lambda: self._files.read(name))
 
-    def write(self, name: str, content: bytes, *, durable: bool = True) -> None:
+    def open(self, name: str) -> BinaryIO:
+        return self._persist(lambda: self._files.open(name))
+
+    def write(self, name: str, content: bytes | BinaryIO, *, durable: bool = True) -> None:
         self._persist(lambda: self._files.write(name, content, durable=durable))
 
     def delete(self, name: str) -> None:
         self._persist(lambda: self._files.delete(name))
 
+    def delete_folder(self, folder: str) -> None:
+        self._persist(lambda: self._files.delete_folder(folder))
+
     def names(self, folder: str) -> list[str]:
         return self._persist(lambda: self._files.names(folder))
+
+    def walk(self, folder: str) -> dict[str, Entry]:
+        return self._persist(lambda: self._files.walk(folder))
 
     def _persist(self, call: Callable[[], T]) -> T:
         deadline = time.monotonic() + self._seconds
         while time.monotonic() < deadline:
-            with contextlib.suppress(OSError):
+            try:
                 return call()
-            time.sleep(1)
+            except FileNotFoundError:
+                raise
+            except OSError:
+                time.sleep(1)
         return call()

@@ -50,6 +50,22 @@ def test_files_are_replaced_listed_and_deleted(files):
     assert files.names("a") == []
 
 
+def test_folders_are_walked_streamed_and_deleted_and_no_name_leads_out(files):
+    files.write("a/b/.c", b"123")
+    with files.open("a/b/.c") as source:
+        files.write("a/copy", source)
+    assert {name: entry.size for name, entry in files.walk("a").items()} == {"b/.c": 3, "copy": 3}
+    for _ in range(2):
+        files.delete_folder("a/b")
+    assert (list(files.walk("a")), files.read("a/copy")) == (["copy"], b"123")
+    assert "a/copy" in files.walk("") and files.walk("none") == {}
+    with pytest.raises(FileNotFoundError):
+        files.open("a/b/.c")
+    for name in ("../beside", "a/../../beside", "/beside"):
+        with pytest.raises(InputError, match="leads out of the store"):
+            files.read(name)
+
+
 def test_a_file_is_read_whole_while_it_is_replaced(files):
     versions = [b"short", b"a longer version"]
     files.write("a", versions[0])
