@@ -18,7 +18,6 @@ from orchestrator.words import counted, duration, with_flags
 
 SHOWN_CAUSES = 10
 SHOWN_RUNNING = 40
-"""Longer than a lease, so that a holder which died on another host is seen to be gone."""
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from orchestrator.store.files import Files
 from orchestrator.store.grids import latest_submit
 
 STOP_PATIENCE_SECONDS = 75
+"""Longer than a lease, so that a holder which died on another host is seen to be gone."""
 
 
 def stop(files: Files, request: Request) -> str:

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 import pytest
+
 from orchestrator.report.page.assembly import write_report
 
 
