@@ -17,6 +17,8 @@ FULL_RUN = REDUCTION**2
 
 Curve = dict[int, float]
 """The metric at each step."""
+Scores = dict[int, float]
+"""The score at each rung."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,15 @@ def rung(step: int, last_step: int | None) -> int:
     if last_step is None or not 0 < step < last_step:
         return 0
     return max((each for each in RUNGS if step * FULL_RUN >= each * last_step), default=0)
+
+
+def rung_scores(full_run: Curve, rule: Rule) -> Scores:
+    """What a run would have scored on its way, had its last step been known."""
+    firsts = {rung(step, max(full_run)): step for step in sorted(full_run, reverse=True)}
+    return {
+        reached: score({s: value for s, value in full_run.items() if s <= firsts[reached]}, rule)
+        for reached in sorted(firsts.keys() - {0})
+    }
 
 
 class RacingTrial(Trial):

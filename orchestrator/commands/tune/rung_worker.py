@@ -46,7 +46,7 @@ class TuningWorker:
             if timeout is not None and time.monotonic() - self._started > timeout:
                 result = _finished(Finish(failure=f"timed out after {timeout:g} s"))
         self._at_rung = "rung" in result
-        self._failed = "finish" in result and not result["done"]
+        self._failed = result.get("done") is False
         return result
 
     def end(self) -> None:
@@ -57,7 +57,8 @@ class TuningWorker:
 
     def _race(self, entry: Entry) -> None:
         def at_rung(rung: int, step: int, score: float) -> None:
-            self._results.put({"rung": rung, "step": step, "score": score})
+            stopped = pickle.dumps(Finish(stopped_at=step))
+            self._results.put({"rung": rung, "score": score, "finish": stopped})
             if not self._verdicts.get():
                 # For the next rung, in case the workload catches everything.
                 self._verdicts.put(False)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from orchestrator.commands.tune.candidates import Candidate, Contest
 from orchestrator.commands.tune.contest_table import Standing
-from orchestrator.commands.tune.racing import Entry, Finish, score
-from orchestrator.commands.tune.tuner import Judge, Tuner
+from orchestrator.commands.tune.racing import Entry, Finish, rung_scores, score
+from orchestrator.commands.tune.tuner import Judges, Tuner, judge
 from orchestrator.errors import OrchError
 from orchestrator.grid.cells.expansion import Expansion
 from orchestrator.grid.mistakes import did_you_mean
@@ -44,47 +44,47 @@ class Search:
             if not self._complete(contest)
             for trial in self._waiting(contest)[:at_once]
         ]:
-            self._run(dict.fromkeys(scouts))
+            self._run(map(self._entry, scouts))
             self._check_logged(scouts)
             at_once *= 2
-        judges, turns = {}, {}
-        for contest in contests:
-            if complete := self._complete(contest):
-                judge = Judge(self._rule, self._finishes[complete[0].trial].curve)
-                for turn, trial in enumerate(self._waiting(contest)):
-                    judges[trial], turns[trial] = judge, turn
-        # Settings take turns, so that a candidate meets more results at a rung than running rivals.
-        self._run({trial: judges[trial] for trial in sorted(judges, key=turns.__getitem__)})
+        self._race(contests)
         return list(map(self._standing, contests))
+
+    def _race(self, contests: Sequence[Contest]) -> None:
+        judges, known, turns = {}, {}, []
+        for contest in contests:
+            if (complete := self._complete(contest)) and (waiting := self._waiting(contest)):
+                judges |= dict.fromkeys((c.trial for c in contest.candidates), judge(self._rule))
+                full_run = self._finishes[complete[0].trial].curve
+                known[complete[0].trial] = rung_scores(full_run, self._rule)
+                turns += enumerate(self._entry(trial, max(full_run)) for trial in waiting)
+        if known:
+            self._tuner.recall(known, judges)
+        # Settings take turns, so that a candidate meets more results at a rung than running rivals.
+        self._run((entry for _, entry in sorted(turns, key=lambda turn: turn[0])), judges)
 
     def _prepare(self, trials: Sequence[str]) -> None:
         needed = sorted({need for trial in trials for need in self._works[trial].needs.values()})
         if not needed:
             return
         self._prepare(needed)
-        self._run(dict.fromkeys(trial for trial in needed if trial not in self._finishes))
+        self._run(self._entry(trial) for trial in needed if trial not in self._finishes)
         for trial in needed:
             if failure := self._finishes[trial].failure:
                 raise OrchError(f"a prerequisite failed: {failure}")
 
-    def _run(self, trials: dict[str, Judge | None]) -> None:
-        if trials:
-            entries = {trial: self._entry(trial, judge) for trial, judge in trials.items()}
-            judges = {trial: judge for trial, judge in trials.items() if judge}
-            self._finishes |= self._tuner.run(entries, judges, self._tell)
+    def _run(self, entries: Iterable[tuple[str, Entry]], judges: Judges | None = None) -> None:
+        if by_trial := dict(entries):
+            self._tuner.run(by_trial, judges or {}, self._tell)
 
-    def _entry(self, trial: str, judge: Judge | None) -> Entry:
+    def _entry(self, trial: str, last_step: int | None = None) -> tuple[str, Entry]:
         work = self._works[trial]
-        return Entry(
-            work.seed,
-            params_of(work.cells),
-            self._rule,
-            judge.last_step if judge else None,
-            work.is_prerequisite,
-            {name: self._finishes[need].model or b"" for name, need in work.needs.items()},
-        )
+        models = {name: self._finishes[need].model or b"" for name, need in work.needs.items()}
+        cells = params_of(work.cells)
+        return trial, Entry(work.seed, cells, self._rule, last_step, work.is_prerequisite, models)
 
     def _tell(self, trial: str, finish: Finish) -> None:
+        self._finishes[trial] = finish
         if finish.failure:
             ending = f"failed: {finish.failure}"
         elif finish.stopped_at is not None:

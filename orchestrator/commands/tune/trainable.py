@@ -40,3 +40,8 @@ class CandidateActor(tune.Trainable):
 
     def cleanup(self) -> None:
         self._workspace.close()
+
+
+def report_scores(config: dict[str, Any], scores: dict[str, dict[int, float]]) -> None:
+    for rung, score in scores[config["trial"]].items():
+        tune.report({"rung": rung, "score": score, "recalled": True})

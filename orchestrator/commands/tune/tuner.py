@@ -10,25 +10,15 @@ import pickle
 import tempfile
 import time
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from types import SimpleNamespace
 from typing import Any
 
 from ray import cloudpickle, tune
 from ray.tune.schedulers import ASHAScheduler, FIFOScheduler
 
 from orchestrator.commands.tune import trainable
-from orchestrator.commands.tune.racing import (
-    FULL_RUN,
-    REDUCTION,
-    RUNGS,
-    Curve,
-    Entry,
-    Finish,
-    rung,
-    score,
-)
+from orchestrator.commands.tune.racing import FULL_RUN, REDUCTION, RUNGS, Entry, Finish, Scores
 from orchestrator.errors import OrchError
 from orchestrator.scheduler.cluster.connection import Cluster, by_value, environment_set
 from orchestrator.scheduler.cluster.snapshot import Snapshot
@@ -49,36 +39,23 @@ _TUNE = {
 LEAST_CPU = 0.01
 """Tune refuses a trial that asks for nothing."""
 
+Judges = Mapping[str, ASHAScheduler]
+"""By trial id."""
+Tell = Callable[[str, Finish], None]
 
-class Judge:
-    """One setting's ASHA, which starts out knowing the curve of a full run."""
 
-    def __init__(self, rule: Rule, full_run: Curve) -> None:
-        self.last_step = max(full_run)
-        self._asha = ASHAScheduler(
-            time_attr="rung",
-            metric="score",
-            mode=rule.best,
-            grace_period=RUNGS[0],
-            reduction_factor=REDUCTION,
-            # One less, or the end of a run would be a rung too.
-            max_t=FULL_RUN - 1,
-            stop_last_trials=False,
-        )
-        firsts = {rung(step, self.last_step): step for step in sorted(full_run, reverse=True)}
-        for reached in sorted(firsts.keys() - {0}):
-            so_far = {step: value for step, value in full_run.items() if step <= firsts[reached]}
-            self.passes("the full run", reached, score(so_far, rule))
-
-    def passes(self, trial: str, reached: int, value: float) -> bool:
-        if math.isnan(value):
-            return False
-        # ASHA reads only a trial's id, and nothing of the controller.
-        named: Any = SimpleNamespace(trial_id=trial)
-        unused: Any = None
-        self._asha.on_trial_add(unused, named)
-        decision = self._asha.on_trial_result(unused, named, {"rung": reached, "score": value})
-        return decision == ASHAScheduler.CONTINUE
+def judge(rule: Rule) -> ASHAScheduler:
+    """Each setting has its own, so that algorithms do not race each other."""
+    return ASHAScheduler(
+        time_attr="rung",
+        metric="score",
+        mode=rule.best,
+        grace_period=RUNGS[0],
+        reduction_factor=REDUCTION,
+        # One less, or the end of a run would be a rung too.
+        max_t=FULL_RUN - 1,
+        stop_last_trials=False,
+    )
 
 
 @dataclass(frozen=True)
@@ -89,15 +66,8 @@ class Tuner:
     workers: int | None
     signals: StopSignals
 
-    def run(
-        self,
-        entries: Mapping[str, Entry],
-        judges: Mapping[str, Judge],
-        tell: Callable[[str, Finish], None],
-    ) -> dict[str, Finish]:
-        """Both mappings are by trial id. `tell` hears of each ending as it happens."""
-        by_value()
-        cloudpickle.register_pickle_by_value(trainable)
+    def run(self, entries: Mapping[str, Entry], judges: Judges, tell: Tell) -> None:
+        """`entries` are by trial id. `tell` hears of each ending as it happens."""
         execution = self.setup.grid.execution
         share = Policy(execution, [node.size for node in self.cluster.nodes()]).share()
         actor = tune.with_parameters(
@@ -108,73 +78,80 @@ class Tuner:
             entries=pickle.dumps(dict(entries)),
             gpu=share.gpu > 0,
         )
+        watch = _Watch(self.cluster, share, self.signals, tell)
+        self._fit(actor, entries, judges, watch, self.workers)
+        for trial in entries.keys() - watch.ended:
+            tell(trial, Finish(failure="its process died, or its node was lost"))
+
+    def recall(self, scores: Mapping[str, Scores], judges: Judges) -> None:
+        """Lets the judges know these trials' scores, from Tune trials that only report them."""
+        report = tune.with_parameters(trainable.report_scores, scores=dict(scores))
+        watch = _Watch(self.cluster, Share(LEAST_CPU), self.signals, lambda trial, finish: None)
+        self._fit(report, scores, judges, watch, 1)
+
+    def _fit(
+        self, what: Any, trials: Iterable[str], judges: Judges, watch: _Watch, at_once: int | None
+    ) -> None:
+        by_value()
+        cloudpickle.register_pickle_by_value(trainable)
+        execution, share = self.setup.grid.execution, watch.share
         bundle = {"CPU": max(share.cpu, LEAST_CPU), "GPU": share.gpu, "memory": share.memory}
-        referee = _Referee(judges, tell)
         with tempfile.TemporaryDirectory(prefix="orch-tune-") as folder, _quiet():
             tune.Tuner(
-                tune.with_resources(actor, tune.PlacementGroupFactory([bundle])),
-                param_space={"trial": tune.grid_search(list(entries))},
+                tune.with_resources(what, tune.PlacementGroupFactory([bundle])),
+                param_space={"trial": tune.grid_search(list(trials))},
                 tune_config=tune.TuneConfig(
-                    scheduler=referee,
-                    max_concurrent_trials=self.workers,
+                    scheduler=_BySetting(judges),
+                    max_concurrent_trials=at_once,
                     reuse_actors=not execution.fresh,
                 ),
                 run_config=tune.RunConfig(
                     storage_path=folder,
                     verbose=0,
-                    callbacks=[_Watch(self.cluster, share, self.signals)],
+                    callbacks=[watch],
                     checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
                     failure_config=tune.FailureConfig(max_failures=execution.retries),
                 ),
             ).fit()
-        died = Finish(failure="its process died, or its node was lost")
-        for trial in entries.keys() - referee.finishes.keys():
-            referee.note(trial, died)
-        return referee.finishes
 
 
-class _Referee(FIFOScheduler):
-    """Hands each result to its own setting's judge, so that algorithms do not race each other."""
+class _BySetting(FIFOScheduler):
+    """Hands each of Tune's trials, and its results, to the judge of its setting."""
 
-    def __init__(self, judges: Mapping[str, Judge], tell: Callable[[str, Finish], None]) -> None:
+    def __init__(self, judges: Judges) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.finishes: dict[str, Finish] = {}
         self._judges = judges
-        self._tell = tell
 
     def __getstate__(self) -> dict[str, Any]:
         """Tune pickles its scheduler for a restore, which never comes."""
         return {}
 
-    def note(self, trial: str, finish: Finish) -> None:
-        self.finishes[trial] = finish
-        self._tell(trial, finish)
+    def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
+        if asha := self._judges.get(trial.config["trial"]):
+            asha.on_trial_add(tune_controller, trial)
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
-        name = trial.config["trial"]
-        if "problem" in result:
-            raise OrchError(f"On {result['hostname']}: {result['problem']}")
-        if "finish" in result:
-            self.note(name, pickle.loads(result["finish"]))
-        if "rung" not in result or self._judges[name].passes(name, result["rung"], result["score"]):
+        if "rung" not in result:
             return self.CONTINUE
-        self.note(name, Finish(stopped_at=result["step"]))
-        return self.STOP
-
-    def on_trial_complete(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> None:
-        if "finish" in result:
-            self.note(trial.config["trial"], pickle.loads(result["finish"]))
+        verdict = self.STOP
+        if not math.isnan(result["score"]):
+            asha = self._judges[trial.config["trial"]]
+            verdict = asha.on_trial_result(tune_controller, trial, result)
+        return self.CONTINUE if "recalled" in result else verdict
 
 
 class _Watch(tune.Callback):
-    """Ends the search on a signal, and where Tune would wait forever for a node."""
+    """Tells of endings. Ends the search on a signal, or where Tune would wait for ever."""
 
-    def __init__(self, cluster: Cluster, share: Share, signals: StopSignals) -> None:
+    def __init__(self, cluster: Cluster, share: Share, signals: StopSignals, tell: Tell) -> None:
+        self.share = share
+        self.ended: set[str] = set()
         self._cluster = cluster
-        self._share = share
         self._signals = signals
+        self._tell = tell
         self._room = RoomWatch(may_grow=not cluster.embedded)
         self._look_at = 0.0
+        self._problem: OrchError | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {}
@@ -182,9 +159,22 @@ class _Watch(tune.Callback):
     def on_step_begin(self, iteration: int, trials: list[Any], **info: Any) -> None:
         if self._signals.received:
             raise KeyboardInterrupt
+        if self._problem:
+            raise self._problem
         if time.monotonic() >= self._look_at:
             self._look_at = time.monotonic() + 1
-            self._room.check(self._share, [node.size for node in self._cluster.nodes()])
+            self._room.check(self.share, [node.size for node in self._cluster.nodes()])
+
+    def on_trial_result(
+        self, iteration: int, trials: list[Any], trial: Any, result: dict[str, Any], **info: Any
+    ) -> None:
+        if "problem" in result:
+            # Raised at the next step, since Tune would wrap it in a traceback here.
+            self._problem = OrchError(f"On {result['hostname']}: {result['problem']}")
+        # At a rung, `finish` is what holds if the candidate is stopped there.
+        if "finish" in result and (result["done"] or "rung" not in result):
+            self.ended.add(trial.config["trial"])
+            self._tell(trial.config["trial"], pickle.loads(result["finish"]))
 
 
 @contextlib.contextmanager
