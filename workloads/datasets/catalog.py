@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from workloads.datasets.decoding import UnreadableImage, decode
+from workloads.datasets.decoding import UnreadableImage
 from workloads.datasets.download import Progress
 from workloads.datasets.groups import Files
 from workloads.datasets.install import install
@@ -53,7 +53,7 @@ def check(name: str, data: Path, progress: Progress) -> Inventory:
     dataset = find(RELEASES[name].datasets[0] if name in RELEASES else name)
     classes = dataset.classes(data)
     counts, problems = {}, []
-    paths: list[str | Path] = []
+    paths: list[tuple[Files, str | Path]] = []
     failure = None
     for domain in [""] if dataset.quantity else dataset.domain_names(data):
         try:
@@ -63,7 +63,7 @@ def check(name: str, data: Path, progress: Progress) -> Inventory:
             problems.append(str(error))
             continue
         counts[domain or "images"] = [len(group) for group in groups]
-        paths += [path for group in groups if isinstance(group, Files) for path in group.paths]
+        paths += [(g, path) for g in groups if isinstance(g, Files) for path in g.paths]
     if not any(map(any, counts.values())):
         raise ValueError(failure or f"{name} has no images in {data}")
     with ThreadPoolExecutor() as threads:
@@ -73,9 +73,10 @@ def check(name: str, data: Path, progress: Progress) -> Inventory:
     return Inventory(classes, counts, problems)
 
 
-def _problem(path: str | Path) -> str | None:
+def _problem(image: tuple[Files, str | Path]) -> str | None:
+    group, path = image
     try:
-        decode(path, size=1, channels=3)
+        group.decode(path)
     except UnreadableImage as error:
         return str(error)
     return None

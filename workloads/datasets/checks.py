@@ -27,7 +27,8 @@ def check(
         (each.name, *np.bincount(2 * each.labels + each.in_pool).tolist())
         for each in _collections(library, selection, target)
     ]
-    return list(_check(selection, data, target, M, (library.classes, *counts)))
+    own = [f"{selection.dataset}: {w}" for w in library.dataset.warnings(data, selection.split)]
+    return [*own, *_check(selection, data, target, M, (library.classes, *counts))]
 
 
 @lru_cache(maxsize=4096)

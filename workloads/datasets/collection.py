@@ -55,6 +55,8 @@ class Library:
         self.size = selection.size or self.dataset.size
         self._name = selection.dataset
         self._data = data
+        pooled = selection.split == "pool"
+        self._images = self.dataset.images if pooled else self.dataset.images_without_pool
         self._collections: dict[str, Collection] = {}
         known = self.dataset.classes(data)
         for name in selection.classes or ():
@@ -69,7 +71,7 @@ class Library:
         if name not in self._collections:
             if not self.dataset.quantity and name not in self._domains:
                 raise unknown(parameter, f"{self._name} domain", name, self._domains)
-            groups = [self.dataset.images(self._data, name, each) for each in self.classes]
+            groups = [self._images(self._data, name, each) for each in self.classes]
             if not all(isinstance(group, Group) for group in groups):
                 raise ValueError(f"{self._name}: `images` must return Files or Arrays")
             self._collections[name] = Collection(name, self.dataset, self.size, groups)

@@ -58,6 +58,14 @@ class Dataset(ABC):
     def images(self, data: Path, domain: str, name: str) -> Group:
         """One class of one named domain, possibly empty. For numeric domains `domain` is ""."""
 
+    def images_without_pool(self, data: Path, domain: str, name: str) -> Group:
+        """What `split: domainbed` uses in place of `images`."""
+        return self.images(data, domain, name)
+
+    def warnings(self, data: Path, split: str) -> list[str]:
+        """What `orch plan` should say about these files."""
+        return []
+
     def annotate(
         self, domain: float, labels: Indices, rng: np.random.Generator
     ) -> tuple[Indices, NDArray[np.float32]]:

@@ -1,5 +1,6 @@
 """From an image file of any kind to square uint8 pixels."""
 
+from io import BytesIO
 from pathlib import Path
 
 import numpy as np
@@ -19,9 +20,12 @@ class UnreadableImage(OSError):
     """A file that is named like an image and does not decode."""
 
 
-def decode(path: str | Path, size: int, channels: int) -> Pixels:
+def decode(path: str | Path, size: int, channels: int, truncated: bool = False) -> Pixels:
+    """With `truncated`, a JPEG that is cut short is read as far as it goes."""
     try:
-        with Image.open(path) as image:
+        # Pillow's own switch for this appends the same marker, but holds for the whole process.
+        source = BytesIO(Path(path).read_bytes() + ENDINGS[0]) if truncated else path
+        with Image.open(source) as image:
             image.load()
             ImageOps.exif_transpose(image, in_place=True)
             return scale(image, size, channels)

@@ -1,6 +1,7 @@
 """Downloads that go on where they stopped, and archives that unpack only into their folder."""
 
 import gzip
+import html
 import http.client
 import lzma
 import re
@@ -19,6 +20,13 @@ Progress = Callable[[str, int, int | None], None]
 
 TIMEOUT_SECONDS = 60
 
+_PAGE = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype|!--|\?xml|html|head|body)", re.IGNORECASE)
+_TITLE = re.compile(r"<title>([^<]{1,200})<", re.IGNORECASE)
+
+
+class Unavailable(ConnectionError):
+    """The server answered, but not with the file."""
+
 
 def download(url: str, file: Path, progress: Progress) -> None:
     """`file` appears only when it is whole. After a failure, the next call resumes."""
@@ -31,6 +39,9 @@ def download(url: str, file: Path, progress: Progress) -> None:
             resumed = response.status == HTTPStatus.PARTIAL_CONTENT
             done = unfinished.stat().st_size if resumed else 0
             total = None if response.length is None else done + response.length
+            if not resumed:
+                # Before the part that an earlier call received is overwritten.
+                _refuse_page(response.peek(), f"what {url} sent")
             with unfinished.open("ab" if resumed else "wb") as stream:
                 version.write_text(_version(response))
                 while block := response.read1(1 << 20):
@@ -39,7 +50,8 @@ def download(url: str, file: Path, progress: Progress) -> None:
         if total is not None and done < total:
             raise ConnectionError(f"the connection closed after {done:,} of {total:,} bytes")
     except (OSError, http.client.HTTPException) as error:
-        raise ConnectionError(
+        kind = Unavailable if isinstance(error, urllib.error.HTTPError) else ConnectionError
+        raise kind(
             f"cannot download {url}: {error}. Run the command again to resume, "
             "or name a copy with --from FILE_OR_URL"
         ) from error
@@ -73,7 +85,12 @@ def _version(response: http.client.HTTPResponse) -> str:
 
 
 def unpack(file: Path, folder: Path, progress: Progress) -> None:
-    """Extracts a zip or tar archive into `folder`, and copies any other file there."""
+    """Extracts a zip or tar archive into `folder`, and copies any other file there.
+
+    `ValueError` blames the file, and `OSError` the disk.
+    """
+    with file.open("rb") as stream:
+        _refuse_page(stream.read(1 << 13), file.name)
     folder.mkdir(parents=True)
     task = f"Unpacking {file.name}"
     try:
@@ -96,6 +113,16 @@ def unpack(file: Path, folder: Path, progress: Progress) -> None:
         zlib.error,
     ) as error:
         raise ValueError(f"cannot unpack {file.name}: {error}") from error
+
+
+def _refuse_page(start: bytes, what: str) -> None:
+    if _PAGE.match(start):
+        title = _TITLE.search(start.decode(errors="replace"))
+        named = f" ({html.unescape(title[1]).strip()!r})" if title else ""
+        raise ValueError(
+            f"{what} is a web page{named}, not an archive or a file of the dataset. The site may "
+            "want a login or limit downloads: fetch the file in a browser, and name it with --from"
+        )
 
 
 def _unzip(file: Path, folder: Path, progress: Callable[[int, int], None]) -> None:
@@ -132,4 +159,7 @@ def _check_name(name: str) -> None:
 
 def _check_room(needed: int, free: int) -> None:
     if needed > free:
-        raise ValueError(f"it needs at least {needed:,} bytes, and the disk has {free:,} free")
+        raise OSError(
+            f"unpacking needs at least {needed:,} bytes, and the disk has {free:,} free. "
+            "Make room and run the command again; what was downloaded is kept"
+        )

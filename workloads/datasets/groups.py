@@ -27,9 +27,14 @@ class Files:
     paths: Sequence[str | Path]
     test: Flags | None = None
     """Which of them the official split tests on. Default: a fixed fifth."""
+    truncated: bool = False
+    """Whether to accept JPEG files that are cut short."""
 
     def __len__(self) -> int:
         return len(self.paths)
+
+    def decode(self, path: str | Path, size: int = 1, channels: int = 3) -> Pixels:
+        return decode(path, size, channels, self.truncated)
 
     @cached_property
     def digest(self) -> str:
@@ -54,7 +59,7 @@ class Files:
             content = Path(path).read_bytes()
             if not content.endswith(ENDINGS):
                 # It may be cut short. Decoding every image would take a plan many times as long.
-                decode(path, size=1, channels=3)
+                self.decode(path)
             digest.update(hashlib.sha256(content).digest())
         file.write_text(digest.hexdigest())
 
@@ -64,7 +69,8 @@ class Files:
         with file.open("wb") as stream, ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as threads:
             header = {"descr": "|u1", "fortran_order": False, "shape": shape}
             np.lib.format.write_array_header_1_0(stream, header)
-            for image in threads.map(partial(decode, size=size, channels=channels), self.paths):
+            scaled = partial(self.decode, size=size, channels=channels)
+            for image in threads.map(scaled, self.paths):
                 stream.write(image.tobytes())
 
 

@@ -1,21 +1,29 @@
-"""Brings a published dataset into the data folder, whole or not at all."""
+"""Brings a published dataset into the data folder. Each part is there whole or not at all."""
 
 import hashlib
 import shutil
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from filelock import FileLock, Timeout
 
-from workloads.datasets.download import Progress, download, unpack
+from workloads.datasets.download import Progress, Unavailable, download, unpack
 from workloads.datasets.listing import image_files, subfolders
 from workloads.datasets.registry import find
 from workloads.datasets.releases import Address, Layout, Release
 
 SEARCH_DEPTH = 3
 """How many folders deep in an archive the dataset may begin."""
+
+Item = Address | Path
+
+
+class Incomplete(ValueError):
+    """What was given is readable, and is not enough."""
 
 
 def install(release: Release, data: Path, origins: Sequence[str], progress: Progress) -> str:
@@ -31,7 +39,11 @@ def install(release: Release, data: Path, origins: Sequence[str], progress: Prog
     work.mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(f"{work}.lock", timeout=0):
-            layout = _install(release, data, origins, work, progress)
+            items = _expand(release, origins, _started(release, data), data)
+            add = _add_each if release.piecewise else _add
+            layout = add(release, data, items, work, progress)
+            if not _lacking(layout, data):
+                shutil.rmtree(work)
     except Timeout:
         raise OSError(f"another `orch data get` is already at work in {work}") from None
     lacking = _lacking(layout, data)
@@ -39,39 +51,69 @@ def install(release: Release, data: Path, origins: Sequence[str], progress: Prog
     return f"Wrote {data / layout.folder}.{rest}"
 
 
-def _install(
-    release: Release, data: Path, origins: Sequence[str], work: Path, progress: Progress
+def _add_each(
+    release: Release, data: Path, items: Sequence[Item], work: Path, progress: Progress
 ) -> Layout:
+    """One file at a time, so that a bad one costs no other, and the disk holds one archive."""
+    layout, errors = None, []
+    for item in items:
+        try:
+            layout = _add(release, data, [item], work, progress)
+        except (ValueError, Unavailable) as error:
+            # A folder may hold nothing but the published files, which are items of their own.
+            if not (isinstance(error, Incomplete) and any(_lies_in(item, i) for i in items)):
+                errors.append(error)
+    if layout and not errors:
+        return layout
+    lines = [str(error) for error in errors]
+    if layout:
+        lines.append(f"The rest is in {data / layout.folder}, and will not be fetched again.")
+    blamed = ValueError if any(isinstance(error, ValueError) for error in errors) else OSError
+    raise blamed("\n".join(lines))
+
+
+def _add(
+    release: Release, data: Path, items: Sequence[Item], work: Path, progress: Progress
+) -> Layout:
+    """A download stays until its content is in place, unless it is itself at fault."""
     scratch = work / "unpacked"
     shutil.rmtree(scratch, ignore_errors=True)
-    started = [layout for layout in release.layouts if (data / layout.folder).is_dir()]
     try:
-        folders = []
-        for number, item in enumerate(_expand(release, origins, started, data)):
-            path = _fetch(item, work, progress) if isinstance(item, Address) else item
-            if path.is_file():
-                unpack(path, scratch / str(number), progress)
-            folders.append(path if path.is_dir() else scratch / str(number))
-        layout, found = _recognise(release, [*started, *release.layouts], folders)
+        folders = [_open(item, work, scratch / str(n), progress) for n, item in enumerate(items)]
+        if release.arrange:
+            folders += release.arrange(folders, scratch / "arranged")
+        layouts = [*_started(release, data), *release.layouts]
+        try:
+            layout, found = _recognise(release, layouts, folders, items)
+        except Incomplete:
+            # A half of a release that must be arranged has no entry, and may well be sound.
+            for item, folder in zip(items, [] if release.arrange else folders, strict=False):
+                if not any(_search(layout, folder) for layout in layouts):
+                    _discard([item], work)
+            raise
         staged = scratch / "data" / layout.folder
-        _stage(found, staged, scratch)
-        if not release.piecewise:
-            _verify(release, scratch / "data")
-    except ValueError:
-        # What was downloaded is wrong, so the next attempt must not resume from it.
-        shutil.rmtree(work)
-        raise
-    else:
+        with _blaming(items, work):
+            _stage(found, staged, scratch)
+            if not release.piecewise:
+                _verify(release, scratch / "data")
         _publish(staged, layout, data)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
-    shutil.rmtree(work)
+    _discard(items, work)
     return layout
+
+
+def _started(release: Release, data: Path) -> list[Layout]:
+    return [layout for layout in release.layouts if (data / layout.folder).is_dir()]
+
+
+def _lies_in(folder: Item, item: Item) -> bool:
+    return isinstance(item, Path) and item.parent == folder != item
 
 
 def _expand(
     release: Release, origins: Sequence[str], started: Sequence[Layout], data: Path
-) -> list[Address | Path]:
+) -> list[Item]:
     """The files and folders to read. A mirror stands for the published files' names on it."""
 
     def published() -> list[Address]:
@@ -80,7 +122,7 @@ def _expand(
         lacking = _lacking(started[0], data)
         return [a for a in release.addresses() if a.name.removesuffix(".zip") in lacking]
 
-    items: list[Address | Path] = [] if origins else [*published()]
+    items: list[Item] = [] if origins else [*published()]
     for origin in origins:
         if _is_url(origin) and origin.endswith("/"):
             items += [Address(origin + address.name, address.name) for address in published()]
@@ -94,19 +136,56 @@ def _expand(
     return items
 
 
-def _fetch(address: Address, work: Path, progress: Progress) -> Path:
-    file = work / hashlib.sha256(address.url.encode()).hexdigest()[:16] / address.name
-    download(address.url, file, progress)
-    if address.md5:
-        with file.open("rb") as stream:
-            digest = hashlib.file_digest(stream, lambda: hashlib.md5(usedforsecurity=False))
-        if digest.hexdigest() != address.md5:
-            raise ValueError(f"{address.url} does not have the published checksum")
-    return file
+def _open(item: Item, work: Path, scratch: Path, progress: Progress) -> Path:
+    """A folder with the item's content."""
+    if isinstance(item, Path) and item.is_dir():
+        return item
+    file = item if isinstance(item, Path) else _download_place(item, work)
+    if isinstance(item, Address):
+        download(item.url, file, progress)
+    with _blaming([item], work):
+        if isinstance(item, Address):
+            _check_sums(item, file)
+        unpack(file, scratch, progress)
+    return scratch
+
+
+def _check_sums(address: Address, file: Path) -> None:
+    for kind, published in (("md5", address.md5), ("sha256", address.sha256)):
+        if published:
+            with file.open("rb") as stream:
+                digest = hashlib.file_digest(
+                    stream, partial(hashlib.new, kind, usedforsecurity=False)
+                )
+            if digest.hexdigest() != published:
+                raise ValueError(
+                    f"{address.url} does not have the published checksum. Run the command again, "
+                    "or name a copy that you trust with --from"
+                )
+
+
+def _download_place(address: Address, work: Path) -> Path:
+    return work / hashlib.sha256(address.url.encode()).hexdigest()[:16] / address.name
+
+
+@contextmanager
+def _blaming(items: Sequence[Item], work: Path) -> Iterator[None]:
+    """The next attempt must not resume from a download that is wrong."""
+    try:
+        yield
+    except ValueError:
+        _discard(items, work)
+        raise
+
+
+def _discard(items: Sequence[Item], work: Path) -> None:
+    for item in items:
+        if isinstance(item, Address):
+            shutil.rmtree(_download_place(item, work).parent, ignore_errors=True)
 
 
 def _recognise(
-    release: Release, layouts: Sequence[Layout], folders: Sequence[Path]
+    release: Release, layouts: Sequence[Layout], folders: Sequence[Path], items: Sequence[Item]
 ) -> tuple[Layout, Mapping[str, Path]]:
     """The first layout that the folders can fill, and where each of its entries is."""
     lacks = []
@@ -115,10 +194,12 @@ def _recognise(
         lacks.append([entry for entry in layout.entries if entry not in found])
         if not lacks[-1] or (found and release.piecewise):
             return layout, found
-    fewest = min(lacks, key=len)
-    raise ValueError(
-        f"what was given is not all of {layouts[0].folder.partition('/')[0]}: "
-        f"it lacks {', '.join(fewest)}. Repeat --from to give several files"
+    whole = layouts[0].folder.partition("/")[0]
+    if release.piecewise:
+        raise Incomplete(f"{items[0].name} holds no domain or list of {whole}")
+    raise Incomplete(
+        f"what was given is not all of {whole}: it lacks {', '.join(min(lacks, key=len))}. "
+        "Repeat --from to give several files"
     )
 
 

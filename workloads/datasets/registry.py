@@ -7,7 +7,7 @@ from orchestrator.trial import CODE_FOLDER, ParameterError
 from workloads.datasets.cifar import BlurredCifar10, Cinic10, RotatedCifar10, SplitCifar10
 from workloads.datasets.dataset import Dataset
 from workloads.datasets.digits import ColoredMnist, RotatedDigits, RotatedMnist
-from workloads.datasets.trees import DomainNet, Pacs, Tree
+from workloads.datasets.trees import DomainNet, OfficeHome, Pacs, TerraIncognita, Tree, Vlcs
 from workloads.names import load, unknown
 
 DATASETS: dict[str, Dataset] = {
@@ -19,6 +19,9 @@ DATASETS: dict[str, Dataset] = {
     "split_cifar10": SplitCifar10(),
     "cinic10": Cinic10(),
     "pacs": Pacs("PACS"),
+    "vlcs": Vlcs("VLCS"),
+    "office_home": OfficeHome("office_home"),
+    "terra_incognita": TerraIncognita("terra_incognita"),
     "domainnet": DomainNet("domain_net"),
 }
 

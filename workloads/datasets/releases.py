@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
+from workloads.datasets.camera_traps import sort_by_location
+from workloads.datasets.checksums import SHA256
 from workloads.datasets.cifar import BATCHES
 from workloads.datasets.digits import MNIST_FILES
-from workloads.datasets.trees import DomainNet, Pacs
+from workloads.datasets.trees import DUPLICATES, DomainNet, OfficeHome, Pacs, TerraIncognita, Vlcs
 
 
 class Address(NamedTuple):
@@ -14,6 +17,7 @@ class Address(NamedTuple):
     name: str
     """The file's name, which is also its name on a mirror."""
     md5: str | None = None
+    sha256: str | None = None
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,18 @@ class Release:
     addresses: Callable[[], Sequence[Address]]
     piecewise: bool = False
     """Each entry is published as a file of its own, and is of use without the others."""
+    arrange: Callable[[Sequence[Path], Path], list[Path]] | None = None
+    """Builds the layout from the unpacked files, in the given folder, and returns what it made."""
+
+
+def _at(url: str) -> Address:
+    name = url.rpartition("/")[2]
+    return Address(url, name, sha256=SHA256.get(name))
+
+
+def _on_drive(key: str, name: str) -> list[Address]:
+    query = f"id={key}&export=download&confirm=t"
+    return [Address(f"https://drive.usercontent.google.com/download?{query}", name)]
 
 
 def _mnist() -> list[Address]:
@@ -47,13 +63,12 @@ def _cifar10() -> list[Address]:
 
 
 def _cinic10() -> list[Address]:
-    name = "CINIC-10.tar.gz"
-    return [Address(f"https://datashare.is.ed.ac.uk/bitstream/handle/10283/3192/{name}", name)]
+    return [_at("https://datashare.is.ed.ac.uk/bitstream/handle/10283/3192/CINIC-10.tar.gz")]
 
 
-def _pacs() -> list[Address]:
-    query = "id=1JFr8f805nMUelQWWmfnJR3y4_SYoN5Pd&export=download&confirm=t"
-    return [Address(f"https://drive.usercontent.google.com/download?{query}", "PACS.zip")]
+def _terra_incognita() -> list[Address]:
+    site = "https://storage.googleapis.com/public-datasets-lila/caltechcameratraps/"
+    return [_at(f"{site}eccv_18_{part}.tar.gz") for part in ("annotations", "all_images_sm")]
 
 
 _LISTS = [f"{domain}_{split}.txt" for domain in DomainNet.domains for split in ("train", "test")]
@@ -62,9 +77,11 @@ _LISTS = [f"{domain}_{split}.txt" for domain in DomainNet.domains for split in (
 def _domainnet() -> list[Address]:
     site = "http://csr.bu.edu/ftp/visda/2019/multi-source/"
     cleaned = {"clipart": "groundtruth/", "painting": "groundtruth/"}
+    domainbed = "facebookresearch/DomainBed/b93c22a1cfc3b2428398272c1a116c8de1f4139e"
     return [
-        *(Address(f"{site}domainnet/txt/{name}", name) for name in _LISTS),
-        *(Address(f"{site}{cleaned.get(d, '')}{d}.zip", f"{d}.zip") for d in DomainNet.domains),
+        *(_at(f"{site}domainnet/txt/{name}") for name in _LISTS),
+        *(_at(f"{site}{cleaned.get(domain, '')}{domain}.zip") for domain in DomainNet.domains),
+        _at(f"https://raw.githubusercontent.com/{domainbed}/domainbed/misc/{DUPLICATES}"),
     ]
 
 
@@ -78,10 +95,33 @@ RELEASES = {
         _cifar10,
     ),
     "cinic10": Release(("cinic10",), [Layout("CINIC-10", ("train", "valid", "test"))], _cinic10),
-    "pacs": Release(("pacs",), [Layout("PACS", Pacs.domains)], _pacs),
+    "pacs": Release(
+        ("pacs",),
+        [Layout("PACS", Pacs.domains)],
+        lambda: _on_drive("1JFr8f805nMUelQWWmfnJR3y4_SYoN5Pd", "PACS.zip"),
+    ),
+    "vlcs": Release(
+        ("vlcs",),
+        [Layout("VLCS", Vlcs.domains)],
+        lambda: _on_drive("1skwblH1_okBwxWxmRsp9_qi15hyPpxg8", "VLCS.tar.gz"),
+    ),
+    "office_home": Release(
+        ("office_home",),
+        [Layout("office_home", OfficeHome.domains)],
+        lambda: _on_drive("1uY0pj7oFsjMxRwaD3Sxy0jgel0fsYXLC", "office_home.zip"),
+    ),
+    "terra_incognita": Release(
+        ("terra_incognita",),
+        [Layout("terra_incognita", TerraIncognita.domains)],
+        _terra_incognita,
+        arrange=sort_by_location,
+    ),
     "domainnet": Release(
         ("domainnet",),
-        [Layout(name, (*_LISTS, *DomainNet.domains)) for name in ("domain_net", "domainnet")],
+        [
+            Layout(name, (*_LISTS, *DomainNet.domains, DUPLICATES))
+            for name in ("domain_net", "domainnet")
+        ],
         _domainnet,
         piecewise=True,
     ),

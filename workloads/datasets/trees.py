@@ -1,12 +1,16 @@
-"""Datasets that are laid out as `domain/class/image`: a user's own, PACS and DomainNet."""
+"""Datasets that are laid out as `domain/class/image`: a user's own, and DomainBed's five."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
 from workloads.datasets.dataset import Dataset, missing
 from workloads.datasets.groups import Files
 from workloads.datasets.listing import image_files, stem, subfolders
+
+DUPLICATES = "domain_net_duplicates.txt"
+"""DomainBed's list of the images that its download deletes."""
 
 
 class Tree(Dataset):
@@ -54,13 +58,38 @@ class Tree(Dataset):
         return Files(image_files(subfolders(folder).get(name)))
 
 
-class Pacs(Tree):
-    domains = ("art_painting", "cartoon", "photo", "sketch")
+class Published(Tree):
+    name: str
+    """What `orch data get` calls it."""
 
     def root(self, data: Path) -> Path:
         if not (data / self.folder).is_dir():
-            raise missing("PACS", "pacs", data / self.folder)
+            raise missing(self.folder, self.name, data / self.folder)
         return data / self.folder
+
+
+class Pacs(Published):
+    name = "pacs"
+    domains = ("art_painting", "cartoon", "photo", "sketch")
+
+
+class Vlcs(Published):
+    name = "vlcs"
+    domains = ("Caltech101", "LabelMe", "SUN09", "VOC2007")
+
+    def images(self, data: Path, domain: str, name: str) -> Files:
+        # DomainBed reads truncated files as far as they go, so its copies of VLCS may hold some.
+        return replace(super().images(data, domain, name), truncated=True)
+
+
+class OfficeHome(Published):
+    name = "office_home"
+    domains = ("Art", "Clipart", "Product", "Real World")
+
+
+class TerraIncognita(Published):
+    name = "terra_incognita"
+    domains = ("location_100", "location_38", "location_43", "location_46")
 
 
 class DomainNet(Tree):
@@ -87,12 +116,31 @@ class DomainNet(Tree):
         listed = {path: key in test for path, key in named if key in train or key in test}
         return Files(list(listed), list(listed.values()))
 
+    def images_without_pool(self, data: Path, domain: str, name: str) -> Files:
+        file = self.root(data) / DUPLICATES
+        if not file.exists():
+            return self.images(data, domain, name)
+        duplicates = _read_list(file, file.stat().st_ctime_ns).get(name, ())
+        paths = super().images(data, domain, name).paths
+        return Files([path for path in paths if stem(str(path)) not in duplicates])
+
+    def warnings(self, data: Path, split: str) -> list[str]:
+        if split == "pool" or (self.root(data) / DUPLICATES).exists():
+            return []
+        return [
+            f"without {DUPLICATES}, the duplicates that DomainBed removes are used if they are "
+            "there; `orch data get domainnet` adds the list"
+        ]
+
 
 @lru_cache(maxsize=12)
 def _read_list(file: Path, stamp: int) -> dict[str, set[str]]:
-    """The images' stems by class. The labels are ignored, as their order is not the folders'."""
+    """The images' stems by class; a stem starts with its domain.
+
+    The labels are ignored, as their order is not the folders'.
+    """
     stems: dict[str, set[str]] = {}
-    for number, line in enumerate(file.read_text(encoding="utf-8").splitlines(), 1):
+    for number, line in enumerate(file.read_text(encoding="utf-8-sig").splitlines(), 1):
         if not line.strip():
             continue
         parts = line.rsplit(maxsplit=1)[0].split("/")

@@ -1,5 +1,6 @@
 import hashlib
 import io
+import json
 import shutil
 import tarfile
 import threading
@@ -13,9 +14,10 @@ from typer.testing import CliRunner
 from orchestrator.cli.data import app
 from orchestrator.errors import InputError, OrchError
 from tests import standins
-from workloads.datasets import catalog
+from workloads.datasets import Sample, Selection, catalog, check
+from workloads.datasets.camera_traps import SPLITS
 from workloads.datasets.releases import RELEASES, Address
-from workloads.datasets.trees import Pacs
+from workloads.datasets.trees import DUPLICATES, OfficeHome, Pacs, TerraIncognita, Vlcs
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -152,8 +154,130 @@ def test_domainnet_comes_a_domain_at_a_time_and_then_only_what_is_missing(server
     assert "still lacks" in result.stdout
     assert 'lacks the domain "real"' in str(orch("check", "domainnet", data=into).exception)
     server.files = {file.name: file.read_bytes() for file in (*zips[2:], *root.glob("*.txt"))}
+    server.files[DUPLICATES] = b""
     assert "lacks" not in orch("get", "domainnet", data=into).stdout
     assert count("domainnet", into) == 48
+
+
+@pytest.fixture
+def domainnet(server, tmp_path):
+    """Puts all of a small DomainNet on the server."""
+    root = standins.domainnet(tmp_path, classes=("bat", "bear")) / "domain_net"
+    zips = [archive(tmp_path / name, "zip", root, name) for name in standins.DOMAINNET_DOMAINS]
+    server.files = {file.name: file.read_bytes() for file in (*zips, *root.glob("*.txt"))}
+    server.files[DUPLICATES] = b"real/bat/real_001_000002.jpg\n"
+    return dict(server.files)
+
+
+def test_bad_files_of_domainnet_cost_no_other_download(server, domainnet, into):
+    server.files["infograph.zip"] = domainnet["infograph.zip"][:-100]
+    server.files["real_test.txt"] = b"\n<!DOCTYPE html><title>Log in &amp; retry</title>"
+    del server.files["painting.zip"]
+    error = str(orch("get", "domainnet", data=into).exception)
+    for cause in ("cannot unpack infograph.zip", "web page ('Log in & retry')", "404", "The rest"):
+        assert cause in error
+    server.files, server.requests = domainnet, []
+    assert "lacks" not in orch("get", "domainnet", data=into).stdout
+    assert [name for name, _ in server.requests] == [
+        "real_test.txt",
+        "infograph.zip",
+        "painting.zip",
+    ]
+    assert count("domainnet", into) == 48
+
+
+def test_a_full_disk_costs_no_download(server, domainnet, into, monkeypatch):
+    usage = shutil.disk_usage(into.parent)
+    with monkeypatch.context() as patch:
+        full = into / "domain_net/painting"
+        patch.setattr(
+            shutil, "disk_usage", lambda _: usage._replace(free=1) if full.exists() else usage
+        )
+        assert "Make room" in str(orch("get", "domainnet", data=into).exception)
+    assert [file.name for file in into.rglob("*.zip")] == ["quickdraw.zip"]
+    assert orch("get", "domainnet", data=into).exit_code == 0
+    assert sorted(name for name, _ in server.requests) == sorted(domainnet)
+
+
+def test_a_folder_of_domainnets_archives_is_enough(domainnet, tmp_path, into):
+    (tmp_path / "saved").mkdir()
+    assert "holds no" in str(
+        orch("get", "domainnet", "--from", tmp_path / "saved", data=into).exception
+    )
+    for name, content in domainnet.items():
+        (tmp_path / "saved" / name).write_bytes(content)
+    assert orch("get", "domainnet", "--from", tmp_path / "saved", data=into).exit_code == 0
+    assert count("domainnet", into) == 48
+
+
+def test_only_the_file_with_a_wrong_sha256_is_refused(server, domainnet, into, monkeypatch):
+    sums = {name: hashlib.sha256(content).hexdigest() for name, content in domainnet.items()}
+    addresses = [Address(server.url + name, name, sha256=sums[name]) for name in domainnet]
+    release = replace(RELEASES["domainnet"], addresses=lambda: addresses)
+    monkeypatch.setitem(RELEASES, "domainnet", release)
+    server.files["real.zip"] = b"preamble" + domainnet["real.zip"]
+    assert "real.zip does not have the" in str(orch("get", "domainnet", data=into).exception)
+    assert len(visible(into / "domain_net")) == len(domainnet) - 1
+
+
+def test_a_web_page_does_not_replace_a_partial_download(server, pacs_zip, into):
+    for content, cut in ((pacs_zip.read_bytes(), 5000), (b"<html>", None)):
+        server.files["PACS.zip"], server.cut = content, cut
+        assert orch("get", "pacs", data=into).exit_code
+    server.files["PACS.zip"] = pacs_zip.read_bytes()
+    assert orch("get", "pacs", data=into).exit_code == 0
+    assert server.requests[-1] == ("PACS.zip", 5000)
+
+
+def test_domainbeds_split_leaves_out_the_duplicates_on_its_list(domainnet, into):
+    orch("get", "domainnet", data=into)
+
+    def images_and_warnings(split):
+        selection = Selection("domainnet", ("real",), split=split)
+        warned = any(DUPLICATES in warning for warning in check(selection, into))
+        return len(Sample(selection, into, 0).train[0].collection), warned
+
+    assert (images_and_warnings("domainbed"), images_and_warnings("pool")) == (
+        (7, False),
+        (8, False),
+    )
+    (into / "domain_net" / DUPLICATES).unlink()
+    assert images_and_warnings("domainbed") == (8, True)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "top"), [("vlcs", Vlcs, "VLCS"), ("office_home", OfficeHome, "OfficeHome_1")]
+)
+def test_domainbeds_archives_are_recognised(tmp_path, into, name, kind, top):
+    root = standins.tree(tmp_path / top, kind.domains, per_class=2)
+    standins.write(root, f"{kind.domains[0]}/cat/cut.jpg", "cat", (64, 64))
+    cut = root / kind.domains[0] / "cat/cut.jpg"
+    cut.write_bytes(cut.read_bytes()[:-200])
+    orch("get", name, "--from", archive(tmp_path / name, "gztar", tmp_path, top), data=into)
+    inventory = catalog.check(name, into, lambda *_: None)
+    assert list(inventory.counts) == list(kind.domains)
+    assert len(inventory.problems) == (name != "vlcs")
+
+
+def test_terra_incognita_is_sorted_by_its_annotations(server, tmp_path, into):
+    categories = [{"id": n, "name": name} for n, name in enumerate(("cat", "dog", "car"))]
+    (tmp_path / "notes").mkdir()
+    for split, location in zip(SPLITS, (38, 43, 46, 100, 7), strict=True):
+        images = [{"id": n, "location": location, "file_name": f"{split}{n}.jpg"} for n in range(3)]
+        for image in images:
+            standins.write(tmp_path / "images", image["file_name"], "cat")
+        pairs = [{"image_id": i, "category_id": c} for i, c in ((0, 0), (0, 0), (1, 1), (2, 2))]
+        content = {"images": images, "categories": categories, "annotations": pairs}
+        (tmp_path / f"notes/{split}_annotations.json").write_text(json.dumps(content))
+    notes, images = (archive(tmp_path / n, "gztar", tmp_path, n) for n in ("notes", "images"))
+    assert "is missing" in str(orch("get", "terra_incognita", "--from", notes, data=into).exception)
+    server.files["eccv_18_annotations.tar.gz"] = notes.read_bytes()
+    server.files["eccv_18_all_images_sm.tar.gz"] = images.read_bytes()
+    orch("get", "terra_incognita", data=into)
+    inventory = catalog.check("terra_incognita", into, lambda *_: None)
+    assert inventory.counts == {domain: [1, 1] for domain in TerraIncognita.domains}
+    copy = tmp_path / "copy"
+    assert orch("get", "terra_incognita", "--from", into, data=copy).exit_code == 0
 
 
 @pytest.mark.parametrize("kind", ["zip", "tar", "link"])
@@ -184,7 +308,7 @@ def test_a_truncated_archive_leaves_nothing_in_place(data, tmp_path, into, kind)
 
 def test_a_damaged_mnist_file_leaves_nothing_in_place(tmp_path, into):
     raw = standins.mnist(tmp_path) / "MNIST/raw"
-    (raw / "t10k-labels-idx1-ubyte.gz").write_text("<html>")
+    (raw / "t10k-labels-idx1-ubyte.gz").write_text("noise")
     assert "damaged" in str(orch("get", "mnist", "--from", raw, data=into).exception)
     assert visible(into) == []
 
