@@ -12,6 +12,7 @@ from typing import Any, Literal
 
 import polars as pl
 
+from orchestrator.keys import Form, key
 from orchestrator.trial import Metric, Rule
 
 PARAM = "param."
@@ -52,35 +53,66 @@ def param_names(cells: pl.DataFrame) -> list[str]:
     return [column.removeprefix(PARAM) for column in cells.columns if column.startswith(PARAM)]
 
 
+_FROM_AXES = "Chosen from the axes"
+
+
 @dataclass(frozen=True)
 class View:
-    """One entry of the grid key `report`. Names are those of parameters, `case` or metrics."""
+    """One entry of the grid key `report`. The values of `where` and `baseline` are encoded."""
 
-    kind: Literal["curve", "table", "heatmap", "surface", "forest", "training", "points"] = "curve"
-    title: str | None = None
-    x: str | None = None
-    y: str | None = None
-    """The metric."""
-    color: str | None = None
-    facet: tuple[str, ...] = ()
-    rows: str | None = None
-    columns: str | None = None
-    average: bool = False
-    where: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    """The encoded values to keep, for each name."""
-    baseline: dict[str, str] = field(default_factory=dict)
-    """One name, and the encoded value that the others are compared with."""
-    better: Literal["lower", "higher"] | None = None
-    tolerance: float = 0.02
-    """A curve is flat if all its differences lie within this."""
-    goal: float | None = None
-    """The value of the metric for which a scaling fit says how much data it takes."""
-    log_x: bool | None = None
-    log_y: bool | None = None
-    published: str | None = None
-    """A CSV file of values to draw beside ours, relative to the grid's folder."""
-    beside: str | None = None
-    """Another grid in the store, whose metrics are set beside cells with the same parameters."""
+    kind: Literal["curve", "table", "heatmap", "surface", "forest", "training", "points"] = key(
+        "curve", "One of the kinds above."
+    )
+    title: str | None = key(None, "The heading.", shown="The metric and axes")
+    x: str | None = key(None, "The parameter, or `case`, along the x axis.", shown=_FROM_AXES)
+    y: str | None = key(
+        None,
+        "The metric. A text metric gives a table of each group's commonest value.",
+        shown="See below",
+    )
+    color: str | None = key(None, "The parameter whose values each get a curve.", shown=_FROM_AXES)
+    facet: tuple[str, ...] = key(
+        (), "Parameters that make panels.", shown="A further axis of up to 6 values"
+    )
+    rows: str | None = key(None, "The same as `color`.")
+    columns: str | None = key(None, "The same as `x`.")
+    average: bool = key(False, "Adds a table's average over its columns, taken within each seed.")
+    where: dict[str, tuple[str, ...]] = key(
+        {}, "The values to keep, as in `{target: [15, 90]}`.", Form({"type": "object"}), shown="All"
+    )
+    baseline: dict[str, str] = key(
+        {},
+        "One parameter and value. Adds a forest plot to a view of any kind.",
+        Form({"type": "object", "maxProperties": 1}),
+        shown="For `forest`, the first value of the first axis of names",
+    )
+    better: Literal["lower", "higher"] | None = key(
+        None,
+        "`lower` or `higher`. Without it, findings say lower and higher, and nothing is bold.",
+        shown="What the workload declares",
+    )
+    tolerance: float = key(0.02, "A curve is flat if all its differences lie within this.", least=0)
+    goal: float | None = key(
+        None,
+        "A value of `y`. The findings say how much of `x` it takes, or that more will not reach "
+        "it.",
+    )
+    log_x: bool | None = key(
+        None,
+        "A logarithmic x axis, unless a position is zero or less.",
+        shown="If it spreads the values more evenly",
+    )
+    log_y: bool | None = key(
+        None,
+        "A logarithmic y axis, unless a mean is zero or less.",
+        shown="If the means span two decades",
+    )
+    published: str | None = key(
+        None, "A CSV file of values to draw beside yours, relative to the grid's folder."
+    )
+    beside: str | None = key(
+        None, "Another grid in the store, whose metrics go beside cells with the same parameters."
+    )
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+import functools
+from collections.abc import Callable
+from inspect import Parameter, Signature, signature
+from typing import Annotated, Any
 
 import typer
 
-from orchestrator.request import Request
+from orchestrator.request import DEFAULT_DATA, DEFAULT_STORE, Request
+
+Command = Callable[..., None]
 
 _GRID_HELP = "A grid file, or the name of a grid in the store. Default: the last one submitted."
 
@@ -39,8 +44,35 @@ Select = Annotated[
 ]
 Workers = Annotated[int | None, typer.Option(min=1, metavar="N", help="The most trials at a time.")]
 
+_COMMON = {
+    "grid": (GridArgument, None),
+    "store": (Store, DEFAULT_STORE),
+    "data": (Data, DEFAULT_DATA),
+    "sets": (Sets, None),
+    "wheres": (Wheres, None),
+}
 
-def request(
-    grid: str | None, store: str, data: str, sets: list[str] | None, wheres: list[str] | None
-) -> Request:
-    return Request(grid, store, data, tuple(sets or ()), tuple(wheres or ()))
+
+def with_request(*only: str) -> Callable[[Command], Command]:
+    """Gives a command the common flags, or only those named, in place of its `request`."""
+    common = [
+        Parameter(name, Parameter.KEYWORD_ONLY, annotation=annotation, default=default)
+        for name, (annotation, default) in _COMMON.items()
+        if name in only or not only
+    ]
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def with_flags(**given: Any) -> None:
+            grid, store, data, sets, wheres = (given.pop(n, d) for n, (_, d) in _COMMON.items())
+            request = Request(grid, store, data, tuple(sets or ()), tuple(wheres or ()))
+            command(request=request, **given)
+
+        parameters = []
+        for own in signature(command, eval_str=True).parameters.values():
+            parameters += common if own.name == "request" else [own.replace(kind=own.KEYWORD_ONLY)]
+        with_flags.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+        with_flags.__annotations__ = {each.name: each.annotation for each in parameters}
+        return with_flags
+
+    return decorate

@@ -8,15 +8,12 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli import flags
-from orchestrator.request import DEFAULT_DATA, DEFAULT_STORE
+from orchestrator.request import Request
 
 
+@flags.with_request()
 def report(
-    grid: flags.GridArgument = None,
-    store: flags.Store = DEFAULT_STORE,
-    data: flags.Data = DEFAULT_DATA,
-    sets: flags.Sets = None,
-    wheres: flags.Wheres = None,
+    request: Request,
     select: flags.Select = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Default: NAME.html.")
@@ -31,21 +28,18 @@ def report(
     """
     from orchestrator.commands.report import report
 
-    report(flags.request(grid, store, data, sets, wheres), select, output)
+    report(request, select, output)
 
 
+@flags.with_request()
 def export(
+    request: Request,
     output: Annotated[
         Path,
         typer.Option(
             "--output", "-o", metavar="FILE", help=".csv or .parquet; with --summary .md and .tex."
         ),
     ],
-    grid: flags.GridArgument = None,
-    store: flags.Store = DEFAULT_STORE,
-    data: flags.Data = DEFAULT_DATA,
-    sets: flags.Sets = None,
-    wheres: flags.Wheres = None,
     select: flags.Select = None,
     summary: Annotated[
         bool, typer.Option("--summary", help="Means and 95% intervals over seeds.")
@@ -61,4 +55,4 @@ def export(
     """
     from orchestrator.commands.export import export
 
-    export(flags.request(grid, store, data, sets, wheres), select, output, summary, steps)
+    export(request, select, output, summary, steps)

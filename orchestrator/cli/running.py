@@ -9,16 +9,13 @@ import typer
 
 from orchestrator.cli import flags
 from orchestrator.errors import InputError
-from orchestrator.request import DEFAULT_DATA, DEFAULT_STORE, Request, RunOptions
+from orchestrator.request import Request, RunOptions
 from orchestrator.terminal import say, show
 
 
+@flags.with_request()
 def submit(
-    grid: flags.GridArgument = None,
-    store: flags.Store = DEFAULT_STORE,
-    data: flags.Data = DEFAULT_DATA,
-    sets: flags.Sets = None,
-    wheres: flags.Wheres = None,
+    request: Request,
     address: Annotated[
         str | None,
         typer.Option(
@@ -52,23 +49,19 @@ def submit(
 
     if detach and report:
         raise InputError("--detach leaves before there is a report; run `orch report` later")
-    request = flags.request(grid, store, data, sets, wheres)
     options = RunOptions(address, workers, rerun, accept is not None, detach)
     name, failed = submitting.submit(request, options)
     if report:
         from orchestrator.commands.report import report as write_report
 
-        write_report(Request(name, store, data), None, None)
+        write_report(Request(name, request.store, request.data_folder), None, None)
     if failed:
         raise typer.Exit(1)
 
 
+@flags.with_request()
 def plan(
-    grid: flags.GridArgument = None,
-    store: flags.Store = DEFAULT_STORE,
-    data: flags.Data = DEFAULT_DATA,
-    sets: flags.Sets = None,
-    wheres: flags.Wheres = None,
+    request: Request,
     as_json: flags.Json = False,
     measure: Annotated[
         bool, typer.Option("--measure", help="Times short probes; predicts time, memory and disk.")
@@ -87,8 +80,7 @@ def plan(
     from orchestrator.planning.plan_text import estimate_lines, plan_lines
     from orchestrator.store.opening import open_store
 
-    request = flags.request(grid, store, data, sets, wheres)
-    files = open_store(store)
+    files = open_store(request.store)
     read = grid_to_run(files, request)
     expansion, warnings = expand_grid(files, read, request.data)
     for warning in warnings:
@@ -103,7 +95,8 @@ def plan(
     show(json.dumps(facts) if as_json else "\n".join(lines))
 
 
-def stop(grid: flags.GridArgument = None, store: flags.Store = DEFAULT_STORE) -> None:
+@flags.with_request("grid", "store")
+def stop(request: Request) -> None:
     """Checkpoints a running grid and stops it, from any terminal that reaches the store.
 
     \b
@@ -113,16 +106,11 @@ def stop(grid: flags.GridArgument = None, store: flags.Store = DEFAULT_STORE) ->
     from orchestrator.commands.stop import stop
     from orchestrator.store.opening import open_store
 
-    show(stop(open_store(store), Request(grid, store)))
+    show(stop(open_store(request.store), request))
 
 
-def try_(
-    grid: flags.GridArgument = None,
-    store: flags.Store = DEFAULT_STORE,
-    data: flags.Data = DEFAULT_DATA,
-    sets: flags.Sets = None,
-    wheres: flags.Wheres = None,
-) -> None:
+@flags.with_request()
+def try_(request: Request) -> None:
     """Runs a grid's first trial in this process, without Ray. Stores nothing.
 
     \b
@@ -132,4 +120,4 @@ def try_(
     """
     from orchestrator.commands.try_trial import try_trial
 
-    show(try_trial(flags.request(grid, store, data, sets, wheres)))
+    show(try_trial(request))

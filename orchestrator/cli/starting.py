@@ -37,6 +37,6 @@ def schema() -> None:
     Example:
       orch schema > grid.schema.json
     """
-    from orchestrator.grid.file.schema import grid_schema
+    from orchestrator.grid.file.declaration import grid_schema
 
     typer.echo(json.dumps(grid_schema(), indent=2))

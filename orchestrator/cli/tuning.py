@@ -8,12 +8,13 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli import flags
-from orchestrator.request import DEFAULT_DATA, DEFAULT_STORE
+from orchestrator.request import Request
 from orchestrator.terminal import show
 
 
+@flags.with_request()
 def tune(
-    grid: flags.GridArgument = None,
+    request: Request,
     output: Annotated[
         Path | None,
         typer.Option(
@@ -22,10 +23,6 @@ def tune(
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replaces an existing FILE.")] = False,
     select: flags.Select = None,
-    store: flags.Store = DEFAULT_STORE,
-    data: flags.Data = DEFAULT_DATA,
-    sets: flags.Sets = None,
-    wheres: flags.Wheres = None,
     address: Annotated[
         str | None,
         typer.Option(
@@ -44,7 +41,6 @@ def tune(
     """
     from orchestrator.commands.tune import command
 
-    request = flags.request(grid, store, data, sets, wheres)
     show(
         command.tune(
             request, select=select, output=output, force=force, address=address, workers=workers

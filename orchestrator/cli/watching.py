@@ -10,18 +10,15 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli import flags
-from orchestrator.request import DEFAULT_DATA, DEFAULT_STORE
+from orchestrator.request import Request
 from orchestrator.terminal import say, show
 
 WATCH_SECONDS = 1.0
 
 
+@flags.with_request()
 def status(
-    grid: flags.GridArgument = None,
-    store: flags.Store = DEFAULT_STORE,
-    data: flags.Data = DEFAULT_DATA,
-    sets: flags.Sets = None,
-    wheres: flags.Wheres = None,
+    request: Request,
     as_json: flags.Json = False,
     watch: Annotated[
         bool, typer.Option("--watch", help="Keeps showing it until the run ends.")
@@ -38,8 +35,8 @@ def status(
     from orchestrator.planning.grid_lookup import open_grid
     from orchestrator.store.opening import open_store
 
-    files = open_store(store)
-    opened = open_grid(files, flags.request(grid, store, data, sets, wheres))
+    files = open_store(request.store)
+    opened = open_grid(files, request)
     while True:
         started = time.monotonic()
         now = read_status(files, *opened)
@@ -55,12 +52,9 @@ def status(
         time.sleep(max(WATCH_SECONDS, 3 * (time.monotonic() - started)))
 
 
+@flags.with_request()
 def logs(
-    grid: flags.GridArgument = None,
-    store: flags.Store = DEFAULT_STORE,
-    data: flags.Data = DEFAULT_DATA,
-    sets: flags.Sets = None,
-    wheres: flags.Wheres = None,
+    request: Request,
     failed: Annotated[bool, typer.Option("--failed", help="Only trials that failed.")] = False,
     trial: Annotated[
         str | None, typer.Option(metavar="ID", help="One trial, by its id or the start of it.")
@@ -77,8 +71,8 @@ def logs(
     from orchestrator.planning.grid_lookup import open_grid
     from orchestrator.store.opening import open_store
 
-    files = open_store(store)
-    opened = open_grid(files, flags.request(grid, store, data, sets, wheres))
+    files = open_store(request.store)
+    opened = open_grid(files, request)
     text = None
     for text in log_texts(files, *opened, failed=failed, trial=trial):
         print(text)

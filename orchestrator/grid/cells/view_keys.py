@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from dataclasses import replace
-from typing import Any, get_type_hints
+from typing import Any
 
 import polars as pl
 
@@ -18,6 +18,7 @@ from orchestrator.grid.values.annotated import list_depth
 from orchestrator.grid.values.conversion import storable
 from orchestrator.grid.values.node import Node
 from orchestrator.grid.workload.loading import Workload
+from orchestrator.keys import keys_of
 
 _GROUPING = ("x", "color", "facet", "rows", "columns")
 
@@ -26,16 +27,13 @@ def read_views(
     grid: Grid, workload: Workload, mistakes: Mistakes, warnings: list[str]
 ) -> list[View]:
     """The views without `where` and `baseline`, which only the cells can settle."""
-    annotations = get_type_hints(View)
     given = [name for case in grid.cases for name in (*case.settings, *case.spaces)]
     names = list(dict.fromkeys([*given, *workload.parameters.leaves, *OWN_COLUMNS]))
     metrics = list(workload.contract.metrics)
     views = []
     for nodes in grid.views:
-        section = Section(Node(nodes, grid.place), "report", nodes, mistakes)
-        keys = [key for key in nodes if key not in ("where", "baseline")]
-        values = {key: section.get(key, annotations[key]) for key in keys}
-        view = View(**{key: value for key, value in values.items() if value is not None})
+        section = Section(Node(nodes, grid.place), "report", keys_of(View), mistakes)
+        view = replace(section.record(View), where={}, baseline={})
         views.append(view)
         for key in _GROUPING:
             for node in section.items(key):
@@ -51,8 +49,6 @@ def read_views(
         # Only a warning, since a workload need not declare all that it logs.
         if view.y and view.y not in metrics and nearest(view.y, metrics):
             warnings.append(f"{nodes['y'].place}: report.y: {unknown('metric', view.y, metrics)}")
-        if view.tolerance < 0:
-            mistakes.add(nodes["tolerance"].place, "report.tolerance: must not be negative")
         for key in ("where", "baseline"):
             conditions = entries(nodes.get(key), f"report.{key}", mistakes)
             if key == "baseline" and len(conditions) > 1:

@@ -9,8 +9,8 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 from orchestrator.errors import InputError
-from orchestrator.grid.file import schema
-from orchestrator.grid.file.section import Section, at_least, entries
+from orchestrator.grid.file.declaration import CASE, DRAWS, RANGE
+from orchestrator.grid.file.section import Section, entries, read
 from orchestrator.grid.file.spec import Case, Setting
 from orchestrator.grid.mistakes import Mistakes, Place, shown, unknown
 from orchestrator.grid.values.conversion import build
@@ -19,7 +19,6 @@ from orchestrator.grid.values.ranges import Range
 from orchestrator.grid.values.search_spaces import KINDS, Space
 
 MOST_CELLS = 5_000_000
-DEFAULT_DRAWS = 20
 
 
 class _Level(NamedTuple):
@@ -40,15 +39,15 @@ def read_cases(top: Section, flags: dict[str, Node], place: Place) -> tuple[Case
     cases = []
     for node in top.items("cases") or [Node({}, place)]:
         own = entries(node, "a case", mistakes)
-        keys = {key: own.pop(key) for key in schema.CASE["properties"] if key in own}
+        keys = {key: own.pop(key) for key in CASE if key in own}
         inner = _level(keys, own | entries(keys.get("params"), "params", mistakes), mistakes)
         _refuse_both(inner.params | inner.axes, outer.axes, "a case and the outer axes", mistakes)
         settings = outer.params | outer.axes | inner.params | inner.axes
         spaces = outer.spaces | inner.spaces
         _refuse_both(outer.axes | inner.axes, spaces, "axes and search", mistakes)
-        label = Section(Node(keys, node.place), "", keys, mistakes).get("label", str)
+        label = Section(Node(keys, node.place), "", CASE, mistakes)["label"]
         case = Case(
-            settings, node.place, label, spaces, inner.draws or outer.draws or DEFAULT_DRAWS
+            settings, node.place, label, spaces, inner.draws or outer.draws or DRAWS.default
         )
         cases.append(_overridden(case, flags, mistakes))
     return tuple(cases)
@@ -81,7 +80,7 @@ def _level(keys: dict[str, Node], fixed: dict[str, Node], mistakes: Mistakes) ->
     for name, node in entries(keys.get("search"), "search", mistakes).items():
         with mistakes.at(node.place, f"search.{name}"):
             if name == "draws":
-                draws = at_least(1)(node)
+                draws = read(DRAWS, node)
             else:
                 spaces[name] = _space(node)
     _refuse_both(params, axes, "params and axes", mistakes)
@@ -145,8 +144,8 @@ def _is_range(node: Node) -> bool:
 
 
 def _range(name: str, node: Node, mistakes: Mistakes) -> Range | tuple[()]:
-    section = Section(node, name, schema.RANGE["properties"], mistakes)
-    given = {key: section.get(key, int | float) for key in section.nodes}
+    section = Section(node, name, RANGE, mistakes)
+    given = {key: section[key] for key in section.nodes}
     if None in given.values() or len(given) < len(node.value):
         if any(entry.value is None for entry in node.value.values()):
             raise ValueError("a range needs a number for each of its keys")

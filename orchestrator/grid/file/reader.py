@@ -5,21 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from orchestrator.description import AdaptiveSeeds
+from orchestrator.description import AdaptiveSeeds, View
 from orchestrator.errors import InputError
-from orchestrator.grid.file import command_template, document, schema
+from orchestrator.grid.file import document
 from orchestrator.grid.file.cases import MOST_CELLS, check_size, read_cases
-from orchestrator.grid.file.execution_keys import read_execution
-from orchestrator.grid.file.section import Section, at_least, positive
-from orchestrator.grid.file.spec import Grid
-from orchestrator.grid.mistakes import Mistakes, Place, shown
-from orchestrator.grid.values.conversion import build
+from orchestrator.grid.file.declaration import ADAPTIVE, GRID
+from orchestrator.grid.file.section import Section
+from orchestrator.grid.file.spec import Execution, Grid
+from orchestrator.grid.mistakes import Mistakes, Place
 from orchestrator.grid.values.node import Node
-from orchestrator.trial import Rule
+from orchestrator.keys import keys_of
 
 FIRST_STAGE = 10
-LARGEST_SEED = 2**32 - 1
-"""What numpy's global generator takes."""
 
 
 def read_grid(
@@ -36,16 +33,14 @@ def read_grid(
     if not isinstance(root.value, dict):
         raise InputError(f"{path.name}: not a grid, which starts like `workload: train.py:train`")
     root, flags = apply_sets(root, sets, mistakes)
-    top = Section(root, "", schema.GRID["properties"], mistakes)
-    workload, template = top.get("workload", str), top.read("command", _command, None)
+    top = Section(root, "", GRID, mistakes)
+    workload, template = top["workload"], top["command"]
     if "workload" in top.nodes and "command" in top.nodes:
         mistakes.add(top.nodes["command"].place, "give either workload or command, not both")
     elif "workload" not in top.nodes and "command" not in top.nodes:
         mistakes.add(root.place, "the grid needs `workload: file.py:function`, or `command`")
     adaptive = _adaptive(top)
-    seeds: range | tuple[int, ...] = range(adaptive.min if adaptive else 1)
-    if adaptive is None:
-        seeds = top.read("seeds", _seeds, seeds)
+    seeds = range(adaptive.min) if adaptive else top["seeds"]
     cases = read_cases(top, flags, root.place)
     check_size(cases, seeds.stop if isinstance(seeds, range) else len(seeds), path.name)
     grid = Grid(
@@ -57,17 +52,16 @@ def read_grid(
         workload=workload,
         command=template,
         places={key: node.place for key, node in top.nodes.items()},
-        summary=top.get("description", str, "").strip(),
+        summary=top["description"].strip(),
         cases=cases,
         exclude=tuple(top.items("exclude")),
         seeds=seeds,
         adaptive=adaptive,
-        leave_one_out=top.get("leave_one_out", bool, False),
-        execution=read_execution(top),
-        select=top.read("select", _select, None),
+        leave_one_out=top["leave_one_out"],
+        execution=top.record(Execution),
+        select=top["select"],
         views=tuple(
-            Section(view, "report", schema.VIEW["properties"], mistakes).nodes
-            for view in top.items("report")
+            Section(view, "report", keys_of(View), mistakes).nodes for view in top.items("report")
         ),
         mistakes=tuple(mistakes.found),
     )
@@ -98,7 +92,7 @@ def apply_sets(root: Node, sets: Sequence[str], mistakes: Mistakes) -> tuple[Nod
         head, *path = key.split(".")
         if head in ("params", "axes") and path:
             parameters[".".join(path)] = node
-        elif head not in schema.GRID["properties"]:
+        elif head not in GRID:
             parameters[key] = node
         else:
             path = [".".join(path)] if head == "search" and path else path
@@ -124,42 +118,15 @@ def _replaced(into: Node, path: list[str], node: Node) -> Node:
     return Node(entries, into.place)
 
 
-def _command(node: Node) -> tuple[str, ...]:
-    return command_template.split(build(node, list[str] if isinstance(node.value, list) else str))
-
-
-def _seeds(node: Node) -> range | tuple[int, ...]:
-    if not isinstance(node.value, list):
-        if isinstance(node.value, str) and "," in node.value:
-            raise ValueError(f"a list needs brackets: [{node.value}]")
-        return range(at_least(1)(node))
-    seeds = sorted(set(map(at_least(0), node.value)))
-    if not seeds or seeds[-1] > LARGEST_SEED:
-        raise ValueError(f"expected one or more seeds from 0 to {LARGEST_SEED}")
-    return tuple(seeds)
-
-
 def _adaptive(top: Section) -> AdaptiveSeeds | None:
     node = top.nodes.get("seeds")
     if node is None or not isinstance(node.value, dict):
         return None
-    section = Section(node, "seeds", schema.ADAPTIVE["properties"], top.mistakes)
-    if missing := [key for key in schema.ADAPTIVE["required"] if key not in section.nodes]:
+    section = Section(node, "seeds", ADAPTIVE, top.mistakes)
+    if missing := [n for n, key in ADAPTIVE.items() if key.required and n not in section.nodes]:
         top.mistakes.add(node.place, f"seeds: as a mapping it also needs {', '.join(missing)}")
-    most = section.read("max", at_least(2), MOST_CELLS)
-    least = section.read("min", at_least(2), min(FIRST_STAGE, most))
+    most = section["max"] or MOST_CELLS
+    least = section["min"] or min(FIRST_STAGE, most)
     if not least <= most <= MOST_CELLS:
         top.mistakes.add(node.place, f"seeds: max must be from min ({least}) to {MOST_CELLS:,}")
-    half_width = section.read("half_width", positive, 1.0)
-    return AdaptiveSeeds(least, most, half_width, section.get("metric", str, ""))
-
-
-def _select(node: Node) -> str | Rule | None:
-    if isinstance(node.value, str):
-        return node.value
-    if isinstance(node.value, dict) and list(node.value) in (["max"], ["min"]):
-        [(best, metric)] = node.value.items()
-        return Rule(build(metric, str), best)
-    raise ValueError(
-        f"expected a rule, {{max: METRIC}} or {{min: METRIC}}, not {shown(node.plain())}"
-    )
+    return AdaptiveSeeds(least, most, section["half_width"], section["metric"])

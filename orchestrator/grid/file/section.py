@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
-from typing import Any, TypeVar
+import math
+from dataclasses import is_dataclass
+from typing import Any
 
 from orchestrator.grid.mistakes import Mistakes, shown, unknown
 from orchestrator.grid.values.conversion import build
 from orchestrator.grid.values.node import Node
-
-T = TypeVar("T")
+from orchestrator.keys import Form, Key, Keys, keys_of
 
 
 def entries(node: Node | None, name: str, mistakes: Mistakes) -> dict[str, Node]:
@@ -23,10 +23,9 @@ def entries(node: Node | None, name: str, mistakes: Mistakes) -> dict[str, Node]
 
 
 class Section:
-    def __init__(
-        self, node: Node | None, name: str, keys: Collection[str], mistakes: Mistakes
-    ) -> None:
+    def __init__(self, node: Node | None, name: str, keys: Keys, mistakes: Mistakes) -> None:
         self.prefix = f"{name}." if name else ""
+        self.keys = keys
         self.mistakes = mistakes
         self.nodes = {}
         for key, entry in entries(node, name, mistakes).items():
@@ -35,31 +34,32 @@ class Section:
             elif entry.value is not None:
                 self.nodes[key] = entry
 
-    def read(self, key: str, reader: Callable[[Node], T], default: T) -> T:
-        if key in self.nodes:
-            with self.mistakes.at(self.nodes[key].place, self.prefix + key):
-                return reader(self.nodes[key])
-        return default
+    def __getitem__(self, name: str) -> Any:
+        """The key's value, or its default if it is absent or wrong."""
+        key, node = self.keys[name], self.nodes.get(name)
+        if node is not None:
+            if is_dataclass(key.form):
+                inner = Section(node, self.prefix + name, keys_of(key.form), self.mistakes)
+                return inner.record(key.form)
+            with self.mistakes.at(node.place, self.prefix + name):
+                return read(key, node)
+        return key.default
 
-    def get(self, key: str, annotation: Any, default: Any = None) -> Any:
-        return self.read(key, lambda node: build(node, annotation), default)
+    def record(self, kind: Any) -> Any:
+        """A dataclass whose fields are keys of this mapping."""
+        return kind(**{key.field: self[name] for name, key in keys_of(kind).items()})
 
     def items(self, key: str) -> list[Node]:
         return self.nodes[key].items() if key in self.nodes else []
 
 
-def at_least(least: int) -> Callable[[Node], int]:
-    def read(node: Node) -> int:
-        value: int = build(node, int)
-        if value < least:
-            raise ValueError(f"must be at least {least}, not {value}")
-        return value
-
-    return read
-
-
-def positive(node: Node) -> float:
-    value: float = build(node, float)
-    if not 0 < value < float("inf"):
-        raise ValueError(f"must be a number above 0, not {node.text}")
+def read(key: Key, node: Node) -> Any:
+    """Raises `ValueError`."""
+    if isinstance(key.form, Form):
+        return key.form.read(node) if key.form.read else node
+    value = build(node, key.form)
+    if value is not None and key.least is not None and value < key.least:
+        raise ValueError(f"must be at least {key.least}, not {node.text}")
+    if value is not None and key.above is not None and not key.above < value < math.inf:
+        raise ValueError(f"must be a number above {key.above}, not {node.text}")
     return value

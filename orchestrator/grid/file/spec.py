@@ -6,10 +6,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from orchestrator.grid.file.forms import GPU, ISOLATION, SIZE, TIME, TIME_OR_NONE
 from orchestrator.grid.mistakes import Mistake, Place
 from orchestrator.grid.values.node import Node
 from orchestrator.grid.values.ranges import Range
 from orchestrator.grid.values.search_spaces import Space
+from orchestrator.keys import key
 from orchestrator.trial import Rule
 
 if TYPE_CHECKING:
@@ -21,26 +23,36 @@ if TYPE_CHECKING:
 class Resources:
     """What one trial asks for."""
 
-    cpu: float = 1
-    gpu: float | Literal["auto"] | None = None
-    """None: a whole GPU where there are any. "auto": as many trials on a GPU as pay."""
-    memory: int = 0
-    """Bytes. 0 reserves none."""
+    cpu: float = key(1, "Cores for each trial.", above=0)
+    gpu: float | Literal["auto"] | None = key(
+        None,
+        "GPUs for each trial: 0, a share, a count, or `auto` for as many trials on a GPU as pay.",
+        GPU,
+        shown="1, if there are any",
+    )
+    memory: int = key(0, "Host memory to reserve: `4GB`, `512MiB`.", SIZE, shown="None")
 
 
 @dataclass(frozen=True)
 class Execution:
-    """The grid keys that say how trials run, and never what they compute."""
+    """The grid keys that say how trials run, and never what they compute. Times are in seconds."""
 
-    resources: Resources = Resources()
-    timeout: float | None = None
-    """Seconds for each attempt."""
-    retries: int = 0
-    fresh: bool = False
-    """`isolation: fresh`."""
-    keep_models: bool = False
-    checkpoint_every: float = 300
-    """Seconds."""
+    resources: Resources = key(Resources(), "What one trial asks for.")
+    timeout: float | None = key(
+        None, "For each attempt: seconds, or `90s`, `10m`, `1h30m`, `2d`.", TIME_OR_NONE
+    )
+    retries: int = key(0, "Further attempts after a failure.", least=0)
+    fresh: bool = key(
+        False,
+        "`fresh` gives each trial a new process.",
+        ISOLATION,
+        name="isolation",
+        shown="`reuse`",
+    )
+    keep_models: bool = key(False, "Stores what the workload passes to `trial.keep`.")
+    checkpoint_every: float = key(
+        300, "How often `trial.checkpoint_due` turns true.", TIME, shown="`5m`"
+    )
 
 
 @dataclass(frozen=True)

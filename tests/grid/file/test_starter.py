@@ -9,9 +9,9 @@ import pytest
 from orchestrator.cli.starting import new, schema
 from orchestrator.description import View
 from orchestrator.errors import InputError
+from orchestrator.grid.file.declaration import VIEW, grid_schema
 from orchestrator.grid.file.document import parse
 from orchestrator.grid.file.reader import read_grid
-from orchestrator.grid.file.schema import VIEW, grid_schema
 from orchestrator.grid.file.starter import bundled_grids
 from orchestrator.grid.mistakes import Mistakes
 

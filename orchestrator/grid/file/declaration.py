@@ -1,0 +1,93 @@
+"""Every key of a grid file. Those of `Execution` and of `View` are declared on their fields."""
+
+from __future__ import annotations
+
+from orchestrator.description import View
+from orchestrator.grid.file import forms
+from orchestrator.grid.file.schema import either, mapping, one_or_many, schema_of
+from orchestrator.grid.file.spec import Execution
+from orchestrator.grid.values.search_spaces import KINDS
+from orchestrator.keys import Form, Key, Schema, keys_of
+
+RANGE = {
+    "from": Key(int | float, "The first value.", required=True),
+    "to": Key(int | float, "The last value.", required=True),
+    "step": Key(int | float, "Added to each value for the next. It is 1 if left out."),
+    "times": Key(int | float, "Multiplies each value for the next."),
+}
+ADAPTIVE = {
+    "min": Key(int, "The seeds of the first stage: 10 if left out.", least=2),
+    "max": Key(int, "The most seeds for one group.", least=2, required=True),
+    "half_width": Key(float, "Of the 95% interval.", 1.0, above=0, required=True),
+    "metric": Key(str, "The metric whose interval counts.", "", required=True),
+}
+DRAWS = Key(int, "How many settings to try. Draw 0 is `params`.", 20, least=1)
+VIEW = schema_of(View)
+
+_LIST = {"type": "array", "minItems": 1}
+_AXIS = either(_LIST, mapping(RANGE), {"not": {"type": ["array", "null"]}})
+_SPACE = {"type": "object", "propertyNames": {"enum": list(KINDS)}, "maxProperties": 1}
+_LEVEL = {
+    "params": Key(dict, "A value for each name, the same in every cell."),
+    "axes": Key(
+        Form({"type": "object", "additionalProperties": _AXIS}),
+        "For each name a list, one value, `{from, to, step}` or `{from, to, times}`. The grid has "
+        "every combination. A range includes `to`, and warns if it does not land on it. `step` is "
+        "1 if left out.",
+    ),
+    "search": Key(
+        Form(mapping({"draws": DRAWS}, _SPACE | {"additionalProperties": _LIST})),
+        "Draws parameters anew for each seed; see [Search](#search).",
+    ),
+}
+CASE = {"label": Key(forms.LABEL, "The case's name in reports."), **_LEVEL}
+GRID = {
+    "description": Key(str, "The question that the grid asks, for the report.", ""),
+    "workload": Key(
+        str, "A built-in's name, `file.py:function` beside the grid, or `module:function`."
+    ),
+    "command": Key(forms.COMMAND, "A script with placeholders; see [Commands](#commands)."),
+    **_LEVEL,
+    "cases": Key(
+        Form(one_or_many(mapping(CASE, others=True))),
+        "Settings that belong together, each crossed with the axes. A case overrides `params`, "
+        "and can have a `label`, `axes` and `search`. A parameter with one of those three names "
+        "goes in the case's own `params`.",
+    ),
+    "exclude": Key(
+        list[dict[str, object]],
+        "Entries that drop the cells that match all their keys. A list means any of its values. "
+        "An entry that drops nothing is a warning.",
+    ),
+    "seeds": Key(
+        Form(either(*forms.SEEDS.schema["anyOf"], mapping(ADAPTIVE)), forms.SEEDS.read),
+        "A count, a list, or [as many as an interval needs](#adaptive-seeds).",
+        range(1),
+        "1",
+    ),
+    "leave_one_out": Key(bool, "Adds the runs that the selection rule of that name needs.", False),
+    "select": Key(
+        forms.RULE,
+        "The default selection rule: a name, `{max: METRIC}` or `{min: METRIC}`. `plan` warns if "
+        "the workload says that cells will not log its metric.",
+        shown="The workload's",
+    ),
+    "report": Key(Form(one_or_many(VIEW)), "One [view](report.md#views) or a list of them."),
+    **keys_of(Execution),
+}
+
+FIRST_KEYS = frozenset(
+    {"description", "workload", "command", "params", "axes", "cases", "exclude", "search", "seeds"}
+    | {"leave_one_out", "resources", "timeout", "retries", "isolation", "keep_models"}
+    | {"checkpoint_every", "select", "report"}
+)
+"""The keys that `--set` has always meant. Any other yields to a parameter of its name."""
+
+
+def grid_schema() -> Schema:
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "orch grid",
+        **mapping(GRID),
+        "oneOf": [{"required": ["workload"]}, {"required": ["command"]}],
+    }

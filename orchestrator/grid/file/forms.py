@@ -1,0 +1,99 @@
+"""The values of grid keys that have a spelling of their own, such as times and sizes."""
+
+from __future__ import annotations
+
+import re
+from typing import Literal
+
+from orchestrator.grid.file import command_template
+from orchestrator.grid.file.schema import either, mapping, one_or_many
+from orchestrator.grid.file.section import read
+from orchestrator.grid.mistakes import shown
+from orchestrator.grid.values.conversion import build
+from orchestrator.grid.values.node import Node, number
+from orchestrator.keys import Form, Key
+from orchestrator.trial import Rule
+
+LARGEST_SEED = 2**32 - 1
+"""What numpy's global generator takes."""
+
+_UNITS = {"d|days?": 86400, "h|hrs?|hours?": 3600, "m|mins?|minutes?": 60, "s|secs?|seconds?": 1}
+_AMOUNT = r"(\d+(?:\.\d+)?) ?"
+_DURATION = re.compile(" ?".join(f"(?:{_AMOUNT}(?:{names}))?" for names in _UNITS), re.IGNORECASE)
+_MEMORY = re.compile(rf"{_AMOUNT}([kmgt])(i?)b?", re.IGNORECASE)
+
+
+def _gpu(node: Node) -> float | Literal["auto"] | None:
+    share: float | Literal["auto"] = build(node, float | Literal["auto"])
+    if share != "auto" and not (0 <= share <= 1 or (share > 1 and share.is_integer())):
+        raise ValueError(f"expected auto, a share from 0 to 1 or a whole number, not {node.text}")
+    return share
+
+
+def _timeout(node: Node) -> float | None:
+    return None if str(node.value).lower() == "none" else _seconds(node)
+
+
+def _seconds(node: Node) -> float:
+    text = node.text or ""
+    seconds = number(text)
+    if seconds is None and (match := _DURATION.fullmatch(text)):
+        amounts = zip(match.groups("0"), _UNITS.values(), strict=True)
+        seconds = sum(float(amount) * unit for amount, unit in amounts)
+    if seconds is None or not 0 < seconds < float("inf"):
+        raise ValueError(f"expected a time such as 90s, 10m or 1h30m, not {shown(node.plain())}")
+    return float(seconds)
+
+
+def _bytes(node: Node) -> int:
+    if match := _MEMORY.fullmatch(node.text or ""):
+        amount, prefix, binary = match.groups()
+        return int(float(amount) * (1024 if binary else 1000) ** ("kmgt".index(prefix.lower()) + 1))
+    # Nobody means 16 bytes by `memory: 16`.
+    if type(node.value) is int and (node.value == 0 or node.value >= 10**6):
+        return node.value
+    raise ValueError(f"expected a size with its unit, such as 4GB, not {shown(node.plain())}")
+
+
+def _command(node: Node) -> tuple[str, ...]:
+    return command_template.split(build(node, list[str] if isinstance(node.value, list) else str))
+
+
+def _seeds(node: Node) -> range | tuple[int, ...]:
+    if not isinstance(node.value, list):
+        if isinstance(node.value, str) and "," in node.value:
+            raise ValueError(f"a list needs brackets: [{node.value}]")
+        return range(read(Key(int, "A count.", least=1), node))
+    seeds = sorted({read(Key(int, "A seed.", least=0), item) for item in node.value})
+    if not seeds or seeds[-1] > LARGEST_SEED:
+        raise ValueError(f"expected one or more seeds from 0 to {LARGEST_SEED}")
+    return tuple(seeds)
+
+
+def _select(node: Node) -> str | Rule | None:
+    if isinstance(node.value, str):
+        return node.value
+    if isinstance(node.value, dict) and list(node.value) in (["max"], ["min"]):
+        [(best, metric)] = node.value.items()
+        return Rule(build(metric, str), best)
+    raise ValueError(
+        f"expected a rule, {{max: METRIC}} or {{min: METRIC}}, not {shown(node.plain())}"
+    )
+
+
+def _isolation(node: Node) -> bool:
+    return bool(build(node, Literal["reuse", "fresh"]) == "fresh")
+
+
+_SEED_LIST = {"type": "array", "items": {"type": "integer", "minimum": 0}, "minItems": 1}
+_BEST = (mapping({best: Key(str, "A metric.", required=True)}) for best in ("max", "min"))
+
+COMMAND = Form(one_or_many(str), _command)
+GPU = Form(either({"type": "number", "minimum": 0}, Literal["auto"]), _gpu)
+ISOLATION = Form({"enum": ["reuse", "fresh"]}, _isolation)
+LABEL = Form(either(str, float), lambda node: build(node, str))
+RULE = Form(either(str, *_BEST), _select)
+SEEDS = Form(either({"type": "integer", "minimum": 1}, _SEED_LIST), _seeds)
+SIZE = Form(either(str, int), _bytes)
+TIME = Form(either(str, float), _seconds)
+TIME_OR_NONE = Form(TIME.schema, _timeout)
