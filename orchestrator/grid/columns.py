@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from orchestrator.description import PARAM
 
 OWN_COLUMNS = ("case", "seed", "draw")
@@ -18,3 +20,10 @@ def column_of(name: str) -> str:
 def name_of(column: str) -> str:
     """The inverse of `column_of`: a parameter named like a column of ours keeps its prefix."""
     return column if column in _SHADOWED else column.removeprefix(PARAM)
+
+
+def added_name(name: str, taken: Collection[str]) -> str:
+    """For a column that a flag adds to an export. It yields to a parameter or metric."""
+    while name in taken:
+        name = f"orch.{name}"
+    return name

@@ -13,9 +13,9 @@ from orchestrator.errors import InputError
 from orchestrator.grid.cells.data_checks import inspect_cells
 from orchestrator.grid.cells.expansion import Expansion, expand
 from orchestrator.grid.cells.filters import is_needed
-from orchestrator.grid.file.reader import read_grid
 from orchestrator.grid.file.spec import Grid
 from orchestrator.grid.workload.loading import load_workload
+from orchestrator.grid.workload.shadowing import read_with_flags
 from orchestrator.planning.trial_queue import trial_table
 from orchestrator.request import Request, Rerun
 from orchestrator.store.files import Files
@@ -33,12 +33,12 @@ Place = Callable[[Callable[[Grid], Expanded]], Expanded]
 def grid_to_run(files: Files, request: Request) -> Grid:
     """A path is read as it is now. A name is its latest submit, with any new flags added."""
     if request.path is not None:
-        return read_grid(request.path, request.sets, request.wheres)
+        return read_with_flags(request.path, request.sets, request.wheres)
     saved = latest_submit(files, request.grid).grid
     if saved.path is None:
         raise InputError(f'"{saved.name}" was imported, so it has results but nothing to run')
     sets, wheres = [*saved.sets, *request.sets], [*saved.wheres, *request.wheres]
-    return read_grid(Path(saved.path), sets, wheres, saved.text)
+    return read_with_flags(Path(saved.path), sets, wheres, saved.text)
 
 
 def expand_grid(

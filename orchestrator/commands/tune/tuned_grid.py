@@ -31,7 +31,7 @@ def tuned_keys(
 ) -> dict[str, Any]:
     """The top-level keys of a grid in `folder`. `draws` has the winner of each kept combination."""
     root = document.parse(grid.text, grid.path.name, Mistakes())
-    old = apply_sets(root, grid.sets, Mistakes())[0].value
+    old = apply_sets(root, grid.sets, Mistakes(), grid.shadowed)[0].value
     by_case: dict[tuple[int, int], list[Values]] = {}
     for number, draw in sorted(draws.items()):
         combination = combinations[number]

@@ -20,7 +20,11 @@ FIRST_STAGE = 10
 
 
 def read_grid(
-    path: Path, sets: Sequence[str] = (), wheres: Sequence[str] = (), text: str | None = None
+    path: Path,
+    sets: Sequence[str] = (),
+    wheres: Sequence[str] = (),
+    text: str | None = None,
+    shadowed: Sequence[str] = (),
 ) -> Grid:
     """Reads the file, or `text` in its place.
 
@@ -32,7 +36,7 @@ def read_grid(
     root = document.parse(text, path.name, mistakes)
     if not isinstance(root.value, dict):
         raise InputError(f"{path.name}: not a grid, which starts like `workload: train.py:train`")
-    root, flags = apply_sets(root, sets, mistakes)
+    root, flags = apply_sets(root, sets, mistakes, shadowed)
     top = Section(root, "", GRID, mistakes)
     workload, template = top["workload"], top["command"]
     if "workload" in top.nodes and "command" in top.nodes:
@@ -49,6 +53,7 @@ def read_grid(
         text=text,
         sets=tuple(sets),
         wheres=tuple(wheres),
+        shadowed=tuple(shadowed),
         workload=workload,
         command=template,
         places={key: node.place for key, node in top.nodes.items()},
@@ -84,7 +89,9 @@ def _text(path: Path) -> str:
         raise InputError(f"{place}: not UTF-8 text; save the file as UTF-8") from None
 
 
-def apply_sets(root: Node, sets: Sequence[str], mistakes: Mistakes) -> tuple[Node, dict[str, Node]]:
+def apply_sets(
+    root: Node, sets: Sequence[str], mistakes: Mistakes, shadowed: Sequence[str] = ()
+) -> tuple[Node, dict[str, Node]]:
     """Replaces top-level keys, and returns the flags that name parameters."""
     parameters = {}
     for text in sets:
@@ -92,7 +99,7 @@ def apply_sets(root: Node, sets: Sequence[str], mistakes: Mistakes) -> tuple[Nod
         head, *path = key.split(".")
         if head in ("params", "axes") and path:
             parameters[".".join(path)] = node
-        elif head not in GRID:
+        elif head not in GRID or head in shadowed:
             parameters[key] = node
         else:
             path = [".".join(path)] if head == "search" and path else path

@@ -85,6 +85,8 @@ class Grid:
     text: str
     sets: tuple[str, ...]
     wheres: tuple[str, ...]
+    shadowed: tuple[str, ...]
+    """Keys that `sets` leave alone, since they mean the workload's parameters of those names."""
     workload: str | None
     command: tuple[str, ...] | None
     """The arguments, with their placeholders."""
