@@ -13,14 +13,12 @@ From `Results` to frames:
 In `tables`:
 
     frames       cell_frame, summary_frame: what users load and export
-    pivot        the tables that papers print; `markup` makes Markdown and LaTeX of them
-    standings    a table's average, and which of its entries are bold
-    export_file  write_export
 
 In `stats`, functions of arrays:
 
     intervals    interval(values) -> Intervals; estimate(values) -> Estimate; average; Stein's rule
     comparisons  compare(values, baseline) with Holm's correction; among_best; doubling
+    standings    a table's average, and which of its entries are bold
     trends       trend(x, values) -> Trend
     scaling      fit_scaling(x, values) -> ScalingFit | Declined; band; data_to_reach
 

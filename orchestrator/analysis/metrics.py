@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import re
-from typing import Literal
 
 import polars as pl
 
 from orchestrator.analysis.selection import Selection
+from orchestrator.analysis.stats.intervals import Better
 from orchestrator.analysis.summaries import metric_names
 from orchestrator.description import param_names
 from orchestrator.trial import Metric
-
-Better = Literal["lower", "higher"]
 
 _BOOKKEEPING = re.compile(r"(.*[_/.])?(epoch|step|iter|iteration|seed|time|second|lr)s?", re.I)
 

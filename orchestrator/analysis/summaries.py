@@ -11,6 +11,11 @@ from orchestrator.analysis.selection import Selection
 from orchestrator.analysis.stats.intervals import Floats, half_width, stein_total
 from orchestrator.description import AdaptiveSeeds, Description
 
+LOSSES = ("nan", "failed")
+"""The ways to lose a seed that are not random, so that the other seeds flatter their group."""
+FLAWS = (*LOSSES, "missing", "partial", "stale", "capped")
+"""The columns of `summarize` that mark a group."""
+
 _FINITE = pl.when(pl.col("value").is_finite()).then("value")
 
 

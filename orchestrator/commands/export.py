@@ -12,7 +12,7 @@ from orchestrator.words import counted
 
 
 def export(request: Request, select: str | None, output: Path, summary: bool, steps: bool) -> None:
-    from orchestrator.analysis.tables.export_file import write_export
+    from orchestrator.report.export_file import write_export
 
     chosen = selection.select(open_results(request), select)
     rows = write_export(chosen, output, summary=summary, steps=steps)

@@ -10,7 +10,7 @@ import polars as pl
 
 from orchestrator.analysis.groups import dividing, varying_columns
 from orchestrator.description import View
-from orchestrator.grid.columns import column_of
+from orchestrator.grid.columns import column_of, name_of
 from orchestrator.report.axes import COLOURS, Axis, evenly
 from orchestrator.report.study import Study
 from orchestrator.report.wording import listed
@@ -33,6 +33,9 @@ class Places:
     completes_facets: bool = True
     coloured: bool = False
     """An axis with too many values for colours gets a selector, where rows would be thinned."""
+    tabular: bool = False
+    """It keeps the axes that the view names, even if constant, and its rows can take several."""
+    groups: int = MOST_GROUPS
 
 
 CURVES = Places(x=200, series=len(COLOURS), coloured=True)
@@ -52,6 +55,8 @@ class Layout:
     """Runs across: a curve's x, or a table's columns."""
     series: Axis | None
     """Colours, or a table's rows."""
+    partial: tuple[Axis, ...]
+    """Parameters that only some of a table's rows have, such as `irm_lambda`, make more rows."""
     facets: tuple[Axis, ...]
     slices: tuple[Slice, ...]
     notes: tuple[str, ...]
@@ -59,18 +64,22 @@ class Layout:
 
 def lay_out(study: Study, view: View, groups: pl.DataFrame, places: Places) -> Layout:
     """Completes what the view leaves open, and passes over what no longer varies."""
+    across, down = view.columns or view.x, view.rows or view.color
+    kept = [name for name in (across, down) if name and places.tabular]
+    groups = study.with_constants(groups, kept)
     sizes = {column: groups[column].n_unique() for column in varying_columns(groups)}
 
     def varying(*names: str | None) -> list[str]:
         columns = dict.fromkeys(column_of(name) for name in names if name)
-        return [column for column in columns if sizes.get(column, 0) > 1]
+        return [c for c in columns if sizes.get(c, 0) > (0 if name_of(c) in kept else 1)]
 
-    x = varying(view.columns or view.x)[: places.x]
-    series = [c for c in varying(view.rows or view.color)[: places.series] if c not in x]
+    x = varying(across)[: places.x]
+    series = [c for c in varying(down)[: places.series] if c not in x]
     facets = [column for column in varying(*view.facet) if column not in x + series]
+    partial: list[str] = []
 
     def rest() -> list[str]:
-        return dividing(groups, x + series + facets)
+        return dividing(groups, x + series + partial + facets)
 
     if places.x and not x:
         x = sorted(rest(), key=lambda c: _x_rank(study, c, sizes[c], places), reverse=True)[:1]
@@ -78,6 +87,9 @@ def lay_out(study: Study, view: View, groups: pl.DataFrame, places: Places) -> L
         series = []
     if places.series and not series:
         series = [c for c in rest() if sizes[c] <= places.series or not places.coloured][:1]
+    if places.tabular and series:
+        optional = [column for column in rest() if groups[column].has_nulls()]
+        partial = optional if groups.n_unique(series + optional) <= places.series else []
     if x and series and sizes[x[0]] * (sizes[series[0]] - 1) > places.pairs:
         x, facets = [], x + facets
     elif places.completes_facets and not view.facet:
@@ -90,20 +102,20 @@ def lay_out(study: Study, view: View, groups: pl.DataFrame, places: Places) -> L
     panels = groups.n_unique(facets) if facets else 1
     for columns, most in ((series, places.series), (x, places.x)):
         for column in columns:
-            most = min(most, max(MOST_GROUPS // panels // (1 if columns is x else 8), 12))
+            most = min(most, max(places.groups // panels // (1 if columns is x else 8), 12))
             panels *= min(sizes[column], most)
             if sizes[column] > most:
                 axis = study.axis(column)
-                kept = evenly(sorted(groups[column].unique(), key=axis.ranks.__getitem__), most)
-                groups = groups.filter(pl.col(column).cast(pl.String).is_in(kept))
+                some = evenly(sorted(groups[column].unique(), key=axis.ranks.__getitem__), most)
+                groups = groups.filter(pl.col(column).cast(pl.String).is_in(some))
                 notes.append(
                     f"Left out: all but {most} evenly spaced values of {axis.name}, "
                     f"which has {sizes[column]:,}."
                 )
 
     slices: list[Slice] = []
-    room = MOST_GROUPS
-    for piece in _slices(study, groups, x + series + facets, hidden):
+    room = places.groups
+    for piece in _slices(study, groups, x + series + partial + facets, hidden):
         room -= piece.groups.height
         if slices and (room < 0 or len(slices) == places.slices):
             names = listed([study.axis(column).name for column in hidden])
@@ -116,6 +128,7 @@ def lay_out(study: Study, view: View, groups: pl.DataFrame, places: Places) -> L
     return Layout(
         study.axis(x[0]) if x else None,
         study.axis(series[0]) if series else None,
+        tuple(map(study.axis, partial)),
         tuple(map(study.axis, facets)),
         tuple(slices),
         tuple(notes),

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from orchestrator.analysis.labels import value_label
 from orchestrator.analysis.stats.intervals import Floats
-from orchestrator.analysis.summaries import seed_matrix
+from orchestrator.analysis.summaries import FLAWS, LOSSES, seed_matrix
 from orchestrator.description import View
 from orchestrator.grid.columns import column_of
 from orchestrator.report.axes import COLOURS, SYMBOLS, Axis
@@ -39,11 +40,22 @@ class Summary:
     mean: float | None
     low: float | None
     high: float | None
+    flaws: dict[str, int]
+    """The counts of `FLAWS` that are not zero."""
     caveat: str
     """Why the group is marked, such as "2 failed". Empty if it is whole."""
-    pool: float | None
-    lost: int
-    """The seeds that failed, or gave NaN or infinity."""
+    pool: float | None = None
+
+    @classmethod
+    def of(cls, row: dict[str, Any], pool: float | None = None) -> Summary:
+        """From a row of `summarize`."""
+        flaws = {flaw: row[flaw] for flaw in FLAWS if row[flaw]}
+        return cls(row["n"], row["mean"], row["low"], row["high"], flaws, caveat(row), pool)
+
+    @property
+    def lost(self) -> int:
+        """The seeds that failed, or gave NaN or infinity."""
+        return sum(self.flaws.get(flaw, 0) for flaw in LOSSES)
 
     def __str__(self) -> str:
         return estimate(self) if self.n else "no value"
@@ -93,7 +105,8 @@ class Scene:
 
     @cached_property
     def shown(self) -> list[Axis]:
-        return [axis for axis in (*self.layout.facets, self.layout.series, self.layout.x) if axis]
+        layout = self.layout
+        return [axis for axis in (*layout.facets, layout.series, *layout.partial, layout.x) if axis]
 
     @cached_property
     def subject(self) -> str:
@@ -111,7 +124,7 @@ class Scene:
         for groups in _split(self.groups, self.layout.facets):
             title = joined(axis.setting(groups[0].on(axis)) for axis in self.layout.facets)
             subject = joined([self.subject, title])
-            by = [self.layout.series] if self.layout.series else []
+            by = [self.layout.series, *self.layout.partial] if self.layout.series else []
             series = [self._series(part, subject) for part in _split(groups, by)]
             if not by and title:
                 title += noted(groups)
@@ -142,7 +155,7 @@ class Scene:
 
     def place(self, group: Group) -> str:
         """Tells a group from the others of its panel."""
-        axes = filter(None, (self.layout.series, self.layout.x))
+        axes = self.shown[len(self.layout.facets) :]
         return (joined(axis.setting(group.on(axis)) for axis in axes) + noted([group])).strip()
 
     def own(self, frame: pl.DataFrame) -> pl.DataFrame:
@@ -177,15 +190,7 @@ class Scene:
             sizes = self.own(self.study.summary(self.study.pool_metric))
             pools = dict(sizes.select("group", "mean").rows())
         return {
-            row["group"]: Summary(
-                n=row["n"],
-                mean=row["mean"],
-                low=row["low"],
-                high=row["high"],
-                caveat=caveat(row),
-                pool=pools.get(row["group"]),
-                lost=row["nan"] + row["failed"],
-            )
+            row["group"]: Summary.of(row, pools.get(row["group"]))
             for row in self.own(self.study.summary(self.metric)).iter_rows(named=True)
         }
 

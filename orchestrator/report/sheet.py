@@ -17,6 +17,10 @@ class Entry:
     text: str
     detail: str = ""
     strong: bool = False
+    spread: str = ""
+    """What follows ±."""
+    marked: bool = False
+    """Its group lost seeds, or has another flaw that the caption names."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,8 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[str | Entry]]
     folded: bool = False
+    labels: int = 1
+    """How many of the columns say what a row is. The rest hold numbers."""
 
 
 @dataclass(frozen=True)

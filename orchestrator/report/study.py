@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
@@ -10,11 +10,12 @@ from typing import Any, TypeVar
 import polars as pl
 
 from orchestrator.analysis.groups import encoded, group_frame
-from orchestrator.analysis.metrics import Better, constant_metrics, direction, ranked_metrics
+from orchestrator.analysis.metrics import constant_metrics, direction, ranked_metrics
 from orchestrator.analysis.selection import Selection
+from orchestrator.analysis.stats.intervals import Better
 from orchestrator.analysis.summaries import in_order, samples, summarize
 from orchestrator.description import PARAM, encode
-from orchestrator.grid.columns import column_of
+from orchestrator.grid.columns import column_of, name_of
 from orchestrator.report.axes import Axis, read_axis
 from orchestrator.results import Results
 
@@ -42,7 +43,17 @@ class Study:
 
     def axis(self, column: str) -> Axis:
         evaluation_only = column.removeprefix(PARAM) in self.results.grid.workload.eval_only
-        return self.once(("axis", column), lambda: read_axis(self.groups[column], evaluation_only))
+
+        def read() -> Axis:
+            groups = self.with_constants(self.groups, [name_of(column)])
+            return read_axis(groups[column], evaluation_only)
+
+        return self.once(("axis", column), read)
+
+    def with_constants(self, groups: pl.DataFrame, names: Iterable[str]) -> pl.DataFrame:
+        """Adds a column for each of these parameters that is the same in all groups."""
+        constants = {column_of(name): self.constant(name) for name in names}
+        return groups.with_columns(pl.lit(v).alias(c) for c, v in constants.items() if v)
 
     def constant(self, name: str) -> str | None:
         """The encoded value of a parameter, or of `case`, that does not tell groups apart."""

@@ -21,27 +21,33 @@ def number(value: float | None, sign: str = "-") -> str:
 
 
 def centre(
-    mean: float | None, low: float | None, high: float | None, sign: str = "-", decimals: int = 0
+    mean: float | None,
+    low: float | None,
+    high: float | None,
+    sign: str = "-",
+    decimals: int | None = None,
 ) -> str:
-    """A mean, or an end of its interval, with the decimals that the interval warrants, or more."""
+    """A mean, or an end of its interval, by default with the decimals that this warrants."""
     if mean is None or math.isnan(mean):
         return "NaN"
-    own = _decimals(mean, low, high)
-    if own is None:
+    if decimals is None and (decimals := _decimals(mean, low, high)) is not None:
+        decimals *= mean != round(mean) or _width(low, high) > 0
+    if decimals is None:
         text = f"{mean:{sign}.3g}" if mean else "0"
     else:
-        decimals = max(own, decimals)
         text = f"{mean:{sign},.{decimals}f}" if round(mean, decimals) else f"{0:.{decimals}f}"
     return text.replace("-", "−", 1) if mean < 0 else text
 
 
-def interval(low: float | None, high: float | None, sign: str = "-", decimals: int = 0) -> str:
+def interval(
+    low: float | None, high: float | None, sign: str = "-", decimals: int | None = None
+) -> str:
     if low is None or high is None or math.isnan(high - low):
         return ""
     return f"[{centre(low, low, high, sign, decimals)}, {centre(high, low, high, sign, decimals)}]"
 
 
-def estimate(value: Estimated, sign: str = "-", decimals: int = 0) -> str:
+def estimate(value: Estimated, sign: str = "-", decimals: int | None = None) -> str:
     """Without brackets if there is no interval, or if it has no width."""
     mean, low, high = value.mean, value.low, value.high
     has_width = centre(low, low, high) != centre(high, low, high)
@@ -49,25 +55,52 @@ def estimate(value: Estimated, sign: str = "-", decimals: int = 0) -> str:
     return f"{centre(mean, low, high, sign, decimals)} {brackets}".strip()
 
 
-def shared_decimals(*values: Estimated) -> int:
-    """For the numbers of one sentence. 0 if their scales are too far apart to share any."""
+def shared_decimals(*values: Estimated) -> int | None:
+    """For the numbers of one sentence. None if each is better off with its own."""
+    each = [
+        _decimals(v.mean or 0, v.low, v.high) for v in values if v.mean or _width(v.low, v.high)
+    ]
+    wanted = [decimals for decimals in each if decimals is not None]
+    if not wanted or None in each or max(wanted) - min(wanted) > 2:
+        return None
+    whole = all((v.mean or 0) % 1 == 0 and not _width(v.low, v.high) for v in values)
+    return None if whole else max(wanted)
+
+
+def table_decimals(values: Sequence[Estimated]) -> list[int | None]:
+    """The typical entry's for all, but for one of so different a scale that it keeps its own."""
     each = [_decimals(value.mean or 0, value.low, value.high) for value in values]
-    wanted = [decimals for decimals in each if decimals is not None] or [0]
-    return max(wanted) if max(wanted) - min(wanted) <= 2 else 0
+    wanted = sorted(decimals for decimals in each if decimals is not None)
+    if not wanted:
+        return each
+    typical = wanted[len(wanted) // 2]
+    fits = (not v.mean or 10.0**-typical <= abs(v.mean) < 1e9 for v in values)
+    return [typical if fit else own for fit, own in zip(fits, each, strict=True)]
+
+
+def _width(low: float | None, high: float | None) -> float:
+    """0 without an interval. Equal values leave a width that is only rounding error."""
+    if low is None or high is None or not math.isfinite(high - low):
+        return 0
+    return (high - low) * (high - low > 1e-9 * max(abs(low), abs(high)))
+
+
+def half_width(value: Estimated) -> float | None:
+    return (
+        None if value.high is None or math.isnan(value.high) else _width(value.low, value.high) / 2
+    )
 
 
 def _decimals(mean: float, low: float | None, high: float | None) -> int | None:
     """None for a number that is written with an exponent, or is zero."""
-    magnitude, width = abs(mean), 0.0
-    if low is not None and high is not None and math.isfinite(high - low):
-        magnitude, width = max(abs(low), abs(high)), high - low
+    width = _width(low, high)
+    magnitude = max(abs(low or 0), abs(high or 0)) if width else abs(mean)
     if not 1e-4 <= magnitude < 1e9:
         return None
     decimals = 2 - math.floor(math.log10(magnitude))
-    # Equal values leave a width that is only rounding error.
-    if width > 1e-9 * magnitude:
-        return max(min(decimals, 3), -math.floor(math.log10(width / 3)), 0)
-    return 0 if mean == round(mean) else max(decimals, 0)
+    if width:
+        decimals = max(min(decimals, 3), -math.floor(math.log10(width / 3)))
+    return max(decimals, 0)
 
 
 def among_survivors(n: int, lost: int) -> str:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from orchestrator.analysis.stats.intervals import (
     ALPHA,
+    Better,
     Estimate,
     Floats,
     Integers,
@@ -62,7 +62,7 @@ def compare(values: Floats, baseline: Floats, alpha: float = ALPHA) -> Compariso
     return Comparisons(differences, p, sign)
 
 
-def among_best(values: Floats, better: Literal["lower", "higher"]) -> NDArray[np.bool_]:
+def among_best(values: Floats, better: Better) -> NDArray[np.bool_]:
     """Which rows of [..., rows, seeds] are not significantly worse than the one with the best mean.
 
     A row that cannot be tested is not among them, and if the best has one seed none is.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,7 @@ from scipy import special
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
+Better = Literal["lower", "higher"]
 
 ALPHA = 0.05
 

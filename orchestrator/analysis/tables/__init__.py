@@ -1,1 +1,1 @@
-"""The frames that users load, and the tables that papers print."""
+"""The frames that users load and export."""

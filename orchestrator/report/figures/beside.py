@@ -7,7 +7,8 @@ import polars as pl
 from orchestrator.analysis.groups import dividing
 from orchestrator.analysis.labels import value_label
 from orchestrator.analysis.selection import select
-from orchestrator.description import PARAM, param_names
+from orchestrator.description import PARAM
+from orchestrator.grid.columns import name_of
 from orchestrator.report import wording
 from orchestrator.report.figures.text import tallies
 from orchestrator.report.findings import summary
@@ -71,8 +72,8 @@ def draw(scene: Scene) -> Sheet:
 
 def _settings(study: Study) -> pl.DataFrame:
     """The groups, with the parameters that are the same in all of them too."""
-    constants = {PARAM + name: study.constant(name) for name in param_names(study.selection.cells)}
-    return study.groups.with_columns(pl.lit(v).alias(c) for c, v in constants.items() if v)
+    columns = [column for column in study.selection.cells.columns if column.startswith(PARAM)]
+    return study.with_constants(study.groups, [name_of(c) for c in columns])
 
 
 def _means(study: Study, metric: str, groups: list[str]) -> dict[str, Entry]:

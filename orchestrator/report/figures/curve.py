@@ -64,7 +64,8 @@ def draw(scene: Scene) -> Sheet:
         across = across | canvas.numbered_ticks(ticks, True, len(panels))
     plot = canvas.compose(panels, across, frame.y, legend)
 
-    caption = summary.caption(scene, "Bands" if frame.along else "Bars", "Open markers")
+    intervals = f"{'Bands' if frame.along else 'Bars'} are {summary.INTERVALS}"
+    caption = summary.caption(scene, intervals, "Open markers")
     if extrapolates:
         caption.append("Thin lines are fitted power laws, dashed where they extrapolate.")
     if published_for(scene).values:

@@ -43,7 +43,7 @@ def draw(scene: Scene, upward: bool = False) -> Sheet:
             },
         },
     )
-    caption = summary.caption(scene, "The intervals in hover labels and the numbers below", MARK)
+    caption = summary.caption(scene, f"Hover labels give {summary.INTERVALS}", MARK)
     findings = [
         replace(summary.extremes(scene, p.subject, p.groups), minor=True) for p in scene.panels
     ]

@@ -9,7 +9,8 @@ import numpy as np
 
 from orchestrator.analysis.labels import value_label
 from orchestrator.analysis.stats.intervals import Estimate
-from orchestrator.analysis.tables.standings import BOLD, standings
+from orchestrator.analysis.stats.standings import BOLD, standings
+from orchestrator.analysis.summaries import LOSSES
 from orchestrator.report import wording
 from orchestrator.report.findings import summary
 from orchestrator.report.layout import Places
@@ -43,15 +44,21 @@ class _Column:
 
 def draw(scene: Scene) -> Sheet:
     tables, findings, verdicts = [], [], []
+    axes = [axis for axis in (scene.layout.series, *scene.layout.partial) if axis]
     for panel in scene.panels:
         columns = _columns(scene, panel)
-        labels = [series.label or scene.metric for series in panel.series]
-        body: list[list[str | Entry]] = [
-            [label, *(_entry(c, row) for c in columns)] for row, label in enumerate(labels)
+        firsts = [series.groups[0] for series in panel.series]
+        starts = [
+            [series.label or scene.metric, *(value_label(first.on(axis)) for axis in axes[1:])]
+            for series, first in zip(panel.series, firsts, strict=True)
         ]
-        tables.append(
-            Table(panel.title, [summary.corner(scene), *(c.label for c in columns)], body)
-        )
+        labels = [
+            joined([start[0], *(a.setting(v) for a in axes[1:] if (v := first.on(a)))])
+            for start, first in zip(starts, firsts, strict=True)
+        ]
+        header = [*([axis.name for axis in axes] or [""]), *(column.label for column in columns)]
+        body = [[*start, *row] for start, row in zip(starts, _entries(columns), strict=True)]
+        tables.append(Table(panel.title, header, body, labels=len(starts[0])))
         ranked = [column for column in columns if any(column.leading)]
         verdicts += [_verdict(scene, labels, column) for column in ranked]
         told = [column for column in ranked if column is columns[-1] or not scene.view.average]
@@ -60,7 +67,7 @@ def draw(scene: Scene) -> Sheet:
         findings += [_finding(scene, labels, column) for column in told]
         if not told:
             findings.append(summary.extremes(scene, panel.subject, panel.groups))
-    caption = summary.caption(scene, "Brackets", MARK)
+    caption = summary.caption(scene, "± is half the width of the 95% Student's t interval", MARK)
     if scene.view.average and scene.layout.x:
         caption.append("The average is taken within each seed, over the seeds with every column.")
     if verdicts:
@@ -121,19 +128,30 @@ def _columns(scene: Scene, panel: Panel) -> list[_Column]:
 
 def _average(scene: Scene, series: Series, mean: Estimate) -> Summary:
     parts = [scene.summaries[group.id] for group in series.groups]
-    tried = max((part.n + part.lost for part in parts if part.lost), default=mean.n)
+    flaws = {flaw: 1 for part in parts for flaw in part.flaws if flaw not in LOSSES}
+    if tried := max((part.n + part.lost for part in parts if part.lost), default=0):
+        flaws[next(f for part in parts for f in part.flaws if f in LOSSES)] = tried - mean.n
     caveat = joined(part.caveat for part in parts)
-    return Summary(mean.n, mean.mean, mean.low, mean.high, caveat, None, tried - mean.n)
+    return Summary(mean.n, mean.mean, mean.low, mean.high, flaws, caveat)
 
 
-def _entry(column: _Column, row: int) -> Entry:
-    cell = column.summaries[row]
-    if cell is None:
-        return Entry("–")
-    text = wording.centre(cell.mean, cell.low, cell.high) if cell.n else "no value"
-    details = [wording.interval(cell.low, cell.high), f"n = {cell.n}" * bool(cell.caveat)]
-    detail = joined([*details, column.remarks[row]])
-    return Entry(text + f" {MARK}" * bool(cell.caveat), detail, column.bold[row])
+def _entries(columns: Sequence[_Column]) -> list[list[str | Entry]]:
+    """By row."""
+    present = [cell for column in columns for cell in column.summaries if cell and cell.n]
+    decimals = dict(zip(map(id, present), wording.table_decimals(present), strict=True))
+
+    def entry(cell: Summary | None, remark: str, bold: bool) -> str | Entry:
+        if cell is None:
+            return "–"
+        detail, marked = joined([f"n = {cell.n}" * bool(cell.caveat), remark]), bool(cell.caveat)
+        if not cell.n:
+            return Entry("–", detail, marked=marked)
+        ends, places, spread = (cell.low, cell.high), decimals[id(cell)], wording.half_width(cell)
+        after = "" if spread is None else wording.centre(spread, None, None, decimals=places)
+        return Entry(wording.centre(cell.mean, *ends, decimals=places), detail, bold, after, marked)
+
+    by_column = [map(entry, c.summaries, c.remarks, c.bold) for c in columns]
+    return [list(row) for row in zip(*by_column, strict=True)]
 
 
 def _best(scene: Scene, column: _Column) -> int:
@@ -179,4 +197,4 @@ def _verdict(scene: Scene, labels: Sequence[str], column: _Column) -> Verdict:
     return Verdict(question, answer, f"{labels[best]}: {column.summaries[best]}")
 
 
-TABLE = Kind(draw, summary.crossed_title, Places(x=20, series=60), label="Table")
+TABLE = Kind(draw, summary.crossed_title, Places(x=20, series=60, tabular=True), label="Table")

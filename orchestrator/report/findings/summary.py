@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from orchestrator.analysis.labels import value_label
 from orchestrator.report.drawing.canvas import lines
 from orchestrator.report.published import published_for
-from orchestrator.report.scene import MARK, Group, Scene, noted
+from orchestrator.report.scene import MARK, Group, Scene, Summary, noted
 from orchestrator.report.sheet import Finding, Table
 from orchestrator.report.wording import (
     among_survivors,
@@ -19,7 +19,16 @@ from orchestrator.report.wording import (
     span,
 )
 
+INTERVALS = "95% Student's t intervals"
 ONE_SEED = "With one seed there is no interval."
+_FLAWS = {
+    "nan": "seeds that are NaN or infinite",
+    "failed": "failed seeds",
+    "missing": "missing seeds",
+    "partial": "seeds chosen from only some draws",
+    "stale": "stale results",
+    "capped": "a stop at the most seeds allowed",
+}
 
 
 def settings_of(scene: Scene, group: Group) -> list[str]:
@@ -58,7 +67,7 @@ def hover(scene: Scene, group: Group) -> str:
 
 
 def caption(scene: Scene, intervals: str, marks: str) -> list[str]:
-    """`intervals` and `marks` say how a figure shows those, such as "Bands" and "Open markers"."""
+    """`intervals` says how a figure shows those, and `marks` what it sets on a flawed group."""
     summaries = scene.summaries.values()
     counts = [summary.n for summary in summaries if summary.n]
     if not counts:
@@ -66,7 +75,7 @@ def caption(scene: Scene, intervals: str, marks: str) -> list[str]:
     sentences = [f"Means over {span(counts)} seeds."] if max(counts) > 1 else []
     if sentences and intervals:
         stein = ", by Stein's two-stage rule" if scene.study.results.grid.adaptive else ""
-        sentences.append(f"{intervals} are 95% Student's t intervals{stein}.")
+        sentences.append(f"{intervals}{stein}.")
     if min(counts) == 1:
         sentences.append(ONE_SEED)
     if pools := [summary.pool for summary in summaries if summary.pool]:
@@ -74,11 +83,13 @@ def caption(scene: Scene, intervals: str, marks: str) -> list[str]:
             f"Intervals cover the luck of the seed, not that of the test pool of {span(pools)}."
         )
     if any(summary.caveat for summary in summaries):
-        sentences.append(
-            f"{marks}: groups that lost seeds, have stale results or stopped at the maximum of "
-            "seeds. The numbers below say which."
-        )
+        sentences.append(flaws_note(marks, summaries))
     return sentences
+
+
+def flaws_note(marks: str, summaries: Iterable[Summary]) -> str:
+    found = {flaw for summary in summaries for flaw in summary.flaws}
+    return f"{marks}: groups with {', or '.join(t for f, t in _FLAWS.items() if f in found)}."
 
 
 def extremes(scene: Scene, subject: str, groups: Sequence[Group]) -> Finding:

@@ -6,7 +6,8 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable
 
-from orchestrator.analysis.tables.pivot import Entry, PrintedTable
+from orchestrator.report.paper.printed_tables import Printed
+from orchestrator.report.sheet import Entry
 
 # An underscore inside a word is plain text already.
 _MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]|~$!#]|(?<![^\W_])_|_(?![^\W_])")
@@ -59,22 +60,22 @@ _LATEX_ACCENTS = dict(
 )
 
 
-def markdown(tables: Iterable[PrintedTable]) -> str:
+def markdown(tables: Iterable[Printed]) -> str:
     blocks = []
-    for table in tables:
+    for table, notes in tables:
         rule = [":--"] * table.labels + ["--:"] * (len(table.header) - table.labels)
         rows = [[_markdown_text(name) for name in table.header], rule]
         rows += [[_entry(e, _markdown_text, "**{}**") for e in row] for row in table.rows]
         blocks.append(f"### {_markdown_text(table.title)}")
         blocks.append("\n".join(f"| {' | '.join(row)} |" for row in rows))
-        blocks.append(_markdown_text(" ".join(table.notes)))
+        blocks.append(_markdown_text(" ".join(notes)))
     return "\n\n".join(blocks) + "\n"
 
 
-def latex(tables: Iterable[PrintedTable]) -> str:
+def latex(tables: Iterable[Printed]) -> str:
     """A fragment to `\\input`, inside a float or not. It needs booktabs alone."""
     lines = [r"% Needs \usepackage{booktabs}."]
-    for table in tables:
+    for table, notes in tables:
         alignment = "l" * table.labels + "r" * (len(table.header) - table.labels)
         body = [[_entry(e, _latex_text, r"\textbf{{{}}}") for e in row] for row in table.rows]
         lines += [
@@ -87,15 +88,17 @@ def latex(tables: Iterable[PrintedTable]) -> str:
             *(" & ".join(row) + r" \\" for row in body),
             r"\bottomrule",
             r"\end{tabular}\par\nopagebreak\smallskip",
-            rf"{{\footnotesize {_latex_text(' '.join(table.notes))}\par}}",
+            rf"{{\footnotesize {_latex_text(' '.join(notes))}\par}}",
             r"\end{center}",
         ]
     return "\n".join(lines) + "\n"
 
 
-def _entry(entry: Entry, escape: Callable[[str], str], bold: str) -> str:
-    text = bold.format(escape(entry.text)) if entry.bold else escape(entry.text)
-    return text + escape("†") * entry.marked
+def _entry(entry: str | Entry, escape: Callable[[str], str], bold: str) -> str:
+    if isinstance(entry, str):
+        return escape(entry)
+    text = escape(" ± ".join(filter(None, [entry.text, entry.spread])))
+    return (bold.format(text) if entry.strong else text) + escape("†") * entry.marked
 
 
 def _one_line(text: str) -> str:

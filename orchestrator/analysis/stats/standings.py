@@ -7,9 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator.analysis.metrics import Better
 from orchestrator.analysis.stats.comparisons import among_best
-from orchestrator.analysis.stats.intervals import Floats, Intervals, average, interval
+from orchestrator.analysis.stats.intervals import Better, Floats, Intervals, average, interval
 
 BOLD = (
     "Bold: not significantly worse than the best {} (paired by seed, Holm's correction), "

@@ -8,10 +8,10 @@ import polars as pl
 
 from orchestrator.analysis.selection import Selection
 from orchestrator.analysis.tables.frames import cell_frame, summary_frame
-from orchestrator.analysis.tables.markup import latex, markdown
-from orchestrator.analysis.tables.pivot import printed_tables
 from orchestrator.errors import InputError
 from orchestrator.grid.values.canonical import LARGEST_EXACT
+from orchestrator.report.paper.markup import latex, markdown
+from orchestrator.report.paper.printed_tables import printed_tables
 
 _PRINTED = {".md": markdown, ".tex": latex}
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
@@ -36,7 +36,7 @@ def write_export(
         if suffix in _PRINTED:
             tables = printed_tables(selection)
             path.write_text(_PRINTED[suffix](tables), encoding="utf-8")
-            return sum(len(table.rows) for table in tables)
+            return sum(len(printed.table.rows) for printed in tables)
         frame = summary_frame(selection) if summary else cell_frame(selection, steps)
         with path.open("wb") as file:
             if suffix == ".csv":

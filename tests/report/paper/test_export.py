@@ -6,9 +6,9 @@ import polars as pl
 import pytest
 
 from orchestrator.analysis.selection import select
-from orchestrator.analysis.tables.export_file import write_export
 from orchestrator.description import View, encode
 from orchestrator.errors import InputError
+from orchestrator.report.export_file import write_export
 from tests.synthetic import build_results, cell_table
 
 pytestmark = pytest.mark.filterwarnings("error")

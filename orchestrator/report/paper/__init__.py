@@ -1,0 +1,1 @@
+"""What goes into a paper: tables as Markdown and LaTeX, and single figures."""

@@ -1,0 +1,123 @@
+"""The tables of an export: the report's own, without the limits of a page."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from orchestrator.analysis.groups import dividing, varying_columns
+from orchestrator.analysis.labels import value_label
+from orchestrator.analysis.selection import Selection
+from orchestrator.analysis.stats.standings import BOLD, standings
+from orchestrator.analysis.summaries import seed_matrix
+from orchestrator.analysis.tables.frames import summary_rows
+from orchestrator.description import PARAM, Description, View
+from orchestrator.errors import InputError
+from orchestrator.grid.columns import column_of, name_of
+from orchestrator.report.figures.table import TABLE
+from orchestrator.report.findings.summary import ONE_SEED, flaws_note
+from orchestrator.report.layout import lay_out
+from orchestrator.report.scene import MARK, Scene, Summary, joined
+from orchestrator.report.sheet import Entry, Table
+from orchestrator.report.study import Study
+from orchestrator.report.wording import centre, table_decimals
+
+MOST_GROUPS = 10_000
+_UNLIMITED = replace(
+    TABLE.places, x=MOST_GROUPS, series=MOST_GROUPS, slices=MOST_GROUPS, groups=MOST_GROUPS**3
+)
+
+
+class Printed(NamedTuple):
+    table: Table
+    notes: list[str]
+
+
+def printed_tables(selection: Selection) -> list[Printed]:
+    """The grid's table views, or without any a list of all groups and metrics."""
+    study = Study(selection)
+    if study.groups.height > MOST_GROUPS:
+        raise InputError(
+            f"{selection.grid.name} has {study.groups.height:,} groups, and a printed table holds "
+            f"at most {MOST_GROUPS:,}. Export it as .csv or .parquet, or keep fewer with --where."
+        )
+    views = [view for view in selection.grid.views if view.kind == "table"]
+    return [table for view in views for table in _view_tables(study, view)] or [_listing(study)]
+
+
+def _view_tables(study: Study, view: View) -> Iterator[Printed]:
+    metric, groups = view.y or next(iter(study.metrics), ""), study.matching(view.where)
+    if metric not in study.metrics or groups.is_empty():
+        return
+    layout = lay_out(study, view, groups, _UNLIMITED)
+    for piece in layout.slices:
+        scene = Scene(study, replace(view, y=metric), layout, piece, metric)
+        sheet = TABLE.draw(scene)
+        fixed = [study.axis(column).setting(value) for column, value in piece.fixed.items()]
+        about = TABLE.title(scene) + f", for {scene.subject}" * bool(scene.subject)
+        notes = [f"{about}.", *sheet.caption, *_provisos(study.selection, [metric])]
+        for table in sheet.tables:
+            if not table.folded:
+                title = joined([view.title or metric, *fixed, table.title])
+                yield Printed(replace(table, title=title), notes)
+
+
+def _listing(study: Study) -> Printed:
+    selection, groups, needed = study.selection, study.groups, dividing(study.groups)
+    varying = [column for column in varying_columns(groups) if column in needed]
+    members = summary_rows(selection, groups).with_row_index("line")
+    summaries = [Summary.of(member) for member in members.iter_rows(named=True)]
+    apart = _incomparable(selection.grid, groups)
+    bold, decimals = np.zeros(members.height, dtype=bool), {}
+    for (metric,), of_metric in members.group_by("metric"):
+        lines = of_metric["line"].to_list()
+        decimals |= dict(zip(lines, table_decimals([summaries[i] for i in lines]), strict=True))
+        if better := study.better(metric):
+            for rivals in of_metric.partition_by(apart) if apart else [of_metric]:
+                values = seed_matrix(study.samples(metric), rivals["group"])[:, None]
+                lost = np.array([[summaries[line].lost > 0] for line in rivals["line"]])
+                bold[rivals["line"]] = standings(values, lost, better).bold[:, 0]
+
+    rows: list[list[str | Entry]] = []
+    for line, (*values, metric) in enumerate(members.select(*varying, "metric").iter_rows()):
+        found = summaries[line]
+        mean, low, high = (
+            "–" if end is None else centre(end, found.low, found.high, decimals=decimals[line])
+            for end in (found.mean, found.low, found.high)
+        )
+        entry = Entry(mean, strong=bool(bold[line]), marked=bool(found.caveat))
+        rows.append([*map(value_label, values), metric, str(found.n), entry, low, high])
+    notes = ["Means over seeds, with 95% intervals."]
+    if bold.any():
+        notes.append(BOLD.format(f"at the same {', '.join(['metric', *map(name_of, apart)])}"))
+    if any(found.n == 1 for found in summaries):
+        notes.append(ONE_SEED)
+    if any(found.caveat for found in summaries):
+        notes.append(flaws_note(MARK, summaries))
+    ours = ["metric", "n", "mean", "low", "high"]
+    header = [column if name_of(column) in ours else name_of(column) for column in varying]
+    table = Table(selection.grid.name, header + ours, rows, labels=len(varying) + 1)
+    metrics = members["metric"].unique(maintain_order=True).to_list()
+    return Printed(table, notes + _provisos(selection, metrics))
+
+
+def _incomparable(grid: Description, groups: pl.DataFrame) -> list[str]:
+    """The columns on which rows must agree to compete for the best."""
+    compared = [*(name for view in grid.views for name in view.baseline), "algorithm"]
+    contest = next((column_of(name) for name in compared if column_of(name) in groups), None)
+    if contest is None:
+        return [PARAM + name for name in grid.workload.eval_only if PARAM + name in groups]
+    return [column for column in dividing(groups, [contest]) if not groups[column].has_nulls()]
+
+
+def _provisos(selection: Selection, metrics: Sequence[str]) -> list[str]:
+    notes = [f"Selection rule: {selection.name}."]
+    if selection.peeks():
+        notes.append("It peeks at the target.")
+    elif peeked := [metric for metric in metrics if selection.peeks(metric)]:
+        notes.append(f"It peeks at {', '.join(peeked)}, which is therefore optimistic.")
+    return [*notes, *selection.notes, *selection.grid.notes]
