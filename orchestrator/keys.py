@@ -29,7 +29,7 @@ class Key(NamedTuple):
     least: float | None = None
     above: float | None = None
     required: bool = False
-    field: str | None = None
+    field: str = ""
     """The field of a dataclass that takes its value."""
 
 

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import re
-from dataclasses import is_dataclass
 from typing import Any, Literal, get_args, get_origin
 
-from orchestrator.grid.values.annotated import members
+from orchestrator.grid.values.annotated import is_record, members
 from orchestrator.keys import Form, Key, Keys, Schema, keys_of
 
 _TYPES = {bool: "boolean", int: "integer", float: "number", str: "string", dict: "object"}
@@ -16,7 +15,7 @@ def schema_of(form: Any) -> Schema:
     """For whatever a `Key` takes as its form."""
     if isinstance(form, Form):
         return form.schema
-    if is_dataclass(form):
+    if is_record(form):
         return mapping(keys_of(form))
     first, *others = (option for option in members(form) if option is not type(None))
     if others:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from dataclasses import is_dataclass
 from typing import Any
 
 from orchestrator.grid.mistakes import Mistakes, shown, unknown
+from orchestrator.grid.values.annotated import is_record
 from orchestrator.grid.values.conversion import build
 from orchestrator.grid.values.node import Node
 from orchestrator.keys import Form, Key, Keys, keys_of
@@ -38,7 +38,7 @@ class Section:
         """The key's value, or its default if it is absent or wrong."""
         key, node = self.keys[name], self.nodes.get(name)
         if node is not None:
-            if is_dataclass(key.form):
+            if is_record(key.form):
                 inner = Section(node, self.prefix + name, keys_of(key.form), self.mistakes)
                 return inner.record(key.form)
             with self.mistakes.at(node.place, self.prefix + name):
