@@ -38,6 +38,9 @@ class Architecture:
     """`build` takes `weights`."""
     channels_last: bool = True
 
+    def image_cost_at(self, size: int) -> float:
+        return self.image_cost * (1 if self.rescales else (size / 32) ** 2)
+
 
 def _wide_resnet(depth: int, widen: int) -> Architecture:
     # De Silva et al. narrow this one network, and the sample-size study follows them.
