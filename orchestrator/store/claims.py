@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import logging
 import os
 import socket
 import threading
@@ -16,11 +17,18 @@ from typing import IO, Any, Self
 import psutil
 
 from orchestrator.errors import InputError
+from orchestrator.store.drafts import is_alive
 from orchestrator.store.files import Files, FolderFiles, file_name
 from orchestrator.store.opening import read_json, write_json
 
+log = logging.getLogger(__name__)
+
 LEASE_SECONDS = 60
 BEAT_SECONDS = 1.0
+SETTLE_SECONDS = 0.5
+"""Without a lock, of two claims that are written within this time only the later one holds."""
+UPKEEP = "/upkeep"
+"""What `rm`, `gc` and `merge` claim. No grid's file can have this name."""
 
 
 @dataclass(frozen=True)
@@ -51,13 +59,9 @@ def _stop_file(grid: str) -> str:
     return f"runs/{file_name(grid)}.stop"
 
 
-def _lock_file(files: FolderFiles, grid: str) -> Path:
-    return files.root / "runs" / f"{file_name(grid)}.lock"
-
-
-def _last_run(files: Files, grid: str) -> Run | None:
+def _last_run(files: Files, stem: str) -> Run | None:
     try:
-        saved = read_json(files, run_file(grid))
+        saved = read_json(files, f"runs/{stem}.json")
     except InputError:
         # The file is not synced, so a power cut can leave it empty. Its run is over then.
         return None
@@ -66,30 +70,45 @@ def _last_run(files: Files, grid: str) -> Run | None:
 
 def live_run(files: Files, grid: str) -> Run | None:
     """The run that holds the grid's claim, if its driver is alive."""
-    run = _last_run(files, grid)
-    if run is None:
-        return None
-    if isinstance(files, FolderFiles):
-        with contextlib.suppress(FileNotFoundError), _lock_file(files, grid).open() as lock:
-            return None if _try_lock(lock, fcntl.LOCK_SH) else run
-        return None
-    if run.host == socket.gethostname() and not _is_alive(run.pid):
+    return _holder(files, file_name(grid))
+
+
+def live_claims(files: Files) -> dict[str, Run]:
+    """Every claim that is held, by the `file_name` of what it is on."""
+    stems = [name.removesuffix(".json") for name in files.names("runs") if name.endswith(".json")]
+    return {stem: run for stem in stems if (run := _holder(files, stem))}
+
+
+def _holder(files: Files, stem: str) -> Run | None:
+    run = _last_run(files, stem)
+    if run is None or (locked := _is_locked(files, stem)):
+        return run
+    # A free lock says nothing of another host, since some file systems lock on each node apart.
+    if run.host == socket.gethostname() and (locked is False or not is_alive(run.pid)):
         return None
     return run if time.time() - run.beat < LEASE_SECONDS else None
 
 
-def _is_alive(pid: int) -> bool:
+def _is_locked(files: Files, stem: str) -> bool | None:
+    """None where there are no locks."""
+    if not isinstance(files, FolderFiles):
+        return None
     try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
+        with (files.root / f"runs/{stem}.lock").open() as lock:
+            taken = _try_lock(lock, fcntl.LOCK_SH)
+    except FileNotFoundError:
         return False
+    return None if taken is None else not taken
 
 
-def _try_lock(file: IO[str], kind: int) -> bool:
+def _try_lock(file: IO[str], kind: int) -> bool | None:
+    """None if the file system has no `flock`. Each says so by another error."""
     try:
         fcntl.flock(file, kind | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
+    except OSError:
+        return None
     return True
 
 
@@ -98,11 +117,30 @@ def request_stop(files: Files, grid: str, run: Run) -> None:
 
 
 def refuse_if_running(files: Files, grid: str) -> None:
-    if run := live_run(files, grid):
-        raise _refusal(grid, run)
+    """Waits for another host's lease to be renewed or to run out, as after a Slurm requeue."""
+    stem = file_name(grid)
+    first = run = _holder(files, stem)
+    while first is not None and run is not None:
+        if run.host == socket.gethostname() or run.beat != first.beat or _is_locked(files, stem):
+            raise _refusal(grid, run)
+        if time.time() - run.beat > 3 * BEAT_SECONDS:
+            log.warning(f"{run} has gone silent. Waiting up to a minute for its claim to run out.")
+        time.sleep(BEAT_SECONDS / 4)
+        run = _holder(files, stem)
+
+
+def wait_for_upkeep(files: Files) -> None:
+    while run := _holder(files, file_name(UPKEEP)):
+        log.warning(f"waiting for the `orch rm`, `gc` or `merge` of {run} to end.")
+        time.sleep(BEAT_SECONDS / 4)
 
 
 def _refusal(grid: str, holder: Run | None) -> InputError:
+    if grid == UPKEEP:
+        return InputError(
+            f"an `orch rm`, `gc` or `merge` of {holder or 'another process'} is at work on this "
+            "store. Try again when it has ended."
+        )
     return InputError(
         f'"{grid}" is already running, submitted by {holder or "another process"}. '
         "Follow it with `orch status --watch`, or end it with `orch stop`."
@@ -110,7 +148,7 @@ def _refusal(grid: str, holder: Run | None) -> InputError:
 
 
 class Claim:
-    """An OS lock in a folder, and a lease on S3. Either way a dead holder's claim clears."""
+    """A lease, and an OS lock where there are any. Either way a dead holder's claim clears."""
 
     def __init__(self, files: Files, grid: str) -> None:
         now = time.time()
@@ -130,11 +168,15 @@ class Claim:
         self._thread = threading.Thread(target=self._keep_beating, daemon=True)
 
     def __enter__(self) -> Self:
+        refuse_if_running(self._files, self._grid)
+        stem = file_name(self._grid)
         if isinstance(self._files, FolderFiles):
-            self._lock = self._acquire(_lock_file(self._files, self._grid))
-        else:
-            refuse_if_running(self._files, self._grid)
+            self._lock = self._acquire(self._files.root / f"runs/{stem}.lock")
         self._beat()
+        if self._lock is None:
+            time.sleep(SETTLE_SECONDS)
+            if (last := _last_run(self._files, stem)) and last.id != self.run.id:
+                raise _refusal(self._grid, last)
         self._thread.start()
         return self
 
@@ -150,16 +192,19 @@ class Claim:
     def publish(self, **changes: Any) -> None:
         self.run = replace(self.run, **changes)
 
-    def _acquire(self, path: Path) -> IO[str]:
+    def _acquire(self, path: Path) -> IO[str] | None:
         path.parent.mkdir(parents=True, exist_ok=True)
         lock = path.open("a")
         # `live_run` holds the lock for an instant when it probes, so one refusal proves nothing.
         for _ in range(20):
-            if _try_lock(lock, fcntl.LOCK_EX):
+            if taken := _try_lock(lock, fcntl.LOCK_EX):
                 return lock
+            if taken is None:
+                lock.close()
+                return None
             time.sleep(0.05)
         lock.close()
-        raise _refusal(self._grid, _last_run(self._files, self._grid))
+        raise _refusal(self._grid, _last_run(self._files, path.stem))
 
     def _beat(self) -> None:
         state = asdict(replace(self.run, beat=time.time()))
