@@ -114,7 +114,7 @@ def test_a_killed_writer_leaves_its_trials_and_no_claim(files):
 import time
 from orchestrator.store.claims import Claim
 from orchestrator.store.journal import Journal
-from orchestrator.store.layout import open_store
+from orchestrator.store.opening import open_store
 from orchestrator.store.tables import RECORDS
 files = open_store({files.url!r})
 with Claim(files, "grid"):
