@@ -276,3 +276,40 @@ def test_ctrl_c_exits_130_and_leaves_no_file_or_process(lab):
     assert {name for name in left if "__pycache__" not in name} == {
         *("HOME", "TMPDIR", "g.yaml", "pid", "slow.py")
     }
+
+
+@pytest.mark.slow
+def test_an_interrupted_search_goes_on_where_it_was_and_judges_as_before(cluster_lab):
+    lab = cluster_lab
+    lab.write(
+        "w.py",
+        """
+        import os, time
+        def train(trial, width: int = 5):
+            for step in range(trial.restore() or 1, 10):
+                with open("steps", "a") as log:
+                    print(width, step, file=log)
+                trial.log(step=step, loss=width + 1 / step)
+                trial.save(step + 1)
+                while width == 2 and step == 5 and not os.path.exists("go"):
+                    time.sleep(0.05)
+        """,
+    )
+    search = "search: {draws: 6, width: {choice: [1, 2, 3, 4, 6, 7, 8, 9]}}"
+    grid = read_grid(lab.write("g.yaml", f"workload: w.py:train\nseeds: [3]\n{search}"))
+    assert [cell["width"] for cell in cells(grid)] == [5, 1, 2, 4, 3]
+    command = ["tune", "g.yaml", "--select", "min:loss", "--workers", 1]
+    process = lab.start(*command)
+    wait_for(lambda: "2 5" in lab.lines("steps") or process.poll() is not None)
+    process.terminate()
+    assert "The same command goes on from here" in lab.finish(process, 130).stderr
+
+    lab.write("go", "")
+    told = lab.orch(*command)
+    assert "Going on from the 2 candidates" in told.stderr
+    assert lab.lines("steps").count("5 1") == lab.lines("steps").count("1 1") == 1
+    # Against 5, 2 and 4 alone, it would be in the best third.
+    assert "(width=3): stopped at step 1" in told.stderr
+    assert "Of 5 candidates" in told.stdout
+    assert [cell["width"] for cell in cells(read_grid(lab.folder / "g-tuned.yaml"))] == [1]
+    assert not [file for file in (lab.folder / "results").rglob("*") if file.is_file()]

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from orchestrator.commands.tune.candidates import (
     numbered,
 )
 from orchestrator.commands.tune.contest_table import Standing, standings_table
+from orchestrator.commands.tune.ended import Ended
 from orchestrator.commands.tune.saving import checked_output, refusal, save
 from orchestrator.commands.tune.tuned_grid import tuned_keys
 from orchestrator.description import Description
@@ -28,9 +29,11 @@ from orchestrator.grid.cells.ids import is_within
 from orchestrator.grid.file.spec import Grid
 from orchestrator.grid.workload.loading import load_workload
 from orchestrator.planning.plan import Expanded, expand_grid, grid_to_run
+from orchestrator.planning.trial_queue import never_run, trial_table, works
 from orchestrator.request import Request
 from orchestrator.scheduler.cluster.connection import Cluster, connect
 from orchestrator.scheduler.cluster.snapshot import Snapshot, take_snapshot
+from orchestrator.scheduler.messages import Work
 from orchestrator.scheduler.stop_signals import StopSignals
 from orchestrator.scheduler.worker.workspace import setup_for
 from orchestrator.store.opening import open_store
@@ -60,6 +63,7 @@ def tune(
         raise InputError("tune runs on a node of the cluster: give --address auto or HOST:6379")
     output = checked_output(grid, output, force)
     skip = [request.data.resolve(), Path(files.url)]
+    ended = None
     try:
         with StopSignals() as signals, ExitStack() as stack:
             cluster = stack.enter_context(connect(address, grid, workers)) if address else None
@@ -75,15 +79,17 @@ def tune(
                 keys.pop("report", None)
                 if why := refusal(files, request, output, keys):
                     raise InputError(f"the grid would not work in {output.parent}:\n{why}")
+            ended = Ended(files, grid.name, field.rule, field.works)
             count = sum(len(contest.candidates) for contest in field.raced)
             settings = counted(len(field.raced), "setting")
             say(f"Tuning {settings}, {count:,} candidates in all, for {field.goal}.")
             if cluster is None:
                 snapshot = take_snapshot(grid, field.expansion.files, skip)
                 cluster = stack.enter_context(connect(None, grid, workers))
-            standings = _search(field, request, cluster, snapshot, workers, signals)
+            standings = _search(field, request, cluster, snapshot, workers, signals, ended)
     except KeyboardInterrupt:
-        raise Interrupted("Interrupted. No grid was written.") from None
+        rest = " The same command goes on from here." if ended and ended.names() else ""
+        raise Interrupted(f"Interrupted. No grid was written.{rest}") from None
 
     rule = field.rule
     keys = field.keys(standings, output.parent)
@@ -94,6 +100,7 @@ def tune(
     source = with_flags(grid.path.name, grid.sets, grid.wheres)
     header = [f"Written by `orch tune {source}`: Ray Tune's ASHA, for {field.goal}.", summary]
     save(files, request, output, list(map(harmless, header)), keys, force)
+    ended.clear()
     return f"{summary}\nWrote {os.path.relpath(output)}."
 
 
@@ -110,6 +117,12 @@ class _Field:
     @property
     def raced(self) -> list[Contest]:
         return [contest for contest in self.contests if len(contest.candidates) > 1]
+
+    @cached_property
+    def works(self) -> dict[str, Work]:
+        cells = never_run(self.expansion.cells)
+        trials = trial_table(cells, self.expansion.description.workload.eval_only)
+        return {work.trial: work for work in works(trials, cells)}
 
     @property
     def goal(self) -> str:
@@ -143,6 +156,7 @@ def _search(
     snapshot: Snapshot,
     workers: int | None,
     signals: StopSignals,
+    ended: Ended,
 ) -> list[Standing]:
     # These import Ray, which has to wait until `connect` has set the environment.
     from orchestrator.commands.tune.searching import Search
@@ -151,7 +165,8 @@ def _search(
     setup = setup_for(field.grid, request.data, field.expansion, embedded=cluster.embedded)
     signals.trials_begin()
     tuner = Tuner(cluster, snapshot, setup, workers, signals)
-    standings = Search(tuner, field.expansion, field.rule).run(field.raced)
+    workload = field.expansion.description.workload.name
+    standings = Search(tuner, field.works, workload, field.rule, ended).run(field.raced)
     if not any(standing.winner for standing in standings):
         raise OrchError(
             f"no candidate ran to the end with a number for {field.rule.metric}, so no grid was "

@@ -42,6 +42,8 @@ class Finish:
     stepped: tuple[str, ...] = ()
     """The metrics that it logged as numbers with a step."""
     model: bytes | None = None
+    scores: Scores = field(default_factory=dict)
+    """Those that its judge was given."""
 
     @property
     def step(self) -> int:
@@ -94,7 +96,7 @@ class RacingTrial(Trial):
         self.curve: Curve = {}
         self._entry = entry
         self._at_rung = at_rung
-        self._rung = 0
+        self.scores: Scores = {}
 
     def record(
         self, metrics: Mapping[str, Any], step: int | None = None, cell: Cell | None = None
@@ -110,9 +112,9 @@ class RacingTrial(Trial):
         if len(numbers) < len(values):
             return
         self.curve[step] = sum(numbers) / len(numbers)
-        if (reached := rung(step, self._entry.last_step)) > self._rung:
-            self._rung = reached
-            self._at_rung(reached, step, score(self.curve, self._entry.rule))
+        if (reached := rung(step, self._entry.last_step)) > max(self.scores, default=0):
+            self.scores[reached] = score(self.curve, self._entry.rule)
+            self._at_rung(reached, step, self.scores[reached])
 
     def stepped(self) -> tuple[str, ...]:
         logged = self.values.items()

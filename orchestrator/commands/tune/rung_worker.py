@@ -57,7 +57,7 @@ class TuningWorker:
 
     def _race(self, entry: Entry) -> None:
         def at_rung(rung: int, step: int, score: float) -> None:
-            stopped = pickle.dumps(Finish(stopped_at=step))
+            stopped = pickle.dumps(Finish(stopped_at=step, scores=trial.scores))
             self._results.put({"rung": rung, "score": score, "finish": stopped})
             if not self._verdicts.get():
                 # For the next rung, in case the workload catches everything.
@@ -71,7 +71,9 @@ class TuningWorker:
         outcome = workspace.attempt(entry.cells[0], trial)
         failure = None if outcome.ending == Ending.DONE else outcome.cause
         self._results.put(
-            _finished(Finish(trial.curve, None, failure, trial.stepped(), trial.model))
+            _finished(
+                Finish(trial.curve, None, failure, trial.stepped(), trial.model, trial.scores)
+            )
         )
 
 

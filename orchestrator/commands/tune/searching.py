@@ -3,31 +3,32 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from orchestrator.commands.tune.candidates import Candidate, Contest
 from orchestrator.commands.tune.contest_table import Standing
+from orchestrator.commands.tune.ended import Ended
 from orchestrator.commands.tune.racing import Entry, Finish, rung_scores, score
 from orchestrator.commands.tune.tuner import Judges, Tuner, judge
 from orchestrator.errors import OrchError
-from orchestrator.grid.cells.expansion import Expansion
 from orchestrator.grid.mistakes import did_you_mean
-from orchestrator.planning.trial_queue import never_run, trial_table, works
-from orchestrator.scheduler.messages import params_of
+from orchestrator.scheduler.messages import Work, params_of
 from orchestrator.terminal import say
 from orchestrator.trial import Rule
+from orchestrator.words import counted
 
 
 class Search:
-    def __init__(self, tuner: Tuner, expansion: Expansion, rule: Rule) -> None:
+    def __init__(
+        self, tuner: Tuner, works: Mapping[str, Work], workload: str, rule: Rule, ended: Ended
+    ) -> None:
         self._tuner = tuner
         self._rule = rule
-        self._workload = expansion.description.workload
-        cells = never_run(expansion.cells)
-        trials = trial_table(cells, self._workload.eval_only)
-        self._works = {work.trial: work for work in works(trials, cells)}
+        self._workload = workload
+        self._works = works
         self._names: dict[str, str] = {}
-        self._finishes: dict[str, Finish] = {}
+        self._ended = ended
+        self._finishes = ended.read()
 
     def run(self, contests: Sequence[Contest]) -> list[Standing]:
         self._names = {
@@ -35,6 +36,8 @@ class Search:
             for contest in contests
             for candidate in contest.candidates
         }
+        if earlier := len(self._names.keys() & self._finishes.keys()):
+            say(f"Going on from the {counted(earlier, 'candidate')} that had ended.")
         self._prepare(list(self._names))
         # Doubling finds a full run soon where many candidates fail or diverge.
         at_once = 1
@@ -56,9 +59,11 @@ class Search:
             if (complete := self._complete(contest)) and (waiting := self._waiting(contest)):
                 judges |= dict.fromkeys((c.trial for c in contest.candidates), judge(self._rule))
                 full_run = self._finishes[complete[0].trial].curve
+                ended = (c.trial for c in contest.candidates if c.trial in self._finishes)
+                known |= {trial: self._finishes[trial].scores for trial in ended}
                 known[complete[0].trial] = rung_scores(full_run, self._rule)
                 turns += enumerate(self._entry(trial, max(full_run)) for trial in waiting)
-        if known:
+        if known := {trial: scores for trial, scores in known.items() if scores}:
             self._tuner.recall(known, judges)
         # Settings take turns, so that a candidate meets more results at a rung than running rivals.
         self._run((entry for _, entry in sorted(turns, key=lambda turn: turn[0])), judges)
@@ -85,6 +90,8 @@ class Search:
 
     def _tell(self, trial: str, finish: Finish) -> None:
         self._finishes[trial] = finish
+        if not finish.failure and (finish.curve or finish.scores or finish.model):
+            self._ended.add(trial, finish)
         if finish.failure:
             ending = f"failed: {finish.failure}"
         elif finish.stopped_at is not None:
@@ -99,7 +106,7 @@ class Search:
         for finish in (self._finishes[trial] for trial in trials):
             if finish.failure or finish.curve:
                 continue
-            name, metric = self._workload.name, str(self._rule.metric)
+            name, metric = self._workload, str(self._rule.metric)
             if not finish.stepped:
                 raise OrchError(
                     f"{name} logged no steps, so nothing can be stopped early. Call "
