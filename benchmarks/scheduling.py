@@ -19,7 +19,8 @@ import polars as pl
 
 from benchmarks.timed import orch, verdict
 from orchestrator.grid.file.reader import read_grid
-from orchestrator.scheduler.cluster.connection import connect, local_cpus
+from orchestrator.scheduler.cluster.allotment import local_cpus
+from orchestrator.scheduler.cluster.connection import connect
 
 WORKLOAD = """
 import os, time

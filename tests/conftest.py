@@ -1,13 +1,10 @@
-import contextlib
 import os
-import re
 import secrets
 import shutil
 import sys
 import zipfile
 from pathlib import Path
 
-import psutil
 import pytest
 from hypothesis import settings
 
@@ -78,16 +75,9 @@ def shared_cluster(_own_settings):
     from orchestrator.scheduler.cluster.embedded import embedded_environment, keeper
 
     environment = embedded_environment()
-    others = set(psutil.Process().children(recursive=True))
     # Each driver would otherwise start four spare workers.
-    with keeper(4, environment | {"RAY_enable_worker_prestart": "0"}) as starting:
-        address = next(starting).address
-        # No test of this cluster looks at these, and they idle at a tenth of a core.
-        for daemon in set(psutil.Process().children(recursive=True)) - others:
-            with contextlib.suppress(psutil.Error):
-                if re.search(r"(monitor|dashboard)\.py", " ".join(daemon.cmdline()[:3])):
-                    daemon.terminate()
-        yield environment | {"RAY_ADDRESS": address}
+    with keeper(environment | {"RAY_enable_worker_prestart": "0"}, num_cpus=4) as head:
+        yield environment | {"RAY_ADDRESS": head.address}
 
 
 @pytest.fixture

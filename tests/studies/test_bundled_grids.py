@@ -4,6 +4,7 @@ import pytest
 
 import orchestrator
 from orchestrator.scheduler.cluster.connection import environment_set
+from orchestrator.scheduler.cluster.ray_internals import on_loopback
 from tests import standins
 from tests.lab import GRIDS
 
@@ -52,9 +53,7 @@ def connected(shared_cluster):
     with environment_set({k: v for k, v in shared_cluster.items() if k != "RAY_ADDRESS"}):
         import ray
 
-        # Ray reads its loopback switch on import, which another test may have done already.
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False)
+        with on_loopback():
             ray.init(shared_cluster["RAY_ADDRESS"], log_to_driver=False)
             yield
             ray.shutdown()

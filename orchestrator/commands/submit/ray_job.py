@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import logging
 import os
 import shlex
 import sys
@@ -23,6 +22,7 @@ from orchestrator.grid.workload.loading import load_workload
 from orchestrator.planning.grid_lookup import open_grid
 from orchestrator.request import Request, RunOptions
 from orchestrator.scheduler.cluster.connection import check_reachable, environment_set
+from orchestrator.scheduler.cluster.ray_internals import quiet_uploads
 from orchestrator.scheduler.cluster.snapshot import Snapshot
 from orchestrator.store.claims import live_run
 from orchestrator.store.files import Files
@@ -104,8 +104,7 @@ def _start(
     from ray.exceptions import AuthenticationError
     from ray.job_submission import JobSubmissionClient
 
-    for chatty in ("ray.dashboard.modules.dashboard_sdk", "ray._private.runtime_env.packaging"):
-        logging.getLogger(chatty).setLevel(logging.WARNING)
+    quiet_uploads()
     words = ["submit", f"code{grid.path}", *flag_words(grid.sets, grid.wheres)]
     words += ["--address", "auto", "--store", files.url, "--data", str(request.data)]
     words += ["--workers", str(options.workers)] if options.workers else []

@@ -55,12 +55,6 @@ class Run:
 
     @contextmanager
     def started(self, snapshot: Snapshot, plan: Plan) -> Iterator[None]:
-        if dashboard := self._cluster.dashboard:
-            say(
-                f"Dashboard: {dashboard}"
-                + (f" ({login})" if (login := self._cluster.login) else "")
-            )
-            self._claim.publish(dashboard=dashboard)
         self._total = self._done_before = plan.counts()["done"]
         with ExitStack() as stack:
             self._journal = Journal(self._files, self._grid.name)
@@ -101,7 +95,16 @@ class Run:
             raise self._store_error
         self._journal.flush()
 
+    def _announce_dashboard(self) -> None:
+        if self._claim.run.dashboard is None and (address := self._cluster.dashboard()):
+            login = f" ({self._cluster.login})" if self._cluster.login else ""
+            say(f"Dashboard: http://{address}{login}")
+            self._claim.publish(dashboard=f"http://{address}")
+
     def _watch(self, progress: Progress) -> bool:
+        # An embedded one starts when asked for, and must not take the cores from the first workers.
+        if progress.running or not self._cluster.embedded:
+            self._announce_dashboard()
         done, running = self._done_before + self.stored, len(progress.running)
         self._display.update(self._total, done, running, progress.failed, progress.seconds_left)
         self._claim.publish(running=progress.running, seconds_left=progress.seconds_left)

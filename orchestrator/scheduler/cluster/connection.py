@@ -16,6 +16,8 @@ from urllib.parse import urlsplit
 
 from orchestrator.errors import InputError
 from orchestrator.grid.file.spec import Grid
+from orchestrator.scheduler.cluster import ray_internals
+from orchestrator.scheduler.cluster.allotment import local_cpus
 from orchestrator.scheduler.cluster.embedded import embedded_environment, keeper
 from orchestrator.scheduler.cluster.snapshot import Snapshot
 from orchestrator.scheduler.policy.shares import Share
@@ -36,7 +38,8 @@ class Node:
 @dataclass(frozen=True)
 class Cluster:
     embedded: bool
-    dashboard: str | None
+    dashboard: Callable[[], str | None]
+    """Its address, once it is up."""
     login: str
     """How to get the dashboard's token."""
 
@@ -92,58 +95,44 @@ def by_value() -> Any:
     return actors
 
 
-def local_cpus() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-
-
 @contextmanager
 def connect(address: str | None, grid: Grid, workers: int | None) -> Iterator[Cluster]:
     """Without an address, starts a cluster, unless this process is connected to one already."""
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
-        yield Cluster(False, None, "")
+        yield Cluster(False, lambda: None, "")
         return
     with ExitStack() as stack:
         if address is None:
             environment = _DRIVER | embedded_environment()
             stack.enter_context(environment_set(environment))
-            cpus = _oversubscribed(grid, workers)
-            starting = stack.enter_context(keeper(cpus, thread_limits(grid)))
-            import ray
-
-            # Ray reads its variable on import, which in a notebook may be long ago.
-            _turn_off(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", stack)
-            target, dashboard = next(starting)
-            _init(target, stack)
+            head = stack.enter_context(keeper(thread_limits(grid), num_cpus=_cpus(grid, workers)))
+            stack.enter_context(ray_internals.on_loopback())
+            _init(head.address, stack)
+            yield Cluster(True, head.dashboard, _login())
         else:
             stack.enter_context(environment_set(_DRIVER))
             check_reachable(address)
             dashboard = _init(address, stack).dashboard_url
-        yield Cluster(address is None, f"http://{dashboard}" if dashboard else None, _login())
+            yield Cluster(False, lambda: dashboard or None, _login())
 
 
-def _oversubscribed(grid: Grid, workers: int | None) -> int | None:
+def _cpus(grid: Grid, workers: int | None) -> int:
     """`--workers` above the core count is honoured, for workloads that mostly wait."""
-    cpu = grid.execution.resources.cpu
+    cpu, cores = grid.execution.resources.cpu, local_cpus()
     wanted = math.ceil((workers or 0) * cpu)
-    return wanted if cpu <= local_cpus() < wanted else None
+    return wanted if cpu <= cores < wanted else cores
 
 
 def _init(address: str, stack: ExitStack) -> Any:
     import ray
 
-    # Ray would print its own account of each dead worker, on standard output.
-    _turn_off(ray._private.worker, "_worker_logs_enabled", stack)
+    stack.enter_context(ray_internals.without_death_notices())
     try:
         context = ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
     except (ConnectionError, ray.exceptions.AuthenticationError, RuntimeError, ValueError) as error:
         raise InputError(f"cannot connect to the Ray cluster at {address}: {error}") from error
     stack.callback(ray.shutdown)
     return context
-
-
-def _turn_off(module: Any, switch: str, stack: ExitStack) -> None:
-    stack.callback(setattr, module, switch, getattr(module, switch, True))
-    setattr(module, switch, False)
 
 
 def check_reachable(address: str) -> None:

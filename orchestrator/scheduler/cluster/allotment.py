@@ -1,0 +1,75 @@
+"""The cores, memory and GPUs that this process was given, which can be a small part of its machine.
+
+Left to itself, Ray counts the whole machine.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+CGROUPS = Path("/sys/fs/cgroup")
+MEMBERSHIP = Path("/proc/self/cgroup")
+
+
+def local_cpus() -> int:
+    limits = [len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1]
+    limits += _slurm("CPUS_PER_TASK") or _slurm("CPUS_ON_NODE")
+    for group in _cgroups("cpu"):
+        quota = _numbers(group, "cpu.max") or _numbers(
+            group, "cpu.cfs_quota_us", "cpu.cfs_period_us"
+        )
+        if quota and quota[0] > 0:
+            limits.append(max(1, quota[0] // quota[1]))
+    return min(limits)
+
+
+def local_memory() -> int:
+    """Bytes: the tightest limit, or without one what is free now."""
+    cores = _slurm("CPUS_ON_NODE") or [local_cpus()]
+    megabytes = _slurm("MEM_PER_NODE") or [each * cores[0] for each in _slurm("MEM_PER_CPU")]
+    limits = [amount << 20 for amount in megabytes]
+    for group in _cgroups("memory"):
+        limits += _numbers(group, "memory.max") or _numbers(group, "memory.limit_in_bytes")
+    machine = psutil.virtual_memory()
+    return min((n for n in limits if 0 < n < machine.total), default=machine.available)
+
+
+def local_gpus() -> int | None:
+    """None leaves the count to Ray."""
+    if sys.platform == "darwin":
+        # Ray would offer Apple's GPU, which is no CUDA device, and all trials would queue for it.
+        return 0
+    if "SLURM_JOB_ID" in os.environ:
+        # Not every site hides the GPUs that belong to other jobs.
+        given = os.environ.get("CUDA_VISIBLE_DEVICES") or os.environ.get("ROCR_VISIBLE_DEVICES")
+        return 0 if given in (None, "", "NoDevFiles", "-1") else len(str(given).split(","))
+    return None
+
+
+def _slurm(name: str) -> list[int]:
+    value = os.environ.get(f"SLURM_{name}", "")
+    return [int(value)] if value.isdigit() else []
+
+
+def _cgroups(controller: str) -> Iterator[Path]:
+    """This process's groups and those above them, in version 2's tree or version 1's."""
+    with contextlib.suppress(FileNotFoundError):
+        for line in MEMBERSHIP.read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if not controllers or controller in controllers.split(","):
+                own = Path(path.lstrip("/"))
+                yield from (CGROUPS / controllers / group for group in (own, *own.parents))
+
+
+def _numbers(group: Path, *files: str) -> list[int]:
+    """Empty where a file is missing or says `max`."""
+    try:
+        return [int(word) for file in files for word in (group / file).read_text().split()]
+    except (OSError, ValueError):
+        return []

@@ -1,0 +1,94 @@
+"""One Ray node, started so that it comes up on a busy machine and leaves nothing behind."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import random
+import shutil
+import socket
+import tempfile
+import uuid
+from pathlib import Path
+from typing import Any
+
+from orchestrator.errors import OrchError
+from orchestrator.scheduler.cluster.allotment import local_cpus, local_gpus, local_memory
+from orchestrator.scheduler.cluster.ray_internals import AGENT_PORTS, Daemons
+from orchestrator.scheduler.processes import CLUSTER_MARK, end_marked
+
+TRIES = 3
+PORTS = range(20000, 32000)
+"""Below those that the system hands out by itself, so that one stays free until Ray binds it."""
+LARGEST_OBJECT_STORE = 2 << 30
+_DEFAULTS = {
+    "PYTHONHASHSEED": "0",
+    # Ray's niceness of 15 leaves a trial a thirtieth of a core beside a busy program.
+    "RAY_worker_niceness": "0",
+    "RAY_worker_register_timeout_seconds": "300",
+    "RAY_gcs_server_port_wait_time_s": "120",
+}
+NO_USAGE_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "disabled"}
+
+
+class OwnNode:
+    """Needs a process to itself, since it changes the environment and ends all descendants."""
+
+    def __init__(self) -> None:
+        # Ray's socket paths must be short, so this ignores a long TMPDIR.
+        parent = os.environ.get("RAY_TMPDIR", "/tmp")
+        self.folder = Path(tempfile.mkdtemp(prefix="orch-", dir=parent))
+        os.environ.update(_DEFAULTS | dict(os.environ) | NO_USAGE_REPORTS)
+        os.environ.pop("RAY_ADDRESS", None)
+        self._mark = os.environ.setdefault(CLUSTER_MARK, uuid.uuid4().hex)
+
+    def start(self, ip: str, head: str | None = None, **settings: Any) -> Daemons:
+        """Offers what this process was given, unless `settings` say otherwise."""
+        memory = local_memory()
+        given = {
+            "num_cpus": local_cpus(),
+            "num_gpus": local_gpus(),
+            "memory": memory,
+            "object_store_memory": min(LARGEST_OBJECT_STORE, max(100 << 20, memory // 4)),
+        }
+        for attempt in range(1, TRIES + 1):
+            # A raylet that has to wait for its agents to choose ports gives up after 15 s.
+            ports = dict(zip(AGENT_PORTS, _free_ports(len(AGENT_PORTS)), strict=True))
+            try:
+                self._daemons = Daemons(
+                    self.folder, head, node_ip_address=ip, **given | ports | settings
+                )
+                break
+            except Exception as error:
+                if attempt == TRIES:
+                    cause = f"{type(error).__name__}: {error}\n{self.last_words()}".strip()
+                    raise OrchError(f"Ray did not start in {TRIES} tries. {cause}") from error
+                end_marked(CLUSTER_MARK, self._mark, descendants=True)
+        return self._daemons
+
+    def start_dashboard(self) -> str | None:
+        # With this file in HOME, it does not ask cloud metadata addresses where it runs.
+        (self.folder / "ray_bootstrap_config.yaml").write_text("{}")
+        os.environ["HOME"] = str(self.folder)
+        return self._daemons.start_dashboard()
+
+    def last_words(self) -> str:
+        """The start of what Ray's main daemons wrote as errors; a stack trace follows it."""
+        logs = self.folder / "session_latest/logs"
+        files = [logs / "gcs_server.err", logs / "raylet.err"]
+        return "\n".join(f.read_text(errors="replace")[:600] for f in files if f.exists()).strip()
+
+    def clear_up(self) -> None:
+        end_marked(CLUSTER_MARK, self._mark, descendants=True)
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def _free_ports(count: int) -> list[int]:
+    free: list[int] = []
+    for port in random.sample(PORTS, len(PORTS)):
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("", port))
+            free.append(port)
+        if len(free) == count:
+            break
+    return free

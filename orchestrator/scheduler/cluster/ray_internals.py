@@ -1,0 +1,76 @@
+"""Every use of Ray's private names. Each is read before it is set, so a renamed one is an error."""
+
+from __future__ import annotations
+
+import importlib
+import logging
+from contextlib import AbstractContextManager, ExitStack
+from pathlib import Path
+from typing import Any
+
+AGENT_PORTS = (
+    "metrics_agent_port",
+    "metrics_export_port",
+    "dashboard_agent_listen_port",
+    "runtime_env_agent_port",
+)
+
+
+def on_loopback() -> AbstractContextManager[object]:
+    """Ray reads the variable for this on import, which in a notebook may be long ago."""
+    return _turned_off("ray._private.ray_constants", "ENABLE_RAY_CLUSTER")
+
+
+def without_death_notices() -> AbstractContextManager[object]:
+    """Ray would print its own account of each dead worker, on standard output."""
+    return _turned_off("ray._private.worker", "_worker_logs_enabled")
+
+
+def _turned_off(name: str, switch: str) -> ExitStack:
+    module, undo = importlib.import_module(name), ExitStack()
+    undo.callback(setattr, module, switch, getattr(module, switch))
+    setattr(module, switch, False)
+    return undo
+
+
+def quiet_uploads() -> None:
+    for name in ("ray.dashboard.modules.dashboard_sdk", "ray._private.runtime_env.packaging"):
+        logging.getLogger(importlib.import_module(name).__name__).setLevel(logging.WARNING)
+
+
+class Daemons:
+    """The processes of one Ray node. `ray.init` and `ray start` would wait for the dashboard."""
+
+    def __init__(self, folder: Path, head: str | None, **settings: Any) -> None:
+        """Joins the cluster at `head`, or begins one. `settings` are those of `RayParams`."""
+        from ray._private.node import Node
+        from ray._private.parameter import RayParams
+        from ray._private.resource_isolation_config import ResourceIsolationConfig
+
+        class WithoutDashboard(Node):
+            def start_api_server(self, **_: Any) -> None:
+                pass
+
+        parameters = RayParams(
+            temp_dir=str(folder),
+            gcs_address=head,
+            dashboard_host="127.0.0.1",
+            include_log_monitor=False,  # type: ignore[arg-type]
+            no_monitor=True,
+            resource_isolation_config=ResourceIsolationConfig(enable_resource_isolation=False),
+            **settings,
+        )
+        self._node = WithoutDashboard(parameters, head=head is None, shutdown_at_exit=False)
+        self.address: str = self._node.gcs_address
+
+    def start_dashboard(self) -> str | None:
+        """Its address, or None if it did not come up. The daemons end with the calling thread."""
+        from ray._private.node import Node
+
+        self._node.start_monitor()
+        Node.start_api_server(self._node, include_dashboard=True, raise_on_failure=False)
+        url: str | None = self._node.webui_url
+        return url or None
+
+    def raylet_lives(self) -> bool:
+        return all(info.process.poll() is None for info in self._node.all_processes["raylet"])
