@@ -2,14 +2,20 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Each test process starts Ray clusters of its own, so more of them pay only with many cores.
 JOBS ?= 2
+PYTEST := $(BIN)/pytest -n $(JOBS) --dist loadfile --no-loadscope-reorder
 
-.PHONY: quickstart test lint install
+.PHONY: quickstart test test-slow test-all lint install
 
 quickstart: install
 	$(BIN)/orch submit grids/quickstart.yaml --report
 
 test: install
-	$(BIN)/pytest -n $(JOBS) --dist loadfile --no-loadscope-reorder
+	$(PYTEST) -m "not slow"
+
+test-slow: install
+	$(PYTEST) -m slow
+
+test-all: test test-slow
 
 lint: install
 	$(BIN)/ruff check .

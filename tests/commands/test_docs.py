@@ -32,6 +32,7 @@ def test_the_tutorial_and_the_stores_example_run(cluster_lab):
     follow(cluster_lab, "docs/store.md")
 
 
+@pytest.mark.broad
 def test_the_readmes_example_runs(cluster_lab):
     assert "study.html" in follow(cluster_lab, "README.md")
 

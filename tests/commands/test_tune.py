@@ -249,6 +249,7 @@ def test_a_workload_without_the_curve_is_told_so_after_one_run(cluster_lab, body
     assert "draw 1" not in told.stderr
 
 
+@pytest.mark.slow
 def test_ctrl_c_exits_130_and_leaves_no_file_or_process(lab):
     lab.write(
         "slow.py",

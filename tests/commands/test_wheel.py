@@ -34,6 +34,7 @@ def lab(lab, environment):
     return lab
 
 
+@pytest.mark.slow
 def test_a_new_grid_runs_as_it_is_on_the_wheels_own_code(lab, environment):
     source = "import workloads; print(workloads.__file__)"
     where = lab.finish(lab.start("-c", source, command=[environment / "bin/python"]))

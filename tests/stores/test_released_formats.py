@@ -22,6 +22,7 @@ def test_a_store_of_format_1_opens_whole(lab):
     assert "curve.html" in lab.orch("report").stdout
 
 
+@pytest.mark.broad
 def test_its_finished_cells_stay_finished_and_its_models_still_serve(lab):
     plan = lab.plan("curve.yaml")
     assert (plan["done"], plan["to_run"], plan["stale"]) == (4, 2, 0)

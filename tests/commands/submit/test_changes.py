@@ -48,6 +48,7 @@ def work(lab, *words):
     return plan["to_run"], plan["stale"]
 
 
+@pytest.mark.broad
 def test_a_second_submit_trains_nothing_and_starts_no_ray(lab):
     lab.python("""
         import sys, orchestrator
@@ -102,6 +103,7 @@ def test_a_new_parameter_with_a_default_reruns_nothing(lab):
     assert work(lab, "grid.yaml", "--set", "depth=[3, 4]")[0] == 4
 
 
+@pytest.mark.broad
 def test_only_new_values_and_seeds_run(cluster_lab):
     cluster_lab.write("grid.yaml", GRID.replace("0.01]", "0.01, 1]").replace("2", "3"))
     cluster_lab.orch("submit", "grid.yaml")
@@ -141,6 +143,7 @@ def test_a_report_sees_an_edit_that_no_submit_has_seen(lab):
     assert "stale" in lab.orch("report").stdout
 
 
+@pytest.mark.broad
 def test_rerun_stale_redoes_only_those_and_readers_keep_the_newest(cluster_lab):
     lab = cluster_lab
     lab.edit("scaling.py", "2 *", "0 *")
@@ -166,6 +169,7 @@ def test_plan_and_try_write_nothing(lab):
     assert not (lab.folder / "results").exists()
 
 
+@pytest.mark.broad
 def test_results_are_read_without_the_workload_torch_or_ray(lab):
     (lab.folder / "train.py").unlink()
     lab.python("""

@@ -65,6 +65,7 @@ def alive(pid):
         return False
 
 
+@pytest.mark.broad
 def test_failing_trials_do_not_stop_the_others_and_show_their_causes(cluster_lab):
     lab = cluster_lab
     lab.write("faulty.py", FAULTY)
@@ -177,6 +178,7 @@ def finish_long(lab, *words):
     return finished
 
 
+@pytest.mark.broad
 def test_stop_checkpoints_and_the_same_command_resumes(cluster_lab):
     lab = cluster_lab
     submit = start_long(lab)
@@ -213,6 +215,7 @@ def test_a_checkpoint_is_resumed_only_if_whole_and_of_this_code(
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP, signal.SIGKILL])
+@pytest.mark.slow
 def test_a_signal_to_an_embedded_run_leaves_a_checkpoint_and_no_process(lab, number):
     killed = number == signal.SIGKILL
     # The tests themselves may have been started under nohup.

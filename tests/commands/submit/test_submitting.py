@@ -4,10 +4,12 @@ import json
 import math
 
 import polars as pl
+import pytest
 
 from tests.lab import wait_for
 
 
+@pytest.mark.broad
 def test_results_do_not_depend_on_worker_count_or_order(cluster_lab):
     lab = cluster_lab
     lab.write(
@@ -56,6 +58,7 @@ def test_polars_reads_the_store_by_a_glob_throughout_a_run(cluster_lab):
     assert values.select((pl.col("m").list.first().struct["value"] == pl.col("i")).all()).item()
 
 
+@pytest.mark.broad
 def test_a_script_works_as_it_is_usually_written(cluster_lab):
     lab = cluster_lab
     lab.write("project/sizes.txt", "5")
@@ -198,6 +201,7 @@ def train(trial, stage: str, target: int = 0, seed: int = 0):
 """
 
 
+@pytest.mark.broad
 def test_prerequisites_run_once_and_kept_models_serve_later_targets(cluster_lab):
     lab = cluster_lab
     lab.write("keep.py", KEEPING)
@@ -255,6 +259,7 @@ def test_adaptive_seeds_go_only_where_the_interval_is_wide(cluster_lab):
     assert "seed=99" in lab.orch("try", "grid.yaml", "--where", "seed=99").stderr
 
 
+@pytest.mark.slow
 def test_measure_counts_checkpoints_only_for_trials_that_last_until_one(lab):
     lab.write(
         "big.py",
@@ -278,6 +283,7 @@ def test_measure_counts_checkpoints_only_for_trials_that_last_until_one(lab):
     assert never < 10**6 and 3 * 10**7 < often < 3.1 * 10**7
 
 
+@pytest.mark.slow
 def test_measure_extrapolates_long_trials_and_names_the_costliest_axis(lab):
     lab.write(
         "slow.py",

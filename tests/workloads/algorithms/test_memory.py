@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+import pytest
+
 STEPS = """
 import psutil, resource, torch
 from workloads.algorithms import ALGORITHMS, Setup
@@ -16,6 +18,7 @@ print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if psutil.MACOS el
 """
 
 
+@pytest.mark.slow
 def test_every_algorithm_takes_a_step_on_192_domains_in_under_4_gb():
     peak = subprocess.run([sys.executable, "-c", STEPS], check=True, stdout=subprocess.PIPE).stdout
     assert int(peak) < 4e9
