@@ -49,3 +49,10 @@ class Results:
     """For each cell that has any, what `Trial.points` was given: JSON, {name: {column: values}}."""
     beside: Mapping[str, Results] = field(default_factory=dict)
     """The grids that views name in `beside`, where the store has them."""
+    sample: pl.DataFrame | None = None
+    """Evenly spaced steps, where `metrics` was thinned: see `store.long_curves`."""
+
+    @property
+    def curves(self) -> pl.DataFrame:
+        """The values to draw over steps, in `METRIC_COLUMNS`."""
+        return self.metrics if self.sample is None else self.sample

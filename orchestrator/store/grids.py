@@ -17,7 +17,7 @@ from orchestrator.errors import InputError
 from orchestrator.grid.mistakes import did_you_mean
 from orchestrator.store.files import Files, file_name
 from orchestrator.store.opening import read_json, write_json
-from orchestrator.store.tables import DamagedFile, checksum, parse
+from orchestrator.store.parquet import DamagedFile, checksum, parse
 
 
 @dataclass(frozen=True)
@@ -53,15 +53,22 @@ def saved_submit(
     return None if saved is None else TypeAdapter(Submit).validate_python(saved)
 
 
+def saved_submits(files: Files) -> list[Submit]:
+    """Oldest first."""
+    submits = TypeAdapter(list[Submit]).validate_python(_submits(files, ""))
+    return sorted(submits, key=lambda submit: submit.submitted)
+
+
 def saved_names(files: Files) -> list[str]:
     return sorted({saved["grid"]["name"] for saved in _submits(files, "")})
 
 
 def _submits(files: Files, prefix: str) -> list[Any]:
     return [
-        read_json(files, f"grids/{base}")
+        saved
         for base in files.names("grids")
         if base.startswith(prefix) and base.endswith(".json")
+        if (saved := read_json(files, f"grids/{base}")) is not None
     ]
 
 

@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
-import io
+import logging
 import threading
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import polars as pl
 
 from orchestrator.store.files import Files, file_name
-from orchestrator.store.tables import TABLES, DamagedFile, Table, checksum, parse, set_aside
+from orchestrator.store.parquet import DamagedFile, checksum, encoded, parse
+from orchestrator.store.tables import FAILURES, RECORDS, TABLES, Table, index_table, set_aside
+
+log = logging.getLogger(__name__)
 
 FLUSH_SECONDS = 1.0
 FIRST_SEAL_SECONDS = 10.0
 SEAL_GROWTH = 0.25
 """The time between seals, as a share of the run's age: a week makes about fifty parts."""
-SEAL_BYTES = 256 << 20
+SEAL_BYTES = 32 << 20
+"""A reader holds one part at a time, and verifies all of it for the sake of one row."""
 MERGE_COUNT = 12
 """This many segments of one size become one, so the journal's files grow with log(time)."""
+
+_UNSTORABLE = (ValueError, TypeError, OverflowError)
 
 
 def parts_after(seconds: float) -> int:
@@ -40,9 +46,7 @@ def write_part(files: Files, table: Table, rows: pl.DataFrame) -> None:
 
 
 def _write(files: Files, prefix: str, rows: pl.DataFrame, suffix: str) -> str:
-    buffer = io.BytesIO()
-    rows.write_parquet(buffer)
-    content = buffer.getvalue()
+    content = encoded(rows)
     name = f"{prefix}{time.time_ns()}-{checksum(content)}{suffix}"
     files.write(name, content)
     return name
@@ -50,20 +54,25 @@ def _write(files: Files, prefix: str, rows: pl.DataFrame, suffix: str) -> str:
 
 def seal_leftovers(files: Files, grid: str) -> None:
     """Seals what a dead run of this grid left in the journal. The caller holds the grid's claim."""
+    seal_segments(files, file_name(grid))
+
+
+def seal_segments(files: Files, stem: str) -> None:
     for table in TABLES:
         segments = []
         for base in files.names(table.journal):
             name = f"{table.journal}/{base}"
-            if base.startswith(f"{file_name(grid)}@") and (content := files.read(name)) is not None:
+            if base.startswith(f"{stem}@") and (content := files.read(name)) is not None:
                 try:
                     segments.append(_Segment(name, parse(name, content), 0))
                 except DamagedFile as damage:
                     set_aside(files, name, content, damage)
         if segments:
             # A run that died in a merge left some rows in two segments.
-            key = [column for column in ("cell", "trial", "finished") if column in table.columns]
-            write_part(files, table, _rows(segments).unique(key, maintain_order=True))
+            rows = _rows(segments)
+            write_part(files, table, rows.filter(pl.struct(table.identity).is_first_distinct()))
             _delete(files, segments)
+        index_table(files, table)
 
 
 class _Segment(NamedTuple):
@@ -73,7 +82,7 @@ class _Segment(NamedTuple):
 
 
 def _rows(segments: Sequence[_Segment]) -> pl.DataFrame:
-    return pl.concat([segment.rows for segment in segments], rechunk=True)
+    return pl.concat([segment.rows for segment in segments], how="diagonal", rechunk=True)
 
 
 def _delete(files: Files, segments: Sequence[_Segment]) -> None:
@@ -81,11 +90,53 @@ def _delete(files: Files, segments: Sequence[_Segment]) -> None:
         files.delete(segment.name)
 
 
+class _Entry(NamedTuple):
+    table: Table
+    rows: Sequence[dict[str, Any]]
+    obsolete: Sequence[str] = ()
+    is_trial: bool = False
+
+
 @dataclass
 class _Batch:
-    rows: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
-    obsolete: list[str] = field(default_factory=list)
-    trials: int = 0
+    frames: dict[str, pl.DataFrame]
+    obsolete: list[str]
+    trials: int
+
+
+def _batch(entries: Sequence[_Entry]) -> _Batch:
+    rows: dict[str, list[dict[str, Any]]] = {}
+    for entry in entries:
+        rows.setdefault(entry.table.name, []).extend(entry.rows)
+    return _Batch(
+        {table.name: table.frame(rows[table.name]) for table in TABLES if table.name in rows},
+        [name for entry in entries for name in entry.obsolete],
+        sum(entry.is_trial for entry in entries),
+    )
+
+
+def _storable(entry: _Entry) -> _Entry:
+    """The entry, or else its trial's failure, or its text with escapes, or nothing."""
+    try:
+        entry.table.frame(entry.rows)
+    except _UNSTORABLE as error:
+        what = repr(error.object[:200]) if isinstance(error, UnicodeEncodeError) else "a value"
+        cause = f"its result cannot be stored, because of {what}: {error}"
+    else:
+        return entry
+    if entry.table is RECORDS:
+        failure = {"cause": cause, "site": "the result cannot be stored", "traceback": ""}
+        rows = [{key: row[key] for key in RECORDS.identity} | failure for row in entry.rows]
+        return _storable(_Entry(FAILURES, rows))
+    escaped = [{key: _escaped(value) for key, value in row.items()} for row in entry.rows]
+    if escaped != list(entry.rows):
+        return _storable(entry._replace(rows=escaped))
+    log.warning(f"a row of the table {entry.table.name} was left out: {cause}")
+    return entry._replace(rows=[])
+
+
+def _escaped(value: Any) -> Any:
+    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
 
 
 class Journal:
@@ -94,11 +145,13 @@ class Journal:
     def __init__(self, files: Files, grid: str) -> None:
         self.stored = 0
         """How many finished trials are durable."""
+        self.refused = 0
+        """How many finished trials were stored as failures, since their rows could not be."""
         self.error: Exception | None = None
         """Why the last write failed. Its rows are kept and tried again."""
         self._files = files
         self._grid = file_name(grid)
-        self._open = _Batch()
+        self._open: list[_Entry] = []
         self._unwritten: list[_Batch] = []
         self._segments: dict[str, list[_Segment]] = {table.name: [] for table in TABLES}
         self._adding = threading.Lock()
@@ -109,28 +162,34 @@ class Journal:
 
     def add(self, table: Table, rows: Sequence[dict[str, Any]]) -> None:
         with self._adding:
-            self._open.rows.setdefault(table.name, []).extend(rows)
+            self._open.append(_Entry(table, rows))
 
     def add_trial(
         self, table: Table, rows: Sequence[dict[str, Any]], obsolete: Sequence[str] = ()
     ) -> None:
         """Adds a trial's rows, all to one file. The `obsolete` files go once they are durable."""
         with self._adding:
-            self._open.rows.setdefault(table.name, []).extend(rows)
-            self._open.obsolete.extend(obsolete)
-            self._open.trials += 1
+            self._open.append(_Entry(table, rows, obsolete, is_trial=True))
 
     def flush(self) -> None:
         with self._writing:
             with self._adding:
-                self._unwritten.append(self._open)
-                self._open = _Batch()
+                entries = list(self._open)
+            try:
+                batch = _batch(entries)
+            except _UNSTORABLE:
+                batch = _batch(list(map(_storable, entries)))
+            self.refused += sum(entry.is_trial for entry in entries) - batch.trials
+            self._unwritten.append(batch)
+            with self._adding:
+                del self._open[: len(entries)]
+            del entries
             while self._unwritten:
                 batch = self._unwritten[0]
                 for table in TABLES:
-                    if table.name in batch.rows:
-                        self._add_segment(table, table.frame(batch.rows[table.name]), 0)
-                        del batch.rows[table.name]
+                    if table.name in batch.frames:
+                        self._add_segment(table, batch.frames[table.name], 0)
+                        del batch.frames[table.name]
                 self._unwritten.pop(0)
                 self.stored += batch.trials
                 for name in batch.obsolete:
@@ -184,4 +243,6 @@ class Journal:
                 write_part(self._files, table, _rows(segments))
                 self._segments[table.name] = []
                 _delete(self._files, segments)
-            return bool(tables)
+        for table in tables:
+            index_table(self._files, table)
+        return bool(tables)

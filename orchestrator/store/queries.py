@@ -7,25 +7,40 @@ import polars as pl
 from orchestrator.description import Description
 from orchestrator.results import METRIC_COLUMNS, STATE_COLUMNS, Results
 from orchestrator.store.files import Files
+from orchestrator.store.id_checks import ID_COLUMNS, check_records, refuse_if_mixed
+from orchestrator.store.long_curves import even_sample, thinned
 from orchestrator.store.tables import FAILURES, LOGS, RECORDS, read_table
 from orchestrator.store.workload_notes import Accepted, Stamp
 
 _LABELS = ["code", "data", "commit", "packages", "host", "device"]
 _PROVENANCE = [*_LABELS, "attempts", "seconds", "trial_cells", "peak_memory", "finished"]
+MOST_CHECKED = 2000
+"""Up to this many cells, each record's id is checked against its parameters as it is read."""
 
 
 def cell_states(
     files: Files, workload: str, cells: pl.DataFrame, *, repair: bool = False
 ) -> pl.DataFrame:
     """The cells with `STATE_COLUMNS`, `finished`, and `failed_at` if the last attempt failed."""
-    return _with_states(files, workload, cells, _records(files, workload, [], repair), repair)
+    records = newest(read_records(files, workload, cells, repair=repair))
+    return _with_states(files, workload, cells, records, repair)
 
 
-def read_results(files: Files, grid: Description, cells: pl.DataFrame) -> Results:
+def read_results(
+    files: Files, grid: Description, cells: pl.DataFrame, *, every_step: bool = True
+) -> Results:
+    """Without `every_step`, long curves are thinned to what rules and figures need."""
+    records = read_records(files, grid.workload.name, cells, metrics=True, every_step=every_step)
+    return results_of(files, grid, cells, newest(records))
+
+
+def results_of(
+    files: Files, grid: Description, cells: pl.DataFrame, records: pl.DataFrame
+) -> Results:
+    """`records` are those of `read_records`, one for each cell."""
     workload = grid.workload.name
-    records = _records(files, workload, ["metrics", "points"], False).join(
-        cells.select("cell"), on="cell", how="semi"
-    )
+    records = records.join(cells.select("cell"), on="cell", how="semi")
+    sample = even_sample(records, cells)
     metrics = records.select("cell", "metrics").explode("metrics").drop_nulls().unnest("metrics")
     points = dict(records.select("cell", "points").drop_nulls().iter_rows())
     states = _with_states(files, workload, cells, records.drop("metrics", "points"), False)
@@ -34,12 +49,13 @@ def read_results(files: Files, grid: Description, cells: pl.DataFrame) -> Result
         states.drop("finished", "failed_at"),
         metrics.cast(pl.Schema(METRIC_COLUMNS)),
         points,
+        sample=None if sample is None else sample.cast(pl.Schema(METRIC_COLUMNS)),
     )
 
 
-def read_failures(files: Files, *, repair: bool = False) -> pl.DataFrame:
-    """The last failure of each cell that ever failed."""
-    return _newest(read_table(files, FAILURES, list(FAILURES.columns), repair=repair))
+def read_failures(files: Files, cells: pl.Series | None = None) -> pl.DataFrame:
+    """The last failure of each of these cells that ever failed."""
+    return newest(read_table(files, FAILURES, list(FAILURES.columns), keys=cells))
 
 
 def trained_trials(files: Files) -> pl.Series:
@@ -50,7 +66,9 @@ def trained_trials(files: Files) -> pl.Series:
 def read_logs(files: Files, trials: pl.Series) -> pl.DataFrame:
     """Every attempt of these trials that printed something or did not finish, oldest first."""
     wanted = pl.col("trial").is_in(trials.implode())
-    logs = read_table(files, LOGS, list(LOGS.columns), shrink=lambda rows: rows.filter(wanted))
+    logs = read_table(
+        files, LOGS, list(LOGS.columns), keys=trials, shrink=lambda rows: rows.filter(wanted)
+    )
     return logs.unique(["trial", "finished"]).sort("finished")
 
 
@@ -66,16 +84,33 @@ def fingerprint_edits(states: pl.DataFrame) -> dict[tuple[str | None, ...], tupl
     return edits
 
 
-def _records(files: Files, workload: str, extra: list[str], repair: bool) -> pl.DataFrame:
+def read_records(
+    files: Files,
+    workload: str,
+    cells: pl.DataFrame,
+    *,
+    metrics: bool = False,
+    every_step: bool = True,
+    repair: bool = False,
+) -> pl.DataFrame:
+    """Every run of these cells, superseded ones too. For a large grid, others may come too."""
+    # A leave-one-out rule chooses a cell's step by other cells' curves.
+    thin = metrics and not every_step and not (cells["role"] == "extra").any()
+
     def shrink(rows: pl.DataFrame) -> pl.DataFrame:
-        ours = rows.filter(pl.col("workload") == workload).drop("workload")
-        return ours.with_columns(pl.col(_LABELS).cast(pl.Categorical))
+        rows = rows.with_columns(pl.col(_LABELS).cast(pl.Categorical))
+        return thinned(rows) if thin else rows
 
-    columns = ["cell", "workload", *_PROVENANCE, *extra]
-    return _newest(read_table(files, RECORDS, columns, shrink=shrink, repair=repair))
+    refuse_if_mixed(files, workload)
+    checked = ID_COLUMNS if cells.height <= MOST_CHECKED else []
+    columns = ["cell", *_PROVENANCE, *checked, *(["metrics", "points"] if metrics else [])]
+    records = read_table(files, RECORDS, columns, keys=cells["cell"], shrink=shrink, repair=repair)
+    if checked:
+        check_records(files, workload, records)
+    return records.drop(checked)
 
 
-def _newest(rows: pl.DataFrame) -> pl.DataFrame:
+def newest(rows: pl.DataFrame) -> pl.DataFrame:
     # Distinct hashes prove distinct cells, and are several times quicker to count.
     if rows["cell"].hash().n_unique() == rows.height:
         return rows
@@ -85,7 +120,10 @@ def _newest(rows: pl.DataFrame) -> pl.DataFrame:
 def _with_states(
     files: Files, workload: str, cells: pl.DataFrame, records: pl.DataFrame, repair: bool
 ) -> pl.DataFrame:
-    failures = read_failures(files, repair=repair).select("cell", "cause", failed_at="finished")
+    failures = read_table(
+        files, FAILURES, ["cell", "cause", "finished"], keys=cells["cell"], repair=repair
+    )
+    failures = newest(failures).rename({"finished": "failed_at"})
     found = (
         cells.select("cell", "code", "data")
         .join(

@@ -1,10 +1,9 @@
-"""The store's three append-only tables, and how they are read."""
+"""The store's append-only tables, and how they are read."""
 
 from __future__ import annotations
 
+import contextlib
 import logging
-import re
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +11,8 @@ from typing import Any
 import polars as pl
 
 from orchestrator.store.files import Files
+from orchestrator.store.index import parts_without, update_index
+from orchestrator.store.parquet import DamagedFile, scanned
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +27,15 @@ class Table:
     suffix: str
     """Only records end in `.parquet`, so that `**/*.parquet` finds one schema."""
     columns: dict[str, pl.DataType]
+    key: str = "cell"
+    """The id by which rows are looked up."""
+    bulky: frozenset[str] = frozenset()
+    """Columns of which one value can take megabytes."""
+
+    @property
+    def identity(self) -> list[str]:
+        """Rows that agree in these columns are copies of one row."""
+        return [column for column in ("cell", "trial", "finished") if column in self.columns]
 
     @property
     def journal(self) -> str:
@@ -68,6 +78,7 @@ RECORDS = Table(
         "peak_gpu_memory": pl.Int64(),
         "finished": TIME,
     },
+    bulky=frozenset({"metrics", "points"}),
 )
 
 FAILURES = Table(
@@ -94,28 +105,19 @@ LOGS = Table(
         "traceback": pl.String(),
         "finished": TIME,
     },
+    key="trial",
+    bulky=frozenset({"output"}),
 )
 
 TABLES = (RECORDS, FAILURES, LOGS)
 
 
-class DamagedFile(Exception):
-    pass
-
-
-def checksum(content: bytes) -> str:
-    """Goes at the end of a file's name, so that damage shows whichever columns are read."""
-    return f"crc{zlib.crc32(content):08x}"
-
-
-def parse(name: str, content: bytes, columns: Sequence[str] | None = None) -> pl.DataFrame:
-    stated = re.search(r"-(crc[0-9a-f]{8})\.\w+$", name)
-    if stated and stated[1] != checksum(content):
-        raise DamagedFile("its checksum is wrong")
-    try:
-        return pl.read_parquet(content, columns=None if columns is None else list(columns))
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-        raise DamagedFile(str(error).splitlines()[0]) from error
+MOST_KEYS = 200_000
+"""For more than these, dropping the rows of others part by part costs more than it saves."""
+SPAN_BYTES = 8 << 20
+"""Of a large part, about this much is decoded at a time."""
+GAP_BYTES = 512 << 10
+"""A longer stretch of rows that nobody asked for is skipped."""
 
 
 def read_table(
@@ -123,17 +125,26 @@ def read_table(
     table: Table,
     columns: Sequence[str],
     *,
+    keys: pl.Series | None = None,
     shrink: Callable[[pl.DataFrame], pl.DataFrame] = lambda frame: frame,
     repair: bool = False,
+    seen: set[str] | None = None,
 ) -> pl.DataFrame:
-    """All rows, the journal's included. A row can come twice while its journal is being sealed.
+    """The rows, the journal's included. A row can come twice while its file is being replaced.
 
-    `shrink` is applied to each file's rows. `repair` moves damaged files out of the way.
+    `keys` are the values of `table.key` that are wanted; over `MOST_KEYS`, others come too.
+    `shrink` is applied to a few rows at a time. `repair` moves damaged files out of the way.
+    The files in `seen` are skipped, and it gains those that are read.
     """
+    seen = set() if seen is None else seen
+    if keys is not None:
+        seen.update(f"{table.name}/{part}" for part in parts_without(files, table.name, keys))
+        keys = keys if len(keys) <= MOST_KEYS else None
     frames = [shrink(pl.DataFrame(schema=table.columns).select(columns))]
-    for name, content in _contents(files, table):
+    for name, content in _contents(files, table, seen):
         try:
-            frames.append(shrink(parse(name, content, columns)))
+            with scanned(name, content, table.columns) as rows:
+                frames += list(map(shrink, _spans(rows, len(content), table, columns, keys)))
         except DamagedFile as damage:
             if repair:
                 set_aside(files, name, content, damage)
@@ -142,7 +153,7 @@ def read_table(
                     table is RECORDS
                 )
                 log.warning(f"{files.url}/{name} is damaged ({damage}) and was left out.{mend}")
-    return pl.concat(frames)
+    return pl.concat(frames, how="diagonal")
 
 
 def set_aside(files: Files, name: str, content: bytes, damage: DamagedFile) -> None:
@@ -152,23 +163,62 @@ def set_aside(files: Files, name: str, content: bytes, damage: DamagedFile) -> N
     log.warning(f"{files.url}/{name} is damaged ({damage}). It was set aside as {aside}.")
 
 
-def _contents(files: Files, table: Table) -> Iterator[tuple[str, bytes]]:
-    # A segment is deleted only once a later segment or a part holds its rows. So the journal is
-    # listed again whenever one has gone, and the parts are listed last.
-    seen: set[str] = set()
-    while unread := [name for name in files.names(table.journal) if name not in seen]:
-        seen.update(unread)
-        complete = True
-        for name in unread:
-            content = files.read(f"{table.journal}/{name}")
-            if content is None:
-                complete = False
-            else:
-                yield f"{table.journal}/{name}", content
-        if complete:
-            break
-    for name in files.names(table.name):
-        if name.endswith(table.suffix):
-            content = files.read(f"{table.name}/{name}")
-            if content is not None:
-                yield f"{table.name}/{name}", content
+def part_names(files: Files, table: Table) -> list[str]:
+    return [name for name in files.names(table.name) if name.endswith(table.suffix)]
+
+
+def index_table(files: Files, table: Table) -> None:
+    def ids_in(part: str) -> pl.Series | None:
+        content = files.read(f"{table.name}/{part}") or b""
+        with contextlib.suppress(DamagedFile), scanned(part, content, table.columns) as rows:
+            return rows.select(table.key).collect().to_series()
+        return None
+
+    # A full disk must not fail the run for the sake of a cache.
+    with contextlib.suppress(OSError):
+        update_index(files, table.name, part_names(files, table), ids_in)
+
+
+def _spans(
+    rows: pl.LazyFrame, size: int, table: Table, columns: Sequence[str], keys: pl.Series | None
+) -> Iterator[pl.DataFrame]:
+    """The wanted rows of a file of `size` bytes, in pieces."""
+    wanted = pl.lit(True) if keys is None else pl.col(table.key).is_in(keys.implode())
+    if size <= GAP_BYTES or table.bulky.isdisjoint(columns):
+        yield rows.filter(wanted).select(columns).collect()
+        return
+    found = rows.select(table.key).with_columns(wanted=wanted).collect().with_row_index("row")
+    offset = pl.col("row") * (size / max(found.height, 1))
+    begins = (offset.diff() > GAP_BYTES + size / max(found.height, 1)) | (
+        (offset // SPAN_BYTES).diff() > 0
+    )
+    spans = (
+        found.filter("wanted")
+        .group_by(span=begins.fill_null(False).cum_sum(), maintain_order=True)
+        .agg(first=pl.col("row").first(), last=pl.col("row").last())
+    )
+    for _, first, last in spans.iter_rows():
+        span = rows.select(columns).slice(first, last - first + 1).collect()
+        yield span.filter(found["wanted"][first : last + 1])
+
+
+def _contents(files: Files, table: Table, seen: set[str]) -> Iterator[tuple[str, bytes]]:
+    # A file is deleted only once a later one holds those of its rows that stay. So a folder is
+    # listed until it shows nothing new, and the parts are listed after the journal.
+    for folder, suffix in ((table.journal, ""), (table.name, table.suffix)):
+        while unread := [
+            name
+            for base in files.names(folder)
+            if base.endswith(suffix) and (name := f"{folder}/{base}") not in seen
+        ]:
+            seen.update(unread)
+            complete = True
+            for name in unread:
+                content = files.read(name)
+                if content is None:
+                    complete = False
+                else:
+                    yield name, content
+            # Busy runs would keep a slow reader in the journal for ever.
+            if complete and folder == table.journal:
+                break

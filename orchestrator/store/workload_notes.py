@@ -8,10 +8,11 @@ from __future__ import annotations
 import hashlib
 import time
 import uuid
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from orchestrator.store.files import Files, file_name
+from orchestrator.store.files import LONGEST_NAME, Files, file_name
 from orchestrator.store.opening import read_json, write_json
 
 Defaults = Mapping[str, str | None]
@@ -23,6 +24,30 @@ def noted_defaults(files: Files, workload: str, version: str) -> Defaults:
     for note in _read(files, "defaults", f"{workload} {version}"):
         noted = note | noted
     return noted
+
+
+def disputed_defaults(files: Files, workload: str, version: str) -> dict[str, list[str | None]]:
+    """The parameters that were noted with more than one default."""
+    return _disputes(_read(files, "defaults", f"{workload} {version}"))
+
+
+def has_disputes(files: Files, workload: str) -> bool:
+    """Whether any version of the workload may have `disputed_defaults`."""
+    versions: defaultdict[str, list[str]] = defaultdict(list)
+    for name in files.names("defaults"):
+        # A long name is cut short.
+        if name.startswith(file_name(f"{workload} ")[: LONGEST_NAME // 2]):
+            versions[name.partition("@")[0]].append(f"defaults/{name}")
+    noted_again = (names for names in versions.values() if len(names) > 1)
+    return any(_disputes([read_json(files, name) for name in names]) for names in noted_again)
+
+
+def _disputes(notes: Iterable[Defaults]) -> dict[str, list[str | None]]:
+    values: defaultdict[str, dict[str | None, None]] = defaultdict(dict)
+    for note in notes:
+        for name, default in note.items():
+            values[name][default] = None
+    return {name: list(defaults) for name, defaults in values.items() if len(defaults) > 1}
 
 
 def note_defaults(files: Files, workload: str, version: str, defaults: Defaults) -> bool:

@@ -1,0 +1,58 @@
+"""Fills a store as a submit would, with random metrics in place of trials, so without Ray."""
+
+from __future__ import annotations
+
+import time
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from orchestrator.grid.file.reader import read_grid
+from orchestrator.planning.plan import expand_grid
+from orchestrator.planning.trial_queue import params_json
+from orchestrator.store.grids import save_grid
+from orchestrator.store.journal import SEAL_BYTES, write_part
+from orchestrator.store.opening import FORMAT, create_store, open_store
+from orchestrator.store.queries import cell_states
+from orchestrator.store.tables import RECORDS, index_table
+from orchestrator.store.workload_notes import note_defaults
+
+
+def fill(store: Path, grid_file: Path, steps: int = 1, metrics: int = 1) -> None:
+    """Stores a result for each cell that has none."""
+    files = open_store(store)
+    expansion, _ = expand_grid(files, read_grid(grid_file), store)
+    grid, workload = expansion.description, expansion.description.workload
+    create_store(files)
+    note_defaults(files, workload.name, workload.version, expansion.noted)
+    save_grid(files, grid, expansion.cells)
+    cells = cell_states(files, workload.name, expansion.cells).filter(pl.col("state") != "done")
+    generator = np.random.default_rng(0)
+    constants = {"format": FORMAT, "grid": grid.name, "workload": workload.name}
+    constants |= {"version": workload.version, "host": "here", "device": "cpu", "packages": "{}"}
+    constants |= {"attempts": 1, "trial_cells": 1, "points": None, "commit": None}
+    constants |= {"peak_memory": 10**8, "peak_gpu_memory": None}
+
+    def records(some: pl.DataFrame) -> pl.DataFrame:
+        at = np.arange(some.height * steps * metrics)
+        values = pl.DataFrame({"value": generator.random(len(at))}).select(
+            step=pl.Series(at // metrics % steps) if steps > 1 else pl.lit(None, pl.Int64),
+            name=pl.Series([f"m{index}" for index in range(metrics)]).gather(at % metrics),
+            value="value",
+            text=pl.lit(None, pl.String),
+        )
+        rows = some.with_columns(
+            **{name: pl.lit(value) for name, value in constants.items()},
+            params=params_json(some),
+            metrics=values.to_struct().reshape((some.height, -1)).arr.to_list(),
+            seconds=generator.random(some.height),
+            finished=time.time_ns() // 1000 + pl.int_range(some.height),
+        )
+        return rows.select(*RECORDS.columns).cast(pl.Schema(RECORDS.columns))
+
+    if cells.height:
+        sample = records(cells.head(10))
+        for some in cells.iter_slices(SEAL_BYTES * sample.height // sample.estimated_size() + 1):
+            write_part(files, RECORDS, records(some))
+    index_table(files, RECORDS)
