@@ -83,7 +83,7 @@ def load(
     """A row for each finished cell, or with `steps` for each evaluated step, like `orch export`."""
     from orchestrator.analysis.tables.frames import cell_frame
 
-    return cell_frame(_selected(_request(grid, store, data, set, where), select), steps)
+    return cell_frame(_selected(_request(grid, store, data, set, where), select, steps), steps)
 
 
 def summarize(
@@ -101,13 +101,13 @@ def summarize(
     return summary_frame(_selected(_request(grid, store, data, set, where), select))
 
 
-def _selected(request: Request, select: Select) -> Selection:
+def _selected(request: Request, select: Select, steps: bool = False) -> Selection:
     from orchestrator.analysis import selection
     from orchestrator.commands.export import say_caveats
     from orchestrator.planning.grid_lookup import open_results
 
     with warnings_said():
-        chosen = selection.select(open_results(request), _rule(select))
+        chosen = selection.select(open_results(request, every_step=steps), _rule(select))
     say_caveats(chosen)
     return chosen
 

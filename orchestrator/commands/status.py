@@ -90,7 +90,9 @@ def _failures(
     if cells.is_empty():
         return []
     kinds = (
-        cells.join(read_failures(files).drop("trial"), on="cell", maintain_order="left")
+        cells.join(
+            read_failures(files, cells["cell"]).drop("trial"), on="cell", maintain_order="left"
+        )
         .group_by("site", maintain_order=True)
         .agg(
             pl.col("cause", "traceback", "trial").first(),

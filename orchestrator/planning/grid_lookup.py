@@ -23,15 +23,17 @@ from orchestrator.words import with_flags
 Opened = tuple[Description, pl.DataFrame]
 
 
-def open_results(request: Request, *, for_report: bool = False) -> Results:
+def open_results(request: Request, *, for_report: bool = False, every_step: bool = True) -> Results:
+    """For a report, or without `every_step`, long curves are thinned."""
     files = open_store(request.store)
-    results = read_results(files, *open_grid(files, request, look_at_data=for_report))
+    opened = open_grid(files, request, look_at_data=for_report)
+    results = read_results(files, *opened, every_step=every_step and not for_report)
     if not for_report:
         return results
     beside = {}
     for name in {view.beside for view in results.grid.views} & set(saved_names(files)):
         assert name is not None
-        beside[name] = read_results(files, *open_latest(files, name))
+        beside[name] = read_results(files, *open_latest(files, name), every_step=False)
     return replace(results, beside=beside)
 
 

@@ -59,7 +59,8 @@ def expand_grid(
 
     whole = grid.without_seed_filters()
     expansion, warnings = with_totals(whole, None)
-    totals = seed_totals(read_results(files, expansion.description, expansion.cells))
+    results = read_results(files, expansion.description, expansion.cells, every_step=False)
+    totals = seed_totals(results)
     if totals or whole.wheres != grid.wheres:
         return with_totals(grid, totals)
     return expansion, warnings

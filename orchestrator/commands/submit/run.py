@@ -47,7 +47,7 @@ class Run:
 
     @property
     def failed(self) -> int:
-        return self._driver.failed
+        return self._driver.failed + self._journal.refused
 
     @property
     def stopped(self) -> bool:

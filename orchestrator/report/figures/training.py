@@ -33,7 +33,7 @@ def stepped_metrics(study: Study) -> list[str]:
 
 def draw(scene: Scene) -> Sheet:
     logged = (
-        scene.study.results.metrics.filter(pl.col("name") == scene.metric)
+        scene.study.results.curves.filter(pl.col("name") == scene.metric)
         .join(scene.own(scene.study.chosen), on="cell")
         .drop_nulls("step")
     )
