@@ -15,6 +15,7 @@ from orchestrator.errors import InputError
 from orchestrator.grid.mistakes import did_you_mean
 from orchestrator.results import Results
 from orchestrator.trial import Metric, Rule
+from orchestrator.words import counted
 
 _DONE = pl.col("state") == "done"
 
@@ -43,6 +44,8 @@ class Selection:
     """The metrics' names in the workload's own order: what it returned, then what it logged."""
     notes: tuple[str, ...] = ()
     """Sentences on what the rule could not do, for whoever reads the results."""
+    warnings: tuple[str, ...] = ()
+    """Sentences on the metrics that the selected step does not have."""
 
     @property
     def grid(self) -> Description:
@@ -106,7 +109,10 @@ def select(results: Results, rule: str | Rule | None = None) -> Selection:
     cells = cells.drop("score", "scored")
     returned = results.metrics.select("name", "step").filter(pl.col("step").is_null())
     names = pl.concat([returned["name"], results.metrics["name"]]).unique(maintain_order=True)
-    return Selection(results, tuple(rules), cells, values, seeds, tuple(names), tuple(notes))
+    warnings = _passed_over(logged, chosen, values)
+    return Selection(
+        results, tuple(rules), cells, values, seeds, tuple(names), tuple(notes), tuple(warnings)
+    )
 
 
 def usable_rules(results: Results) -> list[str]:
@@ -213,6 +219,30 @@ def _values_at(logged: pl.DataFrame, chosen: pl.DataFrame) -> pl.DataFrame:
         )
     served = chosen["scored"].is_not_null().gather(logged["row"])
     return logged.select("row", "name", "value", "text").filter(served)
+
+
+def _passed_over(logged: pl.DataFrame, chosen: pl.DataFrame, values: pl.DataFrame) -> list[str]:
+    """Names the metrics that cells logged, but only at other steps than the selected one."""
+    if not (stepped := chosen["step"].is_not_null()).any():
+        return []
+    lacking = (
+        logged.lazy()
+        .select("row", "name")
+        .unique()
+        .join(values.lazy(), on=["row", "name"], how="anti")
+        .collect()
+    )
+    lacking = lacking.filter(stepped.gather(lacking["row"]))
+    if lacking.is_empty():
+        return []
+    names = sorted(lacking["name"].unique())
+    more = f" and {len(names) - 5:,} more" * (len(names) > 5)
+    return [
+        f"{', '.join(names[:5])}{more} {'has' if len(names) == 1 else 'have'} no value at the "
+        f"selected step in {counted(lacking['row'].n_unique(), 'cell')}, only at other steps. "
+        "`orch export --steps` shows every step, and `--select last` each metric's last value. "
+        "A value that is returned, or logged without a step, holds at every step."
+    ]
 
 
 def _highest(rows: pl.Series, values: pl.Series, length: int) -> Floats:

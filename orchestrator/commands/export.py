@@ -16,14 +16,16 @@ def export(request: Request, select: str | None, output: Path, summary: bool, st
 
     chosen = selection.select(open_results(request), select)
     rows = write_export(chosen, output, summary=summary, steps=steps)
-    say_caveats(chosen)
+    say_caveats(chosen, steps)
     show(f"Wrote {counted(rows, 'row')} to {output}")
 
 
-def say_caveats(chosen: selection.Selection) -> None:
+def say_caveats(chosen: selection.Selection, steps: bool = False) -> None:
     """What a table of numbers cannot say by itself."""
     for note in [*chosen.grid.notes, *chosen.notes]:
         say(f"note: {note}")
+    for warning in () if steps else chosen.warnings:
+        say(f"warning: {warning}")
     if chosen.peeks():
         say(f"note: the rule {chosen.name} peeks at the target.")
     own = chosen.cells

@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from orchestrator.analysis.selection import Selection
-from orchestrator.analysis.tables.frames import cell_frame, summary_frame
+from orchestrator.analysis.tables.frames import cell_frame, named, summary_frame
 from orchestrator.errors import InputError
 from orchestrator.grid.values.canonical import LARGEST_EXACT
 from orchestrator.report.paper.markup import latex, markdown
@@ -40,7 +40,7 @@ def write_export(
         frame = summary_frame(selection) if summary else cell_frame(selection, steps)
         with path.open("wb") as file:
             if suffix == ".csv":
-                _without_formulas(_with_integers(frame)).write_csv(file)
+                _for_spreadsheets(frame).write_csv(file)
             else:
                 frame.write_parquet(file)
         return frame.height
@@ -48,27 +48,22 @@ def write_export(
         raise InputError(f"cannot write {path}: {error.strerror or error}") from error
 
 
-def _with_integers(frame: pl.DataFrame) -> pl.DataFrame:
+def _for_spreadsheets(frame: pl.DataFrame) -> pl.DataFrame:
+    columns = (_defused(_whole(column.alias(""))) for column in frame.iter_columns())
+    return named(columns, _defused(pl.Series(frame.columns)).to_list())
+
+
+def _whole(column: pl.Series) -> pl.Series:
     """The store holds every metric as a float, and a count should read 25 and not 25.0."""
-
-    def is_whole(column: pl.Series) -> bool:
-        return bool(((column == column.floor()) & (column.abs() <= LARGEST_EXACT)).all())
-
-    return pl.DataFrame(
-        column.cast(pl.Int64) if column.dtype == pl.Float64 and is_whole(column) else column
-        for column in frame.iter_columns()
-    )
+    if column.dtype != pl.Float64:
+        return column
+    is_whole = ((column == column.floor()) & (column.abs() <= LARGEST_EXACT)).all()
+    return column.cast(pl.Int64) if is_whole else column
 
 
-def _without_formulas(frame: pl.DataFrame) -> pl.DataFrame:
+def _defused(text: pl.Series) -> pl.Series:
     """Puts an apostrophe before any text that a spreadsheet would evaluate."""
-
-    def defused(text: pl.Series) -> pl.Series:
-        risky = text.str.contains(_FORMULA) & ~text.str.contains(_NUMBER)
-        return ("'" + text).zip_with(risky, text) if risky.any() else text
-
-    header = defused(pl.Series(frame.columns))
-    return pl.DataFrame(
-        (defused(column) if column.dtype == pl.String else column).alias(name)
-        for name, column in zip(header, frame.iter_columns(), strict=True)
-    )
+    if text.dtype != pl.String:
+        return text
+    risky = text.str.contains(_FORMULA) & ~text.str.contains(_NUMBER)
+    return ("'" + text).zip_with(risky, text) if risky.any() else text

@@ -4,6 +4,7 @@ import pytest
 
 from orchestrator.analysis.selection import select, usable_rules
 from orchestrator.analysis.summaries import samples, summarize
+from orchestrator.commands.export import say_caveats
 from orchestrator.errors import InputError
 from orchestrator.trial import Metric, Rule
 from tests.synthetic import build_results
@@ -47,6 +48,16 @@ def test_a_selected_step_has_its_own_values_and_those_without_a_step():
     logged = {"val": {1: 9, 2: 0}, "size": 4, "late": {2: 5}, "both": {1: 1, None: 2}}
     found = [picked([{"metrics": logged}], "max:val", name) for name in ("size", "late", "both")]
     assert found == [[4], [None], [1]]
+
+
+def test_a_metric_that_only_other_steps_have_is_named_with_a_way_to_see_it(capsys):
+    logged = {"val_acc": {49: 0.9, 99: 0.7}, "test_acc": {100: 0.8}, "size": 4}
+    results = build_results([{"metrics": logged}])
+    say_caveats(select(results, "max:val_acc"))
+    said = capsys.readouterr().err
+    assert said.startswith("warning: test_acc has no value at the selected step in 1 cell")
+    assert "--steps" in said
+    assert select(results, "last").warnings == ()
 
 
 @pytest.mark.parametrize("rule", ["max:val", "min:val"])

@@ -45,11 +45,10 @@ def cell_frame(selection: Selection, steps: bool = False) -> pl.DataFrame:
         own.append("step")
     if searching or ("step" in own and steps and any(rule.metric for rule in selection.rules)):
         own.append("selected")
-    table = _with_plain_names(table.select(*params, *own))
-    return table.with_columns(
-        column.alias(_free_name(name, "metric.", table.columns, names))
-        for name, column in zip(names, metrics, strict=True)
-    )
+    table = table.select(*params, *own)
+    header = _plain_names(table)
+    header += [_free_name(name, "metric.", header, names) for name in names]
+    return named([*table.iter_columns(), *metrics], header)
 
 
 def summary_frame(selection: Selection) -> pl.DataFrame:
@@ -58,7 +57,16 @@ def summary_frame(selection: Selection) -> pl.DataFrame:
     rows = summary_rows(selection, groups)
     varying = varying_columns(groups)
     decoded = [_decoded(rows[column]) for column in varying if column.startswith(PARAM)]
-    return _with_plain_names(rows.with_columns(decoded).select(*varying, *_SUMMARY_COLUMNS))
+    table = rows.with_columns(decoded).select(*varying, *_SUMMARY_COLUMNS)
+    return named(table.iter_columns(), _plain_names(table))
+
+
+def named(columns: Iterable[pl.Series], header: Sequence[str]) -> pl.DataFrame:
+    """Names come last, since any expression would read `*` or `^x$` as a pattern of columns."""
+    frame = pl.DataFrame(column.alias(str(index)) for index, column in enumerate(columns))
+    frame = frame.cast({pl.Categorical: pl.String})
+    frame.columns = list(header)
+    return frame
 
 
 def summary_rows(selection: Selection, groups: pl.DataFrame) -> pl.DataFrame:
@@ -128,11 +136,13 @@ def _metric_columns(
         )
 
 
-def _with_plain_names(table: pl.DataFrame) -> pl.DataFrame:
+def _plain_names(table: pl.DataFrame) -> list[str]:
     names = param_names(table)
     ours = [column for column in table.columns if not column.startswith(PARAM)]
-    table = table.cast({pl.Categorical: pl.String})
-    return table.rename({PARAM + name: _free_name(name, PARAM, ours, names) for name in names})
+    return [
+        column if column in ours else _free_name(column.removeprefix(PARAM), PARAM, ours, names)
+        for column in table.columns
+    ]
 
 
 def _free_name(name: str, prefix: str, columns: Sequence[str], siblings: Sequence[str]) -> str:

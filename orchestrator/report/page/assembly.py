@@ -87,7 +87,11 @@ def _under_rule(study: Study, index: int, sections: Sequence[Section]) -> _Under
     peeked = [metric for metric in shown if study.selection.peeks(metric)]
     label = study.rule_label(*peeked[:1])
     warnings = [f"Selected by {label}: these results are optimistic."] if peeked else []
-    return _UnderRule(label, [*warnings, *study.selection.notes], *gather_findings(sections, index))
+    return _UnderRule(
+        label,
+        [*warnings, *study.selection.notes, *study.selection.warnings],
+        *gather_findings(sections, index),
+    )
 
 
 def _terminal_lines(notices: Sequence[str], found: _UnderRule) -> list[str]:

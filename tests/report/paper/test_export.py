@@ -3,6 +3,7 @@ import subprocess
 from math import inf, nan
 
 import polars as pl
+import pyarrow.parquet as pq
 import pytest
 
 from orchestrator.analysis.selection import select
@@ -58,6 +59,21 @@ def test_csv_writes_a_metric_of_whole_numbers_without_fractions(tmp_path):
     write_export(select(results), tmp_path / "out.csv")
     lines = (tmp_path / "out.csv").read_text().splitlines()
     assert lines == ["seed,count,error,huge,lost", "0,25,1.0,1e+30,NaN", "1,,0.5,,1.0"]
+
+
+@pytest.mark.parametrize("steps", [False, True])
+def test_names_that_look_like_patterns_are_exported_as_they_are(steps, tmp_path):
+    logged = {"^x$": {1: 0.5}, "*": 2, "^.*$": "=text", "x": 4}
+    results = build_results([{"^p$": p, "metrics": logged} for p in (1, 2)])
+    for name in ("a.csv", "a.parquet"):
+        write_export(select(results), tmp_path / name, steps=steps)
+    assert (tmp_path / "a.csv").read_text().splitlines()[:2] == [
+        "^p$,seed,step,*,^.*$,^x$,x",
+        "1,0,1,2,'=text,0.5,4",
+    ]
+    assert pq.read_table(tmp_path / "a.parquet").to_pydict()["*"] == [2, 2]
+    for name in ("b.csv", "b.md"):
+        assert "^x$" in exported(results, tmp_path / name, "max:*").replace("\\", "")
 
 
 def test_a_table_view_is_laid_out_with_its_average_and_the_best_in_bold(tmp_path):
