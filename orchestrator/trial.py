@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import importlib
+import math
 import numbers
 import os
 import pickle
+import shutil
 import sys
+import tempfile
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -18,6 +24,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 CODE_FOLDER = "ORCH_CODE"
 """The environment variable that names the grid's folder, where `file.py:name` is looked for."""
+MOST_PARTS = 1000
+"""Of one nested metric, each of which becomes a column."""
 
 
 class ParameterError(ValueError):
@@ -194,8 +202,17 @@ class Trial:
         self.model = kept
         self.position: tuple[int, int | None] | None = None
         """The latest step, and the number of steps where `progress` gave it."""
+        self.warning: str | None = None
+        """For whoever watches the run."""
         self._prerequisites = prerequisites or {}
         self._checkpoint: bytes | None = None
+
+    @functools.cached_property
+    def dir(self) -> Path:
+        """The trial's own folder. Here it is a temporary one; in a submit it lies in the store."""
+        folder = Path(tempfile.mkdtemp(prefix="orch-trial-")).resolve()
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        return folder
 
     def log(self, step: int | None = None, cell: Cell | None = None, **metrics: Any) -> None:
         """Records numbers or text. Without `cell` they hold for all of the trial's cells."""
@@ -212,9 +229,8 @@ class Trial:
             if self.position is None or self.position[1] is None:
                 self.position = (step, None)
         index = None if cell is None else cell._index
-        for name, value in metrics.items():
-            if value is not None:
-                self.values[Logged(index, step, str(name))] = _storable(name, value)
+        for name, value in flattened(metrics).items():
+            self.values[Logged(index, step, name)] = value
 
     def points(self, name: str, **columns: Sequence[Any]) -> None:
         """Hands the report a scatter plot: `x`, `y`, and optionally `group`, drawn with hulls."""
@@ -258,6 +274,30 @@ class Trial:
         return pickle.loads(self._prerequisites[name])
 
 
+def flattened(metrics: Mapping[str, Any]) -> dict[str, float | str]:
+    """Numbers and text by dotted name, as in `val.acc` and `class_acc.0`. Raises `TypeError`."""
+    flat: dict[str, float | str] = {}
+    for name, value in metrics.items():
+        if type(value) is float or type(value) is int:
+            flat[str(name)] = float(value)
+        elif len(parts := dict(islice(_parts(str(name), value), MOST_PARTS + 1))) <= MOST_PARTS:
+            flat |= parts
+        else:
+            raise TypeError(
+                f'cannot store "{name}": it holds over {MOST_PARTS:,} values. Log a curve step '
+                "by step, and save an array in the trial's folder"
+            )
+    return flat
+
+
+def _parts(name: str, value: Any) -> Iterator[tuple[str, float | str]]:
+    if isinstance(value, Mapping | list | tuple) or math.prod(getattr(value, "shape", ())) != 1:
+        for key, item in value.items() if hasattr(value, "items") else enumerate(value):
+            yield from _parts(f"{name}.{key}", item)
+    elif value is not None:
+        yield name, _storable(name, value)
+
+
 def _storable(name: str, value: Any) -> float | str:
     if isinstance(value, str):
         return value.encode(errors="backslashreplace").decode()
@@ -267,4 +307,4 @@ def _storable(name: str, value: Any) -> float | str:
     if shape is not None and all(size == 1 for size in shape):
         return _storable(name, value.item())
     what = type(value).__name__ + ("" if shape is None else f" of shape {tuple(shape)}")
-    raise TypeError(f'cannot store "{name}": it is a {what}, and a metric is one number or text')
+    raise TypeError(f'cannot store "{name}": it is a {what}, and a metric is a number or text')
