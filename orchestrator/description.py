@@ -137,6 +137,10 @@ class WorkloadDescription:
     """Where its code starts, as absolute paths."""
     code: str = ""
     """The fingerprint of those files and what they import."""
+    entries: tuple[str, ...] | None = None
+    """The names in those files that are called from outside. A script has none."""
+    reached: str | None = None
+    """The fingerprint of the part of that code which can run, where the rest can be told apart."""
 
 
 @dataclass(frozen=True)

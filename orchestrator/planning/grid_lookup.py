@@ -10,7 +10,7 @@ import polars as pl
 from orchestrator.description import Description
 from orchestrator.errors import InputError
 from orchestrator.grid.cells.filters import filter_cells
-from orchestrator.grid.workload.fingerprint import code_fingerprint
+from orchestrator.planning.code_edits import as_if_noted, is_edited, with_code_now
 from orchestrator.request import Request
 from orchestrator.results import Results
 from orchestrator.store.files import Files
@@ -51,7 +51,7 @@ def open_grid(files: Files, request: Request, *, look_at_data: bool = False) -> 
             say(f"The latest submit was: {with_flags(grid.name, grid.sets, grid.wheres)}")
         return _narrowed(_saved(files, submit), request)
     saved = _saved_as_it_is_now(files, request)
-    if saved is not None and not _edited_code(saved[0]):
+    if saved is not None and not is_edited(saved[0]):
         has_data = (saved[1]["data"] != "").any()
         if not (look_at_data and has_data):
             return saved
@@ -72,7 +72,8 @@ def _expanded(files: Files, request: Request) -> Opened:
     from orchestrator.planning.plan import expand_grid, grid_to_run
 
     expansion, _ = expand_grid(files, grid_to_run(files, request), request.data, need_data=False)
-    return expansion.description, expansion.cells
+    grid = expansion.description
+    return grid, as_if_noted(files, grid.workload, expansion.cells)
 
 
 def _saved_as_it_is_now(files: Files, request: Request) -> Opened | None:
@@ -97,19 +98,7 @@ def _is_same_file(path: Path, grid: Description) -> bool:
 
 
 def _saved(files: Files, submit: Submit) -> Opened:
-    cells = read_cells(files, submit)
-    if code := _edited_code(submit.grid):
-        cells = cells.with_columns(code=pl.lit(code, pl.Categorical))
-    return submit.grid, cells
-
-
-def _edited_code(grid: Description) -> str | None:
-    """The workload's fingerprint now, if its files are here and have changed since the submit."""
-    files = [Path(file) for file in grid.workload.files]
-    if grid.path is None or not files or not all(file.is_file() for file in files):
-        return None
-    code = code_fingerprint(files, Path(grid.path).parent)
-    return None if code == grid.workload.code else code
+    return submit.grid, with_code_now(files, submit.grid, read_cells(files, submit))
 
 
 def _narrowed(opened: Opened, request: Request) -> Opened:

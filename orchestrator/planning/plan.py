@@ -16,6 +16,7 @@ from orchestrator.grid.cells.filters import is_needed
 from orchestrator.grid.file.spec import Grid
 from orchestrator.grid.workload.loading import load_workload
 from orchestrator.grid.workload.shadowing import read_with_flags
+from orchestrator.planning.code_edits import as_if_noted, warn_of_unseen_edits
 from orchestrator.planning.trial_queue import trial_table
 from orchestrator.request import Request, Rerun
 from orchestrator.store.files import Files
@@ -116,7 +117,10 @@ def make_plan(
     files: Files, expansion: Expansion, rerun: Rerun | None = None, *, repair: bool = False
 ) -> Plan:
     workload = expansion.description.workload
-    cells = cell_states(files, workload.name, expansion.cells, repair=repair)
+    cells = as_if_noted(files, workload, expansion.cells)
+    cells = cell_states(files, workload.name, cells, repair=repair)
+    if (cells["state"] == "done").any():
+        warn_of_unseen_edits(workload)
     models = _trials_with_models(files, workload.name, cells)
     redo = {None: pl.lit(False), "stale": pl.col("stale"), "all": pl.lit(True)}[rerun]
     is_prerequisite = pl.col("role") == "prerequisite"

@@ -24,6 +24,7 @@ from orchestrator.grid.cells.expansion import Expansion
 from orchestrator.grid.file.spec import Grid
 from orchestrator.grid.workload.fingerprint import code_fingerprint
 from orchestrator.grid.workload.loading import load_workload
+from orchestrator.planning.code_edits import note_reached, with_own_code
 from orchestrator.planning.plan import (
     Expanded,
     Place,
@@ -137,13 +138,15 @@ class _Submit:
             # The node may have worked on a copy, in a folder that means nothing here.
             files = load_workload(self._grid).files
             grid = located(expansion.description, self._grid.path, files)
-            expansion = replace(expansion, description=grid, files=files)
+            grid, cells = with_own_code(grid, expansion.cells)
+            expansion = replace(expansion, cells=cells, description=grid, files=files)
         return expansion, warnings
 
     def _plan(self, expansion: Expansion) -> Plan:
         workload = expansion.description.workload
         while not note_defaults(self._files, workload.name, workload.version, expansion.noted):
             expansion, _ = self._expand()
+        note_reached(self._files, expansion.description.workload)
         save_grid(self._files, as_submitted(expansion.description), expansion.cells)
         return make_plan(self._files, expansion, self._options.rerun, repair=True)
 

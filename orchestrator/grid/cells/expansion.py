@@ -27,10 +27,9 @@ from orchestrator.grid.cells.warnings import short_ranges, twin_numbers, unserve
 from orchestrator.grid.file.cases import check_size
 from orchestrator.grid.file.spec import Case, Grid
 from orchestrator.grid.mistakes import Mistakes, Place, unknown
-from orchestrator.grid.workload.fingerprint import code_fingerprint
 from orchestrator.grid.workload.hooks import ROWS_AT_ONCE, Hooks
 from orchestrator.grid.workload.loading import Workload
-from orchestrator.grid.workload.references import with_code
+from orchestrator.grid.workload.references import fingerprinted, with_code
 from orchestrator.trial import Rule
 
 
@@ -110,7 +109,7 @@ def expand(
         warnings.append(f"{grid.place}: the command has no {{seed}}, so every seed runs it alike")
     description = Description(
         name=grid.name,
-        workload=_described(workload, folder),
+        workload=fingerprinted(_described(workload), folder),
         summary=grid.summary,
         path=str(grid.path),
         text=grid.text,
@@ -180,7 +179,7 @@ def _with_notes(cells: pl.DataFrame, hooks: Hooks) -> pl.DataFrame:
     return cells.with_columns(note=pl.Series(notes, dtype=pl.Categorical).gather(index))
 
 
-def _described(workload: Workload, folder: Path) -> WorkloadDescription:
+def _described(workload: Workload) -> WorkloadDescription:
     contract = workload.contract
     return WorkloadDescription(
         name=workload.name,
@@ -190,5 +189,5 @@ def _described(workload: Workload, folder: Path) -> WorkloadDescription:
         rules=dict(contract.rules),
         default_rules=tuple(contract.default_rules),
         files=tuple(map(str, workload.files)),
-        code=code_fingerprint(workload.files, folder),
+        entries=workload.entries,
     )

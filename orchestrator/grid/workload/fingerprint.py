@@ -6,13 +6,14 @@ import ast
 import functools
 import hashlib
 import sysconfig
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from orchestrator.grid.workload.revisions import Revision, declared_for
+from orchestrator.grid.workload.syntax import digest_of, parsed
 
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
-_SPELLING_FIELDS = ("kind", "type_comment", "type_ignores", "ctx")
 
 
 class _Source(NamedTuple):
@@ -37,9 +38,26 @@ def source_files(files: Sequence[Path], folder: Path) -> list[Path]:
 
 
 def code_fingerprint(files: Sequence[Path], folder: Path) -> str:
-    """Ignores comments, docstrings, layout, where the files lie and the version of Python."""
-    digests = sorted(_source(file).digest for file in source_files(files, folder))
-    return hashlib.blake2b(b"".join(digests), digest_size=8).hexdigest()
+    """Of a workload as a whole, with every revision that is declared for it."""
+    declared = declared_for(files)
+    return fingerprint_with(files, folder, declared.revisions if declared else ())
+
+
+def fingerprint_with(files: Sequence[Path], folder: Path, revisions: Sequence[Revision]) -> str:
+    """The first file is the workload's. No declaration stands for the others."""
+    declared = declared_for(files)
+
+    def counts(file: Path) -> bool:
+        return declared is None or file in files[1:] or not file.is_relative_to(declared.folder)
+
+    sources = filter(counts, source_files(list(filter(counts, files)), folder))
+    digests = [*(_source(file).digest for file in sources), *(each.digest for each in revisions)]
+    return combined([*digests, *(declared.first if declared else ())])
+
+
+def combined(digests: Iterable[bytes]) -> str:
+    """Where the files lie, and so their order, does not count."""
+    return hashlib.blake2b(b"".join(sorted(digests)), digest_size=8).hexdigest()
 
 
 def imported_names(files: Sequence[Path], folder: Path) -> set[str]:
@@ -88,56 +106,14 @@ def _source(file: Path) -> _Source:
 
 @functools.lru_cache(maxsize=1024)
 def _analysed(content: bytes, is_python: bool) -> _Source:
+    tree = parsed(content) if is_python else None
+    if tree is None:
+        return _Source(hashlib.blake2b(content, digest_size=16).digest(), ())
     imports: list[tuple[int, str]] = []
-    if is_python and (tree := _parsed(content)) is not None:
-        content = "\n".join(_tokens(tree)).encode()
-        for node in ast.walk(tree):
-            if isinstance(node, ast.Import):
-                imports += [(0, alias.name) for alias in node.names]
-            elif isinstance(node, ast.ImportFrom):
-                prefix = f"{node.module}." if node.module else ""
-                imports += [(node.level, prefix + alias.name) for alias in node.names]
-    return _Source(hashlib.blake2b(content, digest_size=16).digest(), tuple(imports))
-
-
-def _parsed(content: bytes) -> ast.Module | None:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(content)
-    except (SyntaxError, ValueError):
-        return None
-
-
-def _tokens(tree: ast.AST) -> Iterator[str]:
-    """The tree in prefix order. Empty fields are left out, since each Python adds some."""
-    pending: list[Any] = [tree]
-    while pending:
-        item = pending.pop()
-        if isinstance(item, ast.Constant):
-            yield f"={item.value!a}"
-        elif isinstance(item, ast.AST):
-            kept = {
-                name: meant
-                for name, value in sorted(ast.iter_fields(item), key=lambda field: field[0])
-                if name not in _SPELLING_FIELDS and (meant := _meant(item, value)) not in (None, [])
-            }
-            yield f"{type(item).__name__}({','.join(kept)})"
-            pending += reversed(kept.values())
-        elif isinstance(item, list):
-            yield f"[{len(item)}"
-            pending += reversed(item)
-        else:
-            yield ascii(item)
-
-
-def _meant(parent: ast.AST, value: Any) -> Any:
-    """Drops docstrings, and the empty pieces that some versions put in an f-string."""
-    if not isinstance(value, list):
-        return value
-    if isinstance(parent, ast.JoinedStr):
-        return [part for part in value if not (isinstance(part, ast.Constant) and part.value == "")]
-    return [
-        item
-        for item in value
-        if not (isinstance(item, ast.Expr) and isinstance(item.value, ast.Constant))
-    ]
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            imports += [(0, alias.name) for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            prefix = f"{node.module}." if node.module else ""
+            imports += [(node.level, prefix + alias.name) for alias in node.names]
+    return _Source(digest_of(tree), tuple(imports))

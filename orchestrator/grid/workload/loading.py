@@ -38,6 +38,8 @@ class Workload:
     steps_capable: bool
     function: Callable[..., Any] | None = None
     command: tuple[str, ...] = ()
+    entries: tuple[str, ...] = ()
+    """The names in `files` that are called from outside. A script has none."""
 
     @functools.cached_property
     def defaults(self) -> dict[str, str | None]:
@@ -148,6 +150,7 @@ def _function_workload(reference: str, folder: Path) -> Workload:
         takes_seed="seed" in taken or parameters.rest is not None,
         steps_capable="trial" in taken,
         function=function,
+        entries=(attribute,),
     )
 
 

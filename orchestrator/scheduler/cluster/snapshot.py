@@ -62,7 +62,8 @@ class Snapshot:
 def take_snapshot(grid: Grid, files: Sequence[Path], skip: Sequence[Path]) -> Snapshot:
     """`files` are where the workload's code starts. Nothing under a `skip` folder is taken."""
     folders = [_package_folder(package) for package in PACKAGES]
-    own = {str(file): file.read_bytes() for folder in folders for file in folder.rglob("*.py")}
+    found = (f for top in folders for kind in ("*.py", "*.toml") for f in top.rglob(kind))
+    own = {str(file): file.read_bytes() for file in found}
     nearby = itertools.islice(_nearby(grid.path.parent, {*skip, *folders}), NEARBY_FILES)
     imported = [file for file in source_files(files, grid.path.parent) if str(file) not in own]
     user = {str(file): file.read_bytes() for file in {*imported, *nearby} if str(file) not in own}

@@ -1,6 +1,14 @@
+from pathlib import Path
+
 import pytest
 
-from orchestrator.grid.workload.fingerprint import code_fingerprint, imported_names, source_files
+import workloads
+from orchestrator.grid.workload.fingerprint import (
+    code_fingerprint,
+    fingerprint_with,
+    imported_names,
+    source_files,
+)
 
 CODE = 'def f(x, *, y=1):\n    return f"{x:>{y}} a" + "b"\nclass A: pass\n'
 
@@ -70,3 +78,44 @@ def test_the_configuration_of_a_hydra_script_counts(project, path, read, unread)
 
     first = code_after(read, "lr: 1")
     assert first == code_after(unread, "lr: 1") != code_after(read, "lr: 2")
+
+
+@pytest.mark.parametrize(
+    ("workload", "named", "first"),
+    [
+        ("classify", [], "8999c3d8f24cda30"),
+        ("classify", ["mine.py"], "51853c6cbb27d220"),
+        ("divergence", [], "ada497f699b7d2b6"),
+        ("fld", [], "4792acd32d676409"),
+        ("bernoulli", [], "f7318106671d0dcf"),
+    ],
+)
+def test_an_unrevised_built_in_has_the_first_releases_fingerprint(project, workload, named, first):
+    own = Path(workloads.__file__).resolve().with_name(f"{workload}.py")
+    files = [project.write(name, "from workloads.models.mlp import mlp\n") for name in named]
+    for folder in (project.folder, own.parents[1]):
+        assert fingerprint_with([own, *files], folder, []) == first
+
+
+def test_declared_revisions_stand_for_the_source_and_touch_only_their_cells(project):
+    declared = '["lab.py"]\npackages = {fork = "fork.methods"}\n'
+    project.write("package/orch-revisions.toml", declared)
+    lab = project.write("package/lab.py", "def f(tag, optim={'lr': 1}): return 1")
+    project.write("fork/__init__.py", "")
+    project.write("fork/methods.py", "A = 1")
+    text = "workload: package/lab.py:f\naxes: {optim.lr: [1, 2], tag: [a, 'fork:A']}"
+    codes = [project.expand(text).cells["code"]]
+
+    def changed(name, content):
+        project.write(name, content)
+        codes.append(project.expand(text).cells["code"])
+        return (codes[-1] != codes[-2]).to_list()
+
+    assert changed(lab, lab.read_text() + "0") == [False] * 4
+    assert changed("fork/methods.py", "A = 2") == [False, True, False, True]
+    declared += '[["lab.py".revisions]]\nname = "one"\nwhere = {optim.lr = 2, tag = ["a", "b"]}\n'
+    assert changed("package/orch-revisions.toml", declared) == [False, False, True, False]
+    declared += '[["lab.py".revisions]]\nname = "all"\n'
+    assert changed("package/orch-revisions.toml", declared) == [True] * 4
+    project.write("package/orch-revisions.toml", declared + "wher = {}")
+    assert "'wher'" in project.error(text)
