@@ -34,26 +34,30 @@ class Status:
 def read_status(files: Files, grid: Description, cells: pl.DataFrame) -> Status:
     # The run is read first: a trial that finishes in between then counts as running, not pending.
     run = live_run(files, grid.name)
-    states = cell_states(files, grid.workload.name, cells)
+    states = cell_states(files, grid.workload.name, cells, brief=True)
     failed = pl.col("failed_at").is_not_null()
     if run is not None:
         # What failed in an earlier submit is about to be tried again.
         failed &= pl.col("failed_at").dt.epoch("ms") >= run.started * 1000
     running = {entry["trial"]: entry for entry in run.running} if run else {}
     is_running = pl.col("trial").is_in(list(running))
-    trials = (
-        states.group_by("trial")
-        .agg(done=(pl.col("state") == "done").all(), failed=failed.any())
-        .select(
-            state=pl.when(is_running)
-            .then(pl.lit("running"))
-            .when("done")
-            .then(pl.lit("done"))
-            .when("failed")
-            .then(pl.lit("failed"))
-            .otherwise(pl.lit("pending"))
-        )["state"]
+    by_trial = states.select(
+        pl.col("trial").hash(), running=is_running, done=pl.col("state") == "done", failed=failed
     )
+    # Grouping a million ids takes longer than all the rest, and often each cell is a trial.
+    if by_trial["trial"].n_unique() < by_trial.height:
+        by_trial = by_trial.group_by("trial").agg(
+            pl.col("done").all(), pl.exclude("trial", "done").any()
+        )
+    trials = by_trial.select(
+        state=pl.when("running")
+        .then(pl.lit("running"))
+        .when("done")
+        .then(pl.lit("done"))
+        .when("failed")
+        .then(pl.lit("failed"))
+        .otherwise(pl.lit("pending"))
+    )["state"]
     own = pl.col("role") == "cell"
     counts = {
         "cells": states.select(own.sum()).item(),

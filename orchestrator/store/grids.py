@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import io
+import json
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -17,7 +18,7 @@ from orchestrator.errors import InputError
 from orchestrator.grid.mistakes import did_you_mean
 from orchestrator.store.files import Files, file_name
 from orchestrator.store.opening import read_json, write_json
-from orchestrator.store.parquet import DamagedFile, checksum, parse
+from orchestrator.store.parquet import DamagedFile, checksum, scanned
 
 
 @dataclass(frozen=True)
@@ -37,13 +38,18 @@ def _stem(name: str, sets: Sequence[str], wheres: Sequence[str]) -> str:
 def save_grid(files: Files, grid: Description, cells: pl.DataFrame) -> None:
     stem = _stem(grid.name, grid.sets, grid.wheres)
     buffer = io.BytesIO()
-    cells.write_parquet(buffer)
+    constant = [column.name for column in cells.iter_columns() if _is_constant(column)]
+    cells.write_parquet(buffer, metadata={"constant": json.dumps(constant)})
     table = f"{stem}-{checksum(buffer.getvalue())}.cells"
     files.write(table, buffer.getvalue())
     write_json(files, f"{stem}.json", asdict(Submit(grid, time.time_ns(), table)))
     for base in files.names("grids"):
         if (name := f"grids/{base}").startswith(f"{stem}-") and name != table:
             files.delete(name)
+
+
+def _is_constant(column: pl.Series) -> bool:
+    return column.eq_missing(column.head(1)).all()
 
 
 def saved_submit(
@@ -96,7 +102,13 @@ def read_cells(files: Files, submit: Submit) -> pl.DataFrame:
         if newer is not None and newer.cells != submit.cells:
             return read_cells(files, newer)
     try:
-        return parse(submit.cells, content or b"")
+        with scanned(submit.cells, content or b"") as rows:
+            # Most columns hold one value throughout, which need not be decoded for each cell.
+            constant = json.loads(pl.read_parquet_metadata(content or b"").get("constant", "[]"))
+            first = rows.head(1).collect()
+            constant = [name for name in constant if name != "cell" and first.height]
+            literals = (pl.lit(first[name][0], first.schema[name]).alias(name) for name in constant)
+            return rows.drop(constant).collect().with_columns(literals).select(first.columns)
     except DamagedFile as damage:
         raise InputError(
             f"{files.url}/{submit.cells} is damaged ({damage}). No result is lost: "

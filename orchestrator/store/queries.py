@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import polars as pl
 
 from orchestrator.description import Description
@@ -13,16 +15,22 @@ from orchestrator.store.tables import FAILURES, LOGS, RECORDS, read_table
 from orchestrator.store.workload_notes import Accepted, Stamp
 
 _LABELS = ["code", "data", "commit", "packages", "host", "device"]
+_STAMPED = ["code", "data", "finished"]
 _PROVENANCE = [*_LABELS, "attempts", "seconds", "trial_cells", "peak_memory", "finished"]
+_RESULT = [*_PROVENANCE, "metrics", "points"]
 MOST_CHECKED = 2000
 """Up to this many cells, each record's id is checked against its parameters as it is read."""
 
 
 def cell_states(
-    files: Files, workload: str, cells: pl.DataFrame, *, repair: bool = False
+    files: Files, workload: str, cells: pl.DataFrame, *, repair: bool = False, brief: bool = False
 ) -> pl.DataFrame:
-    """The cells with `STATE_COLUMNS`, `finished`, and `failed_at` if the last attempt failed."""
-    records = newest(read_records(files, workload, cells, repair=repair))
+    """The cells with `STATE_COLUMNS`, `finished`, and `failed_at` if the last attempt failed.
+
+    `brief` leaves their provenance null, but for the fingerprints.
+    """
+    columns = _STAMPED if brief else _PROVENANCE
+    records = newest(read_records(files, workload, cells, columns, repair=repair))
     return _with_states(files, workload, cells, records, repair)
 
 
@@ -30,7 +38,7 @@ def read_results(
     files: Files, grid: Description, cells: pl.DataFrame, *, every_step: bool = True
 ) -> Results:
     """Without `every_step`, long curves are thinned to what rules and figures need."""
-    records = read_records(files, grid.workload.name, cells, metrics=True, every_step=every_step)
+    records = read_records(files, grid.workload.name, cells, every_step=every_step)
     return results_of(files, grid, cells, newest(records))
 
 
@@ -74,9 +82,9 @@ def read_logs(files: Files, trials: pl.Series) -> pl.DataFrame:
 
 def fingerprint_edits(states: pl.DataFrame) -> dict[tuple[str | None, ...], tuple[Stamp, Stamp]]:
     """For each distinct (ran_code, ran_data, code, data) of done cells, the old and new stamp."""
-    done = states.filter(pl.col("finished").is_not_null())
+    stamps = states.select("ran_code", "ran_data", "code", "data")
     edits = {}
-    for row in done.select("ran_code", "ran_data", "code", "data").unique().iter_rows():
+    for row in stamps.filter(states["finished"].is_not_null()).unique().iter_rows():
         ran_code, ran_data, code, data = row
         # Where the data cannot be seen now, nothing says that it changed.
         now = Stamp.of(code, ran_data if data is None else data)
@@ -88,22 +96,22 @@ def read_records(
     files: Files,
     workload: str,
     cells: pl.DataFrame,
+    columns: Sequence[str] = tuple(_RESULT),
     *,
-    metrics: bool = False,
     every_step: bool = True,
     repair: bool = False,
 ) -> pl.DataFrame:
     """Every run of these cells, superseded ones too. For a large grid, others may come too."""
     # A leave-one-out rule chooses a cell's step by other cells' curves.
-    thin = metrics and not every_step and not (cells["role"] == "extra").any()
+    thin = not every_step and not (cells["role"] == "extra").any()
 
     def shrink(rows: pl.DataFrame) -> pl.DataFrame:
-        rows = rows.with_columns(pl.col(_LABELS).cast(pl.Categorical))
+        rows = rows.with_columns(pl.col(set(_LABELS) & set(columns)).cast(pl.Categorical))
         return thinned(rows) if thin else rows
 
     refuse_if_mixed(files, workload)
     checked = ID_COLUMNS if cells.height <= MOST_CHECKED else []
-    columns = ["cell", *_PROVENANCE, *checked, *(["metrics", "points"] if metrics else [])]
+    columns = ["cell", *columns, *checked]
     records = read_table(files, RECORDS, columns, keys=cells["cell"], shrink=shrink, repair=repair)
     if checked:
         check_records(files, workload, records)
@@ -117,32 +125,61 @@ def newest(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.sort("finished").unique("cell", keep="last")
 
 
+def rows_of(ids: pl.Series, rows: pl.DataFrame) -> pl.DataFrame:
+    """A left join on `cell`, which is unique in `rows`. For a million it takes a third as long."""
+    others = rows.drop("cell")
+    if rows.is_empty():
+        return others.clear(len(ids))
+    places = 1 << max(len(ids), rows.height).bit_length()
+
+    def by_hash(column: pl.Series) -> tuple[pl.Series, pl.Series]:
+        """Shortened hashes in order, and where each came from. One column sorts fastest."""
+        packed = column.hash() // places * places
+        packed = (packed + pl.int_range(len(column), dtype=pl.UInt64, eager=True)).sort()
+        return packed // places, (packed % places).cast(pl.UInt32)
+
+    (wanted, place), (present, row) = by_hash(ids), by_hash(rows["cell"])
+    near = present.search_sorted(wanted, "left").clip(upper_bound=rows.height - 1)
+    hits = row.gather(near).set(present.gather(near) != wanted, None)
+    at = hits.clear(len(ids)).scatter(place, hits)
+    if len(clashes := (rows["cell"].gather(at) != ids).arg_true()):
+        found = (
+            rows.select("cell")
+            .with_row_index()
+            .filter(pl.col("cell").is_in(ids[clashes].implode()))
+        )
+        at = at.scatter(
+            clashes, ids[clashes].replace_strict(found["cell"], found["index"], default=None)
+        )
+    return others[at]
+
+
 def _with_states(
     files: Files, workload: str, cells: pl.DataFrame, records: pl.DataFrame, repair: bool
 ) -> pl.DataFrame:
     failures = read_table(
         files, FAILURES, ["cell", "cause", "finished"], keys=cells["cell"], repair=repair
     )
-    failures = newest(failures).rename({"finished": "failed_at"})
+    failures = newest(failures).rename({"finished": "failed_at"}).cast({"cause": pl.Categorical})
     found = (
         cells.select("cell", "code", "data")
-        .join(
-            records.rename({"code": "ran_code", "data": "ran_data"}),
-            on="cell",
-            how="left",
-            maintain_order="left",
+        .hstack(rows_of(cells["cell"], records).rename({"code": "ran_code", "data": "ran_data"}))
+        .hstack(rows_of(cells["cell"], failures))
+        .with_columns(
+            pl.lit(None, RECORDS.columns[name]).alias(name)
+            for name in _PROVENANCE
+            if name not in records.columns
         )
-        .join(failures, on="cell", how="left", maintain_order="left")
     )
     done = pl.col("finished").is_not_null()
     failed = pl.col("failed_at").is_not_null()
     failed_last = failed & (~done | (pl.col("failed_at") > pl.col("finished")))
     states = found.with_columns(
         state=pl.when(done)
-        .then(pl.lit("done"))
+        .then(pl.lit("done", pl.Categorical))
         .when(failed)
-        .then(pl.lit("failed"))
-        .otherwise(pl.lit("pending")),
+        .then(pl.lit("failed", pl.Categorical))
+        .otherwise(pl.lit("pending", pl.Categorical)),
         stale=_stale(found, Accepted(files, workload)) & done,
         cause=pl.when(~done).then("cause"),
         failed_at=pl.when(failed_last).then("failed_at"),
@@ -164,6 +201,8 @@ def _stale(found: pl.DataFrame, accepted: Accepted) -> pl.Series:
         schema={**dict.fromkeys(keys, pl.Categorical), "stale": pl.Boolean},
         orient="row",
     )
+    if stale.is_empty():
+        return pl.repeat(False, found.height, eager=True)
     marked = found.select(keys).join(
         stale, on=keys, how="left", nulls_equal=True, maintain_order="left"
     )

@@ -185,7 +185,8 @@ def _spans(
     """The wanted rows of a file of `size` bytes, in pieces."""
     wanted = pl.lit(True) if keys is None else pl.col(table.key).is_in(keys.implode())
     if size <= GAP_BYTES or table.bulky.isdisjoint(columns):
-        yield rows.filter(wanted).select(columns).collect()
+        # A filter within the scan would hash the keys anew for each row group.
+        yield rows.select({table.key, *columns}).collect().filter(wanted).select(columns)
         return
     found = rows.select(table.key).with_columns(wanted=wanted).collect().with_row_index("row")
     offset = pl.col("row") * (size / max(found.height, 1))

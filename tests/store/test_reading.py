@@ -17,7 +17,7 @@ from orchestrator.store.files import FolderFiles
 from orchestrator.store.journal import Journal, write_part
 from orchestrator.store.opening import open_store
 from orchestrator.store.parquet import checksum
-from orchestrator.store.queries import cell_states, read_results
+from orchestrator.store.queries import cell_states, read_results, rows_of
 from orchestrator.store.tables import FAILURES, LOGS, RECORDS, read_table
 from orchestrator.store.workload_notes import note_defaults
 from orchestrator.trial import Rule
@@ -85,6 +85,16 @@ def test_thinned_curves_decide_every_rule_alike_and_keep_their_seeds_in_step(tmp
         [4, 3, 2],
     )
     assert seeds["len"].is_sorted(descending=True)
+
+
+def test_the_quick_join_is_a_join_even_if_hashes_clash(monkeypatch):
+    ids = pl.Series("cell", [str(number % 90) for number in range(100)])
+    rows = pl.DataFrame({"cell": list(map(str, range(120, 30, -2))), "value": range(45)})
+    joined = ids.to_frame().join(rows, on="cell", how="left", maintain_order="left").drop("cell")
+    assert_frame_equal(rows_of(ids, rows), joined)
+    monkeypatch.setattr(pl.Series, "hash", lambda ids: ids.cast(pl.UInt64) % 7 * 2**40)
+    assert_frame_equal(rows_of(ids, rows), joined)
+    assert_frame_equal(rows_of(ids.clear(), rows), joined.clear())
 
 
 def test_an_intact_part_is_never_set_aside_whatever_its_columns(tmp_path):
