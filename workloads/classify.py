@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, Literal
 
 import torch
@@ -18,12 +19,12 @@ from workloads.datasets.tensors import Loader
 from workloads.training import checkpoints, checks, pretraining, rules
 from workloads.training.assembly import Run, assemble
 from workloads.training.augment import AUGMENTATIONS
-from workloads.training.batches import draws
+from workloads.training.batches import batches
 from workloads.training.checkpoints import Kept
 from workloads.training.cost import cost
 from workloads.training.embedding import selection_points
 from workloads.training.parameters import resolve
-from workloads.training.stepping import make_step
+from workloads.speed.stepping import make_step
 
 LOSS_STEPS = 10
 """`train_loss` is the mean objective of this many steps, up to the evaluated one."""
@@ -116,19 +117,17 @@ def _train(trial: Trial, run: Run, seed: int) -> Kept:
     augmentation = AUGMENTATIONS[recipe.augment]
     losses: deque[Tensor] = deque(maxlen=LOSS_STEPS)
     start = checkpoints.restore(trial, algorithm, losses)
-    batches = draws(
-        train.sizes, recipe.batch, augmentation.draws, seed=seed, start=start, device=device
-    )
+    from_step = partial(batches, train, recipe.batch, augmentation, seed=seed, device=device)
 
-    for done in range(start, recipe.steps):
+    for done, (x, y) in zip(range(start, recipe.steps), from_step(start=start), strict=False):
         if done > start and trial.checkpoint_due:
             checkpoints.save(trial, done, algorithm, losses)
         if done in (start, recipe.head_steps):
             algorithm.freeze_features(done < recipe.head_steps)
-            step = make_step(algorithm, train, augmentation, graphs=run.speedups.graphs)
+            step = make_step(algorithm, run.speedups, x, partial(from_step, start=0))
 
         algorithm.set_lr(recipe.lr_after(done))
-        losses.append(step(*next(batches)))
+        losses.append(step(x, y))
         trial.progress(done + 1, recipe.steps)
 
         if algorithm.metrics:

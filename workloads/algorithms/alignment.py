@@ -14,7 +14,6 @@ class Alignment(Algorithm):
     defaults: ClassVar = {"mmd_gamma": 1.0}
     limits: ClassVar = {"mmd_gamma": (0, math.inf)}
     min_domains = 2
-    capturable = True
 
     @staticmethod
     def penalty(features: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
@@ -20,6 +20,7 @@ from workloads.streams import stream
 from workloads.transfer import send
 
 M = TypeVar("M", bound=nn.Module)
+DeviceStep = Callable[[Tensor, Tensor, dict[str, Tensor]], Tensor]
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,14 @@ class Algorithm(nn.Module):
     min_domains: ClassVar[int] = 1
     min_batch: ClassVar[int] = 1
     capturable: ClassVar[bool] = False
-    """Every update launches the same kernels and changes nothing on the host."""
+    """The steps of one `step_phase` launch the same kernels, and change nothing on the host.
+
+    It is not inherited, since a subclass may add what a recorded step would freeze.
+    """
+
+    def __init_subclass__(cls, **arguments: Any) -> None:
+        super().__init_subclass__(**arguments)
+        cls.capturable = vars(cls).get("capturable", False) and cls.update is Algorithm.update
 
     def __init__(self, setup: Setup, **hyper: Any) -> None:
         super().__init__()
@@ -68,6 +76,8 @@ class Algorithm(nn.Module):
         """How many updates are done."""
         self.metrics: dict[str, Tensor] = {}
         """What the latest update has to report."""
+        self.device_draws: dict[str, Tensor] = {}
+        """The `step_draws` of the step that is being taken."""
         self.optimizers: list[Optimizer] = []
         self.optimizer = self.add_optimizer(setup.model.parameters())
         self._trainable = [weight for weight in self.body.parameters() if weight.requires_grad]
@@ -85,14 +95,42 @@ class Algorithm(nn.Module):
 
     def update(self, x: Tensor, y: Tensor) -> Tensor:
         """Takes one step, and returns the objective as it was before the step."""
+        return self.update_through(self.device_step, x, y)
+
+    def update_through(self, step: DeviceStep, x: Tensor, y: Tensor) -> Tensor:
+        """The host's part of an update, around `device_step` or a recording of it."""
         self.metrics = {}
+        self.before_update()
+        objective = step(x, y, self.send_draws(y))
+        self.updates += 1
+        self.after_update()
+        return objective
+
+    def device_step(self, x: Tensor, y: Tensor, draws: dict[str, Tensor]) -> Tensor:
+        self.device_draws = draws
         for optimizer in self.optimizers:
             optimizer.zero_grad()
         objective = self.backward(x, y)
         for optimizer in self.optimizers:
             optimizer.step()
-        self.updates += 1
         return objective.detach()
+
+    def step_draws(self, domains: int, batch: int) -> dict[str, np.ndarray]:
+        """What the next step needs from `rng`. The step finds it in `device_draws`."""
+        return {}
+
+    def send_draws(self, y: Tensor) -> dict[str, Tensor]:
+        return {name: self.to_device(draws) for name, draws in self.step_draws(*y.shape).items()}
+
+    def step_phase(self) -> Hashable:
+        """All that the next step's code takes from `updates`. Each value gets its own graph."""
+        return None
+
+    def before_update(self) -> None:
+        """Is never recorded, so it may do what only some steps need. Change tensors in place."""
+
+    def after_update(self) -> None:
+        """Like `before_update`. `updates` already counts the step."""
 
     def kept(self, features: Tensor) -> Tensor | None:
         """The rows of features [n, d] that it would train on. None: it does not select."""
@@ -174,6 +212,10 @@ class Algorithm(nn.Module):
                     group["lr"].fill_(lr)
                 else:
                     group["lr"] = lr
+
+    @property
+    def features_are_frozen(self) -> bool:
+        return self._frozen
 
     def freeze_features(self, frozen: bool) -> None:
         if frozen != self._frozen:

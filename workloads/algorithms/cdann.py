@@ -9,6 +9,8 @@ from workloads.algorithms.dann import DANN
 
 
 class CDANN(DANN):
+    capturable = True
+
     def make_adversary(self) -> nn.ModuleDict:
         adversary = super().make_adversary()
         adversary["embedding"] = nn.Embedding(self.setup.classes, self.head.in_features)

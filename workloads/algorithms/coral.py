@@ -11,6 +11,7 @@ from workloads.algorithms.alignment import Alignment
 
 class CORAL(Alignment):
     min_batch = 2
+    capturable = True
 
     @staticmethod
     def penalty(features: Tensor) -> Tensor:

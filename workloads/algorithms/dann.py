@@ -16,6 +16,7 @@ class DANN(Algorithm):
     defaults: ClassVar = {"dann_lambda": 1.0, "dann_steps": 1}
     limits: ClassVar = {"dann_lambda": (0, math.inf), "dann_steps": (1, math.inf)}
     min_domains = 2
+    capturable = True
     width: ClassVar[int] = 256
 
     def __init__(self, setup: Setup, **hyper: Any) -> None:
@@ -37,9 +38,13 @@ class DANN(Algorithm):
         )
         return nn.ModuleDict({"discriminator": discriminator})
 
+    def step_phase(self) -> bool:
+        """Whether it is the adversary's turn."""
+        steps: int = self.hyper["dann_steps"]
+        return (self.updates + 1) % (1 + steps) < steps
+
     def backward(self, x: Tensor, y: Tensor) -> Tensor:
-        steps = self.hyper["dann_steps"]
-        adversarys_turn = (self.updates + 1) % (1 + steps) < steps
+        adversarys_turn = self.step_phase()
         self.adversary.requires_grad_(adversarys_turn)
         with torch.set_grad_enabled(not adversarys_turn):
             features = self.features(x)

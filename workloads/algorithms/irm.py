@@ -15,13 +15,21 @@ class IRM(Algorithm):
     limits: ClassVar = {"irm_lambda": (0, math.inf), "irm_anneal": (0, math.inf)}
     min_domains = 2
     min_batch = 2
+    capturable = True
+
+    def step_phase(self) -> bool:
+        """Whether the penalty has its full weight."""
+        return bool(self.updates >= self.hyper["irm_anneal"])
+
+    def before_update(self) -> None:
+        if self.updates == self.hyper["irm_anneal"]:
+            # The gradient's scale is about to jump, and Adam's old moments would overshoot.
+            for state in self.optimizer.state.values():
+                for value in state.values():
+                    value.zero_()
 
     def objective(self, x: Tensor, y: Tensor) -> Tensor:
-        anneal = self.hyper["irm_anneal"]
-        if self.updates == anneal:
-            # The gradient's scale is about to jump, and Adam's old moments would overshoot.
-            self.optimizer.state.clear()
-        weight: float = self.hyper["irm_lambda"] if self.updates >= anneal else 1.0
+        weight: float = self.hyper["irm_lambda"] if self.step_phase() else 1.0
         features = self.features(x)
         return self.losses(features, y).mean() + weight * penalty(self.head(features), y)
 

@@ -16,23 +16,20 @@ class Mixup(Algorithm):
     defaults: ClassVar = {"mixup_alpha": 0.2}
     limits: ClassVar = {"mixup_alpha": (1e-6, math.inf)}
     min_domains = 2
+    capturable = True
 
-    _mixed: Tensor | None = None
-    """Kept between steps: at large E, fresh pages for it would cost more than the mixing."""
-
-    def objective(self, x: Tensor, y: Tensor) -> Tensor:
+    def step_draws(self, domains: int, batch: int) -> dict[str, np.ndarray]:
         alpha = self.hyper["mixup_alpha"]
-        ring = self.rng.permutation(len(x))
-        shares = self.rng.beta(alpha, alpha, len(x))
+        ring = self.rng.permutation(domains)
+        shares = self.rng.beta(alpha, alpha, domains)
         # Listing the pairs by their first domain spares a copy of x.
         place = np.argsort(ring)
-        second = self.to_device(np.roll(ring, -1)[place])
-        share = self.to_device(shares[place])
+        return {"second": np.roll(ring, -1)[place], "share": shares[place]}
 
+    def objective(self, x: Tensor, y: Tensor) -> Tensor:
+        second, share = self.device_draws["second"], self.device_draws["share"]
         weight = share.to(x.dtype).view(-1, *[1] * (x.dim() - 1))
-        if self._mixed is None or self._mixed.shape != x.shape:
-            self._mixed = torch.empty_like(x)
-        torch.index_select(x, 0, second, out=self._mixed).lerp_(x, weight)
-        features = self.features(self._mixed)
+        mixed = torch.index_select(x, 0, second, out=torch.empty_like(x)).lerp_(x, weight)
+        features = self.features(mixed)
         losses = torch.lerp(self.losses(features, y[second]), self.losses(features, y), share)
         return losses.mean()

@@ -29,21 +29,23 @@ class MLDG(Algorithm):
     defaults: ClassVar = {"mldg_beta": 1.0, "meta_test": 2}
     limits: ClassVar = {"mldg_beta": (0, math.inf), "meta_test": (1, math.inf)}
     min_domains = 2
+    capturable = True
 
-    def backward(self, x: Tensor, y: Tensor) -> Tensor:
-        domains = len(x)
+    def step_draws(self, domains: int, batch: int) -> dict[str, np.ndarray]:
         order = self.rng.permutation(domains)
         tests = min(self.hyper["meta_test"], domains - 1)
-        pairs = np.stack([order[:-tests], np.resize(order[-tests:], domains - tests)], 1)
+        return {"pairs": np.stack([order[:-tests], np.resize(order[-tests:], domains - tests)], 1)}
 
+    def backward(self, x: Tensor, y: Tensor) -> Tensor:
+        domains, pairs = len(x), self.device_draws["pairs"]
         network = nn.Sequential(self.body, self.head)
         weights = {name: w for name, w in network.named_parameters() if w.requires_grad}
         together = min(self._room_for_pairs(network, y.shape[1]), len(pairs))
         if together >= MIN_SIDE_BY_SIDE:
-            groups = self.to_device(pairs).tensor_split(math.ceil(len(pairs) / together))
+            groups = pairs.tensor_split(math.ceil(len(pairs) / together))
             terms = self._side_by_side(network, weights, groups, x, y)
         else:
-            terms = self._in_turn(list(weights.values()), pairs.tolist(), x, y)
+            terms = self._in_turn(list(weights.values()), pairs, x, y)
 
         objective = self.head.weight.new_zeros(())
         total = [torch.zeros_like(weight) for weight in weights.values()]
@@ -54,18 +56,16 @@ class MLDG(Algorithm):
             weight.grad = summed
         return objective
 
-    def _in_turn(
-        self, weights: Sequence[Tensor], pairs: list[list[int]], x: Tensor, y: Tensor
-    ) -> Terms:
+    def _in_turn(self, weights: Sequence[Tensor], pairs: Tensor, x: Tensor, y: Tensor) -> Terms:
         """Moves the model's own weights and puts them back, which costs far less than a copy."""
 
-        def loss_and_gradient(domain: int) -> tuple[Tensor, Sequence[Tensor]]:
-            loss = self.losses(self.features(x[domain, None]), y[domain, None])[0]
+        def loss_and_gradient(domain: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
+            loss = self.losses(self.features(x[domain]), y[domain])[0]
             return loss.detach(), torch.autograd.grad(loss, weights, materialize_grads=True)
 
         values = [weight.detach() for weight in weights]
         start = [value.clone() for value in values]
-        for train, test in pairs:
+        for train, test in pairs[..., None]:
             loss, gradient = loss_and_gradient(train)
             yield 1, loss, gradient
             torch._foreach_add_(values, self._first_adam_step(values, gradient))

@@ -16,12 +16,17 @@ RATES = (0.001, 0.01, 0.1, 1.0, 10.0, 100.0, 1000.0)
 CUTOFF = 60.0
 """2⁻⁶⁰ is lost beside the kernel's diagonal even in float64, and far above the denormals."""
 
+LOOKING_DEVICES = ("cpu",)
+"""Where reading a value neither waits nor spoils a recorded step."""
+
 CPU_TILE = 384
 GPU_TILE = 4096
 """The side of a tile of the Gram matrix: a CPU wants it in cache, and a GPU wants few launches."""
 
 
 class MMD(Alignment):
+    capturable = True
+
     @staticmethod
     def penalty(features: Tensor) -> Tensor:
         """It can be differentiated once."""
@@ -36,11 +41,12 @@ def _value_and_gradient(features: Tensor) -> tuple[Tensor, Tensor]:
     whole = features.flatten(0, 1)
     # This penalty shrinks the features and kills most ReLUs within a hundred steps. A CPU can look
     # at the values for free, and so skips the dead columns and most of the exponentials.
-    live = whole.ne(0).any(0) if whole.is_cpu else slice(None)
+    looks = whole.device.type in LOOKING_DEVICES
+    live = whole.ne(0).any(0) if looks else slice(None)
     # Distances come from inner products, which lose fewer digits near the origin.
     z = (whole - whole.mean(0))[:, live]
     norms = z.square().sum(1, keepdim=True)
-    farthest = 4 * norms.max().item() if z.is_cpu else math.inf
+    farthest = 4 * norms.max().item() if looks else math.inf
     ones = torch.ones_like(norms)
     left = torch.cat([z, norms, ones], 1)
     right = torch.cat([-2 * z, ones, norms], 1)

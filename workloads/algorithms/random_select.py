@@ -22,6 +22,9 @@ class RandomSelect(Algorithm):
     defaults: ClassVar = {"keep": 0.5}
     limits: ClassVar = {"keep": (0.001, 1)}
     min_batch = 2
+    capturable = True
+    shuffles: ClassVar[int] = 1
+    """How many orders a step draws. The first is the one that it trains on."""
 
     rewards: Tensor
     """The episode's rewards so far, summed: on the features as they are, and at unit length."""
@@ -41,37 +44,41 @@ class RandomSelect(Algorithm):
         self.metrics = {"reward": means[0], "unit_reward": means[1]}
         self.rewards.zero_()
 
+    def step_draws(self, domains: int, batch: int) -> dict[str, np.ndarray]:
+        return {"noise": self.rng.gumbel(size=(self.shuffles, domains * batch))}
+
+    def after_update(self) -> None:
+        if self.updates % self.setup.steps_per_epoch == 0:
+            self.end_episode()
+
     def objective(self, x: Tensor, y: Tensor) -> Tensor:
         # Rewards come from this pass over all images, since batch norm over the kept ones alone
         # would scale their dispersion away.
         with torch.no_grad(), running_statistics_held(self.body):
             features = self.features(x).flatten(0, 1)
         scores = self.scores(features)
-        order = self.shuffle(scores, self.rng)
+        order = shuffled(scores, self.device_draws["noise"][0])
         kept = order[: self.count(len(order))]
         reward = dispersion(features[kept])
         self.rewards += torch.stack([reward, dispersion(normalize(features[kept]))])
         self.learn(features, scores, order, reward)
-        if (self.updates + 1) % self.setup.steps_per_epoch == 0:
-            self.end_episode()
         images, labels = x.flatten(0, 1)[kept], y.flatten()[kept]
         return self.losses(self.features(images[None]), labels[None])[0]
 
     def kept(self, features: Tensor) -> Tensor:
         # A stream of its own, so that drawing a figure does not change the training.
-        rng = stream(self.setup.seed, "kept")
-        order = self.shuffle(self.scores(features.to(self.head.weight)), rng)
+        noise = self.to_device(stream(self.setup.seed, "kept").gumbel(size=len(features)))
+        order = shuffled(self.scores(features.to(self.head.weight)), noise)
         return order[: self.count(len(order))].to(features.device)
 
     def count(self, images: int) -> int:
         """How many to keep. The reward needs a pair."""
         return max(2, round(images * float(self.hyper["keep"])))
 
-    def shuffle(self, scores: Tensor, rng: np.random.Generator) -> Tensor:
-        """The order of draws from softmax(scores) without replacement, by Gumbel noise."""
-        return (scores.detach() + self.to_device(rng.gumbel(size=len(scores)))).argsort(
-            descending=True
-        )
+
+def shuffled(scores: Tensor, noise: Tensor) -> Tensor:
+    """The order of draws from softmax(scores) without replacement, for each row of Gumbel noise."""
+    return (scores.detach() + noise).argsort(descending=True)
 
 
 def dispersion(features: Tensor) -> Tensor:

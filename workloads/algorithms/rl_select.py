@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector
 
 from workloads.algorithms.base import Setup
-from workloads.algorithms.random_select import RandomSelect, dispersion
+from workloads.algorithms.random_select import RandomSelect, dispersion, shuffled
 
 WIDTH = 64
 POLICY_LR = 0.02
@@ -20,6 +20,9 @@ MAX_SCORE = 4.0
 
 
 class RLSelect(RandomSelect):
+    capturable = True
+    shuffles = 1 + BASELINE_DRAWS
+
     trace: Tensor
     """The discounted sum of the gradients of the episode's log-probabilities."""
     ascent: Tensor
@@ -49,7 +52,7 @@ class RLSelect(RandomSelect):
 
     def learn(self, features: Tensor, scores: Tensor, order: Tensor, reward: Tensor) -> None:
         count = self.count(len(order))
-        others = [self.shuffle(scores, self.rng)[:count] for _ in range(BASELINE_DRAWS)]
+        others = shuffled(scores, self.device_draws["noise"][1:])[:, :count]
         baseline = torch.stack([dispersion(features[other]) for other in others]).mean()
         # Each draw is a softmax over the images that were still left.
         drawn = scores[order]

@@ -19,7 +19,7 @@ from workloads.training.evaluation import Evaluation
 from workloads.training.network import Network, build_network
 from workloads.training.pretraining import PREREQUISITE
 from workloads.training.recipe import Recipe
-from workloads.training.speedups import Speedups, speedups_on
+from workloads.speed.speedups import Speedups, choose_speedups
 
 
 @dataclass(frozen=True)
@@ -37,9 +37,6 @@ def assemble(
 ) -> Run:
     """With `kept`, the network is the trained one."""
     device = torch.device(trial.device)
-    speedups = speedups_on(device)
-    torch.backends.cudnn.benchmark = speedups.autotune
-
     sample = Sample(Selection.of(params), trial.data, seed)
     shape, classes = (sample.channels, sample.size, sample.size), len(sample.classes)
     recipe = Recipe.of(params, [len(images) for images in sample.train])
@@ -54,12 +51,16 @@ def assemble(
         seed=seed,
         data=trial.data,
         device=device,
-        speedups=speedups,
     )
     network.load(start)
 
     kind = find_algorithm(params["algorithm"])
     domains = len(sample.train)
+    steps = 0 if kept else recipe.steps
+    speedups = choose_speedups(network, params, domains * recipe.batch, steps)
+    torch.backends.cudnn.benchmark = speedups.autotune
+    if speedups.channels_last:
+        network.to(memory_format=torch.channels_last)
     keep_freed_memory()
     chunks = choose_chunks(network, shape, domains * recipe.batch, free=kind is ALGORITHMS["erm"])
     setup = Setup(
@@ -74,5 +75,5 @@ def assemble(
     )
     hyper = {name: params[name] for name in HYPERPARAMETERS if name in params}
     algorithm = kind(setup, **hyper, **params.get("hyper", {}))
-    evaluation = Evaluation(algorithm, sample, cells, chunks.evaluate)
+    evaluation = Evaluation(algorithm, sample, cells, chunks.evaluate, compiles=speedups.compile)
     return Run(sample, recipe, network, algorithm, evaluation, speedups)

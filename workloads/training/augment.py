@@ -1,7 +1,7 @@
 """Augmentation of a whole batch on its device.
 
 Each function is a pure one of the images, [n, channels, height, width] in [0, 1], and of uniform
-numbers, [n, draws]. So it needs no generator on the device, and a CUDA graph can replay it.
+numbers, [n, draws]. So several steps' images can be augmented at once.
 """
 
 from __future__ import annotations

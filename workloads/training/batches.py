@@ -7,19 +7,44 @@ algorithms at one seed see the same batches.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from itertools import count
+from itertools import count, islice
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from workloads.datasets.tensors import Loader
 from workloads.streams import stream
+from workloads.training.augment import Augmentation
 from workloads.transfer import send
 
 BLOCK_NUMBERS = 1 << 20
 """About this many numbers go to the device in one copy."""
 BLOCK_STEPS = 256
+RENDERED_BYTES = 32 << 20
+"""A GPU prepares about this much of the coming steps' images at once, which saves launches."""
+
+
+def batches(
+    train: Loader,
+    batch: int,
+    augmentation: Augmentation,
+    *,
+    seed: int,
+    start: int,
+    device: torch.device,
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """From step `start` on: images [E, batch, C, H, W] and labels [E, batch]."""
+    drawn = draws(train.sizes, batch, augmentation.draws, seed=seed, start=start, device=device)
+    steps = 1
+    while True:
+        positions, uniform = zip(*islice(drawn, steps), strict=True)
+        x, y = train.batch(torch.stack(positions))
+        x = augmentation.apply(x.flatten(0, 2), torch.cat(uniform))
+        yield from zip((each.unflatten(0, y.shape[1:]) for each in x.chunk(steps)), y, strict=True)
+        if device.type != "cpu":
+            steps = min(max(RENDERED_BYTES * steps // x.nbytes, 1), BLOCK_STEPS)
 
 
 def draws(

@@ -25,7 +25,7 @@ from workloads.refusals import refusals, refuse
 from workloads.training.network import WEIGHT_SUFFIXES, build_model, find_weights
 from workloads.training.parameters import check_batch
 from workloads.training.pretraining import pretraining_data
-from workloads.training.speedups import requested_speedups
+from workloads.speed.speedups import requested_speedups
 
 
 def check(

@@ -12,12 +12,20 @@ from torch import Tensor
 from workloads.algorithms import Algorithm
 from workloads.datasets import Images, Sample
 from workloads.datasets.tensors import Loader
+from workloads.speed.compiling import CompiledEncoder
 
 
 class Evaluation:
     def __init__(
-        self, algorithm: Algorithm, sample: Sample, cells: Sequence[Mapping[str, Any]], chunk: int
+        self,
+        algorithm: Algorithm,
+        sample: Sample,
+        cells: Sequence[Mapping[str, Any]],
+        chunk: int,
+        *,
+        compiles: bool = False,
     ) -> None:
+        self._encode = CompiledEncoder(algorithm, chunk) if compiles else algorithm.encode
         self._algorithm = algorithm
         self._sample = sample
         self.chunk = chunk
@@ -57,7 +65,7 @@ class Evaluation:
         return torch.stack([domain.mean() for domain in by_domain]).mean().item()
 
     def _hits(self, images: Tensor, labels: Tensor) -> Tensor:
-        logits = self._algorithm.head(self._algorithm.encode(images))
+        logits = self._algorithm.head(self._encode(images))
         # The argmax of NaN is class 0, which would pass for a model that guesses.
         return torch.where(logits.isfinite().all(1), logits.argmax(1) == labels, torch.nan)
 

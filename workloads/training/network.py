@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from functools import cache
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,27 +13,25 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from orchestrator.trial import ParameterError, stream_seed
 from workloads.models import Shape
 from workloads.models.registry import find_model
-from workloads.training.speedups import Speedups
+from workloads.speed.compiling import Compilable
 
 IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 WEIGHT_SUFFIXES = (".bin", ".pt", ".pth", ".safetensors")
-COMPILED_SHAPES = 64
 
 State = dict[str, Tensor]
 
 
-class Features(nn.Module):
+class Features(Compilable):
     """A model's own features, with what a cell's parameters put around them."""
 
     mean: Tensor
     deviation: Tensor
 
-    def __init__(self, body: nn.Module, params: Mapping[str, Any], *, compiled: bool) -> None:
+    def __init__(self, body: nn.Module, params: Mapping[str, Any]) -> None:
         super().__init__()
         self.body = body
         self.dropout = nn.Dropout(params["dropout"])
         self._freeze_bn = params["freeze_bn"]
-        self._compiled = compiled
         normalize = params.get("normalize")
         self._normalizes = normalize is not None
         mean, deviation = IMAGENET if normalize == "imagenet" else normalize or (0.0, 1.0)
@@ -44,9 +41,7 @@ class Features(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         if self._normalizes:
             images = (images - self.mean) / self.deviation
-        # Evaluation has many shapes and few calls, so compiling it would not pay.
-        apply = _compiled_apply() if self._compiled and self.training else _apply
-        features: Tensor = self.dropout(apply(self.body, images))
+        features: Tensor = self.dropout(self.through(self.body, images))
         return features
 
     def train(self, mode: bool = True) -> Self:
@@ -92,24 +87,14 @@ def build_network(
     seed: int,
     data: Path,
     device: torch.device,
-    speedups: Speedups,
 ) -> Network:
     """In training mode. It also seeds torch's global stream, which dropout draws from."""
     # Built on the host, so that the first weights are the same on every device.
     torch.manual_seed(stream_seed(seed, "weights"))
     model = build_model(params["model"], shape, classes, params.get("weights"), data)
     torch.manual_seed(stream_seed(seed, "dropout"))
-    features = Features(model.get_submodule("features"), params, compiled=speedups.compile)
-    network = Network(features, model.get_submodule("head")).to(device)
-    # On a CPU, group norm in bf16 is three times slower with the channels last.
-    slower = (
-        device.type == "cpu"
-        and params.get("precision") == "bf16"
-        and any(isinstance(layer, nn.GroupNorm) for layer in network.modules())
-    )
-    if speedups.channels_last and find_model(params["model"]).channels_last and not slower:
-        network.to(memory_format=torch.channels_last)
-    return network.train()
+    features = Features(model.get_submodule("features"), params)
+    return Network(features, model.get_submodule("head")).to(device).train()
 
 
 def build_model(
@@ -147,15 +132,3 @@ def find_weights(model: str, weights: str, data: Path) -> str | Path:
             f"give a name such as timm/{model}.a1_in1k, or {files}",
         )
     return tag
-
-
-def _apply(body: nn.Module, images: Tensor) -> Tensor:
-    features: Tensor = body(images)
-    return features
-
-
-@cache
-def _compiled_apply() -> Callable[[nn.Module, Tensor], Tensor]:
-    """The weights are inputs of the compiled code, so a later trial's model finds it ready."""
-    torch.compiler.config.recompile_limit = COMPILED_SHAPES
-    return torch.compile(_apply, dynamic=False)

@@ -69,14 +69,15 @@ class Recipe:
         shared: dict[str, Any] = {"weight_decay": self.weight_decay, "fused": fused or None}
         if self.optimizer == "adam":
             return torch.optim.Adam(weights, self.lr, **shared)
-        optimizer = torch.optim.SGD(weights, self.lr, MOMENTUM, nesterov=True, **shared)
-        optimizer.register_step_pre_hook(_start_momenta)
-        return optimizer
+        return SGD(weights, self.lr, MOMENTUM, nesterov=True, **shared)
 
 
-def _start_momenta(optimizer: torch.optim.Optimizer, *_: object) -> None:
+class SGD(torch.optim.SGD):
     """Fused SGD fails if only some weights have a momentum, as when `head_only` ends."""
-    for group in optimizer.param_groups:
-        for weight in group["params"]:
-            if weight.grad is not None and weight not in optimizer.state:
-                optimizer.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
+
+    def step(self, closure: Any = None) -> Any:
+        for group in self.param_groups:
+            for weight in group["params"]:
+                if weight.grad is not None and weight not in self.state:
+                    self.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
+        return super().step(closure)

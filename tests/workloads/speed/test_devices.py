@@ -1,7 +1,5 @@
 """The GPU path, as far as it can be tested without a GPU."""
 
-from functools import partial
-
 import pytest
 import torch
 from torch.overrides import TorchFunctionMode
@@ -11,7 +9,7 @@ from workloads.algorithms import ALGORITHMS
 from workloads.classify import classify
 from workloads.training import assembly, network
 from workloads.training.chunks import choose_chunks
-from workloads.training.speedups import VARIABLE, Speedups, speedups_on
+from workloads.speed.speedups import Speedups
 
 CELL = {"dataset": "rotated_digits", "sources": [0, 15, 30], "target": 45, "M": 2, "N": 600}
 FAST = Speedups(channels_last=True, fused=True)
@@ -44,7 +42,7 @@ class OneDevice(TorchFunctionMode):
 
 
 def trained(monkeypatch, speedups, **params):
-    monkeypatch.setattr(assembly, "speedups_on", lambda _: speedups)
+    monkeypatch.setattr(assembly, "choose_speedups", lambda *_: speedups)
     trial = Trial(keeps_model=True)
     classify(trial, **CELL | {"batch": 4, "steps": 3} | params)
     return trial.kept()["weights"]
@@ -94,42 +92,14 @@ def test_a_checkpoint_resumes_under_other_speedups(optimizer, attempts, monkeypa
     first, second = attempts
     params = CELL | {"batch": 4, "steps": 3, "optimizer": optimizer}
     trial = Saving(keeps_model=True)
-    monkeypatch.setattr(assembly, "speedups_on", lambda _: first)
+    monkeypatch.setattr(assembly, "choose_speedups", lambda *_: first)
     with pytest.raises(Stopped):
         classify(trial, **params)
     trial.checkpoint_due = False
-    monkeypatch.setattr(assembly, "speedups_on", lambda _: second)
+    monkeypatch.setattr(assembly, "choose_speedups", lambda *_: second)
     classify(trial, **params)
     whole = trained(monkeypatch, second, **params)
     torch.testing.assert_close(trial.kept()["weights"], whole, atol=1e-4, rtol=0)
-
-
-def test_compiled_features_serve_later_trials_of_the_same_shape(monkeypatch):
-    compiled = []
-
-    def backend(graph, inputs):
-        compiled.append(graph)
-        return graph.forward
-
-    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
-    network._compiled_apply.cache_clear()
-    for seed in range(2):
-        weights = trained(monkeypatch, Speedups(compile=True), seed=seed)
-        torch.testing.assert_close(weights, trained(monkeypatch, Speedups(), seed=seed))
-    network._compiled_apply.cache_clear()
-    assert len(compiled) == 1
-
-
-def test_a_gpu_gets_only_the_speedups_that_are_asked_for(monkeypatch):
-    gpu = torch.device("cuda")
-    monkeypatch.delenv(VARIABLE, raising=False)
-    assert speedups_on(gpu) == Speedups()
-    monkeypatch.setenv(VARIABLE, "graphs, autotune")
-    assert speedups_on(gpu) == Speedups(graphs=True, fused=True, autotune=True)
-    assert not speedups_on(torch.device("cpu")).graphs
-    monkeypatch.setenv(VARIABLE, "graph")
-    with pytest.raises(ValueError, match='did you mean "graphs"'):
-        speedups_on(gpu)
 
 
 def test_192_domains_go_in_chunks_unless_batch_norm_couples_them():

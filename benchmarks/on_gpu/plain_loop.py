@@ -1,4 +1,4 @@
-"""The baseline of `gpu.py`: ERM as it is usually written, with a DataLoader for each domain.
+"""The baseline: ERM as it is usually written, with a DataLoader for each domain.
 
 It has the same images, model, optimizer and evaluations as `classify`. Its images are transformed
 before the clock starts, so it pays only for loading them.

@@ -1,0 +1,213 @@
+"""Recorded steps, with a tape of torch's operations in the place of a CUDA graph."""
+
+import random
+import warnings
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+from orchestrator.trial import Trial
+from workloads.algorithms import ALGORITHMS, Algorithm
+from workloads.algorithms.irm import IRM
+from workloads.classify import classify
+from workloads.models.registry import MODELS, Architecture, _built_in
+from workloads.models.tinyconv import tinyconv
+from workloads.speed.speedups import Speedups
+from workloads.training import assembly
+
+pytestmark = pytest.mark.filterwarnings("error:training goes on without")
+
+CELL = {"dataset": "rotated_digits", "sources": [0, 15, 30], "target": 45, "M": 2, "N": 36}
+CELL |= {"batch": 4, "steps": 8, "dropout": 0.2, "augment": "crop", "irm_anneal": 5}
+# A recorded step holds its rate in float32, which these are exact in.
+CELL |= {"lr": 2**-7, "irm_lambda": 3.0}
+ORDINARY, GRAPHS = Speedups(fused=True), Speedups(fused=True, graphs=True)
+
+
+class Stopped(Exception):
+    pass
+
+
+class Interrupted(Trial):
+    @property
+    def checkpoint_due(self):
+        return self.position[0] % 3 == 0
+
+    def save(self, state):
+        super().save(state)
+        raise Stopped
+
+
+@pytest.fixture
+def run(monkeypatch):
+    def run(speedups, trial=None, **params):
+        monkeypatch.setattr(assembly, "choose_speedups", lambda *_: speedups)
+        # Chunks would rule out graphs, and a CPU splits even small steps.
+        monkeypatch.setattr("workloads.training.chunks.CPU_CHUNK_BYTES", 1 << 30)
+        monkeypatch.setattr("workloads.training.embedding.FEWEST_POINTS", 10**6)
+        random.seed(0)
+        np.random.seed(0)
+        trial = trial or Trial(keeps_model=True)
+        classify(trial, **CELL | params)
+        return trial.kept()["weights"], trial.values
+
+    return run
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_each_phase_is_recorded_once_and_replays_the_ordinary_run_in_every_trial(
+    algorithm, run, tapes
+):
+    cell = {"algorithm": algorithm, "head_only": 0.25}
+    for other in ({}, {"seed": 1, "lr": 2**-9, "sources": [5, 10, 80]}):
+        assert_close(run(GRAPHS, **cell | other), run(ORDINARY, **cell | other), rtol=0, atol=0)
+    assert len(tapes) == {"irm": 3, "dann": 4, "cdann": 4}.get(algorithm, 2)
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        {"optimizer": "sgd", "schedule": "cosine", "weight_decay": 0.01, "algorithm": "irm"},
+        {"model": "mlp", "algorithm": "mldg", "sources": None, "E": 12, "N": 48, "steps": 2},
+    ],
+    ids=["a schedule", "pairs side by side"],
+)
+def test_other_ways_to_step_replay_too(cell, run, tapes):
+    assert_close(run(GRAPHS, **cell), run(ORDINARY, **cell))
+    assert tapes
+
+
+@pytest.mark.parametrize(
+    "other", [{"mmd_gamma": 9.0}, {"weight_decay": 0.1}, {"dropout": 0.5}, {"freeze_bn": True}]
+)
+def test_a_graph_is_not_reused_with_another_constant(other, run, tapes):
+    run(GRAPHS, algorithm="coral")
+    cell = {"algorithm": "coral"} | other
+    assert_close(run(GRAPHS, **cell), run(ORDINARY, **cell), rtol=0, atol=0)
+    assert len(tapes) == 2
+
+
+@pytest.mark.parametrize("algorithm", ["irm", "dann", "rl_select"])
+@pytest.mark.parametrize("first", [ORDINARY, GRAPHS], ids=["ordinary", "graphs"])
+def test_a_checkpoint_resumes_under_graphs(algorithm, first, run, tapes):
+    cell, trial = {"algorithm": algorithm, "head_only": 0.5}, Interrupted(keeps_model=True)
+    for speedups in (first, GRAPHS):
+        with pytest.raises(Stopped):
+            run(speedups, trial, **cell)
+        run(GRAPHS, seed=1, **cell)
+    assert_close(run(GRAPHS, trial, **cell), run(ORDINARY, **cell), rtol=0, atol=0)
+
+
+class Reads(nn.Module):
+    def forward(self, features):
+        return features / features.max().item()
+
+
+class Counts(nn.Module):
+    """Its first steps give nothing away."""
+
+    calls = 0
+
+    def forward(self, features):
+        self.calls += self.training
+        return features * (1 if self.calls < 7 else 0.5)
+
+
+class Draws(nn.Module):
+    def forward(self, features):
+        return features * (1 + 1e-9 * random.random())
+
+
+class Alternates(nn.Module):
+    """Its state is where only the numbers can show it."""
+
+    turn = 0
+
+    def forward(self, features):
+        Alternates.turn += 1
+        return features * (1 + Alternates.turn % 2)
+
+
+@pytest.fixture
+def model_with(monkeypatch):
+    def register(make_layer):
+        def build(shape, classes):
+            model = tinyconv(shape, classes)
+            model.features.append(make_layer())
+            return model
+
+        monkeypatch.setitem(MODELS, "mine", Architecture(build, 1, 1))
+        _built_in.cache_clear()
+        return "mine"
+
+    yield register
+    _built_in.cache_clear()
+
+
+@pytest.mark.parametrize(
+    ("layer", "cause"),
+    [(Reads, "read the device"), (Counts, "changes an attribute"), (Draws, "random numbers")],
+)
+def test_a_model_that_cannot_be_recorded_trains_as_usual_with_one_warning(
+    layer, cause, model_with, run, tapes
+):
+    cell = {"model": model_with(layer), "head_only": 0.25}
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        found = [run(GRAPHS, **cell) for _ in range(2)]
+    [warning] = [str(each.message) for each in caught if "CUDA graphs" in str(each.message)]
+    assert cause in warning
+    assert_close(found, [run(ORDINARY, **cell)] * 2, rtol=0, atol=0)
+
+
+def test_a_graph_whose_numbers_differ_is_not_used(model_with, run, tapes, monkeypatch):
+    # Two calls a round leave the ordinary and the disturbed steps in the same turn.
+    monkeypatch.setattr("workloads.speed.proof.RATES", (1e-4, 2e-4))
+    with pytest.warns(RuntimeWarning, match="without CUDA graphs.*where rounding explains"):
+        run(GRAPHS, model=model_with(Alternates))
+
+
+def test_a_value_that_a_model_drew_when_it_was_built_stays_with_its_trial(model_with, run, tapes):
+    class Scales(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.scale = torch.rand(()).item()
+
+        def forward(self, features):
+            return features * self.scale
+
+    model = model_with(Scales)
+    run(GRAPHS, model=model)
+    assert_close(run(GRAPHS, model=model, seed=1), run(ORDINARY, model=model, seed=1))
+
+
+def test_a_diverged_trial_says_nothing_against_graphs(run, tapes):
+    weights, _ = run(GRAPHS, algorithm="irm", optimizer="sgd", lr=1e30)
+    assert weights["head"]["weight"].isnan().all()
+    cell = {"algorithm": "irm", "optimizer": "sgd"}
+    before = len(tapes)
+    assert_close(run(GRAPHS, **cell), run(ORDINARY, **cell), rtol=0, atol=0)
+    assert len(tapes) > before
+
+
+def test_a_users_algorithm_is_recorded_only_if_it_says_so_itself(run, tapes, monkeypatch):
+    class Inherits(IRM):
+        pass
+
+    class Reports(Algorithm):
+        capturable = True
+
+        def objective(self, x, y):
+            losses = self.losses(self.features(x), y)
+            self.metrics = {"worst": losses.max()}
+            return losses.mean()
+
+    monkeypatch.setitem(ALGORITHMS, "inherits", Inherits)
+    monkeypatch.setitem(ALGORITHMS, "reports", Reports)
+    run(GRAPHS, algorithm="inherits")
+    assert not tapes
+    cell = {"algorithm": "reports", "head_only": 0.25}
+    assert_close(run(GRAPHS, **cell), run(ORDINARY, **cell), rtol=0, atol=0)
+    assert len(tapes) == 2

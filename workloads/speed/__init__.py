@@ -1,0 +1,1 @@
+"""What makes a GPU fast: the choice of speed-ups, graphs, compiling, and their proofs."""
