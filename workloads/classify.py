@@ -16,6 +16,7 @@ from torch import Tensor
 
 from orchestrator.trial import Trial, workload
 from workloads.datasets.tensors import Loader
+from workloads.speed.stepping import make_step
 from workloads.training import checkpoints, checks, pretraining, rules
 from workloads.training.assembly import Run, assemble
 from workloads.training.augment import AUGMENTATIONS
@@ -24,7 +25,6 @@ from workloads.training.checkpoints import Kept
 from workloads.training.cost import cost
 from workloads.training.embedding import selection_points
 from workloads.training.parameters import resolve
-from workloads.speed.stepping import make_step
 
 LOSS_STEPS = 10
 """`train_loss` is the mean objective of this many steps, up to the evaluated one."""

@@ -78,7 +78,9 @@ def _dropout(place: Place) -> Iterator[Row | None]:
     params = place.sized(CELL) | {"dropout": 0.5, "model": "wrn-10-2"}
     run = partial(trained, params, place.device)
     expected = run("none")
-    row = _deviations(params, expected, [run("none"), run(), run(), run("", Interrupted), run("all")])
+    row = _deviations(
+        params, expected, [run("none"), run(), run(), run("", Interrupted), run("all")]
+    )
     yield None
     yield row
 

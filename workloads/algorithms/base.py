@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -40,6 +40,17 @@ class Setup:
     """The most images in one pass through the features. Batch norm sees one chunk at a time."""
 
 
+class Effort(NamedTuple):
+    """Where a step costs much more or less than ERM's. It only orders trials and estimates time."""
+
+    passes: float = 1
+    """Forward and backward passes of each image."""
+    by_domain: bool = False
+    """Each domain passes through the network alone."""
+    pair: float = 0
+    """Microseconds of one core for each pair of images."""
+
+
 class Algorithm(nn.Module):
     """Subclass this and write `objective`.
 
@@ -52,6 +63,7 @@ class Algorithm(nn.Module):
     limits: ClassVar[Limits] = {}
     min_domains: ClassVar[int] = 1
     min_batch: ClassVar[int] = 1
+    effort: ClassVar[Effort] = Effort()
     capturable: ClassVar[bool] = False
     """The steps of one `step_phase` launch the same kernels, and change nothing on the host.
 

@@ -9,13 +9,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from workloads.algorithms.base import Algorithm, Setup
+from workloads.algorithms.base import Algorithm, Effort, Setup
 
 
 class DANN(Algorithm):
     defaults: ClassVar = {"dann_lambda": 1.0, "dann_steps": 1}
     limits: ClassVar = {"dann_lambda": (0, math.inf), "dann_steps": (1, math.inf)}
     min_domains = 2
+    effort = Effort(passes=0.67)
     capturable = True
     width: ClassVar[int] = 256
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.func import functional_call, grad_and_value, vmap
 from torch.nn.functional import cross_entropy
 
-from workloads.algorithms.base import Algorithm, running_statistics_held
+from workloads.algorithms.base import Algorithm, Effort, running_statistics_held
 
 ADAM_EPSILON = 1e-8
 
@@ -29,6 +29,7 @@ class MLDG(Algorithm):
     defaults: ClassVar = {"mldg_beta": 1.0, "meta_test": 2}
     limits: ClassVar = {"mldg_beta": (0, math.inf), "meta_test": (1, math.inf)}
     min_domains = 2
+    effort = Effort(passes=2, by_domain=True)
     capturable = True
 
     def step_draws(self, domains: int, batch: int) -> dict[str, np.ndarray]:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from workloads.algorithms.alignment import Alignment
+from workloads.algorithms.base import Effort
 
 RATES = (0.001, 0.01, 0.1, 1.0, 10.0, 100.0, 1000.0)
 """The kernel is the sum of exp(−rate · squared distance)."""
@@ -25,6 +26,7 @@ GPU_TILE = 4096
 
 
 class MMD(Alignment):
+    effort = Effort(pair=0.017)
     capturable = True
 
     @staticmethod

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from workloads.algorithms.base import Algorithm, Setup, running_statistics_held
+from workloads.algorithms.base import Algorithm, Effort, Setup, running_statistics_held
 from workloads.streams import stream
 
 DISTANCE_ROWS = 1024
@@ -22,6 +22,7 @@ class RandomSelect(Algorithm):
     defaults: ClassVar = {"keep": 0.5}
     limits: ClassVar = {"keep": (0.001, 1)}
     min_batch = 2
+    effort = Effort(passes=0.83, pair=0.003)
     capturable = True
     shuffles: ClassVar[int] = 1
     """How many orders a step draws. The first is the one that it trains on."""

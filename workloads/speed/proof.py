@@ -80,7 +80,9 @@ def outcome(
 def rounded(images: Tensor, rounding: float) -> Tensor:
     """The images, each value moved by up to the share `rounding`, and the same way every time."""
     generator = torch.Generator(images.device).manual_seed(0)
-    return images * torch.empty_like(images).uniform_(1 - rounding, 1 + rounding, generator=generator)
+    return images * torch.empty_like(images).uniform_(
+        1 - rounding, 1 + rounding, generator=generator
+    )
 
 
 def compare(ordinary: Outcome, disturbed: Outcome, fast: Outcome, rounding: float) -> None:

@@ -12,6 +12,7 @@ import torch
 from orchestrator.trial import Params, Trial
 from workloads.algorithms import ALGORITHMS, HYPERPARAMETERS, Algorithm, Setup, find_algorithm
 from workloads.datasets import Sample, Selection
+from workloads.speed.speedups import Speedups, choose_speedups
 from workloads.training.allocator import keep_freed_memory
 from workloads.training.checkpoints import Kept
 from workloads.training.chunks import choose_chunks
@@ -19,7 +20,6 @@ from workloads.training.evaluation import Evaluation
 from workloads.training.network import Network, build_network
 from workloads.training.pretraining import PREREQUISITE
 from workloads.training.recipe import Recipe
-from workloads.speed.speedups import Speedups, choose_speedups
 
 
 @dataclass(frozen=True)

@@ -22,10 +22,10 @@ from workloads.models import Shape
 from workloads.models.registry import find_model
 from workloads.names import unknown
 from workloads.refusals import refusals, refuse
+from workloads.speed.speedups import requested_speedups
 from workloads.training.network import WEIGHT_SUFFIXES, build_model, find_weights
 from workloads.training.parameters import check_batch
 from workloads.training.pretraining import pretraining_data
-from workloads.speed.speedups import requested_speedups
 
 
 def check(

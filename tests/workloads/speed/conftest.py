@@ -17,7 +17,10 @@ class Tape(TorchDispatchMode):
         self.calls = []
 
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        if operation in (torch.ops.aten._local_scalar_dense.default, torch.ops.aten.nonzero.default):
+        if operation in (
+            torch.ops.aten._local_scalar_dense.default,
+            torch.ops.aten.nonzero.default,
+        ):
             raise RuntimeError("a recorded step cannot read the device")
         result = operation(*args, **(kwargs or {}))
         if operation.namespace == "aten" and not (

@@ -7,9 +7,9 @@ from torch.overrides import TorchFunctionMode
 from orchestrator.trial import Trial
 from workloads.algorithms import ALGORITHMS
 from workloads.classify import classify
+from workloads.speed.speedups import Speedups
 from workloads.training import assembly, network
 from workloads.training.chunks import choose_chunks
-from workloads.speed.speedups import Speedups
 
 CELL = {"dataset": "rotated_digits", "sources": [0, 15, 30], "target": 45, "M": 2, "N": 600}
 FAST = Speedups(channels_last=True, fused=True)
