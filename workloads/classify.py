@@ -16,6 +16,7 @@ from torch import Tensor
 
 from orchestrator.trial import Trial, workload
 from workloads.datasets.tensors import Loader
+from workloads.speed.proof import unsaid_fallbacks
 from workloads.speed.stepping import make_step
 from workloads.training import checkpoints, checks, pretraining, rules
 from workloads.training.assembly import Run, assemble
@@ -128,6 +129,8 @@ def _train(trial: Trial, run: Run, seed: int) -> Kept:
 
         algorithm.set_lr(recipe.lr_after(done))
         losses.append(step(x, y))
+        if unsaid_fallbacks:
+            trial.warning = unsaid_fallbacks.pop()
         trial.progress(done + 1, recipe.steps)
 
         if algorithm.metrics:

@@ -24,6 +24,8 @@ Outcome = Mapping[str, Tensor]
 
 _verdicts: dict[Hashable, bool] = {}
 _warned: set[str] = set()
+unsaid_fallbacks: list[str] = []
+"""Warnings that a trial has yet to hand to whoever watches the run."""
 
 
 class Undecided(Exception):
@@ -46,6 +48,7 @@ def attempt(kind: Hashable, what: str, prove: Callable[[], None]) -> bool:
             _warned.add(what)
             cause = " ".join(str(error).partition("\n\n")[0].split())[:300] or repr(error)
             message = f"training goes on without {what}, which is slower but as exact: {cause}"
+            unsaid_fallbacks.append(message)
             warnings.warn(message, RuntimeWarning, stacklevel=1)
     else:
         _verdicts[kind] = True

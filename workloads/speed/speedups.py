@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -79,6 +79,24 @@ def gpu_defaults(
 def arithmetic_seconds(model: str, size: int, images: int) -> float:
     """Roughly what a GPU needs for one step's forward and backward pass."""
     return images * find_model(model).image_cost_at(size) / 1e6 / CORES_IN_A_GPU
+
+
+def bf16_advice(
+    model: str,
+    size: int,
+    batch: int,
+    sources: Sequence[object] | None,
+    E: int | None,
+    precision: str,
+) -> str | None:
+    """Half the bits pay where a step is bound by arithmetic, and not by starting kernels."""
+    images = batch * (E or len(sources or ()))
+    if precision == "bf16" or arithmetic_seconds(model, size, images) < SHORTEST_STEP_SECONDS:
+        return None
+    return (
+        f"On an A100 or a newer GPU, `precision: bf16` would train {model} faster. "
+        "It changes the numbers slightly, so its cells are new ones."
+    )
 
 
 def requested_speedups() -> Speedups | None:

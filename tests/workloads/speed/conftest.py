@@ -10,7 +10,7 @@ from workloads.speed import compiling, graphs, proof, speedups
 
 
 class Tape(TorchDispatchMode):
-    """Does on a CPU what a CUDA graph does: the same operations on the same memory, and no Python."""
+    """A CUDA graph for a CPU: the same operations on the same memory, and no Python."""
 
     def __init__(self):
         super().__init__()
@@ -48,6 +48,7 @@ def _new_worker(monkeypatch):
     monkeypatch.setattr(proof, "_verdicts", {})
     monkeypatch.setattr(proof, "_warned", set())
     monkeypatch.setattr(graphs, "_latest", {})
+    proof.unsaid_fallbacks.clear()
     speedups._seconds_by_shape.clear()
 
 

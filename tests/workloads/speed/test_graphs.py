@@ -165,8 +165,10 @@ def test_a_model_that_cannot_be_recorded_trains_as_usual_with_one_warning(
 def test_a_graph_whose_numbers_differ_is_not_used(model_with, run, tapes, monkeypatch):
     # Two calls a round leave the ordinary and the disturbed steps in the same turn.
     monkeypatch.setattr("workloads.speed.proof.RATES", (1e-4, 2e-4))
+    trial = Trial(keeps_model=True)
     with pytest.warns(RuntimeWarning, match="without CUDA graphs.*where rounding explains"):
-        run(GRAPHS, model=model_with(Alternates))
+        run(GRAPHS, trial, model=model_with(Alternates))
+    assert "without CUDA graphs" in trial.warning
 
 
 def test_a_value_that_a_model_drew_when_it_was_built_stays_with_its_trial(model_with, run, tapes):
