@@ -37,6 +37,9 @@ METRIC_COLUMNS: dict[str, pl.DataType] = {
     "text": pl.String(),
 }
 
+# "running", "stopped", "cancelled" or "failed".
+UNFINISHED_COLUMNS = METRIC_COLUMNS | {"state": pl.String()}
+
 
 @dataclass(frozen=True)
 class Results:
@@ -51,6 +54,8 @@ class Results:
     """The grids that views name in `beside`, where the store has them."""
     sample: pl.DataFrame | None = None
     """Evenly spaced steps, where `metrics` was thinned: see `store.long_curves`."""
+    unfinished: pl.DataFrame | None = None
+    """`UNFINISHED_COLUMNS`, if asked for: what trials without a result logged. No mean reads it."""
 
     @property
     def curves(self) -> pl.DataFrame:

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_STYLE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 
 
 def harmless(text: str) -> str:
@@ -18,9 +19,15 @@ def harmless(text: str) -> str:
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
 
 
-def show(text: str) -> None:
+def shown_lines(output: str) -> list[str]:
+    """A trial's output without colours, and with each progress bar as it was last drawn."""
+    lines = _STYLE.sub("", output).removesuffix("\n").split("\n") if output else []
+    return [harmless(line.rstrip("\r").rpartition("\r")[2]) for line in lines]
+
+
+def show(text: str, *, flush: bool = False) -> None:
     """A command's answer, on standard output."""
-    print(harmless(text))
+    print(harmless(text), flush=flush)
 
 
 def say(text: str) -> None:

@@ -1,0 +1,86 @@
+"""The curves and output of trials without a result, as readers want them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+import polars as pl
+
+from orchestrator.results import UNFINISHED_COLUMNS
+from orchestrator.store.files import Files
+from orchestrator.store.live import IS_OUTPUT, LiveReader, current, no_rows
+
+DRAWN_STEPS = 200
+"""A sampled curve keeps between half this many steps and all of them."""
+_ROWS_AT_ONCE = 500_000
+
+
+class Unfinished:
+    """Follows a grid's live rows. `sampled` bounds their memory, for figures."""
+
+    def __init__(self, files: Files, grid: str, *, sampled: bool) -> None:
+        self.rows = no_rows()
+        self._reader = LiveReader(files, grid)
+        self._sampled = sampled
+
+    def update(self) -> bool:
+        """Whether there was anything new."""
+        before, pending = self.rows, []
+        for rows in self._reader.news():
+            pending.append(rows)
+            if self._sampled and sum(map(len, pending)) > _ROWS_AT_ONCE:
+                self._absorb(pending)
+        if pending:
+            self._absorb(pending)
+        return self.rows is not before
+
+    def forget(self, trials: pl.Series) -> None:
+        self.rows = self.rows.filter(~pl.col("trial").is_in(trials.implode()))
+
+    def values(self, cells: pl.DataFrame, running: Collection[str]) -> pl.DataFrame:
+        """`UNFINISHED_COLUMNS` for these cells, which have their states."""
+        is_running = pl.col("trial").is_in(list(running))
+        state = pl.col("state").cast(pl.String).replace("pending", "stopped")
+        unfinished = (
+            cells.select("trial", "cell", "state")
+            .filter(is_running | (pl.col("state") != "done"))
+            .with_columns(state=pl.when(is_running).then(pl.lit("running")).otherwise(state))
+            .unique("cell", maintain_order=True)
+        )
+        logged = self.rows.filter(~IS_OUTPUT).rename({"cell": "own"})
+        return (
+            unfinished.join(logged, on="trial", maintain_order="left_right")
+            .filter(pl.col("own").is_null() | (pl.col("own") == pl.col("cell")))
+            # A cell's own value wins over one that was logged for all.
+            .filter(pl.col("own").is_not_null() | pl.struct("cell", "step", "name").is_unique())
+            .select(*UNFINISHED_COLUMNS)
+            .cast(pl.Schema(UNFINISHED_COLUMNS))
+        )
+
+    def output(self) -> pl.DataFrame:
+        """`trial`, `attempt` and `text`: the end of what each trial's newest attempt printed."""
+        pieces = self.rows.filter(IS_OUTPUT).group_by("trial", "attempt", maintain_order=True)
+        return pieces.agg(pl.col("text").str.join())
+
+    def _absorb(self, pending: list[pl.DataFrame]) -> None:
+        news = pl.concat(pending)
+        pending.clear()
+        touched = pl.col("trial").is_in(news["trial"].unique().implode())
+        rows = current(pl.concat([self.rows.filter(touched), news]))
+        self.rows = pl.concat(
+            [self.rows.filter(~touched), _sample(rows) if self._sampled else rows]
+        )
+
+
+def _sample(rows: pl.DataFrame) -> pl.DataFrame:
+    """Each curve's first step in each of equal stretches, its last, and where it left the numbers.
+
+    Stretches only double as a curve grows, so the points that stay do not move.
+    """
+    step, curve = pl.col("step"), ["trial", "cell", "name"]
+    span = (step.max() - step.min()).over(curve)
+    stretch = step // 2 ** (span / DRAWN_STEPS).clip(1).log(2).ceil()
+    finite = pl.col("value").is_finite()
+    first = pl.struct(*curve, stretch=stretch, finite=finite).is_first_distinct()
+    last = pl.struct(*curve, finite=finite).is_last_distinct()
+    return rows.filter(IS_OUTPUT | step.is_null() | first | last)
