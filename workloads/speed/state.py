@@ -95,7 +95,7 @@ def _comparable(value: Any) -> Hashable:
     if isinstance(value, dict):
         return tuple((_comparable(key), _comparable(item)) for key, item in value.items())
     if isinstance(value, Optimizer):
-        return type(value), _comparable(list(value.state.values()))
+        return _comparable([type(value), *value.state.values()])
     return id(value), value._version if isinstance(value, Tensor) else None
 
 

@@ -120,8 +120,9 @@ def test_a_capturable_step_draws_nothing_and_keeps_its_buffers_in_place(
     def host_state():
         return algorithm.rng.bit_generator.state, [b.data_ptr() for b in algorithm.buffers()]
 
-    before = host_state()
-    algorithm.update(*batches[0])
+    x, y = batches[0]
+    draws, before = algorithm.send_draws(y), host_state()
+    algorithm.device_step(x, y, draws)
     assert host_state() == before
 
 
