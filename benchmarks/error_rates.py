@@ -16,13 +16,22 @@ from numpy.typing import ArrayLike
 
 from orchestrator.analysis.adaptive import seed_totals
 from orchestrator.analysis.selection import select
+from orchestrator.analysis.settings.effects import pair_up
 from orchestrator.analysis.stats.comparisons import among_best, compare, doubling
-from orchestrator.analysis.stats.intervals import Floats, critical_t, interval
+from orchestrator.analysis.stats.contrasts import contrasts
+from orchestrator.analysis.stats.intervals import (
+    Floats,
+    Integers,
+    critical_t,
+    interval,
+    picked_interval,
+)
 from orchestrator.analysis.stats.scaling import ScalingFit, data_to_reach, fit_scaling
 from orchestrator.analysis.stats.trends import verdicts
 from orchestrator.analysis.summaries import summarize
 from orchestrator.description import (
     CELL_COLUMNS,
+    PARAM,
     AdaptiveSeeds,
     Description,
     WorkloadDescription,
@@ -147,6 +156,66 @@ def scaling(random: Random, repeats: int) -> Iterator[Rate]:
                 )
 
 
+def effects(random: Random, repeats: int) -> Iterator[Rate]:
+    """The first axis has two values, each in 16 settings of the others."""
+    four = (2, 2, 2, 4)
+    a, b, c, d = np.array(list(np.ndindex(four))).T
+    even, tenfold = np.ones(len(a)), np.geomspace(1, 0.1, len(a))
+
+    def run(
+        means: ArrayLike, deviations: Floats, seeds: int, sizes: tuple[int, ...] = four
+    ) -> tuple[Integers, Floats]:
+        """Each contrast's sign, as it is reported, and whether it is said to depend."""
+        columns = [PARAM + name for name in "abcd"[: len(sizes)]]
+        groups = pl.DataFrame(list(np.ndindex(sizes)), schema=columns, orient="row")
+        groups = groups.with_row_index("group").cast(pl.String).with_columns(note=None)
+        pairs, _ = pair_up(groups, columns, dict.fromkeys(columns, "0"))
+        found = contrasts(pairs, draw(random, repeats // 4, means, deviations, seeds))
+        depends = np.any([parts.opposite for parts in found.parts], axis=0)
+        return found.tests.sign * ~depends, depends
+
+    for noise, deviations in (("even", even), ("differing tenfold", tenfold)):
+        case = f"noise {noise}, worst of 3, 5 and 10 seeds"
+        false = max(run(0, deviations, seeds)[0].any(axis=-1).mean() for seeds in (3, 5, 10))
+        yield Rate(f"Any false effect, 4 idle axes, {case}", false, 0, 0.06)
+        false = max(run(20 * a * b, deviations, n)[1].any(axis=-1).mean() for n in (3, 5, 10))
+        yield Rate(f'Any false "depends on", a gain in half the settings, {case}', false, 0, 0.06)
+    for others, means, sizes, target in (
+        ("1 idle axis", a, (2, 16), 0.9),
+        ("3 axes that matter", a + 5 * (b + c + d), four, 0.9),
+        # Each idle axis keeps its share of the error rate.
+        ("3 idle axes", a, four, 0),
+    ):
+        found = (run(means, even, 5, sizes)[0][:, 0] == 1).mean()
+        what = f"A gain of 1 deviation in each of 16 settings found, beside {others}, 5 seeds"
+        yield Rate(what, found, target)
+    found = run(3 * a * (2 * c - 1), even, 5)[1][:, 0].mean()
+    yield Rate("A gain of 3 deviations that another axis reverses found, 5 seeds", found, 0.9)
+
+
+def best_setting(random: Random, repeats: int) -> Iterator[Rate]:
+    for noise, deviations in (
+        ("even", np.ones(100)),
+        ("differing tenfold", np.geomspace(1, 0.1, 100)),
+    ):
+        covered, kept = [], []
+        for seeds in (3, 5, 10):
+            values = draw(random, repeats // 4, 0, deviations, seeds, luck=0)
+            found = picked_interval(values)
+            winner = np.arange(len(values)), found.mean.argmax(axis=-1)
+            covered.append(np.mean((found.low[winner] <= 0) & (found.high[winner] >= 0)))
+            # The hardest case: the truly best is ahead by next to nothing.
+            kept.append(among_best(values, "higher", untested=True).mean(axis=0).min())
+        case = f"noise {noise}, worst of 3, 5 and 10 seeds"
+        yield Rate(f"Covers the winner of 100 equal settings, {case}", min(covered), 0.935)
+        yield Rate(f"The truly best of 100 is not told from the first, {case}", min(kept), 0.95)
+    truth = np.where(np.arange(100) < 2, 0, -50)
+    rivals = among_best(draw(random, repeats // 4, truth, np.ones(100), 5), "higher", untested=True)
+    yield Rate(
+        "The same, with one close rival and 98 far behind, 5 seeds", rivals[:, 0].mean(), 0.95
+    )
+
+
 def adaptive_seeds(random: Random, repeats: int) -> Iterator[Rate]:
     adaptive = AdaptiveSeeds(min=10, max=400, half_width=0.01, metric="error")
     deviations = (0.060, 0.037, 0.013, 0.010, 0.005)
@@ -184,7 +253,15 @@ def _results(values: Floats, totals: ArrayLike, adaptive: AdaptiveSeeds) -> Resu
 
 PROCEDURES: dict[str, Callable[[Random, int], Iterator[Rate]]] = {
     procedure.__name__: procedure
-    for procedure in (intervals, comparisons, trends, scaling, adaptive_seeds)
+    for procedure in (
+        intervals,
+        comparisons,
+        trends,
+        scaling,
+        effects,
+        best_setting,
+        adaptive_seeds,
+    )
 }
 
 

@@ -10,6 +10,12 @@ From `Results` to frames:
     metrics      ranked_metrics(selection): the default one first; direction(selection, metric)
     adaptive     seed_totals(results)
 
+In `settings`:
+
+    averaging    groups that are averaged into one, such as a dataset's targets
+    best         best_settings(selection) -> Best
+    effects      axis_effects(groups, samples, ...): what each axis does, over the others
+
 In `tables`:
 
     frames       cell_frame, summary_frame: what users load and export
@@ -18,6 +24,7 @@ In `stats`, functions of arrays:
 
     intervals    interval(values) -> Intervals; estimate(values) -> Estimate; average; Stein's rule
     comparisons  compare(values, baseline) with Holm's correction; among_best; doubling
+    contrasts    the tests behind `effects`
     standings    a table's average, and which of its entries are bold
     trends       trend(x, values) -> Trend
     scaling      fit_scaling(x, values) -> ScalingFit | Declined; band; data_to_reach

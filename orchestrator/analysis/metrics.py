@@ -31,6 +31,13 @@ def ranked_metrics(selection: Selection) -> list[str]:
     return sorted((n for n in names if not declared.get(n, Metric()).counts_pool), key=rank)
 
 
+def leading_metric(selection: Selection) -> str | None:
+    """That of the first view which shows a number."""
+    ranked = ranked_metrics(selection)
+    named = (view.y or next(iter(ranked), None) for view in selection.grid.views)
+    return next((name for name in (*named, *ranked) if name in ranked), None)
+
+
 def constant_metrics(selection: Selection) -> set[str]:
     """Those that are the same number, or the same text, in every cell that has them."""
     distinct = selection.values.group_by("name").agg(pl.col("value", "text").n_unique())

@@ -37,8 +37,9 @@ class Selection:
     seeds: pl.DataFrame
     """A row for each `group` and `seed`.
 
-    `row` is the selected cell, or null. Without one, `failed` tells a failure from a seed that is
-    still missing. `partial`: the cell was chosen from only some of the draws.
+    `row` is the selected cell, or null. Without one, the seed has `failed`, was `cancelled`, is
+    done but `unscored` by the rule, or else is still missing. `partial`: the cell was chosen from
+    only some of the draws.
     """
     logged: tuple[str, ...]
     """The metrics' names in the workload's own order: what it returned, then what it logged."""
@@ -274,23 +275,32 @@ def _divide_by_draw(cells: pl.DataFrame, by_metric: bool) -> tuple[pl.DataFrame,
 
 
 def _choose_draws(cells: pl.DataFrame) -> pl.DataFrame:
-    usable, failed = pl.col("scored").is_not_null(), pl.col("state") == "failed"
-    candidates = cells.select(
-        "group", "seed", "draw", "score", row=pl.when(usable).then("row"), failed=failed
+    usable, state = pl.col("scored").is_not_null(), pl.col("state")
+    failed, cancelled, unscored = (pl.col(name) for name in ("failed", "cancelled", "unscored"))
+    seeds = cells.select(
+        "group",
+        "seed",
+        "draw",
+        "score",
+        row=pl.when(usable).then("row"),
+        failed=state == "failed",
+        cancelled=state == "cancelled",
+        unscored=_DONE & ~usable,
     )
     if cells["draw"].null_count() == cells.height:
-        return candidates.select("group", "seed", "row", "failed", partial=False)
+        return seeds.drop("draw", "score").with_columns(partial=False)
     row = pl.col("row")
     return (
-        candidates.sort(row.is_not_null(), "score", "draw")
+        seeds.sort(row.is_not_null(), "score", "draw")
         .group_by("group", "seed")
-        .agg(row.last(), pl.col("failed").any(), lacking=row.null_count() > 0)
-        .select(
-            "group",
-            "seed",
-            "row",
-            failed=pl.col("failed") & row.is_null(),
-            partial=pl.col("lacking") & row.is_not_null(),
+        .agg(
+            row.last(), failed.any(), cancelled.any(), unscored.any(), partial=row.null_count() > 0
+        )
+        .with_columns(
+            failed=row.is_null() & failed,
+            cancelled=row.is_null() & cancelled & ~failed,
+            unscored=row.is_null() & unscored & ~failed & ~cancelled,
+            partial=row.is_not_null() & pl.col("partial"),
         )
         .sort("group", "seed")
     )

@@ -11,10 +11,10 @@ from orchestrator.analysis.selection import Selection
 from orchestrator.analysis.stats.intervals import Floats, half_width, stein_total
 from orchestrator.description import AdaptiveSeeds, Description
 
-LOSSES = ("nan", "failed")
+MARKS = ("failed", "cancelled", "unscored", "partial", "stale", "stopped_early", "capped")
+"""The flags that `samples` sets on a seed."""
+LOSSES = ("nan", "failed", "cancelled")
 """The ways to lose a seed that are not random, so that the other seeds flatter their group."""
-FLAWS = (*LOSSES, "missing", "partial", "stale", "capped")
-"""The columns of `summarize` that mark a group."""
 
 _FINITE = pl.when(pl.col("value").is_finite()).then("value")
 
@@ -32,7 +32,19 @@ def metric_names(selection: Selection) -> list[str]:
 
 
 def samples(selection: Selection, metric: str) -> pl.DataFrame:
-    """`Selection.seeds` with the metric's `value`, which may be NaN, infinite or null."""
+    """`Selection.seeds` with all `MARKS`, and the metric's `value`: NaN, infinite or null too."""
+    seeds, cells, capped = _values(selection, metric), selection.cells, pl.lit(False)
+    if adaptive := selection.grid.adaptive:
+        over = seeds_needed(selection, adaptive).filter(pl.col("needed") > adaptive.max)
+        capped = pl.col("group").is_in(over["group"].implode())
+    return seeds.with_columns(
+        stale=cells["stale"].gather(seeds["row"]).fill_null(False),
+        stopped_early=False,
+        capped=capped,
+    )
+
+
+def _values(selection: Selection, metric: str) -> pl.DataFrame:
     values = selection.values.filter(pl.col("name") == metric).select("row", "value")
     return selection.seeds.join(values, on="row", how="left", maintain_order="left")
 
@@ -52,24 +64,25 @@ def seed_matrix(samples: pl.DataFrame, groups: Sequence[str | None] | pl.Series)
 
 
 def summarize(selection: Selection, metric: str) -> pl.DataFrame:
-    """A row for each `group`.
+    return summarize_seeds(selection.grid, samples(selection, metric))
+
+
+def summarize_seeds(grid: Description, seeds: pl.DataFrame) -> pl.DataFrame:
+    """A row for each `group` of some `samples`.
 
     `n` counts the seeds with a finite value; `mean`, `low` and `high` are theirs, and null where
-    they are too few. The other seeds are counted in `nan` (infinities too), `failed`, and `missing`
-    (pending, or without this metric). `finished` counts the seeds that have a selected cell,
-    `partial` those chosen from only some draws, and `stale` those from other code or data.
+    they are too few. The other seeds are counted in `nan` (infinities too), `failed`, `cancelled`
+    and `missing` (pending, without this metric, or `unscored` by the rule). `finished` counts the
+    seeds that have a selected cell, `partial` those chosen from only some draws, `stale` those from
+    other code or data, and `stopped_early` those that `stop_if` ended.
     `capped`: adaptive seeds stopped at `max`, short of the half-width.
     """
-    adaptive = selection.grid.adaptive
-    seeds = samples(selection, metric)
-    first = _FINITE if adaptive is None else _first_stage(adaptive)
+    first = _FINITE if grid.adaptive is None else _first_stage(grid.adaptive)
     groups = (
-        seeds.with_columns(
-            finite=_FINITE, first=first, stale=selection.cells["stale"].gather(seeds["row"])
-        )
+        seeds.with_columns(finite=_FINITE, first=first)
         .group_by("group", maintain_order=True)
         .agg(
-            pl.col("failed", "partial", "stale").sum(),
+            pl.col(MARKS).sum(),
             n=pl.col("finite").count(),
             mean=pl.col("finite").mean(),
             deviation=pl.col("first").std(),
@@ -82,24 +95,17 @@ def summarize(selection: Selection, metric: str) -> pl.DataFrame:
     )
     half = half_width(*(groups[name].to_numpy() for name in ("deviation", "estimated_from", "n")))
     widths = pl.Series(half, nan_to_null=True)
-    capped = pl.lit(False)
-    if adaptive is not None:
-        over = seeds_needed(selection, adaptive).filter(pl.col("needed") > adaptive.max)
-        capped = pl.col("group").is_in(over["group"].implode())
     return groups.select(
         "group",
         "n",
         "mean",
+        "finished",
+        *MARKS,
         low=pl.col("mean") - widths,
         high=pl.col("mean") + widths,
         nan=pl.col("logged") - pl.col("n"),
-        failed="failed",
-        missing=pl.col("seeds") - pl.col("logged") - pl.col("failed"),
-        finished="finished",
-        partial="partial",
-        stale="stale",
-        capped=capped,
-    )
+        missing=pl.col("seeds") - pl.sum_horizontal("logged", "failed", "cancelled"),
+    ).cast({"capped": pl.Boolean})
 
 
 def seeds_needed(selection: Selection, adaptive: AdaptiveSeeds) -> pl.DataFrame:
@@ -108,7 +114,7 @@ def seeds_needed(selection: Selection, adaptive: AdaptiveSeeds) -> pl.DataFrame:
     The count is not yet held between `min` and `max`. It is 0 where there is no deviation to go by.
     """
     groups = (
-        samples(selection, adaptive.metric)
+        _values(selection, adaptive.metric)
         .filter(pl.col("seed") < adaptive.min, pl.col("row").is_not_null(), ~pl.col("partial"))
         .group_by("group", maintain_order=True)
         .agg(deviation=_FINITE.std(), first=_FINITE.count().cast(pl.Int64), seeds=pl.len())

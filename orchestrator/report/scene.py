@@ -12,7 +12,7 @@ import polars as pl
 
 from orchestrator.analysis.labels import value_label
 from orchestrator.analysis.stats.intervals import Floats
-from orchestrator.analysis.summaries import FLAWS, LOSSES, seed_matrix
+from orchestrator.analysis.summaries import LOSSES, seed_matrix
 from orchestrator.description import View
 from orchestrator.grid.columns import column_of
 from orchestrator.report.axes import COLOURS, SYMBOLS, Axis
@@ -22,6 +22,18 @@ from orchestrator.report.study import Study
 from orchestrator.report.wording import estimate, span
 
 MARK = "†"
+FLAWS = {
+    "failed": ("failed", "failed seeds"),
+    "nan": ("NaN", "seeds that are NaN or infinite"),
+    "cancelled": ("cancelled", "cancelled seeds"),
+    "stopped_early": ("stopped early", "seeds that were stopped early"),
+    "missing": ("missing", "missing seeds"),
+    "unscored": ("left out by the selection rule", "seeds that the selection rule leaves out"),
+    "partial": ("with draws missing", "seeds chosen from only some draws"),
+    "stale": ("stale", "stale results"),
+    "capped": ("stopped at the maximum of seeds", "a stop at the most seeds allowed"),
+}
+"""The columns of `summarize` that mark a group: their words after a count, and in a caption."""
 
 
 @dataclass(frozen=True)
@@ -49,12 +61,12 @@ class Summary:
     @classmethod
     def of(cls, row: dict[str, Any], pool: float | None = None) -> Summary:
         """From a row of `summarize`."""
-        flaws = {flaw: row[flaw] for flaw in FLAWS if row[flaw]}
+        flaws = _flaws(row)
         return cls(row["n"], row["mean"], row["low"], row["high"], flaws, caveat(row), pool)
 
     @property
     def lost(self) -> int:
-        """The seeds that failed, or gave NaN or infinity."""
+        """The seeds that failed, were cancelled, or gave NaN or infinity."""
         return sum(self.flaws.get(flaw, 0) for flaw in LOSSES)
 
     def __str__(self) -> str:
@@ -223,16 +235,20 @@ class Kind:
     label: str = "Figure"
 
 
-def caveat(counts: dict[str, int]) -> str:
+def _flaws(row: dict[str, Any]) -> dict[str, int]:
+    counts = row | {"missing": row["missing"] - row["unscored"]}
+    return {flaw: counts[flaw] for flaw in FLAWS if counts[flaw] > 0}
+
+
+def caveat(row: dict[str, Any]) -> str:
     """From a row of `summarize`."""
-    lost = {"failed": "failed", "nan": "NaN", "missing": "missing", "partial": "with draws missing"}
-    reasons = [f"{counts[key]} {word}" for key, word in lost.items() if counts[key]]
-    if counts["stale"]:
-        mixed = counts["stale"] < counts["finished"]
-        reasons.append("mixes stale and fresh results" if mixed else "stale")
-    if counts["capped"]:
-        reasons.append("stopped at the maximum of seeds")
-    return joined(reasons)
+    reasons = {flaw: f"{count} {FLAWS[flaw][0]}" for flaw, count in _flaws(row).items()}
+    if row["stale"]:
+        mixed = row["stale"] < row["finished"]
+        reasons["stale"] = "mixes stale and fresh results" if mixed else "stale"
+    if row["capped"]:
+        reasons["capped"] = FLAWS["capped"][0]
+    return joined(reasons.values())
 
 
 def joined(parts: Iterable[str]) -> str:

@@ -75,6 +75,47 @@ def budget(**fields):
     return build_results(rows, metrics=METRICS, **fields)
 
 
+def language_models(**fields):
+    """Lion gains 0.02, sgd loses 0.4, and lr 0.001 is best. At 0.01 sgd diverges, lion fails."""
+
+    def measure(cell, noise):
+        level = 2 + (cell["tokens"] / 1e6) ** -0.3 + 50 / cell["width"] + 0.02 * noise
+        level += {"adamw": 0, "lion": -0.02, "sgd": 0.4}[cell["optimizer"]]
+        level += 0.08 * (cell["lr"] != 0.001)
+        diverges = (cell["optimizer"], cell["lr"]) == ("sgd", 0.01)
+        steps = {step: level + 150 / step for step in (150, 300, 450, 600)}
+        return {"loss": steps | dict.fromkeys((450, 600) * diverges, np.nan)}
+
+    tokens = [1_000_000 * 4**power for power in range(4)]
+    axes = {"width": [128, 512], "optimizer": ["adamw", "lion", "sgd"], "lr": [1e-4, 1e-3, 1e-2]}
+    rows = crossed(measure, tokens=tokens, **axes)
+    for row in rows:
+        if (row["optimizer"], row["lr"]) == ("lion", 0.01) and row["seed"] < 2:
+            del row["metrics"]
+            row |= {"state": "failed", "cause": "RuntimeError: exploded"}
+    return build_results(rows, **fields)
+
+
+def benchmark(noise=0.004, **fields):
+    """Each dataset has its own targets. Erm averages 0.855 and 0.65, and coral 0.02 more."""
+    levels = {
+        "pacs": {"art": 0.85, "photo": 0.97, "sketch": 0.745},
+        "home": {"art": 0.6, "product": 0.7},
+    }
+    rows = []
+    for dataset, targets in levels.items():
+
+        def measure(cell, luck, targets=targets):
+            gain = 0.02 * (cell["algorithm"] == "coral")
+            return {"accuracy": targets[cell["target"]] + gain + noise * luck}
+
+        for row in crossed(measure, 3, algorithm=["erm", "coral"], target=targets):
+            sources = [name for name in targets if name != row["target"]]
+            rows.append(row | {"dataset": dataset, "sources": sources})
+    axes = ("algorithm", "target", "dataset")
+    return build_results(rows, metrics=METRICS, eval_only=("target",), axes=axes, **fields)
+
+
 def with_points(results):
     """The kept points are a square of side 2 around more of them."""
     cloud = np.random.default_rng(0).normal(size=(2, 150))

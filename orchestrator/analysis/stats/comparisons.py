@@ -44,28 +44,35 @@ class Doubling:
     """The first minus the second. Both double the total."""
 
 
-def holm(p: Floats) -> Floats:
-    """Corrects the p-values along the last axis. NaN is no test, and stays NaN."""
-    order = np.argsort(p, axis=-1)
-    remaining = np.isfinite(p).sum(axis=-1, keepdims=True) - np.arange(p.shape[-1])
-    stepped = np.maximum.accumulate(np.take_along_axis(p, order, -1) * remaining, axis=-1)
+def holm(p: Floats, weights: Floats | float = 1) -> Floats:
+    """Corrects the p-values along the last axis. NaN is no test, and stays NaN.
+
+    A test's share of the error rate follows its weight.
+    """
+    order = np.argsort(p / weights, axis=-1)
+    shares = np.take_along_axis(np.isfinite(p) * weights, order, -1)
+    remaining = shares[..., ::-1].cumsum(axis=-1)[..., ::-1]
+    stepped = np.maximum.accumulate(np.take_along_axis(p / weights, order, -1) * remaining, axis=-1)
     corrected = np.empty_like(p)
     np.put_along_axis(corrected, order, np.minimum(stepped, 1), -1)
     return corrected
 
 
-def compare(values: Floats, baseline: Floats, alpha: float = ALPHA) -> Comparisons:
+def compare(
+    values: Floats, baseline: Floats, alpha: float = ALPHA, weights: Floats | float = 1
+) -> Comparisons:
     """Tests each row of [..., comparisons, seeds] against its baseline, as one family."""
     differences = interval(difference(values, baseline))
-    p = holm(differences.p)
+    p = holm(differences.p, weights)
     sign = np.where(p < alpha, np.sign(differences.mean), 0).astype(np.int64)
     return Comparisons(differences, p, sign)
 
 
-def among_best(values: Floats, better: Better) -> NDArray[np.bool_]:
+def among_best(values: Floats, better: Better, untested: bool = False) -> NDArray[np.bool_]:
     """Which rows of [..., rows, seeds] are not significantly worse than the one with the best mean.
 
-    A row that cannot be tested is not among them, and if the best has one seed none is.
+    A row with too few seeds for a test is among them only with `untested`. So is the best, if no
+    row could be tested against it.
     """
     merit = values if better == "higher" else -values
     n, mean, _ = moments(merit)
@@ -73,7 +80,7 @@ def among_best(values: Floats, better: Better) -> NDArray[np.bool_]:
     is_best = np.arange(values.shape[-2]) == best
     rivals = np.where(is_best[..., None], np.nan, merit)
     tests = compare(rivals, np.take_along_axis(merit, best[..., None], -2))
-    tested = np.isfinite(tests.p)
+    tested = (n > 0) if untested else np.isfinite(tests.p)
     return np.where(is_best, tested.any(axis=-1, keepdims=True), tested & (tests.sign >= 0))
 
 

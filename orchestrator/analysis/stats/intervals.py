@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -46,11 +46,11 @@ class Intervals:
         return Estimate(int(self.n[index]), mean, low, high)
 
 
-def critical_t(n: Integers) -> Floats:
+def critical_t(n: Integers, alpha: float = ALPHA) -> Floats:
     """The multiple of the standard error that makes a 95% interval from n seeds."""
     # The quantile is slow, and a million groups have few distinct counts.
     counts, positions = np.unique(n, return_inverse=True)
-    quantiles = special.stdtrit(np.where(counts > 1, counts - 1, np.nan), 1 - ALPHA / 2)
+    quantiles = special.stdtrit(np.where(counts > 1, counts - 1, np.nan), 1 - alpha / 2)
     return np.asarray(quantiles[positions]).reshape(np.shape(n))
 
 
@@ -78,6 +78,17 @@ def interval(values: Floats) -> Intervals:
         t = np.where(mean == 0, 0, np.abs(mean) * np.sqrt(n) / deviation)
         p = np.where(n > 1, 2 * special.stdtr(n - 1, -t), np.nan)
         return Intervals(n, mean, mean - half, mean + half, p)
+
+
+def picked_interval(values: Floats) -> Intervals:
+    """For [..., rows, seeds]. Bonferroni's correction lets them hold for whichever row is picked.
+
+    Each row has its own deviation: a pooled one is narrower, but fails where they differ.
+    """
+    n, mean, deviation = moments(values)
+    with np.errstate(all="ignore"):
+        half = critical_t(n, ALPHA / max(values.shape[-2], 1)) * deviation / np.sqrt(n)
+    return replace(interval(values), low=mean - half, high=mean + half)
 
 
 def estimate(values: Floats) -> Estimate:

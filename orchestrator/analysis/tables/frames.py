@@ -57,7 +57,8 @@ def summary_frame(selection: Selection) -> pl.DataFrame:
     rows = summary_rows(selection, groups)
     varying = varying_columns(groups)
     decoded = [_decoded(rows[column]) for column in varying if column.startswith(PARAM)]
-    table = rows.with_columns(decoded).select(*varying, *_SUMMARY_COLUMNS)
+    steered = [name for name in ("cancelled", "stopped_early") if rows[name].sum()]
+    table = rows.with_columns(decoded).select(*varying, *_SUMMARY_COLUMNS, *steered)
     return named(table.iter_columns(), _plain_names(table))
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from orchestrator.analysis.labels import value_label
 from orchestrator.report.drawing.canvas import lines
 from orchestrator.report.published import published_for
-from orchestrator.report.scene import MARK, Group, Scene, Summary, noted
+from orchestrator.report.scene import FLAWS, MARK, Group, Scene, Summary, noted
 from orchestrator.report.sheet import Finding, Table
 from orchestrator.report.wording import (
     among_survivors,
@@ -21,14 +21,6 @@ from orchestrator.report.wording import (
 
 INTERVALS = "95% Student's t intervals"
 ONE_SEED = "With one seed there is no interval."
-_FLAWS = {
-    "nan": "seeds that are NaN or infinite",
-    "failed": "failed seeds",
-    "missing": "missing seeds",
-    "partial": "seeds chosen from only some draws",
-    "stale": "stale results",
-    "capped": "a stop at the most seeds allowed",
-}
 
 
 def settings_of(scene: Scene, group: Group) -> list[str]:
@@ -89,7 +81,7 @@ def caption(scene: Scene, intervals: str, marks: str) -> list[str]:
 
 def flaws_note(marks: str, summaries: Iterable[Summary]) -> str:
     found = {flaw for summary in summaries for flaw in summary.flaws}
-    return f"{marks}: groups with {', or '.join(t for f, t in _FLAWS.items() if f in found)}."
+    return f"{marks}: groups with {', or '.join(t for f, (_, t) in FLAWS.items() if f in found)}."
 
 
 def extremes(scene: Scene, subject: str, groups: Sequence[Group]) -> Finding:
