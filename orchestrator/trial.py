@@ -16,6 +16,7 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -174,6 +175,25 @@ class Logged(NamedTuple):
     name: str
 
 
+_logged = functools.partial(tuple.__new__, Logged)
+"""`Logged` from a tuple, in a third of the time."""
+
+
+class Values(dict[Logged, float | str]):
+    """Pickles as columns, which is many times faster than key by key."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _values_from, (
+            *(list(map(itemgetter(i), self)) for i in range(3)),
+            list(self.values()),
+        )
+
+
+def _values_from(cells: list[Any], steps: list[Any], names: list[str], values: list[Any]) -> Values:
+    keys = map(_logged, zip(cells, steps, names, strict=True))
+    return Values(zip(keys, values, strict=True))
+
+
 class Trial:
     """What a workload's `trial` parameter receives.
 
@@ -197,7 +217,7 @@ class Trial:
         self.data = data
         self.device = "cuda" if gpu else "cpu"
         self.keeps_model = keeps_model
-        self.values: dict[Logged, float | str] = {}
+        self.values: dict[Logged, float | str] = Values()
         self.point_tables: dict[str, dict[str, list[float | str]]] = {}
         self.model = kept
         self.position: tuple[int, int | None] | None = None
@@ -230,7 +250,7 @@ class Trial:
                 self.position = (step, None)
         index = None if cell is None else cell._index
         for name, value in flattened(metrics).items():
-            self.values[Logged(index, step, name)] = value
+            self.values[_logged((index, step, name))] = value
 
     def points(self, name: str, **columns: Sequence[Any]) -> None:
         """Hands the report a scatter plot: `x`, `y`, and optionally `group`, drawn with hulls."""
@@ -278,7 +298,7 @@ def flattened(metrics: Mapping[str, Any]) -> dict[str, float | str]:
     """Numbers and text by dotted name, as in `val.acc` and `class_acc.0`. Raises `TypeError`."""
     flat: dict[str, float | str] = {}
     for name, value in metrics.items():
-        if type(value) is float or type(value) is int:
+        if type(value) is float or isinstance(value, numbers.Real):
             flat[str(name)] = float(value)
         elif len(parts := dict(islice(_parts(str(name), value), MOST_PARTS + 1))) <= MOST_PARTS:
             flat |= parts

@@ -18,13 +18,16 @@ from orchestrator.scheduler.policy.node_wait import RoomWatch
 from orchestrator.scheduler.policy.shares import capacity, workers_wanted
 from orchestrator.scheduler.pool import Died, Event, Pool, Returned, Slot, Started
 from orchestrator.scheduler.recorder import Recorder
+from orchestrator.words import duration
 
 log = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.25
 NODES_SECONDS = 2.0
-STOP_SECONDS = 9.0
-"""How long trials get to checkpoint, which leaves time to seal the journal within 15 s."""
+PAUSE_SECONDS = 2.0
+"""A longer gap between ticks is the driver's own absence, which no deadline counts."""
+LAST_WORDS_SECONDS = 2.0
+"""How long a stop waits for the output of the trials that it had to kill."""
 START_FAILURES = 8
 WARM_UP_SECONDS = 30
 """A worker's first trial says little about the others if it is shorter than this."""
@@ -36,6 +39,10 @@ class Progress:
     running: list[dict[str, Any]]
     """As in `claims.Run`."""
     seconds_left: float | None
+
+
+def _label(work: Work) -> str:
+    return " ".join([*work.traits, f"seed={work.seed}"])
 
 
 class Driver:
@@ -63,7 +70,7 @@ class Driver:
         self._said: set[str] = set()
         self._start_failures = 0
         self._room = RoomWatch(may_grow=not cluster.embedded)
-        self._stop_at: float | None = None
+        self._draining: set[str] = set()
         self._look_at_nodes()
 
     def capacity(self) -> int:
@@ -75,9 +82,12 @@ class Driver:
         """Returns when these are done or have failed, or after a stop. It can be called again."""
         self._forecast = forecast
         self._policy.add(works, count)
-        tick_at = nodes_at = 0.0
+        tick_at = nodes_at = time.monotonic()
         while self._policy.unfinished and not (self.stopped and not self._busy()):
             if (now := time.monotonic()) >= tick_at:
+                if now - tick_at > PAUSE_SECONDS:
+                    for slot in self._busy():
+                        slot.deadline += now - tick_at
                 tick_at = now + TICK_SECONDS
                 if now >= nodes_at:
                     nodes_at = now + NODES_SECONDS
@@ -86,8 +96,6 @@ class Driver:
             for event in self._pool.events(TICK_SECONDS):
                 self._handle(event)
                 self._dispatch()
-            if self._stop_at is not None and time.monotonic() > self._stop_at + 2:
-                break
         self._record_failures()
         if halt := self._policy.halt:
             raise OrchError(
@@ -95,34 +103,61 @@ class Driver:
                 f"{halt.traceback or halt.cause}"
             )
 
+    def drain(self, node: str) -> None:
+        """Has a node's trials checkpoint and go back to the queue, and gives it no more."""
+        self._draining.add(node)
+        self._pool.shunned.setdefault(node, "it is being drained")
+        for slot in list(self._pool.slots.values()):
+            if slot.greeting is not None and slot.greeting.node == node:
+                if slot.batch:
+                    self._ask_to_stop(slot)
+                else:
+                    self._idle.remove(slot)
+                    self._pool.retire(slot)
+
+    def busy_nodes(self) -> set[str]:
+        return {slot.greeting.node for slot in self._busy() if slot.greeting is not None}
+
     def _busy(self) -> list[Slot]:
         return [slot for slot in self._pool.slots.values() if slot.batch]
 
     def _tick(self, now: float) -> None:
-        busy = self._busy()
-        if self._watch(self._progress(busy, now)):
+        if self._watch(self._progress(self._busy(), now)) or self.stopped:
             self._stop()
-        self._pool.exchange_beats(self.stopped)
-        timeout = self._grid.execution.timeout
-        for slot in busy:
-            assert slot.greeting is not None
+        self._pool.exchange_beats()
+        for slot in self._busy():
             if slot.beat and slot.beat.warning:
                 self._say(slot.beat.warning)
-            if slot.suspected is not None:
-                continue
-            if self._stop_at is not None:
-                if now > self._stop_at or not slot.greeting.can_checkpoint:
-                    self._pool.kill(slot, Outcome(Ending.STOPPED))
-            elif timeout is not None and now - slot.since > timeout:
-                cause = f"timed out after {timeout:g} s"
-                self._pool.kill(slot, Outcome(Ending.TIMEOUT, cause=cause, site=cause))
+            if slot.beat and slot.beat.stopping:
+                self._give_grace(slot)
+            if now > slot.deadline and not slot.dead:
+                self._end_overdue(slot)
         self._dispatch()
         self._resize()
 
+    def _end_overdue(self, slot: Slot) -> None:
+        slot.overdue = True
+        late = Outcome.timed_out(self._grid.execution.timeout or 0)
+        self._pool.kill(slot, Outcome(Ending.STOPPED) if slot.stopping else late)
+
     def _stop(self) -> None:
-        if not self.stopped:
-            self.stopped = True
-            self._stop_at = time.monotonic() + STOP_SECONDS
+        self.stopped = True
+        for slot in self._busy():
+            self._ask_to_stop(slot)
+            assert slot.greeting is not None
+            if slot.dead:
+                slot.deadline = min(slot.deadline, time.monotonic() + LAST_WORDS_SECONDS)
+            elif not slot.greeting.can_checkpoint:
+                slot.deadline = 0
+
+    def _ask_to_stop(self, slot: Slot) -> None:
+        slot.asked_to_stop = True
+        self._give_grace(slot)
+
+    def _give_grace(self, slot: Slot) -> None:
+        if not (slot.stopping or slot.dead):
+            slot.deadline = time.monotonic() + self._grid.execution.grace
+        slot.stopping = True
 
     def _progress(self, busy: list[Slot], now: float) -> Progress:
         running: list[dict[str, Any]] = []
@@ -154,7 +189,7 @@ class Driver:
                 self._pool.retire(slot)
                 continue
             works = self._policy.take(slot.share, len(self._pool.slots))
-            title = " ".join([self._grid.name, *works[0].traits, f"seed={works[0].seed}"])
+            title = f"{self._grid.name} {_label(works[0])}"
             title += f" and {len(works) - 1} more" if len(works) > 1 else ""
             batch = [(work, self._recorder.assignment(work)) for work in works]
             self._pool.assign(slot, batch, title)
@@ -197,11 +232,12 @@ class Driver:
                     self._settle(slot, index, outcome, seconds)
                 self._policy.give_back([work for work, _ in slot.batch[len(outcomes) :]])
                 slot.batch, slot.warm = [], True
-                if outcomes[-1].ending == Ending.DONE and not self._grid.execution.fresh:
-                    self._idle.append(slot)
-                else:
+                if outcomes[-1].worker_spent or slot.stopping:
                     self._pool.retire(slot)
+                else:
+                    self._idle.append(slot)
             case Died(outcome=outcome, culprit=culprit):
+                outcome.missed_checkpoint = True
                 self._settle(slot, culprit, outcome, 0)
                 self._policy.give_back([w for i, (w, _) in enumerate(slot.batch) if i != culprit])
 
@@ -211,6 +247,8 @@ class Driver:
             self._start_failures += 1
             if self._start_failures >= max(START_FAILURES, 2 * self.capacity()):
                 raise OrchError(f"workers keep dying as they start:\n{error}")
+        elif greeting.node in self._draining:
+            self._pool.retire(slot)
         elif greeting.problem is not None:
             where = next((n.address for n in self._nodes if n.id == greeting.node), greeting.host)
             self._say(f"No trial will run on {where}: {greeting.problem}")
@@ -225,8 +263,8 @@ class Driver:
                 self._say(f"torch cannot use the GPU on {greeting.host}, so it trains on the CPU.")
             if not greeting.reaches_store:
                 self._say(
-                    f"Workers on {greeting.host} cannot reach the store, so they keep no "
-                    "checkpoints: a trial that is lost there begins again."
+                    f"Workers on {greeting.host} cannot reach the store, so their checkpoints, "
+                    "models and files pass through this process, which is slower."
                 )
 
     def _settle(self, slot: Slot, index: int, outcome: Outcome, seconds: float) -> None:
@@ -234,8 +272,9 @@ class Driver:
         assert slot.greeting is not None
         if outcome.warning:
             self._say(outcome.warning)
-        has_model = outcome.model is not None or assignment.kept is not None
-        if outcome.ending == Ending.DONE and work.is_prerequisite and not has_model:
+        if outcome.ending != Ending.DONE and (slot.stopping or outcome.ending == Ending.STOPPED):
+            self._settle_stop(slot, work, outcome)
+        if outcome.ending == Ending.DONE and work.is_prerequisite and outcome.model is None:
             outcome.ending = Ending.ERROR
             outcome.cause = outcome.site = "a prerequisite must call trial.keep(...)"
         self._recorder.attempt_ended(work, outcome, slot.greeting.host)
@@ -245,6 +284,21 @@ class Driver:
             typical = slot.warm or self._grid.execution.fresh or seconds > WARM_UP_SECONDS
             self._forecast.finished(work.trial, seconds if whole and typical else None)
         self._policy.settle(work, slot.share, outcome, slot.greeting.gpu_memory)
+
+    def _settle_stop(self, slot: Slot, work: Work, outcome: Outcome) -> None:
+        assert slot.greeting is not None
+        if outcome.missed_checkpoint and slot.greeting.can_checkpoint:
+            advice = ""
+            if slot.overdue:
+                grace = duration(self._grid.execution.grace)
+                outcome.cause, advice = f"it did not save within {grace}", " Raise `grace`."
+            log.warning(
+                f"Trial {work.trial[:8]} ({_label(work)}) missed its checkpoint: {outcome.cause}. "
+                f"What it did since its last one is lost.{advice}"
+            )
+        # A trial that gets a SIGTERM in every attempt and never saves must not run for ever.
+        free = slot.asked_to_stop or outcome.saved
+        outcome.ending = Ending.STOPPED if free else Ending.LOST
 
     def _record_failures(self) -> None:
         for work, outcome in self._policy.failed():

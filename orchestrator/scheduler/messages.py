@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -11,6 +12,8 @@ from typing import NamedTuple
 from orchestrator.store.states import State
 from orchestrator.store.workload_notes import Stamp
 from orchestrator.trial import Logged, Params
+
+SIGTERM_CAUSE = "its worker received SIGTERM"
 
 
 class WorkCell(NamedTuple):
@@ -52,12 +55,26 @@ class Assignment(NamedTuple):
     """Where this attempt saves."""
     restore: State | None
     keeps_model: bool
-    kept: bytes | None
-    prerequisites: dict[str, bytes]
+    kept: State | None
+    prerequisites: dict[str, State]
+    """Models are named and not sent, so that none passes through the driver's memory."""
 
 
 class Stopped(BaseException):
     """Ends a trial early. Not an `Exception`, so that a workload's own handlers let it pass."""
+
+
+class Stop(threading.Event):
+    """Asks a trial to checkpoint and end."""
+
+    signalled = False
+    """What a signal handler sets, since `set` could wait for a lock that its own thread holds."""
+
+    def is_set(self) -> bool:
+        return self.signalled or super().is_set()
+
+    def wait(self, timeout: float | None = None) -> bool:
+        return self.signalled or super().wait(timeout) or self.signalled
 
 
 class Ending(StrEnum):
@@ -81,14 +98,29 @@ class Outcome:
     """Equal for failures of one kind, whatever values their messages hold."""
     traceback: str = ""
     output: str = ""
+    printed: int = 0
+    """The output's bytes, with those that were left out."""
     values: dict[Logged, float | str] = field(default_factory=dict)
     points: str | None = None
-    model: bytes | None = None
+    model: State | None = None
+    """Where the trial's kept model is, be it new or the assignment's."""
     saved: bool = False
     """The attempt wrote a checkpoint."""
+    missed_checkpoint: bool = False
+    """It was asked to stop, and broke off before it could save."""
     warning: str | None = None
+    worker_spent: bool = False
+    """Its process must run no other trial."""
     peak_memory: int = 0
     peak_gpu_memory: int = 0
+
+    @classmethod
+    def of(cls, ending: Ending, cause: str, traceback: str = "") -> Outcome:
+        return cls(ending, cause=cause, site=cause, traceback=traceback)
+
+    @classmethod
+    def timed_out(cls, seconds: float, traceback: str = "") -> Outcome:
+        return cls.of(Ending.TIMEOUT, f"timed out after {seconds:g} s", traceback)
 
 
 @dataclass(frozen=True)
@@ -106,7 +138,6 @@ class Greeting:
     packages: str = "{}"
     reaches_store: bool = True
     can_checkpoint: bool = False
-    oom_kills: int = 0
 
 
 class Beat(NamedTuple):
@@ -117,3 +148,6 @@ class Beat(NamedTuple):
     steps: int | None
     seconds_left: float | None
     warning: str | None
+    stopping: bool = False
+    over: bool = False
+    """The workload has returned, and only its results are still to be sent."""

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import pickle
 import queue
 import time
 import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import ray
@@ -20,11 +22,15 @@ from orchestrator.scheduler.cluster.connection import by_value, on_node
 from orchestrator.scheduler.cluster.snapshot import Snapshot
 from orchestrator.scheduler.messages import Assignment, Beat, Ending, Greeting, Outcome, Work
 from orchestrator.scheduler.policy.shares import Share
+from orchestrator.scheduler.worker.relay import Relay
 from orchestrator.scheduler.worker.trial_loop import StoreAddress
 from orchestrator.scheduler.worker.workspace import Setup
+from orchestrator.store.files import open_files
 
 AUTOPSY_SECONDS = 30
 """A node that takes longer to say why its worker died counts as lost."""
+OVERDUE_SECONDS = 30
+"""A worker enforces `timeout` itself. One that is this much later is frozen, and is killed."""
 
 
 @dataclass(eq=False)
@@ -38,13 +44,20 @@ class Slot:
     """None until it has started."""
     batch: list[tuple[Work, Assignment]] = field(default_factory=list)
     since: float = 0.0
+    deadline: float = math.inf
+    """When the driver stops waiting: for the trial, its checkpoint, or the cause of its death."""
+    asked_to_stop: bool = False
+    stopping: bool = False
+    """It was asked to, or has had a SIGTERM of its own."""
     warm: bool = False
     """It has run a trial, and so has loaded what a worker loads once."""
     beat: Beat | None = None
     awaited: Any = None
     """The one call whose answer still matters."""
-    suspected: Outcome | None = None
-    """Set while its node is asked about its death."""
+    overdue: bool = False
+    """It was killed at its deadline."""
+    dead: bool = False
+    """Its node is being asked why."""
 
 
 @dataclass(frozen=True)
@@ -71,10 +84,9 @@ class Died:
 Event = Started | Returned | Died
 
 
-def _start_board(actors: Any) -> Any:
+def _start_beside_driver(actor: Any, **options: Any) -> Any:
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
-    board = ray.remote(num_cpus=0, max_restarts=-1)(actors.Board)
-    return board.options(scheduling_strategy=here).remote()
+    return ray.remote(num_cpus=0, **options)(actor).options(scheduling_strategy=here).remote()
 
 
 class Pool:
@@ -90,7 +102,11 @@ class Pool:
         shared = ray.put(pickle.dumps((setup, store)))
         self._arguments = (self._code, pickle.dumps(setup.grid), shared)
         # A function that takes no `trial` has no progress to post, and cannot hear of a stop.
-        self._board = _start_board(actors) if load_workload(setup.grid).steps_capable else None
+        hears = load_workload(setup.grid).steps_capable
+        self._board = _start_beside_driver(actors.Board, max_restarts=-1) if hears else None
+        self._store = store
+        self._relay: Relay | None = None
+        self._timeout = setup.grid.execution.timeout
         self._collecting: Future[Any] | None = None
         # Answers arrive by callback, since `ray.wait` costs time for every actor on every call.
         self._answers: queue.SimpleQueue[Callable[[], Event | None]] = queue.SimpleQueue()
@@ -112,6 +128,7 @@ class Pool:
 
     def assign(self, slot: Slot, batch: list[tuple[Work, Assignment]], title: str) -> None:
         slot.batch, slot.since, slot.beat = batch, time.monotonic(), None
+        slot.deadline = slot.since + (self._timeout or math.inf) + OVERDUE_SECONDS
         call = slot.actor.run.options(name=title).remote([assignment for _, assignment in batch])
         self._await(slot, call, self._returned)
 
@@ -126,13 +143,14 @@ class Pool:
         self._closing.append((slot.actor.close.remote().future(), slot.actor))
         self._closing[-1][0].add_done_callback(lambda _: self._answers.put(self._reap))
 
-    def kill(self, slot: Slot, outcome: Outcome) -> None:
-        """Ends a busy actor. `Died` follows with this outcome and the trial's output."""
+    def kill(self, slot: Slot, outcome: Outcome | None) -> None:
+        """Ends a busy actor. `Died` follows, with this outcome or else the one its node finds."""
         ray.kill(slot.actor)
         assert slot.greeting is not None
-        slot.suspected, slot.since = outcome, time.monotonic()
+        slot.dead, slot.deadline = True, time.monotonic() + AUTOPSY_SECONDS
         there = self._autopsy.options(label_selector=on_node(slot.greeting.node))
-        self._await(slot, there.remote(self._code, slot.name), self._examined)
+        call = there.remote(self._code, slot.name, self._timeout)
+        self._await(slot, call, partial(self._examined, outcome))
 
     def events(self, timeout: float) -> Iterator[Event]:
         """What has happened, waiting up to `timeout` for the first."""
@@ -145,12 +163,12 @@ class Pool:
         """The busy actors whose nodes are gone, or do not answer for them."""
         for slot in list(self.slots.values()):
             if slot.batch and slot.greeting is not None:
-                overdue = slot.suspected and time.monotonic() - slot.since > AUTOPSY_SECONDS
+                overdue = slot.dead and time.monotonic() > slot.deadline
                 if overdue or slot.greeting.node not in alive:
                     ray.kill(slot.actor)
                     yield self._lost(slot)
 
-    def exchange_beats(self, stop: bool) -> None:
+    def exchange_beats(self) -> None:
         """Takes in the last call's progress reports, without waiting for this one's."""
         if self._board is None:
             return
@@ -159,11 +177,13 @@ class Pool:
                 return
             if self._collecting.exception() is None:
                 for name, beat in self._collecting.result().items():
-                    if name in self.slots:
-                        self.slots[name].beat = Beat(*beat)
-        self._collecting = (
-            self._board.collect.options(enable_task_events=False).remote(stop).future()
-        )
+                    if slot := self.slots.get(name):
+                        slot.beat = Beat(*beat)
+                        if slot.beat.over and not (slot.stopping or slot.dead):
+                            slot.deadline = max(slot.deadline, time.monotonic() + OVERDUE_SECONDS)
+        stopping = {slot.name for slot in self.slots.values() if slot.asked_to_stop}
+        collect = self._board.collect.options(enable_task_events=False)
+        self._collecting = collect.remote(stopping).future()
 
     def close(self, patience: float) -> None:
         deadline = time.monotonic() + patience
@@ -178,6 +198,8 @@ class Pool:
             ray.kill(actor)
         if self._board is not None:
             ray.kill(self._board)
+        if self._relay is not None:
+            self._relay.close()
 
     def _reap(self) -> None:
         for closing, actor in [entry for entry in self._closing if entry[0].done()]:
@@ -196,6 +218,11 @@ class Pool:
             self.retire(slot)
             return Started(slot, str(error))
         slot.greeting = answer.result()
+        if not slot.greeting.reaches_store:
+            if self._relay is None:
+                mailbox = _start_beside_driver(by_value().Mailbox, max_concurrency=1_000_000)
+                self._relay = Relay(open_files(self._store.url), mailbox)
+            slot.actor.use_relay.remote(self._relay.mailbox)
         return Started(slot)
 
     def _returned(self, slot: Slot, answer: Future[list[Outcome]]) -> Event | None:
@@ -204,42 +231,37 @@ class Pool:
             return Returned(slot, answer.result())
         if isinstance(error, ray.exceptions.NodeDiedError) or getattr(error, "preempted", False):
             return self._lost(slot)
+        outcome = None
         if isinstance(error, ray.exceptions.OutOfMemoryError):
             cause = "Ray ended its process because the node ran low on memory"
-            outcome = Outcome(Ending.HOST_MEMORY, cause=cause, site=cause)
-        elif isinstance(error, ray.exceptions.RayTaskError):
-            cause = f"{type(error.cause).__name__}: {error.cause}".partition("\n")[0]
-            outcome = Outcome(Ending.ERROR, cause=cause, site=cause, traceback=error.traceback_str)
-        else:
-            outcome = Outcome(Ending.CRASH, cause="its process died", site="its process died")
+            outcome = Outcome.of(Ending.HOST_MEMORY, cause)
+        elif not isinstance(error, ray.exceptions.RayActorError):
+            # The trial broke the worker's own code, or left a result that cannot be read.
+            text = str(error).encode(errors="backslashreplace").decode()
+            outcome = Outcome.of(Ending.ERROR, text.strip().rpartition("\n")[2][:300], text)
         self.kill(slot, outcome)
         return None
 
-    def _examined(self, slot: Slot, answer: Future[tuple[int, str, int]]) -> Died:
+    def _examined(
+        self, known: Outcome | None, slot: Slot, answer: Future[tuple[int, Outcome]]
+    ) -> Died:
         """A node that can answer is alive, so the death was the trial's own."""
         if answer.exception() is not None:
             return self._lost(slot)
-        del self.slots[slot.name]
-        outcome = slot.suspected
-        assert outcome is not None and slot.greeting is not None
-        attempt, outcome.output, oom_kills = answer.result()
+        self._bury(slot)
+        attempt, found = answer.result()
         attempts = [assignment.checkpoint.attempt for _, assignment in slot.batch]
-        if attempt not in attempts and outcome.ending == Ending.CRASH:
-            cause = "its worker ended before it began"
-            return Died(slot, Outcome(Ending.LOST, cause=cause, site=cause))
-        if outcome.ending == Ending.CRASH:
-            _, fatal, stack = outcome.output.rpartition("Fatal Python error: ")
-            if fatal:
-                outcome.traceback = fatal + stack.partition("\nExtension modules")[0]
-                outcome.cause = outcome.site = f"its process died: {stack.splitlines()[0]}"
-            elif oom_kills > slot.greeting.oom_kills:
-                outcome.ending = Ending.HOST_MEMORY
-                outcome.cause = outcome.site = "the kernel ended its process for lack of memory"
-            else:
-                outcome.cause += " without a traceback (os._exit, or a signal such as SIGKILL)"
+        if attempt not in attempts and known is None:
+            return Died(slot, Outcome.of(Ending.LOST, "its worker ended before it began"))
+        outcome = replace(known or found, output=found.output)
         return Died(slot, outcome, attempts.index(attempt) if attempt in attempts else 0)
 
     def _lost(self, slot: Slot) -> Died:
+        self._bury(slot)
+        return Died(slot, Outcome.of(Ending.LOST, "its node was lost"))
+
+    def _bury(self, slot: Slot) -> None:
         del self.slots[slot.name]
         slot.awaited = None
-        return Died(slot, Outcome(Ending.LOST, cause="its node was lost", site="its node was lost"))
+        if self._relay is not None:
+            self._relay.forget(slot.name)

@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
+import re
+import time
+from collections import deque
 from pathlib import Path
 
 import psutil
 
 CLUSTER_MARK = "ORCH_CLUSTER"
 WORKER_MARK = "ORCH_WORKER"
+OOM_SECONDS = 3
+_OOM_KILLS = re.compile(r"^oom_kill (\d+)$", re.MULTILINE)
 
 
 def end_marked(variable: str, value: str, descendants: bool = False) -> None:
@@ -21,7 +27,8 @@ def end_marked(variable: str, value: str, descendants: bool = False) -> None:
     while True:
         doomed = set(psutil.Process().children(recursive=True)) if descendants else set()
         for process in psutil.process_iter():
-            with contextlib.suppress(psutil.Error):
+            # On macOS, reading the environment of a process that is ending raises the other two.
+            with contextlib.suppress(psutil.Error, OSError, SystemError):
                 if process.pid != os.getpid() and process.environ().get(variable) == value:
                     doomed.add(process)
         killed = 0
@@ -34,10 +41,41 @@ def end_marked(variable: str, value: str, descendants: bool = False) -> None:
             return
 
 
-def oom_kills() -> int:
-    """How many processes the kernel has killed for memory since it started. 0 except on Linux."""
+def oom_kills(root: Path = Path("/")) -> int:
+    """How many processes the kernel has killed for memory in this one's control group.
+
+    That leaves out other people's jobs, sessions and containers. Without a group it is the host's
+    count, and without Linux 0.
+    """
     with contextlib.suppress(OSError):
-        for line in Path("/proc/vmstat").read_text().splitlines():
-            if line.startswith("oom_kill "):
-                return int(line.split()[1])
+        if (file := _oom_counter(root)) and (count := _OOM_KILLS.search(file.read_text())):
+            return int(count[1])
     return 0
+
+
+class OomWatch:
+    def __init__(self) -> None:
+        self._counts = deque([(time.monotonic(), oom_kills())])
+
+    def kill_just_now(self) -> bool:
+        """Ask at every poll. A dying process's memory takes a while to free, hence the window."""
+        now = time.monotonic()
+        while len(self._counts) > 1 and self._counts[1][0] < now - OOM_SECONDS:
+            self._counts.popleft()
+        self._counts.append((now, oom_kills()))
+        return self._counts[-1][1] > self._counts[0][1]
+
+
+@functools.cache
+def _oom_counter(root: Path) -> Path | None:
+    candidates = []
+    for line in (root / "proc/self/cgroup").read_text().splitlines():
+        _, controllers, path = line.split(":", 2)
+        group = Path(path.lstrip("/"))
+        for folder in (group, *group.parents):
+            if "memory" in controllers.split(","):
+                candidates.append(Path("sys/fs/cgroup/memory", folder, "memory.oom_control"))
+            elif not controllers:
+                candidates.append(Path("sys/fs/cgroup", folder, "memory.events"))
+    files = (root / file for file in [*candidates, Path("proc/vmstat")])
+    return next((f for f in files if f.exists() and _OOM_KILLS.search(f.read_text())), None)

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.description import Description
-from orchestrator.errors import OrchError
 from orchestrator.scheduler.messages import Assignment, Ending, Greeting, Outcome, Work
 from orchestrator.store.files import Files
 from orchestrator.store.journal import Journal
@@ -19,9 +18,7 @@ from orchestrator.store.states import (
     MODELS,
     State,
     list_states,
-    read_state,
     usable_state,
-    write_state,
 )
 from orchestrator.store.tables import FAILURES, LOGS, RECORDS
 from orchestrator.store.workload_notes import Accepted
@@ -45,7 +42,6 @@ class Recorder:
         self._accepted = Accepted(files, grid.workload.name)
         self._checkpoints = list_states(files, CHECKPOINTS)
         self._models = list_states(files, MODELS)
-        self._prerequisites: dict[str, bytes] = {}
         self._last_attempt = 0
         self._constants = {
             "format": FORMAT,
@@ -70,8 +66,8 @@ class Recorder:
             State(CHECKPOINTS, work.trial, attempt, work.stamps[0]),
             self._usable(earlier, work),
             self._keep_models or work.is_prerequisite,
-            model and read_state(self._files, model),
-            {name: self._prerequisite(trial) for name, trial in work.needs.items()},
+            model,
+            {name: self._models[trial][-1] for name, trial in work.needs.items()},
         )
 
     def attempt_ended(self, work: Work, outcome: Outcome, host: str) -> None:
@@ -90,10 +86,8 @@ class Recorder:
         obsolete = [state.name for state in self._checkpoints.pop(work.trial, [])]
         if outcome.saved:
             obsolete.append(assignment.checkpoint.name)
-        if outcome.model is not None:
-            model = assignment.checkpoint._replace(folder=MODELS)
-            write_state(self._files, model, outcome.model)
-            obsolete += [state.name for state in self._models.get(work.trial, [])]
+        if (model := outcome.model) is not None and model != assignment.kept:
+            obsolete += [s.name for s in self._models.get(work.trial, []) if s != model]
             self._models[work.trial] = [model]
         common = self._constants | {
             "trial": work.trial,
@@ -128,18 +122,6 @@ class Recorder:
 
     def _usable(self, states: list[State], work: Work) -> State | None:
         return usable_state(states, work.stamps, self._accepted)
-
-    def _prerequisite(self, trial: str) -> bytes:
-        if trial not in self._prerequisites:
-            model = self._models[trial][-1]
-            content = read_state(self._files, model)
-            if content is None:
-                raise OrchError(
-                    f"{self._files.url}/{model.name} is damaged. Move it away and submit again, "
-                    "and that prerequisite will run again."
-                )
-            self._prerequisites[trial] = content
-        return self._prerequisites[trial]
 
 
 def _now() -> int:

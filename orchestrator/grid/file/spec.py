@@ -53,6 +53,7 @@ class Execution:
     checkpoint_every: float = key(
         300, "How often `trial.checkpoint_due` turns true.", TIME, shown="`5m`"
     )
+    grace: float = key(9, "How long a stop waits for checkpoints.", TIME, shown="`9s`")
 
 
 @dataclass(frozen=True)

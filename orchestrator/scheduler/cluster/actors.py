@@ -5,6 +5,8 @@ So it takes plain data and pickles, which it opens only after the snapshot is in
 
 from __future__ import annotations
 
+import asyncio
+import itertools
 import pickle
 from typing import Any
 
@@ -43,6 +45,9 @@ class TrialActor:
         self._worker = Worker(self._workspace, store, board)
         return self._worker.start(placed, sources)
 
+    def use_relay(self, mailbox: Any) -> None:
+        self._worker.use_relay(mailbox)
+
     def run(self, assignments: list[Any]) -> Any:
         return self._worker.run(assignments)
 
@@ -55,16 +60,37 @@ class Board:
 
     def __init__(self) -> None:
         self._beats: dict[str, tuple[Any, ...]] = {}
-        self._stop = False
+        self._stopping: set[str] = set()
 
     def post(self, worker: str, beat: tuple[Any, ...]) -> bool:
         self._beats[worker] = beat
-        return self._stop
+        return worker in self._stopping
 
-    def collect(self, stop: bool) -> dict[str, tuple[Any, ...]]:
-        self._stop = stop
+    def collect(self, stopping: set[str]) -> dict[str, tuple[Any, ...]]:
+        self._stopping = stopping
         beats, self._beats = self._beats, {}
         return beats
+
+
+class Mailbox:
+    """Where workers leave their calls on the store, since nothing can call a driver."""
+
+    def __init__(self) -> None:
+        self._requests: asyncio.Queue[tuple[int, Any]] = asyncio.Queue()
+        self._answers: dict[int, asyncio.Future[Any]] = {}
+        self._tickets = itertools.count()
+
+    async def ask(self, request: Any) -> Any:
+        ticket = next(self._tickets)
+        answer = self._answers[ticket] = asyncio.get_running_loop().create_future()
+        self._requests.put_nowait((ticket, request))
+        return await answer
+
+    async def exchange(self, ticket: int | None, answer: Any) -> tuple[int, Any]:
+        """Answers the last request, and waits for the next."""
+        if ticket is not None:
+            self._answers.pop(ticket).set_result(answer)
+        return await self._requests.get()
 
 
 def call_on_node(code: dict[str, Any], grid: bytes, call: bytes) -> Any:
@@ -73,8 +99,8 @@ def call_on_node(code: dict[str, Any], grid: bytes, call: bytes) -> Any:
     return pickle.loads(call)(placed)
 
 
-def autopsy(code: dict[str, Any], worker: str) -> Any:
+def autopsy(code: dict[str, Any], worker: str, timeout: float | None) -> Any:
     freeze(code["own"], code["packages"])
     from orchestrator.scheduler.worker.trial_loop import clear_up_after
 
-    return clear_up_after(worker)
+    return clear_up_after(worker, timeout)

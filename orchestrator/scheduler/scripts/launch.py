@@ -17,7 +17,7 @@ from pathlib import Path
 
 from orchestrator.scheduler import import_hook
 from orchestrator.scheduler.messages import Stopped
-from orchestrator.scheduler.processes import oom_kills
+from orchestrator.scheduler.processes import OomWatch
 from orchestrator.trial import Trial
 
 POLL_SECONDS = 0.02
@@ -70,10 +70,10 @@ def _follow(
     process: subprocess.Popen[bytes], metrics: Path, trial: Trial, stop: threading.Event
 ) -> None:
     with metrics.open("rb") as stream:
-        pending, number, kills_before = b"", 0, oom_kills()
+        pending, number, memory = b"", 0, OomWatch()
         while True:
             code = process.poll()
-            if code == -signal.SIGKILL and oom_kills() > kills_before:
+            if memory.kill_just_now() and code == -signal.SIGKILL:
                 raise MemoryError("the kernel ended the command for lack of memory")
             if code is not None and code < 0:
                 raise CommandFailed(f"the command was killed by {signal.Signals(-code).name}")

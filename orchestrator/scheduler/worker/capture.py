@@ -2,84 +2,129 @@
 
 from __future__ import annotations
 
+import contextlib
 import faulthandler
 import io
+import mmap
 import os
 import sys
-import tempfile
 import threading
-from pathlib import Path
+import time
+
+from orchestrator.scheduler.worker.black_box import begun_attempt, worker_folder
 
 HEAD_BYTES = 16 << 10
 TAIL_BYTES = 240 << 10
+FLOOD_BYTES = 4 << 20
+"""Beyond this, the middle of a trial's output is freed, and the worker's Ray log starts anew."""
+TEND_SECONDS = 0.2
+_FILE = "output"
 
 
-def _output_file(worker: str) -> Path:
-    """Holds the output of the worker's current trial, and outlives a crash."""
-    return Path(tempfile.gettempdir()) / f"orch-{worker}.log"
+def left_output(worker: str) -> str:
+    """What a dead worker's last attempt printed."""
+    with contextlib.suppress(FileNotFoundError), (worker_folder(worker) / _FILE).open("rb") as file:
+        return _head_and_tail(file.fileno())
+    return ""
 
 
-def remains(worker: str) -> tuple[int, str]:
-    """The attempt that a dead worker had last begun (0 if none), and its output. Deletes both."""
-    file = _output_file(worker)
-    mark = file.with_suffix(".attempt")
-    found = (int.from_bytes(mark.read_bytes()), _read_output(file)) if mark.exists() else (0, "")
-    for path in (file, mark):
-        path.unlink(missing_ok=True)
-    return found
+def printed_since(worker: str, offset: int, most: int) -> tuple[int, int, bytes]:
+    """For another process on the node: the attempt, its bytes in all, and the newest of them."""
+    with (worker_folder(worker) / _FILE).open("rb") as file:
+        attempt, end = begun_attempt(worker), os.fstat(file.fileno()).st_size
+        start = min(end, max(offset, end - min(most, TAIL_BYTES)))
+        return attempt, end, os.pread(file.fileno(), end - start, start)
 
 
-def _read_output(file: Path) -> str:
-    with file.open("rb") as stream:
-        content = stream.read(HEAD_BYTES)
-        omitted = os.fstat(stream.fileno()).st_size - HEAD_BYTES - TAIL_BYTES
-        if omitted > 0:
-            content += f"\n[{omitted:,} bytes left out]\n".encode()
-            stream.seek(omitted, os.SEEK_CUR)
-        return (content + stream.read(TAIL_BYTES)).decode(errors="replace")
+def _head_and_tail(fd: int) -> str:
+    content = os.pread(fd, HEAD_BYTES, 0)
+    omitted = max(0, os.fstat(fd).st_size - HEAD_BYTES - TAIL_BYTES)
+    if omitted:
+        content += f"\n[{omitted:,} bytes left out]\n".encode()
+    return (content + os.pread(fd, TAIL_BYTES, HEAD_BYTES + omitted)).decode(errors="replace")
 
 
 class Capture:
     """Sends this process's output to a file, and copies it on to Ray's log for the dashboard."""
 
     def __init__(self, worker: str) -> None:
-        self._file = _output_file(worker)
+        self.printed = 0
+        """The bytes since `clear`, as of the last `forward`."""
         self._ray_log = os.dup(1)
-        new = os.O_RDWR | os.O_CREAT | os.O_EXCL
-        self._fd = os.open(self._file, new | os.O_APPEND, 0o600)
-        self._mark = os.open(self._file.with_suffix(".attempt"), new, 0o600)
-        self._forwarded = 0
+        self._in_ray_log = self._freed = 0
+        new = os.O_RDWR | os.O_CREAT | os.O_EXCL | os.O_APPEND
+        self._fd = os.open(worker_folder(worker) / _FILE, new, 0o600)
         self._lock = threading.Lock()
-        for fd in (1, 2):
-            os.dup2(self._fd, fd)
-        sys.stdout, sys.stderr = (
-            io.TextIOWrapper(
-                io.FileIO(fd, "w", closefd=False), "utf-8", "backslashreplace", write_through=True
-            )
-            for fd in (1, 2)
-        )
+        self._streams = [_stream(1), _stream(2)]
+        self._attach()
         faulthandler.enable(2, all_threads=False)
-
-    def begin(self, attempt: int) -> None:
-        os.pwrite(self._mark, attempt.to_bytes(8), 0)
+        threading.Thread(target=self._keep_forwarding, daemon=True).start()
 
     def forward(self) -> None:
-        with self._lock:
-            while chunk := os.pread(self._fd, 1 << 20, self._forwarded):
-                self._forwarded += os.write(self._ray_log, chunk)
+        # A full disk must not disturb the trial.
+        with self._lock, contextlib.suppress(OSError):
+            end = os.fstat(self._fd).st_size
+            start, self.printed = max(self.printed, end - TAIL_BYTES), end
+            if end - self._freed > FLOOD_BYTES and sys.platform == "linux":
+                self._free_before(end - 2 * TAIL_BYTES)
+            if start < end:
+                if self._in_ray_log > FLOOD_BYTES:
+                    self._empty_ray_log()
+                self._in_ray_log += os.write(self._ray_log, os.pread(self._fd, end - start, start))
 
     def clear(self) -> None:
+        self._attach()
         self.forward()
-        if self._forwarded:
+        if self.printed:
             with self._lock:
                 os.ftruncate(self._fd, 0)
-                self._forwarded = 0
+                self.printed = self._freed = 0
 
     def read(self) -> str:
         """What was printed since `clear`.
 
-        It stays in the file for `remains`: Ray kills an actor's children first, so an attempt can
-        end in an actor that will not live to return it.
+        It stays in the file for `left_output`: Ray kills an actor's children first, so an attempt
+        can end in an actor that will not live to return it.
         """
         self.forward()
-        return _read_output(self._file) if self._forwarded else ""
+        return _head_and_tail(self._fd) if self.printed else ""
+
+    def close(self) -> None:
+        """Ray keeps a worker's log for the cluster's life, and a run can have very many workers."""
+        if self._in_ray_log > HEAD_BYTES:
+            self._empty_ray_log()
+
+    def _attach(self) -> None:
+        """Again before each trial, since the last one may have closed or redirected them."""
+        for index, stream in enumerate(self._streams):
+            os.dup2(self._fd, index + 1)
+            if stream.buffer is None or stream.closed:
+                self._streams[index] = _stream(index + 1)
+        sys.stdout, sys.stderr = self._streams
+
+    def _free_before(self, end: int) -> None:
+        # A hole, unlike truncation, keeps offsets as they are and cannot race with a writer.
+        start = max(self._freed, -(-HEAD_BYTES // mmap.PAGESIZE) * mmap.PAGESIZE)
+        self._freed = end - end % mmap.PAGESIZE
+        with (
+            contextlib.suppress(OSError),
+            mmap.mmap(self._fd, self._freed - start, offset=start) as middle,
+        ):
+            middle.madvise(mmap.MADV_REMOVE)
+
+    def _empty_ray_log(self) -> None:
+        self._in_ray_log = 0
+        # Where Ray rotates its logs, this is a pipe.
+        with contextlib.suppress(OSError):
+            os.ftruncate(self._ray_log, 0)
+            os.lseek(self._ray_log, 0, os.SEEK_SET)
+
+    def _keep_forwarding(self) -> None:
+        while True:
+            time.sleep(TEND_SECONDS)
+            self.forward()
+
+
+def _stream(fd: int) -> io.TextIOWrapper:
+    raw = io.FileIO(fd, "w", closefd=False)
+    return io.TextIOWrapper(raw, "utf-8", "backslashreplace", write_through=True)

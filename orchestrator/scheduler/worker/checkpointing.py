@@ -8,10 +8,11 @@ import threading
 import time
 from typing import Any
 
+from orchestrator.errors import OrchError
 from orchestrator.scheduler.messages import Assignment, Beat, Stopped
 from orchestrator.store.files import Files
-from orchestrator.store.states import read_state, write_state
-from orchestrator.trial import Logged, Params, Trial
+from orchestrator.store.states import MODELS, State, read_state, write_state
+from orchestrator.trial import Logged, Params, Trial, Values
 
 
 class ResumingTrial(Trial):
@@ -19,25 +20,24 @@ class ResumingTrial(Trial):
         self,
         assignment: Assignment,
         cells: list[Params],
-        files: Files | None,
+        files: Files,
         every: float,
         stop: threading.Event,
         **arguments: Any,
     ) -> None:
-        """`files` is None where this node cannot reach the store. `every` is in seconds."""
+        """`every` is in seconds."""
         super().__init__(
             cells,
             seed=assignment.seed,
             keeps_model=assignment.keeps_model,
-            kept=assignment.kept,
-            prerequisites=assignment.prerequisites,
+            kept=assignment.kept and read_state(files, assignment.kept),
             **arguments,
         )
+        self.files = files
         self.saved = False
-        self.warning: str | None = None
         self._assignment = assignment
         self._ids = [cell.id for cell in assignment.cells]
-        self._files = files
+        self._model_found = self.model
         self._every = every
         self._stop = stop
         self._due_at = time.monotonic() + every
@@ -48,24 +48,25 @@ class ResumingTrial(Trial):
         return time.monotonic() >= self._due_at or self._stop.is_set()
 
     def save(self, state: Any) -> None:
-        if self._files is not None:
-            pickled = pickle.dumps((self._ids, self.values, self.point_tables, state))
-            try:
-                write_state(self._files, self._assignment.checkpoint, pickled)
-                if self._assignment.restore is not None and not self.saved:
-                    self._files.delete(self._assignment.restore.name)
-                self.saved = True
-            except OSError as error:
-                self.warning = f"a checkpoint could not be written, and the trial goes on: {error}"
+        pickled = pickle.dumps((self._ids, self.values, self.point_tables, state))
+        try:
+            write_state(self.files, self._assignment.checkpoint, pickled)
+            if self._assignment.restore is not None and not self.saved:
+                self.files.delete(self._assignment.restore.name)
+            self.saved = True
+        except OSError as error:
+            if self._stop.is_set():
+                raise
+            self.warning = f"a checkpoint could not be written, and the trial goes on: {error}"
         self._due_at = time.monotonic() + self._every
         if self._stop.is_set():
             raise Stopped
 
     def restore(self) -> Any:
         source = self._assignment.checkpoint if self.saved else self._assignment.restore
-        if source is None or self._files is None:
+        if source is None:
             return None
-        pickled = read_state(self._files, source)
+        pickled = read_state(self.files, source)
         if pickled is None:
             return self._start_over(f"{source.name} is damaged or gone")
         try:
@@ -76,8 +77,27 @@ class ResumingTrial(Trial):
             if not set(ids) >= set(self._ids) and any(key.cell is not None for key in values):
                 return self._start_over("its checkpoint lacks earlier steps of cells added since")
             values = self._renumbered(values, ids)
-        self.values, self.point_tables = values, points
+        self.values, self.point_tables = Values(values), points
         return state
+
+    def prerequisite(self, name: str) -> Any:
+        model = self._assignment.prerequisites[name]
+        if (pickled := read_state(self.files, model)) is None:
+            raise OrchError(
+                f"{self.files.url}/{model.name} is damaged. Move it away and submit again, "
+                "and that prerequisite will run again."
+            )
+        return pickle.loads(pickled)
+
+    def store_model(self) -> State | None:
+        """Where its kept model is, once a new one has been written."""
+        if self.model is None:
+            return None
+        if self.model is self._model_found:
+            return self._assignment.kept
+        model = self._assignment.checkpoint._replace(folder=MODELS)
+        write_state(self.files, model, self.model)
+        return model
 
     def beat(self) -> Beat:
         """Called from another thread. The pace is taken between calls, so set-up does not count."""
@@ -88,7 +108,9 @@ class ResumingTrial(Trial):
             since, first = self._paced_from = self._paced_from or (now, step)
             if step > first:
                 left = (steps - step) * (now - since) / (step - first)
-        return Beat(self._assignment.checkpoint.trial, step, steps, left, self.warning)
+        return Beat(
+            self._assignment.checkpoint.trial, step, steps, left, self.warning, self._stop.is_set()
+        )
 
     def _start_over(self, reason: str) -> None:
         self.warning = f"trial {self._assignment.checkpoint.trial} starts over: {reason}"

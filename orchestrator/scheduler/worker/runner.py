@@ -12,7 +12,6 @@ import platform
 import re
 import resource
 import sys
-import threading
 import time
 import traceback
 from collections.abc import Mapping, Sequence
@@ -22,7 +21,7 @@ from typing import Any
 from orchestrator.grid.file.spec import Grid
 from orchestrator.grid.workload.fingerprint import imported_names
 from orchestrator.grid.workload.loading import load_workload
-from orchestrator.scheduler.messages import Ending, Outcome, Stopped
+from orchestrator.scheduler.messages import Ending, Outcome, Stop, Stopped
 from orchestrator.scheduler.scripts.launch import NO_METRICS, BadMetrics, CommandFailed, run_command
 from orchestrator.scheduler.worker.seeding import seed_everything
 from orchestrator.trial import Params, Trial
@@ -30,6 +29,7 @@ from orchestrator.trial import Params, Trial
 CUDA_CONTEXT_BYTES = 600 << 20
 """What a process takes on a GPU beyond what torch's allocator reports."""
 UNKNOWN_GPU = ("gpu", 0)
+TRACEBACK_CHARACTERS = 20_000
 _GPU_MEMORY = re.compile(r"CUDA (error: )?out of memory|CUBLAS_STATUS_ALLOC_FAILED")
 _HOST_MEMORY = re.compile(r"DefaultCPUAllocator: can't allocate|std::bad_alloc|\bMemoryError\b")
 _EXCEPTION = re.compile(r"[\w.]*(Error|Exception)(:|$)")
@@ -44,7 +44,7 @@ def thread_limits(grid: Grid) -> dict[str, str]:
 
 class Runner:
     def __init__(self, grid: Grid, sources: Mapping[str, bytes] | None = None) -> None:
-        self.stop = threading.Event()
+        self.stop = Stop()
         self.workload = load_workload(grid)
         self._grid = grid
         self._sources = sources or {}
@@ -79,20 +79,26 @@ class Runner:
             cuda.reset_peak_memory_stats()
         with contextlib.suppress(OSError), Path("/proc/self/clear_refs").open("wb", 0) as peak:
             peak.write(b"5")
-        started = time.perf_counter()
+        started, process = time.perf_counter(), os.getpid()
         try:
             self.call(params, trial)
             points = json.dumps(trial.point_tables) if trial.point_tables else None
-            outcome = Outcome(Ending.DONE, values=trial.values, points=points)
+            outcome = Outcome(Ending.DONE, points=points)
         except Stopped:
             outcome = Outcome(Ending.STOPPED)
-        except (Exception, SystemExit, KeyboardInterrupt) as error:
+        except BaseException as error:
             outcome = _failure(error)
+        if os.getpid() != process:
+            # A child that the workload forked has come back here, and must not act as the worker.
+            os._exit(outcome.ending != Ending.DONE)
+        outcome.values = trial.values
         outcome.seconds = time.perf_counter() - started
         whose = resource.RUSAGE_SELF if self._grid.command is None else resource.RUSAGE_CHILDREN
-        outcome.peak_memory = _peak_memory(whose)
-        if cuda := _active_cuda():
-            outcome.peak_gpu_memory = cuda.max_memory_reserved() + CUDA_CONTEXT_BYTES
+        # The trial may have used up the open files, or broken CUDA.
+        with contextlib.suppress(OSError, RuntimeError):
+            outcome.peak_memory = _peak_memory(whose)
+            if cuda := _active_cuda():
+                outcome.peak_gpu_memory = cuda.max_memory_reserved() + CUDA_CONTEXT_BYTES
         return outcome
 
     def gpu(self) -> tuple[str, int] | None:
@@ -147,12 +153,15 @@ def _failure(error: BaseException) -> Outcome:
     report = traceback.TracebackException.from_exception(error)
     report.stack[:] = [f for f in report.stack if not f.filename.startswith(_OWN_FOLDER)]
     kind = type(error).__name__
-    message = str(error).strip().partition("\n")[0][:300]
+    # The report's, which stands in for a message that cannot be made.
+    message = str(report).strip().partition("\n")[0][:300]
     where = (
         f"{Path(report.stack[-1].filename).name}:{report.stack[-1].lineno}" if report.stack else ""
     )
-    ending = _ending(str(error))
-    if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
+    ending = _ending(str(report))
+    if isinstance(error, MemoryError) or (
+        isinstance(error, OSError) and error.errno == errno.ENOMEM
+    ):
         ending = Ending.HOST_MEMORY
     elif kind == "OutOfMemoryError":
         ending = Ending.GPU_MEMORY
@@ -160,8 +169,13 @@ def _failure(error: BaseException) -> Outcome:
         ending,
         cause=_printable(f"{kind}: {message}" if message else kind),
         site=_printable(f"{kind} {where}"),
-        traceback=_printable("".join(report.format())),
+        traceback=_printable(_shortened("".join(report.format()))),
     )
+
+
+def _shortened(text: str) -> str:
+    half = TRACEBACK_CHARACTERS // 2
+    return text if len(text) <= 2 * half else f"{text[:half]}\n[…]\n{text[-half:]}"
 
 
 def _printable(text: str) -> str:

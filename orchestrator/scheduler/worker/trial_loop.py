@@ -3,25 +3,41 @@
 from __future__ import annotations
 
 import contextlib
+import errno
+import os
+import shutil
 import socket
 import threading
 import time
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import ray
 
 from orchestrator.errors import OrchError
 from orchestrator.grid.file.spec import Grid
-from orchestrator.scheduler.messages import Assignment, Ending, Greeting, Outcome, params_of
-from orchestrator.scheduler.processes import WORKER_MARK, end_marked, oom_kills
-from orchestrator.scheduler.worker.capture import remains
+from orchestrator.scheduler.messages import (
+    SIGTERM_CAUSE,
+    Assignment,
+    Ending,
+    Greeting,
+    Outcome,
+    params_of,
+)
+from orchestrator.scheduler.processes import WORKER_MARK, end_marked
+from orchestrator.scheduler.worker.black_box import begun_attempt, explain_death, worker_folder
+from orchestrator.scheduler.worker.capture import left_output
 from orchestrator.scheduler.worker.checkpointing import ResumingTrial
+from orchestrator.scheduler.worker.relay import RelayedFiles
 from orchestrator.scheduler.worker.workspace import Workspace
-from orchestrator.store.files import Files, open_files
+from orchestrator.store.files import Files, FolderFiles, PatientFiles, open_files
 
 BEAT_SECONDS = 0.5
 BATCH_LIMIT_SECONDS = 0.25
 """A batch that turns out slower than this is cut short, and the rest goes back to the driver."""
+SIGNAL_SECONDS = 0.2
+"""A SIGTERM for all processes can fail a trial through its children just before it gets here."""
+MODEL_PATIENCE_SECONDS = 120
 
 
 class StoreAddress(NamedTuple):
@@ -44,7 +60,7 @@ class Worker:
         self._store = store
         self._board = board
         self._trial: ResumingTrial | None = None
-        self._files: Files | None = None
+        self._over = self._used = False
 
     def start(self, grid: Grid, sources: dict[str, bytes]) -> Greeting:
         workspace = self._workspace
@@ -53,7 +69,8 @@ class Worker:
             workspace.load(grid, sources)
         except OrchError as error:
             return Greeting(node, host, problem=str(error))
-        self._files = self._store.reach()
+        if files := self._store.reach():
+            self._files = files
         threading.Thread(target=self._keep_beating, daemon=True).start()
         device, gpu_memory = workspace.gpu or ("cpu", 0)
         return Greeting(
@@ -63,60 +80,96 @@ class Worker:
             gpu_memory=gpu_memory,
             blind_to_gpu=workspace.blind_to_gpu,
             packages=workspace.runner.packages(),
-            reaches_store=self._files is not None,
+            reaches_store=files is not None,
             can_checkpoint=workspace.runner.workload.steps_capable,
-            oom_kills=oom_kills(),
         )
+
+    def use_relay(self, mailbox: Any) -> None:
+        self._files = RelayedFiles(self._store.url, mailbox, self._workspace.name)
 
     def run(self, assignments: list[Assignment]) -> list[Outcome]:
         """The outcomes of the first few, in order."""
         deadline = time.monotonic() + BATCH_LIMIT_SECONDS
         outcomes = []
         for assignment in assignments:
-            outcomes.append(self._attempt(assignment))
-            if outcomes[-1].ending != Ending.DONE or time.monotonic() > deadline:
+            outcomes.append(self.attempt(assignment))
+            if outcomes[-1].worker_spent or time.monotonic() > deadline:
                 break
         return outcomes
 
-    def _attempt(self, assignment: Assignment) -> Outcome:
-        workspace = self._workspace
-        workspace.capture.begin(assignment.checkpoint.attempt)
+    def attempt(
+        self, assignment: Assignment, make_trial: Callable[..., ResumingTrial] = ResumingTrial
+    ) -> Outcome:
+        workspace, stop = self._workspace, self._workspace.runner.stop
+        execution = workspace.setup.grid.execution
+        workspace.black_box.begin(assignment.checkpoint.attempt)
         cells = params_of(assignment.cells)
-        self._trial = trial = ResumingTrial(
+        self._over = False
+        self._trial = trial = make_trial(
             assignment,
             workspace.runner.eval_values(cells),
             self._files,
-            workspace.setup.grid.execution.checkpoint_every,
-            workspace.runner.stop,
+            execution.checkpoint_every,
+            stop,
             data=workspace.setup.data,
             gpu=workspace.gpu is not None,
         )
-        outcome = workspace.attempt(cells[0], trial)
-        self._trial = None
+        with workspace.black_box.within(execution.timeout):
+            outcome = workspace.attempt(cells[0], trial)
+        self._over = True
         outcome.saved = trial.saved
-        outcome.warning = outcome.warning or trial.warning
-        if trial.model is not assignment.kept:
-            outcome.model = trial.model
+        outcome.warning = trial.warning or outcome.warning
+        if outcome.ending == Ending.DONE:
+            self._store_model(trial, outcome)
+        else:
+            self._weigh_failure(outcome)
+        outcome.worker_spent |= outcome.ending != Ending.DONE or execution.fresh or stop.is_set()
+        self._trial, self._used = None, True
         return outcome
+
+    def _store_model(self, trial: ResumingTrial, outcome: Outcome) -> None:
+        if not isinstance(trial.files, FolderFiles):
+            trial.files = PatientFiles(trial.files, MODEL_PATIENCE_SECONDS)
+        try:
+            outcome.model = trial.store_model()
+        except OSError as error:
+            outcome.ending, outcome.site = Ending.ERROR, "its model could not be stored"
+            outcome.cause = f"{outcome.site}: {error}"
+
+    def _weigh_failure(self, outcome: Outcome) -> None:
+        """Takes off the trial what was not its own doing."""
+        stop = self._workspace.runner.stop
+        if stop.wait(SIGNAL_SECONDS):
+            outcome.missed_checkpoint = outcome.ending != Ending.STOPPED
+            outcome.ending = Ending.STOPPED
+            if stop.signalled and not outcome.cause:
+                outcome.cause = outcome.site = SIGTERM_CAUSE
+        elif self._used and os.strerror(errno.EMFILE) in outcome.cause:
+            # Earlier trials hold some of those files, and a new worker has none.
+            outcome.ending = Ending.LOST
 
     def _keep_beating(self) -> None:
         while True:
             time.sleep(BEAT_SECONDS)
-            if (trial := self._trial) is not None:
-                # Neither a restarting board nor a full log may disturb the trial.
-                with contextlib.suppress(ray.exceptions.RayError, OSError):
-                    if self._board is not None:
-                        self._post(trial)
-                    self._workspace.capture.forward()
+            # Neither a restarting board nor a full disk may disturb the trial.
+            with contextlib.suppress(ray.exceptions.RayError, OSError):
+                self._workspace.black_box.alive()
+                if (trial := self._trial) is not None and self._board is not None:
+                    self._post(trial)
 
     def _post(self, trial: ResumingTrial) -> None:
         # Without task events, or these calls would bury the trials in the dashboard.
         post = self._board.post.options(enable_task_events=False)
-        if ray.get(post.remote(self._workspace.name, tuple(trial.beat())), timeout=5):
+        beat = tuple(trial.beat()._replace(over=self._over))
+        if ray.get(post.remote(self._workspace.name, beat), timeout=5):
             self._workspace.runner.stop.set()
 
 
-def clear_up_after(worker: str) -> tuple[int, str, int]:
-    """On a dead worker's node: ends its children. Returns its `remains` and `oom_kills`."""
+def clear_up_after(worker: str, timeout: float | None) -> tuple[int, Outcome]:
+    """On a dead worker's node: ends its children. Returns its last attempt, and how that ended."""
     end_marked(WORKER_MARK, worker)
-    return *remains(worker), oom_kills()
+    attempt, output = begun_attempt(worker), left_output(worker)
+    outcome = explain_death(worker, output, timeout)
+    outcome.output = output
+    shutil.rmtree(worker_folder(worker), ignore_errors=True)
+    return attempt, outcome

@@ -4,18 +4,23 @@ from __future__ import annotations
 
 import os
 import pickle
+import shutil
 import signal
 import sys
 import tempfile
+import threading
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orchestrator.errors import OrchError
 from orchestrator.grid.file.spec import Grid
-from orchestrator.scheduler.messages import Outcome
+from orchestrator.scheduler.import_hook import hand_down
+from orchestrator.scheduler.messages import Ending, Outcome
 from orchestrator.scheduler.processes import WORKER_MARK, end_marked
-from orchestrator.scheduler.worker.capture import Capture, remains
+from orchestrator.scheduler.worker.black_box import BlackBox, worker_folder
+from orchestrator.scheduler.worker.capture import Capture
+from orchestrator.scheduler.worker.leftovers import Leftovers
 from orchestrator.scheduler.worker.runner import Runner, explain_command, thread_limits
 from orchestrator.trial import Params, Trial
 
@@ -23,6 +28,10 @@ if TYPE_CHECKING:
     from orchestrator.grid.cells.expansion import Expansion
 
 DATA_SAMPLE = 200
+LEFTOVERS = (
+    "A trial left {}, which could change the next one. Its result stands, and its worker is "
+    "replaced, which takes a moment and empties its caches."
+)
 
 
 @dataclass(frozen=True)
@@ -52,6 +61,7 @@ class Workspace:
     def __init__(self, name: str, setup: Setup, gpu: bool) -> None:
         self.name = name
         self.setup = setup
+        self.black_box = BlackBox(name)
         self.capture = Capture(name)
         self._given_gpu = gpu
         os.environ.update(setup.environment, **thread_limits(setup.grid), **{WORKER_MARK: name})
@@ -66,24 +76,54 @@ class Workspace:
 
     def load(self, grid: Grid, sources: dict[str, bytes]) -> None:
         """`grid` and `sources` are as this node sees them. `OrchError`: no trial can run here."""
+        # A script may have packages of its own with the names of orch's.
+        hand_down(worker_folder(self.name) / "python", with_packages=grid.command is None)
         self.runner = Runner(grid, sources)
         self._check_data(grid)
         self.gpu = self.runner.gpu() if self._given_gpu else None
         self.blind_to_gpu = self._given_gpu and self.gpu is None
+        if threading.current_thread() is threading.main_thread():
+            self._take_sigterm()
+        self._leftovers = Leftovers(sources) if grid.command is None else None
         self.capture.forward()
 
     def attempt(self, params: Params, trial: Trial) -> Outcome:
         os.chdir(self._folder)
         self.capture.clear()
+        if self._leftovers is not None:
+            self._leftovers.begin()
         outcome = self.runner.attempt(params, trial)
-        outcome.output = self.capture.read()
+        left = self._leftovers and self._leftovers.clear()
+        if left and outcome.ending == Ending.DONE and not self.setup.grid.execution.fresh:
+            outcome.worker_spent = True
+            outcome.warning = outcome.warning or LEFTOVERS.format(left)
+        outcome.output, outcome.printed = self.capture.read(), self.capture.printed
         if self.setup.grid.command is not None:
             explain_command(outcome)
         return outcome
 
     def close(self) -> None:
         end_marked(WORKER_MARK, self.name, descendants=True)
-        remains(self.name)
+        self.capture.close()
+        shutil.rmtree(worker_folder(self.name), ignore_errors=True)
+
+    def _take_sigterm(self) -> None:
+        """Slurm and systemd signal every process, and the driver may not live to pass it on."""
+
+        def handle(*_: object) -> None:
+            self.runner.stop.signalled = True
+            self.black_box.terminated()
+            if not self.runner.workload.steps_capable:
+                os._exit(128 + signal.SIGTERM)
+
+        def leave_to_child() -> None:
+            if signal.getsignal(signal.SIGTERM) is handle:
+                signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+        signal.signal(signal.SIGTERM, handle)
+        os.register_at_fork(after_in_child=leave_to_child)
+        # Ray's daemons are started with it blocked, so that they outlive their trials.
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
 
     def _check_data(self, grid: Grid) -> None:
         contract = self.runner.workload.contract
