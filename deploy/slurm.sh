@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Starts Ray on a Slurm allocation and runs `orch submit` on it:
+# Starts Ray on one Slurm allocation and runs `orch submit` on it:
 #
 #   sbatch deploy/slurm.sh GRID [FLAG...]
 #
@@ -14,7 +14,6 @@
 #SBATCH --gpus-per-node=1
 #SBATCH --mem=32G
 #SBATCH --time=12:00:00
-#SBATCH --signal=B:USR1@180
 #SBATCH --requeue
 #SBATCH --open-mode=append
 
@@ -23,6 +22,7 @@ set -euo pipefail
 
 start_wait=${ORCH_START_WAIT:-300}
 most_requeues=${ORCH_REQUEUES:-20}
+warning=${ORCH_WARNING:-180}
 steps=()
 
 fail() {
@@ -33,22 +33,20 @@ fail() {
 # By id, since other Rays on these nodes are not ours to end.
 end_steps() {
     if ((${#steps[@]})); then
+        # Each step clears up after this, whereas a signal to srun would kill it outright.
+        scancel --signal=TERM "$SLURM_JOB_ID" || true
+        for _ in {1..10}; do
+            kill -0 "${steps[@]}" 2>/dev/null && sleep 1
+        done
         kill "${steps[@]}" 2>/dev/null || true
         wait "${steps[@]}" || true
+        steps=()
     fi
 }
 
-address_of() {
-    python -c 'import socket, sys; print(socket.gethostbyname(sys.argv[1]))' "$1"
-}
-
 start_ray() {
-    local node=$1 address
-    shift
-    address=$(address_of "$node")
-    srun --nodes=1 --ntasks=1 --nodelist="$node" --cpus-per-task="$cpus" \
-        ray start --block --node-ip-address="$address" --num-cpus="$cpus" --temp-dir="$ray_folder" \
-        --dashboard-agent-listen-port=0 --min-worker-port=0 --max-worker-port=0 "$@" &
+    srun --nodes=1 --ntasks=1 --nodelist="$1" --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" \
+        python -P -m orchestrator.scheduler.slurm.job "$head:$port" --grace=300 "${@:2}" &
     steps+=("$!")
 }
 
@@ -56,7 +54,7 @@ await() {
     local step
     until "$1" 2>/dev/null; do
         for step in "${steps[@]}"; do
-            kill -0 "$step" 2>/dev/null || fail "Ray failed to start; see above, and $ray_folder"
+            kill -0 "$step" 2>/dev/null || fail "Ray failed to start; see above"
         done
         ((SECONDS < start_wait)) || fail "Ray was not up on all nodes in $start_wait s (ORCH_START_WAIT)"
         sleep 2
@@ -75,15 +73,43 @@ sys.exit(sum(node["Alive"] for node in ray.nodes()) < int(sys.argv[2]))
 PYTHON
 }
 
+# Empty without a time limit, or if Slurm does not answer.
+seconds_left() {
+    squeue --noheader --jobs="$SLURM_JOB_ID" --format=%L | awk -F '[-:]' 'NF > 1 {
+        print $NF + 60 * $(NF - 1) + (NF > 2 ? 3600 * $(NF - 2) : 0) + (NF > 3 ? 86400 * $1 : 0)
+    }' || true
+}
+
+# It asks again now and then, since a limit can be extended.
+await_warning() {
+    local left
+    while left=$(seconds_left) && [[ -z $left || $left -gt $warning ]]; do
+        left=$((${left:-warning + 60} - warning))
+        sleep "$((left < 600 ? left : 600))"
+    done
+}
+
 [[ $# -gt 0 && -n ${SLURM_JOB_ID:-} ]] || fail "usage: sbatch slurm.sh GRID [FLAG...]" 2
 command -v orch >/dev/null || fail "orch is not on PATH; activate its environment, then sbatch" 2
 
 mapfile -t nodes < <(scontrol show hostnames "$SLURM_JOB_NODELIST")
-head=$(address_of "${nodes[0]}")
-cpus=${SLURM_CPUS_PER_TASK:-1}
-# Jobs can share a node, so each has its own folder and three ports below the ephemeral range.
-ray_folder=${RAY_TMPDIR:-/tmp}/ray-$SLURM_JOB_ID
-port=$((20000 + SLURM_JOB_ID % 4000 * 3))
+# This script runs on the first node. Its name need not resolve, and other jobs may share its ports.
+place=$(
+    python - <<'PYTHON'
+import os
+from orchestrator.scheduler.cluster.daemons import free_ports
+from orchestrator.scheduler.slurm.client import address_for_nodes
+print(address_for_nodes(os.environ["SLURM_JOB_PARTITION"]), *free_ports(1))
+PYTHON
+)
+read -r head port <<<"$place"
+
+left=$(seconds_left)
+if [[ -n $left ]] && ((warning > left / 2)); then
+    warning=$((left / 2))
+fi
+# The trials get all of the warning but what it takes to store the results and requeue.
+export ORCH_GRACE=$((warning > 30 ? warning - 15 : warning / 2))
 
 export RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0
 # In the environment, which srun hands on and which other users cannot list.
@@ -91,14 +117,13 @@ RAY_AUTH_TOKEN=$(ray get-auth-token --generate) || fail "Ray could not make a to
 export RAY_AUTH_TOKEN
 
 trap end_steps EXIT
-start_ray "${nodes[0]}" --head --port="$port" --dashboard-host=127.0.0.1 \
-    --dashboard-port="$((port + 1))" --ray-client-server-port="$((port + 2))"
+start_ray "${nodes[0]}" --begin
 await head_answers
 for node in "${nodes[@]:1}"; do
-    start_ray "$node" --address="$head:$port"
+    start_ray "$node"
 done
 await all_joined
-echo "Ray is up on ${#nodes[@]} nodes. For the dashboard: ssh -L 8265:127.0.0.1:$((port + 1)) ${nodes[0]}"
+echo "Ray is up on ${#nodes[@]} nodes."
 
 # In the background, because bash runs no trap while it waits for a command in the foreground.
 orch submit "$@" --address "$head:$port" &
@@ -106,14 +131,19 @@ driver=$!
 out_of_time=false
 trap 'out_of_time=true; kill "$driver" 2>/dev/null || true' USR1
 trap 'kill "$driver" 2>/dev/null || true' TERM
+(await_warning && kill -USR1 $$) &
+timer=$!
 # A trap cuts `wait` short. The last one has the driver's own exit code.
 while kill -0 "$driver" 2>/dev/null; do
     wait "$driver" || true
 done
 code=0
 wait "$driver" || code=$?
+kill "$timer" 2>/dev/null || true
 
+# A `--rerun all` goes on where it was.
 if $out_of_time && ((code != 0 && ${SLURM_RESTART_COUNT:-0} < most_requeues)); then
+    end_steps
     scontrol requeue "$SLURM_JOB_ID"
 fi
 exit "$code"

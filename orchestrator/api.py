@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from orchestrator.errors import InputError
-from orchestrator.request import DEFAULT_DATA, DEFAULT_STORE, Request, Rerun, RunOptions
+from orchestrator.request import DEFAULT_DATA, DEFAULT_STORE, Request, Rerun, RunOptions, Shard
 from orchestrator.terminal import warnings_said
 from orchestrator.trial import Rule
 
@@ -40,6 +40,8 @@ def submit(
     rerun: Rerun | None = None,
     accept: Literal["stale"] | None = None,
     report: bool = False,
+    slurm: str | Mapping[str, object] | None = None,
+    shard: str | None = None,
 ) -> dict[str, int]:
     """Runs what is missing, and returns the counts of `orch status --json`.
 
@@ -58,10 +60,11 @@ def submit(
         raise InputError(f"workers must be at least 1, not {workers}")
     request = _request(grid, store, data, set, where)
     address = address or os.environ.get("RAY_ADDRESS")
+    if isinstance(slurm, Mapping):
+        slurm = ",".join(f"{key}={value}" for key, value in slurm.items())
+    options = RunOptions(address, workers, rerun, bool(accept), detach, slurm, Shard.parse(shard))
     with warnings_said():
-        name, failed = submitting.submit(
-            request, RunOptions(address, workers, rerun, bool(accept), detach)
-        )
+        name, failed = submitting.submit(request, options)
         if report:
             write_report(Request(name, request.store, request.data_folder), None, None)
         files = open_store(request.store)

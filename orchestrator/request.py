@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
+
+from orchestrator.errors import InputError
 
 DEFAULT_STORE = "results"
 DEFAULT_DATA = "data"
@@ -34,6 +37,23 @@ class Request:
         return path if path.suffix in (".yaml", ".yml") or path.is_file() else None
 
 
+class Shard(NamedTuple):
+    number: int
+    of: int
+
+    @staticmethod
+    def parse(text: str | None) -> Shard | None:
+        if text is None:
+            return None
+        found = re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", text)
+        if found is None or int(found[1]) >= int(found[2]):
+            raise InputError(f'--shard is I/N with I from 0 to N - 1, such as 0/8, not "{text}"')
+        return Shard(int(found[1]), int(found[2]))
+
+    def __str__(self) -> str:
+        return f"{self.number}/{self.of}"
+
+
 @dataclass(frozen=True)
 class RunOptions:
     """The flags of `submit` alone."""
@@ -43,8 +63,15 @@ class RunOptions:
     rerun: Rerun | None = None
     accept_stale: bool = False
     detach: bool = False
+    slurm: str | None = None
+    shard: Shard | None = None
 
     def __post_init__(self) -> None:
         # Ray's own word for a new cluster on this machine.
         if self.address in ("", "local"):
             object.__setattr__(self, "address", None)
+        if self.slurm is not None and (self.address or self.detach):
+            raise InputError(
+                "--slurm starts a Ray of its own beside this command, so it cannot go with "
+                "--detach, --address or $RAY_ADDRESS. To leave it running, use tmux or nohup."
+            )

@@ -9,8 +9,20 @@ import typer
 
 from orchestrator.cli import flags
 from orchestrator.errors import InputError
-from orchestrator.request import Request, RunOptions
+from orchestrator.request import Request, RunOptions, Shard
 from orchestrator.terminal import say, show
+
+SlurmKeys = Annotated[
+    str | None,
+    typer.Option(
+        metavar="KEY=VALUE,...",
+        help="Makes each worker a Slurm job. `jobs` is the most at a time (10); the other keys "
+        "are long options of sbatch.",
+    ),
+]
+ShardText = Annotated[
+    str | None, typer.Option(metavar="I/N", help="Only one fixed Nth of the grid, with I from 0.")
+]
 
 
 @flags.with_request()
@@ -24,6 +36,8 @@ def submit(
             "elsewhere. Default: an embedded one.",
         ),
     ] = None,
+    slurm: SlurmKeys = None,
+    shard: ShardText = None,
     workers: flags.Workers = None,
     detach: Annotated[
         bool, typer.Option("--detach", help="Leaves the run to the cluster, as a Ray job.")
@@ -43,13 +57,16 @@ def submit(
     Examples:
       orch submit grids/quickstart.yaml --report
       orch submit grids/pacs.yaml --set seeds=2 --set 'N=[80, 160]'
+      orch submit big.yaml --slurm partition=gpu,time=24h,jobs=50
       orch submit big.yaml --address http://head:8265 --store s3://lab/results --detach
     """
     from orchestrator.commands.submit import submitting
 
     if detach and report:
         raise InputError("--detach leaves before there is a report; run `orch report` later")
-    options = RunOptions(address, workers, rerun, accept is not None, detach)
+    options = RunOptions(
+        address, workers, rerun, accept is not None, detach, slurm, Shard.parse(shard)
+    )
     name, failed = submitting.submit(request, options)
     if report:
         from orchestrator.commands.report import report as write_report
@@ -67,6 +84,8 @@ def plan(
         bool, typer.Option("--measure", help="Times short probes; predicts time, memory and disk.")
     ] = False,
     workers: flags.Workers = None,
+    slurm: SlurmKeys = None,
+    shard: ShardText = None,
 ) -> None:
     """Checks a grid and its data, and counts the work. Starts no cluster and writes nothing.
 
@@ -74,6 +93,7 @@ def plan(
     Examples:
       orch plan grids/pacs.yaml --data /mnt/datasets
       orch plan grids/domains-cpu.yaml --measure --workers 16
+      orch plan big.yaml --slurm partition=gpu,time=24h    # prints the sbatch script
     """
     from orchestrator.planning.estimate import estimate
     from orchestrator.planning.plan import expand_grid, grid_to_run, make_plan
@@ -85,9 +105,16 @@ def plan(
     expansion, warnings = expand_grid(files, read, request.data)
     for warning in warnings:
         say(f"warning: {warning}")
-    planned = make_plan(files, expansion)
+    planned = make_plan(files, expansion, shard=Shard.parse(shard))
     facts: dict[str, object] = dict(planned.counts())
     lines = plan_lines(planned)
+    if slurm is not None:
+        from orchestrator.scheduler.slurm.batch_script import batch_script
+
+        script = batch_script(slurm, read, "RUN")
+        facts["sbatch"] = text = script.text("HEAD:PORT")
+        lines += [f"{script.summary()}, each with this script:", "", text.rstrip()]
+        workers = workers or script.most_jobs * script.trials_a_job
     if measure and planned.to_run.height:
         measured = estimate(planned, read, request.data, workers)
         facts["measured"] = vars(measured)

@@ -43,7 +43,8 @@ def status(
         if watch and not as_json:
             print("\x1b[H\x1b[J" if sys.stdout.isatty() else "\n", end="")
         if as_json:
-            show(json.dumps(now.counts | {"failures": now.failures, "running_trials": now.running}))
+            lists = {"failures": now.failures, "running_trials": now.running}
+            show(json.dumps(now.counts | lists | ({"jobs": now.run.jobs} if now.run else {})))
         else:
             show(status_text(now))
         if not watch or now.run is None:

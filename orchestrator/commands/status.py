@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import textwrap
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -121,6 +122,8 @@ def status_text(status: Status) -> str:
     if run is not None:
         left = "" if run.seconds_left is None else f", about {duration(run.seconds_left)} left"
         lines.append(f"Submitted by {run}{left}.")
+        lines += [f"Running shards: {', '.join(run.shards)}."] if run.shards else []
+        lines += [_jobs_line(run.jobs)] if run.jobs else []
         lines += [f"Dashboard: {run.dashboard}"] if run.dashboard else []
     elif grid.path is not None and (counts["pending"] or counts["failed"]):
         lines.append("No submit is at work on it. `orch submit` does what is missing.")
@@ -140,6 +143,11 @@ def status_text(status: Status) -> str:
     if hidden := len(status.failures[SHOWN_CAUSES:]):
         lines += ["", f"And {counted(hidden, 'other cause')}: see `orch logs --failed`."]
     return "\n".join(lines)
+
+
+def _jobs_line(jobs: list[dict[str, Any]]) -> str:
+    kinds = Counter(job["state"] + (f" ({job['reason']})" if job["reason"] else "") for job in jobs)
+    return f"Slurm jobs: {', '.join(f'{count:,} {kind}' for kind, count in kinds.items())}."
 
 
 def _running_table(running: list[dict[str, Any]]) -> str:

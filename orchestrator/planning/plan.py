@@ -17,8 +17,9 @@ from orchestrator.grid.file.spec import Grid
 from orchestrator.grid.workload.loading import load_workload
 from orchestrator.grid.workload.shadowing import read_with_flags
 from orchestrator.planning.code_edits import as_if_noted, warn_of_unseen_edits
+from orchestrator.planning.shards import in_shard
 from orchestrator.planning.trial_queue import trial_table
-from orchestrator.request import Request, Rerun
+from orchestrator.request import Request, Rerun, Shard
 from orchestrator.store.files import Files
 from orchestrator.store.grids import latest_submit
 from orchestrator.store.queries import cell_states, read_results, trained_trials
@@ -88,6 +89,8 @@ class Plan:
     trials: pl.DataFrame
     repeats: int
     """Trials to run that were trained before, for other evaluations, and kept no model."""
+    shard: Shard | None = None
+    """With one, `cells` and `trials` are its part of the expansion."""
 
     @property
     def to_run(self) -> pl.DataFrame:
@@ -114,10 +117,17 @@ class Plan:
 
 
 def make_plan(
-    files: Files, expansion: Expansion, rerun: Rerun | None = None, *, repair: bool = False
+    files: Files,
+    expansion: Expansion,
+    rerun: Rerun | None = None,
+    *,
+    repair: bool = False,
+    shard: Shard | None = None,
 ) -> Plan:
     workload = expansion.description.workload
     cells = as_if_noted(files, workload, expansion.cells)
+    if shard is not None:
+        cells = cells.filter(in_shard(expansion.description, cells, shard))
     cells = cell_states(files, workload.name, cells, repair=repair)
     if (cells["state"] == "done").any():
         warn_of_unseen_edits(workload)
@@ -136,7 +146,7 @@ def make_plan(
         trial = pl.col("trial")
         trained = trial.is_in(trained_trials(files).implode()) & ~trial.is_in(models)
         repeats = trials.filter("missing", trained, ~pl.col("is_prerequisite")).height
-    return Plan(expansion, cells, trials, repeats)
+    return Plan(expansion, cells, trials, repeats, shard)
 
 
 def _trials_with_models(files: Files, workload: str, cells: pl.DataFrame) -> list[str]:

@@ -19,8 +19,10 @@ def plan_lines(plan: Plan) -> list[str]:
         for key, noun in (("extra_runs", "leave-one-out run"), ("prerequisites", "prerequisite"))
         if counts[key]
     ]
+    name = with_flags(grid.name, grid.sets, grid.wheres)
+    name += f", shard {plan.shard}" if plan.shard else ""
     lines = [
-        f"{with_flags(grid.name, grid.sets, grid.wheres)}: {counted(counts['cells'], 'cell')} in "
+        f"{name}: {counted(counts['cells'], 'cell')} in "
         f"{counted(counts['trials'], 'trial')}"
         + (f" (with {' and '.join(included)})" if included else "")
         + f"; {counts['done']:,} done, {counts['to_run']:,} to run."

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import hashlib
 import logging
 import os
 import socket
@@ -13,12 +14,14 @@ import uuid
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import IO, Any, Self
+from urllib.parse import unquote
 
 import psutil
 
 from orchestrator.errors import InputError
+from orchestrator.request import Shard
 from orchestrator.store.drafts import is_alive
-from orchestrator.store.files import Files, FolderFiles, file_name
+from orchestrator.store.files import LONGEST_NAME, Files, FolderFiles, file_name
 from orchestrator.store.opening import read_json, write_json
 
 log = logging.getLogger(__name__)
@@ -45,6 +48,10 @@ class Run:
     seconds_left: float | None = None
     running: list[dict[str, Any]] = field(default_factory=list)
     """For each running trial: `trial`, `host`, `seconds`, `step`, `steps` and `seconds_left`."""
+    jobs: list[dict[str, Any]] = field(default_factory=list)
+    """For each Slurm job: `id`, `state`, `host`, `reason` and `seconds_left`."""
+    shards: list[str] = field(default_factory=list)
+    """Such as "0/8". There are several only in what `live_run` joins."""
 
     def __str__(self) -> str:
         since = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(self.started))
@@ -68,9 +75,46 @@ def _last_run(files: Files, stem: str) -> Run | None:
     return saved and Run(**{f.name: saved[f.name] for f in fields(Run) if f.name in saved})
 
 
+def claim_name(grid: str, shard: Shard | None) -> str:
+    """What a run claims, and names its journal and its other files for."""
+    return grid if shard is None else f"{_shards_folder(grid)}{shard}"
+
+
+def shards_stem(grid: str) -> str:
+    """How the `file_name` of each of a grid's shards begins."""
+    return file_name(_shards_folder(grid))
+
+
+def _shards_folder(grid: str) -> str:
+    # `file_name` shortens a long name, and then no longer begins as that of its start does.
+    short = len(file_name(grid)) <= LONGEST_NAME // 2
+    return f"{grid if short else hashlib.blake2b(grid.encode(), digest_size=10).hexdigest()}/"
+
+
+def live_runs(files: Files, grid: str) -> dict[str, Run]:
+    """The grid's run or its shards, by `claim_name`, if their drivers are alive."""
+    claims = [grid] + [
+        unquote(name.removesuffix(".json"))
+        for name in files.names("runs")
+        if name.startswith(shards_stem(grid)) and name.endswith(".json")
+    ]
+    return {claim: run for claim in claims if (run := _holder(files, file_name(claim)))}
+
+
 def live_run(files: Files, grid: str) -> Run | None:
-    """The run that holds the grid's claim, if its driver is alive."""
-    return _holder(files, file_name(grid))
+    """The same as one run."""
+    runs = sorted(live_runs(files, grid).values(), key=lambda run: run.started)
+    if not runs or not runs[0].shards:
+        return runs[0] if runs else None
+    known = [run.seconds_left for run in runs if run.seconds_left is not None]
+    return replace(
+        runs[0],
+        id="shards",
+        seconds_left=max(known, default=None),
+        running=[trial for run in runs for trial in run.running],
+        jobs=[job for run in runs for job in run.jobs],
+        shards=[shard for run in runs for shard in run.shards],
+    )
 
 
 def live_claims(files: Files) -> dict[str, Run]:
@@ -113,7 +157,16 @@ def _try_lock(file: IO[str], kind: int) -> bool | None:
 
 
 def request_stop(files: Files, grid: str, run: Run) -> None:
-    files.write(_stop_file(grid), run.id.encode(), durable=False)
+    for claim, each in (live_runs(files, grid) if run.shards else {grid: run}).items():
+        files.write(_stop_file(claim), each.id.encode(), durable=False)
+
+
+def refuse_other_splits(files: Files, grid: str, shard: Shard | None) -> None:
+    """Only shards of one N are sure to have no trial in common."""
+    for claim, run in live_runs(files, grid).items():
+        theirs = Shard.parse(run.shards[0]) if run.shards else None
+        if shard is None or theirs is None or theirs.of != shard.of or theirs == shard:
+            refuse_if_running(files, claim)
 
 
 def refuse_if_running(files: Files, grid: str) -> None:
@@ -141,8 +194,10 @@ def _refusal(grid: str, holder: Run | None) -> InputError:
             f"an `orch rm`, `gc` or `merge` of {holder or 'another process'} is at work on this "
             "store. Try again when it has ended."
         )
+    name, _, shard = grid.partition("/")
     return InputError(
-        f'"{grid}" is already running, submitted by {holder or "another process"}. '
+        (f"shard {shard} of " if shard else "")
+        + f'"{name}" is already running, submitted by {holder or "another process"}. '
         "Follow it with `orch status --watch`, or end it with `orch stop`."
     )
 
@@ -150,7 +205,7 @@ def _refusal(grid: str, holder: Run | None) -> InputError:
 class Claim:
     """A lease, and an OS lock where there are any. Either way a dead holder's claim clears."""
 
-    def __init__(self, files: Files, grid: str) -> None:
+    def __init__(self, files: Files, grid: str, shard: Shard | None = None) -> None:
         now = time.time()
         self.run = Run(
             uuid.uuid4().hex,
@@ -159,10 +214,11 @@ class Claim:
             os.getpid(),
             now,
             now,
+            shards=[str(shard)] if shard else [],
         )
         self.stop_requested = False
         self._files = files
-        self._grid = grid
+        self._grid = claim_name(grid, shard)
         self._lock: IO[str] | None = None
         self._released = threading.Event()
         self._thread = threading.Thread(target=self._keep_beating, daemon=True)

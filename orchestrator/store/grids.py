@@ -35,7 +35,8 @@ def _stem(name: str, sets: Sequence[str], wheres: Sequence[str]) -> str:
     return f"grids/{file_name(name)}@{flags if sets or wheres else 'plain'}"
 
 
-def save_grid(files: Files, grid: Description, cells: pl.DataFrame) -> None:
+def save_grid(files: Files, grid: Description, cells: pl.DataFrame, *, alone: bool = True) -> None:
+    """Only a run that is `alone` deletes earlier tables: another shard may be saving one."""
     stem = _stem(grid.name, grid.sets, grid.wheres)
     buffer = io.BytesIO()
     constant = [column.name for column in cells.iter_columns() if _is_constant(column)]
@@ -43,7 +44,7 @@ def save_grid(files: Files, grid: Description, cells: pl.DataFrame) -> None:
     table = f"{stem}-{checksum(buffer.getvalue())}.cells"
     files.write(table, buffer.getvalue())
     write_json(files, f"{stem}.json", asdict(Submit(grid, time.time_ns(), table)))
-    for base in files.names("grids"):
+    for base in files.names("grids") if alone else ():
         if (name := f"grids/{base}").startswith(f"{stem}-") and name != table:
             files.delete(name)
 

@@ -52,9 +52,15 @@ def _write(files: Files, prefix: str, rows: pl.DataFrame, suffix: str) -> str:
     return name
 
 
-def seal_leftovers(files: Files, grid: str) -> None:
-    """Seals what a dead run of this grid left in the journal. The caller holds the grid's claim."""
-    seal_segments(files, file_name(grid))
+def seal_leftovers(files: Files, grid: str, shards: str | None = None) -> None:
+    """Seals what a dead run of this grid left in the journal. The caller holds the grid's claim.
+
+    `shards` is the grid's `shards_stem`, if none of them is running.
+    """
+    names = [name for table in TABLES for name in files.names(table.journal)] if shards else []
+    theirs = {name.partition("@")[0] for name in names if shards and name.startswith(shards)}
+    for stem in (file_name(grid), *theirs):
+        seal_segments(files, stem)
 
 
 def seal_segments(files: Files, stem: str) -> None:

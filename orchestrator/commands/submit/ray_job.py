@@ -108,6 +108,7 @@ def _start(
     words = ["submit", f"code{grid.path}", *flag_words(grid.sets, grid.wheres)]
     words += ["--address", "auto", "--store", files.url, "--data", str(request.data)]
     words += ["--workers", str(options.workers)] if options.workers else []
+    words += ["--shard", str(options.shard)] if options.shard else []
     words += ["--rerun", options.rerun] if options.rerun else []
     words += ["--accept", "stale"] if options.accept_stale else []
     # The same Python as here if the head has it, since it need not be on a daemon's PATH.

@@ -32,6 +32,7 @@ S3_PATIENCE_SECONDS = 120
 class Run:
     def __init__(self, submission: Submission, cluster: Cluster, claim: Claim) -> None:
         self._files, self._grid, self._data, self._options, self._signals = submission
+        self._holder = submission.holder
         self._cluster = cluster
         self._claim = claim
         self._total = self._done_before = 0
@@ -57,13 +58,13 @@ class Run:
     def started(self, snapshot: Snapshot, plan: Plan) -> Iterator[None]:
         self._total = self._done_before = plan.counts()["done"]
         with ExitStack() as stack:
-            self._journal = Journal(self._files, self._grid.name)
+            self._journal = Journal(self._files, self._holder)
             stack.callback(self._journal.close)
             embedded = self._cluster.embedded
             pool = Pool(
                 snapshot,
                 setup_for(self._grid, self._data, plan.expansion, embedded=embedded),
-                StoreAddress(self._files.url, run_file(self._grid.name), self._claim.run.id),
+                StoreAddress(self._files.url, run_file(self._holder), self._claim.run.id),
             )
             # An embedded cluster's keeper ends every process anyway.
             stack.callback(pool.close, patience=0 if embedded else 2)
@@ -108,6 +109,8 @@ class Run:
         done, running = self._done_before + self.stored, len(progress.running)
         self._display.update(self._total, done, running, progress.failed, progress.seconds_left)
         self._claim.publish(running=progress.running, seconds_left=progress.seconds_left)
+        if self._cluster.supply is not None:
+            self._claim.publish(jobs=self._cluster.supply.jobs())
         counts = {"done": done, "running": running, "failed": progress.failed}
         counts["pending"] = max(0, self._total - sum(counts.values()))
         for state, count in counts.items():

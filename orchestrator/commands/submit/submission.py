@@ -8,6 +8,7 @@ from typing import NamedTuple
 from orchestrator.grid.file.spec import Grid
 from orchestrator.request import RunOptions
 from orchestrator.scheduler.stop_signals import StopSignals
+from orchestrator.store.claims import claim_name
 from orchestrator.store.files import Files
 
 
@@ -17,3 +18,8 @@ class Submission(NamedTuple):
     data: Path
     options: RunOptions
     signals: StopSignals
+
+    @property
+    def holder(self) -> str:
+        """What this run's own files are named for: the grid, or one shard of it."""
+        return claim_name(self.grid.name, self.options.shard)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import time
+import uuid
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -37,8 +38,10 @@ from orchestrator.planning.plan_text import plan_lines
 from orchestrator.request import Request, RunOptions
 from orchestrator.scheduler.cluster.connection import Cluster, connect
 from orchestrator.scheduler.cluster.snapshot import Snapshot, take_snapshot
+from orchestrator.scheduler.slurm.batch_script import batch_script
+from orchestrator.scheduler.slurm.head import slurm_cluster
 from orchestrator.scheduler.stop_signals import StopSignals
-from orchestrator.store.claims import Claim, refuse_if_running
+from orchestrator.store.claims import Claim, refuse_other_splits, shards_stem
 from orchestrator.store.files import Files
 from orchestrator.store.grids import save_grid
 from orchestrator.store.journal import seal_leftovers
@@ -52,7 +55,7 @@ def submit(request: Request, options: RunOptions) -> tuple[str, int]:
     """Returns the grid's name, and how many trials failed."""
     files = open_store(request.store)
     grid = grid_to_run(files, request)
-    refuse_if_running(files, grid.name)
+    refuse_other_splits(files, grid.name, options.shard)
     if options.detach or (options.address or "").startswith(("http://", "https://")):
         snapshot = _snapshot(files, grid, request.data, None)
         return grid.name, submit_as_job(files, grid, request, options, snapshot)
@@ -79,6 +82,8 @@ class _Submit:
         self._stack = stack
         self._cluster: Cluster | None = None
         self._place: Place | None = None
+        keys = self._options.slurm
+        self._slurm = None if keys is None else batch_script(keys, self._grid, uuid.uuid4().hex[:8])
 
     def run(self) -> int:
         started = time.monotonic()
@@ -89,8 +94,9 @@ class _Submit:
         for warning in warnings:
             say(f"warning: {warning}")
         create_store(self._files)
-        claim = self._stack.enter_context(Claim(self._files, self._grid.name))
-        seal_leftovers(self._files, self._grid.name)
+        claim = self._stack.enter_context(Claim(self._files, self._grid.name, self._options.shard))
+        shards = None if self._options.shard else shards_stem(self._grid.name)
+        seal_leftovers(self._files, self._submission.holder, shards)
         plan = self._plan(expansion)
         if self._options.accept_stale:
             accept_stale(self._files, plan)
@@ -127,6 +133,9 @@ class _Submit:
         return run.failed
 
     def _connected(self) -> Cluster:
+        if self._cluster is None and self._slurm is not None:
+            say(f"{self._slurm.summary()}. Their logs are {self._slurm.log('*')}")
+            self._cluster = self._stack.enter_context(slurm_cluster(self._slurm))
         if self._cluster is None:
             connection = connect(self._options.address, self._grid, self._options.workers)
             self._cluster = self._stack.enter_context(connection)
@@ -147,8 +156,10 @@ class _Submit:
         while not note_defaults(self._files, workload.name, workload.version, expansion.noted):
             expansion, _ = self._expand()
         note_reached(self._files, expansion.description.workload)
-        save_grid(self._files, as_submitted(expansion.description), expansion.cells)
-        return make_plan(self._files, expansion, self._options.rerun, repair=True)
+        shard = self._options.shard
+        described = as_submitted(expansion.description)
+        save_grid(self._files, described, expansion.cells, alone=shard is None)
+        return make_plan(self._files, expansion, self._options.rerun, repair=True, shard=shard)
 
 
 def _as_begun(grown: Expansion, first: Expansion) -> Expansion:

@@ -8,17 +8,17 @@ import os
 import pickle
 import socket
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 from urllib.parse import urlsplit
 
 from orchestrator.errors import InputError
 from orchestrator.grid.file.spec import Grid
 from orchestrator.scheduler.cluster import ray_internals
 from orchestrator.scheduler.cluster.allotment import local_cpus
-from orchestrator.scheduler.cluster.embedded import embedded_environment, keeper
+from orchestrator.scheduler.cluster.embedded import LOOPBACK, Embedded, embedded_environment, keeper
 from orchestrator.scheduler.cluster.snapshot import Snapshot
 from orchestrator.scheduler.policy.shares import Share
 from orchestrator.scheduler.worker.runner import thread_limits
@@ -33,6 +33,25 @@ class Node:
     id: str
     address: str
     size: Share
+    labels: Mapping[str, str]
+
+
+class Supply(Protocol):
+    """Gets a run its nodes, and gives them back."""
+
+    def tend(
+        self, nodes: Sequence[Node], busy: Collection[str], share: Share, trials: int
+    ) -> Collection[str]:
+        """Provides for `trials` at once. Returns the nodes that are ending, to be drained."""
+
+    def refuse(self, node: str, cause: str) -> None:
+        """No trial can run on this node."""
+
+    def whole_life(self, node: str) -> float | None:
+        """For a node that has reached its time limit, the seconds that it gave to trials."""
+
+    def jobs(self) -> list[dict[str, Any]]:
+        """As in `claims.Run`."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +61,7 @@ class Cluster:
     """Its address, once it is up."""
     login: str
     """How to get the dashboard's token."""
+    supply: Supply | None = None
 
     def nodes(self) -> list[Node]:
         import ray
@@ -51,6 +71,7 @@ class Cluster:
                 node["NodeID"],
                 node["NodeManagerAddress"],
                 Share(has.get("CPU", 0), has.get("GPU", 0), int(has.get("memory", 0))),
+                node["Labels"],
             )
             for node in ray.nodes()
             if node["Alive"]
@@ -103,17 +124,25 @@ def connect(address: str | None, grid: Grid, workers: int | None) -> Iterator[Cl
         return
     with ExitStack() as stack:
         if address is None:
-            environment = _DRIVER | embedded_environment()
-            stack.enter_context(environment_set(environment))
-            head = stack.enter_context(keeper(thread_limits(grid), num_cpus=_cpus(grid, workers)))
-            stack.enter_context(ray_internals.on_loopback())
-            _init(head.address, stack)
-            yield Cluster(True, head.dashboard, _login())
+            head, login = begin(stack, thread_limits(grid), num_cpus=_cpus(grid, workers))
+            yield Cluster(True, head.dashboard, login)
         else:
             stack.enter_context(environment_set(_DRIVER))
             check_reachable(address)
             dashboard = _init(address, stack).dashboard_url
             yield Cluster(False, lambda: dashboard or None, _login())
+
+
+def begin(
+    stack: ExitStack, environment: Mapping[str, str], ip: str = LOOPBACK, **settings: Any
+) -> tuple[Embedded, str]:
+    """Starts a head as `keeper` does, and connects to it. Returns it with `Cluster.login`."""
+    stack.enter_context(environment_set(_DRIVER | embedded_environment(ip)))
+    head = stack.enter_context(keeper(environment, ip, **settings))
+    if ip == LOOPBACK:
+        stack.enter_context(ray_internals.on_loopback())
+    _init(head.address, stack)
+    return head, _login()
 
 
 def _cpus(grid: Grid, workers: int | None) -> int:

@@ -53,7 +53,7 @@ class OwnNode:
         }
         for attempt in range(1, TRIES + 1):
             # A raylet that has to wait for its agents to choose ports gives up after 15 s.
-            ports = dict(zip(AGENT_PORTS, _free_ports(len(AGENT_PORTS)), strict=True))
+            ports = dict(zip(AGENT_PORTS, free_ports(len(AGENT_PORTS)), strict=True))
             try:
                 self._daemons = Daemons(
                     self.folder, head, node_ip_address=ip, **given | ports | settings
@@ -83,7 +83,7 @@ class OwnNode:
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
-def _free_ports(count: int) -> list[int]:
+def free_ports(count: int) -> list[int]:
     free: list[int] = []
     for port in random.sample(PORTS, len(PORTS)):
         with socket.socket() as probe, contextlib.suppress(OSError):

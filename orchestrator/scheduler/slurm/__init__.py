@@ -1,0 +1,1 @@
+"""`--slurm`: a Ray head beside the driver, and Slurm jobs that join it as its nodes."""

@@ -1,0 +1,134 @@
+"""From the text of `--slurm` and a grid's resources to what sbatch is given."""
+
+from __future__ import annotations
+
+import math
+import re
+import shlex
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.errors import InputError
+from orchestrator.grid.file.spec import Grid, Resources
+from orchestrator.words import counted
+
+DEFAULT_JOBS = 10
+LOG_FOLDER = "slurm-logs"
+RAY_MEGABYTES = 1024
+"""What a job gets for Ray's own processes, beyond the memory of its trials."""
+PACKED_TRIALS = 4
+"""With `gpu: auto`, a job has the cores and memory for this many trials."""
+
+_SWITCHES = {"exclusive", "oversubscribe", "overcommit", "contiguous", "hold", "spread-job"}
+_REFUSED = {
+    "each job is one worker on one node; `jobs` says how many run": "nodes ntasks array",
+    "orch replaces a job that has ended": "requeue",
+    "jobs need this command's environment": "export export-file get-user-env",
+    "orch writes the script and follows the jobs": "wrap wait test-only clusters chdir",
+}
+_SECONDS = {"d": 86400, "h": 3600, "m": 60, "min": 60, "s": 1}
+_AMOUNT = r"(\d+(?:\.\d+)?)\s*(d|h|min|m|s)\s*"
+
+
+@dataclass(frozen=True)
+class BatchScript:
+    most_jobs: int
+    trials_a_job: int
+    """As far as the grid tells. The user's keys may make a job larger."""
+    grace: float
+    options: dict[str, str | None]
+    """sbatch's long options, with None for one that takes no value."""
+
+    @property
+    def name(self) -> str:
+        return str(self.options["job-name"])
+
+    def log(self, job: str) -> str:
+        return str(self.options["output"]).replace("%j", job).replace("%x", self.name)
+
+    def summary(self) -> str:
+        return f"Slurm gets up to {counted(self.most_jobs, 'job')} at a time"
+
+    def flags(self) -> list[str]:
+        return [f"--{k}" if v is None else f"--{k}={v}" for k, v in self.options.items()]
+
+    def text(self, head: str) -> str:
+        job = [sys.executable, "-P", "-m", f"{__package__}.job", head, f"--grace={self.grace:g}"]
+        directives = [f"#SBATCH {shlex.quote(flag)}" for flag in self.flags()]
+        return "\n".join(["#!/bin/sh", *directives, f"exec {shlex.join(job)}", ""])
+
+
+def batch_script(keys: str, grid: Grid, run: str) -> BatchScript:
+    """`run` makes the jobs' name unique, since they are found and cancelled by it."""
+    given = _parsed(keys)
+    jobs = given.pop("jobs", str(DEFAULT_JOBS)) or ""
+    if not jobs.isdecimal() or int(jobs) < 1:
+        raise InputError(f'--slurm: jobs is the most jobs at a time, such as 50, and not "{jobs}"')
+    if "time" in given:
+        given["time"] = _slurm_time(given["time"] or "")
+    label = re.sub(r"[^\w.-]", "_", given.pop("job-name", None) or grid.name)[:60]
+    resources = grid.execution.resources
+    trials = _trials_a_job(resources)
+    size: dict[str, str | None] = {}
+    if "cpus-per-gpu" not in given:
+        size["cpus-per-task"] = str(max(1, math.ceil(trials * resources.cpu)))
+    if resources.memory and not any(key == "mem" or key.startswith("mem-per") for key in given):
+        size["mem"] = f"{math.ceil(trials * resources.memory / 2**20) + RAY_MEGABYTES}M"
+    gres = given.get("gres") or ""
+    if resources.gpu and "gpu" not in gres and not any(key.startswith("gpus") for key in given):
+        gpus = 1 if resources.gpu == "auto" else math.ceil(resources.gpu)
+        given["gres"] = f"gpu:{gpus},{gres}".rstrip(",")
+    own: dict[str, str | None] = {
+        "job-name": f"{label}-{run}",
+        "output": f"{LOG_FOLDER}/%x-%j.log",
+        "nodes": "1",
+        "ntasks": "1",
+        "no-requeue": None,
+        "export": "ALL",
+    }
+    options = own | size | given
+    options["output"] = str(Path(options["output"] or "").expanduser().absolute())
+    at_first = 1 if resources.gpu == "auto" else trials
+    return BatchScript(int(jobs), at_first, grid.execution.grace, options)
+
+
+def _trials_a_job(resources: Resources) -> int:
+    """A job has whole GPUs and cores, so trials that ask for less share one."""
+    if resources.gpu == "auto":
+        return PACKED_TRIALS
+    return max(1, math.floor(1 / (resources.gpu or resources.cpu or 1) + 1e-9))
+
+
+def _parsed(keys: str) -> dict[str, str | None]:
+    """A comma may also stand within a value, as in `partition=a,b`."""
+    if not keys.isprintable():
+        raise InputError("--slurm: write its keys on one line")
+    given: dict[str, str | None] = {}
+    key = None
+    for piece in filter(None, map(str.strip, keys.split(","))):
+        name, equals, value = (part.strip() for part in piece.partition("="))
+        name = name.lstrip("-").replace("_", "-")
+        if not equals and name not in _SWITCHES and key and given[key]:
+            given[key] = f"{given[key]},{piece}"
+            continue
+        if not re.fullmatch(r"[a-z][a-z-]+", name) or not (value or name in _SWITCHES):
+            raise InputError(
+                f'--slurm: cannot read "{piece}". Write the long options of sbatch with their '
+                "values, as in partition=gpu,time=24h,jobs=50"
+            )
+        for reason, refused in _REFUSED.items():
+            if name in refused.split():
+                raise InputError(f"--slurm: {name} cannot be set, because {reason}")
+        key, given[name] = name, None if value.lower() in ("", "true") else value
+    return given
+
+
+def _slurm_time(text: str) -> str:
+    if re.fullmatch(r"(\d+-)?\d+(:\d+){0,2}", text):
+        return text
+    if not re.fullmatch(f"({_AMOUNT})+", text):
+        raise InputError(f'--slurm: time is a duration such as 24h, 90m or 1-12:00, not "{text}"')
+    seconds = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_AMOUNT, text))
+    hours, minutes = divmod(math.ceil(seconds / 60), 60)
+    return f"{hours}:{minutes:02}:00"

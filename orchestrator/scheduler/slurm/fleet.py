@@ -1,0 +1,259 @@
+"""A run's Slurm jobs: how many there should be, when each must end, and when to give up."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import math
+import os
+import re
+import time
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from orchestrator.errors import InputError, OrchError
+from orchestrator.scheduler.cluster.connection import Node
+from orchestrator.scheduler.policy.shares import Share
+from orchestrator.scheduler.slurm import client
+from orchestrator.scheduler.slurm.batch_script import BatchScript
+from orchestrator.scheduler.slurm.client import Listing, SlurmError
+from orchestrator.scheduler.slurm.job import JOB_LABEL
+from orchestrator.words import duration
+
+log = logging.getLogger(__name__)
+
+POLL_SECONDS = 30
+EAGER_POLL_SECONDS = 10
+"""Between calls of squeue while a job is new, or has just come or gone."""
+LIMIT_MARGIN_SECONDS = 20
+"""A job's trials are asked to stop this long, and the grid's `grace`, before its time limit."""
+SURPLUS_SECONDS = 15
+"""Jobs are kept through a short lull, since a new one starts at the back of the queue."""
+START_WAIT = "ORCH_START_WAIT"
+SUBMITS_AT_ONCE = 10
+FAULTS = 3
+"""This many rounds in a row in which jobs fail to start, and no more are submitted."""
+REMOVALS = 10
+"""The same for jobs that someone else ends before they start."""
+
+_QUEUED = {"PENDING", "CONFIGURING"}
+_ALIVE = {*_QUEUED, "RUNNING", "SUSPENDED", "STOPPED", "RESIZING", "SIGNALING"}
+_REMOVED = {"CANCELLED", "PREEMPTED", "NODE_FAIL"}
+_HOPELESS = re.compile("PartitionTimeLimit|PartitionConfig|PerJob|BadConstraints|NeverSatisfied")
+
+
+@dataclass
+class _Job:
+    """Times are those of `time.monotonic`."""
+
+    id: str
+    changed: float
+    listing: Listing = Listing("PENDING", None, "", "")  # noqa: RUF009
+    began: float | None = None
+    limit: float = math.inf
+    node: str | None = None
+    busy_since: float | None = None
+    drained: float | None = None
+
+
+class Fleet:
+    """A `Supply` of nodes."""
+
+    def __init__(self, script: BatchScript, head: str, secrets: Mapping[str, str]) -> None:
+        self._script = script
+        self._head = head
+        self._secrets = secrets
+        self._jobs: dict[str, _Job] = {}
+        self._ending: set[str] = set()
+        self._whole_lives: dict[str, float] = {}
+        self._trials_a_job = script.trials_a_job
+        self._ever_accepted = False
+        self._troubles: Counter[int] = Counter()
+        """Rounds in a row with trouble, by the count at which that kind is too much."""
+        self._last_trouble = ""
+        self._polled = self._needed = self._troubled = -math.inf
+        self._said: set[str] = set()
+
+    def tend(
+        self, nodes: Sequence[Node], busy: Collection[str], share: Share, trials: int
+    ) -> Collection[str]:
+        now = time.monotonic()
+        self._meet(nodes, share, now)
+        eager = any(now - job.changed < 2 * POLL_SECONDS for job in self._jobs.values())
+        if now - self._polled >= (EAGER_POLL_SECONDS if eager else POLL_SECONDS):
+            self._poll(now)
+        for job in list(self._jobs.values()):
+            self._follow(job, job.node in busy, now)
+        useful = [job for job in self._jobs.values() if job.drained is None]
+        wanted = math.ceil(trials / self._trials_a_job)
+        if len(useful) <= wanted:
+            self._needed = now
+            self._submit(min(wanted - len(useful), self._script.most_jobs - len(self._jobs)), now)
+        elif now - self._needed > SURPLUS_SECONDS:
+            spare = [job for job in reversed(useful) if job.node not in busy]
+            spare.sort(key=lambda job: (job.node is not None, job.began is not None))
+            self._give_back(spare[: len(useful) - wanted])
+        return self._ending
+
+    def refuse(self, node: str, cause: str) -> None:
+        for job in [job for job in self._jobs.values() if job.node == node]:
+            self._give_back([job])
+            self._trouble(FAULTS, self._account(job, f"could run no trial: {cause}"))
+
+    def whole_life(self, node: str) -> float | None:
+        return self._whole_lives.get(node)
+
+    def jobs(self) -> list[dict[str, Any]]:
+        now = time.monotonic()
+        return [
+            {
+                "id": job.id,
+                "state": _state(job),
+                "host": job.listing.host,
+                "reason": "" if job.node else job.listing.reason,
+                "seconds_left": max(0, job.limit - now) if job.limit < math.inf else None,
+            }
+            for job in self._jobs.values()
+        ]
+
+    def _meet(self, nodes: Sequence[Node], share: Share, now: float) -> None:
+        for node in nodes:
+            job = self._jobs.get(node.labels.get(JOB_LABEL, ""))
+            if job is None:
+                self._ending.add(node.id)
+                continue
+            if job.node is None:
+                job.node, job.changed = node.id, now
+            if not share.fits(node.size):
+                raise InputError(
+                    f"Slurm job {job.id} has {node.size}, which cannot hold a trial of {share}. "
+                    "Change the keys of --slurm, or the grid's `resources`."
+                )
+            self._trials_a_job = share.fits(node.size)
+        present = {node.id for node in nodes}
+        self._ending &= present
+        for job in self._jobs.values():
+            if job.node and job.node not in present and job.drained is None:
+                job.drained = job.changed = now
+
+    def _poll(self, now: float) -> None:
+        self._polled = now
+        try:
+            listings = client.listings(self._script.name)
+        except SlurmError as error:
+            self._say(f"Slurm does not answer, and the run goes on: {error}")
+            return
+        for job in self._jobs.values():
+            job.listing = listing = listings.get(job.id, Listing("GONE", None, "", ""))
+            if listing.state == "RUNNING":
+                job.began = job.began or now
+                job.limit = math.inf if listing.seconds_left is None else now + listing.seconds_left
+            elif listing.state == "PENDING" and _HOPELESS.search(listing.reason):
+                raise InputError(
+                    f"Slurm will never start job {job.id}, for the reason {listing.reason}. "
+                    f"Change the keys of --slurm; it asked for {' '.join(self._script.flags())}"
+                )
+            elif listing.state == "PENDING" and listing.reason:
+                self._say(f"Jobs wait in Slurm's queue, for the reason {listing.reason}.")
+
+    def _follow(self, job: _Job, busy: bool, now: float) -> None:
+        state = job.listing.state
+        if busy and job.busy_since is None:
+            job.busy_since = now
+            self._troubles.clear()
+        if job.node is None:
+            patience = float(os.environ.get(START_WAIT, 300))
+            if state == "RUNNING" and now - (job.began or now) > patience:
+                self._give_back([job])
+                late = f"had not joined after {duration(patience)} ({START_WAIT})"
+                self._trouble(FAULTS, self._account(job, late))
+            elif state not in _ALIVE and state != "COMPLETING":
+                del self._jobs[job.id]
+                cause = self._account(job, f"ended as {state} before it joined")
+                self._trouble(REMOVALS if state in _REMOVED else FAULTS, cause)
+            return
+        life = job.limit - (job.began or now)
+        lead = min(self._script.grace + LIMIT_MARGIN_SECONDS, life / 2)
+        if job.drained is None and (now >= job.limit - lead or state not in _ALIVE):
+            job.drained = now
+            if state in _ALIVE and job.busy_since is not None:
+                self._whole_lives[job.node] = now - job.busy_since
+        if job.drained is not None:
+            self._ending.add(job.node)
+            if not busy:
+                self._give_back([job])
+                if job.busy_since is None:
+                    kind = FAULTS if state in ("RUNNING", "FAILED", "TIMEOUT") else REMOVALS
+                    self._trouble(kind, self._account(job, "ended before it began a trial"))
+                else:
+                    # Its place may be the one that Slurm lacked for another.
+                    self._troubles.clear()
+
+    def _submit(self, count: int, now: float) -> None:
+        if count <= 0 or now - self._troubled < EAGER_POLL_SECONDS / 2:
+            return
+        if any(rounds >= most for most, rounds in self._troubles.items()):
+            if not any(job.node for job in self._jobs.values()):
+                raise OrchError(f"Slurm jobs keep failing to start. {self._last_trouble}")
+            self._say("No more jobs are submitted until one of the present ones starts or ends.")
+            return
+        for _ in range(min(count, SUBMITS_AT_ONCE)):
+            try:
+                job = client.submit(self._script, self._head, self._secrets)
+            except SlurmError as error:
+                if not self._ever_accepted:
+                    raise InputError(f"Slurm rejected the job: {error}") from error
+                if self._jobs and re.search("MaxSubmit|submit limit", str(error)):
+                    self._say(f"Slurm takes no more than {len(self._jobs)} of this run's jobs.")
+                    self._troubled = now + 2 * POLL_SECONDS
+                else:
+                    self._trouble(REMOVALS, f"Slurm rejected a job: {error}")
+                    self._troubled = now + POLL_SECONDS
+                return
+            self._ever_accepted = True
+            self._jobs[job] = _Job(job, now)
+            self._polled = max(self._polled, now - EAGER_POLL_SECONDS / 2)
+
+    def _give_back(self, jobs: list[_Job]) -> None:
+        if not jobs:
+            return
+        for job in jobs:
+            del self._jobs[job.id]
+        self._ending.update(job.node for job in jobs if job.node)
+        # One that is missed here is cancelled by name when the run ends.
+        with contextlib.suppress(SlurmError):
+            client.cancel(self._script.name, [job.id for job in jobs])
+
+    def _trouble(self, most: int, cause: str) -> None:
+        """Jobs that fail together are one round."""
+        now = time.monotonic()
+        if now - self._troubled >= EAGER_POLL_SECONDS / 2:
+            self._troubles[most] += 1
+            self._troubled = now
+            log.warning(cause.partition("\n")[0])
+        self._last_trouble = cause
+
+    def _account(self, job: _Job, what: str) -> str:
+        file = Path(self._script.log(job.id))
+        who = f"Job {job.id}" + (f" on {job.listing.host}" if job.listing.host else "")
+        try:
+            last = "\n".join(file.read_text(errors="replace").splitlines()[-10:])
+        except OSError:
+            return f"{who} {what}.\nIt wrote no log to {file}. Do the nodes share that folder?"
+        return f"{who} {what}. Its log is {file}" + (f"\n{last}" if last else "")
+
+    def _say(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            log.warning(text)
+
+
+def _state(job: _Job) -> str:
+    if job.drained is not None:
+        return "ending"
+    if job.node is not None:
+        return "running"
+    return "queued" if job.listing.state in _QUEUED else "starting"

@@ -1,0 +1,32 @@
+"""The Ray head that a run's Slurm jobs join. It runs no trial itself."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from orchestrator.errors import InputError
+from orchestrator.scheduler.cluster.connection import Cluster, begin
+from orchestrator.scheduler.slurm import client
+from orchestrator.scheduler.slurm.batch_script import BatchScript
+from orchestrator.scheduler.slurm.fleet import Fleet
+
+
+@contextmanager
+def slurm_cluster(script: BatchScript) -> Iterator[Cluster]:
+    try:
+        ip = client.address_for_nodes(script.options.get("partition"))
+    except client.SlurmError as error:
+        raise InputError(f"cannot reach Slurm: {error}") from error
+    if "%" not in str(logs := Path(script.log("")).parent):
+        logs.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as stack:
+        # The keeper cancels the jobs, so that queued ones go too when the driver is killed.
+        farewell = client.cancel_command(script.name)
+        head, login = begin(stack, {}, ip, farewell=farewell, num_cpus=0, num_gpus=0)
+        token = os.environ.get("RAY_AUTH_TOKEN")
+        token = token or Path(os.environ["RAY_AUTH_TOKEN_PATH"]).read_text().strip()
+        fleet = Fleet(script, head.address, {"RAY_AUTH_TOKEN": token})
+        yield Cluster(False, head.dashboard, login, fleet)

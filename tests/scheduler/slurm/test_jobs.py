@@ -1,0 +1,163 @@
+"""`--slurm`, `--shard` and deploy/slurm.sh on a real Slurm."""
+
+import contextlib
+import os
+import random
+import subprocess
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.lab import wait_for
+
+SCRIPT = Path(__file__).resolve().parents[3] / "deploy/slurm.sh"
+
+
+def undisturbed(lr, steps, seed=0):
+    rng, total = random.Random(seed), 0.0
+    for _ in range(steps):
+        total += lr * rng.random()
+    return total
+
+
+def attempts(site):
+    return [(job, float(lr), int(step)) for job, lr, step in map(str.split, site.lines("attempts"))]
+
+
+def test_trials_outlast_scancel_and_the_time_limit_and_the_queue_ends_empty(site):
+    site.write("hold", "")
+    site.write("g.yaml", "workload: count.py:run\nparams: {steps: 100}\naxes: {lr: [1, 2]}")
+    stranger = site.slurm("sbatch", "--parsable", "--hold", "--job-name=g", "--wrap=true").strip()
+    submit = site.start("submit", "g.yaml", "--slurm", "time=1m,jobs=2")
+    wait_for(lambda: len(attempts(site)) >= 2 or submit.poll() is not None)
+    (cancelled, *_), (timed_out, lr, _) = attempts(site)[:2]
+
+    token = Path(os.environ["RAY_AUTH_TOKEN_PATH"]).read_text()
+    public = [site.slurm("scontrol", "show", "job", timed_out)]
+    public += [site.slurm("scontrol", "write", "batch_script", timed_out, "-")]
+    public += [log.read_text() for log in (site.folder / "slurm-logs").iterdir()]
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            public += process.cmdline()
+    assert token not in "".join(public)
+    site.slurm("scancel", cancelled)
+
+    wait_for(lambda: sum(a[1] == lr for a in attempts(site)) > 1 or submit.poll() is not None)
+    (site.folder / "hold").unlink()
+    site.finish(submit)
+    assert site.export().select("lr", "total").sort("lr").rows() == [
+        (lr, undisturbed(lr, 100)) for lr in (1, 2)
+    ]
+    # Checkpoints are due every five minutes, so both were written on request.
+    assert len(attempts(site)) > 3 and all(step > 0 for _, _, step in attempts(site)[2:])
+    wait_for(lambda: site.queue() == [stranger], "the run's jobs to go")
+
+
+def test_status_shows_why_jobs_wait_and_a_killed_driver_leaves_none(site):
+    site.write("hold", "")
+    site.write("g.yaml", "workload: count.py:run\nparams: {steps: 1, lr: 1}\nseeds: 9")
+    site.slurm("sbatch", "--nodes=2", "--exclusive", "--wrap=sleep 1000")
+    submit = site.start("submit", "g.yaml", "--slurm", "exclusive,jobs=2")
+    wait_for(lambda: attempts(site) or submit.poll() is not None)
+    wait_for(lambda: any(job["reason"] for job in site.status().get("jobs", [])))
+    assert "1 running, 1 queued (Resources)" in site.read("status")
+    submit.kill()
+    wait_for(lambda: len(site.queue()) == 1, "the run's jobs to end")
+
+
+@pytest.mark.parametrize(
+    ("keys", "code", "message"),
+    [
+        ("partition=none", 2, "Invalid partition name"),
+        ("time=24h", 2, "never start job"),
+        ("jobs=1", 1, "No module named 'absent'"),
+    ],
+)
+def test_jobs_that_cannot_run_end_the_run_with_the_cause(site, keys, code, message):
+    site.write("g.yaml", "workload: count.py:run\nparams: {steps: 1, lr: 1}")
+    site.write("broken/psutil.py", "import absent")
+    # As on nodes that lack a package which the login node has.
+    site.write(
+        "start/sitecustomize.py",
+        f"""
+        import os, sys
+        if "SLURM_JOB_ID" in os.environ:
+            sys.path.insert(0, "{site.folder}/broken")
+        """,
+    )
+    site.environment["PYTHONPATH"] = f"{site.folder}/start:{os.environ.get('PYTHONPATH', '')}"
+    said = site.orch("submit", "g.yaml", "--slurm", keys, code=code).stderr
+    assert message in said
+    if code == 1:
+        logs = list((site.folder / "slurm-logs").iterdir())
+        assert len(logs) == 3 and any(str(log) in said for log in logs)
+    wait_for(lambda: not site.queue(), "the run's jobs to go")
+
+
+def test_a_job_array_of_shards_gives_the_whole_grid(site):
+    site.write("g.yaml", "workload: count.py:run\nparams: {steps: 3}\naxes: {lr: [1, 2, 3, 4]}")
+    each = "orch submit g.yaml --shard $SLURM_ARRAY_TASK_ID/2"
+    site.slurm("sbatch", "--wait", "--array=0-1", f"--wrap={each}")
+    assert site.export().select("lr", "total").sort("lr").rows() == [
+        (lr, undisturbed(lr, 3)) for lr in (1, 2, 3, 4)
+    ]
+    jobs = [job for job, _, _ in attempts(site)]
+    assert [jobs.count(job) for job in set(jobs)] == [2, 2]
+
+
+def test_the_script_passes_shellcheck_and_never_ends_another_ray():
+    subprocess.run(["shellcheck", SCRIPT], check=True)
+    assert not any(word in SCRIPT.read_text() for word in ("ray stop", "pkill", "killall"))
+
+
+def sbatch_script(site, *words):
+    size = ["--nodes=2", "--cpus-per-task=1", "--mem=1500M", "--gpus-per-node=0", "--time=20"]
+    return site.slurm("sbatch", "--parsable", "--output=job.log", *size, SCRIPT, *words).strip()
+
+
+@pytest.mark.parametrize(
+    ("step", "seconds", "message"),
+    [("exit 1", 300, "Ray failed to start"), ("exec sleep 3600", 1, "not up on all nodes in 1 s")],
+)
+def test_the_script_fails_if_ray_does_not_come_up(site, step, seconds, message):
+    site.write("bin/srun", f"#!/bin/sh\n{step}").chmod(0o755)
+    site.environment["PATH"] = f"{site.folder}/bin:{site.environment['PATH']}"
+    site.environment["ORCH_START_WAIT"] = str(seconds)
+    job = sbatch_script(site, "g.yaml")
+    wait_for(lambda: not site.queue(), "the job to end")
+    assert "ExitCode=1:0" in site.slurm("scontrol", "show", "job", job)
+    assert any(message in line for line in site.lines("job.log"))
+
+
+def test_the_script_checkpoints_requeues_and_goes_on_with_a_rerun(site):
+    site.write(
+        "probe.py",
+        """
+        import os, time
+        import ray
+
+        def run(trial, long: bool):
+            print(long, file=open("begun", "a"), flush=True)
+            while long and os.path.exists("hold") and not trial.restore():
+                time.sleep(0.05)
+                if trial.checkpoint_due:
+                    time.sleep(10)  # Longer than the grid's own grace.
+                    trial.save("state")
+            has = ray.cluster_resources()
+            strangers = os.environ["RAY_AUTH_MODE"] != "token"
+            return {"cpus": has["CPU"], "mb": has["memory"] / 2**20, "open": int(strangers)}
+        """,
+    )
+    site.write("hold", "")
+    site.write("g.yaml", "workload: probe.py:run\naxes: {long: [false, true]}")
+    job = sbatch_script(site, "g.yaml", "--workers", 1, "--rerun", "all")
+    wait_for(lambda: "True" in site.lines("begun") or not site.queue())
+    site.slurm("scancel", "--batch", "--signal=USR1", job)
+    wait_for(lambda: site.queue("--states=PENDING") or not site.queue())
+    # Slurm would hold a requeued job back for two minutes.
+    site.slurm("scontrol", "update", f"job={job}", "StartTime=now")
+    wait_for(lambda: not site.queue(), "the job to end")
+    print(*site.lines("job.log"), sep="\n")
+    assert site.lines("begun") == ["False", "True", "True"]
+    assert site.export().select("cpus", "mb", "open").rows() == [(2, 3000, 0)] * 2
