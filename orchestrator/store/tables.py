@@ -109,7 +109,16 @@ LOGS = Table(
     bulky=frozenset({"output"}),
 )
 
-TABLES = (RECORDS, FAILURES, LOGS)
+FOLDERS = Table(
+    "folders",
+    ".part",
+    {"trial": pl.String(), "began": pl.Int64(), "finished": TIME},
+    key="trial",
+)
+"""The folder of each result that has one. `finished` is that of its records."""
+
+TABLES = (FOLDERS, RECORDS, FAILURES, LOGS)
+"""In the order of writing, so that no record is durable before what belongs to it."""
 
 
 MOST_KEYS = 200_000
