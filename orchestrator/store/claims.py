@@ -182,10 +182,14 @@ def refuse_if_running(files: Files, grid: str) -> None:
         run = _holder(files, stem)
 
 
-def wait_for_upkeep(files: Files) -> None:
+def wait_for_upkeep(files: Files) -> bool:
+    """Returns whether it had to wait."""
+    waited = False
     while run := _holder(files, file_name(UPKEEP)):
+        waited = True
         log.warning(f"waiting for the `orch rm`, `gc` or `merge` of {run} to end.")
         time.sleep(BEAT_SECONDS / 4)
+    return waited
 
 
 def _refusal(grid: str, holder: Run | None) -> InputError:

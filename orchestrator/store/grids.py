@@ -7,15 +7,16 @@ import io
 import json
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import polars as pl
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
 from orchestrator.description import Description
 from orchestrator.errors import InputError
 from orchestrator.grid.mistakes import did_you_mean
+from orchestrator.store.claims import wait_for_upkeep
 from orchestrator.store.files import Files, file_name
 from orchestrator.store.opening import read_json, write_json
 from orchestrator.store.parquet import DamagedFile, checksum, scanned
@@ -28,6 +29,8 @@ class Submit:
     """Nanoseconds since 1970."""
     cells: str
     """The name of the file with its table of cells."""
+    whole: int | None = None
+    """For a submit with flags, how many cells the grid had without them."""
 
 
 def _stem(name: str, sets: Sequence[str], wheres: Sequence[str]) -> str:
@@ -35,16 +38,33 @@ def _stem(name: str, sets: Sequence[str], wheres: Sequence[str]) -> str:
     return f"grids/{file_name(name)}@{flags if sets or wheres else 'plain'}"
 
 
-def save_grid(files: Files, grid: Description, cells: pl.DataFrame, *, alone: bool = True) -> None:
-    """Only a run that is `alone` deletes earlier tables: another shard may be saving one."""
-    stem = _stem(grid.name, grid.sets, grid.wheres)
+def submit_file(grid: Description) -> str:
+    return f"{_stem(grid.name, grid.sets, grid.wheres)}.json"
+
+
+def save_grid(
+    files: Files, grid: Description, cells: pl.DataFrame, whole: int | None = None
+) -> None:
+    """From its return on, no `rm` or `gc` removes a result of these cells unasked.
+
+    Those take their claim and then read the saved grids, and this looks for the claim after saving.
+    """
+    while True:
+        wait_for_upkeep(files)
+        write_submit(files, Submit(grid, time.time_ns(), "", whole), cells)
+        if not wait_for_upkeep(files):
+            return
+
+
+def write_submit(files: Files, submit: Submit, cells: pl.DataFrame) -> None:
+    stem = submit_file(submit.grid).removesuffix(".json")
     buffer = io.BytesIO()
     constant = [column.name for column in cells.iter_columns() if _is_constant(column)]
     cells.write_parquet(buffer, metadata={"constant": json.dumps(constant)})
     table = f"{stem}-{checksum(buffer.getvalue())}.cells"
     files.write(table, buffer.getvalue())
-    write_json(files, f"{stem}.json", asdict(Submit(grid, time.time_ns(), table)))
-    for base in files.names("grids") if alone else ():
+    write_json(files, f"{stem}.json", asdict(replace(submit, cells=table)))
+    for base in files.names("grids"):
         if (name := f"grids/{base}").startswith(f"{stem}-") and name != table:
             files.delete(name)
 
@@ -62,7 +82,10 @@ def saved_submit(
 
 def saved_submits(files: Files) -> list[Submit]:
     """Oldest first."""
-    submits = TypeAdapter(list[Submit]).validate_python(_submits(files, ""))
+    try:
+        submits = TypeAdapter(list[Submit]).validate_python(_submits(files, ""))
+    except ValidationError as error:
+        raise InputError(f"{files.url}/grids holds a file that is no saved grid: {error}") from None
     return sorted(submits, key=lambda submit: submit.submitted)
 
 

@@ -31,6 +31,8 @@ class Table:
     """The id by which rows are looked up."""
     bulky: frozenset[str] = frozenset()
     """Columns of which one value can take megabytes."""
+    of_record: bool = False
+    """Each row adds to the record with its ids and `finished`, and comes and goes with it."""
 
     @property
     def identity(self) -> list[str]:
@@ -150,7 +152,7 @@ def read_table(
         seen.update(f"{table.name}/{part}" for part in parts_without(files, table.name, keys))
         keys = keys if len(keys) <= MOST_KEYS else None
     frames = [shrink(pl.DataFrame(schema=table.columns).select(columns))]
-    for name, content in _contents(files, table, seen):
+    for name, content in contents(files, table, seen):
         try:
             with scanned(name, content, table.columns) as rows:
                 frames += list(map(shrink, _spans(rows, len(content), table, columns, keys)))
@@ -212,7 +214,8 @@ def _spans(
         yield span.filter(found["wanted"][first : last + 1])
 
 
-def _contents(files: Files, table: Table, seen: set[str]) -> Iterator[tuple[str, bytes]]:
+def contents(files: Files, table: Table, seen: set[str]) -> Iterator[tuple[str, bytes]]:
+    """The name and bytes of each of the table's files that is not in `seen`."""
     # A file is deleted only once a later one holds those of its rows that stay. So a folder is
     # listed until it shows nothing new, and the parts are listed after the journal.
     for folder, suffix in ((table.journal, ""), (table.name, table.suffix)):
