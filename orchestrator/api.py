@@ -82,11 +82,18 @@ def load(
     where: Flags = None,
     select: Select = None,
     steps: bool = False,
+    unfinished: bool = False,
 ) -> pl.DataFrame:
-    """A row for each finished cell, or with `steps` for each evaluated step, like `orch export`."""
-    from orchestrator.analysis.tables.frames import cell_frame
+    """A row for each finished cell, or with `steps` for each evaluated step, like `orch export`.
 
-    return cell_frame(_selected(_request(grid, store, data, set, where), select, steps), steps)
+    `unfinished` gives the steps of trials without a result too, and the column `state`.
+    """
+    from orchestrator.analysis.tables.frames import cell_frame
+    from orchestrator.analysis.tables.unfinished_rows import with_unfinished
+
+    steps = steps or unfinished
+    chosen = _selected(_request(grid, store, data, set, where), select, steps, unfinished)
+    return cell_frame(with_unfinished(chosen), steps)
 
 
 def summarize(
@@ -104,13 +111,16 @@ def summarize(
     return summary_frame(_selected(_request(grid, store, data, set, where), select))
 
 
-def _selected(request: Request, select: Select, steps: bool = False) -> Selection:
+def _selected(
+    request: Request, select: Select, steps: bool = False, unfinished: bool = False
+) -> Selection:
     from orchestrator.analysis import selection
     from orchestrator.commands.export import say_caveats
     from orchestrator.planning.grid_lookup import open_results
 
     with warnings_said():
-        chosen = selection.select(open_results(request, every_step=steps), _rule(select))
+        results = open_results(request, every_step=steps, unfinished=unfinished)
+        chosen = selection.select(results, _rule(select))
     say_caveats(chosen)
     return chosen
 

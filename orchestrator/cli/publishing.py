@@ -45,6 +45,9 @@ def export(
         bool, typer.Option("--summary", help="Means and 95% intervals over seeds.")
     ] = False,
     steps: Annotated[bool, typer.Option("--steps", help="A row for each evaluated step.")] = False,
+    unfinished: Annotated[
+        bool, typer.Option("--unfinished", help="--steps, also of trials that have no result.")
+    ] = False,
 ) -> None:
     """Writes a row for each finished cell.
 
@@ -55,4 +58,4 @@ def export(
     """
     from orchestrator.commands.export import export
 
-    export(request, select, output, summary, steps)
+    export(request, select, output, summary, steps or unfinished, unfinished)

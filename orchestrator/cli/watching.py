@@ -32,14 +32,14 @@ def status(
       orch status pacs --json
     """
     from orchestrator.commands.status import read_status, status_text
-    from orchestrator.planning.grid_lookup import open_grid
+    from orchestrator.planning.followed_grid import FollowedGrid
     from orchestrator.store.opening import open_store
 
     files = open_store(request.store)
-    opened = open_grid(files, request)
+    followed = FollowedGrid(files, request)
     while True:
         started = time.monotonic()
-        now = read_status(files, *opened)
+        now = read_status(files, followed.grid, followed.cells)
         if watch and not as_json:
             print("\x1b[H\x1b[J" if sys.stdout.isatty() else "\n", end="")
         if as_json:
@@ -51,6 +51,7 @@ def status(
             return
         sys.stdout.flush()
         time.sleep(max(WATCH_SECONDS, 3 * (time.monotonic() - started)))
+        followed.update()
 
 
 @flags.with_request()
@@ -60,22 +61,35 @@ def logs(
     trial: Annotated[
         str | None, typer.Option(metavar="ID", help="One trial, by its id or the start of it.")
     ] = None,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Prints lines as they come, until the run ends.")
+    ] = False,
 ) -> None:
     """Prints trials' output and tracebacks, also after the cluster is gone.
 
     \b
     Examples:
+      orch logs -f
       orch logs --failed
       orch logs pacs --where N=80 --where seed=0
     """
+    from orchestrator.commands.follow_logs import LogFollower
     from orchestrator.commands.logs import log_texts
-    from orchestrator.planning.grid_lookup import open_grid
+    from orchestrator.planning.followed_grid import FollowedGrid
+    from orchestrator.store.claims import live_run
     from orchestrator.store.opening import open_store
 
     files = open_store(request.store)
-    opened = open_grid(files, request)
+    followed = FollowedGrid(files, request)
+    if follow and live_run(files, followed.grid.name):
+        for line in LogFollower(files, followed, failed=failed, trial=trial).lines():
+            show(line, flush=True)
+        say("The run has ended.")
+        return
     text = None
-    for text in log_texts(files, *opened, failed=failed, trial=trial):
+    for text in log_texts(files, followed.grid, followed.cells, failed=failed, trial=trial):
         print(text)
     if text is None:
-        say("No trial has failed." if failed else "No finished attempt has printed anything.")
+        say("No trial has failed." if failed else "No trial has printed anything.")
+    if follow:
+        say(f'"{followed.grid.name}" is not running, so there is nothing to follow.')

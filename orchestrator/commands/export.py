@@ -5,17 +5,30 @@ from __future__ import annotations
 from pathlib import Path
 
 from orchestrator.analysis import selection
+from orchestrator.analysis.tables.unfinished_rows import with_unfinished
+from orchestrator.errors import InputError
 from orchestrator.planning.grid_lookup import open_results
 from orchestrator.request import Request
 from orchestrator.terminal import say, show, stale_line
 from orchestrator.words import counted
 
 
-def export(request: Request, select: str | None, output: Path, summary: bool, steps: bool) -> None:
+def export(
+    request: Request,
+    select: str | None,
+    output: Path,
+    summary: bool,
+    steps: bool,
+    unfinished: bool = False,
+) -> None:
     from orchestrator.report.export_file import write_export
 
-    chosen = selection.select(open_results(request), select)
-    rows = write_export(chosen, output, summary=summary, steps=steps)
+    if summary and unfinished:
+        raise InputError("no mean includes unfinished trials: give --summary or --unfinished.")
+    chosen = selection.select(
+        open_results(request, every_step=steps, unfinished=unfinished), select
+    )
+    rows = write_export(with_unfinished(chosen), output, summary=summary, steps=steps)
     say_caveats(chosen, steps)
     show(f"Wrote {counted(rows, 'row')} to {output}")
 

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import polars as pl
 
 from orchestrator.commands.status import trial_labels
 from orchestrator.description import Description
 from orchestrator.errors import InputError
+from orchestrator.store.claims import live_run
 from orchestrator.store.files import Files
+from orchestrator.store.live import IS_OUTPUT, LiveReader, current, no_rows
 from orchestrator.store.queries import cell_states, read_failures, read_logs
 from orchestrator.terminal import harmless
 
@@ -21,11 +24,7 @@ def log_texts(
     states = cell_states(files, grid.workload.name, cells)
     which = pl.col("failed_at").is_not_null() if failed else pl.lit(True)
     if trial is not None:
-        named = pl.col("trial").str.starts_with(trial)
-        found = states.filter(named)["trial"].n_unique()
-        if found != 1:
-            raise InputError(f'{found or "no"} trials of "{grid.name}" have an id like "{trial}"')
-        which &= named
+        which &= pl.col("trial") == named_trial(grid, cells, trial)
     chosen = states.filter(which)
     logs = read_logs(files, chosen["trial"].unique())
     # A trial whose prerequisite failed has a cause and no attempt.
@@ -42,10 +41,44 @@ def log_texts(
     labels = trial_labels(grid, states, pl.col("trial").is_in(logs["trial"].implode()))
     for trial_id, label in labels.items():
         for attempt in attempts[trial_id,].iter_rows(named=True):
-            when = f"{attempt['finished'].astimezone():%Y-%m-%d %H:%M:%S}"
-            where = f" on {attempt['host']}" if attempt["host"] else ""
-            yield harmless(f"== {trial_id} {label} ({when}{where}): {attempt['ending']}")
+            yield heading(trial_id, label, attempt)
             output, traceback = attempt["output"] or "", attempt["traceback"]
             yield from (text.rstrip("\n") for text in [output] if text)
             if traceback and traceback not in output:
                 yield traceback.rstrip("\n")
+    yield from _open_attempts(files, grid, states, which, logs)
+
+
+def _open_attempts(
+    files: Files, grid: Description, states: pl.DataFrame, which: pl.Expr, logs: pl.DataFrame
+) -> Iterator[str]:
+    """The latest output of attempts that are running, or were when their submit died."""
+    run = live_run(files, grid.name)
+    running = {entry["trial"] for entry in run.running} if run else set()
+    pieces = (rows.filter(IS_OUTPUT) for rows in LiveReader(files, grid.name).news())
+    ends = logs.group_by("trial").agg(pl.col("finished").max().dt.epoch("ns"))
+    outputs = dict(
+        current(pl.concat([no_rows(), *pieces]))
+        .join(ends, on="trial", how="left", maintain_order="left")
+        .filter((pl.col("attempt") > pl.col("finished")).fill_null(True))
+        .group_by("trial")
+        .agg(pl.col("text").str.join())
+        .iter_rows()
+    )
+    labels = trial_labels(grid, states, which & pl.col("trial").is_in(list(outputs)))
+    for trial, label in labels.items():
+        yield harmless(f"== {trial} {label}: {'running' if trial in running else 'cut off'}")
+        yield outputs[trial].rstrip("\n")
+
+
+def named_trial(grid: Description, cells: pl.DataFrame, start: str) -> str:
+    found = cells["trial"].filter(cells["trial"].str.starts_with(start)).unique()
+    if len(found) != 1:
+        raise InputError(f'{len(found) or "no"} trials of "{grid.name}" have an id like "{start}"')
+    return str(found[0])
+
+
+def heading(trial: str, label: str, attempt: Mapping[str, Any]) -> str:
+    when = f"{attempt['finished'].astimezone():%Y-%m-%d %H:%M:%S}"
+    where = f" on {attempt['host']}" if attempt["host"] else ""
+    return harmless(f"== {trial} {label} ({when}{where}): {attempt['ending']}")

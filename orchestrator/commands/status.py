@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import json
+import math
 import textwrap
 from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,10 +18,12 @@ from orchestrator.store.claims import Run, live_run
 from orchestrator.store.files import Files
 from orchestrator.store.queries import cell_states, read_failures
 from orchestrator.terminal import columns, settings, stale_line
+from orchestrator.trial import Rule
 from orchestrator.words import counted, duration, with_flags
 
 SHOWN_CAUSES = 10
 SHOWN_RUNNING = 40
+SHOWN_METRICS = 4
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,10 @@ def read_status(files: Files, grid: Description, cells: pl.DataFrame) -> Status:
     # The run is read first: a trial that finishes in between then counts as running, not pending.
     run = live_run(files, grid.name)
     states = cell_states(files, grid.workload.name, cells, brief=True)
+    return status_of(files, grid, states, run)
+
+
+def status_of(files: Files, grid: Description, states: pl.DataFrame, run: Run | None) -> Status:
     failed = pl.col("failed_at").is_not_null()
     if run is not None:
         # What failed in an earlier submit is about to be tried again.
@@ -130,7 +139,7 @@ def status_text(status: Status) -> str:
     if counts["stale"]:
         lines.append(stale_line(counts["stale"]))
     if status.running:
-        lines += ["", _running_table(status.running)]
+        lines += ["", _running_table(grid, status.running)]
     for failure in status.failures[:SHOWN_CAUSES]:
         others = f" (one of {failure['messages']} messages)" if failure["messages"] > 1 else ""
         lines += [
@@ -150,12 +159,39 @@ def _jobs_line(jobs: list[dict[str, Any]]) -> str:
     return f"Slurm jobs: {', '.join(f'{count:,} {kind}' for kind, count in kinds.items())}."
 
 
-def _running_table(running: list[dict[str, Any]]) -> str:
-    rows = [["trial", "node", "step", "so far", "left", ""]]
-    for entry in running[:SHOWN_RUNNING]:
-        step = "/".join(str(entry[key]) for key in ("step", "steps") if entry[key] is not None)
+def step_text(entry: Mapping[str, Any]) -> str:
+    return "/".join(str(entry[key]) for key in ("step", "steps") if entry[key] is not None)
+
+
+def metric_text(value: float | str) -> str:
+    if isinstance(value, str):
+        return " ".join(value.split())[:24]
+    return f"{value:.4g}" if math.isfinite(value) else json.dumps(value)
+
+
+def _running_table(grid: Description, running: list[dict[str, Any]]) -> str:
+    # A submit of an earlier release gives no metrics.
+    shown = [(entry, entry.get("metrics", {})) for entry in running[:SHOWN_RUNNING]]
+    names = foremost_metrics(grid, (name for _, metrics in shown for name in metrics))
+    rows = [["trial", "node", "step", "so far", "left", *names[:SHOWN_METRICS], ""]]
+    for entry, metrics in shown:
         left = "" if entry["seconds_left"] is None else duration(entry["seconds_left"])
-        elapsed = duration(entry["seconds"])
-        rows.append([entry["trial"][:8], entry["host"], step, elapsed, left, entry["settings"]])
-    hidden = len(running) - SHOWN_RUNNING
-    return columns(rows) + (f"\nand {hidden:,} more" if hidden > 0 else "")
+        times = [step_text(entry), duration(entry["seconds"]), left]
+        values = [metric_text(metrics.get(name, "")) for name in names[:SHOWN_METRICS]]
+        rows.append([entry["trial"][:8], entry["host"], *times, *values, entry["settings"]])
+    lines = [columns(rows)]
+    if (hidden := len(running) - SHOWN_RUNNING) > 0:
+        lines.append(f"and {hidden:,} more")
+    if (hidden := len(names) - SHOWN_METRICS) > 0:
+        lines.append(
+            f"`orch status --json` and `orch watch` show {counted(hidden, 'more metric')}."
+        )
+    return "\n".join(lines)
+
+
+def foremost_metrics(grid: Description, logged: Iterable[str]) -> list[str]:
+    """The one that the grid selects by, then those declared, then in the order of logging."""
+    names = dict.fromkeys(logged)
+    selecting = grid.select.metric if isinstance(grid.select, Rule) else None
+    first = [name for name in (selecting, *grid.workload.metrics) if name and name in names]
+    return list(dict.fromkeys([*first, *names]))

@@ -13,23 +13,40 @@ from orchestrator.grid.cells.filters import filter_cells
 from orchestrator.planning.code_edits import as_if_noted, is_edited, with_code_now
 from orchestrator.request import Request
 from orchestrator.results import Results
+from orchestrator.store.claims import live_run
 from orchestrator.store.files import Files
 from orchestrator.store.grids import Submit, latest_submit, read_cells, saved_names, saved_submit
 from orchestrator.store.opening import open_store
 from orchestrator.store.queries import read_results
+from orchestrator.store.unfinished import Unfinished
 from orchestrator.terminal import say
 from orchestrator.words import with_flags
 
 Opened = tuple[Description, pl.DataFrame]
 
 
-def open_results(request: Request, *, for_report: bool = False, every_step: bool = True) -> Results:
+def open_results(
+    request: Request, *, for_report: bool = False, every_step: bool = True, unfinished: bool = False
+) -> Results:
     """For a report, or without `every_step`, long curves are thinned."""
     files = open_store(request.store)
-    opened = open_grid(files, request, look_at_data=for_report)
-    results = read_results(files, *opened, every_step=every_step and not for_report)
-    if not for_report:
+    grid, cells = open_grid(files, request, look_at_data=for_report)
+    # Asked before the results, so that a trial which finishes meanwhile is not taken as stopped.
+    run = live_run(files, grid.name) if for_report or unfinished else None
+    if for_report:
+        results = report_results(files, grid, cells)
+    else:
+        results = read_results(files, grid, cells, every_step=every_step)
+    if not (for_report or unfinished):
         return results
+    logged = Unfinished(files, grid.name, sampled=for_report)
+    logged.update()
+    running = [entry["trial"] for entry in run.running] if run else []
+    return replace(results, unfinished=logged.values(results.cells, running))
+
+
+def report_results(files: Files, grid: Description, cells: pl.DataFrame) -> Results:
+    results = read_results(files, grid, cells, every_step=False)
     beside = {}
     for name in {view.beside for view in results.grid.views} & set(saved_names(files)):
         assert name is not None

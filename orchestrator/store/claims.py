@@ -47,7 +47,7 @@ class Run:
     dashboard: str | None = None
     seconds_left: float | None = None
     running: list[dict[str, Any]] = field(default_factory=list)
-    """For each running trial: `trial`, `host`, `seconds`, `step`, `steps` and `seconds_left`."""
+    """For each: `trial`, `host`, `seconds`, `step`, `steps`, `seconds_left` and `metrics`."""
     jobs: list[dict[str, Any]] = field(default_factory=list)
     """For each Slurm job: `id`, `state`, `host`, `reason` and `seconds_left`."""
     shards: list[str] = field(default_factory=list)
@@ -93,12 +93,25 @@ def _shards_folder(grid: str) -> str:
 
 def live_runs(files: Files, grid: str) -> dict[str, Run]:
     """The grid's run or its shards, by `claim_name`, if their drivers are alive."""
-    claims = [grid] + [
+    return {
+        claim: run for claim in _claims(files, grid) if (run := _holder(files, file_name(claim)))
+    }
+
+
+def dead_run(files: Files, grid: str) -> Run | None:
+    """A run or shard whose driver went without giving up its claim."""
+    for stem in map(file_name, _claims(files, grid)):
+        if (run := _last_run(files, stem)) and not _holder(files, stem) and _last_run(files, stem):
+            return run
+    return None
+
+
+def _claims(files: Files, grid: str) -> list[str]:
+    return [grid] + [
         unquote(name.removesuffix(".json"))
         for name in files.names("runs")
         if name.startswith(shards_stem(grid)) and name.endswith(".json")
     ]
-    return {claim: run for claim in claims if (run := _holder(files, file_name(claim)))}
 
 
 def live_run(files: Files, grid: str) -> Run | None:

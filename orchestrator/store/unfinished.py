@@ -34,8 +34,12 @@ class Unfinished:
             self._absorb(pending)
         return self.rows is not before
 
-    def forget(self, trials: pl.Series) -> None:
-        self.rows = self.rows.filter(~pl.col("trial").is_in(trials.implode()))
+    def forget(self, done: pl.DataFrame) -> None:
+        """Drops the attempts that began before their `trial` was `finished`."""
+        held = done.join(self.rows.select("trial").unique(), on="trial").group_by("trial").max()
+        rows = self.rows.join(held, on="trial", how="left", maintain_order="left")
+        later = pl.col("attempt") > pl.col("finished").dt.epoch("ns")
+        self.rows = rows.filter(later.fill_null(True)).drop("finished")
 
     def values(self, cells: pl.DataFrame, running: Collection[str]) -> pl.DataFrame:
         """`UNFINISHED_COLUMNS` for these cells, which have their states."""
