@@ -43,7 +43,12 @@ def submit_file(grid: Description) -> str:
 
 
 def save_grid(
-    files: Files, grid: Description, cells: pl.DataFrame, whole: int | None = None
+    files: Files,
+    grid: Description,
+    cells: pl.DataFrame,
+    whole: int | None = None,
+    *,
+    alone: bool = True,
 ) -> None:
     """From its return on, no `rm` or `gc` removes a result of these cells unasked.
 
@@ -51,12 +56,13 @@ def save_grid(
     """
     while True:
         wait_for_upkeep(files)
-        write_submit(files, Submit(grid, time.time_ns(), "", whole), cells)
+        write_submit(files, Submit(grid, time.time_ns(), "", whole), cells, alone=alone)
         if not wait_for_upkeep(files):
             return
 
 
-def write_submit(files: Files, submit: Submit, cells: pl.DataFrame) -> None:
+def write_submit(files: Files, submit: Submit, cells: pl.DataFrame, *, alone: bool = True) -> None:
+    """Only a writer that is `alone` deletes earlier tables: another shard may be saving one."""
     stem = submit_file(submit.grid).removesuffix(".json")
     buffer = io.BytesIO()
     constant = [column.name for column in cells.iter_columns() if _is_constant(column)]
@@ -64,7 +70,7 @@ def write_submit(files: Files, submit: Submit, cells: pl.DataFrame) -> None:
     table = f"{stem}-{checksum(buffer.getvalue())}.cells"
     files.write(table, buffer.getvalue())
     write_json(files, f"{stem}.json", asdict(replace(submit, cells=table)))
-    for base in files.names("grids"):
+    for base in files.names("grids") if alone else ():
         if (name := f"grids/{base}").startswith(f"{stem}-") and name != table:
             files.delete(name)
 
