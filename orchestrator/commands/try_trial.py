@@ -2,42 +2,65 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
+import math
 import os
+import shlex
+import signal
+import tempfile
 import time
+from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 
 import polars as pl
 
 from orchestrator.errors import OrchError
 from orchestrator.grid.cells.data_checks import inspect_cells
 from orchestrator.grid.cells.expansion import expand
-from orchestrator.planning.plan import grid_to_run
+from orchestrator.grid.file.spec import Grid
+from orchestrator.planning.plan import Expanded, expand_grid, grid_of, grid_to_run
+from orchestrator.planning.trial_lookup import submit_with, trial_named
 from orchestrator.planning.trial_queue import never_run, trial_table, works
 from orchestrator.request import Request
 from orchestrator.scheduler.messages import params_of
-from orchestrator.scheduler.scripts.launch import NO_METRICS, CommandFailed
+from orchestrator.scheduler.scripts.collector import BadMetrics
+from orchestrator.scheduler.scripts.launch import NO_METRICS, CommandFailed, Launch
 from orchestrator.scheduler.worker.runner import Runner, thread_limits
 from orchestrator.store.opening import open_store
 from orchestrator.terminal import columns, say, settings
-from orchestrator.trial import Trial
+from orchestrator.trial import Params, Trial
 from orchestrator.words import duration
 
 
-def try_trial(request: Request) -> str:
-    """Runs the grid's first trial, after its prerequisites. Returns its last metrics as a table."""
-    grid = grid_to_run(open_store(request.store), request)
-    if grid.adaptive is not None and grid.without_seed_filters().wheres != grid.wheres:
-        grid = replace(grid, seeds=range(grid.adaptive.max))
+def try_trial(request: Request, start: str | None = None) -> str:
+    """Runs a trial after its prerequisites, and returns its last metrics as a table.
+
+    `start` is the start of its id. Without that it is the grid's first.
+    """
+    files = open_store(request.store)
+    if start is not None and request.path is None:
+        grid = grid_of(submit_with(files, start, request.grid)[0], request)
+    else:
+        grid = grid_to_run(files, request)
     os.environ.update(thread_limits(grid))
     runner = Runner(grid)
-    expansion = expand(grid, runner.workload, {}, request.data)
-    expansion, warnings = inspect_cells(expansion, grid, runner.workload, request.data)
+    if runner.script is not None:
+        runner.script.at_terminal = lambda launch: _say_launch(launch, grid)
+    expansion, warnings = (
+        _first_cells(grid, runner, request.data)
+        if start is None
+        else expand_grid(files, grid, request.data)
+    )
     for warning in warnings:
         say(f"warning: {warning}")
     cells = never_run(expansion.cells)
     trials = trial_table(cells, runner.workload.contract.eval_only)
-    first = cells.filter(pl.col("role") == "cell")["trial"][0]
+    if start is None:
+        chosen = cells.filter(pl.col("role") == "cell")["trial"][0]
+    else:
+        chosen = trial_named(cells, start, grid.name)
 
     def run(trial_id: str) -> Trial:
         work = next(works(trials.filter(pl.col("trial") == trial_id), cells))
@@ -51,34 +74,100 @@ def try_trial(request: Request) -> str:
             keeps_model=work.is_prerequisite,
             prerequisites=needed,
         )
-        what = "the prerequisite" if trial_id != first else grid.name
+        what = "the prerequisite" if trial_id != chosen else grid.name
         say(f"Trying {' '.join([what, *work.traits])} seed={work.seed}")
-        started = time.perf_counter()
-        try:
-            runner.call(params[0], trial)
-        except CommandFailed as error:
-            raise OrchError(str(error)) from None
-        except SystemExit as error:
-            raise OrchError(
-                f"the workload called sys.exit({error.code!r}), which fails a trial; return instead"
-            ) from None
-        say(f"It took {duration(time.perf_counter() - started)}. Nothing was stored.")
+        _call(runner, params[0], trial)
         return trial
 
-    trial = run(first)
+    trial = run(chosen)
     if not trial.values:
         return "It reported no metric." if grid.command is None else f"It ran, but {NO_METRICS}"
     return _table(trial)
 
 
+def _first_cells(grid: Grid, runner: Runner, data: Path) -> Expanded:
+    if grid.adaptive is not None and grid.without_seed_filters().wheres != grid.wheres:
+        grid = replace(grid, seeds=range(grid.adaptive.max))
+    return inspect_cells(expand(grid, runner.workload, {}, data), grid, runner.workload, data)
+
+
+def _call(runner: Runner, params: Params, trial: Trial) -> None:
+    trial.dir = Path(tempfile.mkdtemp(prefix="orch-try-")).resolve()
+    started = time.perf_counter()
+    try:
+        with contextlib.nullcontext() if runner.script is None else _ctrl_c_left_to_the_script():
+            runner.call(params, trial)
+        say(f"It took {duration(time.perf_counter() - started)}. Nothing was stored.")
+    except (CommandFailed, BadMetrics) as error:
+        raise OrchError(str(error)) from None
+    except SystemExit as error:
+        raise OrchError(
+            f"the workload called sys.exit({error.code!r}), which fails a trial; return instead"
+        ) from None
+    finally:
+        if trial.warning:
+            say(f"warning: {trial.warning}")
+        try:
+            trial.dir.rmdir()
+        except OSError:
+            say(f"Its files are in {trial.dir}")
+
+
+@contextlib.contextmanager
+def _ctrl_c_left_to_the_script() -> Iterator[None]:
+    """The terminal sends it to both. A debugger in the script takes it as a pause, and goes on."""
+    heard: list[int] = []
+    before = signal.signal(signal.SIGINT, lambda number, _: heard.append(number))
+    try:
+        yield
+    except CommandFailed:
+        if heard:
+            raise KeyboardInterrupt from None
+        raise
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
+def _say_launch(launch: Launch, grid: Grid) -> None:
+    variables = []
+    for name, value in (launch.variables | thread_limits(grid)).items():
+        inherited = os.environ.get(name, "")
+        if name.endswith("PATH") and inherited and value.endswith(f":{inherited}"):
+            variables.append(f"{name}={shlex.quote(value.removesuffix(inherited))}${name}")
+        else:
+            variables.append(f"{name}={shlex.quote(value)}")
+    rows = [["Command", shlex.join(launch.argv)], ["Folder", str(launch.folder)]]
+    rows += (["" if index else "Environment", each] for index, each in enumerate(variables))
+    say(columns(rows, indent="  "))
+
+
 def _table(trial: Trial) -> str:
-    names = list(dict.fromkeys(key.name for key in trial.values))
+    """Each metric's last value. Says at which steps those were."""
+    names = list(dict.fromkeys(name for _, _, name in trial.values))
+    # A value without a step holds at every step, and a cell's own wins over one for all.
+    in_order = sorted(
+        trial.values.items(),
+        key=lambda item: (math.inf if item[0][1] is None else item[0][1], item[0][0] is not None),
+    )
     rows = [["", *names]]
     for index, cell in enumerate(trial.cells):
-        last = {key.name: v for key, v in trial.values.items() if key.cell in (None, index)}
+        last = {name: value for (whose, _, name), value in in_order if whose in (None, index)}
         values = [last.get(name, "") for name in names]
         label = settings(
             {name: json.dumps(v, default=str) for name, v in cell.items() if v is not None}
         )
         rows.append([label, *(v if isinstance(v, str) else f"{v:.6g}" for v in values)])
+    say(_steps_sentence({name: step for (_, step, name), _ in in_order}))
     return columns([row[0 if any(r[0] for r in rows) else 1 :] for row in rows])
+
+
+def _steps_sentence(steps: dict[str, int | None]) -> str:
+    places = {name: "with no step" if s is None else f"at step {s}" for name, s in steps.items()}
+    distinct = list(dict.fromkeys(places.values()))
+    if len(distinct) == 1:
+        return f"These are its last values, logged {distinct[0]}."
+    parts = (
+        f"{', '.join(name for name in places if places[name] == place)} {place}"
+        for place in distinct
+    )
+    return f"These are its last values: {'; '.join(parts)}."

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import polars as pl
 
+from orchestrator.description import Description
 from orchestrator.errors import InputError
 from orchestrator.grid.cells.data_checks import inspect_cells
 from orchestrator.grid.cells.expansion import Expansion, expand
@@ -36,7 +37,11 @@ def grid_to_run(files: Files, request: Request) -> Grid:
     """A path is read as it is now. A name is its latest submit, with any new flags added."""
     if request.path is not None:
         return read_with_flags(request.path, request.sets, request.wheres)
-    saved = latest_submit(files, request.grid).grid
+    return grid_of(latest_submit(files, request.grid).grid, request)
+
+
+def grid_of(saved: Description, request: Request) -> Grid:
+    """A submit's grid as its text was then, with the request's flags added to its own."""
     if saved.path is None:
         raise InputError(f'"{saved.name}" was imported, so it has results but nothing to run')
     sets, wheres = [*saved.sets, *request.sets], [*saved.wheres, *request.wheres]

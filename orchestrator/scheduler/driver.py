@@ -11,6 +11,7 @@ from typing import Any
 from orchestrator.errors import OrchError
 from orchestrator.grid.file.spec import Grid
 from orchestrator.scheduler.cluster.connection import Cluster, Node
+from orchestrator.scheduler.folders.shared_files import SharedFiles
 from orchestrator.scheduler.messages import Ending, Outcome, Work
 from orchestrator.scheduler.policy.decisions import EQUAL_FAILURES, Policy
 from orchestrator.scheduler.policy.forecast import Forecast
@@ -68,6 +69,7 @@ class Driver:
         self._nodes: list[Node] = []
         self._idle: list[Slot] = []
         self._said: set[str] = set()
+        self._shared_files = SharedFiles()
         self._start_failures = 0
         self._room = RoomWatch(may_grow=not cluster.embedded)
         self._draining: set[str] = set()
@@ -128,6 +130,8 @@ class Driver:
         for slot in self._busy():
             if slot.beat and slot.beat.warning:
                 self._say(slot.beat.warning)
+            if slot.beat:
+                self._shared_files.note(slot.beat.trial, slot.beat.wrote)
             if slot.beat and slot.beat.stopping:
                 self._give_grace(slot)
             if now > slot.deadline and not slot.dead:
@@ -272,6 +276,7 @@ class Driver:
         assert slot.greeting is not None
         if outcome.warning:
             self._say(outcome.warning)
+        self._shared_files.note(work.trial, outcome.wrote)
         if outcome.ending != Ending.DONE and (slot.stopping or outcome.ending == Ending.STOPPED):
             self._settle_stop(slot, work, outcome)
         if outcome.ending == Ending.DONE and work.is_prerequisite and outcome.model is None:
@@ -280,7 +285,7 @@ class Driver:
         self._recorder.attempt_ended(work, outcome, slot.greeting.host)
         if outcome.ending == Ending.DONE:
             self._recorder.done(work, assignment, outcome, slot.greeting)
-            whole = assignment.restore is None and assignment.kept is None
+            whole = not (assignment.restore or assignment.kept or assignment.folder)
             typical = slot.warm or self._grid.execution.fresh or seconds > WARM_UP_SECONDS
             self._forecast.finished(work.trial, seconds if whole and typical else None)
         self._policy.settle(work, slot.share, outcome, slot.greeting.gpu_memory)

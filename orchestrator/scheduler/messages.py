@@ -58,6 +58,8 @@ class Assignment(NamedTuple):
     kept: State | None
     prerequisites: dict[str, State]
     """Models are named and not sent, so that none passes through the driver's memory."""
+    folder: State | None = None
+    """The folder that an earlier attempt left."""
 
 
 class Stopped(BaseException):
@@ -105,7 +107,10 @@ class Outcome:
     model: State | None = None
     """Where the trial's kept model is, be it new or the assignment's."""
     saved: bool = False
-    """The attempt wrote a checkpoint."""
+    """The attempt wrote a checkpoint, or a file in its folder."""
+    folder: State | None = None
+    wrote: tuple[str, ...] = ()
+    """Files in the working folder that trials share."""
     missed_checkpoint: bool = False
     """It was asked to stop, and broke off before it could save."""
     warning: str | None = None
@@ -151,3 +156,4 @@ class Beat(NamedTuple):
     stopping: bool = False
     over: bool = False
     """The workload has returned, and only its results are still to be sent."""
+    wrote: tuple[str, ...] = ()

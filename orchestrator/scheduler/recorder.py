@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.description import Description
+from orchestrator.scheduler.folders.choice import Folders
 from orchestrator.scheduler.messages import Assignment, Ending, Greeting, Outcome, Work
 from orchestrator.store.files import Files
 from orchestrator.store.journal import Journal
@@ -42,6 +43,8 @@ class Recorder:
         self._accepted = Accepted(files, grid.workload.name)
         self._checkpoints = list_states(files, CHECKPOINTS)
         self._models = list_states(files, MODELS)
+        since = time.time_ns() if retrain else 0
+        self._folders = Folders(files, journal, grid.name, self._accepted, since)
         self._last_attempt = 0
         self._constants = {
             "format": FORMAT,
@@ -68,6 +71,7 @@ class Recorder:
             self._keep_models or work.is_prerequisite,
             model,
             {name: self._models[trial][-1] for name, trial in work.needs.items()},
+            self._folders.to_resume(work),
         )
 
     def attempt_ended(self, work: Work, outcome: Outcome, host: str) -> None:
@@ -103,6 +107,7 @@ class Recorder:
             "peak_gpu_memory": outcome.peak_gpu_memory or None,
             "finished": _now(),
         }
+        obsolete += self._folders.finished(outcome.folder or assignment.folder, common["finished"])
         rows = [
             common
             | {"cell": c.id, "params": c.params, "code": c.code, "data": c.data, "metrics": metrics}

@@ -42,7 +42,8 @@ class Binder:
             if Any in members(annotation) or annotation is Argument:
                 default = self.workload.parameters.leaves.get(name)
                 depth = max(depth, setting.replaced_depth, isinstance(default, list))
-            if setting.flag.value is None and type(None) not in members(annotation):
+            takes_null = annotation is Argument or type(None) in members(annotation)
+            if setting.flag.value is None and not takes_null:
                 del settings[name]
             elif setting.flag.depth() > depth:
                 settings[name] = replace(setting, values=tuple(setting.flag.value))

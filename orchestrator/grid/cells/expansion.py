@@ -17,6 +17,7 @@ from orchestrator.description import (
     param_names,
 )
 from orchestrator.grid.cells.binding import Binder
+from orchestrator.grid.cells.command_warnings import command_warnings
 from orchestrator.grid.cells.crossing import cross
 from orchestrator.grid.cells.exclusion import read_exclusion
 from orchestrator.grid.cells.filters import filter_cells, telling_names
@@ -105,8 +106,7 @@ def expand(
         warnings += [
             f"{place}: this entry of exclude matches no cell" for place in exclusion.idle()
         ]
-    if workload.command and not workload.takes_seed and len(grid.seeds) > 1:
-        warnings.append(f"{grid.place}: the command has no {{seed}}, so every seed runs it alike")
+    warnings += command_warnings(grid, workload, cells)
     description = Description(
         name=grid.name,
         workload=fingerprinted(_described(workload), folder),

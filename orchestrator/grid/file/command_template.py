@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 import json
-import os
 import re
 import shlex
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from orchestrator.grid.mistakes import shown, unknown
+from orchestrator.grid.mistakes import shown
 
 # `${name}` is left alone: it is Hydra's own interpolation.
-_PLACEHOLDER = re.compile(r"\{(\{[^\W\d][\w.-]*\})\}|(?<!\$)\{([^\W\d][\w.-]*)\}")
+_PLACEHOLDER = re.compile(r"\{(\{[^\W\d][\w.-]*\})\}|(?<!\$)\{([^\W\d][\w./-]*)\}")
+_SPREAD = re.compile(r"(?<![${])\{(--|\*)(\w[\w./-]*)\}")
 # Narrower than Python's, so that Hydra's `{depth:3}` and `{mode:fast}` pass.
 _FORMATTED = re.compile(
     r"(?<!\$)\{([^\W\d][\w.-]*)(?:![rs]|:[<>^+#,\d.]*[defgsEG%]|:0\d+|:[<>^]\d+|:,)\}"
 )
 _SHELL = re.compile(r"\|\|?|&&?|;|[12&]?>>?|2>&1|<")
-_SCRIPTS = (".py", ".sh", ".R", ".r", ".jl", ".js", ".lua", ".pl", ".rb")
-_HYDRA_MAIN = re.compile(rb"hydra\.main\([^)]*")
-_CONFIGS = (".yaml", ".yml", ".toml", ".gin")
+# argparse takes -1 and -0.5 for numbers, but -1e-05 for an option.
+_LIKE_AN_OPTION = re.compile(r"-(?!\d*\.?\d+$).")
+_HYDRA_WORD = re.compile(r"(?!(?:true|false|null|inf|nan)$)[a-z_/][\w./-]*", re.ASCII | re.I)
 
 
 def split(command: str | Sequence[str]) -> tuple[str, ...]:
@@ -42,60 +41,74 @@ def split(command: str | Sequence[str]) -> tuple[str, ...]:
             f"{match[0]}: format specs are not supported; write {{{match[1]}}}, "
             "and quote a value to keep its spelling"
         )
+    for argument in arguments:
+        if (match := _SPREAD.search(argument)) and match[0] != argument:
+            raise ValueError(f"{match[0]} gives whole arguments, so put spaces around it")
     return tuple(arguments)
 
 
-def placeholders(template: Sequence[str]) -> list[str]:
-    names = (match[2] for argument in template for match in _PLACEHOLDER.finditer(argument))
-    return list(dict.fromkeys(filter(None, names)))
+def placeholders(template: Sequence[str], parameters: Collection[str] = ()) -> list[str]:
+    """The names in braces. One with a slash counts only if the grid has that parameter."""
+    names: list[str] = []
+    for argument in template:
+        if spread := _SPREAD.fullmatch(argument):
+            names.append(spread[2])
+        found = (match[2] for match in _PLACEHOLDER.finditer(argument) if match[2])
+        names += (name for name in found if "/" not in name or name in parameters)
+    return list(dict.fromkeys(names))
 
 
-def fill(template: Sequence[str], values: Mapping[str, Any]) -> list[str]:
-    def text(match: re.Match[str]) -> str:
-        if match[1]:
-            return match[1]
-        value = values[match[2]]
-        if isinstance(value, str):
-            return value
-        return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+def fill(text: str, values: Mapping[str, Any], escape: Callable[[str], str] = str) -> str:
+    """Replaces each `{name}` that has a value."""
 
-    return [_PLACEHOLDER.sub(text, argument) for argument in template]
+    def replacement(match: re.Match[str]) -> str:
+        return escape(_text(values[match[2]])) if match[2] in values else match[1] or match[0]
+
+    return _PLACEHOLDER.sub(replacement, text)
 
 
-def script(template: Sequence[str], folder: Path) -> tuple[str, tuple[Path, ...]]:
-    """The script's stem, and the files of code and configuration that the command names."""
-    fixed = [argument for argument in template if not placeholders([argument])]
-    scripts = [
-        folder / arg for arg in fixed if arg.endswith(_SCRIPTS) and not re.search("[= ]", arg)
-    ]
-    scripts += [
-        folder / arg for arg in fixed if arg.endswith(_SCRIPTS) and (folder / arg).is_file()
-    ]
-    name = Path(template[0]).stem
-    if scripts:
-        name = scripts[0].stem
-        if not scripts[0].is_file():
-            beside = sorted(file.name for file in folder.glob(f"*{scripts[0].suffix}"))
-            raise ValueError(unknown("script beside the grid", scripts[0].name, beside))
-    elif "-m" in template[:-1] and name.startswith("python"):
-        module = folder.joinpath(*template[template.index("-m") + 1].split("."))
-        name, scripts = module.name, [module.with_suffix(".py"), module / "__main__.py"]
-    elif "/" in template[0] and not Path(template[0]).is_absolute():
-        scripts = [folder / template[0]]
-    configs = [folder / arg.rpartition("=")[2] for arg in fixed if arg.endswith(_CONFIGS)]
-    if scripts and scripts[0].is_file():
-        configs += _hydra_configs(scripts[0])
-    return name, tuple(dict.fromkeys(f.resolve() for f in scripts + configs if f.is_file()))
+def arguments_for(argument: str, values: Mapping[str, Any]) -> list[str]:
+    """What one word of a template becomes."""
+    spread = _SPREAD.fullmatch(argument)
+    if spread is None:
+        return [fill(argument, values)]
+    value = values[spread[2]]
+    return option(spread[2], value) if spread[1] == "--" else _items(value)
 
 
-def _hydra_configs(script: Path) -> list[Path]:
-    """The files that the script's `@hydra.main` names."""
-    main = _HYDRA_MAIN.search(script.read_bytes())
-    given = dict(
-        re.findall(rb"""config_(path|name)\s*=\s*["']([^"']*)""", main[0] if main else b"")
-    )
-    folder = (script.parent / os.fsdecode(given.get(b"path", b""))).resolve()
-    if not script.resolve().is_relative_to(folder):
-        return sorted(folder.rglob("*.yaml"))
-    # This folder also holds grids, and the copies that Hydra writes of each run's configuration.
-    return [folder / (os.fsdecode(given.get(b"name", b"")).removesuffix(".yaml") + ".yaml")]
+def option(name: str, value: Any) -> list[str]:
+    """`--name VALUE`, as argparse reads it."""
+    if value is None or isinstance(value, bool):
+        return [f"--{name}"] if value else []
+    if not isinstance(value, list) and _LIKE_AN_OPTION.match(_text(value)):
+        return [f"--{name}={_text(value)}"]
+    return [f"--{name}", *_items(value)]
+
+
+def override(name: str, value: Any) -> list[str]:
+    """`name=value`, as Hydra reads it."""
+    is_group = "/" in name and type(value) in (int, float)
+    return [f"{name}={_hydra(str(value) if is_group else value)}"]
+
+
+def _items(value: Any) -> list[str]:
+    return [] if value is None else list(map(_text, value if isinstance(value, list) else [value]))
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def _hydra(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(map(_hydra, value))}]"
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{_hydra(item)}" for key, item in value.items()) + "}"
+    if not isinstance(value, str):
+        return repr(value) if isinstance(value, float) else _text(value)
+    if _HYDRA_WORD.fullmatch(value):
+        return value
+    # Within quotes, a backslash is special only before a quote, the closing one included.
+    return "'" + re.sub(r"(\\+)(?='|\Z)", r"\1\1", value).replace("'", r"\'") + "'"

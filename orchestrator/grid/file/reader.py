@@ -43,6 +43,9 @@ def read_grid(
         mistakes.add(top.nodes["command"].place, "give either workload or command, not both")
     elif "workload" not in top.nodes and "command" not in top.nodes:
         mistakes.add(root.place, "the grid needs `workload: file.py:function`, or `command`")
+    elif "workload" in top.nodes and "metrics" in top.nodes:
+        message = "metrics is for a command. A function returns its metrics, or calls trial.log"
+        mistakes.add(top.nodes["metrics"].place, message)
     adaptive = _adaptive(top)
     seeds = range(adaptive.min) if adaptive else top["seeds"]
     cases = read_cases(top, flags, root.place)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from orchestrator.grid.file.forms import GPU, ISOLATION, SIZE, TIME, TIME_OR_NONE
+from orchestrator.grid.file.metric_sources import SOURCES, Source
 from orchestrator.grid.mistakes import Mistake, Place
 from orchestrator.grid.values.node import Node
 from orchestrator.grid.values.ranges import Range
@@ -35,7 +36,7 @@ class Resources:
 
 @dataclass(frozen=True)
 class Execution:
-    """The grid keys that say how trials run, and never what they compute. Times are in seconds."""
+    """The grid keys that say how trials run. Times are in seconds."""
 
     resources: Resources = key(Resources(), "What one trial asks for.")
     timeout: float | None = key(
@@ -51,9 +52,18 @@ class Execution:
     )
     keep_models: bool = key(False, "Stores what the workload passes to `trial.keep`.")
     checkpoint_every: float = key(
-        300, "How often `trial.checkpoint_due` turns true.", TIME, shown="`5m`"
+        300,
+        "How often `trial.checkpoint_due` turns true, and a trial's folder is sent to S3.",
+        TIME,
+        shown="`5m`",
     )
     grace: float = key(9, "How long a stop waits for checkpoints.", TIME, shown="`9s`")
+    workdir: Literal["grid", "trial"] = key(
+        "grid", "`trial` runs each trial in [its own folder](guides/scripts.md#the-trials-folder)."
+    )
+    metrics: tuple[Source, ...] = key(
+        (), "[Where a script's numbers are](guides/scripts.md#metrics).", SOURCES, shown="None"
+    )
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ import functools
 import importlib
 import inspect
 import numbers
-import shlex
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import MISSING, dataclass
@@ -15,11 +14,11 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from orchestrator.grid.file import command_template
 from orchestrator.grid.file.spec import Grid
 from orchestrator.grid.mistakes import Mistakes, shown, unknown, users_traceback
 from orchestrator.grid.values.annotated import Argument
 from orchestrator.grid.workload import fresh_import
+from orchestrator.grid.workload.command import Command
 from orchestrator.grid.workload.parameters import Parameters, parameters_of
 from orchestrator.trial import Contract, Trial, contract_of
 
@@ -37,7 +36,7 @@ class Workload:
     takes_seed: bool
     steps_capable: bool
     function: Callable[..., Any] | None = None
-    command: tuple[str, ...] = ()
+    command: Command | None = None
     entries: tuple[str, ...] = ()
     """The names in `files` that are called from outside. A script has none."""
 
@@ -74,8 +73,9 @@ class Workload:
             )
 
     def argv(self, params: Mapping[str, Any], seed: int) -> list[str]:
-        """A command's arguments for a cell's stored values. It runs in the grid's folder."""
-        return command_template.fill(self.command, {**params, "seed": seed})
+        """A command's arguments for a cell's stored values."""
+        assert self.command is not None
+        return self.command.argv(params, seed)
 
 
 _last: list[tuple[Grid, Workload]] = []
@@ -99,26 +99,28 @@ def _load(grid: Grid) -> Workload:
     with mistakes.at(grid.place):
         if grid.command:
             fresh_import.enter(folder)
-            return _command_workload(grid.command, folder)
+            return _command_workload(Command.of(grid))
         return _function_workload(str(grid.workload), folder)
     raise mistakes.error()
 
 
-def _command_workload(template: tuple[str, ...], folder: Path) -> Workload:
-    name, files = command_template.script(template, folder)
-    placeholders = command_template.placeholders(template)
-    names = [placeholder for placeholder in placeholders if placeholder != "seed"]
+def _command_workload(command: Command) -> Workload:
+    name, files = command.script()
+    names = [placeholder for placeholder in command.named if placeholder != "seed"]
     return Workload(
         name=name,
-        version=shlex.join(template),
+        version=command.version,
         contract=Contract(),
         files=files,
         parameters=Parameters(
-            dict.fromkeys(names, Argument), dict.fromkeys(names, MISSING), nested=False
+            dict.fromkeys(names, Argument),
+            dict.fromkeys(names, MISSING),
+            rest=Argument if command.takes_any else None,
+            nested=False,
         ),
-        takes_seed="seed" in placeholders,
+        takes_seed="seed" in command.named,
         steps_capable=True,
-        command=template,
+        command=command,
     )
 
 

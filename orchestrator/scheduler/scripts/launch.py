@@ -1,30 +1,37 @@
-"""A `command:` workload: a script that reports through the file named in ORCH_METRICS."""
+"""Runs a `command:` for one trial, and follows it until it ends or has to."""
 
 from __future__ import annotations
 
 import contextlib
-import json
+import itertools
+import math
 import os
-import pickle
-import re
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Mapping
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.scheduler import import_hook
+from orchestrator.grid.workload.command import Command
 from orchestrator.scheduler.messages import Stopped
 from orchestrator.scheduler.processes import OomWatch
-from orchestrator.trial import Trial
+from orchestrator.scheduler.scripts.collector import BadMetrics, Collector
+from orchestrator.scheduler.scripts.logs.printed import overheard
+from orchestrator.scheduler.scripts.termination import end_script
+from orchestrator.trial import Params, Trial
 
 POLL_SECONDS = 0.02
-GRACE_SECONDS = 5
+PORTS = range(20_000, 32_768)
+"""Above those of Ray's workers, and below those that Linux hands out by itself."""
 NO_METRICS = (
-    'it reported no metric. Have it append a line such as {"loss": 0.5} to the file named in '
-    "the environment variable ORCH_METRICS."
+    "it reported no metric. Say where its numbers are with the grid key `metrics`, as in "
+    r"metrics: {stdout: 'loss (?P<loss>\S+)'}, or have it append a line such as "
+    '{"loss": 0.5} to the file named in the environment variable ORCH_METRICS.'
 )
 
 
@@ -32,91 +39,120 @@ class CommandFailed(Exception):
     pass
 
 
-class BadMetrics(CommandFailed):
+class CommandTimedOut(CommandFailed):
     pass
 
 
-def run_command(
-    argv: list[str], folder: Path, trial: Trial, sources: Mapping[str, bytes], stop: threading.Event
-) -> None:
-    """Runs in the grid's folder. A Python script among `sources` runs as it is there."""
-    with tempfile.TemporaryDirectory(prefix="orch-") as scratch:
-        metrics = Path(scratch) / "metrics.jsonl"
-        metrics.touch()
-        environment = os.environ | {
+@dataclass(frozen=True)
+class Launch:
+    argv: list[str]
+    folder: Path
+    variables: dict[str, str]
+    """What is added to our own environment."""
+
+
+@dataclass
+class Script:
+    command: Command
+    stop: threading.Event
+    grace: float
+    """Seconds that it gets to end by itself after SIGTERM."""
+    timeout: float | None = None
+    at_terminal: Callable[[Launch], None] | None = None
+    """With this, the script gets our standard input, and this is told how it is started."""
+
+    def run(self, params: Params, trial: Trial, history: Path | None = None) -> None:
+        """`history` keeps its metrics for a later attempt with the same folder."""
+        command = self.command
+        with tempfile.TemporaryDirectory(prefix="orch-") as scratch:
+            metrics = Path(scratch) / "metrics.jsonl"
+            metrics.touch()
+            patterns = {
+                s: command.pattern(s, params, trial.seed, trial.dir) for s in command.sources
+            }
+            collector = Collector(trial, metrics, patterns, history)
+            launch = self._launch(params, trial, metrics)
+            if self.at_terminal is not None:
+                self.at_terminal(launch)
+            readers = list(collector.printed.values())
+            process = self._start(launch, piped=bool(readers))
+            try:
+                with process, overheard(process, readers):
+                    try:
+                        self._follow(process, collector)
+                    except BaseException:
+                        end_script(process, ("ORCH_METRICS", str(metrics)), trial.dir, self.grace)
+                        raise
+            except (CommandFailed, MemoryError, Stopped):
+                # Its last numbers are kept, and cannot hide why it ended.
+                with contextlib.suppress(BadMetrics):
+                    collector.close(ended_well=False)
+                raise
+            collector.close(ended_well=True)
+
+    def _launch(self, params: Params, trial: Trial, metrics: Path) -> Launch:
+        command, port = self.command, str(_free_port())
+        variables = {
+            "ORCH_DIR": str(trial.dir),
             "ORCH_METRICS": str(metrics),
             "ORCH_SEED": str(trial.seed),
             "ORCH_DATA": str(trial.data),
+            "MASTER_PORT": port,
+            # torchrun reads the defaults of its options from variables named like this.
+            "PET_MASTER_PORT": port,
             "PYTHONUNBUFFERED": "1",
         }
         if not {"VIRTUAL_ENV", "CONDA_PREFIX"} & os.environ.keys():
             # With no environment activated, `python` means the one that runs orch.
-            environment["PATH"] = os.pathsep.join(
-                [str(Path(sys.executable).parent), *os.get_exec_path()]
-            )
-        argv = _freeze(argv, folder, sources, Path(scratch))
-        process = subprocess.Popen(argv, cwd=folder, env=environment, stdin=subprocess.DEVNULL)
+            folders = [str(Path(sys.executable).parent), *os.get_exec_path()]
+            variables["PATH"] = os.pathsep.join(folders)
+        if command.in_own_folder:
+            # For `python -m`, which looks in the working folder.
+            folders = [os.environ.get("PYTHONPATH", ""), str(command.here)]
+            variables["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
+        argv = command.argv(params, trial.seed, dir=trial.dir, port=port)
+        return Launch(argv, trial.dir if command.in_own_folder else command.here, variables)
+
+    def _start(self, launch: Launch, *, piped: bool) -> subprocess.Popen[bytes]:
+        pipe = subprocess.PIPE if piped else None
         try:
-            _follow(process, metrics, trial, stop)
-        finally:
-            process.terminate()
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(GRACE_SECONDS)
-            process.kill()
-            process.wait()
+            return subprocess.Popen(
+                launch.argv,
+                cwd=launch.folder,
+                env=os.environ | launch.variables | {"PWD": str(launch.folder)},
+                stdin=None if self.at_terminal else subprocess.DEVNULL,
+                stdout=pipe,
+                stderr=pipe,
+            )
+        except (FileNotFoundError, PermissionError) as error:
+            raise CommandFailed(f'cannot run "{launch.argv[0]}": {error.strerror}') from None
+
+    def _follow(self, process: subprocess.Popen[bytes], collector: Collector) -> None:
+        memory, deadline = OomWatch(), time.monotonic() + (self.timeout or math.inf)
+        while (code := process.poll()) is None and not self.stop.is_set():
+            if time.monotonic() > deadline:
+                raise CommandTimedOut
+            memory.kill_just_now()
+            # A shared disk that fails for a moment must not end hours of training.
+            with contextlib.suppress(OSError):
+                collector.collect()
+            time.sleep(POLL_SECONDS)
+        # Also with code 0, which is how many scripts end once they have saved on SIGTERM.
+        if self.stop.is_set():
+            raise Stopped
+        if code == -signal.SIGKILL and memory.kill_just_now():
+            raise MemoryError("the kernel ended the command for lack of memory")
+        if code is not None and code < 0:
+            raise CommandFailed(f"the command was killed by {signal.Signals(-code).name}")
+        if code:
+            raise CommandFailed(f"the command exited with code {code}")
 
 
-def _follow(
-    process: subprocess.Popen[bytes], metrics: Path, trial: Trial, stop: threading.Event
-) -> None:
-    with metrics.open("rb") as stream:
-        pending, number, memory = b"", 0, OomWatch()
-        while True:
-            code = process.poll()
-            if memory.kill_just_now() and code == -signal.SIGKILL:
-                raise MemoryError("the kernel ended the command for lack of memory")
-            if code is not None and code < 0:
-                raise CommandFailed(f"the command was killed by {signal.Signals(-code).name}")
-            if code:
-                raise CommandFailed(f"the command exited with code {code}")
-            *lines, pending = (pending + stream.read() + b"\n" * (code == 0)).split(b"\n")
-            for line in lines:
-                number += 1
-                _record(line, number, trial)
-            if code == 0:
-                return
-            if stop.wait(POLL_SECONDS):
-                raise Stopped
-
-
-def _record(line: bytes, number: int, trial: Trial) -> None:
-    if not line.strip():
-        return
-    try:
-        metrics = json.loads(line)
-    except ValueError:
-        metrics = None
-    if not isinstance(metrics, dict):
-        raise BadMetrics(
-            f"line {number} of ORCH_METRICS is {line[:80].decode(errors='replace')!r}; write one "
-            'JSON object a line, such as {"loss": 0.5}'
-        )
-    step = metrics.pop("step", None)
-    try:
-        trial.record(metrics, step)
-    except (TypeError, ValueError) as error:
-        raise BadMetrics(f"line {number} of ORCH_METRICS: {error}") from None
-
-
-def _freeze(
-    argv: list[str], folder: Path, sources: Mapping[str, bytes], scratch: Path
-) -> list[str]:
-    if not re.fullmatch(r"python[\d.]*", Path(argv[0]).name):
-        return argv
-    at = next((i for i, word in enumerate(argv[1:], 1) if word not in ("-u", "-B", "-O")), 0)
-    if str((folder / argv[at]).resolve()) not in sources:
-        return argv
-    loader = import_hook.__spec__.loader
-    (scratch / "import_hook.py").write_bytes(loader.get_data(import_hook.__file__))  # type: ignore[union-attr]
-    (scratch / "sources").write_bytes(pickle.dumps(dict(sources), protocol=4))
-    return [*argv[:at], str(scratch / "import_hook.py"), str(scratch / "sources"), *argv[at:]]
+def _free_port() -> int:
+    """The search starts at our process id, so two trials that start together get different ones."""
+    first = os.getpid() % len(PORTS)
+    for port in itertools.chain(PORTS[first:], PORTS[:first]):
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
+    return PORTS[first]

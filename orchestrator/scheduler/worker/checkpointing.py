@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import functools
+import os
 import pickle
 import sys
 import threading
 import time
+from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import OrchError
-from orchestrator.scheduler.messages import Assignment, Beat, Stopped
+from orchestrator.scheduler.folders.trial_folder import TrialFolder
+from orchestrator.scheduler.messages import Assignment, Beat, Ending, Outcome, Stopped
 from orchestrator.store.files import Files
 from orchestrator.store.states import MODELS, State, read_state, write_state
 from orchestrator.trial import Logged, Params, Trial, Values
@@ -23,9 +27,11 @@ class ResumingTrial(Trial):
         files: Files,
         every: float,
         stop: threading.Event,
+        grid: str = "",
+        scratch: Path | None = None,
         **arguments: Any,
     ) -> None:
-        """`every` is in seconds."""
+        """`every` is in seconds. `scratch` is the worker's folder, which is cleared up after it."""
         super().__init__(
             cells,
             seed=assignment.seed,
@@ -42,6 +48,34 @@ class ResumingTrial(Trial):
         self._stop = stop
         self._due_at = time.monotonic() + every
         self._paced_from: tuple[float, int] | None = None
+        self._owner = (grid, scratch)
+        self._folder: TrialFolder | None = None
+
+    @functools.cached_property
+    def dir(self) -> Path:
+        os.environ["ORCH_DIR"] = str(path := self.own_folder().path)
+        return path
+
+    def own_folder(self) -> TrialFolder:
+        """Made when it is first asked for, so that it costs other trials nothing."""
+        if self._folder is None:
+            warn = functools.partial(setattr, self, "warning")
+            self._folder = TrialFolder(
+                self.files, self._assignment, *self._owner, self._every, self._stop, warn
+            )
+        return self._folder
+
+    def close_folder(self, outcome: Outcome) -> None:
+        if self._folder is None:
+            return
+        outcome.saved |= self._folder.changed
+        try:
+            outcome.folder = self._folder.close()
+        except OSError as error:
+            outcome.warning = str(error)
+            if outcome.ending in (Ending.DONE, Ending.STOPPED):
+                outcome.ending, outcome.cause = Ending.ERROR, str(error)
+                outcome.site = "its folder could not be sent"
 
     @property
     def checkpoint_due(self) -> bool:
@@ -50,6 +84,9 @@ class ResumingTrial(Trial):
     def save(self, state: Any) -> None:
         pickled = pickle.dumps((self._ids, self.values, self.point_tables, state))
         try:
+            if self._folder is not None:
+                # First, since the state may name files in it.
+                self._folder.send(at_rest=True)
             write_state(self.files, self._assignment.checkpoint, pickled)
             if self._assignment.restore is not None and not self.saved:
                 self.files.delete(self._assignment.restore.name)

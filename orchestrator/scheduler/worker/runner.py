@@ -14,25 +14,30 @@ import resource
 import sys
 import time
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from orchestrator.grid.file.spec import Grid
-from orchestrator.grid.workload.fingerprint import imported_names
+from orchestrator.grid.workload.fingerprint import imported_names, source_files
 from orchestrator.grid.workload.loading import load_workload
 from orchestrator.scheduler.messages import Ending, Outcome, Stop, Stopped
-from orchestrator.scheduler.scripts.launch import NO_METRICS, BadMetrics, CommandFailed, run_command
+from orchestrator.scheduler.scripts.collector import BadMetrics
+from orchestrator.scheduler.scripts.launch import NO_METRICS, CommandFailed, CommandTimedOut, Script
+from orchestrator.scheduler.worker.checkpointing import ResumingTrial
 from orchestrator.scheduler.worker.seeding import seed_everything
 from orchestrator.trial import Params, Trial
 
 CUDA_CONTEXT_BYTES = 600 << 20
 """What a process takes on a GPU beyond what torch's allocator reports."""
+SCRIPTS_GRACE = 0.8
+"""The share of `grace` that a script gets. The rest is for sending its folder."""
 UNKNOWN_GPU = ("gpu", 0)
 TRACEBACK_CHARACTERS = 20_000
 _GPU_MEMORY = re.compile(r"CUDA (error: )?out of memory|CUBLAS_STATUS_ALLOC_FAILED")
 _HOST_MEMORY = re.compile(r"DefaultCPUAllocator: can't allocate|std::bad_alloc|\bMemoryError\b")
 _EXCEPTION = re.compile(r"[\w.]*(Error|Exception)(:|$)")
+_RANK = re.compile(r"^\[rank\d+\]: ")
 _OWN_FOLDER = str(Path(__file__).parents[2])
 
 
@@ -43,11 +48,17 @@ def thread_limits(grid: Grid) -> dict[str, str]:
 
 
 class Runner:
-    def __init__(self, grid: Grid, sources: Mapping[str, bytes] | None = None) -> None:
+    def __init__(self, grid: Grid) -> None:
         self.stop = Stop()
         self.workload = load_workload(grid)
         self._grid = grid
-        self._sources = sources or {}
+        command, execution = self.workload.command, grid.execution
+        self.script = command and Script(
+            command, self.stop, SCRIPTS_GRACE * execution.grace, execution.timeout
+        )
+        self.code = source_files(self.workload.files, grid.path.parent)
+        # A folder is made only for a function that may look for it.
+        self._reads_variable = any(b"ORCH_DIR" in file.read_bytes() for file in self.code)
         self._imports = imported_names(self.workload.files, grid.path.parent)
         if grid.command is None and "torch" in self._imports:
             # Imported now even if the workload does it later, since `gpu` asks it.
@@ -65,10 +76,14 @@ class Runner:
         return [dict.fromkeys(names) | self.workload.typed(values) for values in stored]
 
     def call(self, params: Params, trial: Trial) -> None:
-        if self._grid.command is not None:
-            argv = self.workload.argv(params, trial.seed)
-            run_command(argv, self._grid.path.parent, trial, self._sources, self.stop)
+        if self.script is not None:
+            history = trial.own_folder().history if isinstance(trial, ResumingTrial) else None
+            self.script.run(params, trial, history)
             return
+        if self._reads_variable:
+            os.environ["ORCH_DIR"] = str(trial.dir)
+        if self._grid.execution.workdir == "trial":
+            os.chdir(trial.dir)
         seed_everything(trial.seed)
         self.workload.call(params, trial)
 
@@ -86,6 +101,8 @@ class Runner:
             outcome = Outcome(Ending.DONE, points=points)
         except Stopped:
             outcome = Outcome(Ending.STOPPED)
+        except CommandTimedOut:
+            outcome = Outcome.timed_out(self._grid.execution.timeout or 0)
         except BaseException as error:
             outcome = _failure(error)
         if os.getpid() != process:
@@ -129,14 +146,24 @@ def explain_command(outcome: Outcome) -> None:
     """A script's exit code says little, so its exception or last line of output joins the cause."""
     if outcome.ending == Ending.DONE and not outcome.values:
         outcome.warning = f"The command ended well, but {NO_METRICS}"
-    last = [line for line in outcome.output.splitlines() if line.strip()][-5:]
+    own, launcher, _ = outcome.output.partition("ChildFailedError")
+    lines = [_RANK.sub("", line) for line in own.splitlines() if line.strip()]
+    if launcher:
+        # torchrun's own traceback and summary bury the exception of the rank that failed first.
+        first = next((i for i, line in enumerate(lines) if _EXCEPTION.match(line)), len(lines))
+        lines = lines[: first + 1]
+    last = lines[-5:]
     if outcome.ending == Ending.ERROR and last and not outcome.traceback:
         # Hydra prints advice after the exception, and a message can have several lines.
         telling = next(filter(_EXCEPTION.match, reversed(last)), last[-1])
         outcome.cause = f"{outcome.cause}: {telling.strip()[:200]}"
-        outcome.traceback = "".join(outcome.output.splitlines(keepends=True)[-30:]).strip()
+        outcome.traceback = "\n".join(lines[-30:]) if launcher else _tail(outcome.output)
         outcome.ending = _ending("\n".join(last))
         outcome.site += f" {telling.partition(':')[0].strip()[:60]}"
+
+
+def _tail(output: str) -> str:
+    return "".join(output.splitlines(keepends=True)[-30:]).strip()
 
 
 def _ending(message: str) -> Ending:
@@ -147,7 +174,7 @@ def _ending(message: str) -> Ending:
 
 def _failure(error: BaseException) -> Outcome:
     if isinstance(error, BadMetrics):
-        return Outcome(Ending.ERROR, cause=str(error), site="ORCH_METRICS", traceback=str(error))
+        return Outcome(Ending.ERROR, cause=str(error), site=error.site, traceback=str(error))
     if isinstance(error, CommandFailed):
         return Outcome(Ending.ERROR, cause=str(error), site=str(error))
     report = traceback.TracebackException.from_exception(error)

@@ -10,12 +10,15 @@ import socket
 import threading
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import ray
 
 from orchestrator.errors import OrchError
 from orchestrator.grid.file.spec import Grid
+from orchestrator.scheduler.folders.shared_files import WrittenFiles
+from orchestrator.scheduler.folders.trial_folder import drop_local_copy
 from orchestrator.scheduler.messages import (
     SIGTERM_CAUSE,
     Assignment,
@@ -71,6 +74,10 @@ class Worker:
             return Greeting(node, host, problem=str(error))
         if files := self._store.reach():
             self._files = files
+        self._scratch = worker_folder(workspace.name)
+        shared = workspace.folder if grid.command is None else grid.path.parent
+        not_theirs = [workspace.setup.data, Path(self._store.url)]
+        self._written = WrittenFiles(grid, shared, workspace.runner.code, not_theirs)
         threading.Thread(target=self._keep_beating, daemon=True).start()
         device, gpu_memory = workspace.gpu or ("cpu", 0)
         return Greeting(
@@ -105,20 +112,26 @@ class Worker:
         workspace.black_box.begin(assignment.checkpoint.attempt)
         cells = params_of(assignment.cells)
         self._over = False
+        self._written.begin(cells[0], assignment.seed)
         self._trial = trial = make_trial(
             assignment,
             workspace.runner.eval_values(cells),
             self._files,
             execution.checkpoint_every,
             stop,
+            grid=workspace.setup.grid.name,
+            scratch=self._scratch,
             data=workspace.setup.data,
             gpu=workspace.gpu is not None,
         )
-        with workspace.black_box.within(execution.timeout):
+        # A script's timeout ends the script alone, so that its folder is kept.
+        with workspace.black_box.within(None if workspace.runner.script else execution.timeout):
             outcome = workspace.attempt(cells[0], trial)
         self._over = True
         outcome.saved = trial.saved
         outcome.warning = trial.warning or outcome.warning
+        outcome.wrote = self._written.look()
+        trial.close_folder(outcome)
         if outcome.ending == Ending.DONE:
             self._store_model(trial, outcome)
         else:
@@ -160,7 +173,9 @@ class Worker:
     def _post(self, trial: ResumingTrial) -> None:
         # Without task events, or these calls would bury the trials in the dashboard.
         post = self._board.post.options(enable_task_events=False)
-        beat = tuple(trial.beat()._replace(over=self._over))
+        beat = tuple(
+            trial.beat()._replace(over=self._over, wrote=self._written.look(hurried=False))
+        )
         if ray.get(post.remote(self._workspace.name, beat), timeout=5):
             self._workspace.runner.stop.set()
 
@@ -171,5 +186,6 @@ def clear_up_after(worker: str, timeout: float | None) -> tuple[int, Outcome]:
     attempt, output = begun_attempt(worker), left_output(worker)
     outcome = explain_death(worker, output, timeout)
     outcome.output = output
+    drop_local_copy(worker_folder(worker))
     shutil.rmtree(worker_folder(worker), ignore_errors=True)
     return attempt, outcome

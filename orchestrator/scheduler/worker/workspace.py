@@ -71,14 +71,14 @@ class Workspace:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT, signal.SIGHUP})
         sys.path += [folder for folder in setup.python_path if folder not in sys.path]
         sys.argv = sys.argv[:1]
-        self._folder = setup.folder if setup.folder.is_dir() else Path.cwd()
-        os.chdir(self._folder)
+        self.folder = setup.folder if setup.folder.is_dir() else Path.cwd()
+        os.chdir(self.folder)
 
     def load(self, grid: Grid, sources: dict[str, bytes]) -> None:
         """`grid` and `sources` are as this node sees them. `OrchError`: no trial can run here."""
         # A script may have packages of its own with the names of orch's.
         hand_down(worker_folder(self.name) / "python", with_packages=grid.command is None)
-        self.runner = Runner(grid, sources)
+        self.runner = Runner(grid)
         self._check_data(grid)
         self.gpu = self.runner.gpu() if self._given_gpu else None
         self.blind_to_gpu = self._given_gpu and self.gpu is None
@@ -88,7 +88,7 @@ class Workspace:
         self.capture.forward()
 
     def attempt(self, params: Params, trial: Trial) -> Outcome:
-        os.chdir(self._folder)
+        os.chdir(self.folder)
         self.capture.clear()
         if self._leftovers is not None:
             self._leftovers.begin()

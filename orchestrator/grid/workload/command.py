@@ -1,0 +1,171 @@
+"""A `command:` as a workload: its script, its parameters, and its arguments for one cell."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from orchestrator.grid.file.command_template import (
+    arguments_for,
+    fill,
+    option,
+    override,
+    placeholders,
+)
+from orchestrator.grid.file.metric_sources import Source
+from orchestrator.grid.file.spec import Grid
+from orchestrator.grid.mistakes import unknown
+
+_PLACES = ("dir", "here", "port")
+_THE_REST = {"args": option, "overrides": override}
+_SCRIPTS = (".py", ".sh", ".R", ".r", ".jl", ".js", ".lua", ".pl", ".rb")
+_HYDRA_MAIN = re.compile(rb"hydra\.main\([^)]*")
+_CONFIGS = (".yaml", ".yml", ".toml", ".gin")
+
+
+@dataclass(frozen=True)
+class Command:
+    template: tuple[str, ...]
+    here: Path
+    """The grid's folder."""
+    parameters: frozenset[str]
+    """The names that the grid gives values. They win over `dir`, `args` and the like."""
+    sources: tuple[Source, ...] = ()
+    in_own_folder: bool = False
+
+    @classmethod
+    def of(cls, grid: Grid) -> Command:
+        """Raises `ValueError`."""
+        assert grid.command is not None
+        names = frozenset(name for case in grid.cases for name in (*case.settings, *case.spaces))
+        keys = grid.execution
+        command = cls(grid.command, grid.path.parent, names, keys.metrics, keys.workdir == "trial")
+        for rest in _THE_REST.keys() - names:
+            marked = f"{{{rest}}}"
+            if any(rest in placeholders([word]) and word != marked for word in grid.command):
+                raise ValueError(f"{marked} gives whole arguments, so put spaces around it")
+        given = {*command.named, "seed", *(names if command.takes_any else ())}
+        for source in command.sources:
+            if source.kind == "tensorboard" and find_spec("tensorboard") is None:
+                raise ValueError(
+                    "metrics: to read TensorBoard's logs, run: pip install tensorboard"
+                )
+            if stray := [name for name in command.named_by(source) if name not in given]:
+                choices = ["dir", "here", *sorted(given)]
+                raise ValueError(f"metrics: {unknown('placeholder', stray[0], choices)}")
+        return command
+
+    @property
+    def version(self) -> str:
+        """Where its numbers are read and where it runs decide a result as the template does."""
+        extras = [*map(str, self.sources), *["workdir: trial"] * self.in_own_folder]
+        return "\n".join([shlex.join(self.template), *extras])
+
+    @property
+    def named(self) -> list[str]:
+        """The parameters with a placeholder of their own, and `seed` if it has one."""
+        return self._parameters_in(self.template)
+
+    @property
+    def takes_any(self) -> bool:
+        return any(self._rest(word) for word in self.template)
+
+    def uses(self, place: str, texts: Sequence[str]) -> bool:
+        """Whether one of the texts names `dir`, `here` or `port` in our sense."""
+        return place not in self.parameters and place in placeholders(texts)
+
+    def named_by(self, source: Source) -> list[str]:
+        return [] if source.kind == "stdout" else self._parameters_in([source.where])
+
+    def argv(self, params: Mapping[str, Any], seed: int, **places: object) -> list[str]:
+        """`places` are the values of `dir` and `port`. One that is left out keeps its braces."""
+        values, named = self._values(params, seed, places), self.named
+        argv: list[str] = []
+        for word in self._anchored() if self.in_own_folder else self.template:
+            if rest := self._rest(word):
+                others = (pair for pair in params.items() if pair[0] not in named)
+                argv += (argument for pair in others for argument in _THE_REST[rest](*pair))
+            else:
+                argv += arguments_for(word, values)
+        return argv
+
+    def pattern(self, source: Source, params: Mapping[str, Any], seed: int, folder: Path) -> str:
+        """The glob of a source's files for a trial with that folder, or its regular expression."""
+        if source.kind == "stdout":
+            return source.where
+        filled = fill(source.where, self._values(params, seed, {"dir": folder}), glob.escape)
+        start = folder if self.in_own_folder else self.here
+        return str(Path(glob.escape(str(start)), Path(filled).expanduser()))
+
+    def script(self) -> tuple[str, tuple[Path, ...]]:
+        """The script's stem, and the files of code and configuration that the command names."""
+        folder = self.here
+        here = {} if "here" in self.parameters else {"here": "."}
+        template = [fill(word, here) if "{here}" in word else word for word in self.template]
+        fixed = [word for word in template if not placeholders([word], self.parameters)]
+        scripts = [
+            folder / arg for arg in fixed if arg.endswith(_SCRIPTS) and not re.search("[= ]", arg)
+        ]
+        scripts += [
+            folder / arg for arg in fixed if arg.endswith(_SCRIPTS) and (folder / arg).is_file()
+        ]
+        name = Path(template[0]).stem
+        if scripts:
+            name = scripts[0].stem
+            if not scripts[0].is_file():
+                beside = sorted(file.name for file in folder.glob(f"*{scripts[0].suffix}"))
+                raise ValueError(unknown("script beside the grid", scripts[0].name, beside))
+        elif "-m" in template[:-1] and name.startswith("python"):
+            module = folder.joinpath(*template[template.index("-m") + 1].split("."))
+            name, scripts = module.name, [module.with_suffix(".py"), module / "__main__.py"]
+        elif "/" in template[0] and not Path(template[0]).is_absolute():
+            scripts = [folder / template[0]]
+        configs = [folder / arg.rpartition("=")[2] for arg in fixed if arg.endswith(_CONFIGS)]
+        if scripts and scripts[0].is_file():
+            configs += _hydra_configs(scripts[0])
+        return name, tuple(dict.fromkeys(f.resolve() for f in scripts + configs if f.is_file()))
+
+    def _anchored(self) -> list[str]:
+        """The template, with absolute paths to the code and configuration beside the grid."""
+
+        def anchored(word: str, is_program: bool) -> str:
+            start, equals, path = word.rpartition("=")
+            is_code = path.endswith(_SCRIPTS + _CONFIGS) or (is_program and "/" in path)
+            if is_code and (self.here / path).is_file():
+                return f"{start}{equals}{self.here / path}"
+            return word
+
+        return [anchored(word, index == 0) for index, word in enumerate(self.template)]
+
+    def _rest(self, word: str) -> str | None:
+        return next((n for n in _THE_REST.keys() - self.parameters if word == f"{{{n}}}"), None)
+
+    def _parameters_in(self, texts: Sequence[str]) -> list[str]:
+        ours = {*_PLACES, *_THE_REST} - self.parameters
+        return [name for name in placeholders(texts, self.parameters) if name not in ours]
+
+    def _values(
+        self, params: Mapping[str, Any], seed: int, places: Mapping[str, object]
+    ) -> dict[str, Any]:
+        ours = {name: str(value) for name, value in {"here": self.here, **places}.items()}
+        return {**ours, **params, "seed": seed}
+
+
+def _hydra_configs(script: Path) -> list[Path]:
+    """The files that the script's `@hydra.main` names."""
+    main = _HYDRA_MAIN.search(script.read_bytes())
+    given = dict(
+        re.findall(rb"""config_(path|name)\s*=\s*["']([^"']*)""", main[0] if main else b"")
+    )
+    folder = (script.parent / os.fsdecode(given.get(b"path", b""))).resolve()
+    if not script.resolve().is_relative_to(folder):
+        return sorted(folder.rglob("*.yaml"))
+    # This folder also holds grids, and the copies that Hydra writes of each run's configuration.
+    return [folder / (os.fsdecode(given.get(b"name", b"")).removesuffix(".yaml") + ".yaml")]

@@ -1,0 +1,40 @@
+"""Finds one trial by its id, and the folders of a grid's results."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import polars as pl
+
+from orchestrator.description import Description
+from orchestrator.errors import InputError
+from orchestrator.results import Results
+from orchestrator.store.files import Files
+from orchestrator.store.folders import result_folders
+from orchestrator.store.grids import latest_submit, read_cells, saved_submits
+
+
+def trial_named(cells: pl.DataFrame, start: str, grid: str) -> str:
+    """The id of the one trial whose id starts so."""
+    found = cells["trial"].filter(cells["trial"].str.starts_with(start)).unique()
+    if len(found) != 1:
+        raise InputError(f'{len(found) or "no"} trials of "{grid}" have an id like "{start}"')
+    return str(found[0])
+
+
+def submit_with(files: Files, start: str, name: str | None) -> tuple[Description, pl.DataFrame]:
+    """The latest submit, of that name or of any, that has a trial whose id starts so."""
+    latest_submit(files, name)
+    for submit in reversed(saved_submits(files)):
+        if name in (None, submit.grid.name):
+            cells = read_cells(files, submit)
+            if cells["trial"].str.starts_with(start).any():
+                return submit.grid, cells
+    whose = f"the store {files.url}" if name is None else f'"{name}"'
+    raise InputError(f'no trial of {whose} has an id like "{start}"')
+
+
+def with_folders(files: Files, results: Results) -> Results:
+    """Adds the column `dir` to the cells: the path of each result's folder, if it has one."""
+    paths = f"{files.url}/" + result_folders(files, results.cells)
+    return replace(results, cells=results.cells.with_columns(dir=paths))

@@ -1,0 +1,1 @@
+"""The folders that trials write to: their own, and the working folder that they share."""

@@ -1,0 +1,85 @@
+"""Real scripts, run as a worker runs them."""
+
+import sys
+import textwrap
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from orchestrator.grid.file.metric_sources import Source
+from orchestrator.grid.workload.command import Command
+from orchestrator.scheduler.messages import Stopped
+from orchestrator.scheduler.scripts.collector import BadMetrics
+from orchestrator.scheduler.scripts.launch import Script
+from orchestrator.trial import Trial
+from tests.lab import PATIENCE, wait_for
+
+
+@pytest.fixture
+def script(tmp_path):
+    def script(code, *patterns, words=(sys.executable, "train.py")):
+        (tmp_path / "train.py").write_text(textwrap.dedent(code))
+        sources = tuple(Source("stdout", pattern) for pattern in patterns)
+        command = Command(words, tmp_path, frozenset(), sources)
+        return Script(command, threading.Event(), grace=PATIENCE)
+
+    return script
+
+
+def test_numbers_are_read_from_prints_and_progress_bars_which_still_reach_the_log(script, capfd):
+    code = r"""
+        from tqdm import tqdm
+
+        for epoch in (1, 2):
+            for batch in (bar := tqdm(range(2), desc=f"Epoch {epoch}")):
+                bar.set_postfix(loss=1 / (epoch + batch + 1))
+            print(f"\x1b[1mtest\x1b[0m accuracy: {epoch * 10}%, done")
+        print("size 5", end="")
+    """
+    patterns = r"Epoch (?P<step>\d+).*loss=(?P<loss>\S+)", r"^test accuracy: (?P<accuracy>\S+)"
+    script(code, *patterns, r"size (?P<size>\d+)").run({}, trial := Trial())
+    assert {key[1:]: value for key, value in trial.values.items()} == {
+        (1, "loss"): 0.333,
+        (2, "loss"): 0.25,
+        (None, "accuracy"): 20,
+        (None, "size"): 5,
+    }
+    printed = capfd.readouterr()
+    assert "accuracy: 10%" in printed.out and "\rEpoch 2" in printed.err
+
+
+def test_a_line_without_a_step_belongs_to_the_last_one_printed(script):
+    code = 'for n in (1, 2): print(f"epoch {n}\\ntest {n / 10}")'
+    script(code, r"epoch (?P<step>\d+)|test (?P<test>\S+)").run({}, trial := Trial())
+    assert {key[1]: value for key, value in trial.values.items()} == {1: 0.1, 2: 0.2}
+
+
+def test_a_pattern_that_matches_no_line_fails(script):
+    with pytest.raises(BadMetrics, match="no line that the script printed matches 'loss"):
+        script("print('Loss 1')", r"loss (?P<loss>\S+)").run({}, Trial())
+
+
+def test_a_stop_reaches_a_script_behind_a_shell_and_waits_for_its_checkpoint(script, tmp_path):
+    code = """
+        import os, signal, sys, time
+        from pathlib import Path
+
+        def save(*_):
+            time.sleep(0.2)
+            Path(os.environ["ORCH_DIR"], "checkpoint").touch()
+            print("loss 2")
+            sys.exit(0)
+
+        signal.signal(signal.SIGTERM, save)
+        print("loss 1")
+        time.sleep(600)
+    """
+    (tmp_path / "run.sh").write_text(f"{sys.executable} train.py\ntouch evaluated")
+    running, trial = script(code, r"loss (?P<loss>\S+)", words=("bash", "run.sh")), Trial()
+    with ThreadPoolExecutor() as threads:
+        ended = threads.submit(running.run, {}, trial)
+        wait_for(lambda: trial.values)
+        running.stop.set()
+    assert isinstance(ended.exception(), Stopped) and list(trial.values.values()) == [2]
+    assert (trial.dir / "checkpoint").exists() and not (tmp_path / "evaluated").exists()
