@@ -12,6 +12,7 @@ from orchestrator.errors import OrchError
 from orchestrator.grid.file.spec import Grid
 from orchestrator.scheduler.cluster.connection import Cluster, Node
 from orchestrator.scheduler.folders.shared_files import SharedFiles
+from orchestrator.scheduler.live_feed import LiveFeed
 from orchestrator.scheduler.messages import Ending, Outcome, Work
 from orchestrator.scheduler.policy.decisions import EQUAL_FAILURES, Policy
 from orchestrator.scheduler.policy.forecast import Forecast
@@ -53,6 +54,7 @@ class Driver:
         cluster: Cluster,
         pool: Pool,
         recorder: Recorder,
+        live: LiveFeed,
         workers: int | None,
         watch: Callable[[Progress], bool],
     ) -> None:
@@ -63,6 +65,7 @@ class Driver:
         self._cluster = cluster
         self._pool = pool
         self._recorder = recorder
+        self._live = live
         self._limit = workers
         self._watch = watch
         self._policy = Policy(grid.execution, [])
@@ -127,6 +130,7 @@ class Driver:
         if self._watch(self._progress(self._busy(), now)) or self.stopped:
             self._stop()
         self._pool.exchange_beats()
+        self._live.follow(self._busy())
         for slot in self._busy():
             if slot.beat and slot.beat.warning:
                 self._say(slot.beat.warning)
@@ -176,6 +180,7 @@ class Driver:
                     "step": beat and beat.step,
                     "steps": beat and beat.steps,
                     "seconds_left": beat and beat.seconds_left,
+                    "metrics": self._live.latest(slot),
                 }
             )
         workers = min(self.capacity(), self._policy.unfinished)
@@ -282,6 +287,7 @@ class Driver:
         if outcome.ending == Ending.DONE and work.is_prerequisite and outcome.model is None:
             outcome.ending = Ending.ERROR
             outcome.cause = outcome.site = "a prerequisite must call trial.keep(...)"
+        self._live.ended(assignment, outcome)
         self._recorder.attempt_ended(work, outcome, slot.greeting.host)
         if outcome.ending == Ending.DONE:
             self._recorder.done(work, assignment, outcome, slot.greeting)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 import polars as pl
 from ray.util.metrics import Gauge
@@ -12,9 +14,11 @@ from orchestrator.commands.submit.progress import ProgressDisplay
 from orchestrator.commands.submit.submission import Submission
 from orchestrator.planning.plan import Plan
 from orchestrator.planning.trial_queue import in_running_order, works
+from orchestrator.request import DEFAULT_STORE
 from orchestrator.scheduler.cluster.connection import Cluster
 from orchestrator.scheduler.cluster.snapshot import Snapshot
 from orchestrator.scheduler.driver import Driver, Progress
+from orchestrator.scheduler.live_feed import LiveFeed
 from orchestrator.scheduler.policy.forecast import Forecast, predict_seconds
 from orchestrator.scheduler.pool import Pool
 from orchestrator.scheduler.recorder import Recorder
@@ -37,9 +41,10 @@ class Run:
         self._claim = claim
         self._total = self._done_before = 0
         self._store_error: Exception | None = None
+        self._plain_files = self._files
         if not isinstance(self._files, FolderFiles):
             self._files = PatientFiles(self._files, S3_PATIENCE_SECONDS)
-        self._told_of_stop = False
+        self._told_of_stop = self._told_of_watch = False
         self._gauge = Gauge("orch_trials", "A grid's trials, by state.", ("grid", "state"))
 
     @property
@@ -75,8 +80,10 @@ class Run:
                 keep_models=self._grid.execution.keep_models,
                 retrain=self._options.rerun == "all",
             )
+            live = LiveFeed(self._plain_files, self._grid.name, self._options.shard, snapshot)
+            stack.callback(live.close)
             self._driver = Driver(
-                self._grid, self._cluster, pool, recorder, self._options.workers, self._watch
+                self._grid, self._cluster, pool, recorder, live, self._options.workers, self._watch
             )
             self._display = ProgressDisplay()
             stack.callback(self._display.close)
@@ -96,6 +103,13 @@ class Run:
             raise self._store_error
         self._journal.flush()
 
+    def _announce_watch(self) -> None:
+        if not self._told_of_watch:
+            self._told_of_watch = True
+            usual = self._files.url == str(Path(DEFAULT_STORE).resolve())
+            store = [] if usual else ["--store", self._files.url]
+            say(f"Curves and output: {shlex.join(['orch', 'watch', self._grid.name, *store])}")
+
     def _announce_dashboard(self) -> None:
         if self._claim.run.dashboard is None and (address := self._cluster.dashboard()):
             login = f" ({self._cluster.login})" if self._cluster.login else ""
@@ -105,6 +119,7 @@ class Run:
     def _watch(self, progress: Progress) -> bool:
         # An embedded one starts when asked for, and must not take the cores from the first workers.
         if progress.running or not self._cluster.embedded:
+            self._announce_watch()
             self._announce_dashboard()
         done, running = self._done_before + self.stored, len(progress.running)
         self._display.update(self._total, done, running, progress.failed, progress.seconds_left)

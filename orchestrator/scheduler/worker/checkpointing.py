@@ -8,15 +8,17 @@ import pickle
 import sys
 import threading
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import OrchError
 from orchestrator.scheduler.folders.trial_folder import TrialFolder
 from orchestrator.scheduler.messages import Assignment, Beat, Ending, Outcome, Stopped
+from orchestrator.scheduler.worker.spool import Spool
 from orchestrator.store.files import Files
 from orchestrator.store.states import MODELS, State, read_state, write_state
-from orchestrator.trial import Logged, Params, Trial, Values
+from orchestrator.trial import Cell, Logged, Params, Trial, Values
 
 
 class ResumingTrial(Trial):
@@ -41,6 +43,7 @@ class ResumingTrial(Trial):
         )
         self.files = files
         self.saved = False
+        self.spool: Spool | None = None
         self._assignment = assignment
         self._ids = [cell.id for cell in assignment.cells]
         self._model_found = self.model
@@ -76,6 +79,13 @@ class ResumingTrial(Trial):
             if outcome.ending in (Ending.DONE, Ending.STOPPED):
                 outcome.ending, outcome.cause = Ending.ERROR, str(error)
                 outcome.site = "its folder could not be sent"
+
+    def record(
+        self, metrics: Mapping[str, Any], step: int | None = None, cell: Cell | None = None
+    ) -> None:
+        Trial.record(self, metrics, step, cell)
+        if self.spool is not None and self.spool.credit > 0:
+            self.spool.write()
 
     @property
     def checkpoint_due(self) -> bool:

@@ -32,6 +32,7 @@ from orchestrator.scheduler.worker.black_box import begun_attempt, explain_death
 from orchestrator.scheduler.worker.capture import left_output
 from orchestrator.scheduler.worker.checkpointing import ResumingTrial
 from orchestrator.scheduler.worker.relay import RelayedFiles
+from orchestrator.scheduler.worker.spool import Spool, left_in_spool
 from orchestrator.scheduler.worker.workspace import Workspace
 from orchestrator.store.files import Files, FolderFiles, PatientFiles, open_files
 
@@ -64,6 +65,7 @@ class Worker:
         self._board = board
         self._trial: ResumingTrial | None = None
         self._over = self._used = False
+        self._spool = Spool(workspace.name)
 
     def start(self, grid: Grid, sources: dict[str, bytes]) -> Greeting:
         workspace = self._workspace
@@ -124,10 +126,12 @@ class Worker:
             data=workspace.setup.data,
             gpu=workspace.gpu is not None,
         )
+        trial.spool = self._spool.begin(assignment.checkpoint.attempt, trial)
         # A script's timeout ends the script alone, so that its folder is kept.
         with workspace.black_box.within(None if workspace.runner.script else execution.timeout):
             outcome = workspace.attempt(cells[0], trial)
         self._over = True
+        self._spool.end()
         outcome.saved = trial.saved
         outcome.warning = trial.warning or outcome.warning
         outcome.wrote = self._written.look()
@@ -185,7 +189,7 @@ def clear_up_after(worker: str, timeout: float | None) -> tuple[int, Outcome]:
     end_marked(WORKER_MARK, worker)
     attempt, output = begun_attempt(worker), left_output(worker)
     outcome = explain_death(worker, output, timeout)
-    outcome.output = output
+    outcome.output, outcome.values = output, left_in_spool(worker, attempt)
     drop_local_copy(worker_folder(worker))
     shutil.rmtree(worker_folder(worker), ignore_errors=True)
     return attempt, outcome
