@@ -24,6 +24,8 @@ class Request:
     data_folder: str = DEFAULT_DATA
     sets: Sequence[str] = ()
     wheres: Sequence[str] = ()
+    text: str | None = None
+    """Stands for the file's content, in a grid that was given from Python."""
 
     @property
     def data(self) -> Path:

@@ -36,7 +36,7 @@ Place = Callable[[Callable[[Grid], Expanded]], Expanded]
 def grid_to_run(files: Files, request: Request) -> Grid:
     """A path is read as it is now. A name is its latest submit, with any new flags added."""
     if request.path is not None:
-        return read_with_flags(request.path, request.sets, request.wheres)
+        return read_with_flags(request.path, request.sets, request.wheres, request.text)
     return grid_of(latest_submit(files, request.grid).grid, request)
 
 

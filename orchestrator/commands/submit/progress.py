@@ -1,4 +1,4 @@
-"""A submit's progress: a bar on a terminal, and otherwise plain lines, fewer as time goes on."""
+"""A submit's progress: a bar on a terminal or in a notebook, or else ever rarer lines."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import time
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
+from orchestrator.commands.submit.notebook_bar import NotebookBar, in_notebook
 from orchestrator.terminal import say
 from orchestrator.words import duration
 
@@ -18,7 +19,8 @@ class ProgressDisplay:
         self._started = self._line_at = time.monotonic()
         self._last: tuple[int, int] | None = None
         self._bar: Progress | None = None
-        if sys.stderr.isatty():
+        self._cell = NotebookBar() if in_notebook() else None
+        if self._cell is None and sys.stderr.isatty():
             self._bar = Progress(
                 BarColumn(bar_width=24),
                 TextColumn("{task.description}", markup=False),
@@ -40,7 +42,9 @@ class ProgressDisplay:
         parts.append(left)
         line = ", ".join(parts)
         now = time.monotonic()
-        if self._bar is not None:
+        if self._cell is not None:
+            self._cell.update(total, done + failed, line)
+        elif self._bar is not None:
             with contextlib.suppress(OSError):
                 self._bar.update(
                     self._task, total=total, completed=done + failed, description=line, refresh=True
@@ -51,6 +55,8 @@ class ProgressDisplay:
             say(line)
 
     def close(self) -> None:
+        if self._cell is not None:
+            self._cell.close()
         if self._bar is not None:
             with contextlib.suppress(OSError):
                 self._bar.stop()

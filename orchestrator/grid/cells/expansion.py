@@ -24,7 +24,12 @@ from orchestrator.grid.cells.filters import filter_cells, telling_names
 from orchestrator.grid.cells.ids import Identity
 from orchestrator.grid.cells.resolution import Resolver, stack
 from orchestrator.grid.cells.view_keys import bind_views, read_views
-from orchestrator.grid.cells.warnings import short_ranges, twin_numbers, unserved_rule
+from orchestrator.grid.cells.warnings import (
+    short_ranges,
+    twin_numbers,
+    unserved_rule,
+    without_wandb_spellings,
+)
 from orchestrator.grid.file.cases import check_size
 from orchestrator.grid.file.spec import Case, Grid
 from orchestrator.grid.mistakes import Mistakes, Place, unknown
@@ -62,7 +67,10 @@ def expand(
     mistakes = Mistakes(grid.mistakes)
     warnings = short_ranges(grid)
     binder = Binder(grid, workload, mistakes)
-    cases = tuple(map(binder.with_flags, grid.cases))
+    cases = tuple(
+        binder.with_flags(without_wandb_spellings(case, workload, mistakes, warnings))
+        for case in grid.cases
+    )
     check_size(cases, len(grid.seeds), grid.path.name)
     settings = stack(
         [
@@ -127,7 +135,7 @@ def expand(
         noted=dict.fromkeys(param_names(cells)) | dict(resolver.identity.noted),
         files=tuple(dict.fromkeys([*workload.files, *references])),
         places=binder.places,
-        warnings=tuple(warnings),
+        warnings=tuple(dict.fromkeys(warnings)),
     )
 
 

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any, get_origin, is_typeddict
 
 import polars as pl
 
 from orchestrator.description import PARAM, param_names
-from orchestrator.grid.file.spec import Grid
-from orchestrator.grid.mistakes import Place
+from orchestrator.grid.file.spec import Case, Grid, Setting
+from orchestrator.grid.file.wandb_sweeps import is_parameter, parameter_message
+from orchestrator.grid.mistakes import Mistakes, Place
+from orchestrator.grid.values.annotated import DICTS, Argument, is_record, members
 from orchestrator.grid.values.ranges import Range
 from orchestrator.grid.workload.loading import Workload
 from orchestrator.trial import Metric, Rule
@@ -24,6 +28,35 @@ def short_ranges(grid: Grid) -> list[str]:
         if isinstance(axis := setting.values, Range) and axis.falls_short
     )
     return list(dict.fromkeys(warnings))
+
+
+def without_wandb_spellings(
+    case: Case, workload: Workload, mistakes: Mistakes, warnings: list[str]
+) -> Case:
+    """Finds the likes of `{values: [1, 2]}` where the parameter does not say it is a mapping."""
+    settings = dict(case.settings)
+    for name, setting in case.settings.items():
+        nodes = setting.values if isinstance(setting.values, tuple) else ()
+        if len(nodes) != 1 or not is_parameter(given := nodes[0].plain()):
+            continue
+        try:
+            kinds = members(workload.parameters.annotation(name))
+        except ValueError:
+            continue
+        if any(leaf.startswith(f"{name}.") for leaf in workload.parameters.leaves) or any(
+            is_record(kind) or is_typeddict(kind) or (get_origin(kind) or kind) in DICTS
+            for kind in kinds
+        ):
+            continue
+        message = f"{name}: {parameter_message(name, given)}"
+        if Any in kinds or Argument in kinds:
+            if not setting.bare or setting.flag:
+                warnings.append(f"{setting.place}: {message}. As it is, {name} gets that mapping.")
+                continue
+            message += ". If the mapping is the value, put it in brackets or under params."
+        mistakes.add(setting.place, message)
+        settings[name] = Setting((), setting.place)
+    return replace(case, settings=settings)
 
 
 def twin_numbers(

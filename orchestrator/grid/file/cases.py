@@ -12,6 +12,7 @@ from orchestrator.errors import InputError
 from orchestrator.grid.file.declaration import CASE, DRAWS, RANGE
 from orchestrator.grid.file.section import Section, entries, read
 from orchestrator.grid.file.spec import Case, Setting
+from orchestrator.grid.file.wandb_sweeps import is_parameter, parameter_message
 from orchestrator.grid.mistakes import Mistakes, Place, shown, unknown
 from orchestrator.grid.values.conversion import build
 from orchestrator.grid.values.node import Node, number
@@ -82,7 +83,7 @@ def _level(keys: dict[str, Node], fixed: dict[str, Node], mistakes: Mistakes) ->
             if name == "draws":
                 draws = read(DRAWS, node)
             else:
-                spaces[name] = _space(node)
+                spaces[name] = _space(name, node)
     _refuse_both(params, axes, "params and axes", mistakes)
     return _Level(params, axes, spaces, draws)
 
@@ -110,7 +111,7 @@ def _axis(name: str, node: Node, mistakes: Mistakes) -> Setting:
             raise ValueError("the axis has an empty item; remove it, or write null")
         for item in node.items():
             _check_commas(item)
-        return Setting(tuple(node.items()), node.place)
+        return Setting(tuple(node.items()), node.place, bare=not isinstance(node.value, list))
     return Setting((), node.place)
 
 
@@ -160,7 +161,9 @@ def _range(name: str, node: Node, mistakes: Mistakes) -> Range | tuple[()]:
     return Range(start, stop, step, geometric="times" in given, floats=floats)
 
 
-def _space(node: Node) -> Space:
+def _space(name: str, node: Node) -> Space:
+    if is_parameter(node.plain()):
+        raise ValueError(parameter_message(name, node.plain(), searching=True))
     if not isinstance(node.value, dict) or len(node.value) != 1:
         raise ValueError(f"expected one of {', '.join(KINDS)}, as in {{loguniform: [1e-5, 1e-2]}}")
     [(kind, arguments)] = node.value.items()
@@ -188,7 +191,7 @@ def _overridden(case: Case, flags: dict[str, Node], mistakes: Mistakes) -> Case:
         old = settings[name].values if name in settings else ()
         depth = max((item.depth() for item in old), default=0) if isinstance(old, tuple) else 0
         if isinstance(node.value, list):
-            settings[name] = Setting((node,), node.place, node, depth)
+            settings[name] = Setting((node,), node.place, node, replaced_depth=depth)
         else:
             settings[name] = replace(_axis(name, node, mistakes), flag=node)
     return replace(case, settings=settings, spaces=spaces, draws=case.draws if spaces else 1)

@@ -7,12 +7,13 @@ from pathlib import Path
 
 from orchestrator.description import AdaptiveSeeds, View
 from orchestrator.errors import InputError
-from orchestrator.grid.file import document
+from orchestrator.grid.file import document, wandb_sweeps
 from orchestrator.grid.file.cases import MOST_CELLS, check_size, read_cases
 from orchestrator.grid.file.declaration import ADAPTIVE, GRID
 from orchestrator.grid.file.section import Section
 from orchestrator.grid.file.spec import Execution, Grid
-from orchestrator.grid.mistakes import Mistakes, Place
+from orchestrator.grid.file.writer import FROM_PYTHON
+from orchestrator.grid.mistakes import Mistakes, Place, shown
 from orchestrator.grid.values.node import Node
 from orchestrator.keys import keys_of
 
@@ -33,9 +34,13 @@ def read_grid(
     """
     text = _text(path) if text is None else text
     mistakes = Mistakes()
-    root = document.parse(text, path.name, mistakes)
+    is_file = not text.startswith(FROM_PYTHON)
+    source = path.name if is_file else f"the grid {shown(path.stem)}"
+    root = document.parse(text, source, mistakes, lines=is_file)
     if not isinstance(root.value, dict):
         raise InputError(f"{path.name}: not a grid, which starts like `workload: train.py:train`")
+    if wandb_sweeps.is_sweep(root.value):
+        raise InputError(f"{source}: {wandb_sweeps.sweep_message(root.plain())}")
     root, flags = apply_sets(root, sets, mistakes, shadowed)
     top = Section(root, "", GRID, mistakes)
     workload, template = top["workload"], top["command"]
@@ -49,7 +54,7 @@ def read_grid(
     adaptive = _adaptive(top)
     seeds = range(adaptive.min) if adaptive else top["seeds"]
     cases = read_cases(top, flags, root.place)
-    check_size(cases, seeds.stop if isinstance(seeds, range) else len(seeds), path.name)
+    check_size(cases, seeds.stop if isinstance(seeds, range) else len(seeds), source)
     grid = Grid(
         name=path.stem,
         path=path.parent.resolve() / path.name,

@@ -74,6 +74,8 @@ class Setting:
     place: Place
     flag: Node | None = None
     """What `--set` gave. Only the annotation can tell whether a list there is an axis."""
+    bare: bool = False
+    """An axis that is one value without brackets."""
     replaced_depth: int = 0
     """How deep in lists the value was that `--set` replaced, which serves if there is none."""
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import machinery
 from pathlib import Path
 from types import CodeType
@@ -11,7 +13,7 @@ from types import CodeType
 from orchestrator.grid.workload.fingerprint import is_installed
 from orchestrator.trial import CODE_FOLDER
 
-_KEPT = ("__main__", "__mp_main__", "orchestrator", "workloads")
+KEPT = ("__main__", "__mp_main__", "orchestrator", "workloads")
 
 _folders: list[str] = []
 """The folders of the workload that was loaded last, each with a closing separator."""
@@ -43,10 +45,37 @@ def enter(*folders: Path) -> None:
         del sys.path_importer_cache[entry]
 
 
+@contextmanager
+def borrowed() -> Iterator[None]:
+    """Undoes `enter` when it ends, for a caller whose own modules lie in those folders.
+
+    Its objects belong to the modules that it imported, and pickle checks that they still do.
+    """
+    path, hooks, folder = list(sys.path), list(sys.path_hooks), os.environ.get(CODE_FOLDER)
+    modules, entered = dict(sys.modules), list(_folders)
+    _folders.clear()
+    try:
+        yield
+    finally:
+        if _folders:
+            _forget_modules()
+            sys.modules.update(modules)
+            for entry in list(filter(_is_users, sys.path_importer_cache)):
+                del sys.path_importer_cache[entry]
+            # A library that was imported meanwhile may rely on what it added.
+            added = [entry for entry in sys.path if entry not in path and not _is_users(entry)]
+            sys.path[:] = [*path, *added]
+            if _find_uncached not in hooks:
+                sys.path_hooks.remove(_find_uncached)
+            os.environ.pop(CODE_FOLDER, None)
+            os.environ.update({} if folder is None else {CODE_FOLDER: folder})
+        _folders[:] = entered
+
+
 def _is_users(path: str) -> bool:
     """Compares text, since it is asked of every module and `Path` is slow."""
     path += os.sep
-    ours = tuple(f"{folder}{name}{os.sep}" for folder in _folders for name in _KEPT)
+    ours = tuple(f"{folder}{name}{os.sep}" for folder in _folders for name in KEPT)
     inside = path.startswith(tuple(_folders)) and not path.startswith(ours)
     return inside and not is_installed(Path(path))
 
@@ -54,7 +83,7 @@ def _is_users(path: str) -> bool:
 def _forget_modules() -> None:
     stale = set()
     for name, module in list(sys.modules.items()):
-        if "." not in name and name not in _KEPT:
+        if "." not in name and name not in KEPT:
             attributes = getattr(module, "__dict__", {})
             homes = [attributes.get("__file__"), *attributes.get("__path__", ())]
             if any(isinstance(home, str) and _is_users(home) for home in homes):

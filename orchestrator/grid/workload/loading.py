@@ -20,6 +20,7 @@ from orchestrator.grid.values.annotated import Argument
 from orchestrator.grid.workload import fresh_import
 from orchestrator.grid.workload.command import Command
 from orchestrator.grid.workload.parameters import Parameters, parameters_of
+from orchestrator.grid.workload.sent import parcel
 from orchestrator.trial import Contract, Trial, contract_of
 
 ENTRY_POINTS = "orch.workloads"
@@ -100,6 +101,8 @@ def _load(grid: Grid) -> Workload:
         if grid.command:
             fresh_import.enter(folder)
             return _command_workload(Command.of(grid))
+        if str(grid.workload).startswith(parcel.MAIN):
+            return _sent_workload(grid)
         return _function_workload(str(grid.workload), folder)
     raise mistakes.error()
 
@@ -138,21 +141,44 @@ def _function_workload(reference: str, folder: Path) -> Workload:
             if inspect.isfunction(value) and value.__module__ == module.__name__
         ]
         raise ValueError(f"{source}: {unknown('function', attribute, own)}")
+    name = name or f"{module.__name__.rpartition('.')[2]}:{attribute}"
+    files = (Path(module.__file__).resolve(),) if getattr(module, "__file__", None) else ()
+    return _of_function(function, name, files, (attribute,))
+
+
+def _sent_workload(grid: Grid) -> Workload:
+    file, folder = parcel.parcel_path(grid.path), grid.path.parent
+    if not file.is_file():
+        raise ValueError(
+            "__main__ is the script or notebook that calls orchestrator.submit. Submit this grid "
+            "from there, or name the function's file, as in train.py:train"
+        )
+    module = _import_file(str(file), folder)
+    try:
+        sent = parcel.unpack(module, folder)
+    except Exception as error:
+        raise ValueError(f"cannot unpickle {grid.workload}:\n{users_traceback(error)}") from None
+    return _of_function(sent.function, sent.workload, (file.resolve(), *sent.files), sent.entries)
+
+
+def _of_function(
+    function: Callable[..., Any], name: str, files: tuple[Path, ...], entries: tuple[str, ...]
+) -> Workload:
     contract = contract_of(function)
     parameters = parameters_of(function)
     for eval_only in contract.eval_only:
         parameters.annotation(eval_only)
     taken = inspect.signature(function).parameters
     return Workload(
-        name=contract.name or name or f"{module.__name__.rpartition('.')[2]}:{attribute}",
+        name=contract.name or name,
         version=str(contract.version),
         contract=contract,
-        files=(Path(module.__file__).resolve(),) if getattr(module, "__file__", None) else (),
+        files=files,
         parameters=parameters,
         takes_seed="seed" in taken or parameters.rest is not None,
         steps_capable="trial" in taken,
         function=function,
-        entries=(attribute,),
+        entries=entries,
     )
 
 

@@ -10,7 +10,7 @@ import ast
 import functools
 import hashlib
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -70,6 +70,11 @@ def reached_digests(
             return None
     kept = (b"".join(each.digest for each in file if counts(each)) for file in by_file)
     return [hashlib.blake2b(digests, digest_size=16).digest() for digests in kept if digests]
+
+
+def found_by(names: Collection[str]) -> set[str]:
+    """The entries for outside code that uses these names."""
+    return {*names, *(_FINDS[name] for name in names if name in _FINDS)}
 
 
 @functools.lru_cache(maxsize=1024)
