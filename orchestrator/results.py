@@ -45,7 +45,10 @@ UNFINISHED_COLUMNS = METRIC_COLUMNS | {"state": pl.String()}
 class Results:
     grid: Description
     cells: pl.DataFrame
-    """`CELL_COLUMNS`, a column for each parameter, and `STATE_COLUMNS`, in the grid's order."""
+    """`CELL_COLUMNS`, a column for each parameter, and `STATE_COLUMNS`, in the grid's order.
+
+    Those that come from a store also have `finished`, which tells a result from the cell's others.
+    """
     metrics: pl.DataFrame
     """`METRIC_COLUMNS`: one row for each done cell, step and name."""
     points: Mapping[str, str] = field(default_factory=dict)

@@ -42,6 +42,9 @@ Select = Annotated[
     str | None,
     typer.Option(metavar="RULE", help="A selection rule's name, or max:METRIC or min:METRIC."),
 ]
+TrialId = Annotated[
+    str | None, typer.Option("--trial", metavar="ID", help="One trial, by the start of its id.")
+]
 Workers = Annotated[int | None, typer.Option(min=1, metavar="N", help="The most trials at a time.")]
 
 _COMMON = {

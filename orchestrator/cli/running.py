@@ -137,14 +137,15 @@ def stop(request: Request) -> None:
 
 
 @flags.with_request()
-def try_(request: Request) -> None:
-    """Runs a grid's first trial in this process, without Ray. Stores nothing.
+def try_(request: Request, trial: flags.TrialId = None) -> None:
+    """Runs one trial in this process, without Ray: by default the grid's first. Stores nothing.
 
     \b
     Examples:
       orch try grids/quickstart.yaml --where N=320
+      orch try --trial 3fa9c1
       python -m pdb -m orchestrator try my.yaml --where lr=0.1
     """
     from orchestrator.commands.try_trial import try_trial
 
-    show(try_trial(request))
+    show(try_trial(request, trial))

@@ -30,7 +30,7 @@ from orchestrator.scheduler.scripts.launch import NO_METRICS, CommandFailed, Lau
 from orchestrator.scheduler.worker.runner import Runner, thread_limits
 from orchestrator.store.opening import open_store
 from orchestrator.terminal import columns, say, settings
-from orchestrator.trial import Params, Trial
+from orchestrator.trial import Params, Rule, Trial
 from orchestrator.words import duration
 
 
@@ -82,7 +82,7 @@ def try_trial(request: Request, start: str | None = None) -> str:
     trial = run(chosen)
     if not trial.values:
         return "It reported no metric." if grid.command is None else f"It ran, but {NO_METRICS}"
-    return _table(trial)
+    return _table(trial, grid.select)
 
 
 def _first_cells(grid: Grid, runner: Runner, data: Path) -> Expanded:
@@ -141,33 +141,49 @@ def _say_launch(launch: Launch, grid: Grid) -> None:
     say(columns(rows, indent="  "))
 
 
-def _table(trial: Trial) -> str:
-    """Each metric's last value. Says at which steps those were."""
+def _table(trial: Trial, select: str | Rule | None) -> str:
+    """Says at which steps the values are: the one that the grid's own rule selects, or the last."""
     names = list(dict.fromkeys(name for _, _, name in trial.values))
-    # A value without a step holds at every step, and a cell's own wins over one for all.
-    in_order = sorted(
-        trial.values.items(),
-        key=lambda item: (math.inf if item[0][1] is None else item[0][1], item[0][0] is not None),
-    )
+    rule = select if isinstance(select, Rule) else Rule()
     rows = [["", *names]]
     for index, cell in enumerate(trial.cells):
-        last = {name: value for (whose, _, name), value in in_order if whose in (None, index)}
-        values = [last.get(name, "") for name in names]
+        # A cell's own value wins over one for all.
+        logged = {
+            (step, name): value
+            for wanted in (None, index)
+            for (whose, step, name), value in trial.values.items()
+            if whose == wanted
+        }
+        chosen = _selected_step(logged, rule)
+        order = sorted(logged, key=lambda key: (key[0] == chosen, key[0] is None, key[0]))
+        steps = {name: step for step, name in order}
+        values = [logged[steps[name], name] if name in steps else "" for name in names]
         label = settings(
             {name: json.dumps(v, default=str) for name, v in cell.items() if v is not None}
         )
         rows.append([label, *(v if isinstance(v, str) else f"{v:.6g}" for v in values)])
-    say(_steps_sentence({name: step for (_, step, name), _ in in_order}))
+        if index == 0 and steps:
+            which = "its last" if chosen is None else f"selected by {rule.best}:{rule.metric}"
+            say(f"The values below are {which}: {_places(steps)}.")
     return columns([row[0 if any(r[0] for r in rows) else 1 :] for row in rows])
 
 
-def _steps_sentence(steps: dict[str, int | None]) -> str:
+def _selected_step(logged: dict[tuple[int | None, str], float | str], rule: Rule) -> int | None:
+    sign = -1 if rule.best == "max" else 1
+    scores = [
+        (sign * value, step)
+        for (step, name), value in logged.items()
+        if name == rule.metric and step is not None and isinstance(value, float)
+    ]
+    return min((pair for pair in scores if not math.isnan(pair[0])), default=(0, None))[1]
+
+
+def _places(steps: dict[str, int | None]) -> str:
     places = {name: "with no step" if s is None else f"at step {s}" for name, s in steps.items()}
     distinct = list(dict.fromkeys(places.values()))
     if len(distinct) == 1:
-        return f"These are its last values, logged {distinct[0]}."
-    parts = (
+        return f"logged {distinct[0]}"
+    return "; ".join(
         f"{', '.join(name for name in places if places[name] == place)} {place}"
         for place in distinct
     )
-    return f"These are its last values: {'; '.join(parts)}."

@@ -10,7 +10,7 @@ from orchestrator.description import Description
 from orchestrator.errors import InputError
 from orchestrator.results import Results
 from orchestrator.store.files import Files
-from orchestrator.store.folders import result_folders
+from orchestrator.store.folders import open_folders, result_folders
 from orchestrator.store.grids import latest_submit, read_cells, saved_submits
 
 
@@ -35,6 +35,9 @@ def submit_with(files: Files, start: str, name: str | None) -> tuple[Description
 
 
 def with_folders(files: Files, results: Results) -> Results:
-    """Adds the column `dir` to the cells: the path of each result's folder, if it has one."""
-    paths = f"{files.url}/" + result_folders(files, results.cells)
-    return replace(results, cells=results.cells.with_columns(dir=paths))
+    """Adds the column `dir` to the cells: the path of each trial's folder, if it has one."""
+    begun = pl.col("trial").replace_strict(
+        open_folders(files), default=None, return_dtype=pl.String
+    )
+    name = pl.when(state="done").then(result_folders(files, results.cells)).otherwise(begun)
+    return replace(results, cells=results.cells.with_columns(dir=f"{files.url}/" + name))

@@ -54,7 +54,7 @@ def results_of(
     states = _with_states(files, workload, cells, records.drop("metrics", "points"), False)
     return Results(
         grid,
-        states.drop("finished", "failed_at"),
+        states.drop("failed_at"),
         metrics.cast(pl.Schema(METRIC_COLUMNS)),
         points,
         sample=None if sample is None else sample.cast(pl.Schema(METRIC_COLUMNS)),

@@ -11,6 +11,7 @@ from orchestrator.analysis.groups import group_frame, varying_columns
 from orchestrator.analysis.selection import Selection
 from orchestrator.analysis.summaries import in_order, metric_names, summarize
 from orchestrator.description import PARAM, param_names
+from orchestrator.grid.columns import added_name
 
 _SUMMARY_COLUMNS = [
     *("metric", "n", "mean", "low", "high"),
@@ -21,7 +22,8 @@ _SUMMARY_COLUMNS = [
 def cell_frame(selection: Selection, steps: bool = False) -> pl.DataFrame:
     """A row for each finished cell, with its metrics at the selected step, or at each of `steps`.
 
-    Where there is a choice among the rows of one seed, `selected` marks the rule's.
+    Where there is a choice among the rows of one seed, `selected` marks the rule's. Cells that
+    were given a column `dir` get it and `trial` last.
     """
     cells = selection.cells
     params = [PARAM + name for name in param_names(cells)]
@@ -29,7 +31,8 @@ def cell_frame(selection: Selection, steps: bool = False) -> pl.DataFrame:
     params = [column for column in params if cells[column].null_count() < cells.height]
     own = [name for name in ("case", "draw") if cells[name].null_count() < cells.height]
     searching = "draw" in own
-    table = cells.select(*params, *own, "seed", "row", "step", "selected", "state")
+    ids = ["trial", "dir"] if "dir" in cells else []
+    table = cells.select(*params, *own, *ids, "seed", "row", "step", "selected", "state")
     table = table.with_columns(_decoded(table[column]) for column in params)
     table = table.filter(pl.col("state") == "done").drop("state")
 
@@ -45,10 +48,12 @@ def cell_frame(selection: Selection, steps: bool = False) -> pl.DataFrame:
         own.append("step")
     if searching or ("step" in own and steps and any(rule.metric for rule in selection.rules)):
         own.append("selected")
+    added = table.select(ids).get_columns()
     table = table.select(*params, *own)
     header = _plain_names(table)
     header += [_free_name(name, "metric.", header, names) for name in names]
-    return named([*table.iter_columns(), *metrics], header)
+    header += [added_name(name, header) for name in ids]
+    return named([*table.iter_columns(), *metrics, *added], header)
 
 
 def summary_frame(selection: Selection) -> pl.DataFrame:

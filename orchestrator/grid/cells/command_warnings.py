@@ -34,7 +34,11 @@ def command_warnings(grid: Grid, workload: Workload, cells: pl.DataFrame) -> Ite
 
 def _advice(name: str, flag: str | None, column: pl.Series, code: bytes) -> str | None:
     texts = column.unique().cast(pl.String).drop_nulls().sort()
-    option = f"{{--{name}}}" + (f" in place of {flag} {{{name}}}" if flag else "")
+    option = f"{{--{name}}}"
+    if flag is not None:
+        renamed = f", and call the parameter {flag[2:]}" * (flag != f"--{name}")
+        in_place = f"{{{flag}}} in place of {flag} {{{name}}}{renamed}"
+        option = in_place if flag.startswith("--") else option
     if lists := texts.filter(texts.str.starts_with("[")).head(1).to_list():
         return (
             f"{{{name}}} gives the one argument {lists[0]}. For a list's items as separate "

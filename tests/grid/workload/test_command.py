@@ -110,6 +110,7 @@ def test_a_function_has_no_sources(project):
     ("text", "advice"),
     [
         ("--x {x}\naxes: {x: [null, a]}", "write {--x} in place of --x {x}"),
+        ("--y={x}\naxes: {x: [null, a]}", "and call the parameter y"),
         ("--x {x}\naxes: {x: [[1, 2], [3], null]}", "write {*x}, or {--x}"),
         ("{x}\naxes: {x: ['', --x]}", "an empty argument"),
         ("--fast {x}\naxes: {x: [true, false]}", "--fast takes no value"),
