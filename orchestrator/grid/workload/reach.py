@@ -99,7 +99,7 @@ def _statements(content: bytes, is_python: bool, is_script: bool) -> tuple[_Stat
             statements.append(
                 _Statement(
                     digest_of(node),
-                    frozenset(name for name in defines if not name.startswith("__")),
+                    frozenset(() if any(name.endswith("__") for name in defines) else defines),
                     frozenset(_mentioned(node)),
                     frozenset(_passed_on(node, imported)),
                 )
