@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     import polars as pl
 
     from orchestrator.analysis.selection import Selection
+    from orchestrator.store.history import History
 
 Location = str | os.PathLike[str] | None
 Flags = Mapping[str, Any] | Sequence[str] | str | None
@@ -83,16 +84,19 @@ def load(
     select: Select = None,
     steps: bool = False,
     unfinished: bool = False,
+    history: bool = False,
 ) -> pl.DataFrame:
     """A row for each finished cell, or with `steps` for each evaluated step, like `orch export`.
 
     `unfinished` gives the steps of trials without a result too, and the column `state`.
+    `history` gives superseded results too, and the columns `code` and `superseded`.
     """
     from orchestrator.analysis.tables.frames import cell_frame
     from orchestrator.analysis.tables.unfinished_rows import with_unfinished
 
     steps = steps or unfinished
-    chosen = _selected(_request(grid, store, data, set, where), select, steps, unfinished)
+    request = _request(grid, store, data, set, where)
+    chosen = _selected(request, select, steps, unfinished, "runs" if history else None)
     return cell_frame(with_unfinished(chosen), steps)
 
 
@@ -104,22 +108,28 @@ def summarize(
     set: Flags = None,
     where: Flags = None,
     select: Select = None,
+    history: bool = False,
 ) -> pl.DataFrame:
     """Each group's mean and 95% interval for each metric, like `orch export --summary`."""
     from orchestrator.analysis.tables.frames import summary_frame
 
-    return summary_frame(_selected(_request(grid, store, data, set, where), select))
+    request = _request(grid, store, data, set, where)
+    return summary_frame(_selected(request, select, history="codes" if history else None))
 
 
 def _selected(
-    request: Request, select: Select, steps: bool = False, unfinished: bool = False
+    request: Request,
+    select: Select,
+    steps: bool = False,
+    unfinished: bool = False,
+    history: History | None = None,
 ) -> Selection:
     from orchestrator.analysis import selection
     from orchestrator.commands.export import say_caveats
     from orchestrator.planning.grid_lookup import open_results
 
     with warnings_said():
-        results = open_results(request, every_step=steps, unfinished=unfinished)
+        results = open_results(request, every_step=steps, unfinished=unfinished, history=history)
         chosen = selection.select(results, _rule(select))
     say_caveats(chosen)
     return chosen

@@ -48,6 +48,9 @@ def export(
     unfinished: Annotated[
         bool, typer.Option("--unfinished", help="--steps, also of trials that have no result.")
     ] = False,
+    history: Annotated[
+        bool, typer.Option("--history", help="Superseded results too, with the column `code`.")
+    ] = False,
 ) -> None:
     """Writes a row for each finished cell.
 
@@ -58,4 +61,4 @@ def export(
     """
     from orchestrator.commands.export import export
 
-    export(request, select, output, summary, steps or unfinished, unfinished)
+    export(request, select, output, summary, steps or unfinished, unfinished, history)

@@ -9,6 +9,7 @@ from orchestrator.analysis.tables.unfinished_rows import with_unfinished
 from orchestrator.errors import InputError
 from orchestrator.planning.grid_lookup import open_results
 from orchestrator.request import Request
+from orchestrator.store.history import History
 from orchestrator.terminal import say, show, stale_line
 from orchestrator.words import counted
 
@@ -20,14 +21,15 @@ def export(
     summary: bool,
     steps: bool,
     unfinished: bool = False,
+    history: bool = False,
 ) -> None:
     from orchestrator.report.export_file import write_export
 
     if summary and unfinished:
         raise InputError("no mean includes unfinished trials: give --summary or --unfinished.")
-    chosen = selection.select(
-        open_results(request, every_step=steps, unfinished=unfinished), select
-    )
+    past: History | None = ("codes" if summary else "runs") if history else None
+    results = open_results(request, every_step=steps, unfinished=unfinished, history=past)
+    chosen = selection.select(results, select)
     rows = write_export(with_unfinished(chosen), output, summary=summary, steps=steps)
     say_caveats(chosen, steps)
     show(f"Wrote {counted(rows, 'row')} to {output}")

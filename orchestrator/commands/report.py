@@ -16,6 +16,6 @@ def report(request: Request, select: str | None, output: Path | None) -> None:
     if output is not None and output.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"cannot write a report to {output}: it is a web page, so name it .html")
     results = open_results(request, for_report=True)
-    path = output or Path(f"{results.grid.name}.html")
+    path = output or Path(f"{Path(results.grid.name).name}.html")
     lines = write_report(results, path, select)
     show("\n".join([*lines, f"Report: {path}"]))

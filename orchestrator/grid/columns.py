@@ -7,6 +7,8 @@ from collections.abc import Collection
 from orchestrator.description import PARAM
 
 OWN_COLUMNS = ("case", "seed", "draw")
+CODE_AXIS = "code"
+"""In a view: the code that each result ran under, superseded results included."""
 
 _DIVIDING = ("case", "draw")
 _SHADOWED = tuple(PARAM + name for name in _DIVIDING)

@@ -11,22 +11,28 @@ from orchestrator.description import Description
 from orchestrator.errors import InputError
 from orchestrator.grid.cells.filters import filter_cells
 from orchestrator.planning.code_edits import as_if_noted, is_edited, with_code_now
+from orchestrator.planning.slices import slice_note
 from orchestrator.request import Request
 from orchestrator.results import Results
 from orchestrator.store.claims import live_run
 from orchestrator.store.files import Files
 from orchestrator.store.grids import Submit, latest_submit, read_cells, saved_names, saved_submit
+from orchestrator.store.history import History, read_history, shows_code
 from orchestrator.store.opening import open_store
 from orchestrator.store.queries import read_results
 from orchestrator.store.unfinished import Unfinished
 from orchestrator.terminal import say
-from orchestrator.words import with_flags
 
 Opened = tuple[Description, pl.DataFrame]
 
 
 def open_results(
-    request: Request, *, for_report: bool = False, every_step: bool = True, unfinished: bool = False
+    request: Request,
+    *,
+    for_report: bool = False,
+    every_step: bool = True,
+    unfinished: bool = False,
+    history: History | None = None,
 ) -> Results:
     """For a report, or without `every_step`, long curves are thinned."""
     files = open_store(request.store)
@@ -35,6 +41,8 @@ def open_results(
     run = live_run(files, grid.name) if for_report or unfinished else None
     if for_report:
         results = report_results(files, grid, cells)
+    elif history:
+        results = read_history(files, grid, cells, history, every_step=every_step)
     else:
         results = read_results(files, grid, cells, every_step=every_step)
     if not (for_report or unfinished):
@@ -46,7 +54,10 @@ def open_results(
 
 
 def report_results(files: Files, grid: Description, cells: pl.DataFrame) -> Results:
-    results = read_results(files, grid, cells, every_step=False)
+    if shows_code(grid, cells):
+        results = read_history(files, grid, cells, "codes", every_step=False)
+    else:
+        results = read_results(files, grid, cells, every_step=False)
     beside = {}
     for name in {view.beside for view in results.grid.views} & set(saved_names(files)):
         assert name is not None
@@ -63,10 +74,10 @@ def open_grid(files: Files, request: Request, *, look_at_data: bool = False) -> 
     """`look_at_data` also asks the workload of a grid file whether its data has changed."""
     if request.path is None and not request.sets:
         submit = latest_submit(files, request.grid)
-        grid = submit.grid
+        grid, cells = _saved(files, submit)
         if grid.sets or grid.wheres:
-            say(f"The latest submit was: {with_flags(grid.name, grid.sets, grid.wheres)}")
-        return _narrowed(_saved(files, submit), request)
+            say(slice_note(files, submit, cells))
+        return _narrowed((grid, cells), request)
     saved = _saved_as_it_is_now(files, request)
     if saved is not None and not is_edited(saved[0]):
         has_data = (saved[1]["data"] != "").any()

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import math
-
 from orchestrator.planning.estimate import Estimate
 from orchestrator.planning.plan import Plan
 from orchestrator.terminal import columns, stale_line
-from orchestrator.words import counted, duration, with_flags
+from orchestrator.words import counted, duration, size, with_flags
 
 SHOWN_VALUES = 8
 
@@ -44,15 +42,15 @@ def plan_lines(plan: Plan) -> list[str]:
 
 def estimate_lines(found: Estimate) -> list[str]:
     about = "at least" if found.at_least else "about"
-    gpu = f", and {_size(found.peak_gpu_memory)} on its GPU" if found.peak_gpu_memory else ""
+    gpu = f", and {size(found.peak_gpu_memory)} on its GPU" if found.peak_gpu_memory else ""
     rows = [
         ["Compute", f"{about} {duration(found.compute_seconds)}"],
         [
             "Wall time",
             f"{about} {duration(found.wall_seconds)} with {counted(found.workers, 'worker')}",
         ],
-        ["Memory", f"at least {_size(found.peak_memory)} for each worker{gpu}"],
-        ["Disk", f"about {_size(found.disk)}"],
+        ["Memory", f"at least {size(found.peak_memory)} for each worker{gpu}"],
+        ["Disk", f"about {size(found.disk)}"],
     ]
     lines = [
         "",
@@ -70,8 +68,3 @@ def estimate_lines(found: Estimate) -> list[str]:
         for value, seconds in list(found.seconds_by_value.items())[:SHOWN_VALUES]
     ]
     return lines + (["", f"By {found.costliest_axis}:", columns(shares, "  ")] if shares else [])
-
-
-def _size(count: int) -> str:
-    power = min(4, int(math.log(max(1, count), 1000)))
-    return f"{count / 1000**power:.3g} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"

@@ -15,7 +15,10 @@ MARKER = "store.json"
 
 def open_store(store: str | Path) -> Files:
     """Opens a store without writing to it. It need not exist yet."""
-    files = open_files(store)
+    return checked_store(open_files(store))
+
+
+def checked_store(files: Files) -> Files:
     try:
         marker = read_json(files, MARKER)
     except OSError as error:

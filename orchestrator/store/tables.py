@@ -116,6 +116,7 @@ FOLDERS = Table(
     ".part",
     {"trial": pl.String(), "began": pl.Int64(), "finished": TIME},
     key="trial",
+    of_record=True,
 )
 """The folder of each result that has one. `finished` is that of its records."""
 

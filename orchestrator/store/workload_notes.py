@@ -26,6 +26,28 @@ def noted_defaults(files: Files, workload: str, version: str) -> Defaults:
     return noted
 
 
+def noted_since(files: Files, workload: str, version: str) -> dict[str, int]:
+    """When each parameter was first noted, in nanoseconds since 1970."""
+    since: dict[str, int] = {}
+    for name in _names(files, "defaults", f"{workload} {version}"):
+        since = dict.fromkeys(read_json(files, name), int(name.rsplit("-", 2)[1])) | since
+    return since
+
+
+def copy_defaults(source: Files, target: Files, workload: str, version: str) -> None:
+    """For a target that has noted none."""
+    for name in _names(source, "defaults", f"{workload} {version}"):
+        write_json(target, name, read_json(source, name))
+
+
+def copy_accepted(source: Files, target: Files, workload: str) -> None:
+    present = _names(target, "accepted", workload)
+    for name in _names(source, "accepted", workload):
+        if name not in present:
+            pairs = [(str(old), str(new)) for old, new in read_json(source, name)]
+            write_json(target, name, pairs)
+
+
 def disputed_defaults(files: Files, workload: str, version: str) -> dict[str, list[str | None]]:
     """The parameters that were noted with more than one default."""
     return _disputes(_read(files, "defaults", f"{workload} {version}"))
@@ -108,10 +130,13 @@ class Accepted:
         return fingerprint
 
 
-def _read(files: Files, folder: str, subject: str) -> list[Any]:
+def _names(files: Files, folder: str, subject: str) -> list[str]:
     prefix = f"{file_name(subject)}@"
-    names = [name for name in files.names(folder) if name.startswith(prefix)]
-    return [read_json(files, f"{folder}/{name}") for name in names]
+    return [f"{folder}/{name}" for name in files.names(folder) if name.startswith(prefix)]
+
+
+def _read(files: Files, folder: str, subject: str) -> list[Any]:
+    return [read_json(files, name) for name in _names(files, folder, subject)]
 
 
 def _add(files: Files, folder: str, subject: str, note: object) -> None:

@@ -35,6 +35,7 @@ from orchestrator.planning.plan import (
     make_plan,
 )
 from orchestrator.planning.plan_text import plan_lines
+from orchestrator.planning.slices import whole_size
 from orchestrator.request import Request, RunOptions
 from orchestrator.scheduler.cluster.connection import Cluster, connect
 from orchestrator.scheduler.cluster.snapshot import Snapshot, take_snapshot
@@ -46,6 +47,7 @@ from orchestrator.store.files import Files
 from orchestrator.store.grids import save_grid
 from orchestrator.store.journal import seal_leftovers
 from orchestrator.store.opening import create_store, open_store
+from orchestrator.store.upkeep.saved_code import save_code
 from orchestrator.store.workload_notes import note_defaults
 from orchestrator.terminal import say
 from orchestrator.words import counted, duration
@@ -158,7 +160,9 @@ class _Submit:
         note_reached(self._files, expansion.description.workload)
         shard = self._options.shard
         described = as_submitted(expansion.description)
-        save_grid(self._files, described, expansion.cells, alone=shard is None)
+        whole = whole_size(self._files, self._grid, expansion.noted, self._data)
+        save_grid(self._files, described, expansion.cells, whole, alone=shard is None)
+        save_code(self._files, expansion.description, expansion.cells)
         return make_plan(self._files, expansion, self._options.rerun, repair=True, shard=shard)
 
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import polars as pl
 
-from orchestrator.description import PARAM, View
+from orchestrator.description import PARAM, View, encode
 from orchestrator.grid.cells.filters import find_column, matching, no_match, values_of
-from orchestrator.grid.columns import OWN_COLUMNS, name_of
+from orchestrator.grid.columns import CODE_AXIS, OWN_COLUMNS, name_of
 from orchestrator.grid.file.section import Section, entries
 from orchestrator.grid.file.spec import Grid
 from orchestrator.grid.mistakes import Mistakes, nearest, unknown
@@ -28,7 +28,7 @@ def read_views(
 ) -> list[View]:
     """The views without `where` and `baseline`, which only the cells can settle."""
     given = [name for case in grid.cases for name in (*case.settings, *case.spaces)]
-    names = list(dict.fromkeys([*given, *workload.parameters.leaves, *OWN_COLUMNS]))
+    names = list(dict.fromkeys([*given, *workload.parameters.leaves, *OWN_COLUMNS, CODE_AXIS]))
     metrics = list(workload.contract.metrics)
     views = []
     for nodes in grid.views:
@@ -65,6 +65,9 @@ def bind_views(
     """Adds `where` and `baseline`. What flags took away is dropped, and is otherwise a mistake."""
 
     def values(key: str, name: str, node: Node) -> tuple[str, ...]:
+        if name == CODE_AXIS and PARAM + name not in cells:
+            # Only the store knows which fingerprints there are.
+            return tuple(encode(item.text or str(item.value)) for item in node.items())
         present = []
         with contextlib.suppress(ValueError):
             present = values_of(cells, find_column(name, cells))

@@ -1,0 +1,196 @@
+"""`orch bundle`: a grid, the code as it ran, its results and its report, in one zip."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shlex
+import tempfile
+import zipfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import polars as pl
+
+from orchestrator.description import PARAM, Description, param_names
+from orchestrator.errors import InputError
+from orchestrator.grid.values.canonical import scalars
+from orchestrator.planning.grid_lookup import open_grid, open_latest, report_results
+from orchestrator.report.page.assembly import write_report
+from orchestrator.request import Request
+from orchestrator.results import Results
+from orchestrator.store.files import Files, FolderFiles
+from orchestrator.store.grids import Submit, latest_submit, saved_names
+from orchestrator.store.history import shows_code
+from orchestrator.store.opening import create_store, open_store
+from orchestrator.store.tables import LOGS, TABLES
+from orchestrator.store.upkeep.bundle_files import BUNDLED
+from orchestrator.store.upkeep.saved_code import (
+    BUILT_IN,
+    Sources,
+    add_to_zip,
+    code_on_disk,
+    laid_out,
+    saved_code,
+)
+from orchestrator.store.upkeep.transfer import Transfer
+from orchestrator.store.workload_notes import copy_defaults
+from orchestrator.terminal import say, show
+from orchestrator.words import counted, flag_words, size
+
+CONFIGURATIONS = (".yaml", ".yml", ".toml", ".gin", ".json")
+LARGEST_CONFIGURATION = 1 << 20
+_QUOTED_FILE = re.compile(rb"""["']([\w./-]{1,200}\.\w{1,8})["']""")
+
+
+def bundle(
+    request: Request, output: Path | None, include: Sequence[Path], with_files: bool
+) -> None:
+    files = open_store(request.store)
+    grid, cells = open_grid(files, request)
+    stem = Path(grid.name).name
+    output = output or Path(f"{stem}.zip")
+    if output.suffix.lower() != ".zip":
+        raise InputError(f"cannot write a bundle to {output}: name it .zip")
+    results = report_results(files, grid, cells)
+    sources = _sources(files, results, cells, include)
+    grid_file, placed = laid_out(grid, sources) if grid.path else ("", {})
+    try:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        # Beside the output, so that the finished zip can be moved into place.
+        with tempfile.TemporaryDirectory(prefix=".orch-bundle-", dir=output.parent) as scratch:
+            folder = Path(scratch)
+            _copy_results(files, FolderFiles(folder / BUNDLED), grid, cells, with_files)
+            write_report(results, folder / "report.html")
+            made = {"report.html": (folder / "report.html").read_bytes()}
+            made["README.md"] = _readme(results, grid_file).encode()
+            with zipfile.ZipFile(folder / "bundle.zip", "w", strict_timestamps=False) as archive:
+                add_to_zip(archive, made | placed)
+                for name in sorted(FolderFiles(folder / BUNDLED).walk("")):
+                    archive.write(folder / BUNDLED / name, f"{BUNDLED}/{name}")
+            (folder / "bundle.zip").replace(output)
+    except OSError as error:
+        raise InputError(f"cannot write {output}: {error.strerror or error}") from error
+    done = results.cells.filter(role="cell", state="done").height
+    own = sorted(name for name in placed if f"{BUILT_IN}/" not in name)
+    show(
+        f"Wrote {output} ({size(output.stat().st_size)}): {counted(done, 'result')}, the report"
+        + (f", and these files: {', '.join(own)}." if own else ".")
+    )
+
+
+def _copy_results(
+    files: Files, copy: Files, grid: Description, cells: pl.DataFrame, with_files: bool
+) -> None:
+    grids = [(grid, cells)]
+    grids += [
+        open_latest(files, n) for n in saved_names(files) if n in {v.beside for v in grid.views}
+    ]
+    newest = latest_submit(files, None).submitted
+    create_store(copy)
+    for each, _ in grids:
+        copy_defaults(files, copy, each.workload.name, each.workload.version)
+    Transfer(
+        files,
+        copy,
+        only=[(Submit(each, newest - index, ""), own) for index, (each, own) in enumerate(grids)],
+        history=shows_code(grid, cells),
+        # What trials printed can hold secrets.
+        tables=[table for table in TABLES if with_files or table is not LOGS],
+        folders=with_files,
+        pickles=with_files,
+    ).run()
+
+
+def _sources(
+    files: Files, results: Results, cells: pl.DataFrame, include: Sequence[Path]
+) -> Sources:
+    grid = results.grid
+    if grid.path is None:
+        return {}
+    folder = Path(grid.path).parent
+    ran = [
+        (code, saved_code(files, code)) for code in results.cells["ran_code"].drop_nulls().unique()
+    ]
+    on_disk = dict(code_on_disk(grid, cells))
+    sources: Sources = {}
+    # The code of now serves cells that have not run, and the results of a release that saved none.
+    for each in on_disk.values():
+        sources |= each
+    saved = [([s for s in found if s.grid == grid.name] or found)[-1] for _, found in ran if found]
+    differing = False
+    as_it_ran: Sources = {}
+    for each_saved in sorted(saved, key=lambda each: each.saved):
+        differing |= any(as_it_ran.get(n, text) != text for n, text in each_saved.sources.items())
+        as_it_ran |= each_saved.sources
+    sources |= as_it_ran
+    if differing:
+        say(
+            "warning: the results ran under several versions of the code. The newest is beside the "
+            f"grid, and all are in {BUNDLED}/code."
+        )
+    if lost := [code for code, found in ran if not found and code not in on_disk]:
+        say(
+            f"warning: the code with the fingerprint {', '.join(lost)} was not saved and has "
+            "changed since, so a rerun may give other numbers."
+        )
+    for file in [*_named_files(grid, cells, folder), *_included(include)]:
+        sources.setdefault(os.path.relpath(file, folder), file.read_bytes())
+    if absent := _mentioned(sources, folder):
+        say(
+            f"warning: the code mentions {', '.join(absent)}, which the bundle leaves out. "
+            "If a rerun needs it and it is no secret, add it with --include."
+        )
+    if any(file in grid.text for file in grid.workload.files):
+        say("warning: the grid names its code by an absolute path, which a rerun has to change.")
+    return sources
+
+
+def _named_files(grid: Description, cells: pl.DataFrame, folder: Path) -> Iterator[Path]:
+    """Published values, and the configurations that parameters name, in the grid's folder."""
+    names = [view.published for view in grid.views if view.published]
+    for name in param_names(cells):
+        texts = cells[PARAM + name].unique().drop_nulls().cast(pl.String)
+        for text in texts.filter(texts.str.contains_any(list(CONFIGURATIONS))):
+            names += [v for v in scalars(json.loads(text)) if str(v).endswith(CONFIGURATIONS)]
+    for file in (Path(os.path.normpath(folder / name)) for name in names):
+        is_here = folder in file.parents and os.access(file, os.R_OK) and file.is_file()
+        if is_here and file.stat().st_size <= LARGEST_CONFIGURATION:
+            yield file
+
+
+def _included(paths: Sequence[Path]) -> Iterator[Path]:
+    for path in paths:
+        if not path.exists():
+            raise InputError(f"--include {path}: there is no such file or folder")
+        place = path.parent.resolve() / path.name
+        yield from filter(Path.is_file, [place, *place.rglob("*")])
+
+
+def _mentioned(sources: Sources, folder: Path) -> list[str]:
+    quoted = {name.decode() for text in sources.values() for name in _QUOTED_FILE.findall(text)}
+    return sorted(
+        n for n in quoted if os.path.normpath(n) not in sources and (folder / n).is_file()
+    )
+
+
+def _readme(results: Results, grid_file: str) -> str:
+    grid = results.grid
+    packages = {
+        f"{name} {version}"
+        for text in results.cells["packages"].drop_nulls().unique()
+        for name, version in json.loads(text).items()
+    }
+    submit = shlex.join(["orch", "submit", grid_file, *flag_words(grid.sets, grid.wheres)])
+    paragraphs = [
+        f"# {grid.name}",
+        grid.summary,
+        f"Open `report.html` to see the results. `{BUNDLED}` is an orch store that holds them: "
+        f"read it with `orch export --store {BUNDLED} -o cells.csv`, or add it to your store with "
+        "`orch merge`. Neither runs any code from this bundle.",
+        grid_file and "To run the code again, into a new store `results`:",
+        grid_file and f"    {submit} --report",
+        packages and f"It ran with {', '.join(sorted(packages))}. Datasets are not included.",
+    ]
+    return "\n\n".join(str(paragraph) for paragraph in paragraphs if paragraph) + "\n"

@@ -1,0 +1,71 @@
+"""How `rm`, `gc` and `merge` go about a change: they list it, ask, and claim the store."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator, Mapping
+
+from orchestrator.errors import OrchError
+from orchestrator.store.claims import UPKEEP, Claim
+from orchestrator.store.files import Files
+from orchestrator.store.folders import TRIALS
+from orchestrator.store.states import CHECKPOINTS, MODELS
+from orchestrator.store.upkeep.holdings import Holdings
+from orchestrator.store.upkeep.removal import Removal, remove, seal_dead_journals
+from orchestrator.terminal import say, show
+from orchestrator.words import counted, size
+
+_KINDS = {TRIALS: "trial folder", MODELS: "kept model", CHECKPOINTS: "checkpoint"}
+
+
+def confirmed(question: str, yes: bool) -> bool:
+    if yes:
+        return True
+    if not sys.stdin.isatty():
+        say("Nothing was changed. Add --yes to go ahead.")
+        return False
+    sys.stdout.flush()
+    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip().lower() in ("y", "yes"):
+        return True
+    say("Nothing was changed.")
+    return False
+
+
+@contextlib.contextmanager
+def upkeep_of(files: Files) -> Iterator[None]:
+    try:
+        with Claim(files, UPKEEP):
+            yield
+    except OSError as error:
+        raise OrchError(
+            f"cannot go on changing {files.url}: {error}. No other result was harmed, and the "
+            "same command finishes the work."
+        ) from error
+
+
+def remove_if_confirmed(
+    files: Files, listed: Removal, find: Callable[[Holdings], Removal], yes: bool
+) -> None:
+    """`find` is asked again under the claim, since a new grid may have come to use something."""
+    if confirmed("Remove these for good?", yes):
+        with upkeep_of(files):
+            seal_dead_journals(files)
+            removal = find(Holdings(files)).within(listed)
+            remove(files, removal)
+        show(f"Removed. That freed about {size(removal.size)}.")
+
+
+def file_lines(names: Mapping[str, int]) -> list[str]:
+    """How many of each kind there are among these files and folders, and their size."""
+    sizes: dict[str, dict[str, int]] = {noun: {} for noun in (*_KINDS.values(), "other file")}
+    for name, count in names.items():
+        folder, top, *_ = name.split("/")
+        own = sizes[_KINDS.get(folder, "other file")]
+        own[f"{folder}/{top}"] = own.get(f"{folder}/{top}", 0) + count
+    return [
+        f"  {counted(len(own), noun)} ({size(sum(own.values()))})"
+        for noun, own in sizes.items()
+        if own
+    ]

@@ -1,0 +1,33 @@
+"""`orch gc`: frees what no saved grid uses."""
+
+from __future__ import annotations
+
+import polars as pl
+
+from orchestrator.commands.confirmation import file_lines, remove_if_confirmed
+from orchestrator.store.opening import open_store
+from orchestrator.store.tables import RECORDS
+from orchestrator.store.upkeep.holdings import Holdings
+from orchestrator.store.upkeep.unused import garbage
+from orchestrator.terminal import show
+from orchestrator.words import counted, duration, size
+
+
+def gc(store: str, yes: bool) -> None:
+    files = open_store(store)
+    removal = garbage(Holdings(files))
+    if removal.is_empty():
+        show(f"There is nothing to free in {files.url}.")
+        return
+    records = removal.rows[RECORDS.name]
+    kinds = records.group_by("grid", "superseded").agg(
+        pl.len(), (pl.col("seconds") / pl.col("trial_cells")).sum()
+    )
+    lines = [f"To remove from {files.url}, about {size(removal.size)}:"]
+    for grid, superseded, count, seconds in kinds.sort("grid", "superseded").rows():
+        why = "that newer ones superseded" if superseded else "of cells that no grid has any more"
+        lines.append(f"  {counted(count, 'result')} {why} (run by {grid}, in {duration(seconds)})")
+    if others := sum(rows.height for rows in removal.rows.values()) - records.height:
+        lines.append(f"  {counted(others, 'row')} of logs, failures and the like")
+    show("\n".join(lines + file_lines(removal.names)))
+    remove_if_confirmed(files, removal, garbage, yes)

@@ -1,0 +1,75 @@
+"""`orch ls`: the grids of a store."""
+
+from __future__ import annotations
+
+import json
+from datetime import UTC, datetime
+from typing import Any
+
+import polars as pl
+
+from orchestrator.commands.status import read_status
+from orchestrator.planning.code_edits import with_code_now
+from orchestrator.store.grids import Submit
+from orchestrator.store.opening import open_store
+from orchestrator.store.upkeep.holdings import Holdings, belongs_to
+from orchestrator.store.upkeep.unused import garbage
+from orchestrator.terminal import columns, show
+from orchestrator.words import counted, duration, size, with_flags
+
+_COUNTS = ("cells", "trials", "done", "running", "failed", "pending", "stale")
+SHOWN_LETTERS = 60
+
+
+def ls(store: str, as_json: bool) -> None:
+    held = Holdings(open_store(store))
+    by_name: dict[str, list[dict[str, Any]]] = {}
+    for submit, cells in reversed(held.submits):
+        by_name.setdefault(submit.grid.name, []).append(_described(held, submit, cells))
+    grids = []
+    for submits in by_name.values():
+        whole, *slices = sorted(submits, key=lambda each: bool(each["sets"] or each["wheres"]))
+        grids.append(whole | {"slices": slices})
+    total = sum(entry.size for entry in held.files.walk("").values())
+    unused = garbage(held).size
+    if as_json:
+        show(json.dumps({"grids": grids, "bytes": total, "unused_bytes": unused}))
+    elif not grids:
+        show(f"The store {held.files.url} has no grid.")
+    else:
+        rows = [["grid", *_COUNTS, "last submit", "compute", "disk", "description"]]
+        rows += [_row(each, each is grid) for grid in grids for each in (grid, *grid["slices"])]
+        freed = f" `orch gc` would free about {size(unused)}." if unused else ""
+        show(
+            f"{columns(rows)}\n\n{counted(len(grids), 'grid')} and {size(total)} in "
+            f"{held.files.url}. What grids share counts for each.{freed}"
+        )
+
+
+def _described(held: Holdings, submit: Submit, cells: pl.DataFrame) -> dict[str, Any]:
+    grid = submit.grid
+    records = held.records.filter(belongs_to(cells, held.records))
+    return {
+        "name": grid.name,
+        "sets": grid.sets,
+        "wheres": grid.wheres,
+        "description": grid.summary,
+        "workload": grid.workload.name,
+        "path": grid.path,
+        **read_status(held.files, grid, with_code_now(held.files, grid, cells)).counts,
+        "submitted": datetime.fromtimestamp(submit.submitted // 10**9, UTC).isoformat(),
+        "seconds": (records["seconds"] / records["trial_cells"]).sum(),
+        "bytes": held.bytes_of(cells),
+    }
+
+
+def _row(grid: dict[str, Any], is_first: bool) -> list[str]:
+    summary = " ".join(grid["description"].split()) * is_first
+    return [
+        with_flags(grid["name"] if is_first else " ", grid["sets"], grid["wheres"]),
+        *(f"{grid[key]:,}" for key in _COUNTS),
+        f"{datetime.fromisoformat(grid['submitted']).astimezone():%Y-%m-%d %H:%M}",
+        duration(grid["seconds"]),
+        size(grid["bytes"]),
+        summary if len(summary) <= SHOWN_LETTERS else f"{summary[: SHOWN_LETTERS - 1]}…",
+    ]

@@ -1,0 +1,73 @@
+"""`orch merge`: adds the results of another store, or of a bundle."""
+
+from __future__ import annotations
+
+import polars as pl
+
+from orchestrator.commands.confirmation import confirmed, file_lines, upkeep_of
+from orchestrator.errors import InputError
+from orchestrator.planning.code_edits import with_code_now
+from orchestrator.store.files import Files
+from orchestrator.store.folders import TRIALS
+from orchestrator.store.grids import read_cells, saved_submits
+from orchestrator.store.opening import create_store, open_store
+from orchestrator.store.queries import cell_states
+from orchestrator.store.upkeep.bundle_files import opened_source
+from orchestrator.store.upkeep.transfer import Transfer
+from orchestrator.terminal import show
+from orchestrator.words import counted, size, with_flags
+
+
+def merge(other: str, store: str, *, trust: bool, yes: bool) -> None:
+    target = open_store(store)
+    with opened_source(other) as source:
+        if source.url == target.url:
+            raise InputError(f"{other} is the store itself; name the one to add to with --store")
+
+        def planned() -> Transfer:
+            return Transfer(source, target, current=_current(target), pickles=trust)
+
+        transfer = planned()
+        show("\n".join(_listing(transfer, source, target, trust)))
+        if not transfer.is_empty() and confirmed("Add these?", yes):
+            create_store(target)
+            with upkeep_of(target):
+                transfer = planned()
+                transfer.run()
+            show(f"Added {counted(transfer.new_records.height, 'result')}.")
+
+
+def _current(files: Files) -> pl.Series:
+    """The cells that some saved grid has a result for which is not stale."""
+    found = [pl.Series(dtype=pl.String)]
+    for submit in saved_submits(files):
+        cells = with_code_now(files, submit.grid, read_cells(files, submit))
+        states = cell_states(files, submit.grid.workload.name, cells, brief=True)
+        found.append(
+            states.select("cell", "state", "stale").filter(state="done", stale=False)["cell"]
+        )
+    return pl.concat(found)
+
+
+def _listing(transfer: Transfer, source: Files, target: Files, trust: bool) -> list[str]:
+    lines = [f"To add to {target.url}, from {source.url}:"]
+    lines.append(f"  {counted(transfer.new_records.height, 'result')}")
+    for submit, cells in transfer.new_grids:
+        grid = with_flags(submit.grid.name, submit.grid.sets, submit.grid.wheres)
+        lines.append(f"  the grid {grid}, with {counted((cells['role'] == 'cell').sum(), 'cell')}")
+    lines += file_lines({name: count for name, (_, count) in transfer.copies.items()})
+    if transfer.is_empty():
+        lines = [f"{source.url} has nothing to add to {target.url}."]
+    if held_back := transfer.records.filter("held_back")["cell"].n_unique():
+        lines.append(
+            f"Left out: newer results of {counted(held_back, 'cell')} that a grid here has a "
+            "current result for. To take theirs, `orch rm` those and merge again."
+        )
+    pickles = transfer.entries.filter(pl.col("folder") != TRIALS)
+    if pickles.height and not trust:
+        lines.append(
+            f"Left out: kept models and checkpoints ({counted(pickles.height, 'file')}, "
+            f"{size(int(pickles['bytes'].sum()))}). They are pickles, which a later submit would "
+            "run. Add --trust if the other store is your own."
+        )
+    return lines

@@ -1,0 +1,57 @@
+"""`orch rm`: removes a grid, or some of its cells' results."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import polars as pl
+
+from orchestrator.commands.confirmation import file_lines, remove_if_confirmed
+from orchestrator.commands.status import trial_labels
+from orchestrator.request import Request
+from orchestrator.store.opening import open_store
+from orchestrator.store.tables import RECORDS
+from orchestrator.store.upkeep.holdings import Holdings, belongs_to
+from orchestrator.store.upkeep.unused import of_grid
+from orchestrator.terminal import show
+from orchestrator.words import counted, duration, with_flags
+
+SHOWN_TRIALS = 10
+
+
+def rm(request: Request, yes: bool) -> None:
+    files = open_store(request.store)
+    name = request.path.stem if request.path else str(request.grid)
+    find = partial(of_grid, name=name, sets=request.sets, wheres=request.wheres)
+    held = Holdings(files)
+    removal, shared = find(held)
+    records = removal.rows[RECORDS.name]
+    what = with_flags(name, request.sets, request.wheres)
+    lines = [f"To remove from {files.url}:"]
+    lines += [] if request.wheres else [f"  the saved grid {what}"]
+    if records.height:
+        seconds = (records["seconds"] / records["trial_cells"]).sum()
+        lines.append(f"  {counted(records.height, 'result')}, which took {duration(seconds)}")
+        lines += _examples(held, name, records)
+    if others := sum(rows.height for rows in removal.rows.values()) - records.height:
+        lines.append(f"  {counted(others, 'row')} of logs, failures and the like")
+    lines += file_lines(
+        {n: size for n, size in removal.names.items() if not n.startswith("grids/")}
+    )
+    if removal.is_empty():
+        lines = [f"{what} has nothing to remove."]
+    if shared:
+        lines.append(f"Kept, since other grids or cells use them: {counted(shared, 'result')}.")
+    show("\n".join(lines))
+    if not removal.is_empty():
+        remove_if_confirmed(files, removal, lambda again: find(again)[0], yes)
+
+
+def _examples(held: Holdings, name: str, records: pl.DataFrame) -> list[str]:
+    own = [(submit.grid, cells) for submit, cells in held.submits if submit.grid.name == name]
+    cells = pl.concat([cells for _, cells in own], how="diagonal")
+    trials = cells.filter(belongs_to(records, cells))["trial"].unique(maintain_order=True)
+    shown = pl.col("trial").is_in(trials.head(SHOWN_TRIALS).implode())
+    lines = [f"    {t[:8]}  {label}" for t, label in trial_labels(own[-1][0], cells, shown).items()]
+    more = records["trial"].n_unique() - len(lines)
+    return lines + [f"    and {counted(more, 'more trial')}"] * bool(more and lines)

@@ -1,0 +1,140 @@
+"""What a store holds, with sizes, and whose each thing is.
+
+A thing belongs to a cell or a trial by a column of that name or by the start of its name, or to a
+grid by the start of its name. So a new table or folder needs at most a line here.
+"""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import polars as pl
+
+from orchestrator.store.files import Files, file_name
+from orchestrator.store.folders import OPEN, TRIALS
+from orchestrator.store.grids import Submit, read_cells, saved_submits
+from orchestrator.store.live import LIVE
+from orchestrator.store.parquet import DamagedFile, scanned
+from orchestrator.store.states import CHECKPOINTS, MODELS
+from orchestrator.store.tables import RECORDS, TABLES, Table, contents
+
+log = logging.getLogger(__name__)
+
+TRIAL_FOLDERS = (OPEN, CHECKPOINTS, MODELS, TRIALS)
+"""Their entries are named `TRIAL-ATTEMPT…`."""
+RUN_FOLDERS = (LIVE, "runs", "tuning")
+"""Their files are named `GRID@…`."""
+
+_OF_TRIAL = re.compile(r"(?P<trial>\w+)-(?P<attempt>\d{1,19})(-(?P<code>\w+)-\w+)?(\.\w+)?")
+_ENTRY_COLUMNS = {
+    "folder": pl.String(),
+    "name": pl.String(),
+    "trial": pl.String(),
+    "attempt": pl.UInt64(),
+    "code": pl.String(),
+    "bytes": pl.Int64(),
+}
+_OF_RECORD = ["grid", "workload", "code", "seconds", "trial_cells"]
+
+
+class Holdings:
+    """Each part is read when it is first asked for, and then kept."""
+
+    def __init__(self, files: Files) -> None:
+        self.files = files
+
+    @cached_property
+    def submits(self) -> list[tuple[Submit, pl.DataFrame]]:
+        """With their cells, oldest first."""
+        return [(submit, read_cells(self.files, submit)) for submit in saved_submits(self.files)]
+
+    @cached_property
+    def entries(self) -> pl.DataFrame:
+        """The trials' files and folders. `code` is that of a `Stamp`, where the name has one."""
+        rows = []
+        for folder in TRIAL_FOLDERS:
+            sizes: dict[str, int] = {}
+            for path, entry in self.files.walk(folder).items():
+                top = path.partition("/")[0]
+                sizes[top] = sizes.get(top, 0) + entry.size
+            rows += [
+                (folder, f"{folder}/{top}", name["trial"], int(name["attempt"]), name["code"], size)
+                for top, size in sizes.items()
+                if (name := _OF_TRIAL.fullmatch(top))
+            ]
+        return pl.DataFrame(rows, _ENTRY_COLUMNS, orient="row")
+
+    @cached_property
+    def rows(self) -> dict[str, pl.DataFrame]:
+        """For each table, `sized_rows` with the columns that tell whose they are."""
+        return {table.name: sized_rows(self.files, table, _telling(table)) for table in TABLES}
+
+    @cached_property
+    def records(self) -> pl.DataFrame:
+        """Each once. `superseded`: its cell has a newer one."""
+        rows = self.rows[RECORDS.name].unique(RECORDS.identity, maintain_order=True)
+        newest = pl.col("finished").max().over("cell")
+        return rows.with_columns(superseded=pl.col("finished") < newest)
+
+    def run_files(self, grid: str) -> dict[str, int]:
+        """With their sizes, those of the grid's shards included."""
+        prefixes = (f"{file_name(grid)}@", file_name(f"{grid}/"))
+        return {
+            f"{folder}/{name}": entry.size
+            for folder in RUN_FOLDERS
+            for name, entry in self.files.walk(folder).items()
+            if name.startswith(prefixes) and "@" in name
+        }
+
+    def bytes_of(self, cells: pl.DataFrame) -> int:
+        """Rows and files that other grids share count in full."""
+        held = [*self.rows.values(), self.entries]
+        return sum(int(each.filter(belongs_to(cells, each))["bytes"].sum()) for each in held)
+
+
+def belongs_to(cells: pl.DataFrame, rows: pl.DataFrame) -> pl.Expr:
+    """True of the rows of one of these cells, or where they name no cell, of one of its trials."""
+    key = "cell" if "cell" in rows.columns else "trial"
+    return pl.col(key).is_in(cells[key].implode()).fill_null(False)
+
+
+def ids_of(tables: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    """The `cell`, `trial` and `code` of all of these."""
+    schema = pl.Schema(dict.fromkeys(("cell", "trial", "code"), pl.String))
+    ids = (table.select(schema.names()).cast(schema) for table in tables)
+    return pl.concat([pl.DataFrame(schema=schema), *ids])
+
+
+def sized_rows(files: Files, table: Table, columns: Sequence[str]) -> pl.DataFrame:
+    """With each row's `file`, and its share of that file's `bytes`."""
+
+    def sized(rows: pl.DataFrame, name: str, size: int) -> pl.DataFrame:
+        share = pl.lit(size // max(rows.height, 1), pl.Int64)
+        return rows.with_columns(file=pl.lit(name), bytes=share)
+
+    frames = [sized(pl.DataFrame(schema=table.columns).select(columns), "", 0)]
+    frames += [sized(rows, name, size) for name, size, rows in file_rows(files, table, columns)]
+    return pl.concat(frames)
+
+
+def file_rows(
+    files: Files, table: Table, columns: Sequence[str]
+) -> Iterator[tuple[str, int, pl.DataFrame]]:
+    """The name, size and rows of each of a table's files, the journal's included."""
+    for name, content in contents(files, table, set()):
+        try:
+            with scanned(name, content, table.columns) as rows:
+                found = rows.select(columns).collect()
+        except DamagedFile as damage:
+            log.warning(f"{files.url}/{name} is damaged ({damage}) and was left out.")
+        else:
+            yield name, len(content), found
+
+
+def _telling(table: Table) -> list[str]:
+    if table is RECORDS:
+        return [*table.identity, *_OF_RECORD]
+    return list(table.columns) if table.of_record else table.identity

@@ -1,0 +1,80 @@
+"""Taking things out of a store, so that a kill at any point leaves every other result in place."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import polars as pl
+
+from orchestrator.store.claims import live_claims
+from orchestrator.store.files import Files
+from orchestrator.store.folders import TRIALS
+from orchestrator.store.journal import seal_segments, write_part
+from orchestrator.store.parquet import parse
+from orchestrator.store.tables import RECORDS, TABLES, Table, index_table
+from orchestrator.store.upkeep.holdings import sized_rows
+
+
+@dataclass(frozen=True)
+class Removal:
+    rows: Mapping[str, pl.DataFrame]
+    """For each table, some of `Holdings.rows`. Those of the records have `superseded`."""
+    names: Mapping[str, int]
+    """Files and trials' folders with their sizes, in the order in which they go."""
+
+    @property
+    def size(self) -> int:
+        return sum(self.names.values()) + sum(int(r["bytes"].sum()) for r in self.rows.values())
+
+    def is_empty(self) -> bool:
+        return not self.names and all(rows.is_empty() for rows in self.rows.values())
+
+    def within(self, agreed: Removal) -> Removal:
+        """Without what has come since the user saw the list."""
+        rows = {
+            table.name: self.rows[table.name].join(
+                agreed.rows[table.name], on=table.identity, how="semi"
+            )
+            for table in TABLES
+        }
+        return Removal(rows, {name: n for name, n in self.names.items() if name in agreed.names})
+
+
+def seal_dead_journals(files: Files) -> None:
+    """The caller holds the claim `UPKEEP`, so no run begins to write meanwhile."""
+    stems = {name.partition("@")[0] for table in TABLES for name in files.names(table.journal)}
+    for stem in sorted(stems - set(live_claims(files))):
+        seal_segments(files, stem)
+
+
+def remove(files: Files, removal: Removal) -> None:
+    """The caller holds the claim `UPKEEP`, and has sealed the dead journals."""
+    records = removal.rows[RECORDS.name]
+    # An older result must not come back when the newest has gone, nor a result outlast its folder.
+    if records["superseded"].any() and not records["superseded"].all():
+        _drop_rows(files, RECORDS, records.filter("superseded"))
+    for table in sorted(TABLES, key=lambda table: table is not RECORDS):
+        _drop_rows(files, table, removal.rows[table.name])
+        index_table(files, table)
+    for name in removal.names:
+        (files.delete_folder if name.startswith(f"{TRIALS}/") else files.delete)(name)
+
+
+def _drop_rows(files: Files, table: Table, doomed: pl.DataFrame) -> None:
+    """Replaces each part that holds any by a new one. Copies of a row, left by a kill, go too."""
+    identity = table.identity
+    rows = (
+        sized_rows(files, table, identity)
+        .filter(~pl.col("file").str.starts_with(f"{table.journal}/"))
+        .join(
+            doomed.select(*identity, doomed=True).unique(), identity, "left", maintain_order="left"
+        )
+    )
+    stays = pl.col("doomed").is_null() & pl.struct(identity).is_last_distinct()
+    parts = rows.select("file", stays=stays).partition_by("file", as_dict=True)
+    for (name,), part in parts.items():
+        if not part["stays"].all() and (content := files.read(name)) is not None:
+            if part["stays"].any():
+                write_part(files, table, parse(name, content).filter(part["stays"]))
+            files.delete(name)

@@ -1,0 +1,270 @@
+"""Adds one store's results to another. Nothing of the source is unpickled, imported or changed.
+
+Each step adds only what the target lacks, so a second run finishes one that was killed.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import polars as pl
+
+from orchestrator.errors import InputError
+from orchestrator.store.claims import live_run
+from orchestrator.store.files import Files
+from orchestrator.store.folders import TRIALS
+from orchestrator.store.grids import Submit, submit_file, write_submit
+from orchestrator.store.journal import write_part
+from orchestrator.store.states import CHECKPOINTS, MODELS
+from orchestrator.store.tables import FOLDERS, LOGS, RECORDS, TABLES, Table, index_table
+from orchestrator.store.upkeep.holdings import Holdings, belongs_to, file_rows, ids_of
+from orchestrator.store.upkeep.renaming import RENAMING_COLUMNS, Renaming
+from orchestrator.store.upkeep.saved_code import CODE, fingerprint_of
+from orchestrator.store.workload_notes import copy_accepted, note_defaults
+
+Saved = tuple[Submit, pl.DataFrame]
+
+_ID = r"^[0-9a-f]{20}$"
+_RECORD = ["cell", "finished"]
+
+
+class Transfer:
+    """Works out what would be added when it is asked, and writes only in `run`."""
+
+    def __init__(
+        self,
+        source: Files,
+        target: Files,
+        *,
+        current: pl.Series | None = None,
+        only: Sequence[Saved] | None = None,
+        history: bool = True,
+        tables: Sequence[Table] = TABLES,
+        folders: bool = True,
+        pickles: bool = False,
+    ) -> None:
+        """The target's cells that are `current` keep their results.
+
+        With `only`, just these grids are added. Without `history`, no superseded result is.
+        """
+        self._theirs, self._ours = Holdings(source), Holdings(target)
+        self._current = pl.Series(dtype=pl.String) if current is None else current
+        self._only, self._history = only, history
+        self._tables = tables
+        self._kinds = [TRIALS] * folders + [MODELS, CHECKPOINTS] * pickles
+        self._submits = self._theirs.submits if only is None else only
+        self._renaming = Renaming(source, target, (submit for submit, _ in self._submits))
+
+    @cached_property
+    def records(self) -> pl.DataFrame:
+        """The source's, under new ids. `present`: the target has it; `held_back`: see `run`."""
+        columns = [*RECORDS.identity, "grid", "code", *RENAMING_COLUMNS]
+        frames = [pl.DataFrame(schema=RECORDS.columns).select(columns)]
+        frames += [rows for _, _, rows in file_rows(self._theirs.files, RECORDS, columns)]
+        records = pl.concat(
+            self._renamed_records(rows.with_columns(old_cell="cell", old_trial="trial")).drop(
+                "params"
+            )
+            for rows in frames
+        ).unique(_RECORD, maintain_order=True)
+        if self._only is not None:
+            wanted = belongs_to(ids_of([cells for _, cells in self._grids]), records)
+            records = records.filter(wanted)
+        if not self._history:
+            records = records.filter(pl.col("finished") == pl.col("finished").max().over("cell"))
+        ours = self._ours.records
+        # A result that the source has too is one that it began from, and may supersede.
+        guarded = ours.filter(~pl.col("superseded"), pl.col("cell").is_in(self._current.implode()))
+        guarded = guarded.join(records, _RECORD, "anti").select("cell", guard="finished")
+        return (
+            records.join(ours.select(*_RECORD, present=True).unique(), _RECORD, "left")
+            .join(guarded.unique("cell"), "cell", "left")
+            .with_columns(
+                present=pl.col("present").fill_null(False),
+                held_back=(pl.col("finished") > pl.col("guard")).fill_null(False),
+            )
+        )
+
+    @cached_property
+    def new_records(self) -> pl.DataFrame:
+        return self.records.filter(~pl.col("present"), ~pl.col("held_back"))
+
+    @cached_property
+    def new_grids(self) -> list[Saved]:
+        """Under another name, where the target has a different grid of theirs."""
+        found = (self._placed(submit, cells) for submit, cells in self._grids)
+        return [each for each in found if each is not None]
+
+    @cached_property
+    def new_rows(self) -> dict[str, pl.DataFrame]:
+        """The identities of the rows to add, for each table."""
+        done = ids_of([self._ours.records])
+        new = {RECORDS.name: self.new_records}
+        for table in self._tables:
+            if table is not RECORDS:
+                rows = self._renamed_rows(table, self._theirs.rows[table.name])
+                if table.of_record:
+                    rows = rows.join(self._taken, table.identity, "semi")
+                elif table is not LOGS:
+                    # Their failure or cancellation says nothing of what has finished or runs here.
+                    rows = rows.filter(~belongs_to(done, rows), ~belongs_to(self._running, rows))
+                new[table.name] = rows.join(self._ours.rows[table.name], table.identity, "anti")
+        return new
+
+    @cached_property
+    def entries(self) -> pl.DataFrame:
+        """The trials' folders and pickles that go with the results, and each one's `new_name`."""
+        entries = self._theirs.entries.join(self._id_maps["trial"], on="trial")
+        name = pl.format("{}/{}{}", "folder", "new", pl.col("name").str.extract(r"/\w+(-.*)"))
+        entries = entries.with_columns(trial="new", new_name=name)
+        folders = self._renamed_rows(FOLDERS, self._theirs.rows[FOLDERS.name])
+        folders = folders.join(self._taken, FOLDERS.identity, "semi")
+        began = folders.select("trial", attempt=pl.col("began").cast(pl.UInt64))
+        # A trial whose result here stays keeps its own model too.
+        finished_here = ids_of([self._ours.records.join(self.records, _RECORD, "anti")])
+        superseding = ids_of([self._taken.filter(pl.col("guard").is_null())])
+        pickles = entries.filter(
+            pl.col("folder").is_in([MODELS, CHECKPOINTS]),
+            ~belongs_to(finished_here, entries) | belongs_to(superseding, entries),
+            ~belongs_to(self._running, entries),
+            ~pl.col("new_name").is_in(self._ours.entries["name"].implode()),
+        )
+        own = entries.filter(folder=TRIALS).join(began, ["trial", "attempt"], "semi")
+        return pl.concat([own, pickles])
+
+    @cached_property
+    def copies(self) -> dict[str, tuple[str, int]]:
+        """For each file that the target lacks, its name in the source and its size."""
+        source, target = self._theirs.files, self._ours.files
+        codes = {*self._taken["code"], *ids_of([cells for _, cells in self._grids])["code"]}
+        present = target.walk(CODE)
+        copies = {
+            f"{CODE}/{name}": (f"{CODE}/{name}", entry.size)
+            for name, entry in source.walk(CODE).items()
+            if fingerprint_of(name) in codes - {None} and name not in present
+        }
+        wanted = self.entries.filter(pl.col("folder").is_in(self._kinds))
+        for folder, name, new, size in wanted.select("folder", "name", "new_name", "bytes").rows():
+            if folder != TRIALS:
+                copies[new] = (name, size)
+                continue
+            present = target.walk(new)
+            for path, entry in source.walk(name).items():
+                if path not in present:
+                    copies[f"{new}/{path}"] = (f"{name}/{path}", entry.size)
+        return copies
+
+    def is_empty(self) -> bool:
+        no_rows = all(rows.is_empty() for rows in self.new_rows.values())
+        return no_rows and not self.new_grids and not self.copies
+
+    def run(self) -> None:
+        """A result that is `held_back` is left out: it would supersede a current one of the target.
+
+        The target exists, and the caller holds its claim `UPKEEP`.
+        """
+        source, target = self._theirs.files, self._ours.files
+        copies, new_rows, grids = self.copies, self.new_rows, self.new_grids
+        for identity in self._renaming.identities.values():
+            copy_accepted(source, target, identity.name)
+            if not note_defaults(target, identity.name, identity.version, identity.noted):
+                raise InputError(f"a first submit of {identity.name} began meanwhile; merge again")
+        for name, (original, _) in copies.items():
+            with source.open(original) as file:
+                target.write(name, file)
+        for table in sorted(self._tables, key=lambda table: table is RECORDS):
+            for rows in self._parts(table, new_rows[table.name]):
+                write_part(target, table, rows)
+            index_table(target, table)
+        for submit, cells in grids:
+            write_submit(target, submit, cells)
+
+    @cached_property
+    def _grids(self) -> list[Saved]:
+        return [
+            (submit, self._checked(self._renaming.cells(submit, cells)))
+            for submit, cells in self._submits
+        ]
+
+    @cached_property
+    def _taken(self) -> pl.DataFrame:
+        return self.records.filter(~pl.col("held_back"))
+
+    @cached_property
+    def _running(self) -> pl.DataFrame:
+        held = self._ours
+        return ids_of([c for submit, c in held.submits if live_run(held.files, submit.grid.name)])
+
+    def _parts(self, table: Table, wanted: pl.DataFrame) -> Iterator[pl.DataFrame]:
+        """A part for each file of the source, which keeps each trial's rows together."""
+        wanted = wanted.select(table.identity)
+        if wanted.is_empty():
+            return
+        for _, _, rows in file_rows(self._theirs.files, table, list(table.columns)):
+            rows = (
+                self._renamed_records(rows) if table is RECORDS else self._renamed_rows(table, rows)
+            )
+            rows = rows.join(wanted, table.identity, "semi", maintain_order="left")
+            if rows.height:
+                yield rows.filter(pl.struct(table.identity).is_first_distinct())
+                wanted = wanted.join(rows, table.identity, "anti")
+
+    def _renamed_records(self, records: pl.DataFrame) -> pl.DataFrame:
+        return self._checked(self._renaming.records(records.drop_nulls(RENAMING_COLUMNS)))
+
+    def _renamed_rows(self, table: Table, rows: pl.DataFrame) -> pl.DataFrame:
+        """Those of cells and trials that are being added."""
+        for key in {"cell", "trial"} & set(table.columns):
+            rows = rows.join(self._id_maps[key], key, maintain_order="left")
+            rows = rows.with_columns(pl.col("new").alias(key)).drop("new")
+        return rows
+
+    @cached_property
+    def _id_maps(self) -> dict[str, pl.DataFrame]:
+        """Old and `new` ids. Where stores were copied together, an id that has two gets none."""
+        maps = {}
+        for key in ("cell", "trial"):
+            pairs = [self.records.select(pl.col(f"old_{key}").alias(key), new=key)]
+            pairs += [
+                old.select(key, new=new[key])
+                for (_, old), (_, new) in zip(self._submits, self._grids, strict=True)
+            ]
+            maps[key] = pl.concat(pairs).unique().unique(key, keep="none")
+        return maps
+
+    def _checked(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Ids become parts of files' names."""
+        if not rows.select(pl.col("cell", "trial").str.contains(_ID).all()).row(0) == (True, True):
+            raise InputError(f"{self._theirs.files.url} holds ids that orch did not make")
+        return rows
+
+    def _placed(self, submit: Submit, cells: pl.DataFrame) -> Saved | None:
+        grid = submit.grid
+        namesakes = [pair for pair in self._ours.submits if pair[0].grid.name == grid.name]
+        twin = next((p for p in namesakes if submit_file(p[0].grid) == submit_file(grid)), None)
+        if twin and cells["cell"].is_in(twin[1]["cell"].implode()).all():
+            return None
+        is_same = any(
+            (ours.grid.text, ours.grid.workload.name) == (grid.text, grid.workload.name)
+            for ours, _ in ([twin] if twin else namesakes)
+        )
+        if not namesakes or (is_same and not twin):
+            return submit, cells
+        if twin and is_same and not live_run(self._ours.files, grid.name):
+            return twin[0], _united(twin[1], cells)
+        digest = hashlib.blake2b(grid.text.encode(), digest_size=3).hexdigest()
+        return self._placed(
+            replace(submit, grid=replace(grid, name=f"{grid.name}-{digest}")), cells
+        )
+
+
+def _united(ours: pl.DataFrame, theirs: pl.DataFrame) -> pl.DataFrame:
+    """One grid can have other cells in another store, such as more adaptive seeds."""
+    groups = theirs.select("cell", "group").join(ours.select("cell", same="group"), "cell")
+    groups = groups.unique("group")
+    more = theirs.join(ours, ["cell", "role", "extra_for"], "anti", nulls_equal=True)
+    more = more.with_columns(pl.col("group").replace(groups["group"], groups["same"]))
+    return pl.concat([ours, more], how="diagonal").sort("seed", maintain_order=True)

@@ -1,0 +1,191 @@
+"""What `rm` and `gc` may remove: never anything that another saved grid, or a run, still uses."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Sequence
+from functools import cache
+
+import polars as pl
+
+from orchestrator.errors import InputError
+from orchestrator.grid.cells.filters import filter_cells, is_needed
+from orchestrator.store.claims import live_claims, live_run
+from orchestrator.store.drafts import DRAFTS, abandoned_drafts
+from orchestrator.store.files import FolderFiles
+from orchestrator.store.folders import OPEN, TRIALS
+from orchestrator.store.grids import latest_submit, submit_file
+from orchestrator.store.history import shows_code
+from orchestrator.store.states import CHECKPOINTS, MODELS
+from orchestrator.store.tables import FOLDERS, RECORDS, TABLES
+from orchestrator.store.upkeep.holdings import RUN_FOLDERS, Holdings, belongs_to, ids_of
+from orchestrator.store.upkeep.removal import Removal
+from orchestrator.store.upkeep.saved_code import CODE, fingerprint_of
+from orchestrator.store.workload_notes import Accepted, Stamp
+from orchestrator.words import with_flags
+
+LEFTOVER_SECONDS = 7 * 86400
+"""A file that no grid or claim accounts for may be a search's at work, until it is this old."""
+
+
+def of_grid(
+    held: Holdings, name: str, sets: Sequence[str], wheres: Sequence[str]
+) -> tuple[Removal, int]:
+    """What `rm` removes, and how many of the results asked for stay for other grids' sake."""
+    latest_submit(held.files, name)
+    if run := live_run(held.files, name):
+        raise InputError(f'"{name}" is running, submitted by {run}. End it with `orch stop` first.')
+    named = [(submit, cells) for submit, cells in held.submits if submit.grid.name == name]
+    chosen = [pair for pair in named if not sets or pair[0].grid.sets == tuple(sets)]
+    if not chosen:
+        known = (with_flags(name, submit.grid.sets, ()) for submit, _ in named)
+        raise InputError(
+            f"the store has no submit {with_flags(name, sets, ())}. "
+            f"It has: {'; '.join(dict.fromkeys(known))}."
+        )
+    going = [submit for submit, _ in chosen]
+    others = [cells for submit, cells in held.submits if submit not in going]
+    asked = pl.concat([cells for _, cells in chosen], how="diagonal")
+    own_files: dict[str, int] = {}
+    if wheres:
+        matching = filter_cells(asked, wheres)
+        others.append(_without(asked, matching))
+        scope = ids_of([matching])
+    else:
+        is_whole = len(chosen) == len(named)
+        scope = ids_of([asked, *[held.records.filter(grid=name)] * is_whole])
+        own_files = held.run_files(name) if is_whole else {}
+        # The grid goes last, so that the same command finishes what a kill has cut short.
+        for submit in going:
+            own_files |= dict.fromkeys([submit_file(submit.grid), submit.cells], 0)
+
+    used = pl.concat([ids_of(others), _busy(held)])
+    records = held.records
+    is_asked, is_used = belongs_to(scope, records), belongs_to(used, records)
+    gone, kept = records.filter(is_asked & ~is_used), records.filter(~is_asked | is_used)
+    staying = pl.concat([used, ids_of([kept])])
+    rows = {
+        table: rows.filter(belongs_to(scope, rows) & ~belongs_to(staying, rows))
+        for table, rows in held.rows.items()
+    }
+    entries = held.entries
+    entries = entries.filter(belongs_to(scope, entries) & ~belongs_to(staying, entries))
+    codes = (
+        set(ids_of([scope, gone])["code"])
+        - set(staying["code"])
+        - set(asked["code"] if wheres else ())
+    )
+    archives = {name: size for name, size, code in _archives(held) if code in codes}
+    names = dict(entries.select("name", "bytes").iter_rows()) | archives | own_files
+    shared = records.filter(is_asked, is_used, ~pl.col("superseded")).height
+    return Removal(rows | {RECORDS.name: gone}, names), shared
+
+
+def garbage(held: Holdings) -> Removal:
+    """What `gc` removes. All that belongs to a running grid stays."""
+    busy = _busy(held)
+    used = pl.concat([ids_of([cells for _, cells in held.submits]), busy])
+    comparing = [cells for submit, cells in held.submits if shows_code(submit.grid, cells)]
+    with_history = pl.concat([ids_of(comparing), busy])
+    records = held.records
+    stays = belongs_to(used, records) & (~pl.col("superseded") | belongs_to(with_history, records))
+    kept = records.filter(stays)
+    staying = pl.concat([used, ids_of([kept])])
+
+    rows = {RECORDS.name: records.filter(~stays)}
+    for table in TABLES:
+        own = held.rows[table.name]
+        if table.of_record:
+            rows[table.name] = own.filter(~belongs_to(busy, own)).join(kept, table.identity, "anti")
+        elif table is not RECORDS:
+            rows[table.name] = own.filter(~belongs_to(staying, own))
+
+    entries = held.entries.filter(~belongs_to(busy, held.entries))
+    needed = entries.filter(belongs_to(staying, entries))
+    resumable = _resumable(needed, used, kept)
+    folders = pl.concat(
+        [
+            resumable.filter(folder=OPEN).select("trial", "attempt"),
+            held.rows[FOLDERS.name]
+            .join(kept, FOLDERS.identity, "semi")
+            .select("trial", attempt=pl.col("began").cast(pl.UInt64)),
+        ]
+    )
+    in_use = [
+        *resumable["name"],
+        *needed.filter(folder=TRIALS).join(folders, ["trial", "attempt"], "semi")["name"],
+        *_usable_models(held, needed.filter(folder=MODELS), staying),
+    ]
+    names = dict(entries.filter(~pl.col("name").is_in(in_use)).select("name", "bytes").iter_rows())
+    codes = set(staying["code"])
+    names |= {name: size for name, size, code in _archives(held) if code not in codes}
+    return Removal(rows, names | dict(_leftovers(held)))
+
+
+def _without(cells: pl.DataFrame, matching: pl.DataFrame) -> pl.DataFrame:
+    """The other cells, with the extra runs and prerequisites that those need."""
+    gone = matching.filter(role="cell")["cell"].implode()
+    serves = pl.coalesce("extra_for", "cell")
+    stays = (pl.col("role") != "prerequisite") & ~serves.is_in(gone)
+    return cells.filter(stays | is_needed(cells, by=stays))
+
+
+def _busy(held: Holdings) -> pl.DataFrame:
+    """The cells of running grids, and running trials that their grid has since dropped."""
+    is_running = cache(lambda name: live_run(held.files, name) is not None)
+    cells = ids_of([cells for submit, cells in held.submits if is_running(submit.grid.name)])
+    trials = [entry["trial"] for run in live_claims(held.files).values() for entry in run.running]
+    return pl.concat([cells, pl.DataFrame({"trial": trials}, {"trial": pl.String})], how="diagonal")
+
+
+def _resumable(entries: pl.DataFrame, used: pl.DataFrame, records: pl.DataFrame) -> pl.DataFrame:
+    """Checkpoints and markers, but for those of a trial that has finished since."""
+    unfinished = used.filter(~belongs_to(records, used))
+    ends = records.group_by("trial").agg(end=pl.col("finished").max().dt.epoch("ns"))
+    return (
+        entries.filter(pl.col("folder").is_in([CHECKPOINTS, OPEN]))
+        .join(ends, on="trial", how="left")
+        .filter(belongs_to(unfinished, entries) | (pl.col("attempt") > pl.col("end").fill_null(0)))
+    )
+
+
+def _usable_models(held: Holdings, models: pl.DataFrame, staying: pl.DataFrame) -> Iterator[str]:
+    """Those that were trained by the code of a saved grid or of a result that stays."""
+    workloads = {submit.grid.workload.name for submit, _ in held.submits}
+    accepted = [Accepted(held.files, workload) for workload in workloads]
+    codes = staying.select("trial", "code").unique().group_by("trial").agg("code")
+    for name, own, wanted in (
+        models.join(codes, "trial").select("name", "code", "code_right").rows()
+    ):
+        stamps = [Stamp.of(code, None) for code in wanted]
+        if any(
+            each.canonical(stamp._replace(code=own)) == each.canonical(stamp)
+            for each in accepted
+            for stamp in stamps
+        ):
+            yield name
+
+
+def _archives(held: Holdings) -> Iterator[tuple[str, int, str]]:
+    for name, entry in held.files.walk(CODE).items():
+        if code := fingerprint_of(name):
+            yield f"{CODE}/{name}", entry.size, code
+
+
+def _leftovers(held: Holdings) -> Iterator[tuple[str, int]]:
+    files = held.files
+    if isinstance(files, FolderFiles):
+        drafts = files.walk(DRAFTS)
+        for name in drafts.keys() & abandoned_drafts(files.root / DRAFTS):
+            yield f"{DRAFTS}/{name}", drafts[name].size
+    accounted = {
+        name for submit, _ in held.submits for name in (submit_file(submit.grid), submit.cells)
+    }
+    for grid in {submit.grid.name for submit, _ in held.submits}:
+        accounted.update(held.run_files(grid))
+    for folder in (*RUN_FOLDERS, "grids"):
+        for base, entry in files.walk(folder).items():
+            name, is_old = f"{folder}/{base}", time.time() - entry.modified > LEFTOVER_SECONDS
+            # A lock that was deleted while a submit opened it would keep nobody out.
+            if name not in accounted and is_old and not name.endswith(".lock"):
+                yield name, entry.size
