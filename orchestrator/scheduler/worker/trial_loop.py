@@ -75,7 +75,7 @@ class Worker:
         except OrchError as error:
             return Greeting(node, host, problem=str(error))
         if files := self._store.reach():
-            self._files = files
+            self.files = files
         self._scratch = worker_folder(workspace.name)
         shared = workspace.folder if grid.command is None else grid.path.parent
         not_theirs = [workspace.setup.data, Path(self._store.url)]
@@ -94,7 +94,7 @@ class Worker:
         )
 
     def use_relay(self, mailbox: Any) -> None:
-        self._files = RelayedFiles(self._store.url, mailbox, self._workspace.name)
+        self.files = RelayedFiles(self._store.url, mailbox, self._workspace.name)
 
     def run(self, assignments: list[Assignment]) -> list[Outcome]:
         """The outcomes of the first few, in order."""
@@ -118,7 +118,7 @@ class Worker:
         self._trial = trial = make_trial(
             assignment,
             workspace.runner.eval_values(cells),
-            self._files,
+            self.files,
             execution.checkpoint_every,
             stop,
             grid=workspace.setup.grid.name,
