@@ -5,15 +5,14 @@ Workloads import this package where there is no polars or Ray, so each function 
 
 from __future__ import annotations
 
-import json
 import os
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Literal
 
 from orchestrator.errors import InputError
 from orchestrator.request import DEFAULT_DATA, DEFAULT_STORE, Request, Rerun, RunOptions, Shard
-from orchestrator.terminal import warnings_said
+from orchestrator.terminal import say, warnings_said
 from orchestrator.trial import Rule
 
 if TYPE_CHECKING:
@@ -29,8 +28,9 @@ Select = str | Mapping[str, str] | Rule | None
 
 
 def submit(
-    grid: Location = None,
+    grid: Location | Callable[..., Any] | Mapping[str, Any] = None,
     *,
+    name: str | None = None,
     store: Location = None,
     data: Location = None,
     set: Flags = None,
@@ -40,11 +40,15 @@ def submit(
     detach: bool = False,
     rerun: Rerun | None = None,
     accept: Literal["stale"] | None = None,
-    report: bool = False,
+    report: bool | Mapping[str, Any] | Sequence[Mapping[str, Any]] = False,
     slurm: str | Mapping[str, object] | None = None,
     shard: str | None = None,
+    **keys: Any,
 ) -> dict[str, int]:
     """Runs what is missing, and returns the counts of `orch status --json`.
+
+    `grid` is a file, a grid's name, a function, or a mapping of grid keys. Further keywords are
+    grid keys too, and so is `report` if it is a view. `name` is by default the function's.
 
     Failed trials are counted, not raised. A wrong grid raises `InputError`, a stop `Interrupted`,
     and a run that cannot go on `OrchError`.
@@ -53,23 +57,31 @@ def submit(
     from orchestrator.commands.status import read_status
     from orchestrator.commands.submit import submitting
     from orchestrator.planning.grid_lookup import open_latest
+    from orchestrator.planning.python_grid import with_keys, with_new_grid
     from orchestrator.store.opening import open_store
 
     if rerun not in (None, "stale", "all") or accept not in (None, "stale"):
         raise InputError('rerun is "stale" or "all", and accept is "stale"')
     if workers is not None and workers < 1:
         raise InputError(f"workers must be at least 1, not {workers}")
-    request = _request(grid, store, data, set, where)
+    if isinstance(report, Mapping | list | tuple):
+        keys["report"], report = report, False
+    if callable(grid) or isinstance(grid, Mapping):
+        request = with_new_grid(_request(None, store, data, set, where), grid, name, keys)
+    else:
+        request = with_keys(_request(grid, store, data, set, where), name, keys)
     address = address or os.environ.get("RAY_ADDRESS")
     if isinstance(slurm, Mapping):
         slurm = ",".join(f"{key}={value}" for key, value in slurm.items())
     options = RunOptions(address, workers, rerun, bool(accept), detach, slurm, Shard.parse(shard))
-    with warnings_said():
+    with _as_a_command():
         name, failed = submitting.submit(request, options)
         if report:
             write_report(Request(name, request.store, request.data_folder), None, None)
         files = open_store(request.store)
         counts = read_status(files, *open_latest(files, name)).counts
+    if counts["stale"]:
+        say('From Python, those flags are `rerun="stale"` and `accept="stale"`.')
     # A rerun that failed leaves its earlier result, and so counts as done too.
     return counts | {"failed": max(failed, counts["failed"])}
 
@@ -117,6 +129,14 @@ def summarize(
     return summary_frame(_selected(request, select, history="codes" if history else None))
 
 
+@contextmanager
+def _as_a_command() -> Iterator[None]:
+    from orchestrator.grid.workload.fresh_import import borrowed
+
+    with warnings_said(), borrowed():
+        yield
+
+
 def _selected(
     request: Request,
     select: Select,
@@ -128,7 +148,7 @@ def _selected(
     from orchestrator.commands.export import say_caveats
     from orchestrator.planning.grid_lookup import open_results
 
-    with warnings_said():
+    with _as_a_command():
         results = open_results(request, every_step=steps, unfinished=unfinished, history=history)
         chosen = selection.select(results, _rule(select))
     say_caveats(chosen)
@@ -150,22 +170,11 @@ def _request(
 
 
 def _flags(flags: Flags) -> tuple[str, ...]:
+    from orchestrator.grid.file.writer import flow
+
     if isinstance(flags, Mapping):
-        return tuple(f"{key}={_yaml(value)}" for key, value in flags.items())
+        return tuple(f"{key}={flow(value, key)}" for key, value in flags.items())
     return (flags,) if isinstance(flags, str) else tuple(flags or ())
-
-
-def _yaml(value: Any) -> str:
-    def plain(other: Any) -> Any:
-        if isinstance(other, range):
-            return list(other)
-        if isinstance(other, Path):
-            return str(other)
-        if hasattr(other, "tolist"):
-            return other.tolist()
-        raise InputError(f"{other!r} cannot stand in a grid, which holds numbers, text and lists")
-
-    return json.dumps(value, ensure_ascii=False, default=plain)
 
 
 def _rule(select: Select) -> str | Rule | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,8 +12,10 @@ import polars as pl
 from orchestrator.description import PARAM, View, encode
 from orchestrator.grid.cells.filters import find_column, matching, no_match, values_of
 from orchestrator.grid.columns import CODE_AXIS, OWN_COLUMNS, name_of
+from orchestrator.grid.file import document
 from orchestrator.grid.file.section import Section, entries
 from orchestrator.grid.file.spec import Grid
+from orchestrator.grid.file.writer import grid_text
 from orchestrator.grid.mistakes import Mistakes, nearest, unknown
 from orchestrator.grid.values.annotated import list_depth
 from orchestrator.grid.values.conversion import storable
@@ -91,6 +94,24 @@ def bind_views(
             chosen = {name: found[0] for name, found in baseline.items() if found}
             bound.append(_renamed(replace(view, where=where, baseline=chosen), cells))
     return tuple(bound)
+
+
+def view_of(keys: Mapping[str, Any], cells: pl.DataFrame) -> View:
+    """A view from Python values, for saved cells. It needs no workload, and has no `where`."""
+    mistakes = Mistakes()
+    root = document.parse(grid_text(keys), "the figure", mistakes, lines=False)
+    section = Section(root, "", keys_of(View), mistakes)
+    view, baseline = section.record(View), {}
+    for name, node in entries(section.nodes.get("baseline"), "baseline", mistakes).items():
+        with mistakes.at(node.place, "baseline"):
+            present = values_of(cells, find_column(name, cells))
+            if not (found := matching(node, present)):
+                raise ValueError(no_match(name, node, present))
+            if baseline or len(found) > 1:
+                raise ValueError("name one parameter and one value")
+            baseline[name] = found[0]
+    mistakes.raise_any()
+    return _renamed(replace(view, baseline=baseline), cells)
 
 
 def _renamed(view: View, cells: pl.DataFrame) -> View:

@@ -6,6 +6,7 @@ import base64
 import contextlib
 import inspect
 import io
+import marshal
 import os
 import sys
 import tokenize
@@ -69,6 +70,7 @@ def pack(function: Callable[..., Any], grid: Path) -> None:
     label = {
         "workload": f"{_home(function, grid)}:{name}",
         "fingerprint": contents.fingerprint,
+        "python": sys.implementation.cache_tag,
         "files": sorted(os.path.relpath(file, grid.parent) for file in files),
         "roots": sorted(os.path.relpath(root, grid.parent) for root in roots),
         "reaches": [reach.EVERYTHING] if any_name else sorted(reach.found_by(contents.words)),
@@ -95,6 +97,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, CACHED) and not is_importable(value):
             return parcel.cached, (value.__wrapped__, value.cache_parameters())
+        if isinstance(value, CodeType):
+            # cloudpickle would drop the file's name, which tracebacks need.
+            return marshal.loads, (marshal.dumps(value),)
         return super().reducer_override(value)
 
 

@@ -46,6 +46,10 @@ def unpack(module: ModuleType, folder: Path) -> Parcel:
     label = module.LABEL
     function = in_this_process.get(label["fingerprint"])
     if function is None:
+        if label["python"] != sys.implementation.cache_tag:
+            raise pickle.UnpicklingError(
+                f"only {label['python']} can run it; submit it again from Python"
+            )
         roots = (str((folder / root).resolve()) for root in label["roots"])
         sys.path += [root for root in roots if root not in sys.path]
         function, named, sources = pickle.loads(base64.b64decode(module.__doc__ or ""))
