@@ -7,6 +7,7 @@ import os
 import re
 import shlex
 import tempfile
+import time
 import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -21,7 +22,7 @@ from orchestrator.report.page.assembly import write_report
 from orchestrator.request import Request
 from orchestrator.results import Results
 from orchestrator.store.files import Files, FolderFiles
-from orchestrator.store.grids import Submit, latest_submit, saved_names
+from orchestrator.store.grids import Submit, saved_names, saved_submits
 from orchestrator.store.history import shows_code
 from orchestrator.store.opening import create_store, open_store
 from orchestrator.store.tables import LOGS, TABLES
@@ -87,14 +88,15 @@ def _copy_results(
     grids += [
         open_latest(files, n) for n in saved_names(files) if n in {v.beside for v in grid.views}
     ]
-    newest = latest_submit(files, None).submitted
+    # A merge tells by a submit's time which parameters its workload had.
+    times = {submit.grid.name: submit.submitted for submit in saved_submits(files)}
     create_store(copy)
     for each, _ in grids:
         copy_defaults(files, copy, each.workload.name, each.workload.version)
     Transfer(
         files,
         copy,
-        only=[(Submit(each, newest - index, ""), own) for index, (each, own) in enumerate(grids)],
+        only=[(Submit(each, times.get(each.name, time.time_ns()), ""), own) for each, own in grids],
         history=shows_code(grid, cells),
         # What trials printed can hold secrets.
         tables=[table for table in TABLES if with_files or table is not LOGS],
@@ -183,11 +185,12 @@ def _readme(results: Results, grid_file: str) -> str:
         for name, version in json.loads(text).items()
     }
     submit = shlex.join(["orch", "submit", grid_file, *flag_words(grid.sets, grid.wheres)])
+    export = shlex.join(["orch", "export", grid.name, "--store", BUNDLED, "-o", "cells.csv"])
     paragraphs = [
         f"# {grid.name}",
         grid.summary,
         f"Open `report.html` to see the results. `{BUNDLED}` is an orch store that holds them: "
-        f"read it with `orch export --store {BUNDLED} -o cells.csv`, or add it to your store with "
+        f"read it with `{export}`, or add it to your store with "
         "`orch merge`. Neither runs any code from this bundle.",
         grid_file and "To run the code again, into a new store `results`:",
         grid_file and f"    {submit} --report",

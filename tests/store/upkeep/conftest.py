@@ -1,0 +1,96 @@
+"""Stores whose results have folders and models, made without Ray."""
+
+import contextlib
+import time
+from datetime import UTC, datetime
+
+import polars as pl
+import pytest
+
+import orchestrator
+from orchestrator.grid.file.reader import read_grid
+from orchestrator.planning.plan import expand_grid
+from orchestrator.planning.trial_queue import params_json
+from orchestrator.store.folders import folder_name
+from orchestrator.store.grids import save_grid
+from orchestrator.store.journal import write_part
+from orchestrator.store.opening import create_store, open_store
+from orchestrator.store.states import MODELS, State, write_state
+from orchestrator.store.tables import FOLDERS, RECORDS, index_table
+from orchestrator.store.upkeep.saved_code import save_code
+from orchestrator.store.workload_notes import Stamp, note_defaults
+
+
+class Study:
+    """A folder with a workload, in which `run` does what a submit would."""
+
+    def __init__(self, lab):
+        self.lab = lab
+        self.code()
+
+    def code(self, signature="a: int = 1", body="...", **contract):
+        self.lab.write(
+            "work.py",
+            f"""
+            from orchestrator import workload
+
+            @workload({", ".join(f"{key}={value}" for key, value in contract.items())})
+            def run(trial, {signature}):
+                {body}
+            """,
+        )
+
+    def run(self, name, text, store="results", value=0.0, sets=(), wheres=()):
+        """Gives every cell a new result: `value`, plus its `a`."""
+        files = open_store(self.lab.folder / store)
+        file = self.lab.write(f"{name}.yaml", f"workload: work.py:run\n{text}")
+        expansion, _ = expand_grid(files, read_grid(file, sets, wheres), self.lab.folder)
+        grid, cells = expansion.description, expansion.cells
+        create_store(files)
+        note_defaults(files, "work:run", "1", expansion.noted)
+        save_grid(files, grid, cells)
+        save_code(files, grid, cells)
+        began, now = time.time_ns(), datetime.now(UTC)
+        common = {"grid": name, "workload": "work:run", "version": "1", "finished": now}
+        common |= {"seconds": 60.0, "trial_cells": 1, "data": ""}
+        own = cells.select("cell", "trial", "seed", "code", "param.a", params=params_json(cells))
+        rows = [
+            common | row | {"metrics": [(None, "y", value + int(row["param.a"]), None)]}
+            for row in own.unique("cell", maintain_order=True).to_dicts()
+        ]
+        trials = dict(cells.select("trial", "code").rows())
+        for trial, code in trials.items():
+            files.write(f"{folder_name(trial, began)}/inner/value", str(value).encode())
+            write_state(files, State(MODELS, trial, began, Stamp.of(code, "")), b"a pickle")
+        folders = [{"trial": trial, "began": began, "finished": now} for trial in trials]
+        write_part(files, FOLDERS, FOLDERS.frame(folders))
+        write_part(files, RECORDS, RECORDS.frame(rows))
+        index_table(files, RECORDS)
+
+    def values(self, name, store="results", **options):
+        with contextlib.chdir(self.lab.folder):
+            cells = orchestrator.load(name, store=store, **options)
+        return sorted(cells.select("a", "y").rows()) if cells.height else []
+
+    def contents(self, store="results"):
+        """All that a store holds, whichever parts its rows are in."""
+        root = self.lab.folder / store
+        files = {name: entry.size for name, entry in open_store(root).walk("").items()}
+        varying = ("records/", "folders/", "index/", "runs/", "defaults/", "drafts/")
+        rows = [
+            sorted(
+                pl.concat([table.frame([]), *map(pl.read_parquet, root.glob(f"{table.name}/*"))])
+                .select(table.identity)
+                .rows()
+            )
+            for table in (RECORDS, FOLDERS)
+        ]
+        return rows, {name: size for name, size in files.items() if not name.startswith(varying)}
+
+    def count(self, folder, store="results"):
+        return len(list((self.lab.folder / store / folder).glob("*")))
+
+
+@pytest.fixture
+def study(lab):
+    return Study(lab)

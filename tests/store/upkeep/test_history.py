@@ -1,0 +1,63 @@
+import zipfile
+
+import orchestrator
+from orchestrator.store.opening import open_store
+from orchestrator.store.workload_notes import Accepted, Stamp
+
+
+def test_history_has_every_run_and_its_statistics_count_a_seed_once(study, lab):
+    grid = "seeds: 2\nreport: {kind: table, rows: code}"
+    for body, value in (("return 0", 0), ("return 1", 10), ("return 1", 20)):
+        study.code(body=body)
+        study.run("grid", grid, value=value)
+    runs = lab.export("--history")
+    old, new = runs["code"].unique(maintain_order=True)
+    assert runs.filter(seed=0).select("code", "superseded", "y").rows() == [
+        (old, True, 1),
+        (new, True, 11),
+        (new, False, 21),
+    ]
+    assert runs.equals(orchestrator.load(store=lab.folder / "results", history=True))
+    assert "code" not in lab.export().columns
+    means = lab.export("--history", "--summary").select("code", "n", "mean", "stale")
+    assert means.rows() == [(old, 2, 1, 0), (new, 2, 21, 0)]
+
+    # The view uses the superseded results, so they stay.
+    assert "superseded" not in lab.read("gc", "--yes")
+    lab.read("report")
+    page = (lab.folder / "grid.html").read_text()
+    assert page.count(old) > 1 and "View 1" not in page
+
+    files = open_store(lab.folder / "results")
+    Accepted(files, "work:run").accept([(Stamp.of(old, ""), Stamp.of(new, ""))])
+    assert lab.export("--history", "--summary").select("n", "mean").rows() == [(2, 21)]
+
+
+def test_a_parameter_named_code_keeps_its_column(study, lab):
+    study.code("a: int = 1, code: str = 'x'")
+    study.run("grid", "seeds: 1")
+    row = lab.export("--history").row(0, named=True)
+    assert row["code"] == "x" and row["orch.code"] == lab.records()["code"].item()
+
+
+def test_each_fingerprints_code_is_saved_once_without_its_neighbours(study, lab):
+    lab.write("secrets.json", "{}")
+    lab.write("unused.py", "KEY = 1")
+    for text in ("SCALE = 1", "SCALE = 1  # The same.", "SCALE = 2"):
+        lab.write("parts/scale.py", text)
+        study.code(body="import parts.scale")
+        study.run("grid", "seeds: 1")
+    saved = []
+    for code in lab.export("--history")["code"].unique(maintain_order=True):
+        (file,) = lab.folder.glob(f"results/code/{code}*")
+        with zipfile.ZipFile(file) as archive:
+            assert archive.namelist() == ["grid.yaml", "parts/scale.py", "work.py"]
+            saved.append(archive.read("parts/scale.py"))
+    assert saved == [b"SCALE = 1", b"SCALE = 2"]
+
+
+def test_a_slice_says_how_large_the_whole_grid_is_and_how_to_get_it(study, lab):
+    study.run("grid", "axes: {a: [1, 2, 3]}\nseeds: 2", wheres=["a=1"])
+    lab.orch("submit", "grid.yaml", "--where", "a=1", "--set", "seeds=1")
+    said = lab.orch("export", "grid", "-o", "cells.csv").stderr
+    assert "That is 1 cell. The whole grid has 6." in said and said.endswith(": grid.yaml\n")

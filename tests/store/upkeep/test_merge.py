@@ -1,0 +1,107 @@
+import json
+import shutil
+import zipfile
+
+import pytest
+
+from orchestrator.errors import InputError
+from orchestrator.planning.grid_lookup import open_latest
+from orchestrator.store.folders import result_folders
+from orchestrator.store.opening import open_store
+from orchestrator.store.queries import cell_states
+
+
+def merge(lab, *words):
+    return lab.read("merge", *words, "--yes")
+
+
+def test_other_defaults_give_each_value_its_own_result_and_twice_equals_once(study, lab):
+    contract = {
+        "eval_only": "['target']",
+        "prerequisites": "lambda a: {'p': {'a': 2}} if a > 2 else {}",
+    }
+    study.code("a: int = 2, target: int = 1", **contract)
+    study.run("theirs", "axes: {a: [2, 3], target: [0, 1]}", store="other", value=10)
+    study.code("a: int = 1, target: int = 0", **contract)
+    study.run("ours", "params: {a: 1}")
+    before, other = study.contents(), study.contents("other")
+    assert "4 results" in lab.read("merge", "other") and study.contents() == before
+
+    assert "--trust" in merge(lab, "other") and study.count("models") == 1
+    assert study.values("ours") == [(1, 1)]
+    assert study.values("theirs") == [(2, 12), (2, 12), (3, 13), (3, 13)]
+    assert study.values("ours.yaml", set={"a": [1, 2, 3]}) == [(1, 1), (2, 12), (3, 13)]
+    files = open_store(lab.folder / "results")
+    states = cell_states(files, "work:run", open_latest(files, "theirs")[1])
+    assert {files.read(f"{name}/inner/value") for name in result_folders(files, states)} == {b"10"}
+    assert {json.loads(text)["p"] for text in states["needs"].drop_nulls()} < set(states["trial"])
+
+    merge(lab, "other", "--trust")
+    once = study.contents()
+    assert {name[:20] for name in files.names("models")} > set(states["trial"])
+    assert "nothing to add" in merge(lab, "other", "--trust")
+    assert (study.contents(), study.contents("other")) == (once, other)
+
+
+def test_a_result_from_before_a_parameter_keeps_its_own_stores_default(study, lab):
+    study.run("old", "params: {a: 1}", store="other", value=10)
+    study.code("a: int = 1, b: int = 5")
+    study.run("new", "params: {a: 2}", store="other", value=10)
+    lab.read("bundle", "old", "--store", "other")
+    study.code("a: int = 1, b: int = 6")
+    study.run("ours", "params: {a: 3}")
+    merge(lab, "old.zip")
+    assert study.values("ours.yaml", set={"a": 1, "b": 6}) == []
+    assert study.values("ours.yaml", set={"a": 1, "b": 5}) == study.values("old") == [(1, 11)]
+
+
+def test_a_current_result_and_a_grid_of_the_same_name_stay(study, lab):
+    study.run("grid", "axes: {a: [1, 2]}")
+    shutil.copytree(lab.folder / "results", lab.folder / "copy")
+    study.run("grid", "axes: {a: [2, 3]}", store="other", value=10)
+    said = merge(lab, "other")
+    assert "newer results of 1 cell" in said and study.values("grid") == [(1, 1), (2, 2)]
+    theirs = json.loads(lab.read("ls", "--json"))["grids"][0]["name"]
+    assert theirs.startswith("grid-") and study.values(theirs) == [(2, 2), (3, 13)]
+    assert "nothing to add" in merge(lab, "other")
+
+    # A copy that was taken elsewhere and rerun there supersedes what it began from.
+    study.run("grid", "axes: {a: [1, 2]}", store="copy", value=20)
+    merge(lab, "copy")
+    assert study.values("grid") == [(1, 21), (2, 22)]
+
+
+def test_stores_that_were_copied_together_are_sorted_into_a_new_one(study, lab):
+    for default in (1, 2):
+        study.code(f"a: int = {default}")
+        study.run(f"grid{default}", "seeds: 1", store=f"store{default}")
+    shutil.copytree(lab.folder / "store2", lab.folder / "store1", dirs_exist_ok=True)
+    with pytest.raises(InputError, match="orch merge"):
+        study.values("grid1", "store1")
+    merge(lab, "store1")
+    assert (study.values("grid1"), study.values("grid2")) == ([(1, 1)], [(2, 2)])
+
+
+def test_nothing_of_a_strangers_store_runs_or_leaves_the_folder(study, lab):
+    study.run("grid", "seeds: 1", store="other")
+    lab.read("bundle", "grid", "--store", "other")
+    lab.write("work.py", "open('ran', 'w')")
+    (folder,) = (lab.folder / "other/trials").iterdir()
+    (folder / "link").symlink_to(lab.write("secret", "a key"))
+    merge(lab, "other")
+    assert study.values("grid") == [(1, 1)] and not (lab.folder / "ran").exists()
+    assert not list(lab.folder.glob("results/trials/*/link")) and study.count("models") == 0
+
+    with zipfile.ZipFile(lab.folder / "grid.zip", "a") as archive:
+        archive.writestr(f"bundled-results/trials/{folder.name}/../../../escaped", "")
+    (saved,) = (lab.folder / "other/grids").glob("*.json")
+    saved.write_text(json.dumps(json.loads(saved.read_text()) | {"cells": "../secret"}))
+    for source, cause in {
+        "grid.zip": "leads out",
+        "other": "leads out",
+        "secret": "not a bundle",
+        "missing": "neither a store nor a bundle",
+    }.items():
+        with pytest.raises(InputError, match=cause):
+            merge(lab, source, "--store", "new")
+    assert not (lab.folder / "new").exists() and not list(lab.folder.rglob("escaped"))
