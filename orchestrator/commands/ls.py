@@ -59,7 +59,7 @@ def _described(held: Holdings, submit: Submit, cells: pl.DataFrame) -> dict[str,
         **read_status(held.files, grid, with_code_now(held.files, grid, cells)).counts,
         "submitted": datetime.fromtimestamp(submit.submitted // 10**9, UTC).isoformat(),
         "seconds": (records["seconds"] / records["trial_cells"]).sum(),
-        "bytes": held.bytes_of(cells),
+        "bytes": held.bytes_of(grid.name, cells),
     }
 
 

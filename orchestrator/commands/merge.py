@@ -27,14 +27,17 @@ def merge(other: str, store: str, *, trust: bool, yes: bool) -> None:
         def planned() -> Transfer:
             return Transfer(source, target, current=_current(target), pickles=trust)
 
-        transfer = planned()
-        show("\n".join(_listing(transfer, source, target, trust)))
+        try:
+            transfer = planned()
+            show("\n".join(_listing(transfer, source, target, trust)))
+        except (OSError, LookupError, TypeError, ValueError, pl.exceptions.PolarsError) as error:
+            raise InputError(f"cannot read {source.url}, so nothing was added: {error}") from error
         if not transfer.is_empty() and confirmed("Add these?", yes):
             create_store(target)
             with upkeep_of(target):
                 transfer = planned()
                 transfer.run()
-            show(f"Added {counted(transfer.new_records.height, 'result')}.")
+            show(f"Merged, with {counted(transfer.new_records.height, 'new result')}.")
 
 
 def _current(files: Files) -> pl.Series:
@@ -51,7 +54,10 @@ def _current(files: Files) -> pl.Series:
 
 def _listing(transfer: Transfer, source: Files, target: Files, trust: bool) -> list[str]:
     lines = [f"To add to {target.url}, from {source.url}:"]
-    lines.append(f"  {counted(transfer.new_records.height, 'result')}")
+    if results := transfer.new_records.height:
+        lines.append(f"  {counted(results, 'result')}")
+    if others := sum(rows.height for rows in transfer.new_rows.values()) - results:
+        lines.append(f"  {counted(others, 'row')} of logs, failures and the like")
     for submit, cells in transfer.new_grids:
         grid = with_flags(submit.grid.name, submit.grid.sets, submit.grid.wheres)
         lines.append(f"  the grid {grid}, with {counted((cells['role'] == 'cell').sum(), 'cell')}")

@@ -70,9 +70,17 @@ def write_submit(files: Files, submit: Submit, cells: pl.DataFrame, *, alone: bo
     table = f"{stem}-{checksum(buffer.getvalue())}.cells"
     files.write(table, buffer.getvalue())
     write_json(files, f"{stem}.json", asdict(replace(submit, cells=table)))
-    for base in files.names("grids") if alone else ():
-        if (name := f"grids/{base}").startswith(f"{stem}-") and name != table:
+    for name in cell_files(files, submit) if alone else ():
+        if name != table:
             files.delete(name)
+
+
+def cell_files(files: Files, submit: Submit) -> list[str]:
+    """Its table of cells, and any that shards or a kill left beside it."""
+    stem = submit_file(submit.grid).removesuffix(".json")
+    return [
+        name for base in files.names("grids") if (name := f"grids/{base}").startswith(f"{stem}-")
+    ]
 
 
 def _is_constant(column: pl.Series) -> bool:
@@ -129,7 +137,9 @@ def read_cells(files: Files, submit: Submit) -> pl.DataFrame:
         # A running submit has replaced the table since its description was read.
         grid = submit.grid
         newer = saved_submit(files, grid.name, grid.sets, grid.wheres)
-        if newer is not None and newer.cells != submit.cells:
+        if newer is None:
+            raise InputError(f'"{grid.name}" has just been removed from the store {files.url}')
+        if newer.cells != submit.cells:
             return read_cells(files, newer)
     try:
         with scanned(submit.cells, content or b"") as rows:

@@ -9,13 +9,15 @@ from __future__ import annotations
 import logging
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import polars as pl
 
+from orchestrator.store.claims import shards_stem
 from orchestrator.store.files import Files, file_name
 from orchestrator.store.folders import OPEN, TRIALS
-from orchestrator.store.grids import Submit, read_cells, saved_submits
+from orchestrator.store.grids import Submit, cell_files, read_cells, saved_submits
 from orchestrator.store.live import LIVE
 from orchestrator.store.parquet import DamagedFile, scanned
 from orchestrator.store.states import CHECKPOINTS, MODELS
@@ -49,7 +51,15 @@ class Holdings:
     @cached_property
     def submits(self) -> list[tuple[Submit, pl.DataFrame]]:
         """With their cells, oldest first."""
-        return [(submit, read_cells(self.files, submit)) for submit in saved_submits(self.files)]
+        submits = []
+        for submit in saved_submits(self.files):
+            cells = read_cells(self.files, submit)
+            # Each shard's table has the seeds that its own groups have earned.
+            for name in cell_files(self.files, submit) if submit.grid.adaptive else ():
+                if name != submit.cells:
+                    cells = united(cells, read_cells(self.files, replace(submit, cells=name)))
+            submits.append((submit, cells))
+        return submits
 
     @cached_property
     def entries(self) -> pl.DataFrame:
@@ -81,7 +91,7 @@ class Holdings:
 
     def run_files(self, grid: str) -> dict[str, int]:
         """With their sizes, those of the grid's shards included."""
-        prefixes = (f"{file_name(grid)}@", file_name(f"{grid}/"))
+        prefixes = (f"{file_name(grid)}@", shards_stem(grid))
         return {
             f"{folder}/{name}": entry.size
             for folder in RUN_FOLDERS
@@ -89,10 +99,11 @@ class Holdings:
             if name.startswith(prefixes) and "@" in name
         }
 
-    def bytes_of(self, cells: pl.DataFrame) -> int:
+    def bytes_of(self, grid: str, cells: pl.DataFrame) -> int:
         """Rows and files that other grids share count in full."""
         held = [*self.rows.values(), self.entries]
-        return sum(int(each.filter(belongs_to(cells, each))["bytes"].sum()) for each in held)
+        shared = sum(int(each.filter(belongs_to(cells, each))["bytes"].sum()) for each in held)
+        return shared + sum(self.run_files(grid).values())
 
 
 def belongs_to(cells: pl.DataFrame, rows: pl.DataFrame) -> pl.Expr:
@@ -106,6 +117,15 @@ def ids_of(tables: Sequence[pl.DataFrame]) -> pl.DataFrame:
     schema = pl.Schema(dict.fromkeys(("cell", "trial", "code"), pl.String))
     ids = (table.select(schema.names()).cast(schema) for table in tables)
     return pl.concat([pl.DataFrame(schema=schema), *ids])
+
+
+def united(ours: pl.DataFrame, theirs: pl.DataFrame) -> pl.DataFrame:
+    """One grid can have other cells in another store or shard, such as more adaptive seeds."""
+    groups = theirs.select("cell", "group").join(ours.select("cell", same="group"), "cell")
+    groups = groups.unique("group")
+    more = theirs.join(ours, ["cell", "role", "extra_for"], "anti", nulls_equal=True)
+    more = more.with_columns(pl.col("group").replace(groups["group"], groups["same"]))
+    return pl.concat([ours, more], how="diagonal").sort("seed", maintain_order=True)
 
 
 def sized_rows(files: Files, table: Table, columns: Sequence[str]) -> pl.DataFrame:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import polars as pl
 
@@ -11,6 +11,7 @@ from orchestrator.store.claims import live_claims
 from orchestrator.store.files import Files
 from orchestrator.store.folders import TRIALS
 from orchestrator.store.journal import seal_segments, write_part
+from orchestrator.store.live import prune
 from orchestrator.store.parquet import parse
 from orchestrator.store.tables import RECORDS, TABLES, Table, index_table
 from orchestrator.store.upkeep.holdings import sized_rows
@@ -22,6 +23,9 @@ class Removal:
     """For each table, some of `Holdings.rows`. Those of the records have `superseded`."""
     names: Mapping[str, int]
     """Files and trials' folders with their sizes, in the order in which they go."""
+    grids: Sequence[str]
+    """Those whose unfinished curves go too, but for those of the trials that are `staying`."""
+    staying: pl.Series
 
     @property
     def size(self) -> int:
@@ -38,7 +42,8 @@ class Removal:
             )
             for table in TABLES
         }
-        return Removal(rows, {name: n for name, n in self.names.items() if name in agreed.names})
+        names = {name: size for name, size in self.names.items() if name in agreed.names}
+        return replace(self, rows=rows, names=names)
 
 
 def seal_dead_journals(files: Files) -> None:
@@ -59,6 +64,9 @@ def remove(files: Files, removal: Removal) -> None:
         index_table(files, table)
     for name in removal.names:
         (files.delete_folder if name.startswith(f"{TRIALS}/") else files.delete)(name)
+    staying = set(removal.staying)
+    for grid in removal.grids:
+        prune(files, grid, staying)
 
 
 def _drop_rows(files: Files, table: Table, doomed: pl.DataFrame) -> None:

@@ -20,7 +20,7 @@ from orchestrator.store.grids import Submit, submit_file, write_submit
 from orchestrator.store.journal import write_part
 from orchestrator.store.states import CHECKPOINTS, MODELS
 from orchestrator.store.tables import FOLDERS, LOGS, RECORDS, TABLES, Table, index_table
-from orchestrator.store.upkeep.holdings import Holdings, belongs_to, file_rows, ids_of
+from orchestrator.store.upkeep.holdings import Holdings, belongs_to, file_rows, ids_of, united
 from orchestrator.store.upkeep.renaming import RENAMING_COLUMNS, Renaming
 from orchestrator.store.upkeep.saved_code import CODE, fingerprint_of
 from orchestrator.store.workload_notes import copy_accepted, note_defaults
@@ -254,17 +254,8 @@ class Transfer:
         if not namesakes or (is_same and not twin):
             return submit, cells
         if twin and is_same and not live_run(self._ours.files, grid.name):
-            return twin[0], _united(twin[1], cells)
+            return twin[0], united(twin[1], cells)
         digest = hashlib.blake2b(grid.text.encode(), digest_size=3).hexdigest()
         return self._placed(
             replace(submit, grid=replace(grid, name=f"{grid.name}-{digest}")), cells
         )
-
-
-def _united(ours: pl.DataFrame, theirs: pl.DataFrame) -> pl.DataFrame:
-    """One grid can have other cells in another store, such as more adaptive seeds."""
-    groups = theirs.select("cell", "group").join(ours.select("cell", same="group"), "cell")
-    groups = groups.unique("group")
-    more = theirs.join(ours, ["cell", "role", "extra_for"], "anti", nulls_equal=True)
-    more = more.with_columns(pl.col("group").replace(groups["group"], groups["same"]))
-    return pl.concat([ours, more], how="diagonal").sort("seed", maintain_order=True)

@@ -14,7 +14,7 @@ from orchestrator.store.claims import live_claims, live_run
 from orchestrator.store.drafts import DRAFTS, abandoned_drafts
 from orchestrator.store.files import FolderFiles
 from orchestrator.store.folders import OPEN, TRIALS
-from orchestrator.store.grids import latest_submit, submit_file
+from orchestrator.store.grids import Submit, cell_files, latest_submit, saved_names, submit_file
 from orchestrator.store.history import shows_code
 from orchestrator.store.states import CHECKPOINTS, MODELS
 from orchestrator.store.tables import FOLDERS, RECORDS, TABLES
@@ -57,7 +57,7 @@ def of_grid(
         own_files = held.run_files(name) if is_whole else {}
         # The grid goes last, so that the same command finishes what a kill has cut short.
         for submit in going:
-            own_files |= dict.fromkeys([submit_file(submit.grid), submit.cells], 0)
+            own_files |= dict.fromkeys(_files_of(held, submit), 0)
 
     used = pl.concat([ids_of(others), _busy(held)])
     records = held.records
@@ -78,7 +78,7 @@ def of_grid(
     archives = {name: size for name, size, code in _archives(held) if code in codes}
     names = dict(entries.select("name", "bytes").iter_rows()) | archives | own_files
     shared = records.filter(is_asked, is_used, ~pl.col("superseded")).height
-    return Removal(rows | {RECORDS.name: gone}, names), shared
+    return Removal(rows | {RECORDS.name: gone}, names, [name], staying["trial"]), shared
 
 
 def garbage(held: Holdings) -> Removal:
@@ -119,7 +119,12 @@ def garbage(held: Holdings) -> Removal:
     names = dict(entries.filter(~pl.col("name").is_in(in_use)).select("name", "bytes").iter_rows())
     codes = set(staying["code"])
     names |= {name: size for name, size, code in _archives(held) if code not in codes}
-    return Removal(rows, names | dict(_leftovers(held)))
+    idle = [name for name in saved_names(held.files) if not live_run(held.files, name)]
+    return Removal(rows, names | dict(_leftovers(held)), idle, staying["trial"])
+
+
+def _files_of(held: Holdings, submit: Submit) -> list[str]:
+    return [submit_file(submit.grid), *cell_files(held.files, submit)]
 
 
 def _without(cells: pl.DataFrame, matching: pl.DataFrame) -> pl.DataFrame:
@@ -178,9 +183,7 @@ def _leftovers(held: Holdings) -> Iterator[tuple[str, int]]:
         drafts = files.walk(DRAFTS)
         for name in drafts.keys() & abandoned_drafts(files.root / DRAFTS):
             yield f"{DRAFTS}/{name}", drafts[name].size
-    accounted = {
-        name for submit, _ in held.submits for name in (submit_file(submit.grid), submit.cells)
-    }
+    accounted = {name for submit, _ in held.submits for name in _files_of(held, submit)}
     for grid in {submit.grid.name for submit, _ in held.submits}:
         accounted.update(held.run_files(grid))
     for folder in (*RUN_FOLDERS, "grids"):

@@ -1,6 +1,7 @@
 import json
 import shutil
 import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -80,6 +81,19 @@ def test_stores_that_were_copied_together_are_sorted_into_a_new_one(study, lab):
         study.values("grid1", "store1")
     merge(lab, "store1")
     assert (study.values("grid1"), study.values("grid2")) == ([(1, 1)], [(2, 2)])
+
+
+def test_a_store_of_format_1_is_merged_bundled_and_collected_whole(lab):
+    shutil.copytree(Path(__file__).parents[2] / "stores/format-1", lab.folder, dirs_exist_ok=True)
+    cells, status = lab.export(), lab.status()
+    assert "nothing to free" in lab.read("gc")
+    lab.orch("bundle", "curve.yaml")
+    with zipfile.ZipFile(lab.folder / "curve.zip") as archive:
+        assert archive.read("curve.py") == (lab.folder / "curve.py").read_bytes()
+    for source in ("results", "curve.zip"):
+        merge(lab, source, "--store", f"from {source}")
+        assert lab.export("--store", f"from {source}").equals(cells)
+        assert lab.status("--store", f"from {source}") == status
 
 
 def test_nothing_of_a_strangers_store_runs_or_leaves_the_folder(study, lab):

@@ -3,14 +3,19 @@ import os
 import pty
 import subprocess
 import time
+from dataclasses import replace
 
+import polars as pl
 import pytest
 
+from orchestrator.description import AdaptiveSeeds
 from orchestrator.errors import InputError
 from orchestrator.planning.grid_lookup import open_latest
 from orchestrator.store.claims import Claim
 from orchestrator.store.folders import OPEN, folder_name
+from orchestrator.store.grids import save_grid
 from orchestrator.store.journal import Journal
+from orchestrator.store.live import COLUMNS, LiveWriter
 from orchestrator.store.opening import open_store
 from orchestrator.store.states import CHECKPOINTS, State, write_state
 from orchestrator.store.tables import RECORDS
@@ -92,6 +97,24 @@ def test_gc_frees_superseded_and_dropped_results_and_keeps_unfinished_work(study
     assert [study.count(folder) for folder in folders] == [3, 2, 1, 1, 1, 1, 0]
     assert {file.read_text() for file in files.root.glob("trials/*/inner/value")} == {"10"}
     assert "nothing to free" in lab.read("gc")
+
+
+def test_gc_keeps_the_seeds_that_each_shard_earned_and_no_dropped_trials_curve(study, lab):
+    study.run("one", "seeds: 4")
+    files = open_store(lab.folder / "results")
+    grid, cells = open_latest(files, "one")
+    grid = replace(grid, adaptive=AdaptiveSeeds(1, 4, 0.1, "y"))
+    save_grid(files, grid, cells[[0, 1]])
+    save_grid(files, grid, cells[[0, 2]], alone=False)
+    curves = cells.select(
+        "trial", attempt=1, cell=None, step=1, name=pl.lit("y"), value=1, text=None
+    )
+    LiveWriter(files, "one").add(curves.cast(COLUMNS))
+    lab.read("gc", "--yes")
+    assert sorted(lab.records()["seed"]) == [0, 1, 2]
+    assert LiveWriter(files, "one").trials() == set(cells["trial"][:3])
+    lab.read("rm", "one", "--yes")
+    assert study.contents() == ([[], []], {"store.json": 16})
 
 
 def test_a_running_grid_is_left_alone_and_a_dead_ones_journal_is_not(study, lab):
