@@ -8,7 +8,7 @@ import pytest
 
 from orchestrator.commands.tune.candidates import combinations_of, contests_of, numbered
 from orchestrator.commands.tune.command import tune
-from orchestrator.commands.tune.racing import Entry, RacingTrial, rung, score
+from orchestrator.commands.tune.racing import RacingTrial, rung, score
 from orchestrator.commands.tune.tuned_grid import as_yaml, tuned_keys
 from orchestrator.errors import InputError
 from orchestrator.grid.cells.expansion import expand
@@ -76,8 +76,7 @@ def in_any_order(rows):
 )
 def test_rungs_fall_after_a_ninth_and_a_third_and_never_at_either_end(steps, compared_at):
     seen = []
-    entry = Entry(0, [{}], Rule("loss", "min"), last_step=max(steps))
-    trial = RacingTrial(entry, [{}], lambda _, step, value: seen.append(step))
+    trial = RacingTrial(Rule("loss", "min"), max(steps), lambda _, step, value: seen.append(step))
     for step in steps:
         trial.log(step=step, loss=1.0)
     assert seen == compared_at
@@ -85,7 +84,7 @@ def test_rungs_fall_after_a_ninth_and_a_third_and_never_at_either_end(steps, com
 
 
 def test_a_metric_logged_for_each_cell_counts_once_all_have_it():
-    trial = RacingTrial(Entry(0, [], Rule("loss")), [{"M": 1}, {"M": 2}], print)
+    trial = RacingTrial(Rule("loss"), None, print, [{"M": 1}, {"M": 2}])
     trial.log(step=1, cell=trial.cells[0], loss=1)
     assert trial.curve == {}
     trial.log(step=1, cell=trial.cells[1], loss=3)
@@ -291,8 +290,9 @@ def test_an_interrupted_search_goes_on_where_it_was_and_judges_as_before(cluster
                 with open("steps", "a") as log:
                     print(width, step, file=log)
                 trial.log(step=step, loss=width + 1 / step)
-                trial.save(step + 1)
                 while width == 2 and step == 5 and not os.path.exists("go"):
+                    if trial.checkpoint_due:
+                        trial.save(step + 1)
                     time.sleep(0.05)
         """,
     )
@@ -308,7 +308,8 @@ def test_an_interrupted_search_goes_on_where_it_was_and_judges_as_before(cluster
     lab.write("go", "")
     told = lab.orch(*command)
     assert "Going on from the 2 candidates" in told.stderr
-    assert lab.lines("steps").count("5 1") == lab.lines("steps").count("1 1") == 1
+    assert len(set(lab.lines("steps"))) == len(lab.lines("steps"))
+    assert "(width=2): loss 2.11111" in told.stderr
     # Against 5, 2 and 4 alone, it would be in the best third.
     assert "(width=3): stopped at step 1" in told.stderr
     assert "Of 5 candidates" in told.stdout

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -19,8 +19,8 @@ from orchestrator.commands.tune.candidates import (
     numbered,
 )
 from orchestrator.commands.tune.contest_table import Standing, standings_table
-from orchestrator.commands.tune.ended import Ended
 from orchestrator.commands.tune.saving import checked_output, refusal, save
+from orchestrator.commands.tune.search_store import SearchStore
 from orchestrator.commands.tune.tuned_grid import tuned_keys
 from orchestrator.description import Description
 from orchestrator.errors import InputError, Interrupted, OrchError
@@ -63,7 +63,7 @@ def tune(
         raise InputError("tune runs on a node of the cluster: give --address auto or HOST:6379")
     output = checked_output(grid, output, force)
     skip = [request.data.resolve(), Path(files.url)]
-    ended = None
+    store = None
     try:
         with StopSignals() as signals, ExitStack() as stack:
             cluster = stack.enter_context(connect(address, grid, workers)) if address else None
@@ -79,16 +79,16 @@ def tune(
                 keys.pop("report", None)
                 if why := refusal(files, request, output, keys):
                     raise InputError(f"the grid would not work in {output.parent}:\n{why}")
-            ended = Ended(files, grid.name, field.rule, field.works)
+            store = SearchStore(files, grid, field.rule)
             count = sum(len(contest.candidates) for contest in field.raced)
             settings = counted(len(field.raced), "setting")
             say(f"Tuning {settings}, {count:,} candidates in all, for {field.goal}.")
             if cluster is None:
                 snapshot = take_snapshot(grid, field.expansion.files, skip)
                 cluster = stack.enter_context(connect(None, grid, workers))
-            standings = _search(field, request, cluster, snapshot, workers, signals, ended)
-    except KeyboardInterrupt:
-        rest = " The same command goes on from here." if ended and ended.names() else ""
+            standings = _search(field, request, cluster, snapshot, workers, signals, store)
+    except (KeyboardInterrupt, Interrupted):
+        rest = " The same command goes on from here." if store and store.has_progress() else ""
         raise Interrupted(f"Interrupted. No grid was written.{rest}") from None
 
     rule = field.rule
@@ -100,7 +100,7 @@ def tune(
     source = with_flags(grid.path.name, grid.sets, grid.wheres)
     header = [f"Written by `orch tune {source}`: Ray Tune's ASHA, for {field.goal}.", summary]
     save(files, request, output, list(map(harmless, header)), keys, force)
-    ended.clear()
+    store.clear()
     return f"{summary}\nWrote {os.path.relpath(output)}."
 
 
@@ -156,7 +156,7 @@ def _search(
     snapshot: Snapshot,
     workers: int | None,
     signals: StopSignals,
-    ended: Ended,
+    store: SearchStore,
 ) -> list[Standing]:
     # These import Ray, which has to wait until `connect` has set the environment.
     from orchestrator.commands.tune.searching import Search
@@ -164,9 +164,9 @@ def _search(
 
     setup = setup_for(field.grid, request.data, field.expansion, embedded=cluster.embedded)
     signals.trials_begin()
-    tuner = Tuner(cluster, snapshot, setup, workers, signals)
     workload = field.expansion.description.workload.name
-    standings = Search(tuner, field.works, workload, field.rule, ended).run(field.raced)
+    with closing(Tuner(cluster, snapshot, setup, store.files, workers, signals)) as tuner:
+        standings = Search(tuner, field.works, workload, field.rule, store).run(field.raced)
     if not any(standing.winner for standing in standings):
         raise OrchError(
             f"no candidate ran to the end with a number for {field.rule.metric}, so no grid was "

@@ -7,7 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from orchestrator.trial import Cell, Logged, Params, Rule, Trial
+from orchestrator.scheduler.messages import Work
+from orchestrator.store.states import State
+from orchestrator.trial import Cell, Logged, Rule, Trial
 
 REDUCTION = 3
 """At each rung, the best one in this many goes on."""
@@ -25,13 +27,11 @@ Scores = dict[int, float]
 class Entry:
     """One run, as it is handed to a worker."""
 
-    seed: int
-    cells: list[Params]
+    work: Work
     rule: Rule
     last_step: int | None = None
     """That of a full run, which places the rungs. Without it, nothing stops this one."""
-    keeps_model: bool = False
-    prerequisites: dict[str, bytes] = field(default_factory=dict)
+    prerequisites: dict[str, State] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -41,13 +41,18 @@ class Finish:
     failure: str | None = None
     stepped: tuple[str, ...] = ()
     """The metrics that it logged as numbers with a step."""
-    model: bytes | None = None
+    model: State | None = None
     scores: Scores = field(default_factory=dict)
     """Those that its judge was given."""
 
     @property
     def step(self) -> int:
         return max(self.curve, default=0) if self.stopped_at is None else self.stopped_at
+
+
+def newest_state(states: Mapping[str, Sequence[State]], work: Work) -> State | None:
+    """Of those that the trial saved under its present code and data."""
+    return next((s for s in reversed(states.get(work.trial, ())) if s.stamp in work.stamps), None)
 
 
 def score(curve: Curve, rule: Rule) -> float:
@@ -81,39 +86,42 @@ class RacingTrial(Trial):
 
     def __init__(
         self,
-        entry: Entry,
-        cells: Sequence[Params],
+        rule: Rule,
+        last_step: int | None,
         at_rung: Callable[[int, int, float], None],
+        *arguments: Any,
         **fields: Any,
     ) -> None:
-        super().__init__(
-            cells,
-            seed=entry.seed,
-            keeps_model=entry.keeps_model,
-            prerequisites=entry.prerequisites,
-            **fields,
-        )
+        super().__init__(*arguments, **fields)
         self.curve: Curve = {}
-        self._entry = entry
-        self._at_rung = at_rung
         self.scores: Scores = {}
+        self._rule = rule
+        self._last_step = last_step
+        self._at_rung = at_rung
 
     def record(
         self, metrics: Mapping[str, Any], step: int | None = None, cell: Cell | None = None
     ) -> None:
         super().record(metrics, step, cell)
-        name = self._entry.rule.metric
-        if step is None or name is None or name not in metrics:
-            return
-        step = int(step)
+        if step is not None:
+            self._reach(int(step))
+
+    def restore(self) -> Any:
+        state = super().restore()
+        for step in sorted({key.step for key in self.values if key.step is not None}):
+            self._reach(step)
+        return state
+
+    def _reach(self, step: int) -> None:
+        name = str(self._rule.metric)
         shared = self.values.get(Logged(None, step, name))
         values = [self.values.get(Logged(i, step, name), shared) for i in range(len(self.cells))]
         numbers = [value for value in values if isinstance(value, float)]
         if len(numbers) < len(values):
             return
         self.curve[step] = sum(numbers) / len(numbers)
-        if (reached := rung(step, self._entry.last_step)) > max(self.scores, default=0):
-            self.scores[reached] = score(self.curve, self._entry.rule)
+        if (reached := rung(step, self._last_step)) > max(self.scores, default=0):
+            self.scores[reached] = score(self.curve, self._rule)
             self._at_rung(reached, step, self.scores[reached])
 
     def stepped(self) -> tuple[str, ...]:

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from orchestrator.commands.tune.candidates import Candidate, Contest
 from orchestrator.commands.tune.contest_table import Standing
-from orchestrator.commands.tune.ended import Ended
 from orchestrator.commands.tune.racing import Entry, Finish, rung_scores, score
+from orchestrator.commands.tune.search_store import SearchStore
 from orchestrator.commands.tune.tuner import Judges, Tuner, judge
 from orchestrator.errors import OrchError
 from orchestrator.grid.mistakes import did_you_mean
-from orchestrator.scheduler.messages import Work, params_of
+from orchestrator.scheduler.messages import Work
 from orchestrator.terminal import say
 from orchestrator.trial import Rule
 from orchestrator.words import counted
@@ -20,15 +20,15 @@ from orchestrator.words import counted
 
 class Search:
     def __init__(
-        self, tuner: Tuner, works: Mapping[str, Work], workload: str, rule: Rule, ended: Ended
+        self, tuner: Tuner, works: Mapping[str, Work], workload: str, rule: Rule, store: SearchStore
     ) -> None:
         self._tuner = tuner
         self._rule = rule
         self._workload = workload
         self._works = works
         self._names: dict[str, str] = {}
-        self._ended = ended
-        self._finishes = ended.read()
+        self._store = store
+        self._finishes = store.finishes(works)
 
     def run(self, contests: Sequence[Contest]) -> list[Standing]:
         self._names = {
@@ -75,7 +75,8 @@ class Search:
         self._prepare(needed)
         self._run(self._entry(trial) for trial in needed if trial not in self._finishes)
         for trial in needed:
-            if failure := self._finishes[trial].failure:
+            if (finish := self._finishes[trial]).model is None:
+                failure = finish.failure or "it must call trial.keep(...)"
                 raise OrchError(f"a prerequisite failed: {failure}")
 
     def _run(self, entries: Iterable[tuple[str, Entry]], judges: Judges | None = None) -> None:
@@ -84,14 +85,14 @@ class Search:
 
     def _entry(self, trial: str, last_step: int | None = None) -> tuple[str, Entry]:
         work = self._works[trial]
-        models = {name: self._finishes[need].model or b"" for name, need in work.needs.items()}
-        cells = params_of(work.cells)
-        return trial, Entry(work.seed, cells, self._rule, last_step, work.is_prerequisite, models)
+        needs = work.needs.items()
+        models = {name: model for name, need in needs if (model := self._finishes[need].model)}
+        return trial, Entry(work, self._rule, last_step, models)
 
     def _tell(self, trial: str, finish: Finish) -> None:
         self._finishes[trial] = finish
         if not finish.failure and (finish.curve or finish.scores or finish.model):
-            self._ended.add(trial, finish)
+            self._store.add(self._works[trial], finish)
         if finish.failure:
             ending = f"failed: {finish.failure}"
         elif finish.stopped_at is not None:

@@ -9,31 +9,35 @@ import math
 import pickle
 import tempfile
 import time
+import uuid
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
+import ray
 from ray import cloudpickle, tune
 from ray.tune.schedulers import ASHAScheduler, FIFOScheduler
 
 from orchestrator.commands.tune import trainable
 from orchestrator.commands.tune.racing import FULL_RUN, REDUCTION, RUNGS, Entry, Finish, Scores
-from orchestrator.errors import OrchError
+from orchestrator.errors import Interrupted, OrchError
 from orchestrator.scheduler.cluster.connection import Cluster, by_value, environment_set
 from orchestrator.scheduler.cluster.snapshot import Snapshot
 from orchestrator.scheduler.policy.decisions import Policy
 from orchestrator.scheduler.policy.node_wait import RoomWatch
 from orchestrator.scheduler.policy.shares import Share
 from orchestrator.scheduler.stop_signals import StopSignals
+from orchestrator.scheduler.worker.relay import Relay
+from orchestrator.scheduler.worker.trial_loop import StoreAddress
 from orchestrator.scheduler.worker.workspace import Setup
+from orchestrator.store.files import Files
 from orchestrator.trial import Rule
 
 _TUNE = {
     "RAY_AIR_NEW_OUTPUT": "0",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
-    # A search is never resumed, and each snapshot would rewrite all of its trials.
+    # Tune never restores a search, and each snapshot would rewrite all of its trials.
     "TUNE_GLOBAL_CHECKPOINT_S": "86400",
 }
 LEAST_CPU = 0.01
@@ -58,43 +62,65 @@ def judge(rule: Rule) -> ASHAScheduler:
     )
 
 
-@dataclass(frozen=True)
 class Tuner:
-    cluster: Cluster
-    snapshot: Snapshot
-    setup: Setup
-    workers: int | None
-    signals: StopSignals
+    def __init__(
+        self,
+        cluster: Cluster,
+        snapshot: Snapshot,
+        setup: Setup,
+        files: Files,
+        workers: int | None,
+        signals: StopSignals,
+    ) -> None:
+        actors = by_value()
+        cloudpickle.register_pickle_by_value(trainable)
+        self.cluster = cluster
+        self.signals = signals
+        self.execution = setup.grid.execution
+        self.board = ray.remote(num_cpus=0, max_restarts=-1)(actors.Board).remote()
+        self._snapshot = snapshot
+        self._setup = setup
+        self._workers = workers
+        # An embedded cluster is sure to reach the store, which need not exist before it is used.
+        self._store = StoreAddress(files.url, "id", "" if cluster.embedded else uuid.uuid4().hex)
+        self._relay = None
+        if not cluster.embedded:
+            with contextlib.suppress(OSError):
+                files.write(self._store.file, self._store.text.encode())
+            self._relay = Relay(files, ray.remote(num_cpus=0)(actors.Mailbox).remote())
+
+    def close(self) -> None:
+        ray.kill(self.board)
+        if self._relay is not None:
+            self._relay.close()
 
     def run(self, entries: Mapping[str, Entry], judges: Judges, tell: Tell) -> None:
         """`entries` are by trial id. `tell` hears of each ending as it happens."""
-        execution = self.setup.grid.execution
-        share = Policy(execution, [node.size for node in self.cluster.nodes()]).share()
+        share = Policy(self.execution, [node.size for node in self.cluster.nodes()]).share()
         actor = tune.with_parameters(
             trainable.CandidateActor,
-            code=vars(self.snapshot),
-            grid=pickle.dumps(self.setup.grid),
-            worker_setup=pickle.dumps(self.setup),
-            entries=pickle.dumps(dict(entries)),
+            code=vars(self._snapshot),
+            grid=pickle.dumps(self._setup.grid),
+            search=pickle.dumps((self._setup, self._store, dict(entries))),
+            board=self.board,
+            mailbox=self._relay and self._relay.mailbox,
             gpu=share.gpu > 0,
         )
-        watch = _Watch(self.cluster, share, self.signals, tell)
-        self._fit(actor, entries, judges, watch, self.workers)
+        watch = _Watch(self, share, tell)
+        self._fit(actor, entries, judges, watch, self._workers)
         for trial in entries.keys() - watch.ended:
             tell(trial, Finish(failure="its process died, or its node was lost"))
 
     def recall(self, scores: Mapping[str, Scores], judges: Judges) -> None:
         """Lets the judges know these trials' scores, from Tune trials that only report them."""
         report = tune.with_parameters(trainable.report_scores, scores=dict(scores))
-        watch = _Watch(self.cluster, Share(LEAST_CPU), self.signals, lambda trial, finish: None)
+        watch = _Watch(self, Share(LEAST_CPU), lambda trial, finish: None)
         self._fit(report, scores, judges, watch, 1)
 
     def _fit(
         self, what: Any, trials: Iterable[str], judges: Judges, watch: _Watch, at_once: int | None
     ) -> None:
-        by_value()
-        cloudpickle.register_pickle_by_value(trainable)
-        execution, share = self.setup.grid.execution, watch.share
+        execution, share = self.execution, watch.share
         bundle = {"CPU": max(share.cpu, LEAST_CPU), "GPU": share.gpu, "memory": share.memory}
         with tempfile.TemporaryDirectory(prefix="orch-tune-") as folder, _quiet():
             tune.Tuner(
@@ -143,38 +169,52 @@ class _BySetting(FIFOScheduler):
 class _Watch(tune.Callback):
     """Tells of endings. Ends the search on a signal, or where Tune would wait for ever."""
 
-    def __init__(self, cluster: Cluster, share: Share, signals: StopSignals, tell: Tell) -> None:
+    def __init__(self, tuner: Tuner, share: Share, tell: Tell) -> None:
         self.share = share
         self.ended: set[str] = set()
-        self._cluster = cluster
-        self._signals = signals
+        self._tuner = tuner
         self._tell = tell
-        self._room = RoomWatch(may_grow=not cluster.embedded)
+        self._room = RoomWatch(may_grow=not tuner.cluster.embedded)
         self._look_at = 0.0
-        self._problem: OrchError | None = None
+        self._error: Exception | None = None
+        """Raised at the next step, since Tune wraps one from a result in a traceback."""
+        self._stop_by = math.inf
+        self._workers: set[str] = set()
 
     def __getstate__(self) -> dict[str, Any]:
         return {}
 
     def on_step_begin(self, iteration: int, trials: list[Any], **info: Any) -> None:
-        if self._signals.received:
-            raise KeyboardInterrupt
-        if self._problem:
-            raise self._problem
-        if time.monotonic() >= self._look_at:
+        if self._error:
+            raise self._error
+        if self._tuner.signals.received:
+            self._stop(trials)
+        elif time.monotonic() >= self._look_at:
             self._look_at = time.monotonic() + 1
-            self._room.check(self.share, [node.size for node in self._cluster.nodes()])
+            self._room.check(self.share, [node.size for node in self._tuner.cluster.nodes()])
 
     def on_trial_result(
         self, iteration: int, trials: list[Any], trial: Any, result: dict[str, Any], **info: Any
     ) -> None:
         if "problem" in result:
-            # Raised at the next step, since Tune would wrap it in a traceback here.
-            self._problem = OrchError(f"On {result['hostname']}: {result['problem']}")
+            self._error = OrchError(f"On {result['hostname']}: {result['problem']}")
         # At a rung, `finish` is what holds if the candidate is stopped there.
         if "finish" in result and (result["done"] or "rung" not in result):
             self.ended.add(trial.config["trial"])
             self._tell(trial.config["trial"], pickle.loads(result["finish"]))
+
+    def _stop(self, trials: list[Any]) -> None:
+        """Gives the running candidates `grace` to checkpoint."""
+        self._stop_by = min(self._stop_by, time.monotonic() + self._tuner.execution.grace)
+        with contextlib.suppress(ray.exceptions.RayError):
+            self._workers |= set(
+                ray.get(self._tuner.board.collect.remote(self._workers), timeout=1)
+            )
+        running = [trial for trial in trials if trial.status == "RUNNING"]
+        if time.monotonic() > self._stop_by or all(
+            "checkpointed" in t.last_result for t in running
+        ):
+            raise Interrupted
 
 
 @contextlib.contextmanager
