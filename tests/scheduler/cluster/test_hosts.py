@@ -105,6 +105,32 @@ def test_a_node_without_the_data_and_a_store_out_of_reach_are_named(site, lab):
     assert set(lab.export("--store", "local")["hosts"]) == {"one"}
 
 
+@pytest.mark.parametrize("store", [[], ["--store", "out-of-reach"]], ids=["s3", "head only"])
+def test_a_running_trial_is_seen_wherever_the_store_is(site, lab, store):
+    lab.write(
+        "seen.py",
+        """
+        import time
+
+        def run(trial):
+            trial.log(step=1, loss=0.5)
+            print("so far so good")
+            time.sleep(3600)
+        """,
+    )
+    lab.write("seen.yaml", "workload: seen.py:run\nresources: {gpu: 0}\ngrace: 1s")
+    submit = lab.start("submit", "seen.yaml", "--address", site.address, *store)
+    if not store:
+        lab.prefix = site.laptop.prefix(lab.folder)
+    wait_for(lambda: "so far so good" in lab.read("logs", "seen.yaml", *store))
+    wait_for(lambda: lab.status("seen", *store)["running_trials"][0]["metrics"] == {"loss": 0.5})
+    lab.orch("stop", "seen", *store)
+    lab.finish(submit, 130)
+    assert lab.export("seen", "--unfinished", *store).select("state", "loss").rows() == [
+        ("stopped", 0.5)
+    ]
+
+
 def test_fractions_of_gpus_are_placed_on_every_node(site, lab):
     lab.write(
         "place.py",
