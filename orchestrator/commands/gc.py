@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import polars as pl
-
 from orchestrator.commands.confirmation import file_lines, remove_if_confirmed
 from orchestrator.store.opening import open_store
 from orchestrator.store.tables import RECORDS
-from orchestrator.store.upkeep.holdings import Holdings
+from orchestrator.store.upkeep.holdings import Holdings, compute_of
 from orchestrator.store.upkeep.unused import garbage
 from orchestrator.terminal import show
 from orchestrator.words import counted, duration, size
@@ -20,13 +18,12 @@ def gc(store: str, yes: bool) -> None:
         show(f"There is nothing to free in {files.url}.")
         return
     records = removal.rows[RECORDS.name]
-    kinds = records.group_by("grid", "superseded").agg(
-        pl.len(), (pl.col("seconds") / pl.col("trial_cells")).sum()
-    )
+    kinds = records.sort("grid", "superseded").partition_by("grid", "superseded", as_dict=True)
     lines = [f"To remove from {files.url}, about {size(removal.size)}:"]
-    for grid, superseded, count, seconds in kinds.sort("grid", "superseded").rows():
+    for (grid, superseded), own in kinds.items():
         why = "that newer ones superseded" if superseded else "of cells that no grid has any more"
-        lines.append(f"  {counted(count, 'result')} {why} (run by {grid}, in {duration(seconds)})")
+        cost = f"run by {grid}, in {duration(compute_of(own))}"
+        lines.append(f"  {counted(own.height, 'result')} {why} ({cost})")
     if others := sum(rows.height for rows in removal.rows.values()) - records.height:
         lines.append(f"  {counted(others, 'row')} of logs, failures and the like")
     show("\n".join(lines + file_lines(removal.names)))

@@ -12,7 +12,7 @@ from orchestrator.commands.status import read_status
 from orchestrator.planning.code_edits import with_code_now
 from orchestrator.store.grids import Submit
 from orchestrator.store.opening import open_store
-from orchestrator.store.upkeep.holdings import Holdings, belongs_to
+from orchestrator.store.upkeep.holdings import Holdings, belongs_to, compute_of
 from orchestrator.store.upkeep.unused import garbage
 from orchestrator.terminal import columns, show
 from orchestrator.words import counted, duration, size, with_flags
@@ -58,7 +58,7 @@ def _described(held: Holdings, submit: Submit, cells: pl.DataFrame) -> dict[str,
         "path": grid.path,
         **read_status(held.files, grid, with_code_now(held.files, grid, cells)).counts,
         "submitted": datetime.fromtimestamp(submit.submitted // 10**9, UTC).isoformat(),
-        "seconds": (records["seconds"] / records["trial_cells"]).sum(),
+        "seconds": compute_of(records),
         "bytes": held.bytes_of(grid.name, cells),
     }
 

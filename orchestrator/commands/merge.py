@@ -60,7 +60,7 @@ def _listing(transfer: Transfer, source: Files, target: Files, trust: bool) -> l
         lines.append(f"  {counted(others, 'row')} of logs, failures and the like")
     for submit, cells in transfer.new_grids:
         grid = with_flags(submit.grid.name, submit.grid.sets, submit.grid.wheres)
-        lines.append(f"  the grid {grid}, with {counted((cells['role'] == 'cell').sum(), 'cell')}")
+        lines.append(f"  the grid {grid}, with {counted(cells.filter(role='cell').height, 'cell')}")
     lines += file_lines({name: count for name, (_, count) in transfer.copies.items()})
     if transfer.is_empty():
         lines = [f"{source.url} has nothing to add to {target.url}."]

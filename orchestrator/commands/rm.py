@@ -11,7 +11,7 @@ from orchestrator.commands.status import trial_labels
 from orchestrator.request import Request
 from orchestrator.store.opening import open_store
 from orchestrator.store.tables import RECORDS
-from orchestrator.store.upkeep.holdings import Holdings, belongs_to
+from orchestrator.store.upkeep.holdings import Holdings, belongs_to, compute_of
 from orchestrator.store.upkeep.unused import of_grid
 from orchestrator.terminal import show
 from orchestrator.words import counted, duration, with_flags
@@ -30,7 +30,7 @@ def rm(request: Request, yes: bool) -> None:
     lines = [f"To remove from {files.url}:"]
     lines += [] if request.wheres else [f"  the saved grid {what}"]
     if records.height:
-        seconds = (records["seconds"] / records["trial_cells"]).sum()
+        seconds = compute_of(records)
         lines.append(f"  {counted(records.height, 'result')}, which took {duration(seconds)}")
         lines += _examples(held, name, records)
     if others := sum(rows.height for rows in removal.rows.values()) - records.height:

@@ -112,6 +112,11 @@ def belongs_to(cells: pl.DataFrame, rows: pl.DataFrame) -> pl.Expr:
     return pl.col(key).is_in(cells[key].implode()).fill_null(False)
 
 
+def compute_of(records: pl.DataFrame) -> float:
+    """In seconds. The cells of a trial share its time."""
+    return float((records["seconds"] / records["trial_cells"]).sum())
+
+
 def ids_of(tables: Sequence[pl.DataFrame]) -> pl.DataFrame:
     """The `cell`, `trial` and `code` of all of these."""
     schema = pl.Schema(dict.fromkeys(("cell", "trial", "code"), pl.String))
