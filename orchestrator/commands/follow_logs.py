@@ -9,9 +9,10 @@ from typing import Any
 
 import polars as pl
 
-from orchestrator.commands.logs import heading, named_trial
+from orchestrator.commands.logs import heading
 from orchestrator.commands.status import trial_labels
 from orchestrator.planning.followed_grid import FollowedGrid
+from orchestrator.planning.trial_lookup import trial_named
 from orchestrator.store.arrivals import Arrivals
 from orchestrator.store.claims import live_run
 from orchestrator.store.files import Files
@@ -48,7 +49,7 @@ class LogFollower:
         self._files = files
         self._followed = followed
         self._failed = failed
-        self._only = trial and named_trial(followed.grid, followed.cells, trial)
+        self._only = trial and trial_named(followed.cells, trial, followed.grid.name)
         self._live = LiveReader(files, followed.grid.name)
         self._logs = Arrivals(files, LOGS, followed.cells["trial"])
         self._ended: dict[str, float] = {}

@@ -9,7 +9,7 @@ import polars as pl
 
 from orchestrator.commands.status import trial_labels
 from orchestrator.description import Description
-from orchestrator.errors import InputError
+from orchestrator.planning.trial_lookup import trial_named
 from orchestrator.store.claims import live_run
 from orchestrator.store.files import Files
 from orchestrator.store.live import IS_OUTPUT, LiveReader, current, no_rows
@@ -24,7 +24,7 @@ def log_texts(
     states = cell_states(files, grid.workload.name, cells)
     which = pl.col("failed_at").is_not_null() if failed else pl.lit(True)
     if trial is not None:
-        which &= pl.col("trial") == named_trial(grid, cells, trial)
+        which &= pl.col("trial") == trial_named(cells, trial, grid.name)
     chosen = states.filter(which)
     logs = read_logs(files, chosen["trial"].unique())
     # A trial whose prerequisite failed has a cause and no attempt.
@@ -69,13 +69,6 @@ def _open_attempts(
     for trial, label in labels.items():
         yield harmless(f"== {trial} {label}: {'running' if trial in running else 'cut off'}")
         yield outputs[trial].rstrip("\n")
-
-
-def named_trial(grid: Description, cells: pl.DataFrame, start: str) -> str:
-    found = cells["trial"].filter(cells["trial"].str.starts_with(start)).unique()
-    if len(found) != 1:
-        raise InputError(f'{len(found) or "no"} trials of "{grid.name}" have an id like "{start}"')
-    return str(found[0])
 
 
 def heading(trial: str, label: str, attempt: Mapping[str, Any]) -> str:

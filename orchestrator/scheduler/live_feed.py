@@ -11,7 +11,7 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -23,7 +23,7 @@ from orchestrator.scheduler.cluster.connection import by_value, on_node
 from orchestrator.scheduler.cluster.snapshot import Snapshot
 from orchestrator.scheduler.messages import Assignment, Ending, Outcome, WorkCell, params_of
 from orchestrator.scheduler.pool import Slot
-from orchestrator.scheduler.worker.spool import Entry
+from orchestrator.scheduler.worker.spool import Entry, Values
 from orchestrator.store.files import Files, file_name
 from orchestrator.store.live import COLUMNS, OUTPUT_BYTES, LiveWriter
 from orchestrator.terminal import settings
@@ -93,12 +93,12 @@ class LiveFeed:
         ray.cloudpickle.register_pickle_by_value(tap)
         self._busy: Sequence[_Busy] = ()
         writer = file_name(str(shard or ""))
-        self._open_writer = lambda: LiveWriter(files, grid, writer)
+        self._open_writer = partial(LiveWriter, files, grid, writer)
         self._snapshot = snapshot
         self._taps: dict[str, _NodeTap] = {}
         self._attempts: dict[str, _Attempt] = {}
         """By worker."""
-        self._endings: deque[tuple[Assignment, dict[Any, float | str] | None]] = deque()
+        self._endings: deque[tuple[Assignment, Values | None]] = deque()
         self._unwritten: list[pl.DataFrame] = []
         self._done: set[str] = set()
         self._closed = threading.Event()
@@ -156,8 +156,10 @@ class LiveFeed:
                 asked[busy.node][busy.worker] = offsets
         for node, workers in asked.items():
             if node not in self._taps:
-                actor = ray.remote(num_cpus=0, enable_task_events=False)(tap.Tap)
-                there = actor.options(label_selector=on_node(node))
+                actor: Any = ray.remote(tap.Tap)
+                there = actor.options(
+                    num_cpus=0, label_selector=on_node(node), enable_task_events=False
+                )
                 self._taps[node] = _NodeTap(there.remote(vars(self._snapshot)), now)
             each = self._taps[node]
             each.used = now

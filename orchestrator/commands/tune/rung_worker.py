@@ -93,6 +93,8 @@ class RungWorker:
         return {"checkpointed": True}
 
     def _race(self, entry: Entry) -> None:
+        trial: _Candidate
+
         def at_rung(rung: int, step: int, score: float) -> None:
             stopped = pickle.dumps(Finish(stopped_at=step, scores=trial.scores))
             self._results.put({"rung": rung, "score": score, "finish": stopped})
@@ -106,7 +108,6 @@ class RungWorker:
             trial = _Candidate(entry.rule, entry.last_step, at_rung, *arguments, **fields)
             return trial
 
-        trial: _Candidate
         outcome = self._worker.attempt(self._assignment(entry), make_trial)
         if outcome.ending != Ending.STOPPED:
             failure = None if outcome.ending == Ending.DONE else outcome.cause

@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping, Sequence
 
+from ray.tune.schedulers import ASHAScheduler
+
 from orchestrator.commands.tune.candidates import Candidate, Contest
 from orchestrator.commands.tune.contest_table import Standing
-from orchestrator.commands.tune.racing import Entry, Finish, rung_scores, score
+from orchestrator.commands.tune.racing import Entry, Finish, Scores, rung_scores, score
 from orchestrator.commands.tune.search_store import SearchStore
 from orchestrator.commands.tune.tuner import Judges, Tuner, judge
 from orchestrator.errors import OrchError
@@ -54,7 +56,9 @@ class Search:
         return list(map(self._standing, contests))
 
     def _race(self, contests: Sequence[Contest]) -> None:
-        judges, known, turns = {}, {}, []
+        judges: dict[str, ASHAScheduler] = {}
+        known: dict[str, Scores] = {}
+        turns: list[tuple[int, tuple[str, Entry]]] = []
         for contest in contests:
             if (complete := self._complete(contest)) and (waiting := self._waiting(contest)):
                 judges |= dict.fromkeys((c.trial for c in contest.candidates), judge(self._rule))
