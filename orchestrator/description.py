@@ -60,9 +60,9 @@ _FROM_AXES = "Chosen from the axes"
 class View:
     """One entry of the grid key `report`. The values of `where` and `baseline` are encoded."""
 
-    kind: Literal["curve", "table", "heatmap", "surface", "forest", "training", "points"] = key(
-        "curve", "One of the kinds above."
-    )
+    kind: Literal[
+        "curve", "table", "heatmap", "surface", "forest", "best", "effects", "training", "points"
+    ] = key("curve", "One of the kinds above.")
     title: str | None = key(None, "The heading.", shown="The metric and axes")
     x: str | None = key(None, "The parameter, or `case`, along the x axis.", shown=_FROM_AXES)
     y: str | None = key(
@@ -74,9 +74,20 @@ class View:
     facet: tuple[str, ...] = key(
         (), "Parameters that make panels.", shown="A further axis of up to 6 values"
     )
-    rows: str | None = key(None, "The same as `color`.")
+    rows: str | tuple[str, ...] | None = key(None, "The same as `color`. A table takes a list too.")
     columns: str | None = key(None, "The same as `x`.")
     average: bool = key(False, "Adds a table's average over its columns, taken within each seed.")
+    average_over: tuple[str, ...] = key(
+        (), "Parameters to average over within each seed, such as each dataset's targets."
+    )
+    percent: bool = key(False, "Shows `y` times 100. `goal` and `tolerance` stay in its own units.")
+    digits: int | None = key(
+        None, "A table's decimals.", least=0, shown="What the intervals warrant; 1 with `percent`"
+    )
+    spread: Literal["ci", "se", "sd"] = key(
+        "ci",
+        "A table's ±: half the 95% interval (`ci`), standard error (`se`) or deviation (`sd`).",
+    )
     where: dict[str, tuple[str, ...]] = key(
         {}, "The values to keep, as in `{target: [15, 90]}`.", Form({"type": "object"}), shown="All"
     )
@@ -113,6 +124,19 @@ class View:
     beside: str | None = key(
         None, "Another grid in the store, whose metrics go beside cells with the same parameters."
     )
+
+    @property
+    def across(self) -> str | None:
+        return self.columns or self.x
+
+    @property
+    def down(self) -> tuple[str, ...]:
+        names = self.rows or self.color or ()
+        return (names,) if isinstance(names, str) else names
+
+    @property
+    def shown(self) -> tuple[str, ...]:
+        return (*filter(None, [self.across]), *self.down, *self.facet)
 
 
 @dataclass(frozen=True)

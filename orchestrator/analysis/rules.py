@@ -35,6 +35,18 @@ def parse_rule(grid: Description, rule: str | Rule) -> Rule:
     )
 
 
+def rule_meaning(rule: Rule) -> str:
+    """What the rule does, to follow its name."""
+    if rule.metric is None:
+        return "reads each run at its last step"
+    score = f"the {'highest' if rule.best == 'max' else 'lowest'} {rule.metric}"
+    if rule.extra_runs:
+        score += " on held-out sources, in extra runs that each leave one out"
+    if rule.last_step:
+        return f"reads each run at its last step, and picks the draw with {score}"
+    return f"picks the step, and in a search the draw, with {score}"
+
+
 def rule_name(grid: Description, rule: Rule) -> str:
     names = (name for name, known in named_rules(grid).items() if known == rule)
     return next(names, f"{rule.best}:{rule.metric}")

@@ -39,11 +39,7 @@ class Axis:
         return name_of(self.column)
 
     def setting(self, value: str | None) -> str:
-        if value is None:
-            return f"no {self.name}"
-        return (
-            value_label(value) if self.column == "case" else f"{self.name} = {value_label(value)}"
-        )
+        return setting_text(self.column, value)
 
     def colour(self, value: str | None) -> str:
         rank = self.ranks[value]
@@ -56,6 +52,12 @@ class Axis:
 
     def symbol(self, value: str | None) -> str:
         return SYMBOLS[self.ranks[value] % len(SYMBOLS)]
+
+
+def setting_text(column: str, value: str | None) -> str:
+    if value is None:
+        return f"no {name_of(column)}"
+    return value_label(value) if column == "case" else f"{name_of(column)} = {value_label(value)}"
 
 
 def read_axis(column: pl.Series, evaluation_only: bool) -> Axis:

@@ -10,6 +10,7 @@ from orchestrator.analysis.selection import Selection
 from orchestrator.analysis.tables.frames import cell_frame, named, summary_frame
 from orchestrator.errors import InputError
 from orchestrator.grid.values.canonical import LARGEST_EXACT
+from orchestrator.report.paper.exported_effects import effects_frame, printed_effects
 from orchestrator.report.paper.markup import latex, markdown
 from orchestrator.report.paper.printed_tables import printed_tables
 
@@ -19,13 +20,20 @@ _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 
 
 def write_export(
-    selection: Selection, path: Path, *, summary: bool = False, steps: bool = False
+    selection: Selection,
+    path: Path,
+    *,
+    summary: bool = False,
+    steps: bool = False,
+    effects: bool = False,
 ) -> int:
     """Returns the number of rows written."""
     suffix = path.suffix.lower()
     if summary and steps:
         raise InputError("--summary is of the selected step and --steps of all: give only one.")
-    if suffix in _PRINTED and not summary:
+    if effects and (summary or steps):
+        raise InputError("--effects is a table of its own: give it without --summary or --steps.")
+    if suffix in _PRINTED and not (summary or effects):
         raise InputError(f"{path}: {suffix} is for summaries. Add --summary, or use .csv.")
     if suffix not in (".csv", ".parquet", *_PRINTED):
         raise InputError(
@@ -34,10 +42,13 @@ def write_export(
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         if suffix in _PRINTED:
-            tables = printed_tables(selection)
+            tables = (printed_effects if effects else printed_tables)(selection)
             path.write_text(_PRINTED[suffix](tables), encoding="utf-8")
             return sum(len(printed.table.rows) for printed in tables)
-        frame = summary_frame(selection) if summary else cell_frame(selection, steps)
+        if effects:
+            frame = effects_frame(selection)
+        else:
+            frame = summary_frame(selection) if summary else cell_frame(selection, steps)
         with path.open("wb") as file:
             if suffix == ".csv":
                 _for_spreadsheets(frame).write_csv(file)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 import polars as pl
 
@@ -36,9 +37,12 @@ class Places:
     tabular: bool = False
     """It keeps the axes that the view names, even if constant, and its rows can take several."""
     groups: int = MOST_GROUPS
+    whole: bool = False
+    """It takes all the axes at once, but for the view's facets, which get selectors."""
 
 
 CURVES = Places(x=200, series=len(COLOURS), coloured=True)
+WHOLE = Places(x=0, series=0, slices=12, whole=True)
 
 
 @dataclass(frozen=True)
@@ -56,7 +60,7 @@ class Layout:
     series: Axis | None
     """Colours, or a table's rows."""
     partial: tuple[Axis, ...]
-    """Parameters that only some of a table's rows have, such as `irm_lambda`, make more rows."""
+    """What else makes a table's rows: further `rows`, and parameters that only some rows have."""
     facets: tuple[Axis, ...]
     slices: tuple[Slice, ...]
     notes: tuple[str, ...]
@@ -64,8 +68,7 @@ class Layout:
 
 def lay_out(study: Study, view: View, groups: pl.DataFrame, places: Places) -> Layout:
     """Completes what the view leaves open, and passes over what no longer varies."""
-    across, down = view.columns or view.x, view.rows or view.color
-    kept = [name for name in (across, down) if name and places.tabular]
+    kept = [name for name in (view.across, *view.down) if name and places.tabular]
     groups = study.with_constants(groups, kept)
     sizes = {column: groups[column].n_unique() for column in varying_columns(groups)}
 
@@ -73,10 +76,13 @@ def lay_out(study: Study, view: View, groups: pl.DataFrame, places: Places) -> L
         columns = dict.fromkeys(column_of(name) for name in names if name)
         return [c for c in columns if sizes.get(c, 0) > (0 if name_of(c) in kept else 1)]
 
-    x = varying(across)[: places.x]
-    series = [c for c in varying(down)[: places.series] if c not in x]
-    facets = [column for column in varying(*view.facet) if column not in x + series]
-    partial: list[str] = []
+    if places.whole:
+        pieces = _slices(study, groups, ["group"], varying(*view.facet))
+        return Layout(None, None, (), (), tuple(islice(pieces, places.slices)), ())
+    x = varying(view.across)[: places.x]
+    down = [column for column in varying(*view.down) if column not in x]
+    series, partial = down[: min(places.series, 1)], down[1:] if places.tabular else []
+    facets = [c for c in varying(*view.down[1:], *view.facet) if c not in x + series + partial]
 
     def rest() -> list[str]:
         return dividing(groups, x + series + partial + facets)
@@ -89,7 +95,7 @@ def lay_out(study: Study, view: View, groups: pl.DataFrame, places: Places) -> L
         series = [c for c in rest() if sizes[c] <= places.series or not places.coloured][:1]
     if places.tabular and series:
         optional = [column for column in rest() if groups[column].has_nulls()]
-        partial = optional if groups.n_unique(series + optional) <= places.series else []
+        partial += optional * (groups.n_unique(series + partial + optional) <= places.series)
     if x and series and sizes[x[0]] * (sizes[series[0]] - 1) > places.pairs:
         x, facets = [], x + facets
     elif places.completes_facets and not view.facet:

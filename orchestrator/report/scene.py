@@ -14,12 +14,13 @@ from orchestrator.analysis.labels import value_label
 from orchestrator.analysis.stats.intervals import Floats
 from orchestrator.analysis.summaries import LOSSES, seed_matrix
 from orchestrator.description import View
-from orchestrator.grid.columns import column_of
+from orchestrator.grid.columns import column_of, name_of
 from orchestrator.report.axes import COLOURS, SYMBOLS, Axis
-from orchestrator.report.layout import Layout, Places, Slice
+from orchestrator.report.layout import Layout, Places, Slice, lay_out
 from orchestrator.report.sheet import Sheet
 from orchestrator.report.study import Study
-from orchestrator.report.wording import estimate, span
+from orchestrator.report.viewed import seen_by
+from orchestrator.report.wording import estimate, listed, span
 
 MARK = "†"
 FLAWS = {
@@ -70,7 +71,13 @@ class Summary:
         return sum(self.flaws.get(flaw, 0) for flaw in LOSSES)
 
     def __str__(self) -> str:
-        return estimate(self) if self.n else "no value"
+        return estimate(self) if self.n else self.absence
+
+    @property
+    def absence(self) -> str:
+        """What stands for the mean where there is none."""
+        lost = [word for word in LOSSES if word in self.flaws]
+        return {"nan": "diverged"}.get(lost[0], lost[0]) if lost else "no value"
 
     @property
     def basis(self) -> str:
@@ -122,13 +129,25 @@ class Scene:
 
     @cached_property
     def subject(self) -> str:
-        """What the view's `where` and the selectors hold fixed."""
+        """What the view's `where` and the selectors hold fixed, and what it averages over."""
         fixed = dict(self.slice.fixed)
         groups = self.slice.groups
         for column in map(column_of, self.view.where):
             if column in groups.columns and groups[column].n_unique() == 1:
                 fixed[column] = groups[column][0]
-        return joined(self.study.axis(c).setting(v) for c, v in fixed.items() if v is not None)
+        settings = [self.study.axis(c).setting(v) for c, v in fixed.items() if v is not None]
+        over = listed([name_of(column) for column in self.study.averaged_over])
+        return joined([*settings, over and f"averaged over {over}"])
+
+    @property
+    def scale(self) -> int:
+        """What the metric's values have been multiplied by."""
+        return 100 if self.view.percent and self.metric == self.view.y else 1
+
+    @property
+    def label(self) -> str:
+        """The metric's name on an axis or in a title."""
+        return self.metric + " (%)" * (self.scale > 1)
 
     @cached_property
     def panels(self) -> list[Panel]:
@@ -169,6 +188,11 @@ class Scene:
         """Tells a group from the others of its panel."""
         axes = self.shown[len(self.layout.facets) :]
         return (joined(axis.setting(group.on(axis)) for axis in axes) + noted([group])).strip()
+
+    def setting(self, group: Group) -> str:
+        """Tells a group from all others of the view."""
+        facets = (axis.setting(group.on(axis)) for axis in self.layout.facets)
+        return joined([self.subject, *facets, self.place(group)])
 
     def own(self, frame: pl.DataFrame) -> pl.DataFrame:
         """The rows of a frame that are about this scene's groups."""
@@ -224,6 +248,7 @@ class Scene:
 class Kind:
     """A kind of view. `views.KINDS` lists them."""
 
+    name: str
     draw: Callable[[Scene], Sheet]
     title: Callable[[Scene], str]
     places: Places
@@ -232,7 +257,25 @@ class Kind:
     groups: Callable[[Study, View], pl.DataFrame] = lambda study, view: study.matching(view.where)
     reads_selection: bool = True
     """False if it shows the same whichever step a rule selects."""
+    of_means: bool = True
+    """False if it reads the cells themselves, so that it has no `average_over` or `percent`."""
     label: str = "Figure"
+
+    def scenes(self, study: Study, view: View, metric: str) -> list[Scene]:
+        """One for each state of the view's selectors."""
+        study = seen_by(study, view)
+        layout = study.once(
+            ("layout", self.name, self.places, repr(view)),
+            lambda: lay_out(study, view, self.groups(study, view), self.places),
+        )
+        return [Scene(study, view, layout, piece, metric) for piece in layout.slices]
+
+    def context(self, scene: Scene) -> str:
+        """What a figure holds fixed, which its saved file must say too."""
+        study = scene.study
+        chooses = self.reads_selection or study.selection.cells["draw"].n_unique() > 1
+        by_metric = chooses and any(rule.metric for rule in study.selection.rules)
+        return joined([scene.subject, f"selected by {study.rule_label(scene.metric)}" * by_metric])
 
 
 def _flaws(row: dict[str, Any]) -> dict[str, int]:

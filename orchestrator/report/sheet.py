@@ -2,12 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 Plot = dict[str, Any]
 """Plotly's `data` and `layout`. Its labels are markup, so they pass through `canvas.literal`."""
+
+
+@dataclass(frozen=True)
+class Medium:
+    """Where a figure is shown. Lengths are in CSS pixels, 96 to the inch."""
+
+    width: int
+    font: int
+    panel_width: int
+    """The least that a panel needs, to stand beside another."""
+    scale: float = 1
+    """Of panels' heights, lines and markers."""
+
+
+Drawing = Callable[[Medium, str], Plot]
+"""Lays a figure out for a medium, under a line that says what it holds fixed."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +47,8 @@ class Table:
     folded: bool = False
     labels: int = 1
     """How many of the columns say what a row is. The rest hold numbers."""
+    quoted: int = 0
+    """How many of the last rows are published values."""
 
 
 @dataclass(frozen=True)
@@ -38,13 +56,23 @@ class Finding:
     subject: str
     """The cells that it is about, such as "target = 15". Empty for the whole view."""
     claim: str
-    evidence: str = ""
-    minor: bool = False
-    """It opens the report only as its view's first."""
+    """One sentence, without its full stop."""
+    basis: str = ""
+    """What it rests on, such as "n = 5"."""
+    more: str = ""
+    """Further sentences, which the report's opening leaves out."""
+    axes: tuple[str, ...] = ()
+    """The columns whose effect it describes."""
+    weight: Literal["minor", "plain", "asked"] = "plain"
+    """A minor one never opens the report, and one that the grid asked for does if it fits."""
+
+    @property
+    def sentence(self) -> str:
+        subject, basis = self.subject and f"{self.subject}: ", self.basis and f" ({self.basis})"
+        return f"{subject}{self.claim}{basis}."
 
     def __str__(self) -> str:
-        lead = f"{self.subject}: " if self.subject else ""
-        return f"{lead}{self.claim} {self.evidence}".strip()
+        return f"{self.sentence} {self.more}".strip()
 
 
 @dataclass(frozen=True)
@@ -62,7 +90,7 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Sheet:
-    plot: Plot | None = None
+    plot: Drawing | None = None
     caption: Sequence[str] = ()
     tables: Sequence[Table] = ()
     findings: Sequence[Finding] = ()

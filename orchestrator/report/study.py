@@ -13,7 +13,7 @@ from orchestrator.analysis.groups import encoded, group_frame
 from orchestrator.analysis.metrics import constant_metrics, direction, ranked_metrics
 from orchestrator.analysis.selection import Selection
 from orchestrator.analysis.stats.intervals import Better
-from orchestrator.analysis.summaries import in_order, samples, summarize
+from orchestrator.analysis.summaries import in_order, samples, summarize_seeds
 from orchestrator.description import PARAM, encode
 from orchestrator.grid.columns import column_of, name_of
 from orchestrator.report.axes import Axis, read_axis
@@ -106,7 +106,13 @@ class Study:
         return self.once(("samples", metric), lambda: samples(self.selection, metric))
 
     def summary(self, metric: str) -> pl.DataFrame:
-        return self.once(("summary", metric), lambda: summarize(self.selection, metric))
+        return self.once(
+            ("summary", metric), lambda: summarize_seeds(self.results.grid, self.samples(metric))
+        )
+
+    @property
+    def averaged_over(self) -> tuple[str, ...]:
+        return ()
 
     def rule_label(self, metric: str | None = None) -> str:
         """The rule's name, which says so wherever the rule peeks."""

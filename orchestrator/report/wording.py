@@ -6,6 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import Protocol
 
+from orchestrator.analysis.labels import UNITS
+
 
 class Estimated(Protocol):
     @property
@@ -30,6 +32,10 @@ def centre(
     """A mean, or an end of its interval, by default with the decimals that this warrants."""
     if mean is None or math.isnan(mean):
         return "NaN"
+    for size, unit in UNITS if math.isfinite(mean) else ():
+        if size <= abs(mean) < 1000 * size and not decimals:
+            ends = [None if end is None else end / size for end in (low, high)]
+            return centre(mean / size, ends[0], ends[1], sign) + unit
     if decimals is None and (decimals := _decimals(mean, low, high)) is not None:
         decimals *= mean != round(mean) or _width(low, high) > 0
     if decimals is None:
@@ -114,7 +120,7 @@ def span(values: Sequence[float]) -> str:
     return f"{least:,.0f}" if least == most else f"{least:,.0f} to {most:,.0f}"
 
 
-def listed(items: Sequence[str], most: int = 8) -> str:
+def listed(items: Sequence[str], most: int = 8, last: str = "and") -> str:
     if len(items) > most:
         items = [*items[: most - 1], f"{len(items) - most + 1:,} others"]
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+    return f" {last} ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))

@@ -19,6 +19,17 @@ class Written:
         return "\n".join(self.lines)
 
     @property
+    def findings(self):
+        """The opening and the folded findings of the first rule, as plain sentences."""
+        listed = self.source.split("<div data-rule=")[1].split("</section>")[0]
+        items = re.findall(r"<li[^>]*>(.*?)(?:<a |</li>)", listed, re.DOTALL)
+        return [" ".join(html.unescape(re.sub(r"<[^>]*>", "", item)).split()) for item in items]
+
+    def on(self, subject):
+        """The fullest finding that starts so."""
+        return [line for line in self.findings if line.startswith(subject)][-1]
+
+    @property
     def text(self):
         return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", self.source)).split())
 

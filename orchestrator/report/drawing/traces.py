@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+from orchestrator.analysis.stats.intervals import Estimate, Floats
+from orchestrator.report.axes import COLOURS, SYMBOLS
 from orchestrator.report.drawing.canvas import (
     INK,
     Trace,
@@ -13,12 +15,26 @@ from orchestrator.report.drawing.canvas import (
     translucent,
     wrapped,
 )
-from orchestrator.report.scene import Series
+from orchestrator.report.scene import MARK, Series
 
 Numbers = Sequence[float | None]
 
 MOST_SEED_POINTS = 6000
 """In one figure."""
+MEAN_SIZE = 6
+"""Of the markers under the pointer, plotly labels the smallest, counting none as under 6 pixels."""
+
+
+PLAIN = Series("", "", COLOURS[0], SYMBOLS[0], [])
+
+
+class Dot(NamedTuple):
+    at: int
+    estimate: Estimate
+    by_seed: Floats
+    hover: str
+    filled: bool
+    marked: bool = False
 
 
 def scatter(
@@ -35,7 +51,7 @@ def named(series: Series) -> dict[str, str]:
 
 
 def marker(series: Series, size: int) -> dict[str, Any]:
-    outline = {"color": series.colour, "width": 1.5}
+    outline = {"color": series.colour, "width": 2}
     return {"symbol": series.symbol, "size": size, "color": series.colour, "line": outline}
 
 
@@ -86,7 +102,39 @@ def band(series: Series, x: Sequence[float], low: Numbers, high: Numbers, among:
     )
 
 
+def dots(series: Series, rows: Sequence[Dot]) -> list[Trace]:
+    """Estimates along x, each on a row of its own: the seeds, and over them the means."""
+    most = max(MOST_SEED_POINTS // max(len(rows), 50), 1)
+    seeds = [(value, row.at) for row in rows for value in row.by_seed[:most].tolist()]
+    means = [row.estimate.mean for row in rows]
+    fills = [series.colour if row.filled else "white" for row in rows]
+    marks = scatter(
+        series,
+        means,
+        [row.at for row in rows],
+        [row.hover for row in rows],
+        mode="markers+text",
+        text=[MARK * row.marked for row in rows],
+        textposition="top right",
+        marker=marker(series, 9) | {"symbol": "circle", "color": fills},
+        cliponaxis=False,
+        error_x=bars(series, means, [row.estimate.high for row in rows]),
+    )
+    return [seed_points(series, [x for x, _ in seeds], [y for _, y in seeds]), marks]
+
+
+def zero_line(rows: int) -> Trace:
+    line = {"color": INK, "width": 1}
+    return {
+        "x": [0, 0],
+        "y": [-0.5, rows - 0.5],
+        "mode": "lines",
+        "hoverinfo": "skip",
+        "line": line,
+    }
+
+
 def seed_points(series: Series, x: Numbers, y: Numbers, hover: Sequence[str] = ()) -> Trace:
     """Hidden until the page's checkbox asks for them."""
-    marker = {"color": series.colour, "size": 5, "opacity": 0.5}
+    marker = {"color": series.colour, "size": MEAN_SIZE + 0.2, "opacity": 0.35}
     return scatter(series, x, y, hover, mode="markers", marker=marker, meta="seeds")

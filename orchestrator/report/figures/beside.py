@@ -87,8 +87,10 @@ def _means(study: Study, metric: str, groups: list[str]) -> dict[str, Entry]:
 
 
 BESIDE = Kind(
+    "beside",
     draw,
     lambda scene: f"{scene.metric} beside {scene.view.beside}",
     Places(x=0, series=60, completes_facets=False),
+    of_means=False,
     label="Table",
 )

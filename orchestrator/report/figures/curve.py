@@ -13,15 +13,15 @@ from orchestrator.analysis.stats import scaling
 from orchestrator.report.axes import Axis, suits_log
 from orchestrator.report.drawing import canvas, traces
 from orchestrator.report.drawing.canvas import Trace
-from orchestrator.report.findings import summary, trend_findings
+from orchestrator.report.drawing.panels import compose
+from orchestrator.report.findings import mishaps, summary, trend_findings
 from orchestrator.report.layout import CURVES
-from orchestrator.report.published import published_for
+from orchestrator.report.published import comparable, published_for
 from orchestrator.report.scene import Kind, Scene, Series
 from orchestrator.report.sheet import Sheet
 from orchestrator.report.wording import number
 
 _EXTRAPOLATION = 4
-_TALLY_FROM = 8
 _MOST_MARKERS = 30
 
 
@@ -44,6 +44,7 @@ def draw(scene: Scene) -> Sheet:
     panels = []
     for panel in scene.panels:
         below: list[Trace] = []
+        points: list[Trace] = []
         above: list[Trace] = []
         for series in panel.series:
             at = _positions(scene, frame, series)
@@ -52,17 +53,19 @@ def draw(scene: Scene) -> Sheet:
                 below += _law(scene, frame, curves[-1])
             band, means = _means(scene, frame, series, at)
             below += band + _published(scene, frame, series, at)
-            above += [_seeds(scene, series, at, seeds), means, *_marked(scene, series, at)]
+            points.append(_seeds(scene, series, at, seeds))
+            above += [means, *_marked(scene, series, at)]
         if frame.along:
             above += traces.note_keys(panel.series)
-        panels.append((panel.title, below + above))
+        panels.append((panel.title, below + points + above))
     legend = scene.layout.series.name if scene.layout.series else ""
     extrapolates = any(trend_findings.is_pinned(scene, curve) for curve in curves)
     across = frame.x
     if extrapolates and across["type"] == "log":
         ticks = [*frame.positions.values(), max(frame.positions.values()) * _EXTRAPOLATION]
-        across = across | canvas.numbered_ticks(ticks, True, len(panels))
-    plot = canvas.compose(panels, across, frame.y, legend)
+        across = across | canvas.numbered_ticks(ticks, True)
+    remarks = [mishaps.remarks(scene, panel) for panel in scene.panels]
+    plot = compose(panels, across, frame.y, legend, remarks=remarks)
 
     intervals = f"{'Bands' if frame.along else 'Bars'} are {summary.INTERVALS}"
     caption = summary.caption(scene, intervals, "Open markers")
@@ -79,8 +82,6 @@ def draw(scene: Scene) -> Sheet:
     if None in scene.values_on(x):
         caption.append(f"Groups without {x.name} are only in the numbers below.")
     findings = [trend_findings.trend_finding(scene, x, curve) for curve in curves]
-    if len(curves) >= _TALLY_FROM:
-        findings.insert(0, trend_findings.tally(scene, x, curves))
     verdicts = [each for curve in curves for each in trend_findings.trend_verdicts(scene, x, curve)]
     return Sheet(
         plot, caption, [*tables, trend_findings.trend_table(scene, x, curves)], findings, verdicts
@@ -90,7 +91,7 @@ def draw(scene: Scene) -> Sheet:
 def _frame(scene: Scene) -> _Frame:
     axis, view = scene.layout.x, scene.view
     means = [each.mean for each in scene.summaries.values() if each.mean is not None]
-    y = canvas.value_axis(scene.metric, means, view.log_y if scene.metric == view.y else None)
+    y = canvas.value_axis(scene.label, means, view.log_y if scene.metric == view.y else None)
     bottom = min(means) / 3 if "type" in y else -math.inf
     values = scene.values_on(axis)
     positions: dict[str | None, float] = {}
@@ -101,7 +102,7 @@ def _frame(scene: Scene) -> _Frame:
         return _Frame(None, {value: i for i, value in enumerate(values)}, x, y, bottom)
     numbers = list(positions.values())
     log = suits_log(numbers) if view.log_x is None else view.log_x and numbers[0] > 0
-    x = canvas.titled(axis.name, **canvas.numbered_ticks(numbers, log, len(scene.panels)))
+    x = canvas.titled(axis.name, **canvas.numbered_ticks(numbers, log))
     return _Frame(axis, positions, x, y, bottom)
 
 
@@ -124,7 +125,7 @@ def _means(
         x,
         means,
         [summary.hover(scene, group) for group in series.groups if group.id in at],
-        marker=traces.marker(series, 7),
+        marker=traces.marker(series, traces.MEAN_SIZE),
         **traces.named(series),
     )
     if frame.along is None or len(x) < 2:
@@ -141,7 +142,7 @@ def _marked(scene: Scene, series: Series, at: dict[str, float]) -> list[Trace]:
     """Open markers, laid over those of the groups with a caveat."""
     groups = [group for group in at if scene.summaries[group].caveat]
     x, y = [at[group] for group in groups], [scene.summaries[group].mean for group in groups]
-    hollow = traces.marker(series, 8) | {"color": "white"}
+    hollow = traces.marker(series, 7) | {"color": "white"}
     return [traces.scatter(series, x, y, mode="markers", marker=hollow)] if groups else []
 
 
@@ -157,7 +158,11 @@ def _seeds(scene: Scene, series: Series, at: dict[str, float], most: int) -> Tra
         .select("group", "seed", "value")
         .rows()
     )
-    hover = [f"seed {seed}: {number(value)}" for _, seed, value in rows]
+    settings = {group.id: scene.setting(group) for group in series.groups}
+    hover = [
+        canvas.lines(settings[group], f"seed {seed}: {number(value)}")
+        for group, seed, value in rows
+    ]
     return traces.seed_points(series, [at[row[0]] for row in rows], [row[2] for row in rows], hover)
 
 
@@ -183,7 +188,10 @@ def _published(scene: Scene, frame: _Frame, series: Series, at: dict[str, float]
     if axis := frame.along:
         # Along numbers, the values that lie between ours are drawn too.
         ours = list(frame.positions.values())
-        along = [(v.settings.get(axis.column), v) for v in published.of(series.groups[0], axis)]
+        along = [
+            (comparable(v.settings.get(axis.column, "")), v)
+            for v in published.of(series.groups[0], axis)
+        ]
         between = [(x, v) for x, v in along if isinstance(x, float) and ours[0] <= x <= ours[-1]]
         found = sorted(between, key=lambda point: point[0]) or found
     if not found:
@@ -206,10 +214,10 @@ def _published(scene: Scene, frame: _Frame, series: Series, at: dict[str, float]
 def _title(scene: Scene) -> str:
     x, series = scene.layout.x, scene.layout.series
     return (
-        scene.metric
+        scene.label
         + (f" against {x.name}" if x else "")
         + (f", by {series.name}" if series else "")
     )
 
 
-CURVE = Kind(draw, _title, CURVES)
+CURVE = Kind("curve", draw, _title, CURVES)

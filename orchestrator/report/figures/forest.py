@@ -11,6 +11,7 @@ import polars as pl
 
 from orchestrator.analysis.groups import baselines
 from orchestrator.analysis.labels import value_label
+from orchestrator.analysis.settings.effects import verdict_of
 from orchestrator.analysis.stats.comparisons import Comparisons, compare
 from orchestrator.analysis.stats.intervals import Estimate, Floats, difference
 from orchestrator.analysis.summaries import seed_matrix
@@ -18,8 +19,10 @@ from orchestrator.grid.columns import column_of
 from orchestrator.report.axes import Axis
 from orchestrator.report.drawing import canvas, traces
 from orchestrator.report.drawing.canvas import Trace
+from orchestrator.report.drawing.panels import compose
+from orchestrator.report.findings import mishaps
 from orchestrator.report.layout import Places
-from orchestrator.report.scene import MARK, Group, Kind, Scene, Series, caveat, joined, noted
+from orchestrator.report.scene import MARK, Group, Kind, Scene, Series, Summary, joined, noted
 from orchestrator.report.sheet import Finding, Sheet, Table, Verdict
 from orchestrator.report.wording import (
     among_survivors,
@@ -30,8 +33,6 @@ from orchestrator.report.wording import (
     span,
 )
 from orchestrator.words import counted
-
-_TALLY_FROM = 4
 
 
 @dataclass(frozen=True)
@@ -55,11 +56,11 @@ class _Row:
     caveat: str
     lost: int
     """The seeds without a difference, if a side lost any to NaN or failure."""
-    by_seed: list[float]
+    by_seed: Floats
 
     @property
     def differs(self) -> bool:
-        return self.verdict not in ("undecided", "identical")
+        return self.verdict in ("better", "worse", "higher", "lower")
 
     def __str__(self) -> str:
         return estimate(self.change, "+")
@@ -82,25 +83,23 @@ def draw(scene: Scene) -> Sheet:
     labels = list(dict.fromkeys(label(row.group) for row in rows.values()))
     panels = []
     for panel in scene.panels:
-        zero = {"x": [0, 0], "y": [-0.5, len(labels) - 0.5], "mode": "lines", "hoverinfo": "skip"}
-        drawn: list[Trace] = [zero | {"line": {"color": canvas.INK, "width": 1}}]
+        drawn = [traces.zero_line(len(labels))]
         for series in panel.series:
             if own := [rows[group.id] for group in series.groups if group.id in rows]:
                 drawn += _marks(scene, series, own, [labels.index(label(r.group)) for r in own])
         panels.append((panel.title, drawn))
-    down = canvas.named_ticks(labels, backward=True) | {"showline": False, "tickcolor": "white"}
-    across = canvas.titled(f"{scene.metric} minus that of {baseline}", nticks=7)
-    plot = canvas.compose(panels, across, down, height=max(28 * len(labels), 90))
+    across = canvas.titled(f"{scene.label} minus that of {baseline}", nticks=7)
+    remarks = [mishaps.remarks(scene, panel) for panel in scene.panels]
+    height = max(28 * len(labels), 90)
+    plot = compose(panels, across, canvas.row_axis(labels), remarks=remarks, height=height)
 
     by_value: dict[str | None, list[_Row]] = {}
     for row in rows.values():
         by_value.setdefault(row.group.on(axis), []).append(row)
     decided_first = sorted(by_value.items(), key=lambda item: not _decided(item[1]))
     findings = [_finding(scene, _rival(name, v), baseline, own) for v, own in decided_first]
-    if len(findings) >= _TALLY_FROM:
-        findings.insert(0, _tally(scene, baseline, list(rows.values())))
     verdicts = []
-    for row in rows.values():
+    for row in (row for row in rows.values() if row.change.n):
         match = f"{_rival(name, row.group.on(axis))} against {baseline} in {scene.metric}"
         verdicts.append(Verdict(joined([match, scene.subject, row.setting]), row.verdict, str(row)))
     table = _table(axis, list(rows.values()))
@@ -133,20 +132,18 @@ def _rows(scene: Scene, axis: Axis, family: _Family) -> dict[str, _Row]:
         scene.study.summary(scene.metric), left_on="baseline", right_on="group"
     )
     by_group = {pair["group"]: pair for pair in pairs.iter_rows(named=True)}
-    better, most = scene.study.better(scene.metric), traces.MOST_SEED_POINTS // len(scene.groups)
+    better = scene.study.better(scene.metric)
     rows = {}
     for group in scene.groups:
         if (pair := by_group.get(group.id)) is None:
             continue
         index = pair["index"]
-        verdict = {1: "higher", -1: "lower", 0: "undecided"}[int(family.tests.sign[index])]
-        if better and verdict != "undecided":
-            verdict = "better" if verdict == better else "worse"
         change = family.tests.differences.at(index)
-        ours, theirs = scene.summaries[group.id], caveat(pair)
-        if change.low == change.high == 0:
-            verdict = "identical"
-        sides = [(ours.n, ours.lost), (pair["n"], pair["nan"] + pair["failed"])]
+        verdict = verdict_of(change, int(family.tests.sign[index]), better)
+        ours, base = scene.summaries[group.id], Summary.of(pair)
+        if not change.n and not (ours.n and base.n):
+            verdict = f"baseline: {base}" if ours.n else str(ours)
+        sides = [(ours.n, ours.lost), (base.n, base.lost)]
         tried = max((n + lost for n, lost in sides if lost), default=change.n)
         setting = joined(a.setting(group.on(a)) for a in scene.shown if a is not axis)
         rows[group.id] = _Row(
@@ -155,38 +152,20 @@ def _rows(scene: Scene, axis: Axis, family: _Family) -> dict[str, _Row]:
             change,
             float(family.tests.p[index]),
             verdict,
-            joined([ours.caveat, theirs and f"baseline: {theirs}"]),
+            joined([ours.caveat, base.caveat and f"baseline: {base.caveat}"]),
             tried - change.n,
-            family.by_seed[index, :most].tolist(),
+            family.by_seed[index, : max(traces.MOST_SEED_POINTS // len(scene.groups), 1)],
         )
     return rows
 
 
 def _marks(scene: Scene, series: Series, rows: Sequence[_Row], at: Sequence[int]) -> list[Trace]:
-    means = [row.change.mean for row in rows]
-    hover = [
-        canvas.lines(
-            scene.place(row.group),
-            f"{row}: {row.verdict}",
-            f"n = {row.change.n}" + (f" {MARK} {row.caveat}" if row.caveat else ""),
-        )
-        for row in rows
-    ]
-    fills = [series.colour if row.differs else "white" for row in rows]
-    marks = traces.scatter(
-        series,
-        means,
-        at,
-        hover,
-        mode="markers+text",
-        text=[MARK * bool(row.caveat) for row in rows],
-        textposition="top right",
-        marker=traces.marker(series, 10) | {"symbol": "circle", "color": fills},
-        cliponaxis=False,
-        error_x=traces.bars(series, means, [row.change.high for row in rows]),
-    )
-    seeds = [(value, y) for row, y in zip(rows, at, strict=True) for value in row.by_seed]
-    return [traces.seed_points(series, [x for x, _ in seeds], [y for _, y in seeds]), marks]
+    def dot(row: _Row, at: int) -> traces.Dot:
+        basis = f"n = {row.change.n}" + (f" {MARK} {row.caveat}" if row.caveat else "")
+        hover = canvas.lines(scene.setting(row.group), f"{row}: {row.verdict}", basis)
+        return traces.Dot(at, row.change, row.by_seed, hover, row.differs, bool(row.caveat))
+
+    return traces.dots(series, list(map(dot, rows, at)))
 
 
 def _decided(rows: Sequence[_Row]) -> list[_Row]:
@@ -210,27 +189,19 @@ def _shares(rows: Sequence[_Row], of: str = "") -> str:
     return listed([f"{verdict} in {count}{of}" for verdict, count in counts])
 
 
-def _tally(scene: Scene, baseline: str, rows: Sequence[_Row]) -> Finding:
-    subject = joined([f"{len(rows)} comparisons with {baseline}", scene.subject])
-    basis = f"(n = {span([row.change.n for row in rows])}, Holm's correction)"
-    return Finding(subject, f"{scene.metric} is {_shares(rows)}{_survivors(rows)}.", basis)
-
-
 def _finding(scene: Scene, name: str, baseline: str, rows: Sequence[_Row]) -> Finding:
     metric, subject = scene.metric, joined([f"{name} against {baseline}", scene.subject])
     marked = f"; {MARK} some groups are marked" * any(row.caveat for row in rows)
     pools = [pool for row in rows if (pool := scene.summaries[row.group.id].pool)]
     pool_size = f", test pool {span(pools)}" if pools else ""
-    basis = f"(n = {span([row.change.n for row in rows])}{pool_size}{marked})"
+    basis = f"n = {span([row.change.n for row in rows if row.change.n] or [0])}{pool_size}{marked}"
     paired = sorted((row for row in rows if row.change.n), key=lambda row: row.change.mean)
     if not paired:
-        return Finding(subject, f"no seed has a finite {metric} for both.")
+        return Finding(subject, f"{metric} cannot be compared: {_shares(rows)}", weight="minor")
     if all(row.verdict == "identical" for row in rows):
         [parameter] = scene.view.baseline
-        claim = (
-            f"{metric} is identical, seed for seed, so the workload may be ignoring {parameter}."
-        )
-        return Finding(subject, claim, basis)
+        claim = f"{metric} is identical, seed for seed, so the workload may be ignoring {parameter}"
+        return Finding(subject, claim, basis, weight="minor")
     paired = _decided(paired) or paired
     ends = paired[0], paired[-1]
     decimals = shared_decimals(*(row.change for row in ends))
@@ -239,7 +210,7 @@ def _finding(scene: Scene, name: str, baseline: str, rows: Sequence[_Row]) -> Fi
         for row in ends
     )
     told = f"Difference {least}" if len(paired) == 1 else f"Differences run from {least} to {most}"
-    return Finding(subject, _claim(metric, rows), f"{told} {basis}.")
+    return Finding(subject, _claim(metric, rows), basis, f"{told}.", weight="minor")
 
 
 def _claim(metric: str, rows: Sequence[_Row]) -> str:
@@ -248,14 +219,14 @@ def _claim(metric: str, rows: Sequence[_Row]) -> str:
     if decided:
         shares = _shares(decided, of) if len(rows) > 1 else rows[0].verdict
         rest = " or ".join(sorted({row.verdict for row in others}))
-        return f"{metric} is {shares}{_survivors(decided)}{f'; the rest are {rest}' * bool(rest)}."
+        return f"{metric} is {shares}{_survivors(decided)}{f'; the rest are {rest}' * bool(rest)}"
     if max(row.change.n for row in rows) < 2:
-        return f"one seed cannot show a difference in {metric}."
-    if any(row.verdict == "identical" for row in rows):
-        return f"{metric} is {_shares(rows, of)}."
+        return f"one seed cannot show a difference in {metric}"
+    if any(row.verdict != "undecided" for row in rows):
+        return f"{metric} is {_shares(rows, of)}"
     scope = f" in all {len(rows)} settings" * (len(rows) > 1)
     corrected = " after Holm's correction" * any(row.change.sign for row in rows)
-    return f"the difference in {metric} is undecided{scope}{corrected}."
+    return f"the difference in {metric} is undecided{scope}{corrected}"
 
 
 def _table(axis: Axis, rows: Sequence[_Row]) -> Table:
@@ -290,7 +261,7 @@ def _caption(scene: Scene, family: _Family, marked: bool) -> list[str]:
 
 def _title(scene: Scene) -> str:
     [(name, value)] = scene.view.baseline.items()
-    return f"{scene.metric} compared with {_rival(name, value)}"
+    return f"{scene.label} compared with {_rival(name, value)}"
 
 
-FOREST = Kind(draw, _title, Places(x=24, series=40, pairs=24))
+FOREST = Kind("forest", draw, _title, Places(x=24, series=40, pairs=24))

@@ -8,7 +8,8 @@ from orchestrator.analysis.stats.comparisons import doubling
 from orchestrator.description import PARAM
 from orchestrator.report.drawing import canvas
 from orchestrator.report.drawing.canvas import Trace
-from orchestrator.report.findings import summary
+from orchestrator.report.drawing.panels import compose
+from orchestrator.report.findings import mishaps, summary
 from orchestrator.report.layout import Places
 from orchestrator.report.scene import MARK, Group, Kind, Panel, Scene, joined
 from orchestrator.report.sheet import Finding, Sheet, Verdict
@@ -28,16 +29,17 @@ def draw(scene: Scene, upward: bool = False) -> Sheet:
     down = canvas.named_ticks(scene.labels_on(y), backward=not upward)
     bare = {"showline": False, "tickcolor": "white"}
     rows = len(scene.values_on(y))
-    plot = canvas.compose(
+    plot = compose(
         [(panel.title, [_tiles(scene, panel)]) for panel in scene.panels],
         canvas.titled(x.name if x else "", **across, **bare),
         canvas.titled(y.name if y else "", **down, **bare),
+        remarks=[mishaps.remarks(scene, panel) for panel in scene.panels],
         height=min(max(56 * rows, 170), 560),
         most_columns=2,
         coloraxis={
             "colorscale": _SHADES,
             "colorbar": {
-                "title": {"text": canvas.wrapped(scene.metric, 24), "side": "right"},
+                "title": {"text": canvas.wrapped(scene.label, 24), "side": "right"},
                 "thickness": 14,
                 "outlinewidth": 0,
             },
@@ -45,7 +47,7 @@ def draw(scene: Scene, upward: bool = False) -> Sheet:
     )
     caption = summary.caption(scene, f"Hover labels give {summary.INTERVALS}", MARK)
     findings = [
-        replace(summary.extremes(scene, p.subject, p.groups), minor=True) for p in scene.panels
+        replace(summary.extremes(scene, p.subject, p.groups), weight="minor") for p in scene.panels
     ]
     return Sheet(plot, caption, [summary.summary_table(scene)], findings)
 
@@ -61,7 +63,10 @@ def _tiles(scene: Scene, panel: Panel) -> Trace:
 
     def written(group: Group) -> str:
         found = scene.summaries[group.id]
-        return canvas.lines(number(found.mean) + MARK * bool(found.caveat), group.note or "")
+        return canvas.lines(
+            (number(found.mean) if found.n else found.absence) + MARK * bool(found.caveat),
+            group.note or "",
+        )
 
     tiles = {
         "type": "heatmap",
@@ -79,7 +84,7 @@ def _tiles(scene: Scene, panel: Panel) -> Trace:
     return tiles | {
         "text": text,
         "texttemplate": "%{text}",
-        "textfont": {"size": 13, "color": "black"},
+        "textfont": {"size": 12, "color": "black"},
     }
 
 
@@ -112,22 +117,26 @@ def _doubling(scene: Scene, panel: Panel) -> tuple[Finding, Verdict] | None:
     way = "higher" if found.difference.sign > 0 else "lower"
     more, larger = "doubling the domains", "doubling each domain's size"
     if found.difference.sign == 0:
-        answer, claim = "undecided", f"the seeds do not tell {more} from {larger}."
+        answer, claim = "undecided", f"the seeds do not tell {more} from {larger}"
     elif better is None:
-        answer, claim = f"{way} with domains", f"{more} leaves {scene.metric} {way} than {larger}."
+        answer, claim = f"{way} with domains", f"{more} leaves {scene.metric} {way} than {larger}"
     else:
         answer, loser = (more, larger) if way == better else (larger, more)
         claim = f"{answer} is better for {scene.metric} than {loser}."
-    evidence = (
+    basis = f"difference {difference}; {scene.basis(groups, found.difference.n)}"
+    detail = (
         f"On average over the grid, {scene.metric} changes by {by_domains} for twice "
-        f"the domains and by {by_size} for twice the size; the difference is "
-        f"{difference} ({scene.basis(groups, found.difference.n)})."
+        f"the domains and by {by_size} for twice the size."
     )
-    question = joined(["More domains or larger ones", panel.subject])
-    return Finding(question, claim, evidence), Verdict(question, answer, difference)
+    subject = joined(["More domains or larger ones", panel.subject])
+    verdict = Verdict(joined(["more domains or larger ones", panel.subject]), answer, difference)
+    return Finding(subject, claim, basis, detail, weight="asked"), verdict
 
 
 HEATMAP = Kind(
-    draw, summary.crossed_title, Places(x=50, series=40, panels=6, completes_facets=False)
+    "heatmap",
+    draw,
+    summary.crossed_title,
+    Places(x=50, series=40, panels=6, completes_facets=False),
 )
-SURFACE = replace(HEATMAP, draw=draw_surface)
+SURFACE = replace(HEATMAP, name="surface", draw=draw_surface)

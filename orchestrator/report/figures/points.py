@@ -15,6 +15,7 @@ from orchestrator.description import View, encode
 from orchestrator.report.axes import COLOURS, SYMBOLS, evenly
 from orchestrator.report.drawing import canvas, traces
 from orchestrator.report.drawing.canvas import Trace
+from orchestrator.report.drawing.panels import compose
 from orchestrator.report.layout import Places
 from orchestrator.report.scene import Kind, Scene, Series, joined
 from orchestrator.report.sheet import Sheet
@@ -65,7 +66,7 @@ def draw(scene: Scene) -> Sheet:
         )
         for title, sets in panels
     ]
-    plot = canvas.compose(drawn, {}, {}, common_scales=False)
+    plot = compose(drawn, {}, {}, common_scales=False)
     caption = ["The points of each group's first seed. Outlines are convex hulls."]
     if any(len(points) > _MOST_POINTS for _, sets in panels for points in sets.values()):
         caption.append(f"Left out: all but {_MOST_POINTS:,} points of a set. Its hull covers all.")
@@ -101,10 +102,12 @@ def _scatter(labels: list[str], label: str, points: Floats) -> list[Trace]:
 
 
 POINTS = Kind(
+    "points",
     draw,
     lambda scene: f"{scene.metric}, as points",
     Places(x=0, series=0, panels=6, slices=12),
     metrics=_names,
     groups=_groups,
     reads_selection=False,
+    of_means=False,
 )

@@ -51,7 +51,7 @@ def draw(scene: Scene) -> Sheet:
         told = [f'"{text}" {listed(where, most=3)}' for text, where in list(places.items())[:4]]
         if told:
             more = "; and more" * (len(places) > len(told))
-            findings.append(Finding(panel.subject, f"{scene.metric} is {'; '.join(told)}{more}."))
+            findings.append(Finding(panel.subject, f"{scene.metric} is {'; '.join(told)}{more}"))
     tables = [_table(scene, panel, entries) for panel in scene.panels]
     return Sheet(None, ["Each group's commonest value."], tables, findings)
 
@@ -75,9 +75,11 @@ def _table(scene: Scene, panel: Panel, entries: dict[str, Entry]) -> Table:
 
 
 TEXT = Kind(
+    "text",
     draw,
     crossed_title,
     Places(x=10, series=60),
     metrics=lambda study: study.text_metrics,
+    of_means=False,
     label="Table",
 )

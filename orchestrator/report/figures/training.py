@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import math
+
 import polars as pl
 
+from orchestrator.analysis.labels import spelled
 from orchestrator.analysis.stats.intervals import interval
 from orchestrator.analysis.summaries import in_order, seed_matrix
 from orchestrator.report.axes import COLOURS, evenly
 from orchestrator.report.drawing import canvas, traces
 from orchestrator.report.drawing.canvas import Trace
+from orchestrator.report.drawing.panels import compose
+from orchestrator.report.findings import mishaps
 from orchestrator.report.layout import Places
 from orchestrator.report.scene import Kind, Scene, Series
 from orchestrator.report.sheet import Sheet
@@ -47,11 +52,13 @@ def draw(scene: Scene) -> Sheet:
         for series in panel.series:
             if (history := by_group.get((series.groups[0].id,))) is not None:
                 drawn.append(_history(scene, series, history, most))
-                means += [mean for mean in drawn[-1][-1]["y"] if mean is not None]
+                means += [mean for mean in drawn[-1][2]["y"] if mean is not None]
         layers = [each[layer] for layer in range(3) for each in drawn]
+        layers += [cross for each in drawn for cross in each[3:]]
         panels.append((panel.title, layers + traces.note_keys(panel.series)))
     y = canvas.value_axis(scene.metric, means, scene.view.log_y)
     x = canvas.titled("step", type="log" if scene.view.log_x else "linear")
+    x |= canvas.number_format(logged.select(pl.col("step").max()).item())
     legend = scene.layout.series.name if scene.layout.series else ""
     caption = [
         "Means over the seeds with a finite value at each step; hover labels give their number.",
@@ -59,19 +66,23 @@ def draw(scene: Scene) -> Sheet:
     ]
     if any(history["step"].n_unique() > most for history in by_group.values()):
         caption.append(f"Left out: all but {most} evenly spaced steps of a curve.")
-    return Sheet(canvas.compose(panels, x, y, legend), caption)
+    remarks = [mishaps.remarks(scene, panel, in_training=True) for panel in scene.panels]
+    if any(group.id in mishaps.onsets(scene) for group in scene.groups):
+        caption.append("A red cross is the last step before a curve's first seed diverged.")
+    return Sheet(compose(panels, x, y, legend, remarks=remarks), caption)
 
 
 def _history(scene: Scene, series: Series, history: pl.DataFrame, most: int) -> list[Trace]:
-    """The band, each seed's line, and the mean."""
+    """The band, each seed's line, the mean, and a cross if a seed diverged."""
     steps = evenly(history["step"].unique().sort().to_list(), most)
     seeds = seed_matrix(
         history.with_columns(group=pl.col("step").cast(pl.String)), [*map(str, steps)]
     )
     means = interval(seeds)
     points = [means.at(index) for index in range(len(steps))]
+    setting = scene.setting(series.groups[0])
     hover = [
-        canvas.lines(series.label, f"step {step}: {estimate(p)}, n = {p.n}")
+        canvas.lines(setting, f"step {spelled(step)}: {estimate(p)}, n = {p.n}")
         for step, p in zip(steps, points, strict=True)
     ]
     shown = seeds.T[: max(traces.MOST_SEED_POINTS // len(scene.groups) // len(steps), 1)].tolist()
@@ -93,13 +104,27 @@ def _history(scene: Scene, series: Series, history: pl.DataFrame, most: int) -> 
         traces.band(series, steps, means.low.tolist(), means.high.tolist(), among),
         each | {"mode": "lines", "opacity": 0.45, "line": {"color": series.colour, "width": 0.8}},
         mean,
+        *_cross(scene, series, steps, means.mean.tolist()),
     ]
 
 
+def _cross(scene: Scene, series: Series, steps: list[int], means: list[float]) -> list[Trace]:
+    began = [step for step, _ in mishaps.onsets(scene).get(series.groups[0].id, ())]
+    if not began or began[0] is None:
+        return []
+    before = [
+        (x, y) for x, y in zip(steps, means, strict=True) if x < began[0] and math.isfinite(y)
+    ]
+    marker = {"symbol": "x-thin", "size": 10, "line": {"color": canvas.ALARM, "width": 2.5}}
+    return [traces.scatter(series, [x], [y], mode="markers", marker=marker) for x, y in before[-1:]]
+
+
 TRAINING = Kind(
+    "training",
     draw,
     lambda scene: f"{scene.metric} during training",
     Places(x=0, series=len(COLOURS), coloured=True, slices=24),
     metrics=stepped_metrics,
     reads_selection=False,
+    of_means=False,
 )

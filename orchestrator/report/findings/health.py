@@ -37,7 +37,7 @@ class Health:
     command: str
 
 
-def check_health(results: Results) -> Health:
+def check_health(results: Results, mishaps: Table) -> Health:
     grid, cells = results.grid, results.cells
     if (cells["role"] == "extra").any():
         # A leave-one-out run is listed once for each cell that it serves.
@@ -47,13 +47,14 @@ def check_health(results: Results) -> Health:
         total=pl.len(),
         done=(pl.col("state") == "done").sum(),
         failed=(pl.col("state") == "failed").sum(),
+        cancelled=(pl.col("state") == "cancelled").sum(),
         missing=(pl.col("state") == "pending").sum(),
         nan=pl.col("cell").is_in(diverged.implode()).sum(),
         stale=pl.col("stale").sum(),
     )
     states = Table(
         "",
-        ["", "Total", "Done", "Failed", "Missing", "With NaN or ∞", "Stale"],
+        ["", "Total", "Done", "Failed", "Cancelled", "Missing", "With NaN or ∞", "Stale"],
         [[_ROLES[role], *(f"{count:,}" for count in rest)] for role, *rest in counts.rows()],
     )
     asked = cells.select("role", "seed").filter(pl.col("role") == "cell")
@@ -66,7 +67,7 @@ def check_health(results: Results) -> Health:
         facts.append(f"{duration(seconds)} of compute")
     if flags := flag_words(grid.sets, grid.wheres):
         facts.append(shlex.join(flags))
-    tables = [states, _causes(grid, cells), _provenance(grid, cells)]
+    tables = [states, _causes(grid, cells), mishaps, _provenance(grid, cells)]
     return Health(
         facts,
         [notice for row in counts.iter_rows(named=True) for notice in _notices(**row)],
@@ -77,17 +78,17 @@ def check_health(results: Results) -> Health:
 
 
 def _notices(
-    role: str, total: int, done: int, failed: int, missing: int, nan: int, stale: int
+    role: str, total: int, done: int, failed: int, missing: int, stale: int, **_: int
 ) -> list[str]:
     share = f"of {total:,} {_ROLES[role].lower()}"
     notices = [
         (missing, f"Unfinished: {done:,} {share} done. Conclusions may change as the rest arrive."),
-        (failed, f"{failed:,} {share} failed. `orch status` gives the causes."),
+        # The cells' own failures are among the report's first sentences.
+        (failed * (role != "cell"), f"{failed:,} {share} failed."),
         (
             stale,
             f"Stale: {stale:,} {share} ran under other code or data. `--rerun stale` redoes them.",
         ),
-        (nan, f"{nan:,} {share} logged NaN or infinity, which no mean includes."),
     ]
     return [notice for count, notice in notices if count]
 

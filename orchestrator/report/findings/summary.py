@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from orchestrator.analysis.labels import value_label
 from orchestrator.report.drawing.canvas import lines
+from orchestrator.report.findings.mishaps import losses
 from orchestrator.report.published import published_for
 from orchestrator.report.scene import FLAWS, MARK, Group, Scene, Summary, noted
 from orchestrator.report.sheet import Finding, Table
@@ -35,7 +36,9 @@ def summary_table(scene: Scene) -> Table:
     for group in scene.groups:
         summary = scene.summaries[group.id]
         entries = {
-            "Mean": centre(summary.mean, summary.low, summary.high) if summary.n else "no value",
+            "Mean": centre(summary.mean, summary.low, summary.high)
+            if summary.n
+            else summary.absence,
             "95% interval": interval(summary.low, summary.high),
             "n": str(summary.n),
             "Test pool": f"{summary.pool:,.0f}" if summary.pool else "",
@@ -55,7 +58,7 @@ def summary_table(scene: Scene) -> Table:
 
 def hover(scene: Scene, group: Group) -> str:
     summary = scene.summaries[group.id]
-    return lines(scene.place(group), f"{scene.metric} {summary}", summary.basis)
+    return lines(scene.setting(group), f"{scene.label} {summary}", summary.basis)
 
 
 def caption(scene: Scene, intervals: str, marks: str) -> list[str]:
@@ -88,15 +91,16 @@ def extremes(scene: Scene, subject: str, groups: Sequence[Group]) -> Finding:
     """Describes the lowest and highest mean, without a claim that they differ."""
     summaries, metric = scene.summaries, scene.metric
     means = {g.id: mean for g in groups if (mean := summaries[g.id].mean) is not None}
-    basis = f"({scene.basis(groups)})"
+    basis = scene.basis(groups)
     if not means:
-        return Finding(subject, f"{metric} has no finite value.", basis)
+        cause = losses(scene, groups)
+        return Finding(subject, f"{metric} has no finite value" + f": {cause}" * bool(cause))
     if scene.identical(groups):
         return sameness(scene, subject, groups)
     ordered = sorted((g for g in groups if g.id in means), key=lambda group: means[group.id])
     lowest, highest = ordered[0], ordered[-1]
     if all(summaries[group.id].n == 1 for group in ordered):
-        basis = f"{ONE_SEED} {basis}"
+        basis += ", so there is no interval"
 
     decimals = shared_decimals(summaries[lowest.id], summaries[highest.id])
 
@@ -106,14 +110,14 @@ def extremes(scene: Scene, subject: str, groups: Sequence[Group]) -> Finding:
         return value + f" at {place}" * bool(place) + among_survivors(found.n, found.lost)
 
     if lowest is highest:
-        return Finding(subject, f"{metric} is {described(lowest)}.", basis)
+        return Finding(subject, f"{metric} is {described(lowest)}", basis)
     if means[lowest.id] == means[highest.id]:
         return Finding(
             subject,
-            f"all {len(means)} groups have the mean {metric} of {described(lowest)}.",
+            f"all {len(means)} groups have the mean {metric} of {described(lowest)}",
             basis,
         )
-    claim = f"mean {metric} ranges from {described(lowest)} to {described(highest)}."
+    claim = f"mean {metric} ranges from {described(lowest)} to {described(highest)}"
     return Finding(subject, claim, basis)
 
 
@@ -122,14 +126,14 @@ def sameness(scene: Scene, subject: str, groups: Sequence[Group]) -> Finding:
     names = listed([a.name for a in scene.shown if len({group.on(a) for group in groups}) > 1])
     claim = (
         f"{scene.metric} is identical, seed for seed, at every {names}, which the workload "
-        "may be ignoring."
+        "may be ignoring"
     )
-    return Finding(subject, claim, f"Mean {scene.summaries[groups[0].id]} ({scene.basis(groups)}).")
+    return Finding(subject, claim, f"mean {scene.summaries[groups[0].id]}; {scene.basis(groups)}")
 
 
 def crossed_title(scene: Scene) -> str:
-    names = [axis.name for axis in (scene.layout.series, scene.layout.x) if axis]
-    return scene.metric + (f" by {' and '.join(names)}" if names else "")
+    names = [axis.name for axis in scene.shown[len(scene.layout.facets) :]]
+    return scene.label + (f" by {listed(names)}" if names else "")
 
 
 def corner(scene: Scene) -> str:

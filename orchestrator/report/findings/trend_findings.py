@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from orchestrator.analysis.labels import value_label
+from orchestrator.analysis.labels import spelled, value_label
 from orchestrator.analysis.stats import intervals
 from orchestrator.analysis.stats.scaling import Declined, ScalingFit, data_to_reach, fit_scaling
-from orchestrator.analysis.stats.trends import Change, Trend, trend
+from orchestrator.analysis.stats.trends import Change, Trend, clearest, trend
 from orchestrator.report.axes import Axis
 from orchestrator.report.findings.summary import extremes, sameness
-from orchestrator.report.scene import Group, Scene, Series, joined
+from orchestrator.report.scene import Group, Scene, Series
 from orchestrator.report.sheet import Finding, Table, Verdict
 from orchestrator.report.wording import (
     Estimated,
@@ -26,9 +25,6 @@ from orchestrator.report.wording import (
     shared_decimals,
 )
 
-# A fall whose whole interval is under this share of the starting value is called little.
-_LITTLE = 0.25
-
 
 @dataclass(frozen=True)
 class Judged:
@@ -38,100 +34,101 @@ class Judged:
     trend: Trend
     fit: ScalingFit | Declined | None
     """None where x is no amount of data."""
-    identical: bool = False
-
-    @property
-    def verdict(self) -> str:
-        return "identical" if self.identical else self.trend.verdict
+    verdict: str
+    """The trend's, unless the curve is identical throughout or has too few points left."""
 
 
 def judge(scene: Scene, x: Axis, series: Series) -> Judged:
     points = [g for g in series.groups if g.on(x) is not None and scene.summaries[g.id].n]
     positions, values = [float(g.on(x) or 0) for g in points], scene.matrix(points)
-    if not points:
-        return Judged(series, points, Trend("undecided", None, None), None)
-    found = trend(positions, values, scene.view.tolerance)
+    if len(points) < 2:
+        lost = (scene.summaries[group.id] for group in series.groups)
+        verdict = next((each.absence for each in lost if not each.n), "one point")
+        return Judged(series, points, Trend("undecided", None, None), None, verdict)
+    found = trend(positions, values, scene.view.tolerance * scene.scale)
     if scene.identical(points):
-        return Judged(series, points, found, None, identical=True)
+        return Judged(series, points, found, None, "identical")
     if not x.is_size and scene.view.goal is None:
-        return Judged(series, points, found, None)
+        return Judged(series, points, found, None, found.verdict)
     better = scene.study.better(scene.metric)
-    rising = found.verdict == "rising" if better is None else better == "higher"
-    return Judged(series, points, found, fit_scaling(positions, values, rising))
+    rising = found.verdict.endswith("rising") if better is None else better == "higher"
+    return Judged(series, points, found, fit_scaling(positions, values, rising), found.verdict)
 
 
 def trend_finding(scene: Scene, x: Axis, curve: Judged) -> Finding:
-    metric, verdict, overall = scene.metric, curve.trend.verdict, curve.trend.overall
+    subject, overall = curve.series.subject, curve.trend.overall
     if overall is None:
-        return extremes(scene, curve.series.subject, curve.series.groups)
-    if curve.identical:
-        return sameness(scene, curve.series.subject, curve.points)
-    ends = curve.points[0], curve.points[-1]
+        return replace(extremes(scene, subject, curve.series.groups), axes=(x.column,))
+    if curve.verdict == "identical":
+        return replace(sameness(scene, subject, curve.points), axes=(x.column,))
+    claim, change = _course(scene, x, curve, overall), overall.difference
+    if gone := [g for g in curve.series.groups if str(scene.summaries[g.id]) == "diverged"]:
+        claim += f", and diverged at {listed([value_label(group.on(x)) for group in gone], 3)}"
+    more = []
+    if x.is_size and curve.verdict in ("falling", "rising") and curve.trend.last_doubling:
+        more.append(_last_doubling(scene, curve.trend.last_doubling))
+    if isinstance(curve.fit, ScalingFit):
+        more.append(_limit(scene, curve))
+    basis = scene.basis(curve.series.groups, change.n)
+    basis = f"change {estimate(change, '+')}; {basis}" if change.n > 1 else basis
+    finding = Finding(subject, claim, basis, " ".join(more), (x.column,))
+    if scene.view.goal is None or scene.metric != scene.view.y:
+        return finding
+    fit = curve.fit
+    if isinstance(fit, ScalingFit) and _is_passed(scene, curve, fit):
+        fit = Declined("the curve has already passed the fitted limit")
+    reach = _reach(x, fit, scene.view.goal * scene.scale)
+    return replace(finding, claim=f"{claim}; {reach}", weight="asked")
+
+
+def _course(scene: Scene, x: Axis, curve: Judged, overall: Change) -> str:
+    positions = {float(group.on(x) or 0): group for group in curve.points}
+    ends, change = (positions[overall.start], positions[overall.end]), overall.difference
     first, last = (scene.summaries[group.id] for group in ends)
-    change = overall.difference
-    fewer = change.n < max(first.n, last.n)
+    fewer = 1 < change.n < max(first.n, last.n)
     quoted: Sequence[Estimated] = (first, last)
-    if fewer and change.n > 1:
+    if fewer:
         # Over all their seeds, the two means could move against the paired change.
         values = scene.matrix(ends)
         paired = values[:, np.isfinite(values).all(axis=0)]
         quoted = [intervals.estimate(seeds) for seeds in paired]
     decimals = shared_decimals(*quoted)
     start, end = (centre(s.mean, s.low, s.high, decimals=decimals) for s in quoted)
-    course = f"from {start} at {x.setting(ends[0].on(x))} to {end} at {value_label(ends[1].on(x))}"
-    if fewer and change.n > 1:
-        course += f", in the {change.n} seeds that both ends have"
-    basis = scene.basis(curve.series.groups, change.n)
-    if change.n < 2 and verdict == "undecided":
-        claim = f"{metric} goes {course}, but a trend takes two seeds or more."
-        return Finding(curve.series.subject, claim, f"({basis})")
-    little = first.mean is not None and 0 < -change.low < _LITTLE * first.mean
-    claims = {
-        "falling": f"{metric} falls{' only a little' if little else ''}, {course}.",
-        "rising": f"{metric} rises, {course}.",
-        "non-monotonic": f"{metric} both falls and rises on its way {course}.",
-        "flat": f"{metric} is flat within ±{scene.view.tolerance:g}, {course}.",
-        "undecided": f"the trend of {metric} is undecided; its mean goes {course}.",
-    }
-    claim = claims[verdict]
-    if verdict in ("falling", "rising") and change.sign != (1 if verdict == "rising" else -1):
-        way = "rises" if verdict == "rising" else "falls"
-        claim = f"{metric} goes {course}, ends that the seeds do not tell apart; it {way} in part."
-    elif verdict == "undecided" and change.sign:
-        claim = (
-            f"{metric} goes {course}. These ends differ on their own, but the trend is undecided "
-            "after correcting for all pairs of points."
+    course = f"from {start} at {x.setting(ends[0].on(x))} to {end} at {x.setting(ends[1].on(x))}"
+    course += f", in the {change.n} seeds that both ends have" * fewer
+
+    metric, verdict = scene.metric, curve.verdict
+    if verdict.startswith("partly"):
+        sign, verb = (-1, "fall") if verdict == "partly falling" else (1, "rise")
+        where = "over the curve as a whole"
+        if pair := clearest(list(positions), scene.matrix(curve.points), sign):
+            where = f"between {x.name} = {spelled(pair[0])} and {spelled(pair[1])}"
+        return f"{metric} shows no clear change {course}, though it does {verb} {where}"
+    if verdict == "undecided" and change.n < 2:
+        return f"{metric} goes {course}, but a trend takes two seeds or more"
+    if verdict == "undecided" and change.sign:
+        return (
+            f"{metric} goes {course}; these ends differ on their own, but the trend is undecided "
+            "after correcting for all pairs of points"
         )
-    evidence = [f"Change {estimate(change, '+')} ({basis})."]
-    if x.is_size and verdict in ("falling", "rising") and curve.trend.last_doubling:
-        evidence.append(_last_doubling(scene, curve.trend.last_doubling))
-    if isinstance(curve.fit, ScalingFit):
-        evidence.append(_limit(scene, curve))
-    if scene.view.goal is not None and metric == scene.view.y:
-        fit = curve.fit
-        if isinstance(fit, ScalingFit) and _is_passed(scene, curve, fit):
-            fit = Declined("the curve has already passed the fitted limit")
-        claim += " " + _reach(x, fit, scene.view.goal)
-    return Finding(curve.series.subject, claim, " ".join(evidence))
+    return {
+        "falling": f"{metric} falls {course}",
+        "rising": f"{metric} rises {course}",
+        "non-monotonic": f"{metric} both falls and rises on its way {course}",
+        "flat": f"{metric} is flat within ±{scene.view.tolerance * scene.scale:g}, {course}",
+        "undecided": f"{metric} shows no clear trend {course}",
+    }[verdict]
 
 
 def trend_verdicts(scene: Scene, x: Axis, curve: Judged) -> list[Verdict]:
     subject, overall, last = curve.series.subject, curve.trend.overall, curve.trend.last_doubling
     about = f"{scene.metric} in {x.name}" + (f" at {subject}" if subject else "")
     detail = estimate(overall.difference, "+") if overall else ""
-    verdicts = [Verdict(f"Trend of {about}", curve.verdict, detail)]
-    if x.is_size and last and not curve.identical:
+    verdicts = [Verdict(f"the trend of {about}", curve.verdict, detail)] if overall else []
+    if x.is_size and last and curve.verdict != "identical":
         detail = estimate(last.difference, "+")
-        verdicts.append(Verdict(f"Last doubling, for {about}", last.verdict, detail))
+        verdicts.append(Verdict(f"the last doubling for {about}", last.verdict, detail))
     return verdicts
-
-
-def tally(scene: Scene, x: Axis, curves: Sequence[Judged]) -> Finding:
-    counts = Counter(curve.verdict for curve in curves).most_common()
-    verdicts = listed([f"{verdict} in {count}" for verdict, count in counts])
-    subject = joined([f"{len(curves)} curves against {x.name}", scene.subject])
-    evidence = f"Each is judged on its own ({scene.basis(scene.groups)})."
-    return Finding(subject, f"{scene.metric} is {verdicts}.", evidence)
 
 
 def trend_table(scene: Scene, x: Axis, curves: Sequence[Judged]) -> Table:
@@ -143,7 +140,8 @@ def trend_table(scene: Scene, x: Axis, curves: Sequence[Judged]) -> Table:
     rows = []
     for curve in curves:
         changes = curve.trend.overall, curve.trend.last_doubling
-        row = [curve.series.subject or scene.metric, curve.verdict]
+        overall = ", with no clear change overall" * curve.verdict.startswith("partly")
+        row = [curve.series.subject or scene.metric, curve.verdict + overall]
         row += [estimate(change.difference, "+") if change else "" for change in changes]
         if isinstance(fit := curve.fit, ScalingFit):
             law = f"limit {estimate(fit.floor)}, α {estimate(fit.alpha)}, a {number(fit.a)}"
@@ -161,7 +159,9 @@ def is_pinned(scene: Scene, curve: Judged) -> bool:
     if _is_passed(scene, curve, curve.fit):
         return False
     width = curve.fit.floor.high - curve.fit.floor.low
-    return width <= max(abs(curve.trend.overall.difference.mean), 2 * scene.view.tolerance)
+    return width <= max(
+        abs(curve.trend.overall.difference.mean), 2 * scene.view.tolerance * scene.scale
+    )
 
 
 def _is_passed(scene: Scene, curve: Judged, fit: ScalingFit) -> bool:
@@ -173,7 +173,7 @@ def _is_passed(scene: Scene, curve: Judged, fit: ScalingFit) -> bool:
 
 
 def _last_doubling(scene: Scene, change: Change) -> str:
-    step = "doubling" if change.end == 2 * change.start else f"step, from {change.start:g},"
+    step = "doubling" if change.end == 2 * change.start else f"step, from {spelled(change.start)},"
     if change.verdict not in ("falling", "rising"):
         return f"The last {step} made no clear difference."
     way = "lower" if change.verdict == "falling" else "higher"
@@ -197,15 +197,15 @@ def _limit(scene: Scene, curve: Judged) -> str:
 
 def _reach(x: Axis, fit: ScalingFit | Declined | None, goal: float) -> str:
     if not isinstance(fit, ScalingFit):
-        return f"No law says what it takes to reach {goal:g}: {fit.reason if fit else 'no data'}."
+        return f"no law says what it takes to reach {goal:g}: {fit.reason if fit else 'no data'}"
     reach = data_to_reach(fit, goal)
     limit = "floor is above" if fit.a > 0 else "ceiling is below"
     if reach.verdict == "never":
-        return f"More {x.name} will not reach {goal:g}: the fitted {limit} it."
+        return f"more {x.name} will not reach {goal:g}: the fitted {limit} it"
     if math.isinf(reach.low):
-        return f"The fitted law does not reach {goal:g} at any practical {x.name}."
+        return f"the fitted law does not reach {goal:g} at any practical {x.name}"
     low, at, high = (number(float(f"{end:.2g}")) for end in (reach.low, reach.x, reach.high))
     if reach.verdict == "undecided" or math.isinf(reach.high):
-        return f"Reaching {goal:g} takes {x.name} of at least {low}, and may be out of reach."
+        return f"reaching {goal:g} takes {x.name} of at least {low}, and may be out of reach"
     beyond = ", by extrapolation" if reach.high > fit.x[-1] else ""
-    return f"Reaching {goal:g} takes {x.name} of about {at} [{low}, {high}]{beyond}."
+    return f"reaching {goal:g} takes {x.name} of about {at} [{low}, {high}]{beyond}"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,64 +9,86 @@ from pathlib import Path
 from markupsafe import Markup
 from plotly.offline import get_plotlyjs
 
-from orchestrator.analysis.rules import parse_rule
+from orchestrator.analysis.metrics import leading_metric
+from orchestrator.analysis.rules import parse_rule, rule_meaning
 from orchestrator.analysis.selection import has_choice, select, usable_rules
 from orchestrator.errors import InputError
-from orchestrator.report.findings.health import check_health
-from orchestrator.report.page.conclusions import Linked, compare_rules, foremost, gather_findings
+from orchestrator.report.findings.health import Health, check_health
+from orchestrator.report.findings.mishaps import find_mishaps
+from orchestrator.report.page.conclusions import Changes, compare_rules
+from orchestrator.report.page.opening import Linked, gather_findings, opening
 from orchestrator.report.page.sections import Section, draw_sections
 from orchestrator.report.page.templates import render
 from orchestrator.report.page.views import plan_views
 from orchestrator.report.study import Study
-from orchestrator.report.wording import listed
 from orchestrator.results import Results
 from orchestrator.trial import Rule
 
-_SCREEN_ROWS, _SCREEN_COLUMNS = 28, 100
 # Each rule reads every cell and metric once more, and holds what it selected.
 _MOST_ROWS_SELECTED = 5_000_000
 
 
 @dataclass(frozen=True)
-class _UnderRule:
+class UnderRule:
+    name: str
     label: str
+    meaning: str
     warnings: list[str]
-    first: list[Linked]
-    rest: list[Linked]
+    opening: list[Linked]
+    findings: list[Linked]
+    """Those of all views, but for any that the opening gives in full."""
+
+
+@dataclass(frozen=True)
+class Report:
+    study: Study
+    """Under the rule that was asked for."""
+    health: Health
+    problems: list[str]
+    """What the grid's views asked for in vain."""
+    rules: list[UnderRule]
+    unread_rules: list[str]
+    sections: list[Section]
+    changes: Changes | None
+
+
+def build_report(results: Results, rule: str | Rule | None = None) -> Report:
+    studies, unread = _studies(results, rule)
+    lead = studies[0]
+    views, problems = plan_views(lead)
+    sections = draw_sections(studies, views)
+    changes = compare_rules(studies, sections)
+    mishaps = find_mishaps(lead, leading_metric(lead.selection))
+    caveats = [Linked(mishaps.finding, "health", "Health")] if mishaps.finding else []
+    changed = [Linked(changes.finding, "rules", "Compare")] if changes and changes.count else []
+    rules = [_under_rule(study, sections, caveats + changed * (study is lead)) for study in studies]
+    health = check_health(results, mishaps.table)
+    return Report(lead, health, problems, rules, unread, sections, changes)
+
+
+def render_page(
+    report: Report, template: str = "page.html", plotly: bool = True, **values: object
+) -> str:
+    script = Markup(get_plotlyjs() if plotly else "")
+    return render(template, report=report, grid=report.study.results.grid, plotly=script, **values)
 
 
 def write_report(results: Results, path: Path, rule: str | Rule | None = None) -> list[str]:
-    """Writes the page, and returns its notices and first findings as lines of plain text."""
-    health = check_health(results)
-    studies, unread = _studies(results, rule)
-    views, problems = plan_views(studies[0])
-    sections = draw_sections(studies, views)
-    changes, changed = compare_rules(studies, sections) or (None, None)
-    rules = [_under_rule(study, index, sections) for index, study in enumerate(studies)]
-    if changed:
-        rules[0].first.append(changed)
-    left_out = [f"Left out, for the size of the results: {listed(unread)}."] if unread else []
-    page = render(
-        "page.html",
-        grid=results.grid,
-        health=health,
-        notices=[*health.notices, *problems],
-        rules=rules,
-        rules_left_out=left_out,
-        sections=sections,
-        changes=changes,
-        plotly=Markup(get_plotlyjs()),
-    )
+    """Writes the page, and returns its notices and its opening as lines of plain text."""
+    report = build_report(results, rule)
+    page = render_page(report)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(page, encoding="utf-8")
     except OSError as error:
         raise InputError(f"cannot write the report to {path}: {error.strerror}") from error
-    if left_out or any(section.notes for section in sections):
-        problems.append(
-            "The page and its findings cover only part of the results; it says what is left out."
-        )
-    return _terminal_lines([*health.notices, *problems, *rules[0].warnings], rules[0])
+    lead = report.rules[0]
+    lines = [*report.health.notices, *report.problems, *lead.warnings]
+    if report.unread_rules or any(section.notes for section in report.sections):
+        lines.append("The page's figures show only part of the results; it says what is left out.")
+    lines += [linked.finding.sentence for linked in lead.opening]
+    # A terminal would act on the control characters in a user's text.
+    return ["".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in lines]
 
 
 def _studies(results: Results, rule: str | Rule | None) -> tuple[list[Study], list[str]]:
@@ -82,29 +103,15 @@ def _studies(results: Results, rule: str | Rule | None) -> tuple[list[Study], li
     return list(map(Study, selections)), unread
 
 
-def _under_rule(study: Study, index: int, sections: Sequence[Section]) -> _UnderRule:
+def _under_rule(study: Study, sections: Sequence[Section], caveats: list[Linked]) -> UnderRule:
+    selection = study.selection
     shown = (section.metrics[0] for section in sections if section.planned.kind.reads_selection)
-    peeked = [metric for metric in shown if study.selection.peeks(metric)]
+    peeked = [metric for metric in shown if selection.peeks(metric)]
     label = study.rule_label(*peeked[:1])
+    meaning = ", or else ".join(map(rule_meaning, selection.rules))
     warnings = [f"Selected by {label}: these results are optimistic."] if peeked else []
-    return _UnderRule(
-        label,
-        [*warnings, *study.selection.notes, *study.selection.warnings],
-        *gather_findings(sections, index),
-    )
-
-
-def _terminal_lines(notices: Sequence[str], found: _UnderRule) -> list[str]:
-    def rows(lines: Sequence[str]) -> int:
-        return sum(math.ceil(len(line) / _SCREEN_COLUMNS) for line in lines)
-
-    lines = [*notices, *(str(linked.finding) for linked in found.first)]
-    total, count = len(lines) + len(found.rest), len(found.first)
-    while rows(lines) >= _SCREEN_ROWS:
-        count -= 1
-        findings = [str(linked.finding) for linked in foremost(found.first, max(count, 0))]
-        lines = [*notices, *findings] if count >= 0 else lines[:-1]
-    if total > len(lines):
-        lines.append(f"{total - len(lines):,} more in the report.")
-    # A terminal would act on the control characters in a user's text.
-    return ["".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in lines]
+    warnings += [*selection.notes, *selection.warnings]
+    by_view = gather_findings(sections, study)
+    first = opening(study, sections, by_view, caveats)
+    rest = [each for found in by_view for each in found if each.finding.more or each not in first]
+    return UnderRule(selection.name, label, meaning, warnings, first, rest)

@@ -1,60 +1,35 @@
-"""The findings of all views in one list, and how their verdicts change with the selection rule."""
+"""How the views' verdicts change with the selection rule."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from orchestrator.report.page.sections import Choice, Section
+from orchestrator.report.page.sections import Section
 from orchestrator.report.sheet import Entry, Finding, Table, Verdict
 from orchestrator.report.study import Study
 from orchestrator.report.wording import listed
 from orchestrator.words import counted
 
-FIRST_FINDINGS = 10
 _MOST_QUESTIONS = 300
 
 
 @dataclass(frozen=True)
-class Linked:
+class Changes:
+    table: Table
     finding: Finding
-    anchor: str
-    label: str
-    choice: Choice
-    rank: int = 0
-    """Its place among its view's findings."""
+    count: int
 
 
-def gather_findings(sections: Sequence[Section], rule: int) -> tuple[list[Linked], list[Linked]]:
-    """Those to read first, in which every view has its share, and the rest."""
-    # Two views of the same groups can come to the same sentence.
-    linked: dict[Finding, Linked] = {}
-    for number, section in enumerate(sections, 1):
-        label, start = f"{section.planned.kind.label} {number}", len(linked)
-        for sheet in section.sheets:
-            for finding in sheet.findings if sheet.choice.get("rule") == rule else ():
-                link = Linked(finding, f"view-{number}", label, sheet.choice, len(linked) - start)
-                linked.setdefault(finding, link)
-    major = [each for each in linked.values() if not (each.finding.minor and each.rank)]
-    first = foremost(major, FIRST_FINDINGS)
-    return first, [each for each in linked.values() if each not in first]
-
-
-def foremost(findings: Sequence[Linked], count: int) -> list[Linked]:
-    """So many, taken from each view in turn, in their own order."""
-    by_rank = sorted(range(len(findings)), key=lambda index: findings[index].rank)
-    return [findings[index] for index in sorted(by_rank[:count])]
-
-
-def compare_rules(
-    studies: Sequence[Study], sections: Sequence[Section]
-) -> tuple[Table, Linked] | None:
+def compare_rules(studies: Sequence[Study], sections: Sequence[Section]) -> Changes | None:
     """None unless two rules answer some question."""
-    answers: dict[tuple[int, str], dict[int, Verdict]] = {}
-    for number, section in enumerate(sections):
+    names = [study.selection.name for study in studies]
+    answers: dict[tuple[str, str], dict[int, Verdict]] = {}
+    for section in sorted(sections, key=lambda section: not section.planned.kind.places.whole):
         for sheet in section.sheets:
             for verdict in sheet.verdicts:
-                answers.setdefault((number, verdict.question), {})[sheet.choice["rule"]] = verdict
+                by_rule = answers.setdefault((section.key, verdict.question), {})
+                by_rule[names.index(sheet.choice["rule"])] = verdict
     compared = [by_rule for by_rule in answers.values() if 0 in by_rule and len(by_rule) > 1]
     if not compared:
         return None
@@ -77,16 +52,17 @@ def compare_rules(
     changed = [by_rule for by_rule in compared if dissent(by_rule)]
     decided = sum(any(verdict.decided for verdict in by_rule.values()) for by_rule in compared)
     total, undecided = counted(decided, "conclusion"), counted(len(compared) - decided, "question")
-    others = listed([labels[rule] for rule in rules[1:]])
+    others = listed([labels[rule] for rule in rules[1:]], last="or")
     if changed:
-        dissenting = sorted({rule for by_rule in changed for rule in dissent(by_rule)})
-        verb = "changes" if len(changed) == 1 else "change"
+        example, rule = changed[0], dissent(changed[0])[0]
         claim = (
-            f"{len(changed):,} of {total} {verb} under {listed([labels[r] for r in dissenting])}."
+            f"With the selection rule {labels[rule]}, {example[0].question} changes from "
+            f'"{example[0].answer}" to "{example[rule].answer}"'
         )
+        claim += f"; in all, {len(changed):,} of {total} depend on the rule" * (len(changed) > 1)
     elif decided:
-        claim = f"of {total}, none changes under {others}."
+        claim = f"No conclusion changes with the selection rule {others} ({decided:,} compared)"
     else:
-        claim = f"there is no conclusion to compare with {others}."
+        claim = f"There is no conclusion to compare under the selection rule {others}"
     rest = f"Undecided under every rule: {undecided}." if decided < len(compared) else ""
-    return table, Linked(Finding("Other selection rules", claim, rest), "rules", "Compare", {})
+    return Changes(table, Finding("", claim, more=rest), len(changed))

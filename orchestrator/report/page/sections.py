@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 
 from orchestrator.analysis.labels import value_label
-from orchestrator.report.drawing import canvas
-from orchestrator.report.layout import Layout, lay_out
+from orchestrator.report.drawing.panels import PHONE, SCREEN
 from orchestrator.report.page.templates import render
 from orchestrator.report.page.views import Planned
-from orchestrator.report.scene import Scene, joined
+from orchestrator.report.scene import Scene
 from orchestrator.report.sheet import Finding, Verdict
 from orchestrator.report.study import Study
 from orchestrator.report.wording import listed
@@ -23,14 +23,18 @@ MOST_WORK = 20_000
 _SHEET_WORK = 15
 _ROWS_PER_WORK = 600
 
-Choice = dict[str, int]
-"""The chosen option of each control that a sheet depends on: `rule`, `metric`, or a column."""
+Choice = dict[str, str]
+"""The chosen option of each control that a sheet depends on: `rule`, `metric`, or a column.
+
+Options go by their labels, so that an address means the same in a later report.
+"""
 
 
 @dataclass(frozen=True)
 class Control:
     name: str
     options: dict[int, str] = field(default_factory=dict)
+    """By rank."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,8 @@ class Drawn:
 
 @dataclass
 class Section:
+    key: str
+    """Names it in the page's address: its kind, and a count from the second of a kind on."""
     planned: Planned
     metrics: list[str]
     """The view's own is the first."""
@@ -64,10 +70,13 @@ class Section:
 def draw_sections(studies: Sequence[Study], views: Sequence[Planned]) -> list[Section]:
     """The first study leads."""
     lead = studies[0]
-    sections = []
+    sections, counts = [], Counter[str]()
     for planned in views:
-        metrics = sorted(planned.kind.metrics(lead), key=lambda name: name != planned.view.y)
-        sections.append(Section(planned, metrics))
+        kind = planned.kind
+        counts[kind.name] += 1
+        key = kind.name + str(counts[kind.name]) * (counts[kind.name] > 1)
+        metrics = sorted(kind.metrics(lead), key=lambda name: name != planned.view.y)
+        sections.append(Section(key, planned, metrics))
     searched = lead.selection.cells["draw"].n_unique() > 1
     size = max(lead.results.cells.height, lead.results.metrics.height // 3)
     wanted = [
@@ -78,25 +87,25 @@ def draw_sections(studies: Sequence[Study], views: Sequence[Planned]) -> list[Se
     ]
     wanted.sort(key=lambda want: (want[2] > 0, want[1], want[2]))
 
-    layouts: dict[tuple[int, int], Layout] = {}
     work, room = MOST_WORK, MOST_BYTES
     for number, rule, metric in wanted:
         section, study = sections[number], studies[rule]
         kind, view, name = section.planned.kind, section.planned.view, section.metrics[metric]
-        if work > 0 and room > 0:
-            if (number, rule) not in layouts:
-                layouts[number, rule] = lay_out(study, view, kind.groups(study, view), kind.places)
-            layout = layouts[number, rule]
-            section.trimmed = section.trimmed or layout.notes
-            choice = {"metric": metric}
+        # The report's opening comes from the views that take all the groups at once.
+        needed = kind.places.whole and not rule and not metric
+        if needed or (work > 0 and room > 0):
+            scenes = kind.scenes(study, view, name)
+            section.trimmed = section.trimmed or [n for s in scenes[:1] for n in s.layout.notes]
+            choice = {"metric": name}
             if searched or kind.reads_selection:
-                choice["rule"] = rule
-            scenes = [Scene(study, view, layout, piece, name) for piece in layout.slices]
+                choice["rule"] = study.selection.name
             drawn = [_draw(section, scene, choice) for scene in scenes]
-            work -= sum(_SHEET_WORK + len(scene.groups) for scene in scenes)
+            groups = sum(scene.slice.groups.height for scene in scenes)
+            # A view of the whole draws few of its groups.
+            work -= _SHEET_WORK * len(scenes) + (groups // 100 if kind.places.whole else groups)
             work -= size * (20 + len(scenes)) // 20 // _ROWS_PER_WORK
             room -= sum(map(_bytes, drawn))
-            if room > 0:
+            if needed or room > 0:
                 section.sheets += drawn
                 _offer(section, scenes, metric)
                 continue
@@ -105,25 +114,23 @@ def draw_sections(studies: Sequence[Study], views: Sequence[Planned]) -> list[Se
 
 
 def _draw(section: Section, scene: Scene, choice: Choice) -> Drawn:
-    kind, study = section.planned.kind, scene.study
-    sheet = kind.draw(scene)
+    kind = section.planned.kind
+    sheet, context = kind.draw(scene), kind.context(scene)
     is_own = scene.metric == scene.view.y
-    by_metric = "rule" in choice and any(rule.metric for rule in study.selection.rules)
-    selected = f"selected by {study.rule_label(scene.metric)}" if by_metric else ""
-    context = joined([scene.subject, selected])
-    if sheet.plot and context:
-        sheet = replace(sheet, plot=canvas.with_context(sheet.plot, context))
+    plot = None
+    if sheet.plot:
+        plot, narrow = sheet.plot(SCREEN, context), sheet.plot(PHONE, context)["layout"]
+        plot["narrow"] = {k: v for k, v in narrow.items() if v != plot["layout"].get(k)}
     elif context:
-        sheet = replace(
-            sheet, caption=[f"Results {'for ' * bool(scene.subject)}{context}.", *sheet.caption]
-        )
+        sheet = replace(sheet, caption=[f"Shown: {context}.", *sheet.caption])
     title = scene.view.title if is_own and scene.view.title else kind.title(scene)
-    # The findings on a view's own metric open the page. The others stay with their figure.
-    html = render("sheet.html", sheet=replace(sheet, findings=()) if is_own else sheet, title=title)
-    fixed = {column: study.axis(column).ranks[v] for column, v in scene.slice.fixed.items()}
+    # The findings on a view's own metric are listed at the top. The others stay with their figure.
+    shown = replace(sheet, findings=()) if is_own else sheet
+    html = render("sheet.html", sheet=shown, plot=plot, title=title)
+    choice = choice | {column: value_label(value) for column, value in scene.slice.fixed.items()}
     if not is_own:
-        return Drawn(choice | fixed, html, (), ())
-    return Drawn(choice | fixed, html, sheet.findings, sheet.verdicts)
+        return Drawn(choice, html, (), ())
+    return Drawn(choice, html, sheet.findings, sheet.verdicts)
 
 
 def _bytes(sheet: Drawn) -> int:

@@ -7,30 +7,30 @@ from dataclasses import dataclass, replace
 
 from orchestrator.analysis.groups import dividing
 from orchestrator.analysis.labels import value_label
+from orchestrator.analysis.metrics import leading_metric
+from orchestrator.analysis.settings.best import contested
 from orchestrator.description import View, encode
 from orchestrator.grid.columns import column_of
 from orchestrator.report.axes import COLOURS, Axis
 from orchestrator.report.figures.beside import BESIDE
 from orchestrator.report.figures.curve import CURVE
+from orchestrator.report.figures.effect_plot import EFFECTS
 from orchestrator.report.figures.forest import FOREST
 from orchestrator.report.figures.heatmap import AMOUNTS, DOMAINS, HEATMAP, SURFACE
 from orchestrator.report.figures.points import POINTS
+from orchestrator.report.figures.ranking import BEST
 from orchestrator.report.figures.table import TABLE
 from orchestrator.report.figures.text import TEXT
 from orchestrator.report.figures.training import TRAINING
 from orchestrator.report.published import read_published
 from orchestrator.report.scene import Kind
 from orchestrator.report.study import Study
+from orchestrator.report.viewed import seen_by
 from orchestrator.report.wording import listed
 
 KINDS = {
-    "curve": CURVE,
-    "table": TABLE,
-    "heatmap": HEATMAP,
-    "surface": SURFACE,
-    "forest": FOREST,
-    "training": TRAINING,
-    "points": POINTS,
+    kind.name: kind
+    for kind in (CURVE, TABLE, HEATMAP, SURFACE, FOREST, BEST, EFFECTS, TRAINING, POINTS)
 }
 
 
@@ -47,30 +47,33 @@ def plan_views(study: Study) -> tuple[list[Planned], list[str]]:
     problems: list[str] = []
     if study.chosen.is_empty():
         return planned, problems
-
-    def add(kind: Kind, view: View) -> None:
-        metrics = kind.metrics(study)
-        if not metrics or kind.groups(study, view).is_empty():
-            return
-        new = Planned(kind, replace(view, y=view.y if view.y in metrics else metrics[0]))
-        if new not in planned:
-            planned.append(new)
-
     for number, view in enumerate(study.results.grid.views, 1):
-        if view.x == "step" and column_of("step") not in study.selection.cells.columns:
-            view = replace(view, kind="training", x=None)
-        problems += [f"View {number}: {problem}" for problem in _problems(study, view)]
-        for kind, each in _expand(study, view):
-            add(kind, each)
+        own, unmet = plan_view(study, view)
+        problems += [f"View {number}: {problem}" for problem in unmet]
+        planned += [each for each in own if each not in planned]
     if not planned:
-        for view in _default_views(study):
-            for kind, each in _expand(study, view):
-                add(kind, each)
-    lead = planned[0].view if planned else View()
-    for kind, view in _further_views(study, lead):
+        planned = [each for view in _default_views(study) for each in plan_view(study, view)[0]]
+    for kind, view in _further_views(study, planned):
         if all(each.kind is not kind for each in planned):
-            add(kind, view)
+            planned += _planned(study, kind, view)
     return planned, problems
+
+
+def plan_view(study: Study, view: View) -> tuple[list[Planned], list[str]]:
+    """The view itself first, then those that follow from it; and what it cannot have."""
+    if view.x == "step" and column_of("step") not in study.selection.cells.columns:
+        view = replace(view, kind="training", x=None)
+    planned = [each for pair in _expand(study, view) for each in _planned(study, *pair)]
+    return planned, list(_problems(study, view))
+
+
+def _planned(study: Study, kind: Kind, view: View) -> list[Planned]:
+    metrics = kind.metrics(study)
+    if not metrics or kind.groups(study, view).is_empty():
+        return []
+    if not kind.of_means:
+        view = replace(view, average_over=(), percent=False)
+    return [Planned(kind, replace(view, y=view.y if view.y in metrics else metrics[0]))]
 
 
 def _problems(study: Study, view: View) -> Iterator[str]:
@@ -85,9 +88,9 @@ def _problems(study: Study, view: View) -> Iterator[str]:
             yield f"no finished cell has logged anything for a view of the kind {view.kind}."
         elif view.y and view.y not in metrics:
             yield f'"{view.y}" is not among {listed(metrics)}, so it shows {metrics[0]}.'
-    for name in filter(
-        None, (view.x, view.color, view.rows, view.columns, *view.facet, *view.where)
-    ):
+    if not kind.of_means and (view.average_over or view.percent):
+        yield f"a view of the kind {view.kind} has no `average_over` or `percent`."
+    for name in (*view.shown, *view.average_over, *view.where):
         if name in study.metrics and column_of(name) not in study.selection.cells.columns:
             yield f'"{name}" is a metric, and only `y` can be one, so an axis takes its place.'
         elif name in within_groups and column_of(name) not in study.groups.columns:
@@ -101,8 +104,8 @@ def _problems(study: Study, view: View) -> Iterator[str]:
             f"store (`orch submit {view.beside}.yaml`) and report again."
         )
     if view.published and metrics:
-        metric = view.y if view.y and view.y in metrics else metrics[0]
-        if problem := read_published(study, view.published, metric).problem:
+        view = replace(view, y=view.y if view.y in metrics else metrics[0])
+        if problem := read_published(seen_by(study, view), view, view.y or "").problem:
             yield problem
 
 
@@ -120,13 +123,13 @@ def _expand(study: Study, view: View) -> Iterator[tuple[Kind, View]]:
         return
     if view.kind == "forest" and not view.baseline:
         view = replace(view, baseline=_first_of(_contest(study)))
-    if view.kind == "surface" and not (view.x or view.color or view.rows or view.columns):
+    if view.kind == "surface" and not (view.across or view.down):
         view = replace(view, rows=DOMAINS, columns=_amount(study))
-    comparable = _has_baseline(study, view)
+    comparable = _has_baseline(study, view) and view.kind != "effects"
     if view.kind != "forest" or not comparable:
         yield CURVE if view.kind == "forest" else KINDS[view.kind], view
-    derived = View(y=view.y, where=view.where, facet=view.facet)
-    named = [name for name in (view.columns, view.x, view.rows, view.color) if name]
+    derived = replace(_like(view), facet=view.facet)
+    named = [name for name in (view.across, *view.down) if name]
     if comparable:
         [contest] = view.baseline
         x, *others = [name for name in named if name != contest] or [""]
@@ -152,19 +155,33 @@ def _default_views(study: Study) -> Iterator[View]:
         rows, columns = contest.name, tests[0].name
         yield View("table", rows=rows, columns=columns, average=True, baseline=baseline)
     else:
-        yield View(baseline=baseline)
+        # With one axis, the view of its effects shows the same.
+        yield View(baseline=baseline if len(axes) > 1 else {})
     if sources and tests:
         yield View("heatmap", rows=sources.name, columns=tests[0].name)
 
 
-def _further_views(study: Study, lead: View) -> Iterator[tuple[Kind, View]]:
+def _like(view: View) -> View:
+    """Shows the same numbers."""
+    return View(y=view.y, where=view.where, average_over=view.average_over, percent=view.percent)
+
+
+def _further_views(study: Study, planned: list[Planned]) -> Iterator[tuple[Kind, View]]:
     """What the results hold and no view may have asked for."""
-    like = View(y=lead.y, where=lead.where)
+    of_means = (each.view for each in planned if each.kind.of_means)
+    lead = next(of_means, View())
+    like = replace(_like(lead), y=lead.y or leading_metric(study.selection))
+    groups = seen_by(study, like).matching(like.where)
+    averaged = [lead.across] if lead.average and lead.across else []
+    if contest := contested(study.results.grid, groups, [*map(column_of, averaged)]):
+        yield BEST, replace(like, kind="best", average=lead.average, columns=lead.across)
+    if contest or len(dividing(groups)) > 1:
+        yield EFFECTS, replace(like, kind="effects", tolerance=lead.tolerance)
     amount = _amount(study)
     if amount and column_of(DOMAINS) in dividing(study.groups, [column_of(amount)]):
         yield SURFACE, replace(like, rows=DOMAINS, columns=amount)
     yield TEXT, View()
-    yield TRAINING, replace(like, color=lead.color or lead.rows)
+    yield TRAINING, replace(like, color=next(iter(lead.down), None))
     yield POINTS, View()
 
 

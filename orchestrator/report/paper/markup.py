@@ -77,7 +77,11 @@ def latex(tables: Iterable[Printed]) -> str:
     lines = [r"% Needs \usepackage{booktabs}."]
     for table, notes in tables:
         alignment = "l" * table.labels + "r" * (len(table.header) - table.labels)
-        body = [[_entry(e, _latex_text, r"\textbf{{{}}}") for e in row] for row in table.rows]
+        body = [
+            " & ".join(_entry(entry, _latex_text, r"\textbf{{{}}}") for entry in row) + r" \\"
+            for row in table.rows
+        ]
+        ours = len(body) - table.quoted
         lines += [
             r"\begin{center}",
             _latex_text(table.title) + r"\par\nopagebreak\smallskip",
@@ -85,7 +89,9 @@ def latex(tables: Iterable[Printed]) -> str:
             r"\toprule",
             " & ".join(map(_latex_text, table.header)) + r" \\",
             r"\midrule",
-            *(" & ".join(row) + r" \\" for row in body),
+            *body[:ours],
+            *[r"\midrule"] * (table.quoted > 0),
+            *body[ours:],
             r"\bottomrule",
             r"\end{tabular}\par\nopagebreak\smallskip",
             rf"{{\footnotesize {_latex_text(' '.join(notes))}\par}}",

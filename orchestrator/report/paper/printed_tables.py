@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -20,15 +21,20 @@ from orchestrator.errors import InputError
 from orchestrator.grid.columns import column_of, name_of
 from orchestrator.report.figures.table import TABLE
 from orchestrator.report.findings.summary import ONE_SEED, flaws_note
-from orchestrator.report.layout import lay_out
-from orchestrator.report.scene import MARK, Scene, Summary, joined
+from orchestrator.report.published import published_for
+from orchestrator.report.scene import MARK, Summary, joined
 from orchestrator.report.sheet import Entry, Table
 from orchestrator.report.study import Study
 from orchestrator.report.wording import centre, table_decimals
 
+_log = logging.getLogger(__name__)
+
 MOST_GROUPS = 10_000
 _UNLIMITED = replace(
-    TABLE.places, x=MOST_GROUPS, series=MOST_GROUPS, slices=MOST_GROUPS, groups=MOST_GROUPS**3
+    TABLE,
+    places=replace(
+        TABLE.places, x=MOST_GROUPS, series=MOST_GROUPS, slices=MOST_GROUPS, groups=MOST_GROUPS**3
+    ),
 )
 
 
@@ -50,19 +56,19 @@ def printed_tables(selection: Selection) -> list[Printed]:
 
 
 def _view_tables(study: Study, view: View) -> Iterator[Printed]:
-    metric, groups = view.y or next(iter(study.metrics), ""), study.matching(view.where)
-    if metric not in study.metrics or groups.is_empty():
+    metric = view.y or next(iter(study.metrics), "")
+    if metric not in study.metrics or study.matching(view.where).is_empty():
         return
-    layout = lay_out(study, view, groups, _UNLIMITED)
-    for piece in layout.slices:
-        scene = Scene(study, replace(view, y=metric), layout, piece, metric)
+    for scene in _UNLIMITED.scenes(study, replace(view, y=metric), metric):
+        if problem := published_for(scene).problem:
+            _log.warning(problem)
         sheet = TABLE.draw(scene)
-        fixed = [study.axis(column).setting(value) for column, value in piece.fixed.items()]
-        about = TABLE.title(scene) + f", for {scene.subject}" * bool(scene.subject)
-        notes = [f"{about}.", *sheet.caption, *_provisos(study.selection, [metric])]
+        fixed = [study.axis(column).setting(value) for column, value in scene.slice.fixed.items()]
+        about = TABLE.title(scene) + f", {scene.subject}" * bool(scene.subject)
+        notes = [f"{about}.", *filter(None, sheet.caption), *provisos(study.selection, [metric])]
         for table in sheet.tables:
             if not table.folded:
-                title = joined([view.title or metric, *fixed, table.title])
+                title = joined([view.title or scene.label, *fixed, table.title])
                 yield Printed(replace(table, title=title), notes)
 
 
@@ -102,7 +108,7 @@ def _listing(study: Study) -> Printed:
     header = [column if name_of(column) in ours else name_of(column) for column in varying]
     table = Table(selection.grid.name, header + ours, rows, labels=len(varying) + 1)
     metrics = members["metric"].unique(maintain_order=True).to_list()
-    return Printed(table, notes + _provisos(selection, metrics))
+    return Printed(table, notes + provisos(selection, metrics))
 
 
 def _incomparable(grid: Description, groups: pl.DataFrame) -> list[str]:
@@ -114,7 +120,7 @@ def _incomparable(grid: Description, groups: pl.DataFrame) -> list[str]:
     return [column for column in dividing(groups, [contest]) if not groups[column].has_nulls()]
 
 
-def _provisos(selection: Selection, metrics: Sequence[str]) -> list[str]:
+def provisos(selection: Selection, metrics: Sequence[str]) -> list[str]:
     notes = [f"Selection rule: {selection.name}."]
     if selection.peeks():
         notes.append("It peeks at the target.")

@@ -44,7 +44,7 @@ def test_six_axes_show_every_group_and_average_none(report):
 
 def test_no_axis_gives_the_mean(report):
     [line] = report(build_results(crossed(lambda cell, _: {"loss": cell["seed"]}, 3))).lines
-    assert line == "loss is 1.00 [−1.48, 3.48]. (n = 3)"
+    assert line == "loss is 1.00 [−1.48, 3.48] (n = 3)."
 
 
 def test_a_baseline_stays_in_sight_for_each_value_that_it_ignores(report):
@@ -89,9 +89,9 @@ def test_a_table_averages_within_seeds_and_bolds_what_is_not_worse(report):
 
 def test_training_curves_and_hulls_appear_unasked(report):
     written = report(studies.with_points(studies.algorithms()))
-    assert written.curves(3)["erm"]["x"] == [100, 200, 300, 400]
+    assert written.curves(5)["erm"]["x"] == [100, 200, 300, 400]
     hull = next(
-        t for t in written.plots(4)[0]["data"] if "fill" in t and t["legendgroup"] == "kept"
+        t for t in written.plots(6)[0]["data"] if "fill" in t and t["legendgroup"] == "kept"
     )
     assert set(zip(hull["x"], hull["y"], strict=True)) == {(-1, -1), (-1, 1), (1, -1), (1, 1)}
 
@@ -227,6 +227,6 @@ def test_a_view_that_filters_by_seed_is_told_that_it_cannot(report):
 
 def test_a_parameter_that_is_called_case_is_an_axis_like_any_other(report):
     rows = crossed(noisy, N=[1, 2], **{"param.case": "abc"})
-    assert "b against a" in report(build_results(rows)).said
+    assert "b against a" in report(build_results(rows)).text
     view = View(x="N", color="param.case", where={"param.case": ('"a"', '"c"')})
     assert list(report(build_results(rows, views=(view,))).curves()) == ["a", "c"]

@@ -28,7 +28,9 @@ def lucky_survivors(how):
 
 @pytest.mark.parametrize("how", ["nan", "failed"])
 def test_a_winner_that_lost_seeds_is_named_only_with_that_loss(report, how):
-    claims = [line for line in report(lucky_survivors(how)).lines if re.search("best|better", line)]
+    claims = [
+        line for line in report(lucky_survivors(how)).findings if re.search("best|better", line)
+    ]
     assert len(claims) == 2
     assert all("only among the 2 of 5 seeds that gave a number" in line for line in claims)
 
@@ -56,19 +58,24 @@ def under_two_rules(report, best, last):
         steps = {1: best[cell["N"]] + wobble, 2: last[cell["N"]] + wobble}
         return {"loss": steps, "val": {1: 1, 2: 0}}
 
-    return report(build_results(crossed(measure, N=best), select=Rule("val"))).lines[-1]
+    return report(build_results(crossed(measure, N=best), select=Rule("val")))
 
 
 def test_undecided_questions_do_not_pass_for_conclusions_that_survive(report):
     level = {1: 1, 2: 1, 3: 1}
-    line = under_two_rules(report, level, level)
-    assert "no conclusion to compare" in line
-    assert "Undecided under every rule: 1 question." in line
+    text = under_two_rules(report, level, level).text
+    assert "no conclusion to compare" in text
+    assert "Undecided under every rule: 1 question." in text
 
 
-def test_the_last_doubling_is_compared_between_rules(report):
-    line = under_two_rules(report, {2: 9, 4: 6, 8: 3, 16: 1}, {2: 9, 4: 6, 8: 3, 16: 3})
-    assert "1 of 2 conclusions changes under last" in line
+def test_a_conclusion_that_changes_with_the_rule_is_named_and_each_rule_is_explained(report):
+    written = under_two_rules(report, {2: 9, 4: 6, 8: 3, 16: 1}, {2: 9, 4: 6, 8: 3, 16: 3})
+    assert written.lines[-1] == (
+        "With the selection rule last, the last doubling for loss in N changes from "
+        '"falling" to "undecided".'
+    )
+    assert "max:val picks the step, and in a search the draw, with the highest val." in written.text
+    assert "last reads each run at its last step." in written.text
 
 
 @pytest.mark.parametrize(
@@ -82,7 +89,7 @@ def test_the_last_doubling_is_compared_between_rules(report):
 )
 def test_results_that_are_identical_in_every_seed_are_called_so(report, values, view):
     rows = crossed(lambda cell, _: {"loss": cell["seed"]}, by=values)
-    [line] = report(build_results(rows, views=(view,))).lines
+    [line] = [line for line in report(build_results(rows, views=(view,))).lines if "ident" in line]
     assert "loss is identical, seed for seed" in line
     assert "ignoring" in line
 
@@ -102,7 +109,7 @@ def test_the_ends_of_a_curve_have_the_same_decimals(report):
     rows = crossed(
         lambda c, _: {"loss": means[c["N"]] + spreads[c["N"]] * (c["seed"] - 2)}, N=means
     )
-    assert "from 0.0570 at N = 1 to 0.0616 at 2" in report(build_results(rows)).said
+    assert "from 0.0570 at N = 1 to 0.0616 at N = 2" in report(build_results(rows)).said
 
 
 def test_an_undecided_trend_whose_ends_differ_says_why(report):

@@ -13,20 +13,15 @@ from tests.report.studies import crossed
 from tests.synthetic import build_results
 
 
-def line_on(written, subject):
-    [line] = [line for line in written.lines if line.startswith(subject)]
-    return line
-
-
 def falling(cell, noise):
     return {"loss": 1 / cell["N"] + noise / 1000}
 
 
-def test_a_deep_fall_is_told_from_a_little_one_to_a_high_floor(report):
+def test_a_fall_is_given_in_numbers_with_its_floor(report):
     written = report(studies.sample_size())
-    assert "error falls, from 0.41" in line_on(written, "target = 15:")
-    far = line_on(written, "target = 90:")
-    assert "falls only a little" in far
+    assert "error falls from 0.41" in written.on("target = 15:")
+    far = written.on("target = 90:")
+    assert "error falls from 0.799 at N = 20 to 0.764 at N = 1,280" in far
     assert "n = 5, test pool 359" in far
     low, high = map(float, re.search(r"Fitted floor \S+ \[(\S+), (\S+)\]", far).groups())
     assert 0.7 < low <= 0.76 <= high
@@ -37,38 +32,41 @@ def test_a_fall_that_the_ends_do_not_confirm_is_not_claimed_of_them(report):
         first = [0.95, 0.7, 0.9, 0.75, 0.85][cell["seed"]]
         return {"loss": {1: first, 2: 0.85, 4: 0.82, 8: 0.8}[cell["N"]] + noise / 1000}
 
-    [line] = report(build_results(crossed(measure, N=[1, 2, 4, 8]))).lines
-    assert "ends that the seeds do not tell apart; it falls in part" in line
+    written = report(build_results(crossed(measure, N=[1, 2, 4, 8])))
+    assert "no clear change from 0.8300 at N = 1 to 0.8000 at N = 8" in written.said
+    assert "though it does fall between N = 2 and 8" in written.said
+    assert "<td>partly falling, with no clear change overall</td>" in written.source
 
 
 def test_a_floor_that_the_curve_has_passed_is_not_quoted(report):
     means = {4: 0.28, 16: 0.048, 64: 0.02, 256: 0.003}
     rows = crossed(lambda cell, noise: {"loss": means[cell["N"]] * (1 + noise / 50)}, N=means)
-    [line] = report(build_results(rows, views=(View(goal=0.004),))).lines
+    line = report(build_results(rows, views=(View(goal=0.004),))).on("loss")
     assert "already passed its floor" in line
     assert "will not reach" not in line
 
 
 def test_a_goal_gets_a_range_or_a_refusal(report):
     written = report(studies.sample_size(views=(View(x="N", y="error", goal=0.05),)))
-    assert "More N will not reach 0.05" in line_on(written, "target = 90:")
-    near = re.search(r"about \S+ \[(\S+), (\S+)\]", line_on(written, "target = 15:"))
+    assert "more N will not reach 0.05" in written.on("target = 90:")
+    near = re.search(r"about \S+ \[(\S+), (\S+)\]", written.on("target = 15:"))
     low, high = (float(end.replace(",", "")) for end in near.groups())
     assert low <= 20 * (0.4 / 0.04) ** (1 / 0.7) <= high
 
 
 def test_doubling_domains_is_compared_with_doubling_their_size(report):
-    line = line_on(report(studies.budget()), "More domains or larger ones")
+    line = report(studies.budget()).lines[0]
     assert "doubling the domains is better" in line
-    low, high = map(float, re.search(r"difference is \S+ \[(\S+), (\S+)\]", line).groups())
+    low, high = map(float, re.search(r"difference \S+ \[(\S+), (\S+)\]", line).groups())
     assert low <= 0.02 <= high
 
 
 def test_the_report_counts_the_conclusions_that_another_rule_changes(report):
     written = report(studies.algorithms())
-    assert "worse in 4 of 4" in line_on(written, "irm against erm")
-    assert "do not show it to be better than erm" in line_on(written, "average over target")
-    assert "9 of 13 conclusions change under oracle_step (peeks at the target)" in written.said
+    assert "worse in 4 of 4" in written.on("irm against erm")
+    assert "do not tell it from algorithm = erm" in written.on("Averaged over target")
+    assert "With the selection rule oracle_step (peeks at the target), the best" in written.said
+    assert "11 of 19 conclusions depend on the rule" in written.said
 
 
 def test_a_peeking_rule_is_named_before_any_finding(report):
@@ -91,7 +89,9 @@ def test_an_unknown_rule_is_the_users_mistake(report):
 def test_a_direction_is_never_guessed_from_a_name(report, better, word):
     rows = crossed(lambda cell, noise: {"loss": len(cell["by"]) + noise / 10}, by=["adam", "sgd"])
     written = report(build_results(rows, views=(View(baseline={"by": '"adam"'}, better=better),)))
-    assert f"sgd against adam: loss is {word}." in written.said
+    assert written.on("sgd against adam").startswith(f"sgd against adam: loss is {word} (")
+    assert ("has the best mean" in written.said) == bool(better)
+    assert ("add `better: lower`" in written.said) == (not better)
 
 
 def test_holms_correction_covers_the_slices_that_selectors_hide(report):
@@ -103,7 +103,7 @@ def test_holms_correction_covers_the_slices_that_selectors_hide(report):
         rows = crossed(measure, 3, by=["a", "b"], k=range(settings))
         return build_results(rows, views=(View("forest", baseline={"by": '"a"'}),))
 
-    assert "loss is higher" in report(results(1)).said
+    assert "loss is higher" in report(results(1)).text
     assert "loss is higher" not in report(results(30)).text
 
 
@@ -120,8 +120,8 @@ def test_no_variance_is_said_to_be_none(report):
 
 
 def test_all_nan_is_counted_and_nothing_is_concluded(report):
-    notice, finding = report(build_results(crossed(lambda *_: {"loss": math.nan}, N=[1, 2]))).lines
-    assert notice.startswith("10 of 10 cells logged NaN")
+    finding, trouble = report(build_results(crossed(lambda *_: {"loss": math.nan}, N=[1, 2]))).lines
+    assert trouble == "All 10 cells diverged (NaN in loss)."
     assert finding.startswith("loss has no finite value")
 
 
@@ -131,8 +131,9 @@ def test_groups_that_lost_seeds_or_mix_stale_results_are_marked(report):
     rows[1] = {"N": 1, "seed": 1}
     rows[5]["stale"] = True
     written = report(build_results(rows, sets=("N=[1, 2, 4, 8]",), text="workload: train"))
-    assert [line.split()[0] for line in written.lines[:3]] == ["Unfinished:", "1", "Stale:"]
-    assert "n = 3; † 2 groups are marked" in written.lines[3]
+    assert [line.split()[0] for line in written.lines[:2]] == ["Unfinished:", "Stale:"]
+    assert "n = 3; † 2 groups are marked" in written.lines[2]
+    assert written.lines[3] == "1 of 5 cells with N = 1 failed (ValueError: no luck)."
     for expected in (
         "1 failed, 1 missing",
         "mixes stale and fresh results",
@@ -147,7 +148,7 @@ def test_groups_that_lost_seeds_or_mix_stale_results_are_marked(report):
 def test_a_group_at_the_adaptive_maximum_is_marked(report):
     rows = crossed(lambda cell, noise: {"loss": noise * cell["spread"]}, 6, spread=[1e-4, 1])
     written = report(build_results(rows, adaptive=AdaptiveSeeds(4, 6, 0.01, "loss")))
-    assert "† stopped at the maximum of seeds)" in written.said
+    assert "† stopped at the maximum of seeds)" in written.on("loss shows")
     assert "Stein" in written.text
 
 
@@ -156,8 +157,8 @@ def test_a_metric_that_some_cells_lack_is_judged_where_it_exists(report):
         return {"other": 1} | (falling(cell, noise) if cell["kind"] == "a" else {})
 
     written = report(build_results(crossed(measure, N=[1, 2, 4], kind=["a", "b"])))
-    assert "loss falls" in line_on(written, "kind = a")
-    assert "no finite value" in line_on(written, "kind = b")
+    assert "loss falls" in written.on("kind = a")
+    assert "no finite value" in written.on("kind = b")
 
 
 def test_a_grid_without_results_says_so(report):
@@ -180,8 +181,8 @@ def test_a_search_reports_the_selected_draw_and_other_rules_show_each(report):
 def test_the_terminal_gets_a_screenful_without_control_characters(report):
     rows = crossed(falling, 2, N=[1, 2], name=[f"\x1b[2J{i}" for i in range(30)])
     written = report(build_results(rows, views=(View(x="N"),)))
-    assert sum(len(line) // 100 + 1 for line in written.lines) <= 30
-    assert written.lines[-1].endswith("more in the report.")
+    assert len(written.lines) <= 5
+    assert "\\x1b[2J" in written.said
     assert "\x1b" not in written.said
 
 
@@ -214,4 +215,4 @@ def test_the_means_that_a_trend_quotes_move_with_its_change(report):
     rows = crossed(lambda cell, _: {"loss": losses[2][cell["seed"]]}, 6, N=[2])
     rows += crossed(lambda cell, _: {"loss": losses[1][cell["seed"]]}, 3, N=[1])
     said = report(build_results(rows)).said
-    assert "from 6.00 at N = 1 to 5.00 at 2, in the 3 seeds that both ends have" in said
+    assert "from 6.00 at N = 1 to 5.00 at N = 2, in the 3 seeds that both ends have" in said

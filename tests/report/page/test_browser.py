@@ -38,7 +38,7 @@ def test_a_reader_can_hover_hide_a_curve_see_seeds_switch_metric_and_save(opened
     points = plot.locator(".scatterlayer .point")
     assert points.count() == 4 * 7
     label = hover_label(page, points.last)
-    assert "target = 90, N = 1280" in label
+    assert "target = 90, N = 1,280" in label
     assert "error 0.76" in label
     assert "n = 5, test pool 359" in label
 
@@ -57,6 +57,7 @@ def test_a_reader_can_hover_hide_a_curve_see_seeds_switch_metric_and_save(opened
 
 def test_another_rule_changes_findings_and_figures_and_says_that_it_peeks(opened):
     page = opened(studies.algorithms())
+    page.click("#findings summary >> visible=true")
     assert "coral against erm: the difference in accuracy is undecided" in page.inner_text(
         "#findings"
     )
@@ -82,7 +83,8 @@ def test_a_selector_and_a_findings_link_choose_the_slice(opened):
     assert first_mean() == 10
     page.select_option("#view-1 select[name='param.c']", label="20")
     assert first_mean() == 20
-    page.locator("#findings li", has_text="c = 10").first.locator("a").click()
+    page.click("#findings summary")
+    page.locator("#findings details li", has_text="c = 10").first.locator("a").click()
     assert first_mean() == 10
 
 
@@ -94,7 +96,7 @@ def test_figures_wait_until_they_are_near_and_all_kinds_print(opened):
     drawn_plot(page)
     assert page.locator("#view-5 .plot .main-svg").count() == 0
     page.pdf()
-    assert page.locator(".plot.drawn").count() == page.locator(".view").count() == 5
+    assert page.locator(".plot.drawn").count() == page.locator(".view").count() == 7
 
 
 def test_users_text_stays_text_everywhere(opened):
@@ -123,5 +125,5 @@ def test_one_seed_no_variance_and_all_nan_draw_without_an_error(opened, seeds, v
     )
     page = opened(build_results(rows, views=(View(), View("surface"), View("forest"))))
     page.check("#seeds")
-    for number in range(1, 5):
+    for number in range(1, 4):
         assert drawn_plot(page, number).locator(".xtick").count()

@@ -1,6 +1,6 @@
 "use strict";
-// A view holds one <template> for each state of its controls. This script shows the one that is
-// chosen, and draws a figure only when it comes near the screen.
+// A view holds one <template> for each state of its controls. The reader's choices live in the
+// address, and `render` makes the page agree with them. A figure is drawn when it nears the screen.
 
 const CONFIG = {
   displaylogo: false,
@@ -9,98 +9,234 @@ const CONFIG = {
   modeBarButtons: [["zoom2d", "pan2d", "resetScale2d"]],
 };
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
-const rule = document.getElementById("rule");
-const seeds = document.getElementById("seeds");
+const narrow = matchMedia("screen and (max-width: 800px)");
+const touch = matchMedia("(pointer: coarse)");
 const nearScreen = new IntersectionObserver(
   (entries) => entries.forEach((entry) => entry.isIntersecting && draw(entry.target)),
   { rootMargin: "300px" },
 );
 
+// Keys: `at` (a section), `rule`, `seeds`, and for each view VIEW.hide and VIEW.CONTROL.
+let state;
+const unfolded = new Map();
+const zooms = new Map();
+
+function readAddress() {
+  const hash = location.hash.slice(1);
+  state = new URLSearchParams(hash.includes("=") || !hash ? hash : { at: hash });
+}
+
+const writeAddress = () => history.replaceState(null, "", `#${state}`);
+const keyOf = (element) => {
+  const part = element.closest("[id]:not(.plot)");
+  return part.dataset.key ?? part.id;
+};
+const curveOf = (trace) => trace.legendgroup ?? trace.name;
+
+function goToSection() {
+  const at = state.get("at");
+  all("section[id]").find((section) => keyOf(section) === at || section.id === at)?.scrollIntoView();
+}
+
+function visibility(plot, trace) {
+  if (trace.meta === "seeds" && !state.has("seeds")) return false;
+  return state.getAll(`${keyOf(plot)}.hide`).includes(curveOf(trace)) ? "legendonly" : true;
+}
+
 function draw(plot) {
   nearScreen.unobserve(plot);
   plot.drawing ??= (async () => {
-    const { data, layout } = JSON.parse(plot.previousElementSibling.textContent);
-    for (const trace of data) if (trace.meta === "seeds") trace.visible = seeds.checked;
-    await Plotly.newPlot(plot, data, layout, CONFIG);
+    const figure = JSON.parse(plot.previousElementSibling.textContent);
+    const layout = { ...figure.layout, ...(narrow.matches && figure.narrow) };
+    // Without dragging, a swipe scrolls the page.
+    const still = narrow.matches || touch.matches;
+    if (still) layout.dragmode = false;
+    for (const [axis, range] of zooms.get(keyOf(plot)) ?? []) {
+      if (layout[axis]) Object.assign(layout[axis], { range, autorange: false });
+    }
+    for (const trace of figure.data) trace.visible = visibility(plot, trace);
+    await Plotly.newPlot(plot, figure.data, layout, { ...CONFIG, ...(still && { displayModeBar: false }) });
+    plot.on("plotly_restyle", () => noteHidden(plot));
+    plot.on("plotly_relayout", (change) => noteZoom(plot, change));
     plot.classList.add("drawn");
   })();
   return plot.drawing;
 }
 
-function showSeeds(plot) {
-  const hidden = plot.data.filter((t) => t.visible === "legendonly" && t.meta !== "seeds");
-  const groups = new Set(hidden.map((trace) => trace.legendgroup));
-  const indices = plot.data.flatMap((trace, index) => (trace.meta === "seeds" ? [index] : []));
-  const visible = indices.map(
-    (index) => seeds.checked && (groups.has(plot.data[index].legendgroup) ? "legendonly" : true),
-  );
-  if (indices.length) Plotly.restyle(plot, { visible }, indices);
+function noteHidden(plot) {
+  const key = `${keyOf(plot)}.hide`;
+  const hidden = new Set(state.getAll(key));
+  for (const trace of plot.data.filter((trace) => trace.showlegend)) {
+    hidden[trace.visible === "legendonly" ? "add" : "delete"](curveOf(trace));
+  }
+  state.delete(key);
+  for (const curve of hidden) state.append(key, curve);
+  writeAddress();
+}
+
+function noteZoom(plot, change) {
+  if (!Object.keys(change).some((name) => name.includes("range"))) return;
+  const zoomed = Object.entries(plot.layout).filter(([, axis]) => axis?.autorange === false);
+  zooms.set(keyOf(plot), zoomed.map(([name, axis]) => [name, [...axis.range]]));
 }
 
 // Not every mix of options has cells, so the control that was touched wins and the others follow.
-function nearest(view, wanted) {
-  const current = view.choice ?? {};
-  let best = { template: view.querySelector("template.absent"), choice: current, agreed: -1 };
+function nearest(view, touched) {
+  const rule = document.getElementById("rule").value;
+  let best = { template: view.querySelector("template.absent"), choice: {}, agreed: -1 };
   for (const template of all("template[data-choice]", view)) {
     const choice = JSON.parse(template.dataset.choice);
-    if ("rule" in choice && choice.rule !== rule.selectedIndex) continue;
-    const weight = (key) => (wanted[key] === choice[key] ? 100 : +(current[key] === choice[key]));
-    const agreed = Object.keys(choice).reduce((sum, key) => sum + weight(key), 0);
+    if ((choice.rule ?? rule) !== rule) continue;
+    const agrees = (name) => state.get(`${keyOf(view)}.${name}`) === choice[name];
+    const weight = (name) => agrees(name) * (name === touched ? 100 : 1);
+    const agreed = Object.keys(choice).reduce((sum, name) => sum + weight(name), 0);
     if (agreed > best.agreed) best = { template, choice, agreed };
   }
   return best;
 }
 
-function show(view, wanted = {}) {
-  const { template, choice } = nearest(view, wanted);
+function choose(view, wanted) {
+  const note = (choice) => {
+    for (const [name, option] of Object.entries(choice)) {
+      if (name !== "rule") state.set(`${keyOf(view)}.${name}`, option);
+    }
+  };
+  note({ ...view.choice, ...wanted });
+  note(nearest(view, Object.keys(wanted).at(-1)).choice);
+  state.set("at", keyOf(view));
+  zooms.delete(keyOf(view));
+}
+
+function discard(part) {
+  for (const plot of all(".plot", part)) {
+    nearScreen.unobserve(plot);
+    Plotly.purge(plot);
+  }
+}
+
+function show(view) {
+  const { template, choice } = nearest(view);
   view.choice = choice;
   for (const select of all("select", view)) {
     select.parentElement.hidden = select.length < 2 || !(select.name in choice);
     select.value = choice[select.name];
   }
+  if (view.shown === template) return;
+  view.shown = template;
   const sheet = view.querySelector(".sheet");
-  for (const plot of all(".plot", sheet)) {
-    nearScreen.unobserve(plot);
-    Plotly.purge(plot);
-  }
+  discard(sheet);
   sheet.replaceChildren(template.content.cloneNode(true));
   view.querySelector("h2 .title").textContent = sheet.querySelector(".title").textContent;
   const plot = sheet.querySelector(".plot");
-  view.querySelector("button").hidden = !plot;
+  view.querySelector(".save").hidden = !plot;
   if (plot) nearScreen.observe(plot);
 }
 
-function showRule() {
-  for (const part of all("[data-rule]")) part.hidden = part.dataset.rule != rule.selectedIndex;
-  for (const view of all(".view")) show(view);
+const folds = () => all("details").map((d) => [`${keyOf(d)}.${d.dataset.name}`, d]);
+
+// `change` may replace parts of the page. What was unfolded in them is unfolded again.
+function render(change = () => {}) {
+  for (const [name, fold] of folds()) if (!fold.closest("[hidden]")) unfolded.set(name, fold.open);
+  change();
+  const rule = document.getElementById("rule");
+  rule.value = state.get("rule");
+  rule.selectedIndex = Math.max(rule.selectedIndex, 0);
+  document.getElementById("seeds").checked = state.has("seeds");
+  for (const part of all("[data-rule]")) part.hidden = part.dataset.rule !== rule.value;
+  all(".view").forEach(show);
+  for (const [name, fold] of folds()) fold.open = unfolded.get(name) ?? fold.open;
+  for (const plot of all(".plot.drawn")) {
+    const visible = plot.data.map((trace) => visibility(plot, trace));
+    if (plot.data.some((trace, i) => trace.visible !== visible[i])) Plotly.restyle(plot, { visible });
+  }
+  document.body.style.setProperty("--bar", `${document.querySelector("nav").offsetHeight}px`);
+}
+
+// Takes these parts from a newer page, and keeps the reader's choices, zoom and place.
+async function update(html, selectors = ["header", "nav", "main"]) {
+  const page = new DOMParser().parseFromString(html, "text/html");
+  const anchor = all("section[id]").find((section) => section.getBoundingClientRect().bottom > 0);
+  const [key, top] = anchor && scrollY ? [keyOf(anchor), anchor.getBoundingClientRect().top] : [];
+  const boxes = () =>
+    all("section[id]").flatMap((section) =>
+      all(".table, pre", section).map((box, index) => [`${keyOf(section)}.${index}`, box]),
+    );
+  const scrolled = new Map(boxes().map(([name, box]) => [name, [box.scrollLeft, box.scrollTop]]));
+  const drawn = new Set(all(".plot.drawn").map(keyOf));
+  render(() => selectors.forEach((s) => merge(document.querySelector(s), page.querySelector(s))));
+  for (const [name, box] of boxes()) if (scrolled.has(name)) box.scrollTo(...scrolled.get(name));
+  const same = all("section[id]").find((section) => keyOf(section) === key);
+  if (same) scrollBy(0, same.getBoundingClientRect().top - top);
+  await Promise.all(all(".plot").filter((plot) => drawn.has(keyOf(plot))).map(draw));
+}
+
+// Children that are as they were stay in place, so that their figures are not drawn again.
+function merge(part, fresh) {
+  const old = new Map([...part.children].map((child) => [child.source, child]));
+  const children = [...fresh.children].map(
+    (child) => old.get(child.outerHTML) ?? Object.assign(child, { source: child.outerHTML }),
+  );
+  for (const child of [...part.children].filter((child) => !children.includes(child))) {
+    discard(child);
+    child.remove();
+  }
+  children.forEach((child, index) => {
+    if (part.children[index] !== child) part.insertBefore(child, part.children[index] ?? null);
+  });
 }
 
 async function save(view) {
   const plot = view.querySelector(".plot");
   await draw(plot);
+  const figure = { data: plot.data.filter((trace) => trace.visible === true), layout: plot.layout };
+  const filename = `${document.querySelector("h1").textContent}-${view.id.replace("view", "figure")}`;
   const size = { width: plot.clientWidth, height: plot.clientHeight };
-  await Plotly.downloadImage(plot, { format: "svg", filename: view.dataset.file, ...size });
+  await Plotly.downloadImage(figure, { format: "svg", filename, ...size });
 }
 
-for (const view of all(".view")) {
-  view.querySelector(".controls").addEventListener("change", ({ target }) => {
-    show(view, { [target.name]: Number(target.value) });
-  });
-  view.querySelector("button").addEventListener("click", () => save(view));
-}
-for (const link of all('a[data-choice][href^="#view"]')) {
-  const view = document.querySelector(link.hash);
-  link.addEventListener("click", () => show(view, JSON.parse(link.dataset.choice)));
-}
-rule.addEventListener("change", showRule);
-seeds.addEventListener("change", () => all(".plot.drawn").forEach(showSeeds));
+document.addEventListener("change", ({ target }) => {
+  const view = target.closest(".view");
+  if (view) choose(view, { [target.name]: target.value });
+  else if (target.id === "rule") state.set("rule", target.value);
+  else if (target.id === "seeds") target.checked ? state.set("seeds", 1) : state.delete("seeds");
+  writeAddress();
+  render();
+});
+document.addEventListener("click", (event) => {
+  if (event.target.matches(".save")) save(event.target.closest(".view"));
+  const link = event.target.closest('a[href^="#"]');
+  const section = link && document.getElementById(link.hash.slice(1));
+  if (!section) return;
+  event.preventDefault();
+  if (section.matches(".view") && link.dataset.choice) choose(section, JSON.parse(link.dataset.choice));
+  state.set("at", keyOf(section));
+  history.pushState(null, "", `#${state}`);
+  render();
+  goToSection();
+});
+addEventListener("hashchange", () => {
+  render(readAddress);
+  goToSection();
+});
+narrow.addEventListener("change", () => render(() => all(".view").forEach((v) => (v.shown = null))));
+
+let openedToPrint = [];
 addEventListener("beforeprint", () => {
+  openedToPrint = all(".folded-findings:not([open])");
+  for (const fold of openedToPrint) fold.open = true;
   // Plotly draws before its promise resolves, so figures that were never scrolled to print too.
   all(".plot").forEach(draw);
   for (const svg of all(".plot .main-svg")) {
     svg.setAttribute("viewBox", `0 0 ${svg.getAttribute("width")} ${svg.getAttribute("height")}`);
   }
 });
-addEventListener("afterprint", () => all(".main-svg").forEach((s) => s.removeAttribute("viewBox")));
-showRule();
+addEventListener("afterprint", () => {
+  for (const fold of openedToPrint) fold.open = false;
+  for (const svg of all(".main-svg")) svg.removeAttribute("viewBox");
+});
+
+window.orch = { render, update };
+render(readAddress);
+// After a reload, the browser knows the reader's place better.
+if (performance.getEntriesByType("navigation")[0]?.type !== "reload") goToSection();
 document.body.classList.add("ready");

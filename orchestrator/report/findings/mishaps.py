@@ -1,0 +1,196 @@
+"""What went wrong: the runs that diverged, failed, were cancelled or were stopped early."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import polars as pl
+
+from orchestrator.analysis.groups import dividing
+from orchestrator.analysis.labels import spelled, value_label
+from orchestrator.report.scene import Group, Panel, Scene, joined
+from orchestrator.report.sheet import Finding, Table
+from orchestrator.report.study import Study
+from orchestrator.report.wording import listed
+from orchestrator.words import counted
+
+MOST_SETTINGS = 200
+_LONGEST_CAUSE = 80
+
+
+def diverged(study: Study) -> pl.DataFrame:
+    """`cell`, `name`, `value` and `step` of each metric that is NaN or infinite from there on."""
+
+    def find() -> pl.DataFrame:
+        metrics, finite = study.results.metrics, pl.col("value").is_finite()
+        bad = metrics.filter(~finite).drop("text")
+        if bad.is_empty():
+            return bad
+        # A value without a step comes after all the others.
+        when = pl.col("step").cast(pl.Float64).fill_null(float("inf"))
+        last_good = (
+            metrics.lazy()
+            .filter(finite)
+            .join(bad.lazy(), on=["cell", "name"], how="semi")
+            .group_by("cell", "name")
+            .agg(good=when.max())
+            .collect()
+        )
+        return (
+            bad.join(last_good, on=["cell", "name"], how="left")
+            .filter((when > pl.col("good")).fill_null(True))
+            .sort("step", nulls_last=True)
+            .unique(["cell", "name"], keep="first", maintain_order=True)
+            .drop("good")
+        )
+
+    return study.once("diverged", find)
+
+
+def onsets(scene: Scene) -> dict[str, list[tuple[int | None, float]]]:
+    """By group: the step and value with which each of its selected runs diverged."""
+
+    def find() -> dict[str, list[tuple[int | None, float]]]:
+        runs = diverged(scene.study).filter(pl.col("name") == scene.metric)
+        found: dict[str, list[tuple[int | None, float]]] = {}
+        chosen = runs.join(scene.study.chosen, on="cell", maintain_order="left")
+        for group, step, value in chosen.select("group", "step", "value").iter_rows():
+            found.setdefault(group, []).append((step, value))
+        return found
+
+    return scene.study.once(("onsets", scene.metric), find)
+
+
+def losses(scene: Scene, groups: Sequence[Group], in_training: bool = False) -> str:
+    """Such as "NaN in 5 of 5 seeds from step 450". Empty if these groups lost nothing.
+
+    A run that diverged after its selected step counts only `in_training`.
+    """
+    summaries = [scene.summaries[group.id] for group in groups]
+    began = [onset for group in groups for onset in onsets(scene).get(group.id, ())]
+    counts = [
+        (
+            len(onsets(scene).get(group.id, ())) if in_training else summary.flaws.get("nan", 0),
+            *(summary.flaws.get(flaw, 0) for flaw in ("failed", "cancelled", "stopped_early")),
+            summary.n + summary.lost,
+        )
+        for group, summary in zip(groups, summaries, strict=True)
+    ]
+    alike = len(set(counts)) == 1
+    nan, failed, cancelled, early, total = (
+        counts[0] if alike else map(sum, zip(*counts, strict=True))
+    )
+    of = f"of {counted(total, 'seed' if alike else 'run')}"
+    steps = [step for step, _ in began if step is not None]
+    word = _word([value for _, value in began])
+    said = {
+        f"{word} in {nan} {of}{_since(steps)}": nan,
+        f"{failed} {of} failed": failed,
+        f"{cancelled} {of} cancelled": cancelled,
+        f"{early} {of} stopped early": early,
+    }
+    return joined(text for text, count in said.items() if count)
+
+
+def remarks(scene: Scene, panel: Panel, in_training: bool = False) -> list[str]:
+    """What a panel's curves or rows lost, to be written into the figure."""
+    x, said = scene.layout.x, []
+    for series in panel.series:
+        if hurt := [group for group in series.groups if losses(scene, [group], in_training)]:
+            values = (
+                [x.setting(hurt[0].on(x)), *(value_label(g.on(x)) for g in hurt[1:])] if x else []
+            )
+            where = joined([series.label, listed(values, 3) * (len(hurt) < len(series.groups))])
+            said.append((where, losses(scene, hurt, in_training)))
+    everywhere = [where for where, _ in said] == [series.label for series in panel.series]
+    if everywhere and len({text for _, text in said}) == 1:
+        return [said[0][1]]
+    return [f"{where}: {text}" if where else text for where, text in said]
+
+
+@dataclass(frozen=True)
+class Mishaps:
+    finding: Finding | None
+    table: Table
+
+
+def find_mishaps(study: Study, metric: str | None) -> Mishaps:
+    """Of all cells, selected or not. Where several metrics diverged, `metric` speaks for them."""
+    cells = study.selection.cells
+    runs = diverged(study).sort(pl.col("name") != (metric or ""), maintain_order=True)
+    runs = runs.unique("cell", keep="first").rename({"step": "onset"})
+    state = pl.col("state").cast(pl.String)
+    kind = (
+        pl.when(state.is_in(["failed", "cancelled"]))
+        .then(state)
+        .when(pl.col("name").is_not_null())
+        .then(pl.lit("diverged"))
+        .when(pl.col("stopped_early").is_not_null())
+        .then(pl.lit("stopped early"))
+    )
+    hurt = (
+        cells.select(
+            "cell", "group", "seed", "state", "cause", stopped_early=pl.lit(None, pl.String)
+        )
+        .join(runs, on="cell", how="left", maintain_order="left")
+        .with_columns(
+            kind=kind, cause=pl.coalesce(pl.col("cause").cast(pl.String), "stopped_early")
+        )
+        .drop_nulls("kind")
+    )
+    if hurt.is_empty():
+        return Mishaps(None, Table("", [], []))
+    columns = dividing(study.groups)
+    sizes = cells.group_by("group").len()
+    groups = study.groups.select("group", *columns).join(sizes, on="group", maintain_order="left")
+    clauses = [_clause(study, groups, part) for part in hurt.partition_by("kind")]
+
+    parts = hurt.group_by("group", "kind", maintain_order=True)
+    rows = []
+    for (group, _), part in islice(parts, MOST_SETTINGS):
+        values = groups.filter(group=group).row(0, named=True)
+        setting = joined(study.axis(c).setting(values[c]) for c in columns if values[c])
+        seeds = listed([str(seed) for seed in part["seed"].unique().sort()], most=12)
+        rows.append([setting or "all", part["kind"][0], seeds, _cause(part)])
+    total = hurt.n_unique(["group", "kind"])
+    title = "Settings with failed, diverged or stopped runs"
+    title += f" (the first {MOST_SETTINGS} of {total:,})" * (total > MOST_SETTINGS)
+    table = Table(title, ["Setting", "What happened", "Seeds", "Cause"], rows)
+    claim = "; ".join(clauses)
+    return Mishaps(Finding("", claim[0].upper() + claim[1:]), table)
+
+
+def _clause(study: Study, groups: pl.DataFrame, hurt: pl.DataFrame) -> str:
+    """Names the settings that all these cells share."""
+    own = groups.join(hurt, on="group", how="semi")
+    shared = {c: own[c][0] for c in groups.columns[1:-1] if own[c].n_unique() == 1 and own[c][0]}
+    total = int(groups.filter(True, *(pl.col(c) == v for c, v in shared.items()))["len"].sum())
+    count = f"all {total:,}" if hurt.height == total > 1 else f"{hurt.height:,} of {total:,}"
+    where = listed([study.axis(column).setting(value) for column, value in shared.items()])
+    kind, cause = hurt["kind"][0], _cause(hurt)
+    verb = f"{'was' if hurt.height == 1 else 'were'} " * (kind in ("cancelled", "stopped early"))
+    cause = cause[:_LONGEST_CAUSE] + "…" * (len(cause) > _LONGEST_CAUSE)
+    clause = f"{count} {'cell' if total == 1 else 'cells'}{f' with {where}' * bool(where)}"
+    return f"{clause} {verb}{kind}{f' ({cause})' * bool(cause)}"
+
+
+def _cause(hurt: pl.DataFrame) -> str:
+    if hurt["kind"][0] == "diverged":
+        names = listed(hurt["name"].unique(maintain_order=True).to_list(), most=3)
+        word, steps = _word(hurt["value"].to_list()), hurt["onset"].drop_nulls().to_list()
+        return f"{word} in {names}{_since(steps)}"
+    causes = hurt["cause"].drop_nulls().unique(maintain_order=True)
+    return "" if causes.is_empty() else "such as " * (len(causes) > 1) + str(causes[0])
+
+
+def _word(values: Sequence[float]) -> str:
+    return "∞" if values and all(map(math.isinf, values)) else "NaN"
+
+
+def _since(steps: Sequence[int]) -> str:
+    if not steps:
+        return ""
+    return f" from step {spelled(min(steps))}" + " or later" * (min(steps) < max(steps))

@@ -1,0 +1,58 @@
+"""A study as one view sees it: averaged over some axes, or with its metric in percent."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import polars as pl
+
+from orchestrator.analysis.settings.averaging import Averaging, averaging
+from orchestrator.description import View
+from orchestrator.grid.columns import column_of
+from orchestrator.report.axes import Axis
+from orchestrator.report.study import Study
+
+
+def seen_by(study: Study, view: View) -> Study:
+    """With `percent`, the view must have its `y`."""
+    if not view.average_over and not view.percent:
+        return study
+    return study.once(("seen", repr(view)), lambda: _Viewed(study.selection, base=study, view=view))
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Viewed(Study):
+    base: Study
+    view: View
+
+    @cached_property
+    def _averaging(self) -> Averaging:
+        view = self.view
+        # A baseline need not be among the values that `where` keeps.
+        where = {name: kept for name, kept in view.where.items() if name not in view.baseline}
+        shown = [name for name in (*view.shown, *view.baseline) if name not in view.average_over]
+        over, kept = ([*map(column_of, names)] for names in (view.average_over, shown))
+        return averaging(self.results.grid, self.base.matching(where), over, kept)
+
+    @cached_property
+    def groups(self) -> pl.DataFrame:
+        return self._averaging.groups
+
+    @property
+    def averaged_over(self) -> tuple[str, ...]:
+        return self._averaging.over
+
+    def axis(self, column: str) -> Axis:
+        return self.base.axis(column)
+
+    def constant(self, name: str) -> str | None:
+        return self.base.constant(name)
+
+    def samples(self, metric: str) -> pl.DataFrame:
+        def find() -> pl.DataFrame:
+            seeds = self._averaging.of(self.base.samples(metric), metric == self.pool_metric)
+            in_percent = self.view.percent and metric == self.view.y
+            return seeds.with_columns(pl.col("value") * 100) if in_percent else seeds
+
+        return self.once(("samples", metric), find)
