@@ -16,19 +16,33 @@ def report(
     request: Request,
     select: flags.Select = None,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Default: NAME.html.")
+        Path | None,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="Default: NAME.html. One figure: .pdf, .svg, .png.",
+        ),
+    ] = None,
+    figure: Annotated[
+        int | None, typer.Option(metavar="N", help="Which figure of the page. Default: the first.")
+    ] = None,
+    width: Annotated[
+        float | None,
+        typer.Option(metavar="INCHES", min=2, max=20, help="The figure's width. Default: 3.25."),
     ] = None,
 ) -> None:
-    """Writes one self-contained HTML page, and prints its findings.
+    """Writes one self-contained HTML page and prints its answer, or writes one figure.
 
     \b
     Examples:
       orch report
       orch report domains-cpu --select oracle -o oracle.html
+      orch report --figure 2 -o figure.pdf
     """
     from orchestrator.commands.report import report
 
-    report(request, select, output)
+    report(request, select, output, figure, width)
 
 
 @flags.with_request()
@@ -37,12 +51,15 @@ def export(
     output: Annotated[
         Path,
         typer.Option(
-            "--output", "-o", metavar="FILE", help=".csv or .parquet; with --summary .md and .tex."
+            "--output", "-o", metavar="FILE", help=".csv or .parquet; for means also .md and .tex."
         ),
     ],
     select: flags.Select = None,
     summary: Annotated[
         bool, typer.Option("--summary", help="Means and 95% intervals over seeds.")
+    ] = False,
+    effects: Annotated[
+        bool, typer.Option("--effects", help="What each axis does, over all the others.")
     ] = False,
     steps: Annotated[bool, typer.Option("--steps", help="A row for each evaluated step.")] = False,
     unfinished: Annotated[
@@ -61,4 +78,4 @@ def export(
     """
     from orchestrator.commands.export import export
 
-    export(request, select, output, summary, steps or unfinished, unfinished, history)
+    export(request, select, output, summary, steps or unfinished, unfinished, history, effects)

@@ -22,15 +22,19 @@ def export(
     steps: bool,
     unfinished: bool = False,
     history: bool = False,
+    effects: bool = False,
 ) -> None:
     from orchestrator.report.export_file import write_export
 
-    if summary and unfinished:
-        raise InputError("no mean includes unfinished trials: give --summary or --unfinished.")
-    past: History | None = ("codes" if summary else "runs") if history else None
+    if (summary or effects) and unfinished:
+        means = "--summary" if summary else "--effects"
+        raise InputError(f"no mean includes unfinished trials: give {means} or --unfinished.")
+    past: History | None = ("codes" if summary or effects else "runs") if history else None
     results = open_results(request, every_step=steps, unfinished=unfinished, history=past)
     chosen = selection.select(results, select)
-    rows = write_export(with_unfinished(chosen), output, summary=summary, steps=steps)
+    rows = write_export(
+        with_unfinished(chosen), output, summary=summary, steps=steps, effects=effects
+    )
     say_caveats(chosen, steps)
     show(f"Wrote {counted(rows, 'row')} to {output}")
 

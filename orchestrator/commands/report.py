@@ -1,4 +1,4 @@
-"""`orch report`: a grid's results as a page."""
+"""`orch report`: a grid's results as a page, or as one figure."""
 
 from __future__ import annotations
 
@@ -10,12 +10,27 @@ from orchestrator.request import Request
 from orchestrator.terminal import show
 
 
-def report(request: Request, select: str | None, output: Path | None) -> None:
+def report(
+    request: Request,
+    select: str | None,
+    output: Path | None,
+    figure: int | None = None,
+    inches: float | None = None,
+) -> None:
     from orchestrator.report.page.assembly import write_report
+    from orchestrator.report.paper.single_figure import FORMATS, write_figure
 
-    if output is not None and output.suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"cannot write a report to {output}: it is a web page, so name it .html")
+    suffix = output.suffix.lower() if output else ".html"
+    if suffix not in (".html", ".htm", *FORMATS):
+        raise InputError(
+            f"cannot write a report to {output}: name the page .html, or one figure "
+            f"{', '.join(FORMATS)}"
+        )
+    if suffix not in FORMATS and (figure is not None or inches is not None):
+        raise InputError("--figure and --width are for one figure: add -o FILE.pdf, .svg or .png")
     results = open_results(request, for_report=True)
     path = output or Path(f"{Path(results.grid.name).name}.html")
-    lines = write_report(results, path, select)
-    show("\n".join([*lines, f"Report: {path}"]))
+    if suffix in FORMATS:
+        show("\n".join([*write_figure(results, path, select, figure, inches), f"Wrote {path}"]))
+    else:
+        show("\n".join([*write_report(results, path, select), f"Report: {path}"]))

@@ -56,7 +56,7 @@ def test_the_quickstart_shows_its_effect_in_a_browser(lab, open_report, shared_c
     points = plot.locator(".scatterlayer .point")
     box = points.last.bounding_box()
     page.mouse.move(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
-    assert "target = 90, N = 1280" in page.locator(".hovertext").first.text_content()
+    assert "target = 90, N = 1,280" in page.locator(".hovertext").first.text_content()
     plot.locator(".legendtoggle").first.click()
     points.nth(3 * 7).wait_for(state="detached")
 

@@ -23,7 +23,7 @@ from orchestrator.grid.values.node import Node
 from orchestrator.grid.workload.loading import Workload
 from orchestrator.keys import keys_of
 
-_GROUPING = ("x", "color", "facet", "rows", "columns")
+_GROUPING = ("x", "color", "facet", "rows", "columns", "average_over")
 
 
 def read_views(
@@ -49,6 +49,9 @@ def read_views(
                     warnings.append(f"{node.place}: {message}; it is taken for a metric")
                 else:
                     mistakes.add(node.place, message)
+        for name in sorted(set(view.average_over) & set(view.shown)):
+            message = f'report.average_over: the view shows "{name}", so it cannot average over it'
+            mistakes.add(nodes["average_over"].place, message)
         # Only a warning, since a workload need not declare all that it logs.
         if view.y and view.y not in metrics and nearest(view.y, metrics):
             warnings.append(f"{nodes['y'].place}: report.y: {unknown('metric', view.y, metrics)}")
@@ -126,7 +129,10 @@ def _renamed(view: View, cells: pl.DataFrame) -> View:
         view,
         x=view.x and column(view.x),
         color=view.color and column(view.color),
-        rows=view.rows and column(view.rows),
+        rows=column(view.rows)
+        if isinstance(view.rows, str)
+        else view.rows and tuple(map(column, view.rows)),
+        average_over=tuple(map(column, view.average_over)),
         columns=view.columns and column(view.columns),
         facet=tuple(map(column, view.facet)),
         where={column(name): values for name, values in view.where.items()},
