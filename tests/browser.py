@@ -31,27 +31,31 @@ def browser():
 @pytest.fixture
 def open_report(browser):
     """Opens a report offline. The test fails on any console error, dialog or request."""
-    context = browser.new_context(offline=True, viewport={"width": 1366, "height": 900})
-    problems = []
+    contexts, problems = [], []
 
-    def open_page(path):
-        page = context.new_page()
+    def open_page(path, fragment="", **device):
+        device = device or {"viewport": {"width": 1366, "height": 900}}
+        contexts.append(browser.new_context(offline=True, **device))
+        page = contexts[-1].new_page()
         address = path.resolve().as_uri()
 
         def note_request(request):
-            if request.url != address and not request.url.startswith(("blob:", "data:")):
+            if request.url.split("#")[0] != address and not request.url.startswith(
+                ("blob:", "data:")
+            ):
                 problems.append(request.url)
 
         page.on("request", note_request)
         page.on("console", lambda line: line.type == "error" and problems.append(line.text))
         page.on("pageerror", lambda error: problems.append(str(error)))
         page.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
-        page.goto(address)
+        page.goto(address + fragment)
         page.wait_for_selector("body.ready")
         return page
 
     yield open_page
-    context.close()
+    for context in contexts:
+        context.close()
     assert problems == []
 
 

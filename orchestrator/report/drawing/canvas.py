@@ -104,9 +104,9 @@ def fitted_axis(axis: dict[str, Any], length: float, letter: float, room: int) -
         pixels = length * 0.85 / (scaled[-1] - scaled[0] or 1)
         ticks, edge = {}, -math.inf
         for value, at in zip(values, scaled, strict=True):
-            half = (len(spelled(value)) + 1) * letter / 2
+            half = (1.2 * len(spelled(value)) + 0.5) * letter / 2
             if at * pixels - half >= edge:
                 ticks[value], edge = spelled(value), at * pixels + half
         if axis["type"] == "log" or len(ticks) == len(values):
-            axis |= {"tickvals": list(ticks), "ticktext": list(ticks.values())}
+            axis |= {"tickvals": list(ticks), "ticktext": list(ticks.values()), "tickangle": 0}
     return axis

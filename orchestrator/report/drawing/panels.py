@@ -21,7 +21,7 @@ _OVERHANG = 0.2
 
 
 def on_paper(inches: float) -> Medium:
-    """With type of 8 points."""
+    """With type of about 8 points."""
     return Medium(width=round(96 * inches), font=11, panel_width=120, scale=0.55)
 
 
@@ -137,7 +137,7 @@ class _Figure:
             key["traceorder"] = "normal"
         layout |= {
             "height": total + above + below,
-            "margin": {"l": left, "r": line, "t": above, "b": below},
+            "margin": {"l": left, "r": 2 * line - 8, "t": above, "b": below},
             "font": {"family": "Helvetica, Arial, sans-serif", "size": medium.font, "color": INK},
             "annotations": annotations,
             "legend": key,

@@ -1,21 +1,27 @@
+from itertools import pairwise
 from xml.etree import ElementTree
 
 import pytest
 
 from orchestrator.description import View
-from orchestrator.report.page.assembly import write_report
+from orchestrator.report.page.assembly import build_report, render_page, write_report
+from orchestrator.trial import Rule
 from tests.browser import browser, drawn_plot, open_report  # noqa: F401
 from tests.report import studies
+from tests.report.studies import crossed
 from tests.synthetic import build_results
 
 HOSTILE = "</script><img src=x onerror=alert(1)><b>%{x}&amp;\"'{{7*7}}"
+PHONE = {"viewport": {"width": 390, "height": 800}, "has_touch": True, "is_mobile": True}
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
 def opened(open_report, tmp_path):  # noqa: F811
-    def write_and_open(results):
+    def write_and_open(results, *fragment, **device):
         write_report(results, tmp_path / "report.html")
-        return open_report(tmp_path / "report.html")
+        return open_report(tmp_path / "report.html", *fragment, **device)
 
     return write_and_open
 
@@ -86,6 +92,132 @@ def test_a_selector_and_a_findings_link_choose_the_slice(opened):
     page.click("#findings summary")
     page.locator("#findings details li", has_text="c = 10").first.locator("a").click()
     assert first_mean() == 10
+
+
+def sliced(values=(10, 20), seeds=3):
+    def measure(cell, noise):
+        level = cell["a"] * cell["c"] + (cell["b"] == "q") * 9 + cell["d"] + noise / 100
+        return {"loss": {1: level, 2: -level}, "size": level, "val": {1: 1, 2: 0}}
+
+    rows = crossed(measure, seeds, a=[1, 2, 3], b="pq", c=values, d=[0, 1])
+    view = View(x="a", color="b", facet=("d",), y="loss")
+    return build_results(rows, views=(view,), select=Rule("val"))
+
+
+def choices(page):
+    drawn_plot(page)
+    return page.evaluate("""() => ({
+        selected: [...document.querySelectorAll("nav select, #view-1 select")].map(s => s.value),
+        seeds: document.getElementById("seeds").checked,
+        traces: document.querySelector("#view-1 .plot").data.map(t => [t.visible, t.y]),
+    })""")
+
+
+def hide_last_curve(page):
+    drawn_plot(page).locator(".legendtoggle").last.click()
+    page.wait_for_function("() => location.hash.includes('hide')")
+
+
+def test_the_address_holds_the_readers_choices_through_a_reload_and_in_a_link(opened):
+    page = opened(sliced())
+    page.select_option("#rule", "last")
+    page.select_option("#view-1 select[name=metric]", "size")
+    page.select_option("#view-1 select[name='param.c']", "20")
+    page.check("#seeds")
+    hide_last_curve(page)
+    chosen = choices(page)
+    assert (chosen["selected"], chosen["seeds"]) == (["last", "size", "20"], True)
+    page.reload()
+    assert choices(page) == chosen
+    # A later report has more values, and the link still means the same ones.
+    later = choices(opened(sliced((5, 10, 20)), "#" + page.url.split("#")[1]))
+    assert later["selected"] == chosen["selected"]
+    assert [shown for shown, _ in later["traces"]] == [shown for shown, _ in chosen["traces"]]
+
+
+def test_open_tables_and_hidden_curves_outlast_a_selector_and_new_results(opened):
+    page = opened(sliced())
+    hide_last_curve(page)
+    page.click("#view-1 summary:has-text('The numbers')")
+    page.select_option("#view-1 select[name='param.c']", "20")
+    page.select_option("#view-1 select[name=metric]", "size")
+
+    def kept():
+        plot = drawn_plot(page)
+        shown = plot.evaluate("p => p.data.filter(t => t.visible === true).map(t => t.legendgroup)")
+        return set(shown), page.locator("#view-1 details[open] summary").all_inner_texts()
+
+    assert kept() == ({"p"}, ["The numbers: size by group"])
+    legend = set(saved_svg(page).itertext())
+    assert "p" in legend and "q" not in legend
+
+    drawn_plot(page).evaluate("plot => Plotly.relayout(plot, {'yaxis.range': [25, 45]})")
+    place = "() => document.getElementById('view-1').getBoundingClientRect().top"
+    before = page.evaluate(place)
+    newer = render_page(build_report(sliced((5, 10, 20), seeds=4)), plotly=False)
+    page.evaluate("html => orch.update(html)", newer)
+    assert page.evaluate(place) == pytest.approx(before, abs=1)
+    assert kept() == ({"p"}, ["The numbers: size by group"])
+    assert "Means over 4 seeds" in page.inner_text("#view-1")
+    assert page.input_value("#view-1 select[name='param.c']") == "20"
+    assert drawn_plot(page).evaluate("plot => plot.layout.yaxis.range") == [25, 45]
+
+
+def test_pointing_at_a_mean_among_its_seeds_gives_the_mean_and_its_whole_setting(opened):
+    page = opened(sliced(), "#seeds=1")
+    plot = drawn_plot(page)
+    means = plot.locator(".scatterlayer .trace:has(.js-line) .point")
+    assert means.count() == 12 < plot.locator(".scatterlayer .point").count()
+    for index in range(12):
+        d, b, a = index // 6, "pq"[index // 3 % 2], index % 3 + 1
+        setting = f"c = 10, d = {d}, b = {b}, a = {a}"
+        hover_label(page, means.nth(index))
+        label = page.locator(".hovertext", has_text=setting).text_content()
+        assert "n = 3" in label and "seed" not in label
+
+
+def test_printing_shows_the_folded_findings_too(opened):
+    page = opened(sliced())
+    page.evaluate("""() => addEventListener("beforeprint", () => {
+        const items = [...document.querySelectorAll("#findings > div:not([hidden]) li")];
+        window.printed = items.map(item => item.checkVisibility());
+    })""")
+    page.pdf()
+    printed = page.evaluate("printed")
+    assert len(printed) > 10 and all(printed)
+    assert page.locator("#findings details[open]").count() == 0
+
+
+def test_a_phone_gets_stacked_panels_that_scroll_and_headings_in_sight(opened):
+    page = opened(sliced(), **PHONE)
+    plot = drawn_plot(page)
+    titles = [title.bounding_box() for title in plot.locator(".annotation").all()]
+    assert len(titles) == 2
+    assert all(above["y"] + 100 < below["y"] for above, below in pairwise(titles))
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+    before, box = page.evaluate("scrollY"), plot.locator(".nsewdrag").first.bounding_box()
+    x, y = box["x"] + 100, box["y"] + 150
+    touches = page.context.new_cdp_session(page)
+    for step, kind in enumerate(["touchStart", *["touchMove"] * 5, "touchEnd"]):
+        points = [{"x": x + 4 * step, "y": y - 25 * step}] * (kind != "touchEnd")
+        touches.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+    page.wait_for_function(f"() => scrollY > {before + 50}")
+    assert plot.evaluate("plot => plot.layout.yaxis.autorange") is True
+
+    page = opened(sliced(), "#view-2", **PHONE)
+    assert page.evaluate("""() => {
+        const heading = document.querySelector("#view-2 h2"), box = heading.getBoundingClientRect();
+        return heading.contains(document.elementFromPoint(box.x + 5, box.y + 5));
+    }""")
+
+
+def test_bands_of_two_seeds_run_off_an_axis_that_follows_the_seeds(opened):
+    rows = crossed(lambda c, _: {"accuracy": 0.4 + c["N"] / 50 + 0.3 * c["seed"]}, 2, N=[1, 2, 3])
+    plot = drawn_plot(opened(build_results(rows)))
+    low, high = plot.evaluate("plot => plot.layout.yaxis.range")
+    assert 0.3 < low <= 0.42 and 0.76 <= high < 0.9
+    assert plot.evaluate("plot => Math.max(...plot.data.find(t => t.fill).y)") > 2
 
 
 def test_figures_wait_until_they_are_near_and_all_kinds_print(opened):
