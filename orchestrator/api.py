@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from orchestrator.errors import InputError
 from orchestrator.request import DEFAULT_DATA, DEFAULT_STORE, Request, Rerun, RunOptions, Shard
@@ -43,6 +43,7 @@ def submit(
     report: bool | Mapping[str, Any] | Sequence[Mapping[str, Any]] = False,
     slurm: str | Mapping[str, object] | None = None,
     shard: str | None = None,
+    extend: bool = False,
     **keys: Any,
 ) -> dict[str, int]:
     """Runs what is missing, and returns the counts of `orch status --json`.
@@ -60,8 +61,8 @@ def submit(
     from orchestrator.planning.python_grid import with_keys, with_new_grid
     from orchestrator.store.opening import open_store
 
-    if rerun not in (None, "stale", "all") or accept not in (None, "stale"):
-        raise InputError('rerun is "stale" or "all", and accept is "stale"')
+    if rerun not in (None, *get_args(Rerun)) or accept not in (None, "stale"):
+        raise InputError('rerun is "stale", "all", "cancelled" or "early", and accept is "stale"')
     if workers is not None and workers < 1:
         raise InputError(f"workers must be at least 1, not {workers}")
     if isinstance(report, Mapping | list | tuple):
@@ -73,7 +74,9 @@ def submit(
     address = address or os.environ.get("RAY_ADDRESS")
     if isinstance(slurm, Mapping):
         slurm = ",".join(f"{key}={value}" for key, value in slurm.items())
-    options = RunOptions(address, workers, rerun, bool(accept), detach, slurm, Shard.parse(shard))
+    options = RunOptions(
+        address, workers, rerun, bool(accept), detach, slurm, Shard.parse(shard), extend
+    )
     with _as_a_command():
         name, failed = submitting.submit(request, options)
         if report:

@@ -13,7 +13,7 @@ from orchestrator.errors import InputError
 DEFAULT_STORE = "results"
 DEFAULT_DATA = "data"
 
-Rerun = Literal["stale", "all"]
+Rerun = Literal["stale", "all", "cancelled", "early"]
 
 
 @dataclass(frozen=True)
@@ -67,6 +67,7 @@ class RunOptions:
     detach: bool = False
     slurm: str | None = None
     shard: Shard | None = None
+    extend: bool = False
 
     def __post_init__(self) -> None:
         # Ray's own word for a new cluster on this machine.

@@ -10,11 +10,13 @@ import polars as pl
 from orchestrator.description import Description
 
 STATE_COLUMNS: dict[str, pl.DataType] = {
-    # "done", "failed" or "pending". A failed cell has a `cause`, which is one line.
+    # "done", "failed", "cancelled" or "pending". A failed cell has a `cause`, which is one line.
     "state": pl.Categorical(),
     "cause": pl.Categorical(),
     # Done, but under other code or data than the grid has now.
     "stale": pl.Boolean(),
+    # Done, but `stop_if` ended its trial, as in "loss was NaN at step 120".
+    "stopped_early": pl.Categorical(),
     # The provenance of a done cell. `seconds` is its share of the trial's time; `packages` is JSON.
     "ran_code": pl.Categorical(),
     "ran_data": pl.Categorical(),

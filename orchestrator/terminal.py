@@ -76,6 +76,9 @@ def columns(rows: Sequence[Sequence[str]], indent: str = "") -> str:
     return "\n".join(indent + line.rstrip() for line in lines)
 
 
+CANCELLED_LINE = "Cancelled trials are skipped until `orch submit --rerun cancelled`."
+
+
 def stale_line(count: int) -> str:
     return (
         f"{count:,} {'result is' if count == 1 else 'results are'} stale: the workload's code or "

@@ -43,8 +43,14 @@ def submit(
         bool, typer.Option("--detach", help="Leaves the run to the cluster, as a Ray job.")
     ] = False,
     rerun: Annotated[
-        Literal["stale", "all"] | None, typer.Option(help="Runs finished cells again.")
+        Literal["stale", "all", "cancelled", "early"] | None,
+        typer.Option(
+            help="Runs finished or cancelled cells again. early: those that stop_if ended."
+        ),
     ] = None,
+    extend: Annotated[
+        bool, typer.Option("--extend", help="Hands new cells to the grid's running submit, if any.")
+    ] = False,
     accept: Annotated[
         Literal["stale"] | None,
         typer.Option(help="Declares the edits that made results stale harmless."),
@@ -65,7 +71,7 @@ def submit(
     if detach and report:
         raise InputError("--detach leaves before there is a report; run `orch report` later")
     options = RunOptions(
-        address, workers, rerun, accept is not None, detach, slurm, Shard.parse(shard)
+        address, workers, rerun, accept is not None, detach, slurm, Shard.parse(shard), extend
     )
     name, failed = submitting.submit(request, options)
     if report:
@@ -120,6 +126,26 @@ def plan(
         facts["measured"] = vars(measured)
         lines += estimate_lines(measured)
     show(json.dumps(facts) if as_json else "\n".join(lines))
+
+
+@flags.with_request()
+def cancel(
+    request: Request,
+    trial: Annotated[
+        str | None, typer.Option(metavar="ID", help="One trial, by its id or the start of it.")
+    ] = None,
+) -> None:
+    """Ends and skips some trials while the rest run on, until `submit --rerun cancelled`.
+
+    \b
+    Examples:
+      orch cancel --where lr=0.1
+      orch cancel pacs --trial 3fa9c1d2
+    """
+    from orchestrator.commands.cancel import cancel as cancel_trials
+    from orchestrator.store.opening import open_store
+
+    show(cancel_trials(open_store(request.store), request, trial))
 
 
 @flags.with_request("grid", "store")

@@ -17,7 +17,7 @@ from orchestrator.planning.trial_queue import varying
 from orchestrator.store.claims import Run, live_run
 from orchestrator.store.files import Files
 from orchestrator.store.queries import cell_states, read_failures
-from orchestrator.terminal import columns, settings, stale_line
+from orchestrator.terminal import CANCELLED_LINE, columns, settings, stale_line
 from orchestrator.trial import Rule
 from orchestrator.words import counted, duration, with_flags
 
@@ -52,7 +52,12 @@ def status_of(files: Files, grid: Description, states: pl.DataFrame, run: Run | 
     running = {entry["trial"]: entry for entry in run.running} if run else {}
     is_running = pl.col("trial").is_in(list(running))
     by_trial = states.select(
-        pl.col("trial").hash(), running=is_running, done=pl.col("state") == "done", failed=failed
+        pl.col("trial").hash(),
+        running=is_running,
+        done=pl.col("state") == "done",
+        failed=failed,
+        cancelled=pl.col("state") == "cancelled",
+        early=pl.col("stopped_early").is_not_null(),
     )
     # Grouping a million ids takes longer than all the rest, and often each cell is a trial.
     if by_trial["trial"].n_unique() < by_trial.height:
@@ -64,6 +69,8 @@ def status_of(files: Files, grid: Description, states: pl.DataFrame, run: Run | 
         .then(pl.lit("running"))
         .when("done")
         .then(pl.lit("done"))
+        .when("cancelled")
+        .then(pl.lit("cancelled"))
         .when("failed")
         .then(pl.lit("failed"))
         .otherwise(pl.lit("pending"))
@@ -74,8 +81,9 @@ def status_of(files: Files, grid: Description, states: pl.DataFrame, run: Run | 
         "trials": len(trials),
         **{
             state: int((trials == state).sum())
-            for state in ("done", "running", "failed", "pending")
+            for state in ("done", "running", "failed", "pending", "cancelled")
         },
+        "stopped_early": int((by_trial["early"] & (trials == "done")).sum()),
         "stale": states.select((own & pl.col("stale")).sum()).item(),
     }
     labels = trial_labels(grid, states, is_running)
@@ -125,7 +133,8 @@ def status_text(status: Status) -> str:
     lines = [
         f"{with_flags(grid.name, grid.sets, grid.wheres)}: {counted(counts['cells'], 'cell')} in "
         f"{counted(counts['trials'], 'trial')}",
-        ", ".join(f"{counts[key]:,} {key}" for key in ("done", "running", "failed", "pending")),
+        ", ".join(f"{counts[key]:,} {key}" for key in ("done", "running", "failed", "pending"))
+        + (f", {counts['cancelled']:,} cancelled" if counts["cancelled"] else ""),
         *grid.notes,
     ]
     if run is not None:
@@ -136,6 +145,10 @@ def status_text(status: Status) -> str:
         lines += [f"Dashboard: {run.dashboard}"] if run.dashboard else []
     elif grid.path is not None and (counts["pending"] or counts["failed"]):
         lines.append("No submit is at work on it. `orch submit` does what is missing.")
+    if counts["stopped_early"]:
+        lines.append(f"`stop_if` ended {counts['stopped_early']:,} of those that are done.")
+    if counts["cancelled"]:
+        lines.append(CANCELLED_LINE)
     if counts["stale"]:
         lines.append(stale_line(counts["stale"]))
     if status.running:

@@ -6,12 +6,17 @@ import time
 
 from orchestrator.errors import OrchError
 from orchestrator.request import Request
-from orchestrator.store.claims import live_run, request_stop
+from orchestrator.store.claims import Run, live_run, request_stop
 from orchestrator.store.files import Files
 from orchestrator.store.grids import latest_submit
 
 STOP_PATIENCE_SECONDS = 75
 """Longer than a lease, so that a holder which died on another host is seen to be gone."""
+
+
+def patience(run: Run) -> float:
+    """How many seconds the run may take to end its trials."""
+    return STOP_PATIENCE_SECONDS + (run.grace or 0)
 
 
 def stop(files: Files, request: Request) -> str:
@@ -21,7 +26,7 @@ def stop(files: Files, request: Request) -> str:
     if run is None:
         return f'"{name}" is not running.'
     request_stop(files, name, run)
-    deadline = time.monotonic() + STOP_PATIENCE_SECONDS
+    deadline = time.monotonic() + patience(run)
     while (now := live_run(files, name)) and now.id == run.id:
         if time.monotonic() > deadline:
             raise OrchError(f'"{name}" was asked to stop, but is still held by {run}')

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -31,21 +32,31 @@ Expanded = tuple[Expansion, list[str]]
 """A grid's cells, checked against their data, and the warnings of that check."""
 Place = Callable[[Callable[[Grid], Expanded]], Expanded]
 """Calls a function on the grid where its data is."""
+Source = tuple[Path, list[str], list[str], str | None]
+"""A grid before it is read: its path, its sets and wheres, and its text if not the file's."""
 
 
 def grid_to_run(files: Files, request: Request) -> Grid:
     """A path is read as it is now. A name is its latest submit, with any new flags added."""
+    return read_with_flags(*grid_source(files, request))
+
+
+def grid_source(files: Files, request: Request) -> Source:
     if request.path is not None:
-        return read_with_flags(request.path, request.sets, request.wheres, request.text)
-    return grid_of(latest_submit(files, request.grid).grid, request)
+        return request.path, [*request.sets], [*request.wheres], request.text
+    return _source_of(latest_submit(files, request.grid).grid, request)
 
 
 def grid_of(saved: Description, request: Request) -> Grid:
     """A submit's grid as its text was then, with the request's flags added to its own."""
+    return read_with_flags(*_source_of(saved, request))
+
+
+def _source_of(saved: Description, request: Request) -> Source:
     if saved.path is None:
         raise InputError(f'"{saved.name}" was imported, so it has results but nothing to run')
     sets, wheres = [*saved.sets, *request.sets], [*saved.wheres, *request.wheres]
-    return read_with_flags(Path(saved.path), sets, wheres, saved.text)
+    return Path(saved.path), sets, wheres, saved.text
 
 
 def expand_grid(
@@ -109,11 +120,14 @@ class Plan:
         own = self.cells.select("role", "stale").filter(pl.col("role") == "cell")
         helping = self.cells.select("role", "trial").filter(pl.col("role") != "cell").unique()
         to_run = int(self.trials["missing"].sum())
+        skipped = (pl.col("state") == "cancelled") & ~pl.col("missing")
+        cancelled = self.cells.select(pl.col("trial").filter(skipped).n_unique()).item()
         return {
             "cells": own.height,
             "trials": self.trials.height,
-            "done": self.trials.height - to_run,
+            "done": self.trials.height - to_run - cancelled,
             "to_run": to_run,
+            "cancelled": cancelled,
             "stale": int(own["stale"].sum()),
             "repeated_trainings": self.repeats,
             "extra_runs": int((helping["role"] == "extra").sum()),
@@ -126,9 +140,11 @@ def make_plan(
     expansion: Expansion,
     rerun: Rerun | None = None,
     *,
+    since: int | None = None,
     repair: bool = False,
     shard: Shard | None = None,
 ) -> Plan:
+    """`since` is when the run began, in nanoseconds. What has finished since is not rerun."""
     workload = expansion.description.workload
     cells = as_if_noted(files, workload, expansion.cells)
     if shard is not None:
@@ -137,10 +153,9 @@ def make_plan(
     if (cells["state"] == "done").any():
         warn_of_unseen_edits(workload)
     models = _trials_with_models(files, workload.name, cells)
-    redo = {None: pl.lit(False), "stale": pl.col("stale"), "all": pl.lit(True)}[rerun]
     is_prerequisite = pl.col("role") == "prerequisite"
     lacks_model = is_prerequisite & ~pl.col("trial").is_in(models)
-    cells = cells.with_columns(missing=(pl.col("state") != "done") | redo | lacks_model)
+    cells = cells.with_columns(missing=_is_missing(rerun, since or time.time_ns()) | lacks_model)
     if cells.select(is_prerequisite.any()).item():
         needed = ~is_prerequisite | is_needed(cells.filter("missing"), by=~is_prerequisite)
         wanted = (pl.col("missing") & needed).any().over("cell")
@@ -152,6 +167,20 @@ def make_plan(
         trained = trial.is_in(trained_trials(files).implode()) & ~trial.is_in(models)
         repeats = trials.filter("missing", trained, ~pl.col("is_prerequisite")).height
     return Plan(expansion, cells, trials, repeats, shard)
+
+
+def _is_missing(rerun: Rerun | None, since: int) -> pl.Expr:
+    def is_new(column: str) -> pl.Expr:
+        return (pl.col(column).dt.epoch("ns") >= since).fill_null(False)
+
+    asked = {
+        "stale": pl.col("stale"),
+        "early": pl.col("stopped_early").is_not_null(),
+        "all": pl.lit(True),
+    }.get(rerun or "", pl.lit(False))
+    # Another run may have finished it under other code, and that is not the result asked for.
+    redo = pl.when(is_new("finished")).then("stale").otherwise(asked) & ~is_new("cancelled_at")
+    return pl.when(state="done").then(redo).otherwise(pl.col("state") != "cancelled")
 
 
 def _trials_with_models(files: Files, workload: str, cells: pl.DataFrame) -> list[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from orchestrator.planning.estimate import Estimate
 from orchestrator.planning.plan import Plan
-from orchestrator.terminal import columns, stale_line
+from orchestrator.terminal import CANCELLED_LINE, columns, stale_line
 from orchestrator.words import counted, duration, size, with_flags
 
 SHOWN_VALUES = 8
@@ -23,8 +23,11 @@ def plan_lines(plan: Plan) -> list[str]:
         f"{name}: {counted(counts['cells'], 'cell')} in "
         f"{counted(counts['trials'], 'trial')}"
         + (f" (with {' and '.join(included)})" if included else "")
-        + f"; {counts['done']:,} done, {counts['to_run']:,} to run."
+        + f"; {counts['done']:,} done, {counts['to_run']:,} to run"
+        + (f", {counts['cancelled']:,} cancelled." if counts["cancelled"] else ".")
     ]
+    if counts["cancelled"]:
+        lines.append(CANCELLED_LINE)
     if grid.adaptive is not None and counts["to_run"]:
         lines.append(
             f"Seeds are adaptive: after its first {grid.adaptive.min}, "

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import logging
+import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -61,6 +62,10 @@ class Driver:
         """`watch` is called a few times a second, and returns True to stop the run."""
         self.failed = 0
         self.stopped = False
+        self.clear_to_begin: Callable[[list[Work]], list[Work] | None] = lambda works: works
+        """Which of these no other run has. None: begin nothing yet."""
+        self.on_done: Callable[[str, float], None] = lambda trial, seconds: None
+        self._aside: list[Work] = []
         self._grid = grid
         self._cluster = cluster
         self._pool = pool
@@ -83,10 +88,30 @@ class Driver:
         room = capacity(self._policy.share(), self._policy.nodes)
         return max(1, min(room, self._limit or room))
 
-    def run(self, works: Iterable[Work], count: int, forecast: Forecast) -> None:
-        """Returns when these are done or have failed, or after a stop. It can be called again."""
-        self._forecast = forecast
+    def running(self) -> dict[str, Work]:
+        return {work.trial: work for slot in self._busy() for work, _ in slot.batch}
+
+    def set_aside(self) -> set[str]:
+        """The trials that were left to another run. They wait for `replace_queue`."""
+        return {work.trial for work in self._aside}
+
+    def given_up(self) -> set[str]:
+        return self._policy.given_up
+
+    def replace_queue(
+        self, works: Iterable[Work], count: int, forecast: Forecast, unwanted: Collection[str]
+    ) -> None:
+        """`works` replace all that are not running. Running trials that are `unwanted` end."""
+        self._policy.give_back(self._aside)
+        self._policy.clear()
         self._policy.add(works, count)
+        self._aside, self._forecast, self._policy.unwanted = [], forecast, unwanted
+        for slot in self._busy():
+            if any(work.trial in unwanted for work, _ in slot.batch):
+                self._end_soon(slot)
+
+    def run(self) -> None:
+        """Returns when the queue's trials have ended, or after a stop. It can be called again."""
         tick_at = nodes_at = time.monotonic()
         while self._policy.unfinished and not (self.stopped and not self._busy()):
             if (now := time.monotonic()) >= tick_at:
@@ -151,12 +176,16 @@ class Driver:
     def _stop(self) -> None:
         self.stopped = True
         for slot in self._busy():
-            self._ask_to_stop(slot)
-            assert slot.greeting is not None
+            self._end_soon(slot)
             if slot.dead:
                 slot.deadline = min(slot.deadline, time.monotonic() + LAST_WORDS_SECONDS)
-            elif not slot.greeting.can_checkpoint:
-                slot.deadline = 0
+
+    def _end_soon(self, slot: Slot) -> None:
+        """After its checkpoint, or at once if it can have none."""
+        self._ask_to_stop(slot)
+        assert slot.greeting is not None
+        if not (slot.greeting.can_checkpoint or slot.dead):
+            slot.deadline = 0
 
     def _ask_to_stop(self, slot: Slot) -> None:
         slot.asked_to_stop = True
@@ -197,7 +226,16 @@ class Driver:
             if slot.share != demand[0]:
                 self._pool.retire(slot)
                 continue
-            works = self._policy.take(slot.share, len(self._pool.slots))
+            taken = self._policy.take(slot.share, len(self._pool.slots))
+            if (works := self.clear_to_begin(taken)) is None:
+                self._policy.give_back(taken)
+                self._idle.append(slot)
+                return
+            if len(works) < len(taken):
+                self._aside += [work for work in taken if work not in works]
+            if not works:
+                self._idle.append(slot)
+                continue
             title = f"{self._grid.name} {_label(works[0])}"
             title += f" and {len(works) - 1} more" if len(works) > 1 else ""
             batch = [(work, self._recorder.assignment(work)) for work in works]
@@ -291,6 +329,7 @@ class Driver:
         self._recorder.attempt_ended(work, outcome, slot.greeting.host)
         if outcome.ending == Ending.DONE:
             self._recorder.done(work, assignment, outcome, slot.greeting)
+            self.on_done(work.trial, math.inf if assignment.restore else outcome.seconds)
             whole = not (assignment.restore or assignment.kept or assignment.folder)
             typical = slot.warm or self._grid.execution.fresh or seconds > WARM_UP_SECONDS
             self._forecast.finished(work.trial, seconds if whole and typical else None)
@@ -298,7 +337,9 @@ class Driver:
 
     def _settle_stop(self, slot: Slot, work: Work, outcome: Outcome) -> None:
         assert slot.greeting is not None
-        if outcome.missed_checkpoint and slot.greeting.can_checkpoint:
+        if work.trial in self._policy.unwanted:
+            outcome.cause = "cancelled"
+        elif outcome.missed_checkpoint and slot.greeting.can_checkpoint:
             advice = ""
             if slot.overdue:
                 grace = duration(self._grid.execution.grace)

@@ -4,7 +4,7 @@ Modules keep their real `__file__`, so code that reads or writes beside itself s
 imports nothing of orch, and runs on older Pythons too. It travels to actors by value, is the
 `sitecustomize` of the Pythons that a trial starts, and runs as a script in front of a user's:
 
-    python import_hook.py SOURCES.pickle SCRIPT [ARGUMENT...]
+    python import_hook.py SCRIPT [ARGUMENT...]
 """
 
 from __future__ import annotations
@@ -111,7 +111,7 @@ def _enter_child() -> None:
     ):
         # Python reads its main script in a way that no hook sees.
         options = getattr(sys, "orig_argv", sys.argv)[1 : -len(sys.argv)]
-        os.execv(sys.executable, [sys.executable, *options, __file__, "", *sys.argv])
+        os.execv(sys.executable, [sys.executable, *options, __file__, *sys.argv])
     freeze(sources, packages if sys.prefix == prefix else {})
     # The one that this file hides.
     spec = PathFinder.find_spec("sitecustomize")
@@ -121,9 +121,7 @@ def _enter_child() -> None:
         spec.loader.exec_module(sys.modules["sitecustomize"])
 
 
-def _run_script(sources: str, script: str, *arguments: str) -> None:
-    if sources:
-        freeze(pickle.loads(Path(sources).read_bytes()), {})
+def _run_script(script: str, *arguments: str) -> None:
     file = Path(script).resolve()
     main = ModuleType("__main__")
     main.__file__ = str(file)

@@ -106,7 +106,7 @@ class Pool:
         self._board = _start_beside_driver(actors.Board, max_restarts=-1) if hears else None
         self._store = store
         self._relay: Relay | None = None
-        self._timeout = setup.grid.execution.timeout
+        self._timeout, self._grace = setup.grid.execution.timeout, setup.grid.execution.grace
         self._collecting: Future[Any] | None = None
         # Answers arrive by callback, since `ray.wait` costs time for every actor on every call.
         self._answers: queue.SimpleQueue[Callable[[], Event | None]] = queue.SimpleQueue()
@@ -128,7 +128,7 @@ class Pool:
 
     def assign(self, slot: Slot, batch: list[tuple[Work, Assignment]], title: str) -> None:
         slot.batch, slot.since, slot.beat = batch, time.monotonic(), None
-        slot.deadline = slot.since + (self._timeout or math.inf) + OVERDUE_SECONDS
+        slot.deadline = slot.since + (self._timeout or math.inf) + self._grace + OVERDUE_SECONDS
         call = slot.actor.run.options(name=title).remote([assignment for _, assignment in batch])
         self._await(slot, call, self._returned)
 

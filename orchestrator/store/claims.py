@@ -52,6 +52,9 @@ class Run:
     """For each Slurm job: `id`, `state`, `host`, `reason` and `seconds_left`."""
     shards: list[str] = field(default_factory=list)
     """Such as "0/8". There are several only in what `live_run` joins."""
+    grace: float | None = None
+    """None in a run of a release that cannot be steered."""
+    rerun: str | None = None
 
     def __str__(self) -> str:
         since = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(self.started))
@@ -94,14 +97,18 @@ def _shards_folder(grid: str) -> str:
 def live_runs(files: Files, grid: str) -> dict[str, Run]:
     """The grid's run or its shards, by `claim_name`, if their drivers are alive."""
     return {
-        claim: run for claim in _claims(files, grid) if (run := _holder(files, file_name(claim)))
+        claim: run for claim in _claims(files, grid) if (run := holder_of(files, file_name(claim)))
     }
 
 
 def dead_run(files: Files, grid: str) -> Run | None:
     """A run or shard whose driver went without giving up its claim."""
     for stem in map(file_name, _claims(files, grid)):
-        if (run := _last_run(files, stem)) and not _holder(files, stem) and _last_run(files, stem):
+        if (
+            (run := _last_run(files, stem))
+            and not holder_of(files, stem)
+            and _last_run(files, stem)
+        ):
             return run
     return None
 
@@ -133,10 +140,10 @@ def live_run(files: Files, grid: str) -> Run | None:
 def live_claims(files: Files) -> dict[str, Run]:
     """Every claim that is held, by the `file_name` of what it is on."""
     stems = [name.removesuffix(".json") for name in files.names("runs") if name.endswith(".json")]
-    return {stem: run for stem in stems if (run := _holder(files, stem))}
+    return {stem: run for stem in stems if (run := holder_of(files, stem))}
 
 
-def _holder(files: Files, stem: str) -> Run | None:
+def holder_of(files: Files, stem: str) -> Run | None:
     run = _last_run(files, stem)
     if run is None or (locked := _is_locked(files, stem)):
         return run
@@ -185,20 +192,20 @@ def refuse_other_splits(files: Files, grid: str, shard: Shard | None) -> None:
 def refuse_if_running(files: Files, grid: str) -> None:
     """Waits for another host's lease to be renewed or to run out, as after a Slurm requeue."""
     stem = file_name(grid)
-    first = run = _holder(files, stem)
+    first = run = holder_of(files, stem)
     while first is not None and run is not None:
         if run.host == socket.gethostname() or run.beat != first.beat or _is_locked(files, stem):
             raise _refusal(grid, run)
         if time.time() - run.beat > 3 * BEAT_SECONDS:
             log.warning(f"{run} has gone silent. Waiting up to a minute for its claim to run out.")
         time.sleep(BEAT_SECONDS / 4)
-        run = _holder(files, stem)
+        run = holder_of(files, stem)
 
 
 def wait_for_upkeep(files: Files) -> bool:
     """Returns whether it had to wait."""
     waited = False
-    while run := _holder(files, file_name(UPKEEP)):
+    while run := holder_of(files, file_name(UPKEEP)):
         waited = True
         log.warning(f"waiting for the `orch rm`, `gc` or `merge` of {run} to end.")
         time.sleep(BEAT_SECONDS / 4)
@@ -222,7 +229,8 @@ def _refusal(grid: str, holder: Run | None) -> InputError:
 class Claim:
     """A lease, and an OS lock where there are any. Either way a dead holder's claim clears."""
 
-    def __init__(self, files: Files, grid: str, shard: Shard | None = None) -> None:
+    def __init__(self, files: Files, grid: str, shard: Shard | None = None, **facts: Any) -> None:
+        """`facts` are further fields of `Run`."""
         now = time.time()
         self.run = Run(
             uuid.uuid4().hex,
@@ -232,6 +240,7 @@ class Claim:
             now,
             now,
             shards=[str(shard)] if shard else [],
+            **facts,
         )
         self.stop_requested = False
         self._files = files

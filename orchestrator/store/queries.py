@@ -8,10 +8,11 @@ import polars as pl
 
 from orchestrator.description import Description
 from orchestrator.results import METRIC_COLUMNS, STATE_COLUMNS, Results
+from orchestrator.store.cancellations import cancelled_trials
 from orchestrator.store.files import Files
 from orchestrator.store.id_checks import ID_COLUMNS, check_records, refuse_if_mixed
 from orchestrator.store.long_curves import even_sample, thinned
-from orchestrator.store.tables import FAILURES, LOGS, RECORDS, read_table
+from orchestrator.store.tables import EARLY_STOPS, FAILURES, LOGS, RECORDS, read_table
 from orchestrator.store.workload_notes import Accepted, Stamp
 
 _LABELS = ["code", "data", "commit", "packages", "host", "device"]
@@ -25,7 +26,7 @@ MOST_CHECKED = 2000
 def cell_states(
     files: Files, workload: str, cells: pl.DataFrame, *, repair: bool = False, brief: bool = False
 ) -> pl.DataFrame:
-    """The cells with `STATE_COLUMNS`, `finished`, and `failed_at` if the last attempt failed.
+    """The cells with `STATE_COLUMNS`, `finished`, `cancelled_at`, and `failed_at` if that is last.
 
     `brief` leaves their provenance null, but for the fingerprints.
     """
@@ -54,7 +55,7 @@ def results_of(
     states = _with_states(files, workload, cells, records.drop("metrics", "points"), False)
     return Results(
         grid,
-        states.drop("failed_at"),
+        states.drop("failed_at", "cancelled_at"),
         metrics.cast(pl.Schema(METRIC_COLUMNS)),
         points,
         sample=None if sample is None else sample.cast(pl.Schema(METRIC_COLUMNS)),
@@ -172,22 +173,41 @@ def _with_states(
         )
     )
     done = pl.col("finished").is_not_null()
-    failed = pl.col("failed_at").is_not_null()
+    found = found.hstack(_steered(files, cells, found["finished"]))
+    cancelled = pl.col("cancelled_at").is_not_null()
+    failed = pl.col("failed_at").is_not_null() & (done | ~cancelled)
     failed_last = failed & (~done | (pl.col("failed_at") > pl.col("finished")))
     states = found.with_columns(
         state=pl.when(done)
         .then(pl.lit("done", pl.Categorical))
+        .when(cancelled)
+        .then(pl.lit("cancelled", pl.Categorical))
         .when(failed)
         .then(pl.lit("failed", pl.Categorical))
         .otherwise(pl.lit("pending", pl.Categorical)),
         stale=_stale(found, Accepted(files, workload)) & done,
-        cause=pl.when(~done).then("cause"),
+        cause=pl.when(~done & failed).then("cause"),
         failed_at=pl.when(failed_last).then("failed_at"),
         seconds=pl.col("seconds") / pl.col("trial_cells"),
     )
     return cells.hstack(
-        states.select(*STATE_COLUMNS, "finished", "failed_at").cast(pl.Schema(STATE_COLUMNS))
+        states.select(*STATE_COLUMNS, "finished", "failed_at", "cancelled_at").cast(
+            pl.Schema(STATE_COLUMNS)
+        )
     )
+
+
+def _steered(files: Files, cells: pl.DataFrame, finished: pl.Series) -> pl.DataFrame:
+    """`stopped_early` and `cancelled_at` for each cell, given when its result was finished."""
+    early = read_table(files, EARLY_STOPS, ["cell", "cause", "finished"], keys=cells["cell"])
+    early = early.select("cell", "finished", stopped_early=pl.col("cause").cast(pl.Categorical))
+    known = cells.select("cell", "trial", finished=finished)
+    for rows, on in ((early, ["cell", "finished"]), (cancelled_trials(files), ["trial"])):
+        if rows.is_empty():
+            known = known.hstack(rows.drop(on).clear(known.height))
+        else:
+            known = known.join(rows.unique(on), on, "left", maintain_order="left")
+    return known.select("stopped_early", "cancelled_at")
 
 
 def _stale(found: pl.DataFrame, accepted: Accepted) -> pl.Series:

@@ -120,7 +120,24 @@ FOLDERS = Table(
 )
 """The folder of each result that has one. `finished` is that of its records."""
 
-TABLES = (FOLDERS, RECORDS, FAILURES, LOGS)
+EARLY_STOPS = Table(
+    "early_stops",
+    ".part",
+    {"cell": pl.String(), "trial": pl.String(), "cause": pl.String(), "finished": TIME},
+    of_record=True,
+)
+"""The results whose trials `stop_if` ended."""
+
+CANCELLATIONS = Table(
+    "cancellations",
+    ".part",
+    {"trial": pl.String(), "cancelled": pl.Boolean(), "finished": TIME},
+    key="trial",
+)
+"""A trial's newest row counts. `cancelled` is false where it was taken back."""
+
+# In the order of writing: what adds to a record is durable before the record is.
+TABLES = (FOLDERS, EARLY_STOPS, RECORDS, FAILURES, LOGS, CANCELLATIONS)
 """In the order of writing, so that no record is durable before what belongs to it."""
 
 

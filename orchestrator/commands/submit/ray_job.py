@@ -128,7 +128,7 @@ def _start(
                     "env_vars": {
                         PROBE: probe,
                         ORIGIN: json.dumps(origin),
-                        "RAY_JOB_STOP_WAIT_TIME_S": "20",
+                        "RAY_JOB_STOP_WAIT_TIME_S": str(round(grid.execution.grace) + 11),
                     },
                 },
                 metadata={"grid": grid.name},

@@ -7,19 +7,17 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-import polars as pl
 from ray.util.metrics import Gauge
 
 from orchestrator.commands.submit.progress import ProgressDisplay
+from orchestrator.commands.submit.steering import Steering
 from orchestrator.commands.submit.submission import Submission
 from orchestrator.planning.plan import Plan
-from orchestrator.planning.trial_queue import in_running_order, works
 from orchestrator.request import DEFAULT_STORE
 from orchestrator.scheduler.cluster.connection import Cluster
 from orchestrator.scheduler.cluster.snapshot import Snapshot
 from orchestrator.scheduler.driver import Driver, Progress
 from orchestrator.scheduler.live_feed import LiveFeed
-from orchestrator.scheduler.policy.forecast import Forecast, predict_seconds
 from orchestrator.scheduler.pool import Pool
 from orchestrator.scheduler.recorder import Recorder
 from orchestrator.scheduler.worker.trial_loop import StoreAddress
@@ -34,12 +32,14 @@ S3_PATIENCE_SECONDS = 120
 
 
 class Run:
-    def __init__(self, submission: Submission, cluster: Cluster, claim: Claim) -> None:
+    def __init__(
+        self, submission: Submission, cluster: Cluster, claim: Claim, steering: Steering
+    ) -> None:
         self._files, self._grid, self._data, self._options, self._signals = submission
         self._holder = submission.holder
         self._cluster = cluster
         self._claim = claim
-        self._total = self._done_before = 0
+        self._steering = steering
         self._store_error: Exception | None = None
         self._plain_files = self._files
         if not isinstance(self._files, FolderFiles):
@@ -60,8 +60,7 @@ class Run:
         return self._driver.stopped
 
     @contextmanager
-    def started(self, snapshot: Snapshot, plan: Plan) -> Iterator[None]:
-        self._total = self._done_before = plan.counts()["done"]
+    def started(self, snapshot: Snapshot, plan: Plan, since: int) -> Iterator[None]:
         with ExitStack() as stack:
             self._journal = Journal(self._files, self._holder)
             stack.callback(self._journal.close)
@@ -85,23 +84,22 @@ class Run:
             self._driver = Driver(
                 self._grid, self._cluster, pool, recorder, live, self._options.workers, self._watch
             )
+            stack.enter_context(self._steering.of(self._driver, self._journal, snapshot))
             self._display = ProgressDisplay()
             stack.callback(self._display.close)
             self._signals.trials_begin()
             yield
 
-    def trials(self, plan: Plan, to_run: pl.DataFrame) -> None:
-        """Runs these trials of the plan, and returns when their results are durable."""
-        self._total += to_run.height
-        timed = plan.timed
-        expected = (
-            to_run.with_columns(cost=predict_seconds(to_run, timed)) if timed.height else to_run
-        )
-        ordered = in_running_order(expected, self._driver.capacity())
-        self._driver.run(works(ordered, plan.cells), to_run.height, Forecast(to_run, timed))
-        if self._store_error is not None:
-            raise self._store_error
-        self._journal.flush()
+    def trials(self, plan: Plan) -> None:
+        """Runs what the plan lacks and all that is added to it, until the results are durable."""
+        self._steering.follow(plan)
+        while True:
+            self._driver.run()
+            if self._store_error is not None:
+                raise self._store_error
+            self._journal.flush()
+            if self.stopped or not self._steering.another_round():
+                return
 
     def _announce_watch(self) -> None:
         if not self._told_of_watch:
@@ -121,13 +119,13 @@ class Run:
         if progress.running or not self._cluster.embedded:
             self._announce_watch()
             self._announce_dashboard()
-        done, running = self._done_before + self.stored, len(progress.running)
-        self._display.update(self._total, done, running, progress.failed, progress.seconds_left)
+        total, done, running = self._steering.total, self._steering.done, len(progress.running)
+        self._display.update(total, done, running, progress.failed, progress.seconds_left)
         self._claim.publish(running=progress.running, seconds_left=progress.seconds_left)
         if self._cluster.supply is not None:
             self._claim.publish(jobs=self._cluster.supply.jobs())
         counts = {"done": done, "running": running, "failed": progress.failed}
-        counts["pending"] = max(0, self._total - sum(counts.values()))
+        counts["pending"] = max(0, total - sum(counts.values()))
         for state, count in counts.items():
             self._gauge.set(count, {"grid": self._grid.name, "state": state})
         self._store_error = self._store_error or self._journal.error
@@ -135,4 +133,6 @@ class Run:
         if stop and not self._told_of_stop:
             self._told_of_stop = True
             say("Stopping: trials that can are checkpointing. Ctrl-C again leaves at once.")
+        if not (stop or self.stopped):
+            self._steering.tend()
         return stop

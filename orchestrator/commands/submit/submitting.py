@@ -6,36 +6,28 @@ import errno
 import time
 import uuid
 from contextlib import ExitStack
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
-import polars as pl
-
+from orchestrator.commands.submit.agenda import Agenda
+from orchestrator.commands.submit.extension import hand_over
 from orchestrator.commands.submit.housekeeping import accept_stale, drop_spent_checkpoints
 from orchestrator.commands.submit.ray_job import (
-    as_submitted,
-    located,
     prepare_if_job,
     submit_as_job,
 )
+from orchestrator.commands.submit.steering import Steering
 from orchestrator.commands.submit.submission import Submission
+from orchestrator.description import Description
 from orchestrator.errors import InputError, Interrupted, OrchError
 from orchestrator.grid.cells.expansion import Expansion
 from orchestrator.grid.file.spec import Grid
 from orchestrator.grid.workload.fingerprint import code_fingerprint
 from orchestrator.grid.workload.loading import load_workload
-from orchestrator.planning.code_edits import note_reached, with_own_code
 from orchestrator.planning.plan import (
-    Expanded,
-    Place,
     Plan,
-    expand_grid,
     grid_to_run,
-    make_plan,
 )
 from orchestrator.planning.plan_text import plan_lines
-from orchestrator.planning.slices import whole_size
 from orchestrator.request import Request, RunOptions
 from orchestrator.scheduler.cluster.connection import Cluster, connect
 from orchestrator.scheduler.cluster.snapshot import Snapshot, take_snapshot
@@ -44,11 +36,10 @@ from orchestrator.scheduler.slurm.head import slurm_cluster
 from orchestrator.scheduler.stop_signals import StopSignals
 from orchestrator.store.claims import Claim, refuse_other_splits, shards_stem
 from orchestrator.store.files import Files
-from orchestrator.store.grids import save_grid
 from orchestrator.store.journal import seal_leftovers
 from orchestrator.store.opening import create_store, open_store
-from orchestrator.store.upkeep.saved_code import save_code
-from orchestrator.store.workload_notes import note_defaults
+from orchestrator.store.overlap import Overlap
+from orchestrator.store.reruns import begin_rerun, end_rerun
 from orchestrator.terminal import say
 from orchestrator.words import counted, duration
 
@@ -56,6 +47,8 @@ from orchestrator.words import counted, duration
 def submit(request: Request, options: RunOptions) -> tuple[str, int]:
     """Returns the grid's name, and how many trials failed."""
     files = open_store(request.store)
+    if options.extend and (name := hand_over(files, request, options)) is not None:
+        return name, 0
     grid = grid_to_run(files, request)
     refuse_other_splits(files, grid.name, options.shard)
     if options.detach or (options.address or "").startswith(("http://", "https://")):
@@ -83,54 +76,59 @@ class _Submit:
         self._files, self._grid, self._data, self._options, _ = submission
         self._stack = stack
         self._cluster: Cluster | None = None
-        self._place: Place | None = None
         keys = self._options.slurm
         self._slurm = None if keys is None else batch_script(keys, self._grid, uuid.uuid4().hex[:8])
 
     def run(self) -> int:
-        started = time.monotonic()
-        if self._options.address is not None:
-            snapshot = _snapshot(self._files, self._grid, self._data, None)
-            self._place = partial(self._connected().on_first_able_node, snapshot, self._grid)
-        expansion, warnings = self._expand()
+        started, files, options = time.monotonic(), self._files, self._options
+        name, holder = self._grid.name, self._submission.holder
+        place = None
+        if options.address is not None:
+            snapshot = _snapshot(files, self._grid, self._data, None)
+            place = (self._connected(), snapshot)
+        agenda = Agenda(self._submission, place)
+        expansion, warnings = agenda.expand()
         for warning in warnings:
             say(f"warning: {warning}")
-        create_store(self._files)
-        claim = self._stack.enter_context(Claim(self._files, self._grid.name, self._options.shard))
-        shards = None if self._options.shard else shards_stem(self._grid.name)
-        seal_leftovers(self._files, self._submission.holder, shards)
-        plan = self._plan(expansion)
-        if self._options.accept_stale:
-            accept_stale(self._files, plan)
-            plan = self._plan(plan.expansion)
-        drop_spent_checkpoints(self._files, plan)
+        create_store(files)
+        facts = {"grace": self._grid.execution.grace, "rerun": options.rerun}
+        claim = self._stack.enter_context(Claim(files, name, options.shard, **facts))
+        seal_leftovers(files, holder, None if options.shard else shards_stem(name))
+        agenda.adopt(expansion)
+        if options.rerun == "all":
+            self._begin_rerun(agenda, expansion.description)
+        elif options.rerun == "cancelled":
+            agenda.take_back_cancellations()
+        overlap = self._stack.enter_context(Overlap(files, holder, claim.run.id))
+        steering = Steering(files, name, claim.run.id, agenda, overlap)
+        plan = agenda.plan(repair=True)
+        if options.accept_stale:
+            accept_stale(files, plan)
+            plan = agenda.plan()
+        drop_spent_checkpoints(files, plan)
         for line in plan_lines(plan):
             say(line)
-        if plan.to_run.is_empty():
-            return 0
+        failed = (
+            self._run_trials(plan, claim, steering, agenda, started) if plan.to_run.height else 0
+        )
+        if options.rerun == "all":
+            end_rerun(files, holder, expansion.description)
+        return failed
 
+    def _run_trials(
+        self, plan: Plan, claim: Claim, steering: Steering, agenda: Agenda, started: float
+    ) -> int:
         snapshot = _snapshot(self._files, self._grid, self._data, plan.expansion)
         cluster = self._connected()
         from orchestrator.commands.submit.run import Run
 
-        run = Run(self._submission, cluster, claim)
-        with run.started(snapshot, plan):
-            attempted = plan.to_run["trial"]
-            run.trials(plan, plan.to_run)
-            while self._grid.adaptive is not None and not run.stopped:
-                plan = self._plan(_as_begun(self._expand()[0], plan.expansion))
-                more = plan.to_run.filter(~pl.col("trial").is_in(attempted.implode()))
-                if more.is_empty():
-                    break
-                say(f"Intervals that are still too wide get {counted(more.height, 'more trial')}.")
-                attempted = pl.concat([attempted, more["trial"]])
-                run.trials(plan, more)
+        run = Run(self._submission, cluster, claim, steering)
+        with run.started(snapshot, plan, agenda.since):
+            run.trials(plan)
         done = f"{counted(run.stored, 'trial')} done in {duration(time.monotonic() - started)}"
         if run.stopped:
-            rest = "The same command goes on from here."
-            if self._options.rerun == "all":
-                rest = "The others keep their earlier results; `--rerun all` would start over."
-            raise Interrupted(f"Stopped, with {done}. {rest}")
+            raise Interrupted(f"Stopped, with {done}. The same command goes on from here.")
+        done += f"; {steering.cancelled:,} cancelled" if steering.cancelled else ""
         say(f"{done}; {run.failed:,} failed: see `orch status`." if run.failed else f"{done}.")
         return run.failed
 
@@ -143,34 +141,12 @@ class _Submit:
             self._cluster = self._stack.enter_context(connection)
         return self._cluster
 
-    def _expand(self) -> Expanded:
-        expansion, warnings = expand_grid(self._files, self._grid, self._data, self._place)
-        if self._place is not None:
-            # The node may have worked on a copy, in a folder that means nothing here.
-            files = load_workload(self._grid).files
-            grid = located(expansion.description, self._grid.path, files)
-            grid, cells = with_own_code(grid, expansion.cells)
-            expansion = replace(expansion, cells=cells, description=grid, files=files)
-        return expansion, warnings
-
-    def _plan(self, expansion: Expansion) -> Plan:
-        workload = expansion.description.workload
-        while not note_defaults(self._files, workload.name, workload.version, expansion.noted):
-            expansion, _ = self._expand()
-        note_reached(self._files, expansion.description.workload)
-        shard = self._options.shard
-        described = as_submitted(expansion.description)
-        whole = whole_size(self._files, self._grid, expansion.noted, self._data)
-        save_grid(self._files, described, expansion.cells, whole, alone=shard is None)
-        save_code(self._files, expansion.description, expansion.cells)
-        return make_plan(self._files, expansion, self._options.rerun, repair=True, shard=shard)
-
-
-def _as_begun(grown: Expansion, first: Expansion) -> Expansion:
-    """Later seeds run the same snapshot as the first, whatever has been edited since."""
-    stamps = first.cells.select("group", "code", "data").unique("group")
-    cells = grown.cells.update(stamps, on="group")
-    return replace(grown, cells=cells, description=first.description)
+    def _begin_rerun(self, agenda: Agenda, grid: Description) -> None:
+        began = begin_rerun(self._files, self._submission.holder, grid, agenda.since)
+        if began != agenda.since:
+            when = time.strftime("%Y-%m-%d %H:%M", time.localtime(began / 1e9))
+            say(f"Going on with the `--rerun all` of {when}. What it has redone stays.")
+        agenda.since = began
 
 
 def _snapshot(files: Files, grid: Grid, data: Path, expansion: Expansion | None) -> Snapshot:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from orchestrator.grid.file.spec import Execution
 from orchestrator.scheduler.messages import Ending, Outcome, Work
@@ -32,6 +32,9 @@ class Policy:
         self.halt: Outcome | None = None
         """Set once the first trials have all failed in this way."""
         self.unfinished = 0
+        self.unwanted: Collection[str] = ()
+        """Running trials that get no further attempt, and do not count as failed."""
+        self.given_up: set[str] = set()
         self._execution = execution
         self._sources: deque[Iterator[Work]] = deque()
         self._unread = 0
@@ -43,6 +46,7 @@ class Policy:
         self._failed: list[tuple[Work, Outcome]] = []
         self._failures: Counter[str] = Counter()
         self._losses: Counter[str] = Counter()
+        self._attempts: dict[str, int] = {}
         self._first: dict[str, str | None] = {}
         self._recent_seconds: deque[float] = deque(maxlen=BATCH_EVIDENCE)
         self._appetites = Appetites()
@@ -54,6 +58,15 @@ class Policy:
         self._sources.append(iter(works))
         self._unread += count
         self.unfinished += count
+
+    def clear(self) -> None:
+        """Forgets the trials that are not running. Added again, they keep their counts."""
+        for works in (*self._queues.values(), *self._waiting.values()):
+            self._attempts |= {work.trial: work.attempts for work in works if work.attempts}
+        for waiting in (self._sources, self._queues, self._waiting):
+            waiting.clear()
+        self._open_prerequisites &= self._running.keys()
+        self._unread, self.unfinished = 0, len(self._running)
 
     def share(self, level: int = 0) -> Share:
         asked = self._execution.resources
@@ -89,8 +102,12 @@ class Policy:
     def give_back(self, works: Sequence[Work]) -> None:
         """Returns trials of a batch that was cut short, at no charge."""
         for work in reversed(works):
-            self._queues[self._running.pop(work.trial)].appendleft(work)
+            level = self._running.pop(work.trial)
             work.attempts -= 1
+            if work.trial in self.unwanted:
+                self._finish(work)
+            else:
+                self._queues[level].appendleft(work)
 
     def settle(self, work: Work, share: Share, outcome: Outcome, gpu_memory: int = 0) -> None:
         level = self._running.pop(work.trial)
@@ -102,6 +119,8 @@ class Policy:
             if packs and level == 0:
                 peak = outcome.peak_gpu_memory / gpu_memory if gpu_memory else 0
                 self._packing.finished(per_gpu, work.cost, outcome.seconds, peak)
+            self._finish(work)
+        elif work.trial in self.unwanted:
             self._finish(work)
         elif outcome.ending == Ending.GPU_MEMORY and packs and level == 0 and per_gpu > 1:
             self._packing.ran_short(per_gpu)
@@ -153,6 +172,7 @@ class Policy:
             self._queues[learned].append(self._queues[level].popleft())
 
     def _admit(self, work: Work) -> None:
+        work.attempts = self._attempts.pop(work.trial, work.attempts)
         if work.is_prerequisite:
             self._open_prerequisites.add(work.trial)
         for name, trial in work.needs.items():
@@ -181,6 +201,7 @@ class Policy:
 
     def _fail(self, work: Work, outcome: Outcome) -> None:
         self._failed.append((work, outcome))
+        self.given_up.add(work.trial)
         if work.is_prerequisite:
             self._broken_prerequisites[work.trial] = outcome
         if work.trial in self._first:

@@ -1,0 +1,81 @@
+"""`orch cancel`: ends and skips trials, from any terminal that reaches the store."""
+
+from __future__ import annotations
+
+import json
+import time
+from dataclasses import replace
+
+import polars as pl
+
+from orchestrator.commands.stop import patience
+from orchestrator.errors import InputError, OrchError
+from orchestrator.grid.cells.filters import filter_cells
+from orchestrator.planning.grid_lookup import open_grid
+from orchestrator.planning.trial_lookup import trial_named
+from orchestrator.request import Request
+from orchestrator.store.cancellations import set_cancelled
+from orchestrator.store.claims import live_run
+from orchestrator.store.files import Files
+from orchestrator.store.queries import cell_states
+from orchestrator.words import counted
+
+POLL_SECONDS = 0.3
+
+
+def cancel(files: Files, request: Request, trial: str | None) -> str:
+    """`trial` is the start of an id. Waits until those that were running have ended."""
+    if not request.wheres and not trial:
+        raise InputError(
+            "say which trials to cancel, with --where KEY=VALUE or --trial ID. "
+            "To end the whole run, use `orch stop`."
+        )
+    grid, cells = open_grid(files, replace(request, wheres=()))
+    chosen = filter_cells(cells, request.wheres)
+    if trial:
+        chosen = chosen.filter(trial=trial_named(chosen, trial, grid.name))
+    else:
+        chosen = chosen.filter(role="cell")
+    trials = _with_followers(cells, set(chosen["trial"]))
+
+    run = live_run(files, grid.name)
+    states = cell_states(files, grid.workload.name, cells.filter(pl.col("trial").is_in(trials)))
+    is_open = pl.col("state") != "done"
+    if run is not None and run.rerun not in (None, "cancelled"):
+        is_open |= pl.col("finished").dt.epoch("ms") < run.started * 1000
+    unfinished = states.filter(is_open)["trial"].unique()
+    set_cancelled(files, unfinished, True, after=run.started if run else 0)
+    if unfinished.is_empty():
+        return f"Nothing was cancelled: {counted(len(trials), 'trial')} matched, all finished."
+    running = _wait_for_end(files, grid.name, set(unfinished))
+    finished = len(trials) - len(unfinished)
+    return (
+        f"Cancelled {counted(len(unfinished), 'trial')}"
+        + (f", {running:,} of them running." if running else ".")
+        + (f" The results of {counted(finished, 'finished one')} stay." if finished else "")
+        + " `orch submit --rerun cancelled` takes that back."
+    )
+
+
+def _with_followers(cells: pl.DataFrame, trials: set[str]) -> set[str]:
+    """With the trials that need one of these, and the leave-one-out runs that serve no other."""
+    needs = cells.select("trial", "needs").drop_nulls().unique().rows()
+    while more := {t for t, text in needs if trials & set(json.loads(text).values())} - trials:
+        trials = trials | more
+    gone = pl.col("trial").is_in(trials)
+    dropped = cells.filter(gone, role="cell")["cell"].implode()
+    idle = pl.col("extra_for").is_in(dropped).fill_null(False).all().over("trial")
+    return trials | set(cells.filter(idle)["trial"])
+
+
+def _wait_for_end(files: Files, grid: str, trials: set[str]) -> int:
+    """Returns how many of them were running."""
+    began, seen = time.monotonic(), set()
+    while run := live_run(files, grid):
+        if not (running := trials & {entry["trial"] for entry in run.running}):
+            break
+        if time.monotonic() - began > patience(run):
+            raise OrchError(f"the trials are cancelled, but {run} has not ended them")
+        seen |= running
+        time.sleep(POLL_SECONDS)
+    return len(seen)

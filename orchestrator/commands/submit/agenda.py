@@ -1,0 +1,156 @@
+"""What one submit has to run: its grid, with what adaptive seeds and `--extend` have added."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import polars as pl
+
+from orchestrator.commands.submit.extension import Extension
+from orchestrator.commands.submit.ray_job import as_submitted, located
+from orchestrator.commands.submit.submission import Submission
+from orchestrator.errors import InputError
+from orchestrator.grid.cells.expansion import Expansion
+from orchestrator.grid.cells.resolution import stack
+from orchestrator.grid.file.spec import Grid
+from orchestrator.grid.workload.fingerprint import code_fingerprint, source_files
+from orchestrator.grid.workload.loading import load_workload
+from orchestrator.grid.workload.shadowing import read_with_flags
+from orchestrator.keys import keys_of
+from orchestrator.planning.code_edits import note_reached, with_own_code
+from orchestrator.planning.plan import Expanded, Plan, expand_grid, make_plan
+from orchestrator.planning.slices import whole_size
+from orchestrator.scheduler.cluster.connection import Cluster
+from orchestrator.scheduler.cluster.snapshot import Snapshot
+from orchestrator.store.cancellations import cancelled_trials, set_cancelled
+from orchestrator.store.grids import save_grid
+from orchestrator.store.upkeep.saved_code import save_code
+from orchestrator.store.workload_notes import note_defaults
+
+_UNMIXED = "The running submit keeps the code that it began with, and results must not mix the two."
+_REMEDY = "Undo the edit, or `orch stop` and submit again."
+
+
+class Agenda:
+    def __init__(self, submission: Submission, place: tuple[Cluster, Snapshot] | None) -> None:
+        """`place` is given where the grid has to be expanded on a node, which has the data."""
+        self.since = time.time_ns()
+        """When the run began, or the `--rerun all` that it goes on with."""
+        self._files, self._grid, self._data, self._options, _ = submission
+        self._execution = self._grid.execution
+        self._place = place
+        self._earlier: pl.DataFrame | None = None
+        self._expansion: Expansion
+
+    def expand(self, grid: Grid | None = None) -> Expanded:
+        grid = grid or self._grid
+        if self._place is None:
+            return expand_grid(self._files, grid, self._data)
+        cluster, snapshot = self._place
+        there = partial(cluster.on_first_able_node, snapshot, grid)
+        expansion, warnings = expand_grid(self._files, grid, self._data, there)
+        # The node may have worked on a copy, in a folder that means nothing here.
+        files = load_workload(grid).files
+        described = located(expansion.description, grid.path, files)
+        described, cells = with_own_code(described, expansion.cells)
+        return replace(expansion, cells=cells, description=described, files=files), warnings
+
+    def adopt(self, expansion: Expansion) -> None:
+        """Saves it in the store, as the grid that is running."""
+        workload = expansion.description.workload
+        while not note_defaults(self._files, workload.name, workload.version, expansion.noted):
+            expansion, _ = self.expand()
+        note_reached(self._files, expansion.description.workload)
+        described = as_submitted(expansion.description)
+        whole = whole_size(self._files, self._grid, expansion.noted, self._data)
+        save_grid(self._files, described, expansion.cells, whole, alone=self._options.shard is None)
+        save_code(self._files, expansion.description, expansion.cells)
+        self._expansion = expansion
+
+    def take_back_cancellations(self) -> None:
+        cancelled = cancelled_trials(self._files)["trial"]
+        own = cancelled.filter(cancelled.is_in(self._expansion.cells["trial"].implode()))
+        set_cancelled(self._files, own, False)
+
+    def plan(self, *, repair: bool = False) -> Plan:
+        expansion, options = self._expansion, self._options
+        if self._earlier is not None:
+            expansion = replace(expansion, cells=_joined(expansion.cells, self._earlier))
+        return make_plan(
+            self._files,
+            expansion,
+            options.rerun,
+            since=self.since,
+            repair=repair,
+            shard=options.shard,
+        )
+
+    def grow(self) -> bool:
+        """Adds the seeds that adaptive groups have earned. False if the grid has fixed ones."""
+        if self._grid.adaptive is None:
+            return False
+        # They run the same snapshot as the first, whatever has been edited since.
+        grown, first = self.expand()[0], self._expansion
+        stamps = first.cells.select("group", "code", "data").unique("group")
+        cells = grown.cells.update(stamps, on="group")
+        self.adopt(replace(grown, cells=cells, description=first.description))
+        return True
+
+    def extend(self, extension: Extension, snapshot: Snapshot) -> list[str]:
+        """Returns what its sender should know. `InputError` leaves the agenda as it was."""
+        self._refuse_edits(extension, snapshot)
+        grid = read_with_flags(self._grid.path, extension.sets, extension.wheres, extension.text)
+        running, sent = self._expansion.description.workload, load_workload(grid)
+        if (sent.name, sent.version) != (running.name, running.version):
+            raise InputError(
+                f"the grid now runs {sent.name} (version {sent.version}), and the running submit "
+                f"{running.name} (version {running.version}). `orch stop` and submit again."
+            )
+        expansion, warnings = self.expand(grid)
+        named = set(source_files(expansion.files, grid.path.parent))
+        named -= set(source_files(sent.files, grid.path.parent))
+        if other := _differing(sorted(named), snapshot):
+            raise InputError(f"{other[0]} is new or was edited. {_UNMIXED} {_REMEDY}")
+
+        before = self._expansion.cells
+        self._earlier = before if self._earlier is None else _joined(before, self._earlier)
+        self._grid = grid
+        self.adopt(expansion)
+        if extension.with_cancelled:
+            self.take_back_cancellations()
+        return [f"warning: {warning}" for warning in (*warnings, *self._unheeded(grid, before))]
+
+    def _refuse_edits(self, extension: Extension, snapshot: Snapshot) -> None:
+        workload, folder = self._expansion.description.workload, self._grid.path.parent
+        own = list(map(Path, workload.files))
+        if code_fingerprint(own, folder) != workload.code:
+            edited = ", ".join(map(str, _differing(source_files(own, folder), snapshot) or own))
+            raise InputError(f"{edited} was edited since the run began. {_UNMIXED} {_REMEDY}")
+        if extension.code not in (None, workload.code):
+            raise InputError(
+                f"the workload's code here differs from the run's. {_UNMIXED} {_REMEDY}"
+            )
+
+    def _unheeded(self, grid: Grid, before: pl.DataFrame) -> list[str]:
+        warnings = [
+            f"`{name}` has changed, but a running submit keeps the value that it began with."
+            for name, key in keys_of(type(grid.execution)).items()
+            if getattr(grid.execution, key.field) != getattr(self._execution, key.field)
+        ]
+        dropped = not before["cell"].is_in(self._expansion.cells["cell"].implode()).all()
+        if dropped and not grid.wheres:
+            warnings.append("cells that the grid no longer has still run, unless you cancel them.")
+        return warnings
+
+
+def _joined(newer: pl.DataFrame, older: pl.DataFrame) -> pl.DataFrame:
+    rows = ["cell", "role", "extra_for"]
+    return stack([newer, older]).unique(rows, keep="first", maintain_order=True)
+
+
+def _differing(files: list[Path], snapshot: Snapshot) -> list[Path]:
+    frozen = snapshot.user | snapshot.own
+    return [file for file in files if frozen.get(str(file)) != file.read_bytes()]
