@@ -114,6 +114,10 @@ def among_survivors(n: int, lost: int) -> str:
     return f" among the {n} of {n + lost} seeds that gave a number" if lost else ""
 
 
+def about(question: str, subject: str) -> str:
+    return f"{question} ({subject})" if subject else question
+
+
 def span(values: Sequence[float]) -> str:
     """Such as 3, or 2 to 5."""
     least, most = min(values), max(values)

@@ -111,7 +111,7 @@ def rank_settings(
     order = np.argsort(-means if better == "higher" else means, kind="stable")[: (n > 0).sum()]
     values = values[order]
     found = picked_interval(values)
-    rivals = among_best(values, better or "lower", untested=True) if len(order) else []
+    rivals = among_best(values, better or "lower", untested=True) if len(order) else order
     counts = summarize_seeds(grid, seeds).select(
         "group", "stopped_early", lost=pl.sum_horizontal(LOSSES)
     )

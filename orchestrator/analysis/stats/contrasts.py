@@ -57,7 +57,7 @@ def contrasts(pairs: Pairs, values: Floats) -> Contrasts:
     """
     changes = difference(values[..., pairs.ours, :], values[..., pairs.theirs, :])
     by_seed = _means(changes, pairs.contrast)
-    used = _sums(np.isfinite(changes).any(axis=-1, keepdims=True), pairs.contrast)[..., 0]
+    used = _sums(np.isfinite(changes).sum(axis=-1, keepdims=True) > 0, pairs.contrast)[..., 0]
 
     splits = []
     for axis, codes in enumerate(pairs.context.T):

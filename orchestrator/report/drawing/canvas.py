@@ -15,7 +15,7 @@ Trace = dict[str, Any]
 INK = "#1c2430"
 ALARM = "#b3261e"
 GREY = "#8b95a5"
-_AXIS = {
+_AXIS: dict[str, Any] = {
     "showline": True,
     "linecolor": GREY,
     "ticks": "outside",
@@ -102,11 +102,11 @@ def fitted_axis(axis: dict[str, Any], length: float, letter: float, room: int) -
     if values is not None:
         scaled = [math.log(value) for value in values] if axis["type"] == "log" else values
         pixels = length * 0.85 / (scaled[-1] - scaled[0] or 1)
-        ticks, edge = {}, -math.inf
+        apart = (1.2 * max(len(spelled(value)) for value in values) + 0.5) * letter
+        ticks, last = {}, -math.inf
         for value, at in zip(values, scaled, strict=True):
-            half = (1.2 * len(spelled(value)) + 0.5) * letter / 2
-            if at * pixels - half >= edge:
-                ticks[value], edge = spelled(value), at * pixels + half
+            if (at - last) * pixels >= apart:
+                ticks[value], last = spelled(value), at
         if axis["type"] == "log" or len(ticks) == len(values):
             axis |= {"tickvals": list(ticks), "ticktext": list(ticks.values()), "tickangle": 0}
     return axis

@@ -15,10 +15,10 @@ from orchestrator.report.drawing import canvas, traces
 from orchestrator.report.drawing.panels import compose
 from orchestrator.report.findings.effect_findings import effect_findings
 from orchestrator.report.layout import WHOLE
-from orchestrator.report.scene import Kind, Scene, joined
+from orchestrator.report.scene import Kind, Scene
 from orchestrator.report.sheet import Sheet, Table, Verdict
 from orchestrator.report.study import Study
-from orchestrator.report.wording import estimate, listed
+from orchestrator.report.wording import about, estimate, listed
 
 _MOST_ROWS = 40
 _MOST_LISTED = 200
@@ -35,7 +35,8 @@ def draw(scene: Scene) -> Sheet:
     axes = effects_of(scene.study, scene.view, scene.slice.groups, scene.metric)
     if not axes:
         return Sheet(caption=[f"No two groups with a finite {scene.metric} differ in one axis."])
-    labels, dots, verdicts = [], [], []
+    dots: list[traces.Dot] = []
+    labels, verdicts = [], []
     for axis in axes:
         for effect in evenly(axis.effects, max(_MOST_ROWS // len(axes), 2)):
             match = (
@@ -51,7 +52,7 @@ def draw(scene: Scene) -> Sheet:
                 )
             )
             labels.append(match + " (no value)" * (not effect.change.n))
-            question = joined([f"the effect of {match} on {scene.metric}", scene.subject])
+            question = about(f"the effect of {match} on {scene.metric}", scene.subject)
             if effect.change.n:
                 verdicts.append(Verdict(question, effect.verdict, estimate(effect.change, "+")))
     plot = compose(

@@ -25,6 +25,7 @@ from orchestrator.report.layout import Places
 from orchestrator.report.scene import MARK, Group, Kind, Scene, Series, Summary, joined, noted
 from orchestrator.report.sheet import Finding, Sheet, Table, Verdict
 from orchestrator.report.wording import (
+    about,
     among_survivors,
     estimate,
     listed,
@@ -101,7 +102,8 @@ def draw(scene: Scene) -> Sheet:
     verdicts = []
     for row in (row for row in rows.values() if row.change.n):
         match = f"{_rival(name, row.group.on(axis))} against {baseline} in {scene.metric}"
-        verdicts.append(Verdict(joined([match, scene.subject, row.setting]), row.verdict, str(row)))
+        question = about(f"the verdict on {match}", joined([scene.subject, row.setting]))
+        verdicts.append(Verdict(question, row.verdict, str(row)))
     table = _table(axis, list(rows.values()))
     caption = _caption(scene, family, any(row.caveat for row in rows.values()))
     return Sheet(plot, caption, [table], findings, verdicts)

@@ -13,7 +13,7 @@ from orchestrator.report.findings import mishaps, summary
 from orchestrator.report.layout import Places
 from orchestrator.report.scene import MARK, Group, Kind, Panel, Scene, joined
 from orchestrator.report.sheet import Finding, Sheet, Verdict
-from orchestrator.report.wording import estimate, number
+from orchestrator.report.wording import about, estimate, number
 
 DOMAINS = "E"
 AMOUNTS = ("N", "per_domain")
@@ -129,7 +129,9 @@ def _doubling(scene: Scene, panel: Panel) -> tuple[Finding, Verdict] | None:
         f"the domains and by {by_size} for twice the size."
     )
     subject = joined(["More domains or larger ones", panel.subject])
-    verdict = Verdict(joined(["more domains or larger ones", panel.subject]), answer, difference)
+    verdict = Verdict(
+        about("the choice of more or larger domains", panel.subject), answer, difference
+    )
     return Finding(subject, claim, basis, detail, weight="asked"), verdict
 
 

@@ -198,7 +198,7 @@ def _verdict(scene: Scene, names: Sequence[str], column: _Column) -> Verdict:
     best = max(leaders, key=lambda name: sign * (leaders[name].summary.mean or 0))
     answer = joined(name + MARK * (not cell.bold) for name, cell in leaders.items())
     decided = len(leaders) < sum(cell.summary.n > 1 for cell in cells.values())
-    question = joined([f"the best rows in {scene.metric}", column.subject])
+    question = wording.about(f"the best row for {scene.metric}", column.subject)
     return Verdict(question, answer if decided else "undecided", f"{best}: {cells[best].summary}")
 
 

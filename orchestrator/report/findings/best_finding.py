@@ -9,7 +9,7 @@ from orchestrator.grid.columns import name_of
 from orchestrator.report.axes import setting_text
 from orchestrator.report.scene import joined
 from orchestrator.report.sheet import Finding, Verdict
-from orchestrator.report.wording import among_survivors, estimate, listed, span
+from orchestrator.report.wording import about, among_survivors, estimate, listed, span
 
 _NAMED_RIVALS = 3
 
@@ -56,7 +56,7 @@ def best_verdicts(best: Best, subject: str) -> list[Verdict]:
         return []
     near = [setting for setting in best.settings if setting.rival]
     answer = listed(sorted(f"({name(s)})" if len(s.values) > 1 else name(s) for s in near), 4, "or")
-    question = joined([f"the best setting for {best.metric}", subject])
+    question = about(f"the best setting for {best.metric}", subject)
     detail = f"{name(best.settings[0])}: {estimate(best.settings[0].estimate)}"
     return [Verdict(question, answer if len(near) < len(best.settings) else "undecided", detail)]
 

@@ -68,7 +68,7 @@ def _idleness(effects: Sequence[Effect]) -> str:
 def _by_value(scene: Scene, found: AxisEffects) -> str:
     """Compares each value with the baseline."""
     axis, metric = scene.study.axis(found.column), scene.metric
-    clauses = []
+    clauses: list[str] = []
     for sign, way in ((-1, "lower"), (1, "higher")):
         if own := [effect for effect in found.effects if effect.sign == sign]:
             own.sort(key=lambda effect: -abs(effect.change.mean))

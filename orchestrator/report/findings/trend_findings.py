@@ -18,6 +18,7 @@ from orchestrator.report.scene import Group, Scene, Series
 from orchestrator.report.sheet import Finding, Table, Verdict
 from orchestrator.report.wording import (
     Estimated,
+    about,
     centre,
     estimate,
     listed,
@@ -122,12 +123,12 @@ def _course(scene: Scene, x: Axis, curve: Judged, overall: Change) -> str:
 
 def trend_verdicts(scene: Scene, x: Axis, curve: Judged) -> list[Verdict]:
     subject, overall, last = curve.series.subject, curve.trend.overall, curve.trend.last_doubling
-    about = f"{scene.metric} in {x.name}" + (f" at {subject}" if subject else "")
+    of = about(f"{scene.metric} in {x.name}", subject)
     detail = estimate(overall.difference, "+") if overall else ""
-    verdicts = [Verdict(f"the trend of {about}", curve.verdict, detail)] if overall else []
+    verdicts = [Verdict(f"the trend of {of}", curve.verdict, detail)] if overall else []
     if x.is_size and last and curve.verdict != "identical":
         detail = estimate(last.difference, "+")
-        verdicts.append(Verdict(f"the last doubling for {about}", last.verdict, detail))
+        verdicts.append(Verdict(f"the last doubling for {of}", last.verdict, detail))
     return verdicts
 
 

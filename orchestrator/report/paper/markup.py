@@ -74,7 +74,7 @@ def markdown(tables: Iterable[Printed]) -> str:
 
 def latex(tables: Iterable[Printed]) -> str:
     """A fragment to `\\input`, inside a float or not. It needs booktabs alone."""
-    lines = [r"% Needs \usepackage{booktabs}."]
+    lines = [r"% Needs \usepackage{booktabs}. With graphicx, a table that is too wide is shrunk."]
     for table, notes in tables:
         alignment = "l" * table.labels + "r" * (len(table.header) - table.labels)
         body = [
@@ -85,7 +85,7 @@ def latex(tables: Iterable[Printed]) -> str:
         lines += [
             r"\begin{center}",
             _latex_text(table.title) + r"\par\nopagebreak\smallskip",
-            rf"\begin{{tabular}}{{{alignment}}}",
+            rf"\sbox0{{\begin{{tabular}}{{{alignment}}}",
             r"\toprule",
             " & ".join(map(_latex_text, table.header)) + r" \\",
             r"\midrule",
@@ -93,7 +93,10 @@ def latex(tables: Iterable[Printed]) -> str:
             *[r"\midrule"] * (table.quoted > 0),
             *body[ours:],
             r"\bottomrule",
-            r"\end{tabular}\par\nopagebreak\smallskip",
+            r"\end{tabular}}",
+            r"\ifdim\wd0>\linewidth\ifdefined\resizebox",
+            r"\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi",
+            r"\usebox0\par\nopagebreak\smallskip",
             rf"{{\footnotesize {_latex_text(' '.join(notes))}\par}}",
             r"\end{center}",
         ]

@@ -78,15 +78,16 @@ def _listing(study: Study) -> Printed:
     members = summary_rows(selection, groups).with_row_index("line")
     summaries = [Summary.of(member) for member in members.iter_rows(named=True)]
     apart = _incomparable(selection.grid, groups)
-    bold, decimals = np.zeros(members.height, dtype=bool), {}
+    bold = np.zeros(members.height, dtype=bool)
+    decimals: dict[int, int | None] = {}
     for (metric,), of_metric in members.group_by("metric"):
         lines = of_metric["line"].to_list()
         decimals |= dict(zip(lines, table_decimals([summaries[i] for i in lines]), strict=True))
         if better := study.better(metric):
             for rivals in of_metric.partition_by(apart) if apart else [of_metric]:
-                values = seed_matrix(study.samples(metric), rivals["group"])[:, None]
+                seeds = seed_matrix(study.samples(metric), rivals["group"])[:, None]
                 lost = np.array([[summaries[line].lost > 0] for line in rivals["line"]])
-                bold[rivals["line"]] = standings(values, lost, better).bold[:, 0]
+                bold[rivals["line"]] = standings(seeds, lost, better).bold[:, 0]
 
     rows: list[list[str | Entry]] = []
     for line, (*values, metric) in enumerate(members.select(*varying, "metric").iter_rows()):
