@@ -1,4 +1,5 @@
 import json
+import runpy
 import shutil
 
 import polars as pl
@@ -74,6 +75,38 @@ def test_unfinished_runs_are_counted_and_left_out(tmp_path):
     results = imported(tmp_path)
     assert summary_table(results).select("n", "missing").row(0) == (1, 2)
     assert sorted(note[-2] for note in results.grid.notes) == ["1", "2"]
+    assert sorted(read_sweep(tmp_path, "sweep").left_out) == [
+        "cut: its records end at step 0 of 2",
+        "empty: it has no record in results.jsonl",
+        'running: it has no file "done"; its last record is of step 1',
+    ]
+
+
+@pytest.mark.parametrize("case", ["domainbed-last-step", "swad-records"])
+def test_older_and_forked_sweeps_are_read(shared, tmp_path, monkeypatch, case):
+    script = (shared / "cases" / case / "make.py").resolve()
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(script))
+    cells = cell_table(imported(tmp_path / "sweep"))
+    assert cells.select("target", "accuracy").rows() == [(0, 0.5), (1, 0.5), (2, 0.5)]
+
+
+def test_the_forks_runs_join_over_seeds_and_its_log_says_which_finished(tmp_path):
+    for seed, log in enumerate(["=== Summary ===", "step 0"]):
+        folder = tmp_path / f"PACS{seed}"
+        folder.mkdir()
+        (folder / "log.txt").write_text(log)
+        args = {"dataset": "D", "algorithm": "ERM", "trial_seed": seed, "name": folder.name}
+        scores = {f"env{i}_{part}": 0.5 for i in range(2) for part in ("in", "out")}
+        records = [
+            {"args": args | {"real_test_envs": [target]}, "hparams": {"swad": "x"}, "step": 0}
+            for target in range(2)
+        ]
+        (folder / "results.jsonl").write_text("\n".join(json.dumps(r | scores) for r in records))
+    results = imported(tmp_path)
+    assert summary_table(results).filter(metric="accuracy")["n"].to_list() == [2, 1]
+    assert any("before averaging" in note for note in results.grid.notes)
+    assert read_sweep(tmp_path, "s").left_out == ("PACS1 (target 1): its log.txt has no summary",)
 
 
 @pytest.mark.parametrize("flag", [None, '{"lr": 0.1}'])
@@ -90,6 +123,7 @@ def test_a_copied_run_counts_once(tmp_path):
     results = imported(tmp_path)
     assert results.cells.height == 1
     assert "repeat" in results.grid.notes[0]
+    assert read_sweep(tmp_path, "sweep").left_out == ("a: it repeats the arguments of b",)
 
 
 def test_missing_leave_one_out_runs_are_named(tmp_path):

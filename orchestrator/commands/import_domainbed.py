@@ -17,6 +17,8 @@ from orchestrator.store.queries import cell_states
 from orchestrator.store.tables import RECORDS, TIME
 from orchestrator.words import counted
 
+MOST_REASONS = 50
+
 
 def import_domainbed(folder: Path, name: str, store: str) -> list[str]:
     """Returns what to tell the user. Importing a sweep again adds only its new runs."""
@@ -54,4 +56,8 @@ def import_domainbed(folder: Path, name: str, store: str) -> list[str]:
         write_part(files, RECORDS, records)
     save_grid(files, sweep.description, sweep.cells)
     finished = sweep.cells.filter(pl.col("role") == "cell").join(metrics, on="cell").height
-    return [f'Imported "{name}": {counted(finished, "finished cell")}.', *sweep.description.notes]
+    reasons = [f"Left out {line}." for line in sweep.left_out[:MOST_REASONS]]
+    if more := len(sweep.left_out[MOST_REASONS:]):
+        reasons.append(f"Left out {counted(more, 'more run')}.")
+    imported = f'Imported "{name}": {counted(finished, "finished cell")}.'
+    return [imported, *sweep.description.notes, *reasons]

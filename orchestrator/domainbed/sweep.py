@@ -1,12 +1,9 @@
-"""Reads the output of a DomainBed sweep as a grid."""
+"""From the runs of a DomainBed sweep to the cells and metrics of a grid."""
 
 from __future__ import annotations
 
 import hashlib
-import itertools
-import json
-import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -23,9 +20,10 @@ from orchestrator.description import (
     WorkloadDescription,
     encode,
 )
+from orchestrator.domainbed.run_folders import Remarks, Run, read_runs
 from orchestrator.errors import InputError
 from orchestrator.results import METRIC_COLUMNS
-from orchestrator.trial import Metric, Params, Rule
+from orchestrator.trial import Metric, Rule
 
 _WORKLOAD = WorkloadDescription(
     name="domainbed",
@@ -45,21 +43,7 @@ _WORKLOAD = WorkloadDescription(
 )
 _VIEW = View(kind="table", y="accuracy", rows="algorithm", columns="target", average=True)
 
-_REQUIRED = {
-    "dataset": str,
-    "algorithm": str,
-    "test_envs": list,
-    "hparams_seed": int,
-    "trial_seed": int,
-}
-_BOOKKEEPING = ("data_dir", "output_dir", "skip_model_save", "save_model_every_checkpoint")
-# These tell the runs of one setting apart. `seed` is a hash that covers `test_envs`.
-_WITHIN_SETTING = ("test_envs", "hparams_seed", "trial_seed", "seed")
-_ACCURACY = re.compile(r"env\d+_(in|out)_acc")
-
 _UNFINISHED = "Unfinished runs, which count as pending and are left out"
-_EMPTY = "Runs without a single record, which are left out"
-_TORN = "Torn lines, which were skipped"
 _REPEATED = "Runs that repeat another's arguments, which are left out"
 _ABSENT = "Leave-one-out runs that the sweep lacks, which count as pending"
 _UNUSED = "Runs with several test environments that no rule reads, which are left out"
@@ -71,40 +55,17 @@ class Sweep:
     cells: pl.DataFrame
     """`CELL_COLUMNS` and the parameters. A cell without metrics is an unfinished run."""
     metrics: pl.DataFrame
-
-
-@dataclass(frozen=True)
-class _Run:
-    args: Params
-    hparams: Params
-    accuracies: dict[int, dict[str, float]]
-    """By step. Empty if the run did not finish."""
-    environments: int
-    variant: Params
-    """What sets it apart from a run with the same arguments, if there is one."""
-
-    @property
-    def shared_args(self) -> Params:
-        return {k: v for k, v in self.args.items() if k not in _WITHIN_SETTING}
-
-    @property
-    def setting(self) -> Params:
-        return self.shared_args | self.variant
-
-    def key(self, *test_envs: int) -> str:
-        """Names the run that is like this one, and has these test environments."""
-        seeds = [self.args["hparams_seed"], self.args["trial_seed"]]
-        return encode([self.shared_args, self.hparams, seeds, sorted(test_envs)])
+    left_out: tuple[str, ...] = ()
+    """Each run that gives no numbers, and why."""
 
 
 def read_sweep(folder: Path, name: str) -> Sweep:
     """Reads every `results.jsonl` at or below the folder."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Give the --output_dir of a DomainBed sweep.")
-    counts: Counter[str] = Counter()
-    folders = {file.parent for n in ("results.jsonl", "out.txt") for file in _find(folder, n)}
-    runs = [run for path in sorted(folders) if (run := _read_run(path, counts))]
-    runs = _told_apart(runs, counts)
+    remarks = Remarks()
+    counts = remarks.counts
+    runs = _told_apart(list(read_runs(folder, remarks)), remarks)
     singles = [run for run in runs if len(run.args["test_envs"]) == 1]
     if not singles:
         raise InputError(
@@ -130,8 +91,14 @@ def read_sweep(folder: Path, name: str) -> Sweep:
             if row["cell"] not in metrics:
                 metrics[row["cell"]] = _metrics(member, tested, row["cell"])
     counts[_ABSENT] = sum(trials.values())
-    counts[_UNUSED] = len(runs) - (len(trials) - counts[_ABSENT])
-    counts[_UNFINISHED] = sum(not run.accuracies for run in runs)
+    for run in runs:
+        if run.unfinished:
+            counts[_UNFINISHED] += 1
+            remarks.left_out.append(f"{run.place}: {run.unfinished}")
+        if _trial_id(run) not in trials:
+            counts[_UNUSED] += 1
+            envs = run.args["test_envs"]
+            remarks.left_out.append(f"{run.place}: no rule reads a run with test_envs {envs} here")
 
     params = list(dict.fromkeys(key for row in rows for key in row if key.startswith(PARAM)))
     cells = pl.DataFrame(rows, schema=CELL_COLUMNS | dict.fromkeys(params, pl.Categorical()))
@@ -146,78 +113,21 @@ def read_sweep(folder: Path, name: str) -> Sweep:
         views=(_VIEW,),
         notes=tuple(f"{what}: {count:,}." for what, count in counts.items() if count),
     )
-    return Sweep(description, cells, pl.concat(metrics.values()))
+    return Sweep(description, cells, pl.concat(metrics.values()), tuple(remarks.left_out))
 
 
-def _find(folder: Path, name: str) -> set[Path]:
-    # `rglob` alone would not enter a run's folder that is a link.
-    return {*folder.rglob(name), *folder.glob(f"*/{name}")}
-
-
-def _read_run(folder: Path, counts: Counter[str]) -> _Run | None:
-    records = list(_records(folder / "results.jsonl", counts))
-    if not records:
-        counts[_EMPTY] += 1
-        return None
-    last = records[-1]
-    # A restarted run appends its steps again, and the later record wins.
-    accuracies = {
-        record["step"]: {key: value for key, value in record.items() if _ACCURACY.fullmatch(key)}
-        for record in records
-        if (record["args"], record["hparams"]) == (last["args"], last["hparams"])
-    }
-    args = {key: value for key, value in last["args"].items() if key not in _BOOKKEEPING}
-    finished = (folder / "done").exists() and max(accuracies) + 1 >= (args.get("steps") or 0)
-    environments = next(i for i in itertools.count() if f"env{i}_out_acc" not in last)
-    kept = dict(sorted(accuracies.items())) if finished else {}
-    return _Run(args, last["hparams"], kept, environments, {})
-
-
-def _records(file: Path, counts: Counter[str]) -> Iterator[dict[str, Any]]:
-    try:
-        lines = file.read_text(encoding="utf-8", errors="replace").splitlines()
-    except FileNotFoundError:
-        return
-    except OSError as error:
-        raise InputError(f"cannot read {file}: {error.strerror}") from error
-    for number, line in enumerate(lines, 1):
-        # A run that restarts after a torn line writes its first record onto the end of that line.
-        for text in filter(str.strip, re.split(r'(?=\{"args": )', line)):
-            try:
-                record = json.loads(text)
-            except json.JSONDecodeError:
-                counts[_TORN] += 1
-                continue
-            if lacking := _lacking(record):
-                raise InputError(
-                    f'{file}:{number}: not a DomainBed record, since "{lacking}" is missing or of '
-                    "the wrong type. Import a folder that holds only DomainBed's runs."
-                )
-            yield record
-
-
-def _lacking(record: Any) -> str | None:
-    """The first field that a record should have, and does not."""
-    if not isinstance(record, dict) or not isinstance(record.get("args"), dict):
-        return "args"
-    fields = [(record["args"], name, kind) for name, kind in _REQUIRED.items()]
-    fields += [(record, "step", int), (record, "hparams", dict)]
-    wrong = [name for holder, name, kind in fields if not isinstance(holder.get(name), kind)]
-    if wrong:
-        return wrong[0]
-    read = [f"env{i}_{part}_acc" for i in record["args"]["test_envs"] for part in ("in", "out")]
-    read += filter(_ACCURACY.fullmatch, record)
-    return next((name for name in read if not isinstance(record.get(name), int | float)), None)
-
-
-def _told_apart(runs: list[_Run], counts: Counter[str]) -> list[_Run]:
+def _told_apart(runs: list[Run], remarks: Remarks) -> list[Run]:
     """Gives a variant to runs that would fall on one cell, drops true repeats, and sorts."""
-    slots: dict[str, dict[str, _Run]] = defaultdict(dict)
+    slots: dict[str, dict[str, Run]] = defaultdict(dict)
     # Of two repeats, the finished one stays, and which one never depends on a folder's name.
     for run in sorted(runs, key=lambda run: (bool(run.accuracies), _trial_id(run))):
         args = run.args
         slot = [run.setting, sorted(args["test_envs"]), args["hparams_seed"], args["trial_seed"]]
-        slots[encode(slot)][encode([run.hparams, args.get("seed")])] = run
+        alike, draw = slots[encode(slot)], encode([run.hparams, args.get("seed")])
+        if draw in alike:
+            remarks.counts[_REPEATED] += 1
+            remarks.left_out.append(f"{alike[draw].place}: it repeats the arguments of {run.place}")
+        alike[draw] = run
     kept = []
     for rivals in (list(slot.values()) for slot in slots.values()):
         names = {name for run in rivals for name in run.hparams}
@@ -227,9 +137,8 @@ def _told_apart(runs: list[_Run], counts: Counter[str]) -> list[_Run]:
             if sum(rival.hparams == run.hparams for rival in rivals) > 1:
                 variant["seed"] = run.args.get("seed")
             kept.append(replace(run, variant={"variant": variant} if variant else {}))
-    counts[_REPEATED] = len(runs) - len(kept)
 
-    def position(run: _Run) -> tuple[Any, ...]:
+    def position(run: Run) -> tuple[Any, ...]:
         args = run.args
         algorithm = (args["algorithm"] != "ERM", args["algorithm"])
         seeds = (args["hparams_seed"], args["trial_seed"])
@@ -238,7 +147,7 @@ def _told_apart(runs: list[_Run], counts: Counter[str]) -> list[_Run]:
     return sorted(kept, key=position)
 
 
-def _extra_runs(run: _Run, pairs: dict[str, _Run]) -> Iterator[tuple[_Run, int, bool]]:
+def _extra_runs(run: Run, pairs: dict[str, Run]) -> Iterator[tuple[Run, int, bool]]:
     """For each source: the run that holds it out too, the source, and whether it is absent."""
     (target,) = run.args["test_envs"]
     # With two environments, holding out both leaves nothing to train on.
@@ -251,7 +160,7 @@ def _extra_runs(run: _Run, pairs: dict[str, _Run]) -> Iterator[tuple[_Run, int, 
             yield found or replace(run, args=args, accuracies={}), source, found is None
 
 
-def _cell(run: _Run, target: int) -> dict[str, Any]:
+def _cell(run: Run, target: int) -> dict[str, Any]:
     args = run.args
     fixed = {"dataset": args["dataset"], "algorithm": args["algorithm"], "target": target}
     fixed |= {name: value for name, value in run.setting.items() if value is not None}
@@ -269,7 +178,7 @@ def _cell(run: _Run, target: int) -> dict[str, Any]:
     }
 
 
-def _metrics(run: _Run, target: int, cell: str) -> pl.DataFrame:
+def _metrics(run: Run, target: int, cell: str) -> pl.DataFrame:
     sources = [i for i in range(run.environments) if i not in run.args["test_envs"]]
     rows = []
     for step, record in run.accuracies.items():
@@ -284,7 +193,7 @@ def _metrics(run: _Run, target: int, cell: str) -> pl.DataFrame:
     return pl.DataFrame(rows, schema=METRIC_COLUMNS, orient="row")
 
 
-def _trial_id(run: _Run) -> str:
+def _trial_id(run: Run) -> str:
     return _digest([_WORKLOAD.name, run.args, run.hparams, run.accuracies])
 
 
