@@ -21,12 +21,17 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 
 Params = dict[str, Any]
+KeepModels = bool | Literal["selected"]
 F = TypeVar("F", bound=Callable[..., Any])
 
 CODE_FOLDER = "ORCH_CODE"
 """The environment variable that names the grid's folder, where `file.py:name` is looked for."""
 MOST_PARTS = 1000
 """Of one nested metric, each of which becomes a column."""
+
+UNTESTED = "untested"
+"""Log this metric at a step that training evaluated and a kept model cannot. A selection rule that
+needs the step then leaves the cell out."""
 
 
 class ParameterError(ValueError):
@@ -208,7 +213,7 @@ class Trial:
         seed: int = 0,
         data: Path = Path("data"),
         gpu: bool = False,
-        keeps_model: bool = False,
+        keeps_model: KeepModels = False,
         kept: bytes | None = None,
         prerequisites: Mapping[str, bytes] | None = None,
     ) -> None:

@@ -6,29 +6,25 @@ another parameter and that `resolve` fills in.
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Mapping
 from functools import partial
 from typing import Any, Literal
 
 import torch
-from torch import Tensor
 
 from orchestrator.trial import Trial, workload
+from workloads import swad
 from workloads.datasets.tensors import Loader
+from workloads.kept import Kept, evaluate_kept, hold_if_selected, keep_models
 from workloads.speed.proof import unsaid_fallbacks
 from workloads.speed.stepping import make_step
 from workloads.training import checkpoints, checks, pretraining, rules
 from workloads.training.assembly import Run, assemble
 from workloads.training.augment import AUGMENTATIONS
 from workloads.training.batches import batches
-from workloads.training.checkpoints import Kept
+from workloads.training.checkpoints import Tally
 from workloads.training.cost import cost
 from workloads.training.embedding import selection_points
 from workloads.training.parameters import resolve
-
-LOSS_STEPS = 10
-"""`train_loss` is the mean objective of this many steps, up to the evaluated one."""
 
 
 @workload(
@@ -72,7 +68,7 @@ def classify(
     normalize: list[float] | Literal["none", "imagenet"] | None = None,
     precision: Literal["fp32", "bf16"] = "fp32",
     # The training.
-    optimizer: Literal["adam", "sgd"] = "adam",
+    optimizer: Literal["adam", "adamw", "sgd"] = "adam",
     lr: float | None = None,
     weight_decay: float = 0.0,
     schedule: Literal["constant", "cosine"] = "constant",
@@ -82,6 +78,10 @@ def classify(
     eval_every: int | None = None,
     head_only: float = 0.0,
     augment: Literal["none", "crop", "domainbed"] = "none",
+    average: Literal["none", "swad"] | None = None,
+    swad_converge: int | None = None,
+    swad_tolerance: int | None = None,
+    swad_ratio: float | None = None,
     # The algorithm, which has the defaults of its own parameters.
     algorithm: str = "erm",
     irm_lambda: float | None = None,
@@ -102,52 +102,65 @@ def classify(
     cells = [cell if "target" in cell else given for cell in trial.cells]
     params = resolve(given | {"trial": None, "target": cells[0]["target"]}, trial.data)
     kept: Kept | None = trial.kept()
-    run = assemble(trial, params, cells, seed, kept)
+    run = assemble(trial, params, cells, seed, trains=kept is None)
     if kept is None:
-        kept = _train(trial, run, seed)
-        trial.keep(kept)
+        points = _train(trial, run, seed)
     else:
-        _evaluate(trial, run, run.recipe.steps, kept["metrics"])
-    if kept["points"]:
-        trial.points("features", **kept["points"])
+        evaluate_kept(trial, run, kept)
+        points = kept["points"]
+    if points:
+        trial.points("features", **points)
 
 
-def _train(trial: Trial, run: Run, seed: int) -> Kept:
+def _train(trial: Trial, run: Run, seed: int) -> dict[str, list[Any]]:
     algorithm, recipe, device = run.algorithm, run.recipe, torch.device(trial.device)
     train = Loader(run.sample.train, device)
     augmentation = AUGMENTATIONS[recipe.augment]
-    losses: deque[Tensor] = deque(maxlen=LOSS_STEPS)
-    start = checkpoints.restore(trial, algorithm, losses)
+    tally = Tally()
+    if "average" in run.params:
+        tally.swad = swad.Swad(*(run.params[name] for name in swad.DEFAULTS))
+    start = checkpoints.restore(trial, algorithm, tally)
     from_step = partial(batches, train, recipe.batch, augmentation, seed=seed, device=device)
 
     for done, (x, y) in zip(range(start, recipe.steps), from_step(start=start), strict=False):
         if done > start and trial.checkpoint_due:
-            checkpoints.save(trial, done, algorithm, losses)
+            checkpoints.save(trial, done, algorithm, tally)
         if done in (start, recipe.head_steps):
             algorithm.freeze_features(done < recipe.head_steps)
             step = make_step(algorithm, run.speedups, x, partial(from_step, start=0))
 
         algorithm.set_lr(recipe.lr_after(done))
-        losses.append(step(x, y))
+        tally.losses.append(step(x, y))
         if unsaid_fallbacks:
             trial.warning = unsaid_fallbacks.pop()
         trial.progress(done + 1, recipe.steps)
+        if tally.swad:
+            tally.swad.add_step(done + 1, algorithm.model_tensors())
 
         if algorithm.metrics:
             trial.record(algorithm.metrics, done + 1)
-        if recipe.evaluates_after(done + 1):
-            loss = torch.stack(list(losses)).mean().item()
-            metrics = {"train_loss": loss, **run.evaluation.of_sources()}
-            _evaluate(trial, run, done + 1, metrics)
+        if recipe.evaluates_after(done + 1) and _evaluate(trial, run, done + 1, tally):
+            break
 
-    return Kept(
-        weights=run.network.weights(),
-        metrics=metrics | {name: float(value) for name, value in algorithm.metrics.items()},
-        points=selection_points(algorithm, train, run.evaluation.chunk),
-    )
+    points = selection_points(algorithm, train, run.evaluation.chunk)
+    keep_models(trial, run, tally.earlier, points)
+    return points
 
 
-def _evaluate(trial: Trial, run: Run, step: int, shared: Mapping[str, float]) -> None:
-    trial.record(shared, step)
-    for cell, own in zip(trial.cells, run.evaluation.of_targets(), strict=True):
-        trial.record(own, step, cell)
+def _evaluate(trial: Trial, run: Run, step: int, tally: Tally) -> bool:
+    """Returns whether training is over."""
+    algorithm, evaluation, last = run.algorithm, run.evaluation, run.recipe.steps
+    algorithm.before_evaluation(evaluation.validation_loss)
+    metrics = {"train_loss": torch.stack(list(tally.losses)).mean().item()}
+    if tally.swad:
+        loss = evaluation.validation_loss()
+        trial.record(metrics | {"source_val_loss": loss}, step)
+        tally.swad.end_segment(loss)
+        if step < last and not tally.swad.over:
+            return False
+        # The average is the trial's one model, so that every rule selects it.
+        step, metrics = last, metrics | tally.swad.finish(algorithm.model_tensors())
+    trial.record(metrics | evaluation.of_sources(), step)
+    evaluation.record_targets(trial, step)
+    hold_if_selected(trial, run, step, tally.earlier)
+    return step == last

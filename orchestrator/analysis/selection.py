@@ -10,6 +10,7 @@ import polars as pl
 from orchestrator.analysis.leave_one_out import absent_runs, extra_scores, unfinished_runs
 from orchestrator.analysis.rules import LAST, named_rules, parse_rule, rule_name
 from orchestrator.analysis.stats.intervals import Floats
+from orchestrator.analysis.untested import untested_note, untested_rows
 from orchestrator.description import Description
 from orchestrator.errors import InputError
 from orchestrator.grid.mistakes import did_you_mean
@@ -86,10 +87,12 @@ def select(results: Results, rule: str | Rule | None = None) -> Selection:
         candidates = [parse_rule(grid, asked)]
         notes = _check(results, candidates[0])
 
-    rules, choices = [], []
+    rules, choices, untested = [], [], 0
     for candidate in candidates:
         choice = _choose_steps(results, done, logged, candidate)
-        choices.append(choice)
+        late = untested_rows(cells, logged, choice, candidate)
+        untested += len(late)
+        choices.append(choice.filter(~pl.col("row").is_in(late.implode())))
         if not choice.is_empty():
             rules.append(candidate)
             done = done.join(choice, on="row", how="anti")
@@ -105,7 +108,7 @@ def select(results: Results, rule: str | Rule | None = None) -> Selection:
     )
     cells, blind = _divide_by_draw(cells, any(rule.metric for rule in rules))
     seeds = _choose_draws(cells)
-    notes += _shortfalls(cells, seeds, blind)
+    notes += _shortfalls(cells, seeds, blind, untested)
     cells = cells.with_columns(selected=pl.col("row").is_in(seeds["row"].drop_nulls().implode()))
     cells = cells.drop("score", "scored")
     returned = results.metrics.select("name", "step").filter(pl.col("step").is_null())
@@ -306,9 +309,9 @@ def _choose_draws(cells: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _shortfalls(cells: pl.DataFrame, seeds: pl.DataFrame, blind: bool) -> list[str]:
+def _shortfalls(cells: pl.DataFrame, seeds: pl.DataFrame, blind: bool, untested: int) -> list[str]:
     unscored, diverged = cells.select(
-        unscored=(_DONE & pl.col("scored").is_null()).sum(),
+        unscored=(_DONE & pl.col("scored").is_null()).sum() - untested,
         diverged=(pl.col("scored") & pl.col("score").is_null()).sum(),
     ).row(0)
     counts = {
@@ -317,6 +320,8 @@ def _shortfalls(cells: pl.DataFrame, seeds: pl.DataFrame, blind: bool) -> list[s
         "Seeds that were chosen from only some of their draws": seeds["partial"].sum(),
     }
     notes = [f"{what}: {count:,}." for what, count in counts.items() if count]
+    if untested:
+        notes.append(untested_note(untested))
     if blind:
         notes.append(
             "A rule without a metric cannot choose a draw, so each draw is a group of its own. "

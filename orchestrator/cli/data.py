@@ -16,7 +16,7 @@ app = typer.Typer(help="Fetch a dataset, or count and verify one.", no_args_is_h
 
 @app.command()
 def get(
-    name: Annotated[str, typer.Argument(help="mnist, cifar10, cinic10, pacs or domainnet.")],
+    name: Annotated[str, typer.Argument(help="mnist, cifar10, or a dataset as a grid names it.")],
     origins: Annotated[
         list[str] | None,
         typer.Option(
@@ -51,7 +51,7 @@ def check(
     \b
     Examples:
       orch data check pacs
-      orch data check folder:office_home --data /datasets
+      orch data check folder:mine --data /datasets
     """
     with _working() as progress:
         inventory = _catalog().check(name, Path(data), progress)

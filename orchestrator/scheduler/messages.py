@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from orchestrator.store.states import State
 from orchestrator.store.workload_notes import Stamp
-from orchestrator.trial import Logged, Params
+from orchestrator.trial import KeepModels, Logged, Params
 
 SIGTERM_CAUSE = "its worker received SIGTERM"
 
@@ -54,7 +54,7 @@ class Assignment(NamedTuple):
     checkpoint: State
     """Where this attempt saves."""
     restore: State | None
-    keeps_model: bool
+    keeps_model: KeepModels
     kept: State | None
     prerequisites: dict[str, State]
     """Models are named and not sent, so that none passes through the driver's memory."""

@@ -23,6 +23,7 @@ from orchestrator.store.states import (
 )
 from orchestrator.store.tables import FAILURES, LOGS, RECORDS
 from orchestrator.store.workload_notes import Accepted
+from orchestrator.trial import KeepModels
 
 
 class Recorder:
@@ -32,7 +33,7 @@ class Recorder:
         journal: Journal,
         grid: Description,
         *,
-        keep_models: bool,
+        keep_models: KeepModels,
         retrain: bool,
     ) -> None:
         """`retrain` ignores the models that earlier runs kept."""

@@ -139,7 +139,9 @@ def test_a_kept_model_gives_a_new_target_its_last_step_without_training():
     late = run(Trial([{"target": 60}], kept=run(**params).model), **params)
     direct = run(Trial([{"target": 60}]), **params)
     assert late.position == (8, None)
-    assert logged(late) == {key: value for key, value in logged(direct).items() if key[0] == 8}
+    lost = {(5, name) for name in ("error", "accuracy", "tested", "target_val_accuracy")}
+    expected = {key: value for key, value in logged(direct).items() if key not in lost}
+    assert logged(late) == expected | {(5, "untested"): 1}
     assert late.point_tables == direct.point_tables
 
 

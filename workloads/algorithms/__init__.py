@@ -18,6 +18,7 @@ from workloads.algorithms.mldg import MLDG
 from workloads.algorithms.mmd import MMD
 from workloads.algorithms.random_select import RandomSelect
 from workloads.algorithms.rl_select import RLSelect
+from workloads.domainbed.checkout import PACKAGE, find_class, has_interface
 from workloads.names import load, unknown
 
 __all__ = ["ALGORITHMS", "HYPERPARAMETERS", "Algorithm", "Setup", "find_algorithm"]
@@ -42,15 +43,25 @@ HYPERPARAMETERS = {
 
 
 def find_algorithm(name: str) -> type[Algorithm]:
-    """A built-in algorithm, or a user's as `file.py:Class` or `module:Class`."""
+    """A built-in algorithm, or a user's as `file.py:Class`, `module:Class` or `domainbed:NAME`."""
     if name in ALGORITHMS:
         return ALGORITHMS[name]
+    # The adapter is itself an `Algorithm`, so it imports this package.
+    from workloads.domainbed.adapter import adapter_for
+
     if ":" not in name:
-        raise unknown("algorithm", "algorithm", name, [*ALGORITHMS, "FILE.py:CLASS"])
-    kind = load("algorithm", name)
+        raise unknown(
+            "algorithm", "algorithm", name, [*ALGORITHMS, "domainbed:NAME", "FILE.py:CLASS"]
+        )
+    module, _, member = name.partition(":")
+    kind = find_class(member) if module == PACKAGE else load("algorithm", name)
     if not (isinstance(kind, type) and issubclass(kind, Algorithm)):
+        if has_interface(kind):
+            return adapter_for(kind)
         raise ParameterError(
-            "algorithm", f'"{name}" must be a subclass of workloads.algorithms.Algorithm'
+            "algorithm",
+            f'"{name}" must be a subclass of workloads.algorithms.Algorithm, or a torch module '
+            "with DomainBed's update(minibatches) and predict(x)",
         )
     if kind.objective is Algorithm.objective and kind.backward is Algorithm.backward:
         raise ParameterError("algorithm", f'"{name}" needs a method objective(self, x, y)')

@@ -21,6 +21,12 @@ from workloads.transfer import send
 
 M = TypeVar("M", bound=nn.Module)
 DeviceStep = Callable[[Tensor, Tensor, dict[str, Tensor]], Tensor]
+ValidationLoss = Callable[[Callable[[Tensor], Tensor]], float]
+"""Takes a model from images to logits, and gives its mean loss on the sources' holdouts."""
+
+
+class Unsaveable(Exception):
+    """An algorithm's state cannot be written, so the trial goes on without."""
 
 
 @dataclass(frozen=True)
@@ -94,6 +100,8 @@ class Algorithm(nn.Module):
         self.optimizer = self.add_optimizer(setup.model.parameters())
         self._trainable = [weight for weight in self.body.parameters() if weight.requires_grad]
         self._frozen = False
+        self.evaluated: nn.Module | None = None
+        """A model from images to logits that is scored and kept in place of the one that trains."""
 
     def objective(self, x: Tensor, y: Tensor) -> Tensor:
         """The number to minimise."""
@@ -143,6 +151,34 @@ class Algorithm(nn.Module):
 
     def after_update(self) -> None:
         """Like `before_update`. `updates` already counts the step."""
+
+    def before_evaluation(self, validation_loss: ValidationLoss) -> None:
+        """The place to read the validation loss, and to bring `evaluated` up to date."""
+
+    def logits(self, images: Tensor) -> Tensor:
+        """What is scored: [n, ...] -> [n, classes]."""
+        own = self.evaluated
+        logits: Tensor = self.head(self.encode(images)) if own is None else own(images)
+        return logits
+
+    def model_tensors(self) -> dict[str, Tensor]:
+        """All that `logits` reads, for averaging in place."""
+        model = self.setup.model if self.evaluated is None else self.evaluated
+        return dict([*model.named_parameters(), *model.named_buffers()])
+
+    def model_state(self) -> dict[str, dict[str, Any]]:
+        """What `load_model` needs to give the same `logits`. It is no copy."""
+        return {name: part.state_dict() for name, part in self._model_parts().items()}
+
+    def load_model(self, state: Mapping[str, Mapping[str, Any]]) -> None:
+        for name, part in self._model_parts().items():
+            part.load_state_dict(state[name])
+
+    def _model_parts(self) -> dict[str, nn.Module]:
+        if self.evaluated is not None:
+            return {"evaluated": self.evaluated}
+        # Without what a cell's parameters put around the features.
+        return {"features": getattr(self.body, "body", self.body), "head": self.head}
 
     def kept(self, features: Tensor) -> Tensor | None:
         """The rows of features [n, d] that it would train on. None: it does not select."""

@@ -15,6 +15,9 @@ from workloads.datasets.sampling import Images
 
 RESIDENT_BYTES = 1 << 30
 """How much a process keeps on its devices between trials."""
+HOST_BYTES = 16 << 30
+GPU_SHARE = 0.25
+"""A larger sample is read from the cache a batch at a time: DomainNet at 224 pixels is 88 GB."""
 PRERENDER_BYTES = 1 << 28
 """The largest training sample that is transformed once and kept as floats."""
 
@@ -26,7 +29,7 @@ class Loader:
 
     def __init__(self, domains: Sequence[Images], device: str | torch.device) -> None:
         self.sizes = [len(images) for images in domains]
-        self._dataset = domains[0].collection.dataset
+        self._dataset, self._side = domains[0].collection.dataset, domains[0].collection.size
         collections = list(dict.fromkeys(images.collection for images in domains))
         firsts = dict(zip(collections, np.cumsum([0, *map(len, collections)]), strict=False))
         rows = np.concatenate([images.indices + firsts[images.collection] for images in domains])
@@ -67,7 +70,7 @@ class Loader:
     @cached_property
     def _prerendered(self) -> Tensor | None:
         dataset = self._dataset
-        shape = torch.Size((len(self._rows), dataset.channels, *self._pixels.shape[2:]))
+        shape = torch.Size((len(self._rows), dataset.channels, self._side, self._side))
         if not (dataset.quantity and dataset.prerender) or 4 * shape.numel() > PRERENDER_BYTES:
             return None
         rendered = torch.empty(shape, device=self._pixels.device)
@@ -76,16 +79,30 @@ class Loader:
         return rendered
 
 
+class _OnDisk:
+    """Stands in for a tensor of all the collections' pixels."""
+
+    def __init__(self, collections: Sequence[Collection], device: torch.device) -> None:
+        self._collections = collections
+        self.device = device
+
+    def index_select(self, dim: int, rows: Tensor) -> Tensor:
+        wanted, order = np.unique(rows.cpu().numpy(), return_inverse=True)
+        return torch.from_numpy(_gather(self._collections, wanted)[order]).to(self.device)
+
+
 def _place(
     collections: Sequence[Collection], rows: Indices, device: torch.device
-) -> tuple[Tensor, Indices]:
+) -> tuple[Tensor | _OnDisk, Indices]:
     """Pixels on the device, and where in them the `rows` of the joined collections are."""
     size, channels = collections[0].size, collections[0].dataset.stored_channels
     total = sum(map(len, collections))
     needed = total * channels * size * size
     if needed > RESIDENT_BYTES:
-        wanted, rows = np.unique(rows, return_inverse=True)
-        return torch.from_numpy(_gather(collections, wanted)).to(device), rows
+        wanted, places = np.unique(rows, return_inverse=True)
+        if len(wanted) * channels * size * size > _room(device):
+            return _OnDisk(collections, device), rows
+        return torch.from_numpy(_gather(collections, wanted)).to(device), places
     key = (device, size, channels, *(collection.digests for collection in collections))
     if key not in _resident:
         while needed + sum(tensor.nbytes for tensor in _resident.values()) > RESIDENT_BYTES:
@@ -95,14 +112,20 @@ def _place(
     return _resident[key], rows
 
 
+def _room(device: torch.device) -> float:
+    if device.type != "cuda":
+        return HOST_BYTES
+    return min(HOST_BYTES, GPU_SHARE * torch.cuda.get_device_properties(device).total_memory)
+
+
 def _gather(collections: Sequence[Collection], rows: Indices) -> Pixels:
     """The sorted `rows` of the joined collections."""
     size, channels = collections[0].size, collections[0].dataset.stored_channels
     pixels = np.empty((len(rows), channels, size, size), np.uint8)
-    first = 0
-    for group in (group for collection in collections for group in collection.groups):
-        low, high = np.searchsorted(rows, [first, first + len(group)])
-        if low < high:
-            pixels[low:high] = group.pixels(size, channels)[rows[low:high] - first]
-        first += len(group)
+    groups = [group for collection in collections for group in collection.groups]
+    firsts = np.cumsum([0, *map(len, groups)])
+    cuts = np.searchsorted(rows, firsts)
+    for index in np.flatnonzero(np.diff(cuts)):
+        part = slice(cuts[index], cuts[index + 1])
+        pixels[part] = groups[index].pixels(size, channels)[rows[part] - firsts[index]]
     return pixels

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 
 from torch import nn
 
 from orchestrator.trial import ParameterError
+from workloads.models.from_timm import full_name, is_timm, timm_model
 from workloads.models.mlp import mlp
 from workloads.models.mnist_cnn import mnist_cnn
-from workloads.models.resnet import resnet
 from workloads.models.smallconv import smallconv
 from workloads.models.tinyconv import tinyconv
 from workloads.models.vgg import vgg11
@@ -61,13 +61,13 @@ MODELS = {
     "wrn-16-4": _wide_resnet(16, 4),
     "mnist-cnn": Architecture(mnist_cnn, 11_500, 8_000),
     "vgg11": Architecture(vgg11, 16_000, 130_000, rescales=True),
-    "resnet18": Architecture(partial(resnet, name="resnet18"), 4_500, 160_000, from_timm=True),
-    "resnet50": Architecture(partial(resnet, name="resnet50"), 15_000, 280_000, from_timm=True),
+    "resnet18": Architecture(partial(timm_model, name="resnet18"), 4_500, 160_000, from_timm=True),
+    "resnet50": Architecture(partial(timm_model, name="resnet50"), 15_000, 280_000, from_timm=True),
 }
 
 
 def find_model(name: str) -> Architecture:
-    """A built-in model, any `wrn-DEPTH-WIDTH`, or a user's as `file.py:Class`."""
+    """A built-in model, any `wrn-DEPTH-WIDTH` or `timm/NAME`, or a user's as `file.py:Class`."""
     if ":" not in name:
         return _built_in(name)
     # The usual `x.view(len(x), -1)` fails on channels-last tensors.
@@ -78,9 +78,12 @@ def find_model(name: str) -> Architecture:
 def _built_in(name: str) -> Architecture:
     if name in MODELS:
         return MODELS[name]
+    if is_timm(name):
+        # Its cost is unknown, and orders trials only.
+        return replace(MODELS["resnet50"], build=partial(timm_model, name=full_name(name)))
     match = WIDE_RESNET.fullmatch(name)
     if not match:
-        raise unknown("model", "model", name, [*MODELS, "FILE.py:CLASS"])
+        raise unknown("model", "model", name, [*MODELS, "timm/NAME", "FILE.py:CLASS"])
     depth, widen = map(int, match.groups())
     if depth % 6 != 4:
         raise ParameterError("model", f"a wide ResNet's depth is 10, 16, 22, 28, ..., not {depth}")

@@ -1,41 +1,55 @@
-"""What a trial saves to go on later, and what it keeps once it is done."""
+"""What a trial saves to go on later."""
 
 from __future__ import annotations
 
 import io
 from collections import deque
-from typing import Any, TypedDict
+from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from orchestrator.trial import Trial
-from workloads.algorithms import Algorithm
-from workloads.training.network import State
+from workloads.algorithms.base import Algorithm, Unsaveable
+from workloads.swad import Swad
+
+LOSS_STEPS = 10
+"""`train_loss` is the mean objective of this many steps, up to the evaluated one."""
 
 
-class Kept(TypedDict):
-    """Part of the store's format under `keep_models`, so it holds only plain types and tensors."""
+@dataclass
+class Tally:
+    """What the loop carries from step to step, beside the algorithm."""
 
-    weights: dict[str, State]
-    metrics: dict[str, float]
-    """Those of the last step that do not depend on the target."""
-    points: dict[str, list[Any]]
+    losses: deque[Tensor] = field(default_factory=lambda: deque(maxlen=LOSS_STEPS))
+    swad: Swad | None = None
+    earlier: dict[int, Any] = field(default_factory=dict)
+    """By step, the models that a rule would select so far."""
 
 
-def save(trial: Trial, done: int, algorithm: Algorithm, losses: deque[Tensor]) -> None:
+def save(trial: Trial, done: int, algorithm: Algorithm, tally: Tally) -> None:
+    try:
+        state = algorithm.state_dict()
+    except Unsaveable as error:
+        trial.warning = f"there are no checkpoints, since {error}"
+        # A stop still ends the trial here.
+        trial.save(None)
+        return
     # Through `torch.save`, since a pickled CUDA tensor cannot be read where there is no GPU.
     content = io.BytesIO()
-    torch.save((done, algorithm.state_dict(), list(losses)), content)
+    torch.save((done, state, list(tally.losses), tally.swad, tally.earlier), content)
     trial.save(content.getvalue())
 
 
-def restore(trial: Trial, algorithm: Algorithm, losses: deque[Tensor]) -> int:
+def restore(trial: Trial, algorithm: Algorithm, tally: Tally) -> int:
     """Returns how many steps are done."""
     content = trial.restore()
     if content is None:
         return 0
-    done, state, saved = torch.load(io.BytesIO(content), map_location="cpu", weights_only=False)
+    done, state, losses, *newer = torch.load(io.BytesIO(content), "cpu", weights_only=False)
     algorithm.load_state_dict(state)
-    losses.extend(loss.to(trial.device) for loss in saved)
+    tally.losses.extend(loss.to(trial.device) for loss in losses)
+    if newer:
+        tally.swad, tally.earlier = newer
     return int(done)

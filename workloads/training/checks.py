@@ -18,7 +18,9 @@ from orchestrator.trial import ParameterError
 from workloads import datasets
 from workloads.algorithms import find_algorithm
 from workloads.datasets import Domain, Selection
+from workloads.domainbed.rehearsal import check_adapted
 from workloads.models import Shape
+from workloads.models.from_timm import NO_WEIGHTS, has_weights, is_timm
 from workloads.models.registry import find_model
 from workloads.names import unknown
 from workloads.refusals import refusals, refuse
@@ -53,6 +55,8 @@ def check(
     freeze_bn: bool,
     normalize: Any,
     precision: str,
+    eval_every: int | None,
+    swad_converge: int | None,
 ) -> list[str]:
     given = dict(locals())
     channels = datasets.find(dataset).channels
@@ -70,9 +74,15 @@ def check(
     warnings = datasets.check(selection, data, target, M)
     if pretrain is not None:
         warnings += _check_pretraining(pretraining_data(pretrain, size), data, channels)
-    if weights is not None:
+    warnings += check_adapted(algorithm, dataset, model, (channels, size, size))
+    if swad_converge and steps and eval_every and steps <= (swad_converge - 1) * eval_every:
+        warnings.append(
+            f"swad needs at least {swad_converge} evaluations to find its interval, and will "
+            "average only the steps before the last; lower eval_every"
+        )
+    if has_weights(model, weights):
         _check_weights(model, (channels, size, size), weights, data)
-        if normalize is None and not weights.endswith(WEIGHT_SUFFIXES):
+        if normalize is None and weights and not weights.endswith(WEIGHT_SUFFIXES):
             warnings.append(f"{weights} was trained on normalised images; set normalize: imagenet")
     elif freeze_bn and pretrain is None:
         warnings.append("without weights or pretrain, freeze_bn leaves batch norm doing nothing")
@@ -122,9 +132,9 @@ def _check_pretraining(selection: Selection, data: Path, channels: int) -> Seque
 
 
 def _check_normalize(normalize: Any, dataset: str, channels: int) -> None:
-    if normalize == "imagenet" and channels != 3:
+    if (normalize == "imagenet" or len(normalize or ()) == 6) and channels != 3:
         raise ParameterError(
-            "normalize", f"imagenet's means are for RGB; give {dataset} a [mean, deviation]"
+            "normalize", f"these means are for RGB; give {dataset} a [mean, deviation]"
         )
 
 
@@ -136,6 +146,8 @@ def _check_model(name: str, shape: Shape) -> None:
             f"{name} needs images of at least {smallest} pixels, and these have {shape[1]}; "
             f"set size: {smallest} or more, or choose another model",
         )
+    if is_timm(name):
+        _check_timm_model(name, shape)
     if ":" not in name:
         return
     try:
@@ -156,10 +168,22 @@ def _check_model(name: str, shape: Shape) -> None:
         )
 
 
-def _check_weights(model: str, shape: Shape, weights: str, data: Path) -> None:
+@lru_cache(maxsize=64)
+def _check_timm_model(name: str, shape: Shape) -> None:
+    try:
+        with torch.no_grad():
+            build_model(name, shape, 2, NO_WEIGHTS).eval()(torch.zeros(1, *shape))
+    except Exception as error:
+        message = f"{name} cannot take images of shape {shape}: {error}. Try without size"
+        raise ParameterError("model", message) from error
+
+
+def _check_weights(model: str, shape: Shape, weights: str | None, data: Path) -> None:
     source = find_weights(model, weights, data)
     if isinstance(source, Path):
         _check_weights_file(model, shape, source, source.stat().st_ctime_ns)
+        return
+    if weights is None:
         return
     # Importing timm takes seconds, which the other models should not pay.
     import timm

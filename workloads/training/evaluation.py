@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import cross_entropy
 
+from orchestrator.trial import ParameterError, Trial
 from workloads.algorithms import Algorithm
 from workloads.datasets import Images, Sample
 from workloads.datasets.tensors import Loader
@@ -43,9 +45,19 @@ class Evaluation:
             return {"source_val_accuracy": self._accuracy(*self._sample.validation)}
         return {}
 
-    def of_targets(self) -> list[dict[str, float]]:
+    def record_targets(self, trial: Trial, step: int) -> None:
         """Each cell's own metrics. A cell's images pass alone, so its company changes no bit."""
-        return [self._of_target(*target) if target else {} for target in self._targets]
+        for cell, target in zip(trial.cells, self._targets, strict=True):
+            trial.record(self._of_target(*target) if target else {}, step, cell)
+
+    def validation_loss(self, model: Callable[[Tensor], Tensor] | None = None) -> float:
+        """The mean over the sources of the cross-entropy on their holdouts."""
+        if not self._sample.validation:
+            raise ParameterError("holdout", "a validation loss needs a holdout, such as 0.2")
+        logits = model or self._logits
+        return self._mean(
+            self._sample.validation, lambda x, y: cross_entropy(logits(x), y, reduction="none")
+        )
 
     def _of_target(self, test: Images, validation: Images | None) -> dict[str, float]:
         accuracy = self._accuracy(test)
@@ -56,16 +68,27 @@ class Evaluation:
 
     def _accuracy(self, *domains: Images) -> float:
         """The mean of the domains' accuracies. NaN if the model has diverged."""
+        return self._mean(domains, self._hits)
+
+    def _mean(
+        self, domains: tuple[Images, ...], score: Callable[[Tensor, Tensor], Tensor]
+    ) -> float:
         if domains not in self._loaders:
             self._loaders[domains] = Loader(domains, self._algorithm.head.weight.device)
         loader = self._loaders[domains]
         with evaluating(self._algorithm):
-            hits = [self._hits(images, labels) for images, labels in loader.chunks(self.chunk)]
-        by_domain = torch.cat(hits).cpu().double().split(loader.sizes)
+            scores = [score(images, labels) for images, labels in loader.chunks(self.chunk)]
+        by_domain = torch.cat(scores).cpu().double().split(loader.sizes)
         return torch.stack([domain.mean() for domain in by_domain]).mean().item()
 
+    def _logits(self, images: Tensor) -> Tensor:
+        if self._algorithm.evaluated is not None:
+            return self._algorithm.logits(images)
+        logits: Tensor = self._algorithm.head(self._encode(images))
+        return logits
+
     def _hits(self, images: Tensor, labels: Tensor) -> Tensor:
-        logits = self._algorithm.head(self._encode(images))
+        logits = self._logits(images)
         # The argmax of NaN is class 0, which would pass for a model that guesses.
         return torch.where(logits.isfinite().all(1), logits.argmax(1) == labels, torch.nan)
 

@@ -12,13 +12,13 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from orchestrator.trial import ParameterError, stream_seed
 from workloads.models import Shape
+from workloads.models.from_timm import NO_WEIGHTS, full_name, has_weights, is_timm
 from workloads.models.registry import find_model
 from workloads.speed.compiling import Compilable
 
-IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+IMAGENET = (0.485, 0.456, 0.406, 0.229, 0.224, 0.225)
+"""The channels' means, and then their deviations."""
 WEIGHT_SUFFIXES = (".bin", ".pt", ".pth", ".safetensors")
-
-State = dict[str, Tensor]
 
 
 class Features(Compilable):
@@ -33,14 +33,18 @@ class Features(Compilable):
         self.dropout = nn.Dropout(params["dropout"])
         self._freeze_bn = params["freeze_bn"]
         normalize = params.get("normalize")
-        self._normalizes = normalize is not None
-        mean, deviation = IMAGENET if normalize == "imagenet" else normalize or (0.0, 1.0)
-        self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1), persistent=False)
-        self.register_buffer("deviation", torch.tensor(deviation).view(-1, 1, 1), persistent=False)
+        self._normalizes = normalize not in (None, "none")
+        given = IMAGENET if normalize == "imagenet" else normalize
+        mean, deviation = torch.tensor(given if self._normalizes else (0.0, 1.0)).view(2, -1, 1, 1)
+        self.register_buffer("mean", mean.clone(), persistent=False)
+        self.register_buffer("deviation", deviation.clone(), persistent=False)
 
-    def forward(self, images: Tensor) -> Tensor:
-        if self._normalizes:
-            images = (images - self.mean) / self.deviation
+    def normalise(self, images: Tensor) -> Tensor:
+        return (images - self.mean) / self.deviation if self._normalizes else images
+
+    def forward(self, images: Tensor, *, normalised: bool = False) -> Tensor:
+        if not normalised:
+            images = self.normalise(images)
         features: Tensor = self.dropout(self.through(self.body, images))
         return features
 
@@ -62,21 +66,6 @@ class Network(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         logits: Tensor = self.head(self.features(images))
         return logits
-
-    def weights(self) -> dict[str, State]:
-        """The model's own weights on the host, whatever was put around them."""
-        return {
-            name: {key: value.cpu() for key, value in part.state_dict().items()}
-            for name, part in self._parts().items()
-        }
-
-    def load(self, weights: Mapping[str, State]) -> None:
-        """Loads one or both parts of `weights()`."""
-        for name, state in weights.items():
-            self._parts()[name].load_state_dict(state)
-
-    def _parts(self) -> dict[str, nn.Module]:
-        return {"features": self.features.body, "head": self.head}
 
 
 def build_network(
@@ -101,7 +90,7 @@ def build_model(
     name: str, shape: Shape, classes: int, weights: str | None = None, data: Path = Path()
 ) -> nn.Module:
     architecture = find_model(name)
-    if weights is None:
+    if not has_weights(name, weights):
         return architecture.build(shape, classes)
     source = find_weights(name, weights, data)
     if architecture.from_timm:
@@ -115,13 +104,21 @@ def build_model(
     return model
 
 
-def find_weights(model: str, weights: str, data: Path) -> str | Path:
-    """A file, or the tag that timm knows the weights by."""
+def find_weights(model: str, weights: str | None, data: Path) -> str | Path:
+    """A file, or the tag that timm knows the weights by. None stands for a timm model's own."""
+    if weights is None:
+        if tag := full_name(model).partition(".")[2]:
+            return tag
+        raise ParameterError("model", f"timm has no weights for {model}; set weights: {NO_WEIGHTS}")
     if weights.endswith(WEIGHT_SUFFIXES):
         if not (data / weights).is_file():
             raise ParameterError("weights", f"there is no file {data / weights}")
         return data / weights
     files = f"a file that ends in {', '.join(WEIGHT_SUFFIXES)}"
+    if is_timm(model):
+        raise ParameterError(
+            "weights", f"model: timm/NAME.TAG names its own weights; give {NO_WEIGHTS}, or {files}"
+        )
     if not find_model(model).from_timm:
         raise ParameterError("weights", f"timm has no weights for {model}; give {files}")
     architecture, _, tag = weights.removeprefix("timm/").partition(".")

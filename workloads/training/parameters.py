@@ -6,18 +6,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from orchestrator.trial import ParameterError, Params
-from workloads import datasets
+from workloads import datasets, swad
 from workloads.algorithms import HYPERPARAMETERS, Algorithm, find_algorithm
 from workloads.datasets.selection import out_of_range
+from workloads.domainbed import hparams
+from workloads.domainbed.adapter import Adapter
+from workloads.models import from_timm
 from workloads.models.registry import find_model
 from workloads.names import folded, unknown
 from workloads.refusals import beyond, refusals, refuse
+from workloads.training.network import IMAGENET
 from workloads.training.pretraining import canonical_pretrain
 
 
@@ -37,7 +41,7 @@ BY_DATASET = {
     "split_cifar10": Defaults("wrn-10-2", 64),
     "cinic10": Defaults("wrn-10-2", 64),
 }
-LR_BY_OPTIMIZER = {"adam": 1e-3, "sgd": 1e-2}
+LR_BY_OPTIMIZER = {"adam": 1e-3, "adamw": 1e-3, "sgd": 1e-2}
 STEPS = 500
 DOMAINBED_HOLDOUT = 0.2
 
@@ -76,6 +80,13 @@ def _resolved(cell: Params, data: Path) -> Params:
     model, batch, split = BY_DATASET.get(cell["dataset"], OTHER_DATASETS)
     cell["model"] = folded(cell.get("model", model))
     find_model(cell["model"])
+    if own_input := from_timm.is_timm(cell["model"]):
+        cell["model"] = from_timm.PREFIX + from_timm.full_name(cell["model"]).lower()
+        channels = datasets.find(cell["dataset"]).channels
+        cell = from_timm.expected_input(cell["model"], channels) | cell
+    kind = find_algorithm(folded(cell.get("algorithm", "erm")))
+    if issubclass(kind, Adapter):
+        cell = hparams.cell_defaults(kind.adapted, cell["dataset"]) | cell
     cell.setdefault("batch", batch)
     cell.setdefault("size", datasets.find(cell["dataset"]).size)
     cell.setdefault(
@@ -86,15 +97,17 @@ def _resolved(cell: Params, data: Path) -> Params:
         cell.setdefault("steps", STEPS)
     refuse(beyond(LIMITS, cell))
 
-    if cell.get("normalize") == "none":
-        del cell["normalize"]
-    if cell.get("normalize", "imagenet") != "imagenet":
+    for name in ("normalize", "weights"):
+        if cell.get(name) == "none" and not own_input:
+            del cell[name]
+    if not isinstance(cell.get("normalize", ""), str):
         cell["normalize"] = _mean_and_deviation(cell["normalize"])
     if "weights" in cell:
         cell["weights"] = cell["weights"].removeprefix("hf-hub:")
     if "pretrain" in cell and (pretrain := canonical_pretrain(cell.pop("pretrain"))):
         cell["pretrain"] = pretrain
     _resolve_algorithm(cell)
+    _resolve_average(cell)
     return cell
 
 
@@ -121,23 +134,42 @@ def check_batch(algorithm: str, batch: int) -> None:
 def _resolve_algorithm(cell: Params) -> None:
     name = cell["algorithm"] = folded(cell.get("algorithm", "erm"))
     kind = find_algorithm(name)
+    defaults, unsaid = kind.defaults, {}
+    if issubclass(kind, Adapter):
+        refuse(hparams.conflicts(kind.adapted, cell))
+        defaults = hparams.settable(kind.adapted, cell["dataset"], cell.get("hyper", {}))
+        unsaid = hparams.general(cell["dataset"])
     given = {key: cell.pop(key) for key in HYPERPARAMETERS if key in cell}
     own = cell.pop("hyper", {})
-    if not kind.defaults and not own:
+    if not defaults and not own:
         return
-    hyper = {key: given.get(key, default) for key, default in kind.defaults.items()}
+    hyper = {key: given.get(key, default) for key, default in defaults.items()}
     if ":" in name:
-        hyper |= {key: _own_value(kind, key, value) for key, value in own.items()}
+        hyper |= {key: _own_value(kind, defaults, key, value) for key, value in own.items()}
     # The sources and the batch are left to `check`, which does not see excluded cells.
     kind.check(kind.min_domains, kind.min_batch, **hyper)
     for key, value in hyper.items():
-        (cell if key in HYPERPARAMETERS else cell.setdefault("hyper", {}))[key] = value
+        if (key, value) not in unsaid.items():
+            (cell if key in HYPERPARAMETERS else cell.setdefault("hyper", {}))[key] = value
 
 
-def _own_value(kind: type[Algorithm], key: str, value: Any) -> Any:
-    if key not in kind.defaults:
-        raise unknown("hyper", f"hyper-parameter of {kind.__name__}", key, list(kind.defaults))
-    default = kind.defaults[key]
+def _resolve_average(cell: Params) -> None:
+    given = {name: cell.pop(name) for name in swad.DEFAULTS if name in cell}
+    if cell.pop("average", "none") == "none":
+        return
+    if not cell["holdout"]:
+        raise ParameterError(
+            "average", "swad follows the validation loss, so it needs a holdout, such as 0.2"
+        )
+    refuse(beyond(swad.LIMITS, given))
+    cell |= {"average": "swad", **swad.DEFAULTS, **given}
+    cell.setdefault("eval_every", swad.EVAL_EVERY)
+
+
+def _own_value(kind: type[Algorithm], defaults: Mapping[str, Any], key: str, value: Any) -> Any:
+    if key not in defaults:
+        raise unknown("hyper", f"hyper-parameter of {kind.__name__}", key, list(defaults))
+    default = defaults[key]
     if type(default) is float and type(value) is int:
         return float(value)
     if type(default) is int and type(value) is float and value.is_integer():
@@ -147,11 +179,15 @@ def _own_value(kind: type[Algorithm], key: str, value: Any) -> Any:
     return value
 
 
-def _mean_and_deviation(given: Any) -> tuple[float, float]:
-    if len(given) != 2 or not (math.isfinite(given[0]) and 0 < given[1] < math.inf):
+def _mean_and_deviation(given: Any) -> tuple[float, ...] | str:
+    numbers = tuple(map(float, given))
+    means, deviations = numbers[: len(numbers) // 2], numbers[len(numbers) // 2 :]
+    if len(numbers) not in (2, 6) or not all(map(math.isfinite, numbers)) or min(deviations) <= 0:
         raise ParameterError(
             "normalize",
             f"normalize takes none, imagenet, or a mean and a positive deviation such as "
-            f"[0.5, 0.25], not {given}",
+            f"[0.5, 0.25], or three of each, not {given}",
         )
-    return float(given[0]), float(given[1])
+    if len(set(means)) == len(set(deviations)) == 1:
+        return means[0], deviations[0]
+    return "imagenet" if numbers == IMAGENET else numbers

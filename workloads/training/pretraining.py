@@ -23,7 +23,7 @@ DEFAULTS: Params = {
 """The sample-size study's. They do not follow the cell's, so one run serves a sweep of those."""
 
 _CHOICES = {
-    "optimizer": ("adam", "sgd"),
+    "optimizer": ("adam", "adamw", "sgd"),
     "schedule": ("constant", "cosine"),
     "augment": ("none", "crop", "domainbed"),
 }

@@ -67,8 +67,9 @@ class Recipe:
     def make_optimizer(self, weights: list[nn.Parameter], *, fused: bool) -> torch.optim.Optimizer:
         # None leaves the choice to torch, where False would force its slowest path.
         shared: dict[str, Any] = {"weight_decay": self.weight_decay, "fused": fused or None}
-        if self.optimizer == "adam":
-            return torch.optim.Adam(weights, self.lr, **shared)
+        if self.optimizer != "sgd":
+            kind = torch.optim.AdamW if self.optimizer == "adamw" else torch.optim.Adam
+            return kind(weights, self.lr, **shared)
         return SGD(weights, self.lr, MOMENTUM, nesterov=True, **shared)
 
 

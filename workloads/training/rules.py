@@ -15,6 +15,7 @@ METRICS = {
     "tested": Metric(counts_pool=True),
     "source_val_accuracy": Metric("higher", needs="holdout"),
     "target_val_accuracy": Metric("higher", reads_target=True, needs="holdout"),
+    "source_val_loss": Metric("lower", needs="average"),
     "left_out_accuracy": Metric("higher"),
     "reward": Metric("higher"),
     "unit_reward": Metric("higher"),

@@ -13,7 +13,7 @@ from orchestrator.grid.values.node import Node
 from orchestrator.grid.values.ranges import Range
 from orchestrator.grid.values.search_spaces import Space
 from orchestrator.keys import key
-from orchestrator.trial import Rule
+from orchestrator.trial import KeepModels, Rule
 
 if TYPE_CHECKING:
     # Workers unpickle a grid, and this module would make them import polars.
@@ -50,7 +50,11 @@ class Execution:
         name="isolation",
         shown="`reuse`",
     )
-    keep_models: bool = key(False, "Stores what the workload passes to `trial.keep`.")
+    keep_models: KeepModels = key(
+        False,
+        "Stores what the workload passes to `trial.keep`. With `selected`, `classify` also keeps "
+        "the model of each step that a rule selects.",
+    )
     checkpoint_every: float = key(
         300,
         "How often `trial.checkpoint_due` turns true, and a trial's folder is sent to S3.",

@@ -91,7 +91,8 @@ def _named(
         for text in texts.filter(texts.str.contains_any(marks)):
             value = json.loads(text)
             files = [folder / file for file in referenced_files(value)]
-            files += [_module_file(packages[s], folder) for s in _sources(value) if s in packages]
+            modules = (name for s in _sources(value) for name in packages.get(s, "").split())
+            files += [_module_file(module, folder) for module in modules]
             if files:
                 named[text] = [file.resolve() for file in files]
                 columns[column] = None

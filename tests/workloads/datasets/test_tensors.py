@@ -26,12 +26,14 @@ def everything(*domains):
 
 
 @every_kind
-@pytest.mark.parametrize("room", ["PRERENDER_BYTES", "RESIDENT_BYTES", None])
+@pytest.mark.parametrize(
+    "room", ["PRERENDER_BYTES", "RESIDENT_BYTES", "RESIDENT_BYTES HOST_BYTES", ""]
+)
 def test_an_image_has_the_same_bits_in_any_batch(data, selection, room, monkeypatch):
     sample = Sample(selection, data, 0)
     alone = [[x[0] for x, _ in Loader([each], "cpu").chunks(1)] for each in sample.train]
-    if room:
-        monkeypatch.setattr(tensors, room, 0)
+    for limit in room.split():
+        monkeypatch.setattr(tensors, limit, 0)
     x, y = Loader(sample.train, "cpu").batch(POSITIONS)
     assert x.shape == (3, 7, sample.channels, sample.size, sample.size)
     assert 0 <= x.min() < x.max() <= 1
