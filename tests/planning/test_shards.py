@@ -24,7 +24,7 @@ def run(trial, size: int, target=0, base=0, lr=0.0, held=0, loo=False):
     trial.keep(size)
     noise = random.Random(f"{trial.seed} {size} {lr}").gauss(0, size - 1)
     for cell in trial.cells:
-        cell.log({"error": lr + noise})
+        trial.log(cell=cell, error=lr + noise)
 """
 
 
