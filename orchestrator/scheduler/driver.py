@@ -6,20 +6,20 @@ import logging
 import math
 import time
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from orchestrator.errors import OrchError
 from orchestrator.grid.file.spec import Grid
-from orchestrator.scheduler.cluster.connection import Cluster, Node
+from orchestrator.scheduler.cluster.connection import Cluster, Node, Supply
 from orchestrator.scheduler.folders.shared_files import SharedFiles
 from orchestrator.scheduler.live_feed import LiveFeed
-from orchestrator.scheduler.messages import Ending, Outcome, Work
+from orchestrator.scheduler.messages import Assignment, Ending, Greeting, Outcome, Work
 from orchestrator.scheduler.policy.decisions import EQUAL_FAILURES, Policy
 from orchestrator.scheduler.policy.forecast import Forecast
 from orchestrator.scheduler.policy.node_wait import RoomWatch
 from orchestrator.scheduler.policy.shares import capacity, workers_wanted
-from orchestrator.scheduler.pool import Died, Event, Pool, Returned, Slot, Started
+from orchestrator.scheduler.pool import NODE_LOST, Died, Event, Pool, Returned, Slot, Started
 from orchestrator.scheduler.recorder import Recorder
 from orchestrator.words import duration
 
@@ -32,8 +32,11 @@ PAUSE_SECONDS = 2.0
 LAST_WORDS_SECONDS = 2.0
 """How long a stop waits for the output of the trials that it had to kill."""
 START_FAILURES = 8
+UNUSABLE_NODES = 5
+"""After this many in a row no more nodes are asked for, since each new one costs money."""
 WARM_UP_SECONDS = 30
 """A worker's first trial says little about the others if it is shorter than this."""
+_BLIND = "torch cannot use its GPU"
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,8 @@ class Driver:
         """`watch` is called a few times a second, and returns True to stop the run."""
         self.failed = 0
         self.stopped = False
+        self.cpu_notice: str | None = None
+        """Why trials run on the CPU although there is a GPU."""
         self.clear_to_begin: Callable[[list[Work]], list[Work] | None] = lambda works: works
         """Which of these no other run has. None: begin nothing yet."""
         self.on_done: Callable[[str, float], None] = lambda trial, seconds: None
@@ -81,6 +86,9 @@ class Driver:
         self._start_failures = 0
         self._room = RoomWatch(may_grow=not cluster.embedded)
         self._draining: set[str] = set()
+        self._sound_nodes: set[str] = set()
+        self._unusable: list[str] = []
+        """What was wrong with each node since the last new one that was sound."""
         self._look_at_nodes()
 
     def capacity(self) -> int:
@@ -244,6 +252,8 @@ class Driver:
     def _resize(self) -> None:
         demand = None if self.stopped else self._policy.demand()
         share, ready = demand or (None, 0)
+        if self._cluster.supply is not None and not self.stopped:
+            self._tend(self._cluster.supply, ready)
         slots = list(self._pool.slots.values())
         starting = [slot for slot in slots if slot.greeting is None]
         kept = [slot for slot in starting if slot.share == share][:ready]
@@ -254,16 +264,35 @@ class Driver:
             while len(self._idle) > 1 and not self._cluster.embedded:
                 self._pool.retire(self._idle.pop())
             return
-        self._room.check(share, self._policy.nodes, any_shunned=bool(self._pool.shunned))
-        started = [slot.share for slot in slots if slot.greeting is not None]
-        wanted = workers_wanted(
-            share, ready, started, self._policy.nodes, self._limit, not self._cluster.embedded
-        )
+        may_grow = not self._cluster.embedded and self._cluster.supply is None
+        if len(self._unusable) >= UNUSABLE_NODES:
+            may_grow = False
+            if not capacity(share, self._policy.nodes):
+                raise OrchError(f"no trial can run on any node that joins: {self._unusable[-1]}")
+        if self._cluster.supply is None:
+            self._room.check(share, self._policy.nodes, any_shunned=bool(self._pool.shunned))
+        started = [
+            slot.share
+            for slot in slots
+            if slot.greeting and slot.greeting.node not in self._draining
+        ]
+        limit = self._limit and self._limit - (len(slots) - len(starting) - len(started))
+        wanted = workers_wanted(share, ready, started, self._policy.nodes, limit, may_grow)
         for _ in range(wanted - len(kept)):
             self._pool.spawn(share)
 
+    def _tend(self, supply: Supply, ready: int) -> None:
+        trials = min(len(self._busy()) + ready, self._limit or self._policy.unfinished)
+        ending = supply.tend(self._nodes, self.busy_nodes(), self._policy.share(), trials)
+        if new := set(ending) - self._draining:
+            for node in new:
+                self.drain(node)
+            self._look_at_nodes()
+
     def _look_at_nodes(self) -> None:
         self._nodes = self._cluster.nodes()
+        for gone in self._draining - {node.id for node in self._nodes}:
+            self._pool.shunned.pop(gone, None)
         self._policy.nodes = [n.size for n in self._nodes if n.id not in self._pool.shunned]
         for event in self._pool.give_up_on({node.id for node in self._nodes}):
             self._handle(event)
@@ -296,23 +325,51 @@ class Driver:
                 raise OrchError(f"workers keep dying as they start:\n{error}")
         elif greeting.node in self._draining:
             self._pool.retire(slot)
-        elif greeting.problem is not None:
-            where = next((n.address for n in self._nodes if n.id == greeting.node), greeting.host)
-            self._say(f"No trial will run on {where}: {greeting.problem}")
-            self._pool.shunned[greeting.node] = greeting.problem
+        elif greeting.problem and not greeting.blind_to_gpu:
+            self._shun(slot, greeting, greeting.problem)
+        elif greeting.problem and self._may_find_gpus(but=greeting.node):
+            self._shun(slot, greeting, f"{_BLIND}: {greeting.problem}")
+        elif greeting.problem and self._grid.execution.resources.gpu is None:
+            self._fall_back_on_cpus(greeting)
             self._pool.retire(slot)
-            self._look_at_nodes()
         else:
+            if greeting.node not in self._sound_nodes:
+                self._sound_nodes.add(greeting.node)
+                self._unusable.clear()
             self._start_failures = 0
             self._room.ever_started = True
             self._idle.append(slot)
-            if greeting.blind_to_gpu:
-                self._say(f"torch cannot use the GPU on {greeting.host}, so it trains on the CPU.")
             if not greeting.reaches_store:
                 self._say(
                     f"Workers on {greeting.host} cannot reach the store, so their checkpoints, "
                     "models and files pass through this process, which is slower."
                 )
+
+    def _shun(self, slot: Slot, greeting: Greeting, problem: str) -> None:
+        where = next((n.address for n in self._nodes if n.id == greeting.node), greeting.host)
+        self._say(f"No trial will run on {where}: {problem}")
+        if self._cluster.supply is not None:
+            self._cluster.supply.refuse(greeting.node, problem)
+        elif greeting.node not in self._pool.shunned:
+            self._unusable.append(problem)
+        self._pool.shunned[greeting.node] = problem
+        self._pool.retire(slot)
+        self._look_at_nodes()
+
+    def _may_find_gpus(self, but: str) -> bool:
+        """Trials fail, or move to the CPU, only when the last node with GPUs proves of no use."""
+        others = {n.id for n in self._nodes if n.size.gpu} - {but, *self._pool.shunned}
+        return bool(others) or self._cluster.supply is not None or but in self._pool.shunned
+
+    def _fall_back_on_cpus(self, greeting: Greeting) -> None:
+        self._policy.gpus_unusable = True
+        self.cpu_notice = f"torch cannot use the GPU on {greeting.host}: {greeting.problem}"
+        self._say(f"Trials run on all the CPU cores, because {self.cpu_notice}")
+        for node, problem in list(self._pool.shunned.items()):
+            if problem.startswith(_BLIND):
+                del self._pool.shunned[node]
+        self._unusable.clear()
+        self._look_at_nodes()
 
     def _settle(self, slot: Slot, index: int, outcome: Outcome, seconds: float) -> None:
         work, assignment = slot.batch[index]
@@ -322,6 +379,9 @@ class Driver:
         self._shared_files.note(work.trial, outcome.wrote)
         if outcome.ending != Ending.DONE and (slot.stopping or outcome.ending == Ending.STOPPED):
             self._settle_stop(slot, work, outcome)
+        took_node = False
+        if outcome.ending in (Ending.STOPPED, Ending.LOST) and not (self.stopped or outcome.saved):
+            took_node = self._weigh_loss(slot, work, assignment, outcome)
         if outcome.ending == Ending.DONE and work.is_prerequisite and outcome.model is None:
             outcome.ending = Ending.ERROR
             outcome.cause = outcome.site = "a prerequisite must call trial.keep(...)"
@@ -333,7 +393,7 @@ class Driver:
             whole = not (assignment.restore or assignment.kept or assignment.folder)
             typical = slot.warm or self._grid.execution.fresh or seconds > WARM_UP_SECONDS
             self._forecast.finished(work.trial, seconds if whole and typical else None)
-        self._policy.settle(work, slot.share, outcome, slot.greeting.gpu_memory)
+        self._policy.settle(work, slot.share, outcome, slot.greeting.gpu_memory, took_node)
 
     def _settle_stop(self, slot: Slot, work: Work, outcome: Outcome) -> None:
         assert slot.greeting is not None
@@ -351,6 +411,30 @@ class Driver:
         # A trial that gets a SIGTERM in every attempt and never saves must not run for ever.
         free = slot.asked_to_stop or outcome.saved
         outcome.ending = Ending.STOPPED if free else Ending.LOST
+
+    def _weigh_loss(self, slot: Slot, work: Work, assignment: Assignment, outcome: Outcome) -> bool:
+        """Fails a trial that got nowhere in a whole Slurm job. Returns `took_node`."""
+        assert slot.greeting is not None
+        supply = self._cluster.supply
+        life = supply and supply.whole_life(slot.greeting.node)
+        had_it_all = life and time.monotonic() - slot.since >= 0.9 * life
+        # Under Slurm a trial that runs out of memory dies alone.
+        suspect = supply is None and outcome.cause == NODE_LOST and not slot.stopping
+        if not (had_it_all or suspect):
+            return False
+        following = self._recorder.assignment(replace(work, attempts=work.attempts + 1))
+        if following.restore != assignment.restore:
+            return False
+        if had_it_all and following.folder is not None:
+            # It may have saved there, so this only counts as a lost node does.
+            outcome.ending = Ending.LOST
+        elif had_it_all:
+            outcome.ending = Ending.TIMEOUT
+            outcome.cause = outcome.site = (
+                "it ran until its Slurm job's time limit and saved no checkpoint. Raise `time` in "
+                "--slurm, or have it save one"
+            )
+        return suspect
 
     def _record_failures(self) -> None:
         for work, outcome in self._policy.failed():

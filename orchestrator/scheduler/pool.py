@@ -27,6 +27,7 @@ from orchestrator.scheduler.worker.trial_loop import StoreAddress
 from orchestrator.scheduler.worker.workspace import Setup
 from orchestrator.store.files import open_files
 
+NODE_LOST = "its node was lost"
 AUTOPSY_SECONDS = 30
 """A node that takes longer to say why its worker died counts as lost."""
 OVERDUE_SECONDS = 30
@@ -258,7 +259,7 @@ class Pool:
 
     def _lost(self, slot: Slot) -> Died:
         self._bury(slot)
-        return Died(slot, Outcome.of(Ending.LOST, "its node was lost"))
+        return Died(slot, Outcome.of(Ending.LOST, NODE_LOST))
 
     def _bury(self, slot: Slot) -> None:
         del self.slots[slot.name]

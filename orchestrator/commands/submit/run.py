@@ -89,6 +89,8 @@ class Run:
             stack.callback(self._display.close)
             self._signals.trials_begin()
             yield
+        if self._driver.cpu_notice:
+            say(f"warning: These trials ran on the CPU, because {self._driver.cpu_notice}")
 
     def trials(self, plan: Plan) -> None:
         """Runs what the plan lacks and all that is added to it, until the results are durable."""

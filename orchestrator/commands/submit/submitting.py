@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import errno
+import os
 import time
 import uuid
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.commands.submit.agenda import Agenda
@@ -49,7 +51,7 @@ def submit(request: Request, options: RunOptions) -> tuple[str, int]:
     files = open_store(request.store)
     if options.extend and (name := hand_over(files, request, options)) is not None:
         return name, 0
-    grid = grid_to_run(files, request)
+    grid = _with_jobs_grace(grid_to_run(files, request))
     refuse_other_splits(files, grid.name, options.shard)
     if options.detach or (options.address or "").startswith(("http://", "https://")):
         snapshot = _snapshot(files, grid, request.data, None)
@@ -68,6 +70,15 @@ def submit(request: Request, options: RunOptions) -> tuple[str, int]:
                 f"is intact in {files.url}; make room, and the same command goes on."
             ) from error
         raise OrchError(f"the run could not go on: {error}") from error
+
+
+def _with_jobs_grace(grid: Grid) -> Grid:
+    """A batch script says in $ORCH_GRACE how long before its end it warns."""
+    given = os.environ.get("ORCH_GRACE", "0")
+    if not given.isdecimal():
+        raise InputError(f'ORCH_GRACE is a whole number of seconds, not "{given}"')
+    grace = max(grid.execution.grace, int(given))
+    return replace(grid, execution=replace(grid.execution, grace=grace))
 
 
 class _Submit:

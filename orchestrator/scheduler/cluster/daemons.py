@@ -6,8 +6,10 @@ import contextlib
 import os
 import random
 import shutil
+import signal
 import socket
 import tempfile
+import threading
 import uuid
 from pathlib import Path
 from typing import Any
@@ -35,6 +37,11 @@ class OwnNode:
     """Needs a process to itself, since it changes the environment and ends all descendants."""
 
     def __init__(self) -> None:
+        # Slurm and systemd send SIGTERM to every process. The daemons inherit this mask, and so
+        # live on while their trials checkpoint.
+        self.terminated = threading.Event()
+        signal.signal(signal.SIGTERM, lambda *_: self.terminated.set())
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
         # Ray's socket paths must be short, so this ignores a long TMPDIR.
         parent = os.environ.get("RAY_TMPDIR", "/tmp")
         self.folder = Path(tempfile.mkdtemp(prefix="orch-", dir=parent))

@@ -13,6 +13,11 @@ from orchestrator.scheduler.policy.shares import Appetites, Share, grown
 
 NODE_LOSSES = 50
 """How often one trial may lose its node in one submit, apart from `retries`."""
+SUSPECT_LOSSES = 3
+"""A container that runs out of memory dies whole, and looks like a lost node. So a trial whose
+node dies this often in a row, with no checkpoint between, gets a larger share."""
+FATAL_LOSSES = 10
+"""It fails after this many on the largest share."""
 EQUAL_FAILURES = 10
 BATCH_SECONDS = 0.05
 """Trials much shorter than a round trip to an actor go out together, about this much at a time."""
@@ -47,11 +52,14 @@ class Policy:
         self._failures: Counter[str] = Counter()
         self._losses: Counter[str] = Counter()
         self._attempts: dict[str, int] = {}
+        self._nodes_taken: Counter[str] = Counter()
         self._first: dict[str, str | None] = {}
         self._recent_seconds: deque[float] = deque(maxlen=BATCH_EVIDENCE)
         self._appetites = Appetites()
         self._packing = Packing()
         self._saw_gpu = False
+        self.gpus_unusable = False
+        """Trials that do not ask for a GPU then get none."""
 
     def add(self, works: Iterable[Work], count: int) -> None:
         """More trials, at any time. They are read lazily. A prerequisite precedes its users."""
@@ -72,7 +80,7 @@ class Policy:
         asked = self._execution.resources
         if asked.gpu is not None and asked.gpu != "auto":
             gpu = asked.gpu
-        elif self._saw_gpu or any(node.gpu for node in self.nodes):
+        elif not self.gpus_unusable and (self._saw_gpu or any(node.gpu for node in self.nodes)):
             # When every GPU is pre-empted, trials wait for another and do not move to CPUs.
             self._saw_gpu = True
             # Rounded down to the four decimals that Ray keeps, so that the parts fit in a whole.
@@ -109,10 +117,20 @@ class Policy:
             else:
                 self._queues[level].appendleft(work)
 
-    def settle(self, work: Work, share: Share, outcome: Outcome, gpu_memory: int = 0) -> None:
+    def settle(
+        self,
+        work: Work,
+        share: Share,
+        outcome: Outcome,
+        gpu_memory: int = 0,
+        took_node: bool = False,
+    ) -> None:
+        """`took_node`: its node died under it, without warning and before it saved anything."""
         level = self._running.pop(work.trial)
         per_gpu = round(1 / share.gpu) if 0 < share.gpu <= 1 else 0
         packs = self._execution.resources.gpu == "auto" and per_gpu > 0
+        taken = (self._nodes_taken.pop(work.trial, 0) + 1) * took_node
+        ending = Ending.HOST_MEMORY if taken >= SUSPECT_LOSSES else outcome.ending
         if outcome.ending == Ending.DONE:
             self._recent_seconds.append(outcome.seconds)
             self._appetites.finished(work, level)
@@ -125,10 +143,15 @@ class Policy:
         elif outcome.ending == Ending.GPU_MEMORY and packs and level == 0 and per_gpu > 1:
             self._packing.ran_short(per_gpu)
             self._queues[level].appendleft(work)
-        elif self._can_grow(share, level, outcome.ending):
+        elif self._can_grow(share, level, ending):
             self._appetites.ran_short(work, level + 1)
             self._queues[level + 1].appendleft(work)
+        elif taken >= FATAL_LOSSES:
+            cause = f"its node died {taken} times in a row; it may need more memory than one has"
+            self._fail(work, Outcome.of(Ending.LOST, cause))
         elif self._may_retry(work, outcome.ending):
+            if taken:
+                self._nodes_taken[work.trial] = taken
             self._queues[level].appendleft(work)
         else:
             self._fail(work, outcome)

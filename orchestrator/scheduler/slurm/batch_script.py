@@ -48,7 +48,9 @@ class BatchScript:
         return str(self.options["output"]).replace("%j", job).replace("%x", self.name)
 
     def summary(self) -> str:
-        return f"Slurm gets up to {counted(self.most_jobs, 'job')} at a time"
+        gpus = "gpu" in (self.options.get("gres") or "") or any("gpus" in k for k in self.options)
+        without = "" if gpus else ", with no GPU, since the grid's `resources` ask for none"
+        return f"Slurm gets up to {counted(self.most_jobs, 'job')} at a time{without}"
 
     def flags(self) -> list[str]:
         return [f"--{k}" if v is None else f"--{k}={v}" for k, v in self.options.items()]

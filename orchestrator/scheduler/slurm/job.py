@@ -8,7 +8,6 @@ import os
 import signal
 import socket
 import sys
-import threading
 import time
 
 import psutil
@@ -40,14 +39,12 @@ def main() -> None:
             labels = {JOB_LABEL: os.environ["SLURM_JOB_ID"]}
             daemons = node.start(address_toward(host), asked.head, labels=labels)
         print(f"{socket.gethostname()} has joined the Ray at {asked.head}.", flush=True)
-        ending = threading.Event()
-        signal.signal(signal.SIGTERM, lambda *_: ending.set())
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
         if asked.begin and (dashboard := node.start_dashboard()):
             print(f"For the dashboard: ssh -L 8265:{dashboard} {socket.gethostname()}", flush=True)
-        _serve(node, daemons, head, ending)
+        _serve(node, daemons, head)
         deadline = time.monotonic() + asked.grace
-        while ending.is_set() and time.monotonic() < deadline and _has_actors():
+        while node.terminated.is_set() and time.monotonic() < deadline and _has_actors():
             time.sleep(0.2)
     except OrchError as error:
         sys.exit(f"error: {error}")
@@ -65,9 +62,9 @@ def _reach(head: tuple[str, int]) -> None:
         ) from error
 
 
-def _serve(node: OwnNode, daemons: Daemons, head: tuple[str, int], ending: threading.Event) -> None:
+def _serve(node: OwnNode, daemons: Daemons, head: tuple[str, int]) -> None:
     heard = time.monotonic()
-    while not ending.wait(3):
+    while not node.terminated.wait(3):
         try:
             socket.create_connection(head, timeout=5).close()
         except OSError as error:

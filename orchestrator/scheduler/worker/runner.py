@@ -25,6 +25,7 @@ from orchestrator.scheduler.messages import Ending, Outcome, Stop, Stopped
 from orchestrator.scheduler.scripts.collector import BadMetrics
 from orchestrator.scheduler.scripts.launch import NO_METRICS, CommandFailed, CommandTimedOut, Script
 from orchestrator.scheduler.worker.checkpointing import ResumingTrial
+from orchestrator.scheduler.worker.gpu_check import UNKNOWN_GPU, examine, examine_with
 from orchestrator.scheduler.worker.seeding import seed_everything
 from orchestrator.trial import Params, Trial
 
@@ -32,8 +33,8 @@ CUDA_CONTEXT_BYTES = 600 << 20
 """What a process takes on a GPU beyond what torch's allocator reports."""
 SCRIPTS_GRACE = 0.8
 """The share of `grace` that a script gets. The rest is for sending its folder."""
-UNKNOWN_GPU = ("gpu", 0)
 TRACEBACK_CHARACTERS = 20_000
+_ON_TORCH = {"torch", "lightning", "pytorch_lightning", "transformers", "timm"}
 _GPU_MEMORY = re.compile(r"CUDA (error: )?out of memory|CUBLAS_STATUS_ALLOC_FAILED")
 _HOST_MEMORY = re.compile(r"DefaultCPUAllocator: can't allocate|std::bad_alloc|\bMemoryError\b")
 _EXCEPTION = re.compile(r"[\w.]*(Error|Exception)(:|$)")
@@ -118,19 +119,25 @@ class Runner:
                 outcome.peak_gpu_memory = cuda.max_memory_reserved() + CUDA_CONTEXT_BYTES
         return outcome
 
-    def gpu(self) -> tuple[str, int] | None:
-        """The visible GPU's name and memory. None where torch is in use and cannot see one."""
-        torch = sys.modules.get("torch")
-        if torch is None:
+    def gpu(self) -> tuple[str, int] | str:
+        """The visible GPU's name and memory, or why the workload's torch cannot use it."""
+        if self._grid.command is None:
+            return examine(sys.modules["torch"]) if "torch" in sys.modules else UNKNOWN_GPU
+        program = self._grid.command[0]
+        if self._imports.isdisjoint(_ON_TORCH) or not re.search(
+            r"(python[\d.]*|torchrun)$", program
+        ):
             return UNKNOWN_GPU
-        if not torch.cuda.is_available():
-            return None
-        properties = torch.cuda.get_device_properties(0)
-        return properties.name, properties.total_memory
+        if "/" in program:
+            return examine_with(self._grid.path.parent / Path(program).with_name("python"))
+        activated = {"VIRTUAL_ENV", "CONDA_PREFIX"} & os.environ.keys()
+        return examine_with("python" if activated else sys.executable)
 
     def has_own_gpu(self) -> bool:
-        """Whether a trial that runs outside Ray should use this machine's GPU."""
-        return self._grid.execution.resources.gpu != 0 and self.gpu() not in (None, UNKNOWN_GPU)
+        """Whether a function that runs outside Ray should use this machine's GPU."""
+        if self._grid.command is not None or self._grid.execution.resources.gpu == 0:
+            return False
+        return isinstance(gpu := self.gpu(), tuple) and gpu != UNKNOWN_GPU
 
     def packages(self) -> str:
         """The versions of Python and of what the workload imports, as JSON."""

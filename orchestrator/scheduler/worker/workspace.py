@@ -50,8 +50,8 @@ class Setup:
 
 def setup_for(grid: Grid, data: Path, expansion: Expansion, *, embedded: bool) -> Setup:
     if embedded:
-        # The embedded cluster's daemons were given others in place of the user's own.
-        own = {"HOME": str(Path.home()), "TMPDIR": tempfile.gettempdir()}
+        # The embedded cluster's daemons were given another in place of the user's own.
+        own = {"TMPDIR": tempfile.gettempdir()}
         return Setup(grid, data, Path.cwd(), own, sys.path)
     cells = expansion.cells.unique("data", keep="first").head(DATA_SAMPLE)
     return Setup(grid, data, Path.cwd(), data_sample=pickle.dumps(replace(expansion, cells=cells)))
@@ -68,7 +68,7 @@ class Workspace:
         if not gpu:
             os.environ["CUDA_VISIBLE_DEVICES"] = ""
         # Ray's daemons block these, and a workload's children would inherit that.
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT, signal.SIGHUP})
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT, signal.SIGHUP, signal.SIGTERM})
         sys.path += [folder for folder in setup.python_path if folder not in sys.path]
         sys.argv = sys.argv[:1]
         self.folder = setup.folder if setup.folder.is_dir() else Path.cwd()
@@ -80,14 +80,17 @@ class Workspace:
         hand_down(worker_folder(self.name) / "python", with_packages=grid.command is None)
         self.runner = Runner(grid)
         self._check_data(grid)
-        self.gpu = self.runner.gpu() if self._given_gpu else None
-        self.blind_to_gpu = self._given_gpu and self.gpu is None
+        found = self.runner.gpu() if self._given_gpu else None
+        self.gpu, self.gpu_problem = (None, found) if isinstance(found, str) else (found, None)
         if threading.current_thread() is threading.main_thread():
             self._take_sigterm()
         self._leftovers = Leftovers(sources) if grid.command is None else None
         self.capture.forward()
 
     def attempt(self, params: Params, trial: Trial) -> Outcome:
+        if self.gpu_problem and self.setup.grid.execution.resources.gpu:
+            cause = f"the grid asks for a GPU that torch cannot use: {self.gpu_problem}"
+            return Outcome.of(Ending.ERROR, cause)
         os.chdir(self.folder)
         self.capture.clear()
         if self._leftovers is not None:
@@ -122,8 +125,6 @@ class Workspace:
 
         signal.signal(signal.SIGTERM, handle)
         os.register_at_fork(after_in_child=leave_to_child)
-        # Ray's daemons are started with it blocked, so that they outlive their trials.
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
 
     def _check_data(self, grid: Grid) -> None:
         contract = self.runner.workload.contract

@@ -26,7 +26,8 @@ def drain(policy, outcome_of, gpu_memory=0):
     while (demand := policy.demand()) and policy.halt is None:
         for work in policy.take(demand[0]):
             attempts.append((work.trial, demand[0]))
-            policy.settle(work, demand[0], outcome_of(work, demand[0]), gpu_memory)
+            outcome = outcome_of(work, demand[0])
+            policy.settle(work, demand[0], outcome, gpu_memory, "node" in outcome.cause)
     return attempts
 
 
@@ -193,3 +194,17 @@ def test_only_a_cluster_that_may_grow_is_asked_for_more_than_it_holds():
     assert workers_wanted(share, 100, [share] * 8, [CPU_NODE], None, may_grow=True) == 8
     assert workers_wanted(share, 100, [share] * 8, [CPU_NODE], 9, may_grow=True) == 1
     assert workers_wanted(share, 2, [], [], None, may_grow=True) == 2
+
+
+def test_a_trial_that_takes_its_node_down_gets_more_room_and_at_last_fails():
+    def fits_in(cpus):
+        return lambda _, share: (
+            DONE if share.cpu >= cpus else Outcome(Ending.LOST, cause="its node was lost")
+        )
+
+    assert [share.cpu for _, share in drain(policy_of(trials(1)), fits_in(4))] == [1] * 3 + [
+        2
+    ] * 3 + [4]
+    hopeless = policy_of(trials(1))
+    assert len(drain(hopeless, fits_in(9))) == 3 * 3 + 10
+    assert "more memory" in hopeless.failed()[0][1].cause
