@@ -100,18 +100,20 @@ def load(
     steps: bool = False,
     unfinished: bool = False,
     history: bool = False,
+    ids: bool = False,
 ) -> pl.DataFrame:
     """A row for each finished cell, or with `steps` for each evaluated step, like `orch export`.
 
     `unfinished` gives the steps of trials without a result too, and the column `state`.
     `history` gives superseded results too, and the columns `code` and `superseded`.
+    `ids` gives the columns `trial` and `dir`.
     """
     from orchestrator.analysis.tables.frames import cell_frame
     from orchestrator.analysis.tables.unfinished_rows import with_unfinished
 
     steps = steps or unfinished
     request = _request(grid, store, data, set, where)
-    chosen = _selected(request, select, steps, unfinished, "runs" if history else None)
+    chosen = _selected(request, select, steps, unfinished, "runs" if history else None, ids)
     return cell_frame(with_unfinished(chosen), steps)
 
 
@@ -146,13 +148,18 @@ def _selected(
     steps: bool = False,
     unfinished: bool = False,
     history: History | None = None,
+    ids: bool = False,
 ) -> Selection:
     from orchestrator.analysis import selection
     from orchestrator.commands.export import say_caveats
     from orchestrator.planning.grid_lookup import open_results
+    from orchestrator.planning.trial_lookup import with_folders
+    from orchestrator.store.opening import open_store
 
     with _as_a_command():
         results = open_results(request, every_step=steps, unfinished=unfinished, history=history)
+        if ids:
+            results = with_folders(open_store(request.store), results)
         chosen = selection.select(results, _rule(select))
     say_caveats(chosen)
     return chosen

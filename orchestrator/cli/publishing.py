@@ -68,6 +68,7 @@ def export(
     history: Annotated[
         bool, typer.Option("--history", help="Superseded results too, with the column `code`.")
     ] = False,
+    ids: Annotated[bool, typer.Option("--ids", help="Adds the columns `trial` and `dir`.")] = False,
 ) -> None:
     """Writes a row for each finished cell.
 
@@ -78,4 +79,4 @@ def export(
     """
     from orchestrator.commands.export import export
 
-    export(request, select, output, summary, steps or unfinished, unfinished, history, effects)
+    export(request, select, output, summary, steps or unfinished, unfinished, history, effects, ids)

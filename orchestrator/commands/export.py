@@ -8,8 +8,10 @@ from orchestrator.analysis import selection
 from orchestrator.analysis.tables.unfinished_rows import with_unfinished
 from orchestrator.errors import InputError
 from orchestrator.planning.grid_lookup import open_results
+from orchestrator.planning.trial_lookup import with_folders
 from orchestrator.request import Request
 from orchestrator.store.history import History
+from orchestrator.store.opening import open_store
 from orchestrator.terminal import say, show, stale_line
 from orchestrator.words import counted
 
@@ -23,14 +25,19 @@ def export(
     unfinished: bool = False,
     history: bool = False,
     effects: bool = False,
+    ids: bool = False,
 ) -> None:
     from orchestrator.report.export_file import write_export
 
     if (summary or effects) and unfinished:
         means = "--summary" if summary else "--effects"
         raise InputError(f"no mean includes unfinished trials: give {means} or --unfinished.")
+    if (summary or effects) and ids:
+        raise InputError("a mean has no one trial or folder, so leave out --ids.")
     past: History | None = ("codes" if summary or effects else "runs") if history else None
     results = open_results(request, every_step=steps, unfinished=unfinished, history=past)
+    if ids:
+        results = with_folders(open_store(request.store), results)
     chosen = selection.select(results, select)
     rows = write_export(
         with_unfinished(chosen), output, summary=summary, steps=steps, effects=effects

@@ -29,7 +29,7 @@ def run(fault: str):
         os._exit(3)
     if fault == "hang":
         time.sleep(600)
-    return {"weights": [1, 2]} if fault == "list" else {"error": 0.5}
+    return {"weights": [0] * 5000} if fault == "list" else {"error": 0.5}
 """
 
 LONG = """

@@ -1,0 +1,1 @@
+"""`orch show`: one trial, with its parameters, metrics and files."""

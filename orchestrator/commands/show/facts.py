@@ -1,0 +1,130 @@
+"""What the store knows of one trial, as `orch show --json` gives it."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import shlex
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from orchestrator.analysis import selection
+from orchestrator.commands.show.choosing import Choice
+from orchestrator.description import PARAM, Description, param_names
+from orchestrator.errors import InputError
+from orchestrator.grid.file.reader import read_grid
+from orchestrator.grid.workload.command import Command
+from orchestrator.planning.trial_lookup import with_folders
+from orchestrator.request import DEFAULT_DATA, DEFAULT_STORE, Request
+from orchestrator.results import Results
+from orchestrator.store.claims import live_run
+from orchestrator.store.files import Files
+from orchestrator.store.queries import read_results
+from orchestrator.store.states import MODELS, list_states
+from orchestrator.store.unfinished import Unfinished
+from orchestrator.words import flag_words
+
+
+def trial_facts(
+    files: Files, request: Request, choice: Choice, select: str | None
+) -> dict[str, Any]:
+    grid = choice.grid
+    trial = choice.cells.filter(cell=choice.cell)["trial"][0]
+    own = choice.cells.filter(trial=trial).unique("cell", keep="first", maintain_order=True)
+    # A prerequisite or a leave-one-out run is shown as any other trial is.
+    own = own.sort(pl.col("cell") != choice.cell, maintain_order=True).with_columns(
+        role=pl.lit("cell", pl.Categorical)
+    )
+    extras = choice.cells.filter(pl.col("extra_for").is_in(own["cell"].implode()))
+    results = read_results(files, grid, pl.concat([own, extras]), every_step=False)
+    results = with_folders(files, results)
+    cells = _cells(results, select)
+    first = results.cells.row(0, named=True)
+    state, run = first["state"], live_run(files, grid.name)
+    if state != "done" and run and any(entry["trial"] == trial for entry in run.running):
+        state = "running"
+    if first["state"] != "done":
+        cells[0]["last_metrics"] = _logged_so_far(files, results, [trial] * (state == "running"))
+    stored = files.walk(first["dir"].removeprefix(f"{files.url}/")) if first["dir"] else {}
+    models = list_states(files, MODELS).get(trial)
+    return {
+        "trial": trial,
+        "grid": grid.name,
+        "state": state,
+        **{name: first[name] for name in ("cause", "stale", "seed", "host", "attempts")},
+        "seconds": results.cells["seconds"].head(own.height).sum() or None,
+        **cells[0],
+        "cells": cells,
+        "dir": first["dir"],
+        "files": {name: entry.size for name, entry in sorted(stored.items())},
+        "model": f"{files.url}/{models[-1].name}" if models else None,
+        "command": _script_command(grid, cells[0]["params"], first["seed"]),
+        "redo": _redo(request, grid, trial),
+        "other_seeds": choice.others,
+        "best": choice.best,
+    }
+
+
+def _cells(results: Results, select: str | None) -> list[dict[str, Any]]:
+    last = selection.select(results, "last")
+    try:
+        chosen = selection.select(results, select)
+    except InputError:
+        if select is not None:
+            raise
+        chosen = last
+    cells = []
+    for cell in chosen.cells.iter_rows(named=True):
+        texts = {name: cell[PARAM + name] for name in param_names(chosen.cells)}
+        metrics = _metrics(chosen, cell["row"])
+        others = {n: v for n, v in _metrics(last, cell["row"]).items() if n not in metrics}
+        cells.append(
+            {
+                "params": {name: json.loads(text) for name, text in texts.items() if text},
+                "rule": chosen.name,
+                "step": cell["step"],
+                "metrics": metrics,
+                "last_metrics": others,
+            }
+        )
+    return cells
+
+
+def _metrics(chosen: selection.Selection, row: int) -> dict[str, float | str]:
+    found = _by_name(chosen.values.filter(row=row))
+    return {name: found[name] for name in chosen.logged if name in found}
+
+
+def _logged_so_far(files: Files, results: Results, running: list[str]) -> dict[str, float | str]:
+    logged = Unfinished(files, results.grid.name, sampled=False)
+    logged.update()
+    rows = logged.values(results.cells.head(1), running).sort("step", nulls_last=True)
+    return _by_name(rows)
+
+
+def _by_name(rows: pl.DataFrame) -> dict[str, float | str]:
+    values = rows.select("name", "value", "text").iter_rows()
+    return {name: value if text is None else text for name, value, text in values}
+
+
+def _script_command(grid: Description, params: dict[str, Any], seed: int) -> str | None:
+    """`{dir}` stays, so that whoever runs this by hand does not overwrite the result's files."""
+    if grid.path is not None:
+        with contextlib.suppress(InputError, KeyError, ValueError):
+            read = read_grid(Path(grid.path), grid.sets, text=grid.text, shadowed=list(params))
+            if read.command is not None:
+                return shlex.join(Command.of(read).argv(params, seed))
+    return None
+
+
+def _redo(request: Request, grid: Description, trial: str) -> str | None:
+    if grid.path is None:
+        return None
+    words = [grid.name]
+    if request.path is not None or request.sets:
+        words = [str(request.path or grid.path), *flag_words(grid.sets, ())]
+    words += ["--store", request.store] * (request.store != DEFAULT_STORE)
+    words += ["--data", request.data_folder] * (request.data_folder != DEFAULT_DATA)
+    return shlex.join(["orch", "try", *words, "--trial", trial])
