@@ -71,6 +71,8 @@ def _syntax_message(error: MarkedYAMLError, text: str, composer: _Composer) -> s
     if error.context and error.context_mark and error.context_mark.line != mark.line:
         message += f" ({error.context} that starts on line {error.context_mark.line + 1})"
     line = "".join(text.split("\n")[mark.line : mark.line + 1])
+    if line.startswith("```"):
+        return f"{message}; remove the lines of ``` around the grid"
     if "\t" in line:
         return f"{message}; use spaces, not tabs"
     if "mapping values are not allowed" in message:

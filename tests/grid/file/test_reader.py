@@ -75,6 +75,7 @@ def test_a_range_includes_both_ends(project, axis, values):
         ("axes: {N: {from: 1, to: 9, times: 1}}", "never leads"),
         ("axes: {N: {from: 1, to: 9, stepp: 1}}", 'did you mean "step"'),
         ("axes:\n\tN: [1]", "use spaces"),
+        ("```yaml\nseeds: 1\n```", "remove the lines of ```"),
         ("axes: {N: [1, 2}", "grid.yaml:1: not valid YAML"),
         ("params: !!python/object:os.system {}", "is not allowed"),
         ("params: &a {N: *a}", "no anchor before it"),
