@@ -1,6 +1,6 @@
-"""Experiment grids on Ray: `submit`, `load` and `summarize`, and the workload contract."""
+"""Experiment grids on Ray: `submit`, `load`, `summarize`, `figure`, and the workload contract."""
 
-from orchestrator.api import load, submit, summarize
+from orchestrator.api import figure, load, submit, summarize
 from orchestrator.errors import InputError, Interrupted, OrchError
 from orchestrator.trial import Metric, ParameterError, Rule, Trial, workload
 
@@ -12,6 +12,7 @@ __all__ = [
     "ParameterError",
     "Rule",
     "Trial",
+    "figure",
     "load",
     "submit",
     "summarize",

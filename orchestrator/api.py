@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from orchestrator.errors import InputError
@@ -16,6 +17,7 @@ from orchestrator.terminal import say, warnings_said
 from orchestrator.trial import Rule
 
 if TYPE_CHECKING:
+    import plotly.graph_objects as go
     import polars as pl
 
     from orchestrator.analysis.selection import Selection
@@ -56,7 +58,7 @@ def submit(
     """
     from orchestrator.commands.report import report as write_report
     from orchestrator.commands.status import read_status
-    from orchestrator.commands.submit import submitting
+    from orchestrator.commands.submit import notebook_bar, submitting
     from orchestrator.planning.grid_lookup import open_latest
     from orchestrator.planning.python_grid import with_keys, with_new_grid
     from orchestrator.store.opening import open_store
@@ -77,6 +79,7 @@ def submit(
     options = RunOptions(
         address, workers, rerun, bool(accept), detach, slurm, Shard.parse(shard), extend
     )
+    notebook_bar.quiet_about_widgets()
     with _as_a_command():
         name, failed = submitting.submit(request, options)
         if report:
@@ -132,6 +135,35 @@ def summarize(
 
     request = _request(grid, store, data, set, where)
     return summary_frame(_selected(request, select, history="codes" if history else None))
+
+
+def figure(
+    grid: Location = None,
+    *,
+    store: Location = None,
+    data: Location = None,
+    set: Flags = None,
+    where: Flags = None,
+    select: Select = None,
+    **view: Any,
+) -> go.Figure:
+    """One figure of the report, for any keys of a view. Without any, the report's first."""
+    from orchestrator.analysis import selection
+    from orchestrator.commands.export import say_caveats
+    from orchestrator.grid.cells.view_keys import view_of
+    from orchestrator.planning.grid_lookup import open_grid, report_results
+    from orchestrator.report.paper.single_figure import figure_of
+    from orchestrator.store.opening import open_store
+
+    request = _request(grid, store, data, set, where)
+    with _as_a_command():
+        files = open_store(request.store)
+        saved, cells = open_grid(files, request)
+        own = view_of(view, cells) if view else None
+        results = report_results(files, replace(saved, views=(own,)) if own else saved, cells)
+        drawn = figure_of(results, own, _rule(select))
+        say_caveats(selection.select(results, _rule(select)))
+    return drawn
 
 
 @contextmanager

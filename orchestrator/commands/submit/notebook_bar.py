@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import html
+import logging
 import sys
 import time
+import warnings
 
 SECONDS_BETWEEN = 0.5
 
@@ -12,6 +14,13 @@ SECONDS_BETWEEN = 0.5
 def in_notebook() -> bool:
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     return hasattr(shell, "kernel")
+
+
+def quiet_about_widgets() -> None:
+    """Importing Ray in a notebook asks twice for ipywidgets, which this bar does without."""
+    if in_notebook():
+        warnings.filterwarnings("ignore", "IProgress not found")
+        logging.getLogger("ray.widgets.util").setLevel(logging.WARNING)
 
 
 class NotebookBar:
