@@ -34,18 +34,17 @@ class Recorder:
         grid: Description,
         *,
         keep_models: KeepModels,
-        retrain: bool,
+        retrain_since: int,
     ) -> None:
-        """`retrain` ignores the models that earlier runs kept."""
+        """`retrain_since` is when a `--rerun all` began, or 0. It reuses nothing older."""
         self._files = files
         self._journal = journal
         self._keep_models = keep_models
-        self._retrain = retrain
+        self._retrain = retrain_since > 0
         self._accepted = Accepted(files, grid.workload.name)
         self._checkpoints = list_states(files, CHECKPOINTS)
         self._models = list_states(files, MODELS)
-        since = time.time_ns() if retrain else 0
-        self._folders = Folders(files, journal, grid.name, self._accepted, since)
+        self._folders = Folders(files, journal, grid.name, self._accepted, retrain_since)
         self._last_attempt = 0
         self._constants = {
             "format": FORMAT,

@@ -77,7 +77,7 @@ class Run:
                 self._journal,
                 plan.expansion.description,
                 keep_models=self._grid.execution.keep_models,
-                retrain=self._options.rerun == "all",
+                retrain_since=since if self._options.rerun == "all" else 0,
             )
             live = LiveFeed(self._plain_files, self._grid.name, self._options.shard, snapshot)
             stack.callback(live.close)

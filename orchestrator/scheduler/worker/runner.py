@@ -23,6 +23,7 @@ from orchestrator.grid.workload.fingerprint import imported_names, source_files
 from orchestrator.grid.workload.loading import load_workload
 from orchestrator.scheduler.messages import Ending, Outcome, Stop, Stopped
 from orchestrator.scheduler.scripts.collector import BadMetrics
+from orchestrator.scheduler.scripts.last_words import last_words
 from orchestrator.scheduler.scripts.launch import NO_METRICS, CommandFailed, CommandTimedOut, Script
 from orchestrator.scheduler.worker.checkpointing import ResumingTrial
 from orchestrator.scheduler.worker.gpu_check import UNKNOWN_GPU, examine, examine_with
@@ -37,8 +38,6 @@ TRACEBACK_CHARACTERS = 20_000
 _ON_TORCH = {"torch", "lightning", "pytorch_lightning", "transformers", "timm"}
 _GPU_MEMORY = re.compile(r"CUDA (error: )?out of memory|CUBLAS_STATUS_ALLOC_FAILED")
 _HOST_MEMORY = re.compile(r"DefaultCPUAllocator: can't allocate|std::bad_alloc|\bMemoryError\b")
-_EXCEPTION = re.compile(r"[\w.]*(Error|Exception)(:|$)")
-_RANK = re.compile(r"^\[rank\d+\]: ")
 _OWN_FOLDER = str(Path(__file__).parents[2])
 
 
@@ -153,24 +152,12 @@ def explain_command(outcome: Outcome) -> None:
     """A script's exit code says little, so its exception or last line of output joins the cause."""
     if outcome.ending == Ending.DONE and not outcome.values:
         outcome.warning = f"The command ended well, but {NO_METRICS}"
-    own, launcher, _ = outcome.output.partition("ChildFailedError")
-    lines = [_RANK.sub("", line) for line in own.splitlines() if line.strip()]
-    if launcher:
-        # torchrun's own traceback and summary bury the exception of the rank that failed first.
-        first = next((i for i, line in enumerate(lines) if _EXCEPTION.match(line)), len(lines))
-        lines = lines[: first + 1]
-    last = lines[-5:]
-    if outcome.ending == Ending.ERROR and last and not outcome.traceback:
-        # Hydra prints advice after the exception, and a message can have several lines.
-        telling = next(filter(_EXCEPTION.match, reversed(last)), last[-1])
+    if outcome.ending == Ending.ERROR and outcome.output.strip() and not outcome.traceback:
+        telling, lines = last_words(outcome.output)
         outcome.cause = f"{outcome.cause}: {telling.strip()[:200]}"
-        outcome.traceback = "\n".join(lines[-30:]) if launcher else _tail(outcome.output)
-        outcome.ending = _ending("\n".join(last))
+        outcome.traceback = "\n".join(lines)
+        outcome.ending = _ending("\n".join([telling, *lines[-5:]]))
         outcome.site += f" {telling.partition(':')[0].strip()[:60]}"
-
-
-def _tail(output: str) -> str:
-    return "".join(output.splitlines(keepends=True)[-30:]).strip()
 
 
 def _ending(message: str) -> Ending:

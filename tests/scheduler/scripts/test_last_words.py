@@ -1,0 +1,21 @@
+import pytest
+
+from orchestrator.scheduler.scripts.last_words import last_words
+
+
+@pytest.mark.parametrize(
+    ("output", "telling"),
+    [
+        ("usage: a.py\na.py: error: no --x\n", "a.py: error: no --x"),
+        ("KeyError: 1\nx.LoadError: why\n" + "advice\n" * 8, "x.LoadError: why"),
+        ("OSError: retried\n" + "epoch\n" * 50 + "diverged", "diverged"),
+        (
+            "[rank1]: ValueError: first\n[rank0]: RuntimeError: peer closed\n"
+            "    raise ChildFailedError(\nerrors.ChildFailedError: \n====\n",
+            "ValueError: first",
+        ),
+        ("", ""),
+    ],
+)
+def test_the_line_that_says_why_is_found(output, telling):
+    assert last_words(output)[0] == telling
