@@ -60,7 +60,9 @@ class Daemons:
             resource_isolation_config=ResourceIsolationConfig(enable_resource_isolation=False),
             **settings,
         )
-        self._node = WithoutDashboard(parameters, head=head is None, shutdown_at_exit=False)
+        # The node has its address. A joining one would still look up a route to a public one.
+        with on_loopback() if head else ExitStack():
+            self._node = WithoutDashboard(parameters, head=head is None, shutdown_at_exit=False)
         self.address: str = self._node.gcs_address
 
     def start_dashboard(self) -> str | None:
