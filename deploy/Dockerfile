@@ -12,7 +12,10 @@ RUN apt-get update \
 
 # The large packages get a layer of their own, which an edit to orch does not rebuild.
 ARG RAY_VERSION=2.61.0
-RUN pip install --no-cache-dir "ray[default,tune]==${RAY_VERSION}" torch torchvision
+# For older drivers and GPUs, https://download.pytorch.org/whl/cu126; without a GPU, .../whl/cpu.
+ARG TORCH_INDEX=https://pypi.org/simple
+RUN pip install --no-cache-dir --index-url "${TORCH_INDEX}" torch torchvision \
+    && pip install --no-cache-dir "ray[default,tune]==${RAY_VERSION}"
 
 COPY pyproject.toml README.md /opt/orch/
 COPY orchestrator /opt/orch/orchestrator
@@ -24,4 +27,6 @@ RUN useradd --create-home --uid 1000 orch
 USER 1000
 WORKDIR /home/orch
 ENV ORCH_DATA=/data RAY_USAGE_STATS_ENABLED=0
+# GKE mounts the driver's libraries and nvidia-smi here, and leaves finding them to the image.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 PATH=${PATH}:/usr/local/nvidia/bin
 CMD ["orch", "--help"]
