@@ -41,15 +41,19 @@ def grid(a: int, b: int, seeds: int, c: int = 0) -> str:
     return f"axes: {axes}\nparams: {{c: {c}}}\nseeds: {seeds}\n"
 
 
-def least(folder: Path, repeats: int, command: str, name: str, store: str) -> Cost:
-    words = (command, name, "--store", store, *READERS[command])
-    return Cost(*map(min, zip(*(orch(folder, *words) for _ in range(repeats)), strict=True)))
+def least(folder: Path, repeats: int, command: str, name: str, *stores: str) -> list[Cost]:
+    """For each store. They take turns, so that a drift in the machine's speed hits all alike."""
+    rounds = [
+        [orch(folder, command, name, "--store", store, *READERS[command]) for store in stores]
+        for _ in range(repeats)
+    ]
+    return [Cost(*map(min, zip(*runs, strict=True))) for runs in zip(*rounds, strict=True)]
 
 
 def compare(folder: Path, repeats: int, title: str, alone: str, crowded: str) -> None:
     print(f"\n{title}")
     for command in READERS:
-        small, large = (least(folder, repeats, command, "small", s) for s in (alone, crowded))
+        small, large = least(folder, repeats, command, "small", alone, crowded)
         time, memory = (b / a for a, b in zip(small, large, strict=True))
         print(
             f"  {command}: {small} alone; {time:.2f} times the time and {memory:.2f} times the "
@@ -71,7 +75,7 @@ def million(folder: Path, repeats: int) -> None:
     build(folder, "sliced", large | small)
     compare(folder, repeats, "10,000 cells, since grown to a million", "alone", "grown")
     compare(folder, repeats, "10,000 cells that ran among a million", "alone", "sliced")
-    cost = least(folder, repeats, "status", "large", "sliced")
+    [cost] = least(folder, repeats, "status", "large", "sliced")
     print(f"\nstatus of a million cells: {cost} {verdict(cost.seconds < 1.5, '1.5 s')}")
 
 
@@ -80,7 +84,7 @@ def long_curves(folder: Path, repeats: int) -> None:
     build(folder, "alone", small, 10_000, 10)
     build(folder, "crowded", {"large": grid(2, 2, 50)} | small, 10_000, 10)
     compare(folder, repeats, "2 cells of 10,000 steps and 10 metrics, of 200", "alone", "crowded")
-    cost = least(folder, 1, "report", "large", "crowded")
+    [cost] = least(folder, 1, "report", "large", "crowded")
     print(f"\nreport of all 200: {cost} {verdict(cost.megabytes < 1500, '1.5 GB')}")
 
 

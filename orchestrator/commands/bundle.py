@@ -42,7 +42,7 @@ from orchestrator.words import counted, flag_words, size
 
 CONFIGURATIONS = (".yaml", ".yml", ".toml", ".gin", ".json")
 LARGEST_CONFIGURATION = 1 << 20
-_QUOTED_FILE = re.compile(rb"""["']([\w./-]{1,200}\.\w{1,8})["']""")
+_FILE_NAME = re.compile(rb"(?<![\w./-])[\w.][\w./-]{0,200}\.\w{1,8}\b")
 
 
 def bundle(
@@ -112,34 +112,10 @@ def _sources(
     if grid.path is None:
         return {}
     folder = Path(grid.path).parent
-    ran = [
-        (code, saved_code(files, code)) for code in results.cells["ran_code"].drop_nulls().unique()
-    ]
-    on_disk = dict(code_on_disk(grid, cells))
-    sources: Sources = {}
-    # The code of now serves cells that have not run, and the results of a release that saved none.
-    for each in on_disk.values():
-        sources |= each
-    saved = [([s for s in found if s.grid == grid.name] or found)[-1] for _, found in ran if found]
-    differing = False
-    as_it_ran: Sources = {}
-    for each_saved in sorted(saved, key=lambda each: each.saved):
-        differing |= any(as_it_ran.get(n, text) != text for n, text in each_saved.sources.items())
-        as_it_ran |= each_saved.sources
-    sources |= as_it_ran
-    if differing:
-        say(
-            "warning: the results ran under several versions of the code. The newest is beside the "
-            f"grid, and all are in {BUNDLED}/code."
-        )
-    if lost := [code for code, found in ran if not found and code not in on_disk]:
-        say(
-            f"warning: the code with the fingerprint {', '.join(lost)} was not saved and has "
-            "changed since, so a rerun may give other numbers."
-        )
+    sources = _code_as_it_ran(files, results, cells)
     for file in [*_named_files(grid, cells, folder), *_included(include)]:
         sources.setdefault(os.path.relpath(file, folder), file.read_bytes())
-    if absent := _mentioned(sources, folder):
+    if absent := _mentioned(sources, folder, Path(grid.path).name):
         say(
             f"warning: the code mentions {', '.join(absent)}, which the bundle leaves out. "
             "If a rerun needs it and it is no secret, add it with --include."
@@ -147,6 +123,33 @@ def _sources(
     if any(file in grid.text for file in grid.workload.files):
         say("warning: the grid names its code by an absolute path, which a rerun has to change.")
     return sources
+
+
+def _code_as_it_ran(files: Files, results: Results, cells: pl.DataFrame) -> Sources:
+    grid = results.grid
+    on_disk = {code: sources for code, sources, _ in code_on_disk(grid, cells)}
+    last_runs = results.cells.group_by("ran_code").agg(pl.col("finished").max().dt.epoch("ns"))
+    ran: Sources = {}
+    differing = False
+    for code, finished in last_runs.drop_nulls().sort("finished").rows():
+        if found := saved_code(files, code):
+            best = max(
+                found, key=lambda each: (each.saved < finished, each.grid == grid.name, each.saved)
+            )
+            differing |= any(ran.get(name, text) != text for name, text in best.sources.items())
+            ran |= best.sources
+        elif code not in on_disk:
+            say(
+                f"warning: the code with the fingerprint {code} was not saved and has changed "
+                "since, so a rerun may give other numbers."
+            )
+    if differing:
+        say(
+            "warning: the results ran under several versions of the code. The newest is beside the "
+            f"grid, and all are in {BUNDLED}/code."
+        )
+    # The code of now serves cells that have not run, and the results of a release that saved none.
+    return {name: text for each in on_disk.values() for name, text in each.items()} | ran
 
 
 def _named_files(grid: Description, cells: pl.DataFrame, folder: Path) -> Iterator[Path]:
@@ -170,10 +173,13 @@ def _included(paths: Sequence[Path]) -> Iterator[Path]:
         yield from filter(Path.is_file, [place, *place.rglob("*")])
 
 
-def _mentioned(sources: Sources, folder: Path) -> list[str]:
-    quoted = {name.decode() for text in sources.values() for name in _QUOTED_FILE.findall(text)}
+def _mentioned(sources: Sources, folder: Path, grid_file: str) -> list[str]:
+    own = (text for name, text in sources.items() if not name.startswith(f"{BUILT_IN}/"))
+    words = {os.path.normpath(name.decode()) for text in own for name in _FILE_NAME.findall(text)}
     return sorted(
-        n for n in quoted if os.path.normpath(n) not in sources and (folder / n).is_file()
+        n
+        for n in words - {*sources, grid_file}
+        if os.access(folder / n, os.R_OK) and (folder / n).is_file()
     )
 
 

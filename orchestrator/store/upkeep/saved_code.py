@@ -33,6 +33,7 @@ Sources = dict[str, bytes]
 """Files by their path from the grid's folder, which may begin with `..`."""
 
 _NAME = re.compile(r"([0-9a-f]+)-[0-9a-f]+\.zip")
+_SCRIPT = re.compile(rb"(?<![\w./-])[\w./-]{1,200}\.(?:py|sh)\b")
 
 
 class Saved(NamedTuple):
@@ -51,12 +52,10 @@ def fingerprint_of(archive: str) -> str | None:
 
 def save_code(files: Files, grid: Description, cells: pl.DataFrame) -> None:
     present = files.names(CODE)
-    for code, sources in code_on_disk(grid, cells):
-        # A fingerprint counts neither where the files lie nor the source of built-in workloads.
-        rest = [
-            (path, path.startswith(f"{BUILT_IN}/") and sources[path]) for path in sorted(sources)
-        ]
-        name = f"{code}-{hashlib.blake2b(repr(rest).encode(), digest_size=4).hexdigest()}.zip"
+    for code, sources, uncounted in code_on_disk(grid, cells):
+        # A fingerprint counts neither where the files lie, nor what all of them hold.
+        rest = repr([sorted(sources), sorted(uncounted.items())]).encode()
+        name = f"{code}-{hashlib.blake2b(rest, digest_size=4).hexdigest()}.zip"
         if name not in present:
             grid_file, placed = laid_out(grid, sources)
             buffer = io.BytesIO()
@@ -66,22 +65,32 @@ def save_code(files: Files, grid: Description, cells: pl.DataFrame) -> None:
             files.write(f"{CODE}/{name}", buffer.getvalue())
 
 
-def code_on_disk(grid: Description, cells: pl.DataFrame) -> Iterator[tuple[str, Sources]]:
-    """For each of the cells' fingerprints that the files on this machine still have."""
+def code_on_disk(grid: Description, cells: pl.DataFrame) -> Iterator[tuple[str, Sources, Sources]]:
+    """For each of the cells' fingerprints that the files on this machine still have.
+
+    All of its files come first, and then those among them that the fingerprint does not count.
+    """
     own = list(map(Path, grid.workload.files))
     if grid.path is None or not all(file.is_file() for file in own):
         return
     folder = Path(grid.path).parent
     for code in cells["code"].drop_nulls().unique():
         cell = cells[(cells["code"] == code).arg_max() or 0]
-        sources = _sources(grid, [*own, *with_code(cell, own, folder)[1]], folder)
+        starts = [*own, *with_code(cell, own, folder)[1]]
+        counted = _sources(grid, starts, folder)
+        sources = _sources(grid, _with_called_scripts(starts, folder), folder)
+        uncounted = {
+            path: content
+            for path, content in sources.items()
+            if path not in counted or path.startswith(f"{BUILT_IN}/")
+        }
         # After the reading, so that an edit made meanwhile is not saved under this fingerprint.
         if with_code(cell, own, folder)[0]["code"].item() == code:
-            yield code, sources
+            yield code, sources, uncounted
 
 
 def saved_code(files: Files, code: str) -> list[Saved]:
-    """Oldest first. There are several only if the same code ran from files of other names."""
+    """Oldest first. There are several only if they differ in what the fingerprint leaves out."""
     found = []
     for name in files.names(CODE):
         if fingerprint_of(name) == code and (content := files.read(f"{CODE}/{name}")):
@@ -118,6 +127,18 @@ def add_to_zip(archive: zipfile.ZipFile, contents: Mapping[str, bytes]) -> None:
         archive.writestr(member, content, zipfile.ZIP_DEFLATED)
 
 
+def _with_called_scripts(starts: Sequence[Path], folder: Path) -> list[Path]:
+    """A shell script names the scripts that it runs, as in `python train.py`."""
+    found = list(starts)
+    for script in (file for file in found if file.suffix == ".sh" and file.is_file()):
+        for name in _SCRIPT.findall(script.read_bytes()):
+            # The slash of "$(dirname "$0")/train.py" begins no absolute path.
+            places = (home / name.decode().lstrip("/") for home in (folder, script.parent))
+            files = {Path(os.path.normpath(place)) for place in places if place.is_file()}
+            found += sorted(files - set(found))
+    return found
+
+
 def _sources(grid: Description, starts: Sequence[Path], folder: Path) -> Sources:
     declared = declared_for(starts)
     sources = {}
@@ -140,11 +161,10 @@ def _sources(grid: Description, starts: Sequence[Path], folder: Path) -> Sources
 def _root(grid: Description, start: Path, folder: Path) -> Path:
     """Code that the grid finds by a module's name or through a link is put beside the grid."""
     path = os.path.relpath(start, folder)
-    if (
-        folder in start.parents
-        or start.suffix != ".py"
-        or path in " ".join([grid.text, *grid.sets])
-    ):
+    is_named = path in " ".join([grid.text, *grid.sets]) or any(
+        file.endswith(".sh") for file in grid.workload.files
+    )
+    if folder in start.parents or start.suffix != ".py" or is_named:
         return folder
     root = start.parent
     while (root / "__init__.py").is_file() and root != root.parent:

@@ -18,8 +18,10 @@ def test_the_guide_runs(cluster_lab):
 
 
 def test_unpacked_elsewhere_it_reruns_on_a_wheel_as_it_ran(
-    cluster_lab, environment, tmp_path_factory
-):  # noqa: F811
+    cluster_lab,
+    environment,  # noqa: F811
+    tmp_path_factory,
+):
     lab = cluster_lab
     lab.write("src/parts/noise.py", "import random\nnoise = lambda: random.random()")
     lab.write(

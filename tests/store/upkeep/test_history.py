@@ -1,7 +1,11 @@
 import zipfile
 
 import orchestrator
+from benchmarks.filling import fill
+from orchestrator.grid.file.reader import read_grid
+from orchestrator.planning.plan import expand_grid
 from orchestrator.store.opening import open_store
+from orchestrator.store.upkeep.saved_code import save_code
 from orchestrator.store.workload_notes import Accepted, Stamp
 
 
@@ -54,6 +58,23 @@ def test_each_fingerprints_code_is_saved_once_without_its_neighbours(study, lab)
             assert archive.namelist() == ["grid.yaml", "parts/scale.py", "work.py"]
             saved.append(archive.read("parts/scale.py"))
     assert saved == [b"SCALE = 1", b"SCALE = 2"]
+
+
+def test_the_scripts_that_a_shell_script_runs_are_saved_as_they_ran(lab):
+    lab.write("run.sh", '#!/bin/sh\npython "$(dirname "$0")/train.py" --keys keys.txt')
+    lab.write("train.py", "import model")
+    lab.write("keys.txt", "a key")
+    grid = lab.write("grid.yaml", "command: sh run.sh")
+    files = open_store(lab.folder / "results")
+    for width in (1, 2):
+        lab.write("model.py", f"WIDTH = {width}")
+        expansion, _ = expand_grid(files, read_grid(grid), lab.folder)
+        save_code(files, expansion.description, expansion.cells)
+        fill(files.root, grid)
+    assert "mentions keys.txt" in lab.orch("bundle").stderr
+    with zipfile.ZipFile(lab.folder / "grid.zip") as archive:
+        assert archive.read("model.py") == b"WIDTH = 1" and "keys.txt" not in archive.namelist()
+        assert archive.getinfo("run.sh").external_attr >> 16 & 0o100
 
 
 def test_a_slice_says_how_large_the_whole_grid_is_and_how_to_get_it(study, lab):
