@@ -17,7 +17,7 @@ from orchestrator.store.upkeep.unused import garbage
 from orchestrator.terminal import columns, show
 from orchestrator.words import counted, duration, size, with_flags
 
-_COUNTS = ("cells", "trials", "done", "running", "failed", "pending", "stale")
+_COUNTS = ("cells", "trials", "done", "running", "failed", "pending", "cancelled", "stale")
 SHOWN_LETTERS = 60
 
 
@@ -37,8 +37,10 @@ def ls(store: str, as_json: bool) -> None:
     elif not grids:
         show(f"The store {held.files.url} has no grid.")
     else:
-        rows = [["grid", *_COUNTS, "last submit", "compute", "disk", "description"]]
-        rows += [_row(each, each is grid) for grid in grids for each in (grid, *grid["slices"])]
+        submits = [(each, each is grid) for grid in grids for each in (grid, *grid["slices"])]
+        counts = [key for key in _COUNTS if key == "done" or any(s[key] for s, _ in submits)]
+        rows = [["grid", *counts, "last submit", "compute", "disk", "description"]]
+        rows += [_row(each, is_first, counts) for each, is_first in submits]
         freed = f" `orch gc` would free about {size(unused)}." if unused else ""
         show(
             f"{columns(rows)}\n\n{counted(len(grids), 'grid')} and {size(total)} in "
@@ -63,11 +65,11 @@ def _described(held: Holdings, submit: Submit, cells: pl.DataFrame) -> dict[str,
     }
 
 
-def _row(grid: dict[str, Any], is_first: bool) -> list[str]:
+def _row(grid: dict[str, Any], is_first: bool, counts: list[str]) -> list[str]:
     summary = " ".join(grid["description"].split()) * is_first
     return [
         with_flags(grid["name"] if is_first else " ", grid["sets"], grid["wheres"]),
-        *(f"{grid[key]:,}" for key in _COUNTS),
+        *(f"{grid[key]:,}" for key in counts),
         f"{datetime.fromisoformat(grid['submitted']).astimezone():%Y-%m-%d %H:%M}",
         duration(grid["seconds"]),
         size(grid["bytes"]),

@@ -11,7 +11,7 @@ from orchestrator.description import PARAM, Description, param_names
 from orchestrator.grid.columns import CODE_AXIS, added_name
 from orchestrator.results import Results
 from orchestrator.store.files import Files
-from orchestrator.store.queries import read_records, results_of
+from orchestrator.store.queries import read_records, results_of, steered
 from orchestrator.store.workload_notes import Accepted, Stamp
 
 History = Literal["runs", "codes"]
@@ -74,7 +74,10 @@ def read_history(
     records = records.with_columns(cell=pl.col("cell") + pl.col("run"))
     records = records.drop("label", "repeat", "superseded", "run", "began")
     axes = (*grid.axes, next(iter(added)))
-    return results_of(files, replace(grid, axes=axes), listed, records)
+    results = results_of(files, replace(grid, axes=axes), listed, records)
+    # The store knows early stops by the cells' own ids.
+    early = steered(files, runs, results.cells["finished"])["stopped_early"]
+    return replace(results, cells=results.cells.with_columns(early))
 
 
 def _newest_alike(files: Files, grid: Description, codes: pl.Series) -> dict[str, str]:

@@ -1,7 +1,8 @@
 """Thins long curves as they are read, so that a report's memory does not grow with their length.
 
 What is kept decides every selection rule as the whole curve would: all metrics at each step where
-one of them is highest, is lowest, ends, or first is not finite. An even sample is kept for drawing.
+one of them is highest, is lowest, ends, or stops being finite for the first or the last time. An
+even sample is kept for drawing.
 """
 
 from __future__ import annotations
@@ -25,16 +26,20 @@ def thinned(records: pl.DataFrame) -> pl.DataFrame:
     records = records.with_row_index("_record")
     values = _flat(records.filter(long), "_record", "metrics")
     values = _ranked(values.with_columns(pl.col("name").cast(pl.Categorical)), "_record")
+    last_good = _STEP.filter(_VALUE.is_finite()).max()
     decisive = (
         values.drop_nulls("step")
         .group_by("_record", "name")
         .agg(
             highest=_STEP.filter(_VALUE.max() == _VALUE).min(),
             lowest=_STEP.filter(_VALUE.min() == _VALUE).min(),
-            diverged=_STEP.filter(~_VALUE.is_finite()).min(),
+            first_bad=_STEP.filter(~_VALUE.is_finite()).min(),
+            last_good=last_good,
+            diverged=_STEP.filter(~_VALUE.is_finite() & (last_good < _STEP)).min(),
             last=_STEP.max(),
         )
-        .unpivot(["highest", "lowest", "diverged", "last"], index="_record", value_name="step")
+        .drop("name")
+        .unpivot(index="_record", value_name="step")
         .select("_record", "step", decisive=True)
         .unique()
     )

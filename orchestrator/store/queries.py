@@ -173,7 +173,7 @@ def _with_states(
         )
     )
     done = pl.col("finished").is_not_null()
-    found = found.hstack(_steered(files, cells, found["finished"]))
+    found = found.hstack(steered(files, cells, found["finished"]))
     cancelled = pl.col("cancelled_at").is_not_null()
     failed = pl.col("failed_at").is_not_null() & (done | ~cancelled)
     failed_last = failed & (~done | (pl.col("failed_at") > pl.col("finished")))
@@ -197,7 +197,7 @@ def _with_states(
     )
 
 
-def _steered(files: Files, cells: pl.DataFrame, finished: pl.Series) -> pl.DataFrame:
+def steered(files: Files, cells: pl.DataFrame, finished: pl.Series) -> pl.DataFrame:
     """`stopped_early` and `cancelled_at` for each cell, given when its result was finished."""
     early = read_table(files, EARLY_STOPS, ["cell", "cause", "finished"], keys=cells["cell"])
     early = early.select("cell", "finished", stopped_early=pl.col("cause").cast(pl.Categorical))

@@ -136,7 +136,6 @@ CANCELLATIONS = Table(
 )
 """A trial's newest row counts. `cancelled` is false where it was taken back."""
 
-# In the order of writing: what adds to a record is durable before the record is.
 TABLES = (FOLDERS, EARLY_STOPS, RECORDS, FAILURES, LOGS, CANCELLATIONS)
 """In the order of writing, so that no record is durable before what belongs to it."""
 

@@ -12,6 +12,8 @@ from benchmarks.filling import fill
 from orchestrator.analysis.selection import select
 from orchestrator.errors import InputError
 from orchestrator.planning.grid_lookup import open_latest
+from orchestrator.report.findings.mishaps import diverged
+from orchestrator.report.study import Study
 from orchestrator.store import tables
 from orchestrator.store.files import FolderFiles
 from orchestrator.store.journal import Journal, write_part
@@ -67,7 +69,7 @@ def test_thinned_curves_decide_every_rule_alike_and_keep_their_seeds_in_step(tmp
     for cell, steps in zip(cells["cell"], (5000, 5000, 1701, 20), strict=True):
         metrics = [(None, "final", 1.0, None), (steps - 7, "verdict", None, "fine")]
         for step in range(steps):
-            loss = math.nan if step > 3332 else round(draw.random(), 2)
+            loss = math.nan if step > 3332 or step == 1001 else round(draw.random(), 2)
             metrics += [(step, "loss", loss, None), (step, "acc", draw.random(), None)]
             metrics += [(step, "rare", draw.random(), None)] * (step % 3 == 1)
         rows.append({"cell": cell, "metrics": metrics, "finished": 2**60 // 500})
@@ -78,7 +80,8 @@ def test_thinned_curves_decide_every_rule_alike_and_keep_their_seeds_in_step(tmp
         a, b = select(whole, rule), select(thin, rule)
         assert a.logged == b.logged and a.cells["step"].equals(b.cells["step"])
         assert_frame_equal(a.values, b.values, check_row_order=False)
-    assert thin.metrics.filter(pl.col("value").is_nan())["step"].min() == 3333
+    assert thin.metrics.filter(pl.col("value").is_nan())["step"].min() == 1001
+    assert diverged(Study(select(thin)))["step"].to_list() == [3333, 3333]
     seeds = thin.curves.filter(name="acc").group_by("step").len().sort("step")
     assert (seeds["step"][-1], seeds["len"].unique(maintain_order=True).to_list()) == (
         4999,

@@ -1,10 +1,14 @@
 import zipfile
 
+import polars as pl
+
 import orchestrator
 from benchmarks.filling import fill
 from orchestrator.grid.file.reader import read_grid
 from orchestrator.planning.plan import expand_grid
+from orchestrator.store.journal import write_part
 from orchestrator.store.opening import open_store
+from orchestrator.store.tables import EARLY_STOPS
 from orchestrator.store.upkeep.saved_code import save_code
 from orchestrator.store.workload_notes import Accepted, Stamp
 
@@ -35,6 +39,20 @@ def test_history_has_every_run_and_its_statistics_count_a_seed_once(study, lab):
     files = open_store(lab.folder / "results")
     Accepted(files, "work:run").accept([(Stamp.of(old, ""), Stamp.of(new, ""))])
     assert lab.export("--history", "--summary").select("n", "mean").rows() == [(2, 21)]
+
+
+def test_an_early_stop_stays_with_its_own_result_through_history_merge_and_gc(study, lab):
+    study.run("grid", "seeds: 1")
+    files = open_store(lab.folder / "results")
+    stop = lab.records().with_columns(cause=pl.lit("NaN")).select(*EARLY_STOPS.columns)
+    write_part(files, EARLY_STOPS, stop)
+    study.code(body="return 1")
+    study.run("grid", "seeds: 1")
+    lab.read("merge", "results", "--store", "other", "--yes")
+    means = lab.export("--history", "--summary", "--store", "other")
+    assert means["stopped_early"].to_list() == [1, 0]
+    lab.read("gc", "--yes")
+    assert files.names(EARLY_STOPS.name) == []
 
 
 def test_a_parameter_named_code_keeps_its_column(study, lab):
