@@ -131,13 +131,14 @@ def rows_of(ids: pl.Series, rows: pl.DataFrame) -> pl.DataFrame:
     others = rows.drop("cell")
     if rows.is_empty():
         return others.clear(len(ids))
-    places = 1 << max(len(ids), rows.height).bit_length()
+    low = (1 << max(len(ids), rows.height).bit_length()) - 1
+    high = 2**64 - 1 - low
 
     def by_hash(column: pl.Series) -> tuple[pl.Series, pl.Series]:
         """Shortened hashes in order, and where each came from. One column sorts fastest."""
-        packed = column.hash() // places * places
-        packed = (packed + pl.int_range(len(column), dtype=pl.UInt64, eager=True)).sort()
-        return packed // places, (packed % places).cast(pl.UInt32)
+        places = pl.int_range(len(column), dtype=pl.UInt64, eager=True)
+        packed = (column.hash() & high | places).sort()
+        return packed & high, (packed & low).cast(pl.UInt32)
 
     (wanted, place), (present, row) = by_hash(ids), by_hash(rows["cell"])
     near = present.search_sorted(wanted, "left").clip(upper_bound=rows.height - 1)
