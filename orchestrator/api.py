@@ -150,7 +150,7 @@ def figure(
     """One figure of the report, for any keys of a view. Without any, the report's first."""
     from orchestrator.analysis import selection
     from orchestrator.commands.export import say_caveats
-    from orchestrator.grid.cells.view_keys import view_of
+    from orchestrator.grid.cells.view_keys import check_axes, view_of
     from orchestrator.planning.grid_lookup import open_grid, report_results
     from orchestrator.report.paper.single_figure import figure_of
     from orchestrator.store.opening import open_store
@@ -161,6 +161,8 @@ def figure(
         saved, cells = open_grid(files, request)
         own = view_of(view, cells) if view else None
         results = report_results(files, replace(saved, views=(own,)) if own else saved, cells)
+        if own:
+            check_axes(own, cells, results.metrics["name"].unique().to_list())
         drawn = figure_of(results, own, _rule(select))
         say_caveats(selection.select(results, _rule(select)))
     return drawn

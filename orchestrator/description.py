@@ -22,6 +22,9 @@ The column is Categorical and holds `encode(value)`, or null where the cell igno
 JSON text lets one column hold 15, "sketch" and [0, 30].
 """
 
+FROM_PYTHON = "# Given from Python.\n"
+"""The first line of a grid that is no file, whose line numbers would mean nothing."""
+
 CELL_COLUMNS: dict[str, pl.DataType] = {
     "cell": pl.String(),
     "trial": pl.String(),
@@ -186,3 +189,8 @@ class Description:
     views: tuple[View, ...] = ()
     notes: tuple[str, ...] = ()
     """What a reader of the results should know, such as runs that an import left out."""
+
+    @property
+    def file(self) -> str | None:
+        """`path`, if the grid was read from there."""
+        return None if self.text.startswith(FROM_PYTHON) else self.path

@@ -47,8 +47,9 @@ def slice_note(files: Files, submit: Submit, cells: pl.DataFrame) -> str:
     path = Path(grid.path or "")
     path = Path(os.path.relpath(path)) if path.is_relative_to(Path.cwd()) else path
     count = f"The whole grid has {whole:,}. For all" if whole else "For the whole grid"
+    remedy = f"give its file in place of its name: {shlex.quote(str(path))}"
     return (
         f"The latest submit was: {with_flags(grid.name, grid.sets, grid.wheres)}\n"
-        f"That is {counted(_count(cells), 'cell')}. {count}, give its file in place of its name: "
-        + shlex.quote(str(path))
+        f"That is {counted(_count(cells), 'cell')}. {count}, "
+        + (remedy if grid.file else "submit it again without `set` and `where`.")
     )

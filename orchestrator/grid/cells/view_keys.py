@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
 import polars as pl
 
-from orchestrator.description import PARAM, View, encode
+from orchestrator.description import PARAM, View, encode, param_names
+from orchestrator.errors import InputError
 from orchestrator.grid.cells.filters import find_column, matching, no_match, values_of
 from orchestrator.grid.columns import CODE_AXIS, OWN_COLUMNS, name_of
 from orchestrator.grid.file import document
@@ -115,6 +116,16 @@ def view_of(keys: Mapping[str, Any], cells: pl.DataFrame) -> View:
             baseline[name] = found[0]
     mistakes.raise_any()
     return _renamed(replace(view, baseline=baseline), cells)
+
+
+def check_axes(view: View, cells: pl.DataFrame, metrics: Collection[str]) -> None:
+    """For a view that no workload has checked. A report would draw another axis in its place."""
+    known = [*param_names(cells), *OWN_COLUMNS, CODE_AXIS, "step", *metrics]
+    for key in _GROUPING:
+        given = getattr(view, key) or ()
+        for name in [given] if isinstance(given, str) else given:
+            if name.removeprefix(PARAM) not in known:
+                raise InputError(f"the figure: {key}: {unknown('parameter', name, known)}")
 
 
 def _renamed(view: View, cells: pl.DataFrame) -> View:

@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from orchestrator.description import AdaptiveSeeds, View
+from orchestrator.description import FROM_PYTHON, AdaptiveSeeds, View
 from orchestrator.errors import InputError
 from orchestrator.grid.file import document, wandb_sweeps
 from orchestrator.grid.file.cases import MOST_CELLS, check_size, read_cases
 from orchestrator.grid.file.declaration import ADAPTIVE, GRID
 from orchestrator.grid.file.section import Section
 from orchestrator.grid.file.spec import Execution, Grid
-from orchestrator.grid.file.writer import FROM_PYTHON
 from orchestrator.grid.mistakes import Mistakes, Place, shown
 from orchestrator.grid.values.node import Node
 from orchestrator.keys import keys_of

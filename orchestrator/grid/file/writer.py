@@ -7,11 +7,9 @@ import math
 from collections.abc import KeysView, Mapping, ValuesView
 from typing import Any
 
+from orchestrator.description import FROM_PYTHON
 from orchestrator.errors import InputError
 from orchestrator.grid.values.canonical import plain
-
-FROM_PYTHON = "# Given from Python.\n"
-"""The first line of a grid that is no file, whose line numbers would mean nothing."""
 
 
 def grid_text(keys: Mapping[str, Any]) -> str:

@@ -73,7 +73,9 @@ def check_health(results: Results, mishaps: Table) -> Health:
         [notice for row in counts.iter_rows(named=True) for notice in _notices(**row)],
         grid.notes,
         [table for table in tables if table.rows],
-        shlex.join(["orch", "submit", PurePath(grid.path).name, *flags]) if grid.path else "",
+        shlex.join(["orch", "submit", PurePath(grid.file or grid.name).name, *flags])
+        if grid.path
+        else "",
     )
 
 

@@ -93,6 +93,6 @@ def _direction(study: Study, sections: Sequence[Section]) -> list[Linked]:
         return []
     key = "`better: lower` (or `higher`) to its view" if grid.views else ""
     key = key or "`report: {better: lower}` (or `higher`)"
-    file = PurePath(grid.path).name if grid.path else ""
+    file = PurePath(grid.file or "").name
     claim = f"The grid does not say whether lower or higher {metric} is better, so add {key}"
     return [Linked(Finding("", claim + f" and run `orch report {file}`" * bool(file)))]
