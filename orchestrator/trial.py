@@ -105,6 +105,8 @@ class Contract:
     """Trials of this workload that must run first, by name. Their `seed` is 0 unless given."""
     leave_one_out: Callable[..., Sequence[Params]] | None = None
     """The extra cells that the grid key `leave_one_out` adds for a cell, at the same seed."""
+    advice: Callable[..., str | None] | None = None
+    """A suggestion that `orch plan` prints, such as a faster setting."""
 
     @property
     def has_hooks(self) -> bool:

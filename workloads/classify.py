@@ -16,6 +16,7 @@ from workloads import swad
 from workloads.datasets.tensors import Loader
 from workloads.kept import Kept, evaluate_kept, hold_if_selected, keep_models
 from workloads.speed.proof import unsaid_fallbacks
+from workloads.speed.speedups import bf16_advice
 from workloads.speed.stepping import make_step
 from workloads.training import checkpoints, checks, pretraining, rules
 from workloads.training.assembly import Run, assemble
@@ -41,6 +42,7 @@ from workloads.training.parameters import resolve
     note=rules.note,
     prerequisites=pretraining.prerequisites,
     leave_one_out=rules.leave_one_out,
+    advice=bf16_advice,
 )
 def classify(
     trial: Trial,

@@ -101,6 +101,7 @@ def plan(
       orch plan grids/domains-cpu.yaml --measure --workers 16
       orch plan big.yaml --slurm partition=gpu,time=24h    # prints the sbatch script
     """
+    from orchestrator.grid.cells.data_checks import advice_on
     from orchestrator.planning.estimate import estimate
     from orchestrator.planning.plan import expand_grid, grid_to_run, make_plan
     from orchestrator.planning.plan_text import estimate_lines, plan_lines
@@ -114,6 +115,8 @@ def plan(
     planned = make_plan(files, expansion, shard=Shard.parse(shard))
     facts: dict[str, object] = dict(planned.counts())
     lines = plan_lines(planned)
+    if planned.to_run.height:
+        lines += advice_on(expansion, read, request.data)
     if slurm is not None:
         from orchestrator.scheduler.slurm.batch_script import batch_script
 

@@ -11,7 +11,7 @@ from orchestrator.grid.cells.expansion import Expansion
 from orchestrator.grid.file.spec import Grid
 from orchestrator.grid.mistakes import Mistakes
 from orchestrator.grid.workload.hooks import Hooks
-from orchestrator.grid.workload.loading import Workload
+from orchestrator.grid.workload.loading import Workload, load_workload
 
 
 def inspect_cells(
@@ -38,3 +38,14 @@ def inspect_cells(
             values = pl.Series(column, list(map(kind, results)), cells.schema[column])
             cells = cells.with_columns(values.gather(index))
     return replace(expansion, cells=cells), list(dict.fromkeys(warnings))
+
+
+def advice_on(expansion: Expansion, grid: Grid, data: Path) -> list[str]:
+    """What the workload suggests for these cells, each suggestion once."""
+    workload, mistakes = load_workload(grid), Mistakes()
+    if workload.contract.advice is None:
+        return []
+    hooks = Hooks(workload, data, grid.place, expansion.places, mistakes)
+    results, _ = hooks.on_distinct(workload.contract.advice, expansion.cells)
+    mistakes.raise_any()
+    return list(dict.fromkeys(filter(None, results)))
