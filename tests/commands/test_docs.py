@@ -1,28 +1,34 @@
 """The manual's examples, run as they are written."""
 
 import re
-import shlex
 import sys
 from pathlib import Path
 
+import jsonschema
 import pytest
+import typer
 
-ROOT = Path(__file__).parents[2]
+from orchestrator.cli import app
+from orchestrator.grid.file.declaration import grid_schema
+from orchestrator.grid.file.document import parse
+from orchestrator.grid.mistakes import Mistakes
+from tests.manual import PAGES, ROOT, blocks, commands, follow, sections, text
+
+ORCH = typer.main.get_command(app)
 
 
-def follow(lab, page):
-    """Saves the blocks that start with a file's name, and runs the others. Returns all output."""
-    output = ""
-    for language, block in re.findall(r"```(\w+)\n(.*?)```", (ROOT / page).read_text(), re.S):
-        if named := re.match(r"# (\S+\.(?:py|yaml))\n", block):
-            lab.write(named[1], block)
-        elif language == "python":
-            output += lab.python(block).stdout
-        elif block.startswith("orch "):
-            output += "".join(
-                lab.orch(*shlex.split(line)[1:]).stdout for line in block.splitlines()
-            )
-    return output
+def leaves(command):
+    below = getattr(command, "commands", {}).values()
+    return [leaf for sub in below for leaf in leaves(sub)] or [command]
+
+
+def check_flags(words):
+    """Raises unless the words name a command and only its flags. Their values are not looked at."""
+    command, words = ORCH, list(words)
+    while hasattr(command, "commands") and words and re.fullmatch(r"[a-z]+", words[0]):
+        command = command.commands[words.pop(0)]
+    known = {"--help", *(flag for parameter in command.params for flag in parameter.opts)}
+    assert {word.partition("=")[0] for word in words if re.match("--?[a-z]", word)} <= known
 
 
 def test_the_tutorial_and_the_stores_example_run(cluster_lab):
@@ -43,29 +49,38 @@ def test_the_workload_examples_run(lab):
     assert lab.orch("try", "descent.yaml").stdout.split() == ["loss", "0"]
 
 
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
-)
+@pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
-    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-        target = page.parent / path if path else page
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text(page)):
+        target = (ROOT / page).parent / path if path else ROOT / page
         assert target.exists(), path
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
-            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+        assert not anchor or anchor in sections(target)
 
 
-def test_every_command_has_examples_and_help_loads_nothing_heavy(lab):
+@pytest.mark.parametrize("page", PAGES)
+def test_a_page_shows_only_commands_flags_and_grid_keys_that_exist(page):
+    inline = [span.replace("\n", " ") for span in re.findall(r"(?<!`)`(orch [^`]*)`", text(page))]
+    for words in commands("\n".join([*blocks(page, "sh"), *inline])):
+        check_flags(words)
+    validator = jsonschema.Draft202012Validator(grid_schema())
+    for block in blocks(page, "yaml"):
+        if re.search(r"^(workload|command):", block, re.M):
+            validator.validate(parse(block, page, Mistakes()).plain())
+
+
+@pytest.mark.parametrize("command", leaves(ORCH), ids=lambda command: command.name)
+def test_a_commands_help_has_examples_and_explains_every_flag(command):
+    examples = commands(command.help.partition("Example")[2])
+    assert examples and all(parameter.help for parameter in command.params)
+    for words in examples:
+        check_flags(words)
+
+
+def test_help_loads_nothing_heavy(lab):
     lab.python("""
-        import sys, typer
-        from orchestrator.cli import app
+        import sys
+        import orchestrator.cli
 
-        def leaves(command):
-            below = getattr(command, "commands", {}).values()
-            return [leaf for sub in below for leaf in leaves(sub)] or [command]
-
-        lacking = [c.name for c in leaves(typer.main.get_command(app)) if "Example" not in c.help]
-        assert not lacking, lacking
         assert not {"polars", "ray", "torch", "numpy", "pydantic"} & set(sys.modules)
     """)
 
