@@ -93,3 +93,24 @@ def logs(
         say("No trial has failed." if failed else "No trial has printed anything.")
     if follow:
         say(f'"{followed.grid.name}" is not running, so there is nothing to follow.')
+
+
+@flags.with_request()
+def watch(
+    request: Request,
+    select: flags.Select = None,
+    port: Annotated[
+        int | None,
+        typer.Option(min=0, max=65535, metavar="N", help="Default: 8866, or else a free one."),
+    ] = None,
+) -> None:
+    """Serves the report on this machine, with running trials' curves, and keeps it current.
+
+    \b
+    Examples:
+      orch watch
+      orch watch pacs --store s3://bucket/results --port 9000
+    """
+    from orchestrator.commands.watch.server import watch
+
+    watch(request, select, port)

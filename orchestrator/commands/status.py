@@ -133,8 +133,7 @@ def status_text(status: Status) -> str:
     lines = [
         f"{with_flags(grid.name, grid.sets, grid.wheres)}: {counted(counts['cells'], 'cell')} in "
         f"{counted(counts['trials'], 'trial')}",
-        ", ".join(f"{counts[key]:,} {key}" for key in ("done", "running", "failed", "pending"))
-        + (f", {counts['cancelled']:,} cancelled" if counts["cancelled"] else ""),
+        counts_line(counts),
         *grid.notes,
     ]
     if run is not None:
@@ -170,6 +169,11 @@ def status_text(status: Status) -> str:
 def _jobs_line(jobs: list[dict[str, Any]]) -> str:
     kinds = Counter(job["state"] + (f" ({job['reason']})" if job["reason"] else "") for job in jobs)
     return f"Slurm jobs: {', '.join(f'{count:,} {kind}' for kind, count in kinds.items())}."
+
+
+def counts_line(counts: Mapping[str, int]) -> str:
+    states = ["done", "running", "failed", "pending"] + ["cancelled"] * bool(counts["cancelled"])
+    return ", ".join(f"{counts[state]:,} {state}" for state in states)
 
 
 def step_text(entry: Mapping[str, Any]) -> str:

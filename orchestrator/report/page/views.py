@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+import polars as pl
+
 from orchestrator.analysis.groups import dividing
 from orchestrator.analysis.labels import value_label
 from orchestrator.analysis.metrics import leading_metric
@@ -22,6 +24,7 @@ from orchestrator.report.figures.ranking import BEST
 from orchestrator.report.figures.table import TABLE
 from orchestrator.report.figures.text import TEXT
 from orchestrator.report.figures.training import TRAINING
+from orchestrator.report.figures.unfinished import unfinished_kind
 from orchestrator.report.published import read_published
 from orchestrator.report.scene import Kind
 from orchestrator.report.study import Study
@@ -45,8 +48,9 @@ def plan_views(study: Study) -> tuple[list[Planned], list[str]]:
     """The views that can be drawn, and a sentence on each wish of the grid that cannot be met."""
     planned: list[Planned] = []
     problems: list[str] = []
+    unfinished = plan_unfinished(study, study.results.unfinished)
     if study.chosen.is_empty():
-        return planned, problems
+        return unfinished, problems
     for number, view in enumerate(study.results.grid.views, 1):
         own, unmet = plan_view(study, view)
         problems += [f"View {number}: {problem}" for problem in unmet]
@@ -56,7 +60,18 @@ def plan_views(study: Study) -> tuple[list[Planned], list[str]]:
     for kind, view in _further_views(study, planned):
         if all(each.kind is not kind for each in planned):
             planned += _planned(study, kind, view)
-    return planned, problems
+    return planned + unfinished, problems
+
+
+def plan_unfinished(study: Study, values: pl.DataFrame | None) -> list[Planned]:
+    """Like the grid's own training curves, and otherwise of a loss, which shows divergence."""
+    if values is None or values.is_empty():
+        return []
+    kind = unfinished_kind(study, values)
+    views = study.results.grid.views
+    like = next((view for view in views if view.kind == "training" or view.x == "step"), View())
+    loss = next((name for name in kind.metrics(study) if "loss" in name.lower()), None)
+    return _planned(study, kind, View(y=like.y or loss, color=like.color, log_y=like.log_y))
 
 
 def plan_view(study: Study, view: View) -> tuple[list[Planned], list[str]]:

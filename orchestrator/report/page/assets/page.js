@@ -51,8 +51,10 @@ function draw(plot) {
     // Without dragging, a swipe scrolls the page.
     const still = narrow.matches || touch.matches;
     if (still) layout.dragmode = false;
-    for (const [axis, range] of zooms.get(keyOf(plot)) ?? []) {
-      if (layout[axis]) Object.assign(layout[axis], { range, autorange: false });
+    // An axis turns logarithmic when a running trial diverges, and its range is then of exponents.
+    for (const [axis, ends] of zooms.get(keyOf(plot)) ?? []) {
+      const range = layout[axis]?.type === "log" ? ends.map(Math.log10) : [...ends];
+      if (layout[axis] && range.every(isFinite)) Object.assign(layout[axis], { range, autorange: false });
     }
     for (const trace of figure.data) trace.visible = visibility(plot, trace);
     await Plotly.newPlot(plot, figure.data, layout, { ...CONFIG, ...(still && { displayModeBar: false }) });
@@ -77,7 +79,8 @@ function noteHidden(plot) {
 function noteZoom(plot, change) {
   if (!Object.keys(change).some((name) => name.includes("range"))) return;
   const zoomed = Object.entries(plot.layout).filter(([, axis]) => axis?.autorange === false);
-  zooms.set(keyOf(plot), zoomed.map(([name, axis]) => [name, [...axis.range]]));
+  const ends = (axis) => axis.range.map((end) => (axis.type === "log" ? 10 ** end : end));
+  zooms.set(keyOf(plot), zoomed.map(([name, axis]) => [name, ends(axis)]));
 }
 
 // Not every mix of options has cells, so the control that was touched wins and the others follow.

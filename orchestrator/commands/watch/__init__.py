@@ -1,0 +1,1 @@
+"""`orch watch`: the report, kept current while a grid runs."""

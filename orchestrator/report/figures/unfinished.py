@@ -1,0 +1,145 @@
+"""A metric over the steps of trials without a result: a line for each, and never a mean."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import Any
+
+import polars as pl
+
+from orchestrator.analysis.groups import dividing
+from orchestrator.analysis.labels import spelled, value_label
+from orchestrator.analysis.summaries import in_order
+from orchestrator.grid.columns import column_of
+from orchestrator.report.axes import Axis, evenly
+from orchestrator.report.drawing import canvas, traces
+from orchestrator.report.drawing.canvas import Trace
+from orchestrator.report.drawing.panels import compose
+from orchestrator.report.layout import WHOLE
+from orchestrator.report.scene import Kind, Scene, Series, joined
+from orchestrator.report.sheet import Sheet
+from orchestrator.report.study import Study
+from orchestrator.words import counted
+
+_MOST_CURVES = 200
+_MOST_POINTS = 10_000
+_MOST_FINISHED = 20
+_DASHES = {"running": "solid", "stopped": "dash", "cancelled": "dot", "failed": "dashdot"}
+
+Curve = dict[str, Any]
+"""One trial's `trial`, `group`, `seed`, `draw` and `state`, and the lists `step` and `value`."""
+
+
+def unfinished_kind(study: Study, values: pl.DataFrame) -> Kind:
+    """`values` are as `Results.unfinished`. They change apart from the study while a grid runs."""
+    cells = study.selection.cells.select("cell", "group", "seed", "draw", "trial")
+    curves = (
+        values.drop_nulls(["step", "value"])
+        .sort("step")
+        .group_by("name", "cell", "state")
+        .agg("step", "value")
+        .join(cells, on="cell", maintain_order="right")
+        # A trial's cells share what it logged for all of them, such as the training loss.
+        .unique(["name", "trial", "value"], keep="first", maintain_order=True)
+        .sort(pl.col("state") != "running", maintain_order=True)
+    )
+    names = [n for n in in_order(study.results.grid, curves["name"]) if n != study.pool_metric]
+    return Kind(
+        "unfinished",
+        partial(_draw, curves),
+        lambda scene: f"{scene.metric} during training, in unfinished trials",
+        WHOLE,
+        metrics=lambda study: names,
+        groups=lambda study, view: study.groups,
+        reads_selection=False,
+        of_means=False,
+    )
+
+
+def _draw(all_curves: pl.DataFrame, scene: Scene) -> Sheet:
+    study, axis = scene.study, _coloured_axis(scene)
+    curves = all_curves.filter(pl.col("name") == scene.metric)
+    drawn = curves.head(_MOST_CURVES).to_dicts()
+    shown = study.groups.filter(pl.col("group").is_in([curve["group"] for curve in drawn]))
+    groups = {row.pop("group"): row for row in shown.drop("note").to_dicts()}
+    if axis is not None:
+        drawn.sort(key=lambda curve: axis.ranks[groups[curve["group"]][axis.column]])
+    lines, marks, remarks = [], [], []
+    for curve in drawn:
+        group = groups[curve["group"]]
+        settings = [study.axis(c).setting(value) for c, value in group.items() if value is not None]
+        draw = "" if curve["draw"] is None or "draw" in group else f"draw = {curve['draw']}"
+        setting = joined([*settings, draw, f"seed = {curve['seed']}"])
+        series = _series(axis, group)
+        label = canvas.lines(setting, f"{curve['state']}, trial {curve['trial'][:8]}")
+        hover = {"hovertemplate": f"{label}<br>step %{{x}}: %{{y}}<extra></extra>"}
+        line, mark, remark = _traces(series, curve, _MOST_POINTS // len(drawn))
+        lines.append(line | hover | {"hoverinfo": "all"})
+        marks.append(mark)
+        remarks += [f"{setting}: {remark}"] if remark else []
+    keys = [
+        traces.legend_key(state, mode="lines", line={"color": canvas.INK, "dash": dash})
+        for state, dash in _DASHES.items()
+        if any(curve["state"] == state for curve in drawn)
+    ]
+    finished = study.once(("finished curves", scene.metric), partial(_finished, scene))
+    numbers = [value for line in [*finished, *lines] for value in line["y"] if value is not None]
+    y = canvas.value_axis(scene.metric, numbers, scene.view.log_y)
+    x = canvas.titled("step") | canvas.number_format(max(curve["step"][-1] for curve in drawn))
+    caption = ["Each line is one trial that has no result. None of them enters a mean."]
+    if remarks:
+        caption.append("A red cross is a curve's last number.")
+    if curves.height > len(drawn):
+        caption.append(f"Left out: {counted(curves.height - len(drawn), 'further curve')}.")
+    panel = ("", [*finished, *lines, *marks, *keys])
+    return Sheet(compose([panel], x, y, axis.name if axis else "", remarks=[remarks]), caption)
+
+
+def _coloured_axis(scene: Scene) -> Axis | None:
+    """One of the whole grid, so that colours stay while trials come and go."""
+    study = scene.study
+    asked = [column_of(name) for name in (scene.view.color,) if name]
+    columns = asked + study.once("dividing", lambda: dividing(study.groups))
+    return next((study.axis(column) for column in columns if column in study.groups.columns), None)
+
+
+def _series(axis: Axis | None, group: dict[str, str | None]) -> Series:
+    if axis is None:
+        return traces.PLAIN
+    value = group[axis.column]
+    return Series(value_label(value), "", axis.colour(value), axis.symbol(value), [])
+
+
+def _traces(series: Series, curve: Curve, most: int) -> tuple[Trace, Trace, str]:
+    """The line, a mark on its last number, and words if it has diverged since."""
+    points = list(zip(curve["step"], curve["value"], strict=True))
+    end = next((i for i in range(len(points), 0, -1) if math.isfinite(points[i - 1][1])), 0)
+    kept = evenly(points[:end], most)
+    steps, values = [step for step, _ in kept], [value for _, value in kept]
+    style = {"color": series.colour, "width": 1.6, "dash": _DASHES.get(curve["state"], "dash")}
+    line = traces.scatter(series, steps, values, mode="lines", line=style, **traces.named(series))
+    marker: dict[str, Any] = {"color": series.colour, "size": 6}
+    remark = ""
+    if end < len(points):
+        step, value = points[end]
+        marker = {"symbol": "x-thin", "size": 10, "line": {"color": canvas.ALARM, "width": 2.5}}
+        remark = f"{'NaN' if math.isnan(value) else 'infinite'} from step {spelled(step)}"
+    mark = traces.scatter(series, steps[-1:], values[-1:], mode="markers", marker=marker)
+    return line, mark, remark
+
+
+def _finished(scene: Scene) -> list[Trace]:
+    """Some finished trials in grey, which show what is usual."""
+    logged = scene.study.results.curves.filter(pl.col("name") == scene.metric).drop_nulls("step")
+    chosen = scene.study.chosen.join(logged, on="cell", how="semi", maintain_order="left")["cell"]
+    some = logged.filter(pl.col("cell").is_in(evenly(chosen.to_list(), _MOST_FINISHED)))
+    points: list[tuple[float | None, float | None]] = []
+    for curve in some.sort("step", "cell").partition_by("cell"):
+        points += [*evenly(curve.select("step", "value").rows(), 100), (None, None)]
+    if not points:
+        return []
+    steps, values = zip(*points, strict=True)
+    grey = {"color": canvas.translucent(canvas.GREY, 0.5), "width": 1}
+    key = traces.legend_key("finished trials", mode="lines", line=grey, hoverinfo="skip")
+    return [key | {"x": list(steps), "y": canvas.coordinates(values)}]
