@@ -46,6 +46,7 @@ class Collector:
         self._stepped: set[Source] = set()
         self._unreadable: dict[str, Source] = {}
         self._origins: dict[str, Path] = {}
+        self._types: dict[str, type] = {}
         self._files_at = self._history_at = 0.0
         for files in self._files:
             rows = files.left_behind(trial.dir)
@@ -88,6 +89,7 @@ class Collector:
             self._leave_out(source, row.why)
             return
         metrics = self._metrics(source, row)
+        self._notice_text(source, metrics)
         if path is not None:
             self._notice_clashes(path, row.step, metrics)
         self._timeline.add(row.step, metrics)
@@ -113,6 +115,14 @@ class Collector:
                 f"Part of a script's log ({source}) could not be read and was left out. "
                 "The trial's output says which."
             )
+
+    def _notice_text(self, source: Source, metrics: Mapping[str, Value]) -> None:
+        for name, value in metrics.items():
+            if self._types.setdefault(name, type(value)) is not type(value):
+                self._trial.warning = (
+                    f'In a script\'s log ({source}), "{name}" is a number at some steps and text '
+                    "at others. `orch export --steps` shows them."
+                )
 
     def _notice_clashes(self, path: Path, step: int | None, metrics: Mapping[str, Value]) -> None:
         for name, value in metrics.items():

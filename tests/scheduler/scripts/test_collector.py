@@ -80,6 +80,10 @@ def test_lightnings_sparse_rows_new_headers_and_versions_give_one_curve_a_metric
     "text",
     [
         "step,loss\n1,0.5\n2,0.25",
+        "Run of Monday\n\nstep;loss\n1;0,5\n2;2,5e-1\n",
+        "Run of Monday,\n,\nstep,loss\n1,0.5\n,\n2,0.25\n",
+        "step,loss\r1,0.5\r2,0.25%\r",
+        "step,loss\nnp.int64(1),tensor([0.5])\n2,\"tensor(0.25, device='cuda:0')\"\n",
         "\ufeffstep;loss\r\n1;0.5\r\n\r\n2;0.25\r\n",
         "step\tloss\n1.0\t5e-1\n2.0\t0.25\n",
         '#{"t_start": 1}\n   step,   loss\n      1,    0.5\n      2,   0.25\n',
@@ -101,11 +105,18 @@ def test_a_quoted_field_may_span_lines_and_nan_is_a_value(attempt):
     assert curves["sample"] == {1: "to be,\nor not"} and math.isnan(curves["loss"][1])
 
 
+def test_text_among_a_metrics_numbers_is_kept_and_warned_of(attempt):
+    run = attempt("csv", "log.csv")
+    run.write("log.csv", 'step,gain\n999,\u22120.5\n"1,000","tensor([1., 2.])"\n')
+    assert run.end() == {"gain": {999: -0.5, 1000: "tensor([1., 2.])"}}
+    assert '"gain" is a number at some steps and text' in run.trial.warning
+
+
 def test_half_a_line_waits_for_its_end_and_a_torn_one_is_left_out(attempt, capsys):
     run = attempt("jsonl", "log.jsonl")
     run.write("log.jsonl", '{"step": 1, "loss": 0.')
     assert run.curves() == {}
-    run.write("log.jsonl", '5}\n{"step": 2, "lo\n{"step": 3, "loss": 0.25}\n{"step": 4, "lo')
+    run.write("log.jsonl", '5}\n{"step": 2, "lo\n{"step": "3", "loss": "0.25"}\n{"step": 4, "lo')
     assert run.end() == {"loss": {1: 0.5, 3: 0.25}}
     assert "left out" in run.trial.warning and "line 2 of log.jsonl" in capsys.readouterr().err
 
@@ -117,7 +128,7 @@ def test_the_hugging_face_trainers_history_is_rows_and_a_final_object_has_no_ste
     run.write("checkpoint-4/trainer_state.json", '{"log_hist')
     state = {"global_step": 4, "log_history": history}
     run.write("checkpoint-4/trainer_state.json", json.dumps(state), "w")
-    run.write("all_results.json", '{"epoch": 1.0, "test": {"f1": 0.75}}')
+    run.write("all_results.json", '{"epoch": 1.0, "test": {"f1": "0.75"}}')
     assert run.end() == {
         "epoch": {2: 0.5, 4: 1, None: 1},
         "eval_loss": {2: 0.5, 4: 0.25},
@@ -169,6 +180,8 @@ def test_two_files_that_disagree_on_a_value_are_warned_of(attempt):
         (("csv", "log.csv", "iter"), "it,loss\n1,2\n", 'no field "iter"; it has it, loss'),
         (("csv", "log.csv"), "step,loss\n0.5,2\n", "step must be a whole number"),
         (("jsonl", "log.csv"), "{'loss': 1}\n", "one JSON object a line"),
+        (("jsonl", "log.csv"), '{\n"loss": 1\n}', "its source is `json`"),
+        (("json", "log.csv"), '{"loss": 1}\n{"loss": 2}', "on each line, use `jsonl`"),
         (("json", "log.csv"), '{"loss": ', "log.csv: Expecting value"),
     ],
 )

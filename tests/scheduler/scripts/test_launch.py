@@ -35,10 +35,10 @@ def test_numbers_are_read_from_prints_and_progress_bars_which_still_reach_the_lo
             for batch in (bar := tqdm(range(2), desc=f"Epoch {epoch}")):
                 bar.set_postfix(loss=1 / (epoch + batch + 1))
             print(f"\x1b[1mtest\x1b[0m accuracy: {epoch * 10}%, done")
-        print("size 5", end="")
+        print("size tensor(5., grad_fn=<SumBackward0>)", end="")
     """
     patterns = r"Epoch (?P<step>\d+).*loss=(?P<loss>\S+)", r"^test accuracy: (?P<accuracy>\S+)"
-    script(code, *patterns, r"size (?P<size>\d+)").run({}, trial := Trial())
+    script(code, *patterns, r"size (?P<size>\S+)").run({}, trial := Trial())
     assert {key[1:]: value for key, value in trial.values.items()} == {
         (1, "loss"): 0.333,
         (2, "loss"): 0.25,

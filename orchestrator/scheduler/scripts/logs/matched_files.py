@@ -12,9 +12,9 @@ from typing import NamedTuple
 from orchestrator.grid.file.metric_sources import Source
 from orchestrator.scheduler.scripts.logs.event_files import EventFile
 from orchestrator.scheduler.scripts.logs.rows import Reader, Row, Unreadable
-from orchestrator.scheduler.scripts.logs.text_files import Csv, JsonFile, JsonLines
+from orchestrator.scheduler.scripts.logs.text_files import Csv, JsonFile, JsonLog
 
-_TEXT_READERS = {"csv": Csv, "jsonl": JsonLines, "json": JsonFile}
+_TEXT_READERS = {"csv": Csv, "jsonl": JsonLog, "json": JsonFile}
 
 
 class _Version(NamedTuple):

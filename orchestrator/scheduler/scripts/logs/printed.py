@@ -11,7 +11,7 @@ import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
 
-from orchestrator.scheduler.scripts.logs.rows import Row, Unreadable, row_of, value_of
+from orchestrator.scheduler.scripts.logs.rows import STEP_FIELDS, Row, Unreadable, row_of, value_of
 
 LONGEST_LINE = 1 << 16
 _PIPE_BYTES = 1 << 20
@@ -23,7 +23,7 @@ class Printed:
     def __init__(self, pattern: str, step_field: str | None) -> None:
         self.pattern = re.compile(pattern)
         groups = self.pattern.groupindex
-        self._step_field = step_field or next((n for n in ("step", "epoch") if n in groups), None)
+        self._step_field = step_field or next((n for n in STEP_FIELDS if n in groups), None)
         self._step: int | None = None
         self._matches: deque[dict[str, str | None]] = deque()
 
@@ -46,8 +46,9 @@ class Printed:
 
 def _value(text: str | None) -> float | str | None:
     r"""`\S+` also catches what stands around a number, as in tqdm's `loss=0.5]`."""
-    number = value_of((text or "").lstrip("([").rstrip(",;:.%)]}|"))
-    return number if isinstance(number, float) else value_of(text or "")
+    whole = value_of(text or "")
+    number = value_of(whole.lstrip("([").rstrip(",;:.)]}|")) if isinstance(whole, str) else None
+    return number if isinstance(number, float) else whole
 
 
 @contextlib.contextmanager
