@@ -10,7 +10,7 @@ import sys
 
 import typer
 
-from orchestrator.cli import data, publishing, running, starting, tuning, upkeep, watching
+from orchestrator.cli import data, publishing, running, showing, starting, tuning, upkeep, watching
 from orchestrator.errors import Interrupted, OrchError
 from orchestrator.terminal import say, warnings_said
 
@@ -31,6 +31,7 @@ app.command()(running.cancel)
 app.command()(running.stop)
 app.command()(publishing.report)
 app.command()(publishing.export)
+app.command()(showing.show)
 app.command("try")(running.try_)
 app.command()(tuning.tune)
 app.command()(upkeep.ls)
