@@ -59,7 +59,7 @@ def observe(page: Page, server: int, store: Path, origin: float, seconds: float)
     while time.time() - start < seconds:
         if newest := page.evaluate(NEWEST):
             ages.append(time.time() - origin - min(newest))
-        counts.append(len(os.listdir(store / "live")))
+        counts.append(len(list(store.glob("live/*"))))
         page.wait_for_timeout(500)
     used = sum(psutil.Process(server).cpu_times()[:2]) - used
     return {"ages": ages, "files": max(counts), "core": used / (time.time() - start)}
@@ -106,7 +106,7 @@ def measure(lab: Lab, page: Page, trials: int, seconds: float) -> None:
         f"A trial's time lost: {lost:.2%}, of which {shares['in_log'].mean():.2%} in trial.log and "
         f"the rest to its worker's other Python threads {verdict(lost < 0.01, '1%')}"
     )
-    left = len(os.listdir(store / "live"))
+    left = len(list(store.glob("live/*")))
     print(f"Files under live/: at most {alone['files']}, then {among['files']}; {left} afterwards")
     print(
         f"The server's share of a core: {alone['core']:.1%}, then {among['core']:.1%}, which is "

@@ -231,6 +231,8 @@ class Trial:
         """The latest step, and the number of steps where `progress` gave it."""
         self.warning: str | None = None
         """For whoever watches the run."""
+        self.after_record: Callable[[int | None], None] | None = None
+        """Is told the step of whatever has just been logged."""
         self._prerequisites = prerequisites or {}
         self._checkpoint: bytes | None = None
 
@@ -258,6 +260,8 @@ class Trial:
         index = None if cell is None else cell._index
         for name, value in flattened(metrics).items():
             self.values[_logged((index, step, name))] = value
+        if self.after_record is not None:
+            self.after_record(step)
 
     def points(self, name: str, **columns: Sequence[Any]) -> None:
         """Hands the report a scatter plot: `x`, `y`, and optionally `group`, drawn with hulls."""

@@ -385,6 +385,8 @@ class Driver:
         if outcome.ending == Ending.DONE and work.is_prerequisite and outcome.model is None:
             outcome.ending = Ending.ERROR
             outcome.cause = outcome.site = "a prerequisite must call trial.keep(...)"
+            if outcome.stopped_early:
+                outcome.cause = f"`stop_if` ended this prerequisite: {outcome.stopped_early}"
         self._live.ended(assignment, outcome)
         self._recorder.attempt_ended(work, outcome, slot.greeting.host)
         if outcome.ending == Ending.DONE:

@@ -114,6 +114,8 @@ class Outcome:
     missed_checkpoint: bool = False
     """It was asked to stop, and broke off before it could save."""
     warning: str | None = None
+    stopped_early: str | None = None
+    """Why `stop_if` ended it. It is done all the same."""
     worker_spent: bool = False
     """Its process must run no other trial."""
     peak_memory: int = 0

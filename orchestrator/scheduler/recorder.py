@@ -21,7 +21,7 @@ from orchestrator.store.states import (
     list_states,
     usable_state,
 )
-from orchestrator.store.tables import FAILURES, LOGS, RECORDS
+from orchestrator.store.tables import EARLY_STOPS, FAILURES, LOGS, RECORDS
 from orchestrator.store.workload_notes import Accepted
 from orchestrator.trial import KeepModels
 
@@ -37,6 +37,7 @@ class Recorder:
         retrain_since: int,
     ) -> None:
         """`retrain_since` is when a `--rerun all` began, or 0. It reuses nothing older."""
+        self.stopped_early = 0
         self._files = files
         self._journal = journal
         self._keep_models = keep_models
@@ -113,6 +114,10 @@ class Recorder:
             | {"cell": c.id, "params": c.params, "code": c.code, "data": c.data, "metrics": metrics}
             for c, metrics in zip(work.cells, _metrics(outcome, len(work.cells)), strict=True)
         ]
+        if cause := outcome.stopped_early:
+            self.stopped_early += 1
+            stop = {"trial": work.trial, "cause": cause, "finished": common["finished"]}
+            self._journal.add(EARLY_STOPS, [stop | {"cell": cell.id} for cell in work.cells])
         self._journal.add_trial(RECORDS, rows, obsolete)
 
     def failed(self, work: Work, outcome: Outcome) -> None:

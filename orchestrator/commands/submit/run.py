@@ -52,6 +52,10 @@ class Run:
         return self._journal.stored
 
     @property
+    def stopped_early(self) -> int:
+        return self._recorder.stopped_early
+
+    @property
     def failed(self) -> int:
         return self._driver.failed + self._journal.refused
 
@@ -72,7 +76,7 @@ class Run:
             )
             # An embedded cluster's keeper ends every process anyway.
             stack.callback(pool.close, patience=0 if embedded else 2)
-            recorder = Recorder(
+            self._recorder = recorder = Recorder(
                 self._files,
                 self._journal,
                 plan.expansion.description,

@@ -139,6 +139,7 @@ class _Submit:
         done = f"{counted(run.stored, 'trial')} done in {duration(time.monotonic() - started)}"
         if run.stopped:
             raise Interrupted(f"Stopped, with {done}. The same command goes on from here.")
+        done += f", {run.stopped_early:,} of them stopped early" if run.stopped_early else ""
         done += f"; {steering.cancelled:,} cancelled" if steering.cancelled else ""
         say(f"{done}; {run.failed:,} failed: see `orch status`." if run.failed else f"{done}.")
         return run.failed

@@ -109,7 +109,10 @@ class RungWorker:
             return trial
 
         outcome = self._worker.attempt(self._assignment(entry), make_trial)
-        if outcome.ending != Ending.STOPPED:
+        if outcome.stopped_early:
+            step = max((key.step or 0 for key in outcome.values), default=0)
+            self._results.put(_finished(Finish(stopped_at=step, scores=trial.scores)))
+        elif outcome.ending != Ending.STOPPED:
             failure = None if outcome.ending == Ending.DONE else outcome.cause
             finish = Finish(
                 trial.curve, None, failure, trial.stepped(), outcome.model, trial.scores

@@ -95,7 +95,7 @@ class Search:
 
     def _tell(self, trial: str, finish: Finish) -> None:
         self._finishes[trial] = finish
-        if not finish.failure and (finish.curve or finish.scores or finish.model):
+        if not finish.failure and (finish.curve or finish.model or finish.stopped_at is not None):
             self._store.add(self._works[trial], finish)
         if finish.failure:
             ending = f"failed: {finish.failure}"
@@ -109,7 +109,7 @@ class Search:
 
     def _check_logged(self, trials: Sequence[str]) -> None:
         for finish in (self._finishes[trial] for trial in trials):
-            if finish.failure or finish.curve:
+            if finish.failure or finish.curve or finish.stopped_at is not None:
                 continue
             name, metric = self._workload, str(self._rule.metric)
             if not finish.stepped:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal
 
 from orchestrator.grid.file.forms import GPU, ISOLATION, SIZE, TIME, TIME_OR_NONE
 from orchestrator.grid.file.metric_sources import SOURCES, Source
+from orchestrator.grid.file.stop_conditions import STOP_IF, StopCondition
 from orchestrator.grid.mistakes import Mistake, Place
 from orchestrator.grid.values.node import Node
 from orchestrator.grid.values.ranges import Range
@@ -62,6 +63,9 @@ class Execution:
         shown="`5m`",
     )
     grace: float = key(9, "How long a stop waits for checkpoints.", TIME, shown="`9s`")
+    stop_if: tuple[StopCondition, ...] = key(
+        (), "[Ends a trial early](guides/watching.md#stop-a-trial-early).", STOP_IF, shown="None"
+    )
     workdir: Literal["grid", "trial"] = key(
         "grid", "`trial` runs each trial in [its own folder](guides/scripts.md#the-trials-folder)."
     )

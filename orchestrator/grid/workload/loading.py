@@ -63,6 +63,8 @@ class Workload:
         if self.steps_capable:
             arguments["trial"] = trial
         result = self.function(**arguments)
+        # What it returns comes too late to stop it.
+        trial.after_record = None
         if isinstance(result, Mapping):
             trial.record(result)
         elif isinstance(result, numbers.Real) or getattr(result, "shape", None) == ():

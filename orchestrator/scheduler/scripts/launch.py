@@ -61,7 +61,13 @@ class Script:
     at_terminal: Callable[[Launch], None] | None = None
     """With this, the script gets our standard input, and this is told how it is started."""
 
-    def run(self, params: Params, trial: Trial, history: Path | None = None) -> None:
+    def run(
+        self,
+        params: Params,
+        trial: Trial,
+        history: Path | None = None,
+        should_end: Callable[[], bool] = lambda: False,
+    ) -> None:
         """`history` keeps its metrics for a later attempt with the same folder."""
         command = self.command
         with tempfile.TemporaryDirectory(prefix="orch-") as scratch:
@@ -79,7 +85,7 @@ class Script:
             try:
                 with process, overheard(process, readers):
                     try:
-                        self._follow(process, collector)
+                        self._follow(process, collector, should_end)
                     except BaseException:
                         end_script(process, ("ORCH_METRICS", str(metrics)), trial.dir, self.grace)
                         raise
@@ -127,7 +133,9 @@ class Script:
         except (FileNotFoundError, PermissionError) as error:
             raise CommandFailed(f'cannot run "{launch.argv[0]}": {error.strerror}') from None
 
-    def _follow(self, process: subprocess.Popen[bytes], collector: Collector) -> None:
+    def _follow(
+        self, process: subprocess.Popen[bytes], collector: Collector, should_end: Callable[[], bool]
+    ) -> None:
         memory, deadline = OomWatch(), time.monotonic() + (self.timeout or math.inf)
         while (code := process.poll()) is None and not self.stop.is_set():
             if time.monotonic() > deadline:
@@ -136,6 +144,8 @@ class Script:
             # A shared disk that fails for a moment must not end hours of training.
             with contextlib.suppress(OSError):
                 collector.collect()
+            if should_end():
+                raise Stopped
             time.sleep(POLL_SECONDS)
         # Also with code 0, which is how many scripts end once they have saved on SIGTERM.
         if self.stop.is_set():

@@ -26,6 +26,7 @@ from orchestrator.scheduler.scripts.collector import BadMetrics
 from orchestrator.scheduler.scripts.last_words import last_words
 from orchestrator.scheduler.scripts.launch import NO_METRICS, CommandFailed, CommandTimedOut, Script
 from orchestrator.scheduler.worker.checkpointing import ResumingTrial
+from orchestrator.scheduler.worker.early_stop import EarlyStop
 from orchestrator.scheduler.worker.gpu_check import UNKNOWN_GPU, examine, examine_with
 from orchestrator.scheduler.worker.seeding import seed_everything
 from orchestrator.trial import Params, Trial
@@ -75,10 +76,29 @@ class Runner:
         stored = ({name: cell[name] for name in names if name in cell} for cell in full)
         return [dict.fromkeys(names) | self.workload.typed(values) for values in stored]
 
-    def call(self, params: Params, trial: Trial) -> None:
+    def call(self, params: Params, trial: Trial) -> str | None:
+        """Returns why `stop_if` ended the trial, if it did."""
+        early = EarlyStop(conditions := self._grid.execution.stop_if, trial)
+        if conditions:
+            trial.after_record = early.check if self.script else early.check_and_raise
+        try:
+            self._call(params, trial, early)
+        except Stopped:
+            if early.cause is None:
+                raise
+        else:
+            # A script that has ended by itself keeps its whole result.
+            if self.script or early.cause is None:
+                trial.warning = trial.warning or early.warning()
+                return None
+        early.cut_off()
+        print(f"orch: `stop_if` ended this trial: {early.cause}", file=sys.stderr)
+        return early.cause
+
+    def _call(self, params: Params, trial: Trial, early: EarlyStop) -> None:
         if self.script is not None:
             history = trial.own_folder().history if isinstance(trial, ResumingTrial) else None
-            self.script.run(params, trial, history)
+            self.script.run(params, trial, history, lambda: early.cause is not None)
             return
         if self._reads_variable:
             os.environ["ORCH_DIR"] = str(trial.dir)
@@ -96,9 +116,9 @@ class Runner:
             peak.write(b"5")
         started, process = time.perf_counter(), os.getpid()
         try:
-            self.call(params, trial)
+            stopped_early = self.call(params, trial)
             points = json.dumps(trial.point_tables) if trial.point_tables else None
-            outcome = Outcome(Ending.DONE, points=points)
+            outcome = Outcome(Ending.DONE, points=points, stopped_early=stopped_early)
         except Stopped:
             outcome = Outcome(Ending.STOPPED)
         except CommandTimedOut:
