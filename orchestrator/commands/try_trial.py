@@ -163,8 +163,8 @@ def _table(trial: Trial, select: str | Rule | None) -> str:
         )
         rows.append([label, *(v if isinstance(v, str) else f"{v:.6g}" for v in values)])
         if index == 0 and steps:
-            which = "its last" if chosen is None else f"selected by {rule.best}:{rule.metric}"
-            say(f"The values below are {which}: {_places(steps)}.")
+            selected = f"values that {rule.best}:{rule.metric} selects"
+            say(f"These are the {'last values' if chosen is None else selected}{_places(steps)}.")
     return columns([row[0 if any(r[0] for r in rows) else 1 :] for row in rows])
 
 
@@ -182,8 +182,8 @@ def _places(steps: dict[str, int | None]) -> str:
     places = {name: "with no step" if s is None else f"at step {s}" for name, s in steps.items()}
     distinct = list(dict.fromkeys(places.values()))
     if len(distinct) == 1:
-        return f"logged {distinct[0]}"
-    return "; ".join(
+        return f", logged {distinct[0]}"
+    return ": " + "; ".join(
         f"{', '.join(name for name in places if places[name] == place)} {place}"
         for place in distinct
     )

@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from orchestrator.analysis import selection
-from orchestrator.analysis.metrics import direction, leading_metric
+from orchestrator.analysis.metrics import direction, leading_metric, ranked_metrics
 from orchestrator.analysis.settings.best import best_settings
 from orchestrator.analysis.stats.intervals import Better
 from orchestrator.commands.status import trial_labels
@@ -112,7 +112,8 @@ def _criterion(
     if better is None:
         raise InputError(
             f"is a lower or a higher {metric} better? Say so with --better lower or --better "
-            "higher, or choose by another metric with --metric NAME"
+            "higher, and choose the metric with --metric NAME. The trials logged "
+            + ", ".join(ranked_metrics(chosen)[:MOST_LISTED])
         )
     return metric, better
 

@@ -163,6 +163,16 @@ def test_tensorboards_scalars_come_from_every_event_file_beneath(attempt):
     }
 
 
+@pytest.mark.parametrize("where", ["**/log.csv", "**.csv", "**", "r**/*"])
+def test_a_glob_does_not_search_a_linked_dataset(attempt, tmp_path, where):
+    (tmp_path / "dataset").mkdir()
+    run = attempt("csv", where)
+    (run.dir / "data").symlink_to(tmp_path / "dataset")
+    run.write("data/log.csv", "label\n3\n")
+    run.write("run/log.csv", "step,loss\n1,0.5\n")
+    assert run.end() == {"loss": {1: 0.5}}
+
+
 def test_two_files_that_disagree_on_a_value_are_warned_of(attempt):
     run = attempt("csv", "*.csv")
     run.write("train.csv", "step,loss\n1,0.5\n")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import glob
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from stat import S_ISREG
@@ -63,14 +63,24 @@ class MatchedFiles:
 
     def _found(self) -> list[tuple[Path, _Version]]:
         """Oldest first, so that the later of two values for one step counts."""
-        names = glob.glob(self.pattern, recursive=True)  # noqa: PTH207
+        paths = _matches(self.pattern)
         if self.source.kind == "tensorboard":
-            names += glob.glob(f"{self.pattern}/**/*tfevents*", recursive=True)  # noqa: PTH207
-            names = [name for name in names if "tfevents" in Path(name).name]
+            paths |= _matches(f"{self.pattern}/**/*tfevents*")
+            paths = {path for path in paths if "tfevents" in path.name}
         found = []
         # By length first, which puts version_10 after version_9 where their times are equal.
-        for path in map(Path, sorted(set(names), key=lambda name: (len(name), name))):
+        for path in sorted(paths, key=lambda path: (len(str(path)), path)):
             with contextlib.suppress(FileNotFoundError):
                 if S_ISREG((stat := path.stat()).st_mode):
                     found.append((path, _Version(stat.st_mtime_ns, stat.st_size)))
         return sorted(found, key=lambda file: file[1].modified)
+
+
+def _matches(pattern: str) -> set[Path]:
+    """Unlike the module `glob`, pathlib does not follow a link to a dataset below `**`."""
+    # It takes `**` only as a whole folder.
+    pattern = re.sub(r"\*\*+(?!/)", "**/*", pattern)
+    whole = Path(re.sub(r"(?<!/)\*\*+", "*", pattern))
+    # From as deep as possible, since the folders above may not be listed.
+    top = next(path for path in [whole, *whole.parents] if not re.search(r"[*?[]", str(path)))
+    return {top} if top == whole else set(top.glob(str(whole.relative_to(top))))
