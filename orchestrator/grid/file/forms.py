@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from pathlib import PurePath
 from typing import Literal
 
 from orchestrator.grid.file import command_template
@@ -81,6 +82,14 @@ def _select(node: Node) -> str | Rule | None:
     )
 
 
+def _inputs(node: Node) -> tuple[str, ...]:
+    paths = sorted({PurePath(build(item, str)) for item in node.items()})
+    for path in paths:
+        if path.is_absolute() or ".." in path.parts or not path.parts:
+            raise ValueError(f"{shown(str(path))} is not inside the grid's folder, as `data` is")
+    return tuple(map(str, paths))
+
+
 def _isolation(node: Node) -> bool:
     return bool(build(node, Literal["reuse", "fresh"]) == "fresh")
 
@@ -90,6 +99,7 @@ _BEST = (mapping({best: Key(str, "A metric.", required=True)}) for best in ("max
 
 COMMAND = Form(one_or_many(str), _command)
 GPU = Form(either({"type": "number", "minimum": 0}, Literal["auto"]), _gpu)
+INPUTS = Form(one_or_many(str), _inputs)
 ISOLATION = Form({"enum": ["reuse", "fresh"]}, _isolation)
 LABEL = Form(either(str, float), lambda node: build(node, str))
 RULE = Form(either(str, *_BEST), _select)

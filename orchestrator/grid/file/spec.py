@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from orchestrator.grid.file.forms import GPU, ISOLATION, SIZE, TIME, TIME_OR_NONE
+from orchestrator.grid.file.forms import GPU, INPUTS, ISOLATION, SIZE, TIME, TIME_OR_NONE
 from orchestrator.grid.file.metric_sources import SOURCES, Source
 from orchestrator.grid.file.stop_conditions import STOP_IF, StopCondition
 from orchestrator.grid.mistakes import Mistake, Place
@@ -69,6 +69,7 @@ class Execution:
     workdir: Literal["grid", "trial"] = key(
         "grid", "`trial` runs each trial in [its own folder](guides/scripts.md#the-trials-folder)."
     )
+    inputs: tuple[str, ...] = key((), "Paths beside the grid to link into that folder.", INPUTS)
     metrics: tuple[Source, ...] = key(
         (), "[Where a script's numbers are](guides/scripts.md#metrics).", SOURCES, shown="None"
     )

@@ -21,10 +21,12 @@ from typing import Any
 from orchestrator.grid.file.spec import Grid
 from orchestrator.grid.workload.fingerprint import imported_names, source_files
 from orchestrator.grid.workload.loading import load_workload
+from orchestrator.scheduler.folders.inputs import linked_inputs
 from orchestrator.scheduler.messages import Ending, Outcome, Stop, Stopped
 from orchestrator.scheduler.scripts.collector import BadMetrics
 from orchestrator.scheduler.scripts.last_words import last_words
 from orchestrator.scheduler.scripts.launch import NO_METRICS, CommandFailed, CommandTimedOut, Script
+from orchestrator.scheduler.scripts.slurm_task import hide_slurm_task
 from orchestrator.scheduler.worker.checkpointing import ResumingTrial
 from orchestrator.scheduler.worker.early_stop import EarlyStop
 from orchestrator.scheduler.worker.gpu_check import UNKNOWN_GPU, examine, examine_with
@@ -51,6 +53,7 @@ def thread_limits(grid: Grid) -> dict[str, str]:
 class Runner:
     def __init__(self, grid: Grid) -> None:
         self.stop = Stop()
+        hide_slurm_task(grid.command)
         self.workload = load_workload(grid)
         self._grid = grid
         command, execution = self.workload.command, grid.execution
@@ -82,7 +85,8 @@ class Runner:
         if conditions:
             trial.after_record = early.check if self.script else early.check_and_raise
         try:
-            self._call(params, trial, early)
+            with linked_inputs(self._grid, trial):
+                self._call(params, trial, early)
         except Stopped:
             if early.cause is None:
                 raise

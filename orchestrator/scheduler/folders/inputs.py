@@ -1,0 +1,34 @@
+"""The grid key `inputs`: what code that runs in a trial's folder still finds by a relative path."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from orchestrator.errors import OrchError
+from orchestrator.grid.file.spec import Grid
+from orchestrator.trial import Trial
+
+
+@contextlib.contextmanager
+def linked_inputs(grid: Grid, trial: Trial) -> Iterator[None]:
+    """The links go afterwards, so that copying a trial's folder never copies a dataset."""
+    with contextlib.ExitStack() as stack:
+        for name in grid.execution.inputs if grid.execution.workdir == "trial" else ():
+            target, link = grid.path.parent / name, trial.dir / name
+            if not target.exists():
+                raise OrchError(f"inputs: {target} does not exist")
+            link.parent.mkdir(parents=True, exist_ok=True)
+            # Below another input, the path is already the user's own.
+            if link.parent.resolve().is_relative_to(trial.dir.resolve()):
+                _unlink(link)
+                if not link.exists():
+                    link.symlink_to(target)
+                stack.callback(_unlink, link)
+        yield
+
+
+def _unlink(link: Path) -> None:
+    if link.is_symlink():
+        link.unlink()
