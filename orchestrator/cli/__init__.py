@@ -5,18 +5,22 @@ Commands import what they need when they run, so that `--help` answers at once.
 
 from __future__ import annotations
 
+import io
 import os
 import sys
 
 import typer
 
 from orchestrator.cli import data, publishing, running, showing, starting, tuning, upkeep, watching
+from orchestrator.cli.overview import ByTask
 from orchestrator.errors import Interrupted, OrchError
 from orchestrator.terminal import say, warnings_said
 
 app = typer.Typer(
-    help="Runs experiment grids on Ray, stores them in Parquet and reports with honest intervals."
-    "\n\nStart with `orch new NAME`, then `orch submit NAME.yaml --report`.",
+    cls=ByTask,
+    help="Runs a grid of experiments, stores the results, and reports them with confidence "
+    "intervals.\n\nTo start, run `orch new study` and then `orch submit study.yaml --report`.",
+    epilog="`orch COMMAND --help` explains a command, with examples.",
     no_args_is_help=True,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
@@ -46,6 +50,9 @@ app.add_typer(upkeep.import_app, name="import")
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A batch job's locale may lack ± or a letter of the user's own.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings_said():
             app(prog_name="orch")

@@ -11,24 +11,34 @@ from orchestrator.cli import flags
 from orchestrator.errors import InputError, OrchError
 from orchestrator.request import DEFAULT_DATA
 
-app = typer.Typer(help="Fetch a dataset, or count and verify one.", no_args_is_help=True)
+app = typer.Typer(
+    help="Downloads or checks a dataset of the built-in workloads.", no_args_is_help=True
+)
 
 
 @app.command()
 def get(
-    name: Annotated[str, typer.Argument(help="mnist, cifar10, or a dataset as a grid names it.")],
+    name: Annotated[
+        str, typer.Argument(metavar="NAME", help="mnist, cifar10, or a dataset as a grid names it.")
+    ],
     origins: Annotated[
         list[str] | None,
         typer.Option(
             "--from",
             metavar="FILE_OR_URL",
-            help="An archive, file or folder to use in place of the published address, or a "
-            "mirror's address ending in /. Can be repeated.",
+            help="Uses this in place of the published address: a zip or tar archive with the "
+            "dataset at most three folders down, a single published file, a folder to copy, or "
+            "a mirror's address that ends in /. Can be repeated.",
         ),
     ] = None,
     data: flags.Data = DEFAULT_DATA,
 ) -> None:
-    """Download and unpack a dataset. After an interruption, the same command resumes.
+    """Downloads and unpacks a dataset.
+
+    After an interruption, the same command resumes from .downloads in the data folder. A dataset is
+    moved into place only when it is whole (DomainNet a file at a time), and nothing that is already
+    there is replaced. An archive with a path that leads out of its folder is refused, and so is a
+    tar archive with links.
 
     \b
     Examples:
@@ -43,10 +53,10 @@ def get(
 
 @app.command()
 def check(
-    name: Annotated[str, typer.Argument(help="A dataset as a grid names it.")],
+    name: Annotated[str, typer.Argument(metavar="NAME", help="A dataset as a grid names it.")],
     data: flags.Data = DEFAULT_DATA,
 ) -> None:
-    """Count a dataset's images by domain and class, and name every unreadable file.
+    """Counts a dataset's images, and names every unreadable file.
 
     \b
     Examples:
@@ -57,7 +67,7 @@ def check(
         inventory = _catalog().check(name, Path(data), progress)
     _print_counts(inventory.classes, inventory.counts)
     if inventory.problems:
-        raise InputError("\n".join([f"{name} has to be mended:", *inventory.problems]))
+        raise InputError("\n".join([f"{name} cannot be used as it is:", *inventory.problems]))
     typer.echo(f"All {sum(map(sum, inventory.counts.values())):,} images are readable.")
 
 

@@ -15,11 +15,14 @@ Command = Callable[..., None]
 
 _GRID_HELP = "A grid file, or the name of a grid in the store. Default: the last one submitted."
 
-GridArgument = Annotated[str | None, typer.Argument(metavar="[GRID]", help=_GRID_HELP)]
+GridArgument = Annotated[str | None, typer.Argument(metavar="GRID", help=_GRID_HELP)]
 Store = Annotated[
     str,
     typer.Option(
-        "--store", envvar="ORCH_STORE", metavar="STORE", help="A folder or s3://BUCKET/PREFIX."
+        "--store",
+        envvar="ORCH_STORE",
+        metavar="STORE",
+        help="Where results are kept: a folder, or s3://BUCKET/PREFIX.",
     ),
 ]
 Data = Annotated[
@@ -30,22 +33,45 @@ Sets = Annotated[
     typer.Option(
         "--set",
         metavar="KEY=VALUE",
-        help="Replaces a top-level key or a parameter with a YAML value. A list makes an axis.",
+        help="Replaces a parameter or a key of the grid. A list, as in 'lr=[0.1, 0.01]', makes "
+        "an axis. Can be repeated.",
     ),
 ]
 Wheres = Annotated[
     list[str] | None,
-    typer.Option("--where", metavar="KEY=VALUE", help="Keeps the cells that match."),
+    typer.Option(
+        "--where",
+        metavar="KEY=VALUE",
+        help="Takes only the cells with this value, or with any in a list. Can be repeated.",
+    ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Prints one JSON object.")]
 Select = Annotated[
     str | None,
-    typer.Option(metavar="RULE", help="A selection rule's name, or max:METRIC or min:METRIC."),
+    typer.Option(
+        metavar="RULE",
+        help="Which step of each trial counts: max:METRIC, min:METRIC, last, or a rule of the "
+        "workload. Default: the grid's `select`.",
+    ),
 ]
 TrialId = Annotated[
-    str | None, typer.Option("--trial", metavar="ID", help="One trial, by the start of its id.")
+    str | None,
+    typer.Option("--trial", metavar="ID", help="Names one trial by its id, or the start of it."),
 ]
-Workers = Annotated[int | None, typer.Option(min=1, metavar="N", help="The most trials at a time.")]
+Workers = Annotated[
+    int | None,
+    typer.Option(
+        min=1, metavar="N", help="Runs at most N trials at a time. Default: as many as fit."
+    ),
+]
+
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Goes ahead without asking.")]
+
+
+def output(about: str) -> Any:
+    """The flag that names the file to write."""
+    return typer.Option("--output", "-o", metavar="FILE", help=about)
+
 
 _COMMON = {
     "grid": (GridArgument, None),
@@ -71,9 +97,8 @@ def with_request(*only: str) -> Callable[[Command], Command]:
             request = Request(grid, store, data, tuple(sets or ()), tuple(wheres or ()))
             command(request=request, **given)
 
-        parameters = []
-        for own in signature(command, eval_str=True).parameters.values():
-            parameters += common if own.name == "request" else [own.replace(kind=own.KEYWORD_ONLY)]
+        own = signature(command, eval_str=True).parameters.values()
+        parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in own if p.name != "request"] + common
         with_flags.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
         with_flags.__annotations__ = {each.name: each.annotation for each in parameters}
         return with_flags

@@ -17,28 +17,25 @@ def report(
     select: flags.Select = None,
     output: Annotated[
         Path | None,
-        typer.Option(
-            "--output",
-            "-o",
-            metavar="FILE",
-            help="Default: NAME.html. One figure: .pdf, .svg, .png.",
-        ),
+        flags.output("A .html page, or a .pdf, .svg or .png of one figure. Default: NAME.html."),
     ] = None,
     figure: Annotated[
-        int | None, typer.Option(metavar="N", help="Which figure of the page. Default: the first.")
+        int | None, typer.Option(metavar="N", help="The figure's number in the report. Default: 1.")
     ] = None,
     width: Annotated[
         float | None,
         typer.Option(metavar="INCHES", min=2, max=20, help="The figure's width. Default: 3.25."),
     ] = None,
 ) -> None:
-    """Writes one self-contained HTML page and prints its answer, or writes one figure.
+    """Writes the report as one HTML page, or one figure for a paper.
+
+    It also prints the main findings. The page needs no server and no network.
 
     \b
     Examples:
       orch report
-      orch report domains-cpu --select oracle -o oracle.html
-      orch report --figure 2 -o figure.pdf
+      orch report study --select min:val_loss -o best.html
+      orch report study --figure 2 -o figure.pdf
     """
     from orchestrator.commands.report import report
 
@@ -49,33 +46,35 @@ def report(
 def export(
     request: Request,
     output: Annotated[
-        Path,
-        typer.Option(
-            "--output", "-o", metavar="FILE", help=".csv or .parquet; for means also .md and .tex."
-        ),
+        Path, flags.output("A .csv or .parquet. With --summary or --effects, also a .md or .tex.")
     ],
     select: flags.Select = None,
     summary: Annotated[
-        bool, typer.Option("--summary", help="Means and 95% intervals over seeds.")
+        bool, typer.Option("--summary", help="Writes means over seeds, with 95% intervals.")
     ] = False,
     effects: Annotated[
-        bool, typer.Option("--effects", help="What each axis does, over all the others.")
+        bool, typer.Option("--effects", help="Writes each axis's effect, averaged over the others.")
     ] = False,
-    steps: Annotated[bool, typer.Option("--steps", help="A row for each evaluated step.")] = False,
+    steps: Annotated[
+        bool, typer.Option("--steps", help="Writes a row for each logged step.")
+    ] = False,
     unfinished: Annotated[
-        bool, typer.Option("--unfinished", help="--steps, also of trials that have no result.")
+        bool, typer.Option("--unfinished", help="Writes the steps of unfinished trials too.")
     ] = False,
     history: Annotated[
-        bool, typer.Option("--history", help="Superseded results too, with the column `code`.")
+        bool, typer.Option("--history", help="Adds the results that a rerun has superseded.")
     ] = False,
     ids: Annotated[bool, typer.Option("--ids", help="Adds the columns `trial` and `dir`.")] = False,
 ) -> None:
-    """Writes a row for each finished cell.
+    """Writes the results as CSV, Parquet, Markdown or LaTeX.
+
+    Without other flags, there is a row for each finished cell, with its parameters, seed and
+    metrics.
 
     \b
     Examples:
       orch export -o cells.csv
-      orch export pacs --summary -o table.tex
+      orch export study --summary -o table.tex
     """
     from orchestrator.commands.export import export
 

@@ -16,12 +16,13 @@ SlurmKeys = Annotated[
     str | None,
     typer.Option(
         metavar="KEY=VALUE,...",
-        help="Makes each worker a Slurm job. `jobs` is the most at a time (10); the other keys "
-        "are long options of sbatch.",
+        help="Runs each worker as a Slurm job. `jobs` is the most jobs at a time (default: 10), "
+        "and the other keys are long options of sbatch.",
     ),
 ]
 ShardText = Annotated[
-    str | None, typer.Option(metavar="I/N", help="Only one fixed Nth of the grid, with I from 0.")
+    str | None,
+    typer.Option(metavar="I/N", help="Takes part I of N fixed parts of the grid, counting from 0."),
 ]
 
 
@@ -32,39 +33,46 @@ def submit(
         str | None,
         typer.Option(
             envvar="RAY_ADDRESS",
-            help="A Ray cluster: auto or HOST:6379 on one of its nodes, http://HEAD:8265 from "
-            "elsewhere. Default: an embedded one.",
+            metavar="ADDRESS",
+            help="Uses an existing Ray cluster: auto or HOST:6379 from one of its nodes, or "
+            "http://HEAD:8265 from elsewhere. Default: starts one on this machine.",
         ),
     ] = None,
     slurm: SlurmKeys = None,
     shard: ShardText = None,
     workers: flags.Workers = None,
     detach: Annotated[
-        bool, typer.Option("--detach", help="Leaves the run to the cluster, as a Ray job.")
+        bool,
+        typer.Option("--detach", help="Leaves the run to the cluster at --address, and returns."),
     ] = False,
     rerun: Annotated[
         Literal["stale", "all", "cancelled", "early"] | None,
         typer.Option(
-            help="Runs finished or cancelled cells again. early: those that stop_if ended."
+            help="Runs cells again: those whose code or data has changed (stale), all of them, the "
+            "cancelled ones, or those that stop_if ended (early)."
         ),
     ] = None,
     extend: Annotated[
-        bool, typer.Option("--extend", help="Hands new cells to the grid's running submit, if any.")
+        bool,
+        typer.Option("--extend", help="If the grid is running, adds its new cells to that run."),
     ] = False,
     accept: Annotated[
         Literal["stale"] | None,
-        typer.Option(help="Declares the edits that made results stale harmless."),
+        typer.Option(help="Keeps stale results, by declaring your edits harmless."),
     ] = None,
-    report: Annotated[bool, typer.Option("--report", help="Ends with the report.")] = False,
+    report: Annotated[bool, typer.Option("--report", help="Writes the report at the end.")] = False,
 ) -> None:
-    """Runs the cells that the store lacks.
+    """Runs the cells of a grid that have no result yet.
+
+    Ctrl-C stops the run, and the same command continues it. The exit code is 1 if any trial failed.
+    On one machine, --workers may exceed the number of cores, which suits trials that mostly wait.
 
     \b
     Examples:
-      orch submit grids/quickstart.yaml --report
-      orch submit grids/pacs.yaml --set seeds=2 --set 'N=[80, 160]'
-      orch submit big.yaml --slurm partition=gpu,time=24h,jobs=50
-      orch submit big.yaml --address http://head:8265 --store s3://lab/results --detach
+      orch submit study.yaml --report
+      orch submit study.yaml --set seeds=2 --set 'lr=[0.1, 0.01]'
+      orch submit study.yaml --slurm partition=gpu,time=24h,jobs=50
+      orch submit study.yaml --address http://head:8265 --store s3://lab/runs --detach
     """
     from orchestrator.commands.submit import submitting
 
@@ -87,19 +95,22 @@ def plan(
     request: Request,
     as_json: flags.Json = False,
     measure: Annotated[
-        bool, typer.Option("--measure", help="Times short probes; predicts time, memory and disk.")
+        bool, typer.Option("--measure", help="Predicts the time, memory and disk that it takes.")
     ] = False,
     workers: flags.Workers = None,
     slurm: SlurmKeys = None,
     shard: ShardText = None,
 ) -> None:
-    """Checks a grid and its data, and counts the work. Starts no cluster and writes nothing.
+    """Checks a grid and its data, and counts the trials to run.
+
+    It starts no cluster and stores nothing. With --measure it does run your workload on this
+    machine, for up to 20 s. With --slurm it prints the batch script.
 
     \b
     Examples:
-      orch plan grids/pacs.yaml --data /mnt/datasets
-      orch plan grids/domains-cpu.yaml --measure --workers 16
-      orch plan big.yaml --slurm partition=gpu,time=24h    # prints the sbatch script
+      orch plan study.yaml
+      orch plan study.yaml --measure --workers 16
+      orch plan study.yaml --slurm partition=gpu,time=24h
     """
     from orchestrator.grid.cells.data_checks import advice_on
     from orchestrator.planning.estimate import estimate
@@ -134,16 +145,17 @@ def plan(
 @flags.with_request()
 def cancel(
     request: Request,
-    trial: Annotated[
-        str | None, typer.Option(metavar="ID", help="One trial, by its id or the start of it.")
-    ] = None,
+    trial: flags.TrialId = None,
 ) -> None:
-    """Ends and skips some trials while the rest run on, until `submit --rerun cancelled`.
+    """Ends some trials, while the others run on.
+
+    Later submits skip them too, until you submit with --rerun cancelled. Finished trials keep their
+    results.
 
     \b
     Examples:
       orch cancel --where lr=0.1
-      orch cancel pacs --trial 3fa9c1d2
+      orch cancel study --trial 3fa9c1
     """
     from orchestrator.commands.cancel import cancel as cancel_trials
     from orchestrator.store.opening import open_store
@@ -153,11 +165,14 @@ def cancel(
 
 @flags.with_request("grid", "store")
 def stop(request: Request) -> None:
-    """Checkpoints a running grid and stops it, from any terminal that reaches the store.
+    """Stops a running grid, after its trials have saved checkpoints.
+
+    It works from any terminal that reaches the store, and waits until the run has ended. Submit the
+    grid again to continue.
 
     \b
     Example:
-      orch stop pacs
+      orch stop study
     """
     from orchestrator.commands.stop import stop
     from orchestrator.store.opening import open_store
@@ -167,13 +182,16 @@ def stop(request: Request) -> None:
 
 @flags.with_request()
 def try_(request: Request, trial: flags.TrialId = None) -> None:
-    """Runs one trial in this process, without Ray: by default the grid's first. Stores nothing.
+    """Runs one trial in this terminal, for debugging.
+
+    It takes the grid's first trial, unless --where or --trial chooses another. It starts no Ray and
+    stores nothing.
 
     \b
     Examples:
-      orch try grids/quickstart.yaml --where N=320
+      orch try study.yaml --where lr=0.1
       orch try --trial 3fa9c1
-      python -m pdb -m orchestrator try my.yaml --where lr=0.1
+      python -m pdb -m orchestrator try study.yaml
     """
     from orchestrator.commands.try_trial import try_trial
 

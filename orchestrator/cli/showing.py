@@ -17,25 +17,29 @@ from orchestrator.request import Request
 def show(
     request: Request,
     best: Annotated[
-        bool, typer.Option("--best", help="The best seed of the best setting.")
+        bool, typer.Option("--best", help="Takes the best seed of the best setting.")
     ] = False,
     trial: flags.TrialId = None,
     select: flags.Select = None,
     metric: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="What --best ranks by. Default: the report's."),
+        typer.Option(metavar="NAME", help="The metric for --best. Default: the report's."),
     ] = None,
     better: Annotated[
-        Literal["lower", "higher"] | None, typer.Option(help="Which way that metric is better.")
+        Literal["lower", "higher"] | None,
+        typer.Option(help="Says which values of that metric are better."),
     ] = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Prints one trial's parameters, metrics, folder and kept model, and how to redo it.
+    """Shows one trial, such as the best, and where its files are.
+
+    It prints the trial's parameters, metrics, folder and kept model, and the command that redoes
+    it.
 
     \b
     Examples:
       orch show --best --metric val_loss --better lower
-      orch show pacs --where N=80 --where seed=0
+      orch show study --where lr=0.1 --where seed=0
       orch show --trial 3fa9c1 --json
     """
     from orchestrator.commands.show import choosing

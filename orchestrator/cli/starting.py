@@ -10,17 +10,25 @@ import typer
 
 
 def new(
-    name: Annotated[str, typer.Argument(help="The new grid's name; NAME.yaml is written.")],
+    name: Annotated[
+        str, typer.Argument(metavar="NAME", help="The new grid is written to NAME.yaml.")
+    ],
     from_: Annotated[
         str | None,
-        typer.Option("--from", metavar="BUNDLED", help="Copy this bundled grid instead."),
+        typer.Option(
+            "--from",
+            metavar="BUNDLED",
+            help="Copies a grid that comes with orch, such as quickstart or pacs.",
+        ),
     ] = None,
 ) -> None:
-    """Write a commented grid with a small workload, or a copy of a bundled grid.
+    """Writes a grid and a small workload to start from.
+
+    They run as they are. No file is overwritten.
 
     \b
     Examples:
-      orch new my-study
+      orch new study
       orch new digits --from quickstart
     """
     from orchestrator.grid.file.starter import write_new
@@ -31,7 +39,12 @@ def new(
 
 
 def schema() -> None:
-    """Print the JSON Schema of a grid file, for an editor's completion and checks.
+    """Prints the grid file's JSON Schema, for an editor.
+
+    To get completion and checks, save it and start your grid with this line:
+
+    \b
+      # yaml-language-server: $schema=grid.schema.json
 
     \b
     Example:

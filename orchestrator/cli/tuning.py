@@ -16,10 +16,7 @@ from orchestrator.terminal import show
 def tune(
     request: Request,
     output: Annotated[
-        Path | None,
-        typer.Option(
-            "-o", "--output", metavar="FILE", help="Default: NAME-tuned.yaml beside the grid."
-        ),
+        Path | None, flags.output("The grid to write. Default: NAME-tuned.yaml beside GRID.")
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replaces an existing FILE.")] = False,
     select: flags.Select = None,
@@ -27,17 +24,22 @@ def tune(
         str | None,
         typer.Option(
             envvar="RAY_ADDRESS",
-            help="A Ray cluster: auto or HOST:6379 on one of its nodes. Default: an embedded one.",
+            metavar="ADDRESS",
+            help="Uses an existing Ray cluster, as auto or HOST:6379, from one of its nodes. "
+            "Default: starts one on this machine.",
         ),
     ] = None,
     workers: flags.Workers = None,
 ) -> None:
-    """Races a grid's draws with Ray Tune's ASHA, and writes a grid with the winners fixed.
+    """Searches hyper-parameters, and stops poor settings early.
+
+    It tries the draws of the grid's `search` with Ray Tune's ASHA, and writes a new grid in which
+    the winners are fixed.
 
     \b
     Examples:
-      orch tune my.yaml --select min:val_loss
-      orch tune grids/domainbed-pacs.yaml --where algorithm=coral -o grids/coral.yaml
+      orch tune study.yaml --select min:val_loss
+      orch tune study.yaml --where algorithm=coral -o coral.yaml
     """
     from orchestrator.commands.tune import command
 

@@ -15,16 +15,15 @@ from orchestrator.terminal import show
 import_app = typer.Typer(help="Reads another tool's results into the store.", no_args_is_help=True)
 
 
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Goes ahead without asking.")]
-
-
 def ls(store: flags.Store = DEFAULT_STORE, as_json: flags.Json = False) -> None:
-    """Lists the store's grids, with their counts, last submit, compute and disk.
+    """Lists the grids in the store.
+
+    It shows each grid's progress and last submit, and the compute time and disk space that it took.
 
     \b
     Examples:
       orch ls
-      orch ls --store s3://lab/results --json
+      orch ls --store s3://lab/runs --json
     """
     from orchestrator.commands.ls import ls
 
@@ -35,31 +34,33 @@ def ls(store: flags.Store = DEFAULT_STORE, as_json: flags.Json = False) -> None:
 def rm(
     name: Annotated[str, typer.Argument(metavar="GRID", help="A grid's name or file.")],
     request: Request,
-    yes: Yes = False,
+    yes: flags.Yes = False,
 ) -> None:
-    """Removes a grid, and those of its results that no other grid uses.
+    """Removes a grid, and its results that no other grid uses.
 
-    With --where, only the matching cells' results go, and the next submit runs them again. With
-    --set, only the submit that had those flags goes. It lists what it would remove, and asks.
+    It lists what it would remove, and asks first. With --where it removes only the matching
+    results, which the next submit runs again. With --set it removes only the submit that had those
+    flags.
 
     \b
     Examples:
       orch rm old-sweep
-      orch rm pacs --where algorithm=irm --yes
+      orch rm study --where algorithm=irm --yes
     """
     from orchestrator.commands.rm import rm
 
     rm(replace(request, grid=name), yes)
 
 
-def gc(store: flags.Store = DEFAULT_STORE, yes: Yes = False) -> None:
-    """Frees what no saved grid uses: superseded results, their folders and models, and leftovers.
+def gc(store: flags.Store = DEFAULT_STORE, yes: flags.Yes = False) -> None:
+    """Frees the space of results that no grid uses.
 
-    It lists what it would remove, and asks. Running grids are left alone.
+    These are results that a rerun superseded or that no saved grid has, with their folders and
+    models. It lists them, and asks first. Running grids are left alone.
 
     \b
     Example:
-      orch gc --yes
+      orch gc
     """
     from orchestrator.commands.gc import gc
 
@@ -73,18 +74,19 @@ def merge(
         bool,
         typer.Option(
             "--trust",
-            help="Also takes kept models and checkpoints, which a later submit unpickles.",
+            help="Also takes kept models and checkpoints. They are pickles, which can run code "
+            "when a later submit loads them.",
         ),
     ] = False,
-    yes: Yes = False,
+    yes: flags.Yes = False,
 ) -> None:
-    """Adds the results of another store or of a bundle to this store.
+    """Adds the results of another store, or of a bundle.
 
-    It lists what it would add, and asks. OTHER is not changed, and none of its code is run.
+    It lists what it would add, and asks first. OTHER is not changed, and none of its code is run.
 
     \b
     Examples:
-      orch merge pacs.zip
+      orch merge study.zip
       orch merge /scratch/me/results --trust --yes
     """
     from orchestrator.commands.merge import merge
@@ -95,24 +97,23 @@ def merge(
 @flags.with_request()
 def bundle(
     request: Request,
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Default: NAME.zip.")
-    ] = None,
+    output: Annotated[Path | None, flags.output("The zip to write. Default: NAME.zip.")] = None,
     include: Annotated[
         list[Path] | None,
-        typer.Option(metavar="PATH", help="A further file or folder that a rerun needs."),
+        typer.Option(metavar="PATH", help="Adds a file or folder that a rerun needs."),
     ] = None,
     with_files: Annotated[
         bool, typer.Option("--files", help="Adds the trials' output, folders and kept models.")
     ] = False,
 ) -> None:
-    """Writes a zip with a grid, the code as it ran, its results and its report.
+    """Zips a grid with its code, results and report, to hand over.
 
-    `orch merge` reads it. Unpacked, it can be submitted again.
+    The code is as it was when the trials ran. `orch merge` reads the zip, and once it is unpacked,
+    its grid can be submitted again.
 
     \b
     Example:
-      orch bundle pacs -o pacs.zip
+      orch bundle study -o study.zip
     """
     from orchestrator.commands.bundle import bundle
 
@@ -122,10 +123,15 @@ def bundle(
 @import_app.command()
 def domainbed(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The sweep's output folder.")],
-    name: Annotated[str | None, typer.Option(help="The grid's name. Default: DIR's.")] = None,
+    name: Annotated[
+        str | None,
+        typer.Option("--name", metavar="NAME", help="The grid's name. Default: the folder's."),
+    ] = None,
     store: flags.Store = DEFAULT_STORE,
 ) -> None:
-    """Reads a DomainBed sweep's results.jsonl files, for status, report and export.
+    """Reads a DomainBed sweep's results.jsonl files.
+
+    The sweep becomes a grid in the store, on which `status`, `report` and `export` work.
 
     \b
     Example:

@@ -21,15 +21,17 @@ def status(
     request: Request,
     as_json: flags.Json = False,
     watch: Annotated[
-        bool, typer.Option("--watch", help="Keeps showing it until the run ends.")
+        bool, typer.Option("--watch", help="Updates the status until the run ends.")
     ] = False,
 ) -> None:
-    """Counts done, running, failed and pending trials, and groups failures by cause.
+    """Shows how far a grid is, and why any trials failed.
+
+    It counts the trials by state, and lists the running ones with their latest metrics.
 
     \b
     Examples:
       orch status --watch
-      orch status pacs --json
+      orch status study --json
     """
     from orchestrator.commands.status import read_status, status_text
     from orchestrator.planning.followed_grid import FollowedGrid
@@ -57,21 +59,23 @@ def status(
 @flags.with_request()
 def logs(
     request: Request,
-    failed: Annotated[bool, typer.Option("--failed", help="Only trials that failed.")] = False,
-    trial: Annotated[
-        str | None, typer.Option(metavar="ID", help="One trial, by its id or the start of it.")
-    ] = None,
+    failed: Annotated[
+        bool, typer.Option("--failed", help="Takes only trials that failed.")
+    ] = False,
+    trial: flags.TrialId = None,
     follow: Annotated[
         bool, typer.Option("--follow", "-f", help="Prints lines as they come, until the run ends.")
     ] = False,
 ) -> None:
-    """Prints trials' output and tracebacks, also after the cluster is gone.
+    """Prints trials' output and tracebacks.
+
+    They are kept in the store, so you can read them after the cluster is gone.
 
     \b
     Examples:
       orch logs -f
       orch logs --failed
-      orch logs pacs --where N=80 --where seed=0
+      orch logs study --where lr=0.1 --where seed=0
     """
     from orchestrator.commands.follow_logs import LogFollower
     from orchestrator.commands.logs import log_texts
@@ -101,15 +105,18 @@ def watch(
     select: flags.Select = None,
     port: Annotated[
         int | None,
-        typer.Option(min=0, max=65535, metavar="N", help="Default: 8866, or else a free one."),
+        typer.Option(min=0, max=65535, metavar="N", help="The port. Default: 8866 if it is free."),
     ] = None,
 ) -> None:
-    """Serves the report on this machine, with running trials' curves, and keeps it current.
+    """Serves the report to your browser, with live curves.
+
+    The page updates itself while the grid runs. The server listens on 127.0.0.1 only, so use an ssh
+    tunnel from another machine.
 
     \b
     Examples:
       orch watch
-      orch watch pacs --store s3://bucket/results --port 9000
+      orch watch study --store s3://lab/runs --port 9000
     """
     from orchestrator.commands.watch.server import watch
 
