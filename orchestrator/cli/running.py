@@ -74,13 +74,15 @@ def submit(
       orch submit study.yaml --slurm partition=gpu,time=24h,jobs=50
       orch submit study.yaml --address http://head:8265 --store s3://lab/runs --detach
     """
-    from orchestrator.commands.submit import submitting
-
     if detach and report:
         raise InputError("--detach leaves before there is a report; run `orch report` later")
     options = RunOptions(
         address, workers, rerun, accept is not None, detach, slurm, Shard.parse(shard), extend
     )
+    # Before the imports, which take seconds on a shared file system.
+    say(f"Loading {request.grid or 'the last grid'} and its workload.")
+    from orchestrator.commands.submit import submitting
+
     name, failed = submitting.submit(request, options)
     if report:
         from orchestrator.commands.report import report as write_report

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import shlex
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -29,6 +31,9 @@ from orchestrator.terminal import say
 
 S3_PATIENCE_SECONDS = 120
 """How long writes to an object store may keep failing. Finished trials wait in memory."""
+DASHBOARD_DELAY_SECONDS = 10
+"""An embedded cluster's dashboard takes seconds of CPU to start. A short run does without it, and
+the first trials, from which the time left is estimated, have the cores to themselves."""
 
 
 class Run:
@@ -45,6 +50,7 @@ class Run:
         if not isinstance(self._files, FolderFiles):
             self._files = PatientFiles(self._files, S3_PATIENCE_SECONDS)
         self._told_of_stop = self._told_of_watch = False
+        self._dashboard_at = math.inf if cluster.embedded else 0
         self._gauge = Gauge("orch_trials", "A grid's trials, by state.", ("grid", "state"))
 
     @property
@@ -121,9 +127,10 @@ class Run:
             self._claim.publish(dashboard=f"http://{address}")
 
     def _watch(self, progress: Progress) -> bool:
-        # An embedded one starts when asked for, and must not take the cores from the first workers.
         if progress.running or not self._cluster.embedded:
             self._announce_watch()
+            self._dashboard_at = min(self._dashboard_at, time.monotonic() + DASHBOARD_DELAY_SECONDS)
+        if time.monotonic() >= self._dashboard_at:
             self._announce_dashboard()
         total, done, running = self._steering.total, self._steering.done, len(progress.running)
         self._display.update(total, done, running, progress.failed, progress.seconds_left)

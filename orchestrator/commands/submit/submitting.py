@@ -31,13 +31,14 @@ from orchestrator.planning.plan import (
 )
 from orchestrator.planning.plan_text import plan_lines
 from orchestrator.request import Request, RunOptions
-from orchestrator.scheduler.cluster.connection import Cluster, connect
+from orchestrator.scheduler.cluster.connection import Cluster, Connection
 from orchestrator.scheduler.cluster.snapshot import Snapshot, take_snapshot
 from orchestrator.scheduler.slurm.batch_script import batch_script
 from orchestrator.scheduler.slurm.head import slurm_cluster
 from orchestrator.scheduler.stop_signals import StopSignals
 from orchestrator.store.claims import Claim, refuse_other_splits, shards_stem
 from orchestrator.store.files import Files
+from orchestrator.store.grids import saved_submit
 from orchestrator.store.journal import seal_leftovers
 from orchestrator.store.opening import create_store, open_store
 from orchestrator.store.overlap import Overlap
@@ -87,12 +88,19 @@ class _Submit:
         self._files, self._grid, self._data, self._options, _ = submission
         self._stack = stack
         self._cluster: Cluster | None = None
+        self._connection = stack.enter_context(
+            Connection(self._options.address, self._grid, self._options.workers)
+        )
         keys = self._options.slurm
         self._slurm = None if keys is None else batch_script(keys, self._grid, uuid.uuid4().hex[:8])
 
     def run(self) -> int:
         started, files, options = time.monotonic(), self._files, self._options
         name, holder = self._grid.name, self._submission.holder
+        # A submit that the store has seen before may be finished, and then needs no Ray.
+        seen = saved_submit(files, name, self._grid.sets, self._grid.wheres)
+        if not (seen or self._slurm or self._grid.mistakes):
+            self._connection.start_early()
         place = None
         if options.address is not None:
             snapshot = _snapshot(files, self._grid, self._data, None)
@@ -149,8 +157,8 @@ class _Submit:
             say(f"{self._slurm.summary()}. Their logs are {self._slurm.log('*')}")
             self._cluster = self._stack.enter_context(slurm_cluster(self._slurm))
         if self._cluster is None:
-            connection = connect(self._options.address, self._grid, self._options.workers)
-            self._cluster = self._stack.enter_context(connection)
+            # Again, so that the workers end before the claim is given up.
+            self._cluster = self._stack.enter_context(self._connection).cluster()
         return self._cluster
 
     def _begin_rerun(self, agenda: Agenda, grid: Description) -> None:

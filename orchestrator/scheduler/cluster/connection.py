@@ -6,6 +6,7 @@ import logging
 import math
 import os
 import pickle
+import re
 import socket
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -26,6 +27,8 @@ from orchestrator.scheduler.worker.runner import thread_limits
 T = TypeVar("T")
 
 _DRIVER = {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+_READ_AT_START = re.compile(r"RAY_|PYTHON|LD_|\w+_VISIBLE_DEVICES")
+"""Variables that Ray or a worker's Python reads before the worker can import the workload."""
 
 
 @dataclass(frozen=True)
@@ -116,33 +119,66 @@ def by_value() -> Any:
     return actors
 
 
+class Connection(ExitStack):
+    """Without an address it starts a cluster, unless this process is connected to one already."""
+
+    def __init__(self, address: str | None, grid: Grid, workers: int | None) -> None:
+        super().__init__()
+        self._address, self._grid, self._workers = address, grid, workers
+        self._head: Embedded | None = None
+
+    def start_early(self) -> None:
+        """Lets an embedded cluster come up while this process does something else."""
+        if self._address is None and self._head is None and not _is_connected():
+            cpus = _cpus(self._grid, self._workers)
+            self._head = start_head(self, thread_limits(self._grid), num_cpus=cpus)
+            self._started_with = _start_variables()
+
+    def cluster(self) -> Cluster:
+        if self._head is not None and (_is_connected() or _start_variables() != self._started_with):
+            # The workload's import has chosen GPUs, or a Ray, since the head was started.
+            self.close()
+            self._head = None
+        if _is_connected():
+            return Cluster(False, lambda: None, "")
+        if self._address is None:
+            self.start_early()
+            assert self._head is not None
+            return Cluster(True, self._head.dashboard, join_head(self, self._head))
+        self.enter_context(environment_set(_DRIVER))
+        check_reachable(self._address)
+        dashboard = _init(self._address, self).dashboard_url
+        return Cluster(False, lambda: dashboard or None, _login())
+
+
 @contextmanager
 def connect(address: str | None, grid: Grid, workers: int | None) -> Iterator[Cluster]:
-    """Without an address, starts a cluster, unless this process is connected to one already."""
-    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
-        yield Cluster(False, lambda: None, "")
-        return
-    with ExitStack() as stack:
-        if address is None:
-            head, login = begin(stack, thread_limits(grid), num_cpus=_cpus(grid, workers))
-            yield Cluster(True, head.dashboard, login)
-        else:
-            stack.enter_context(environment_set(_DRIVER))
-            check_reachable(address)
-            dashboard = _init(address, stack).dashboard_url
-            yield Cluster(False, lambda: dashboard or None, _login())
+    with Connection(address, grid, workers) as connection:
+        yield connection.cluster()
 
 
-def begin(
+def start_head(
     stack: ExitStack, environment: Mapping[str, str], ip: str = LOOPBACK, **settings: Any
-) -> tuple[Embedded, str]:
-    """Starts a head as `keeper` does, and connects to it. Returns it with `Cluster.login`."""
+) -> Embedded:
+    """As `keeper` does, and with the variables that this process needs to join it."""
     stack.enter_context(environment_set(_DRIVER | embedded_environment(ip)))
-    head = stack.enter_context(keeper(environment, ip, **settings))
-    if ip == LOOPBACK:
+    return stack.enter_context(keeper(environment, ip, **settings))
+
+
+def join_head(stack: ExitStack, head: Embedded) -> str:
+    """Waits until it is up, and connects. Returns `Cluster.login`."""
+    if head.ip == LOOPBACK:
         stack.enter_context(ray_internals.on_loopback())
     _init(head.address, stack)
-    return head, _login()
+    return _login()
+
+
+def _is_connected() -> bool:
+    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
+
+
+def _start_variables() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if _READ_AT_START.match(name)}
 
 
 def _cpus(grid: Grid, workers: int | None) -> int:

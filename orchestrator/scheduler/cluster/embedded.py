@@ -32,7 +32,8 @@ _START_DASHBOARD, _END = b"d", b"e"
 class Embedded:
     """A head that is starting in the background."""
 
-    def __init__(self, orders: IO[bytes], answers: IO[bytes], errors: IO[str]) -> None:
+    def __init__(self, ip: str, orders: IO[bytes], answers: IO[bytes], errors: IO[str]) -> None:
+        self.ip = ip
         self._orders, self._answers, self._errors = orders, answers, errors
         self._asked = False
         self._dashboard: str | None = None
@@ -104,7 +105,7 @@ def keeper(
     ):
         assert process.stdin is not None and process.stdout is not None
         try:
-            yield Embedded(process.stdin, process.stdout, errors)
+            yield Embedded(ip, process.stdin, process.stdout, errors)
         finally:
             # Closing its input is not enough if the driver has forked since.
             process.communicate(_END)

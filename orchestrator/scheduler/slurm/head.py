@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from orchestrator.errors import InputError
-from orchestrator.scheduler.cluster.connection import Cluster, begin
+from orchestrator.scheduler.cluster.connection import Cluster, join_head, start_head
 from orchestrator.scheduler.slurm import client
 from orchestrator.scheduler.slurm.batch_script import BatchScript
 from orchestrator.scheduler.slurm.fleet import Fleet
@@ -25,7 +25,8 @@ def slurm_cluster(script: BatchScript) -> Iterator[Cluster]:
     with ExitStack() as stack:
         # The keeper cancels the jobs, so that queued ones go too when the driver is killed.
         farewell = client.cancel_command(script.name)
-        head, login = begin(stack, {}, ip, farewell=farewell, num_cpus=0, num_gpus=0)
+        head = start_head(stack, {}, ip, farewell=farewell, num_cpus=0, num_gpus=0)
+        login = join_head(stack, head)
         token = os.environ.get("RAY_AUTH_TOKEN")
         token = token or Path(os.environ["RAY_AUTH_TOKEN_PATH"]).read_text().strip()
         fleet = Fleet(script, head.address, {"RAY_AUTH_TOKEN": token})

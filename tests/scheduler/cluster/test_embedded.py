@@ -109,3 +109,27 @@ def test_its_dashboard_needs_the_token_and_shows_tasks_logs_and_counts(lab, shar
     lab.write("go", "")
     lab.finish(submit)
     assert set(lab.export()["own_home"]) == {os.environ["HOME"]}
+
+
+LATE_CHOICE = """
+import os, time, psutil
+
+def rays():
+    return [p.pid for p in psutil.Process().children(True) if p.name() == "raylet"]
+
+if "ORCH_WORKER" not in os.environ:
+    while not rays():
+        time.sleep(0.05)
+    os.environ["PYTHONHASHSEED"] = "7"
+
+def run():
+    return {"hash_seed": int(os.environ["PYTHONHASHSEED"])}
+"""
+
+
+@pytest.mark.slow
+def test_it_starts_while_the_workload_loads_and_still_heeds_what_that_sets(lab):
+    lab.write("late.py", LATE_CHOICE)
+    lab.write("g.yaml", "workload: late.py:run")
+    assert lab.orch("submit", "g.yaml").stderr.startswith("Loading g.yaml")
+    assert lab.export()["hash_seed"].to_list() == [7]
