@@ -16,7 +16,7 @@ from orchestrator.scheduler.folders.shared_files import SharedFiles
 from orchestrator.scheduler.live_feed import LiveFeed
 from orchestrator.scheduler.messages import Assignment, Ending, Greeting, Outcome, Work
 from orchestrator.scheduler.policy.decisions import EQUAL_FAILURES, Policy
-from orchestrator.scheduler.policy.forecast import Forecast
+from orchestrator.scheduler.policy.forecast import Forecast, lengths_by_pace
 from orchestrator.scheduler.policy.node_wait import RoomWatch
 from orchestrator.scheduler.policy.shares import capacity, workers_wanted
 from orchestrator.scheduler.pool import NODE_LOST, Died, Event, Pool, Returned, Slot, Started
@@ -222,7 +222,7 @@ class Driver:
             )
         workers = min(self.capacity(), self._policy.unfinished)
         paced = [entry for entry in running if entry["seconds_left"] is not None]
-        expected = {entry["trial"]: entry["seconds"] + entry["seconds_left"] for entry in paced}
+        expected = lengths_by_pace(paced)
         left = self._forecast.seconds_left(workers, sum(now - s.since for s in busy), expected)
         slowest = max((entry["seconds_left"] for entry in paced), default=0)
         return Progress(self.failed, running, None if left is None else max(left, slowest))

@@ -8,18 +8,12 @@ import hashlib
 import sysconfig
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from orchestrator.grid.workload.revisions import Revision, declared_for
 from orchestrator.grid.workload.syntax import digest_of, parsed
 
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
-
-
-class _Source(NamedTuple):
-    digest: bytes
-    imports: tuple[tuple[int, str], ...]
-    """How many dots lead each import, and the dotted name that may be a module."""
+_BLOCKS = ("body", "handlers", "orelse", "finalbody", "cases")
 
 
 def source_files(files: Sequence[Path], folder: Path) -> list[Path]:
@@ -51,7 +45,7 @@ def fingerprint_with(files: Sequence[Path], folder: Path, revisions: Sequence[Re
         return declared is None or file in files[1:] or not file.is_relative_to(declared.folder)
 
     sources = filter(counts, source_files(list(filter(counts, files)), folder))
-    digests = [*(_source(file).digest for file in sources), *(each.digest for each in revisions)]
+    digests = [*(_digest(*_source(file)) for file in sources), *(each.digest for each in revisions)]
     return combined([*digests, *(declared.first if declared else ())])
 
 
@@ -65,7 +59,7 @@ def imported_names(files: Sequence[Path], folder: Path) -> set[str]:
     return {
         name.partition(".")[0]
         for file in source_files(files, folder)
-        for level, name in _source(file).imports
+        for level, name in _imports(*_source(file))
         if level == 0
     }
 
@@ -87,7 +81,7 @@ def _search_path(start: Path, folder: Path) -> tuple[list[Path], str | None]:
 
 
 def _imported_files(file: Path, roots: list[Path], package: str | None) -> Iterator[Path]:
-    for level, name in _source(file).imports:
+    for level, name in _imports(*_source(file)):
         parts = name.split(".")
         if level == 0 and (parts[0] == "orchestrator" or package not in (None, parts[0])):
             continue
@@ -100,20 +94,28 @@ def _imported_files(file: Path, roots: list[Path], package: str | None) -> Itera
                 yield module.with_name(f"{module.name}.py")
 
 
-def _source(file: Path) -> _Source:
-    return _analysed(file.read_bytes(), file.suffix == ".py")
+def _source(file: Path) -> tuple[bytes, bool]:
+    return file.read_bytes(), file.suffix == ".py"
 
 
 @functools.lru_cache(maxsize=1024)
-def _analysed(content: bytes, is_python: bool) -> _Source:
+def _digest(content: bytes, is_python: bool) -> bytes:
     tree = parsed(content) if is_python else None
-    if tree is None:
-        return _Source(hashlib.blake2b(content, digest_size=16).digest(), ())
+    return hashlib.blake2b(content, digest_size=16).digest() if tree is None else digest_of(tree)
+
+
+@functools.lru_cache(maxsize=1024)
+def _imports(content: bytes, is_python: bool) -> tuple[tuple[int, str], ...]:
+    """How many dots lead each import, and the dotted name that may be a module."""
+    tree = parsed(content) if is_python else None
     imports: list[tuple[int, str]] = []
-    for node in ast.walk(tree):
+    # Only statements are visited, which are a tenth of the tree. The list grows as it is walked.
+    statements: list[ast.AST] = [tree] if tree else []
+    for node in statements:
+        statements += (inner for block in _BLOCKS for inner in getattr(node, block, ()))
         if isinstance(node, ast.Import):
             imports += [(0, alias.name) for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
             prefix = f"{node.module}." if node.module else ""
             imports += [(node.level, prefix + alias.name) for alias in node.names]
-    return _Source(digest_of(tree), tuple(imports))
+    return tuple(imports)

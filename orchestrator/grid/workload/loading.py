@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import importlib
 import inspect
 import numbers
@@ -24,6 +25,7 @@ from orchestrator.grid.workload.sent import parcel
 from orchestrator.trial import Contract, Trial, contract_of
 
 ENTRY_POINTS = "orch.workloads"
+IMPORT_GC_THRESHOLD = 200_000
 
 
 @dataclass(frozen=True)
@@ -213,6 +215,9 @@ def _import_file(source: str, folder: Path) -> Any:
 
 def _import(name: str, *folders: Path) -> Any:
     fresh_import.enter(*folders)
+    # Collections that find nothing to free take a sixth of the time that torch needs to import.
+    thresholds = gc.get_threshold()
+    gc.set_threshold(IMPORT_GC_THRESHOLD)
     try:
         # Standard output may be a command's JSON.
         with contextlib.redirect_stdout(sys.stderr):
@@ -224,3 +229,6 @@ def _import(name: str, *folders: Path) -> Any:
         ) from None
     except Exception as error:
         raise ValueError(f"cannot import {name}:\n{users_traceback(error)}") from None
+    finally:
+        if gc.get_threshold()[0] == IMPORT_GC_THRESHOLD:
+            gc.set_threshold(*thresholds)

@@ -7,7 +7,8 @@ been timed under any seed takes its own mean instead.
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -18,6 +19,8 @@ SHRINKAGE = 0.2
 """A value's factor is pulled towards 1 as if by this many timings that showed no effect."""
 ROUNDS = 8
 MOST_TIMINGS = 5000
+SETTLING_SECONDS = 5
+"""A trial's pace says little until it has run this long."""
 
 
 def predict_seconds(trials: pl.DataFrame, timed: pl.DataFrame) -> pl.Series:
@@ -60,6 +63,19 @@ def _effect(column: pl.Series, names: list[str], effects: np.ndarray) -> np.ndar
         between = np.interp(x, known["x"].log().to_numpy(), known["y"].to_numpy())
         effect = effect.fill_null(pl.Series(between).fill_nan(None))
     return effect.fill_null(0.0).to_numpy()
+
+
+def lengths_by_pace(running: Iterable[Mapping[str, Any]]) -> dict[str, float]:
+    """The whole lengths of running trials that have a pace, from their entries in `claims.Run`.
+
+    The time before the first step is left out: a worker's first trial spends it on imports and
+    data, which the later ones find loaded.
+    """
+    return {
+        entry["trial"]: entry["seconds_left"] * entry["steps"] / (entry["steps"] - entry["step"])
+        for entry in running
+        if entry["seconds"] >= SETTLING_SECONDS and entry["step"] < entry["steps"]
+    }
 
 
 class Forecast:

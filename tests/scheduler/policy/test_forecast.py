@@ -2,7 +2,7 @@ import polars as pl
 import pytest
 
 from orchestrator.planning.trial_queue import in_running_order
-from orchestrator.scheduler.policy.forecast import Forecast, predict_seconds
+from orchestrator.scheduler.policy.forecast import Forecast, lengths_by_pace, predict_seconds
 
 
 def table(rows):
@@ -42,6 +42,15 @@ def test_time_left_is_unknown_until_a_trial_is_timed_or_shows_its_pace():
     assert Forecast(TRUTH, TRUTH.clear()).seconds_left(2, 0, {}) is None
     assert Forecast(TRUTH, TRUTH.clear()).seconds_left(2, 0, {"0": 10}) == pytest.approx(60)
     assert Forecast(TRUTH, TRUTH).seconds_left(2, 5, {}) == (TRUTH["seconds"].sum() - 5) / 2
+
+
+def test_the_first_estimate_leaves_out_a_new_workers_set_up():
+    entries = [
+        {"trial": "slow start", "seconds": 25, "step": 50, "steps": 100, "seconds_left": 5},
+        {"trial": "just begun", "seconds": 1, "step": 2, "steps": 100, "seconds_left": 40},
+        {"trial": "evaluating", "seconds": 30, "step": 100, "steps": 100, "seconds_left": 0},
+    ]
+    assert lengths_by_pace(entries) == {"slow start": 10}
 
 
 def order(rows, workers):
