@@ -18,6 +18,17 @@ OOM_SECONDS = 3
 _OOM_KILLS = re.compile(r"^oom_kill (\d+)$", re.MULTILINE)
 
 
+def marked_processes(variable: str, value: str) -> list[psutil.Process]:
+    """The other processes that have this in their environment."""
+    found = []
+    for process in psutil.process_iter():
+        # On macOS, reading the environment of a process that is ending raises the other two.
+        with contextlib.suppress(psutil.Error, OSError, SystemError):
+            if process.pid != os.getpid() and process.environ().get(variable) == value:
+                found.append(process)
+    return found
+
+
 def end_marked(variable: str, value: str, descendants: bool = False) -> None:
     """Kills every process whose environment has this unique mark, and optionally our descendants.
 
@@ -26,11 +37,7 @@ def end_marked(variable: str, value: str, descendants: bool = False) -> None:
     """
     while True:
         doomed = set(psutil.Process().children(recursive=True)) if descendants else set()
-        for process in psutil.process_iter():
-            # On macOS, reading the environment of a process that is ending raises the other two.
-            with contextlib.suppress(psutil.Error, OSError, SystemError):
-                if process.pid != os.getpid() and process.environ().get(variable) == value:
-                    doomed.add(process)
+        doomed.update(marked_processes(variable, value))
         killed = 0
         for process in doomed:
             with contextlib.suppress(psutil.Error):

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from orchestrator.scheduler.folders.open_files import being_written
-from orchestrator.scheduler.processes import end_marked
+from orchestrator.scheduler.processes import end_marked, marked_processes
 
 _SHELLS = ("sh", "bash", "dash", "zsh")
 
@@ -43,10 +43,9 @@ def end_script(
 def _marked(variable: str, value: str) -> list[psutil.Process]:
     """Children first, while their parents can still be told."""
     found = []
-    for process in psutil.process_iter():
+    for process in marked_processes(variable, value):
         with contextlib.suppress(psutil.Error):
-            if process.environ().get(variable) == value:
-                found.append((len(process.parents()), process))
+            found.append((len(process.parents()), process))
     return [process for _, process in sorted(found, key=lambda pair: -pair[0])]
 
 
