@@ -23,6 +23,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 Params = dict[str, Any]
 KeepModels = bool | Literal["selected"]
 F = TypeVar("F", bound=Callable[..., Any])
+Check = Callable[..., Sequence[str] | None]
 
 CODE_FOLDER = "ORCH_CODE"
 """The environment variable that names the grid's folder, where `file.py:name` is looked for."""
@@ -93,8 +94,11 @@ class Contract:
     """A cell's default is the first of these whose metric it logged, and otherwise `last`."""
     resolve: Callable[..., Params] | None = None
     """Returns the canonical form of a cell, without the parameters that it ignores."""
-    check: Callable[..., Sequence[str] | None] | None = None
-    """Checks parameters against the data, and returns warnings."""
+    check: Check | Sequence[Check] | None = None
+    """Checks parameters against the data, and returns warnings.
+
+    Several run in turn, so that a slow one need not name all that the others do.
+    """
     data_fingerprint: Callable[..., str] | None = None
     """Changes when the data that a cell reads changes, and not when it moves."""
     cost: Callable[..., float] | None = None
@@ -109,8 +113,12 @@ class Contract:
     """A suggestion that `orch plan` prints, such as a faster setting."""
 
     @property
+    def checks(self) -> Sequence[Check]:
+        return [self.check] if callable(self.check) else self.check or ()
+
+    @property
     def has_hooks(self) -> bool:
-        return any(map(callable, vars(self).values()))
+        return bool(self.checks) or any(map(callable, vars(self).values()))
 
 
 def workload(**fields: Any) -> Callable[[F], F]:

@@ -22,8 +22,8 @@ def inspect_cells(
     mistakes = Mistakes()
     hooks = Hooks(workload, data, grid.place, expansion.places, mistakes)
     warnings = list(expansion.warnings)
-    if contract.check is not None:
-        results, _ = hooks.on_distinct(contract.check, cells)
+    for check in contract.checks:
+        results, _ = hooks.on_distinct(check, cells)
         mistakes.raise_any()
         for result in filter(None, results):
             warnings += [result] if isinstance(result, str) else result
