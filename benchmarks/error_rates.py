@@ -9,6 +9,7 @@ import argparse
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 import polars as pl
@@ -41,13 +42,18 @@ from orchestrator.results import METRIC_COLUMNS, STATE_COLUMNS, Results
 Random = np.random.Generator
 
 REPEATS = 10_000
+SEEDS = (3, 5, 10)
 POINTS = 7
 EVEN = np.ones(POINTS)
 TENFOLD = np.geomspace(1, 0.1, POINTS)
+UNEVEN = "†"
+"""Marks a simulation that also runs with deviations that differ tenfold."""
 
 
 @dataclass(frozen=True)
 class Rate:
+    """Those with the same `what` are variants of one simulation, and share a row of the table."""
+
     what: str
     measured: float
     at_least: float = 0
@@ -59,9 +65,9 @@ class Rate:
 
     @property
     def target(self) -> str:
-        bounds = [f"≥ {self.at_least:.1%}"] * (self.at_least > 0)
-        bounds += [f"≤ {self.at_most:.1%}"] * (self.at_most < 1)
-        return ", ".join(bounds) or "none"
+        bounds = [f"≥{self.at_least:.1%}"] * (self.at_least > 0)
+        bounds += [f"≤{self.at_most:.1%}"] * (self.at_most < 1)
+        return ", ".join(bounds)
 
 
 def draw(
@@ -74,24 +80,22 @@ def draw(
 
 
 def intervals(random: Random, repeats: int) -> Iterator[Rate]:
-    for seeds in (3, 5, 10):
+    for seeds in SEEDS:
         found = interval(random.normal(size=(repeats, seeds)))
         covered = np.mean((found.low <= 0) & (found.high >= 0))
-        yield Rate(f"Covers the mean, {seeds} seeds", float(covered), 0.935, 0.965)
+        yield Rate("An interval covers the mean", float(covered), 0.935, 0.965)
 
 
 def comparisons(random: Random, repeats: int) -> Iterator[Rate]:
-    for seeds in (3, 5, 10):
+    for seeds in SEEDS:
         values = draw(random, repeats * 4, 0, np.geomspace(1, 3, 9), seeds)
         values = values.reshape(repeats, 4, 9, seeds)
         rivals = values[:, :, 1:].reshape(repeats, -1, seeds)
         baseline = np.repeat(values[:, :, 0], 8, axis=1)
         false = compare(rivals, baseline).sign.any(axis=-1).mean()
-        yield Rate(
-            f"Any false verdict, 9 equal algorithms × 4 targets, {seeds} seeds", false, 0, 0.06
-        )
+        yield Rate("Any false verdict among 9 equal algorithms on 4 targets", false, 0, 0.06)
     lost = ~among_best(draw(random, repeats, 0, np.ones(9), 5), "higher")[:, 0]
-    yield Rate("A given one of 9 equal rows is not bold, 5 seeds", float(lost.mean()), 0, 0.05)
+    yield Rate("A given one of 9 equal rows is not bold (5 seeds)", float(lost.mean()), 0, 0.05)
 
     domains, sizes = (axis.ravel() for axis in np.meshgrid([2, 4, 8], [100, 200, 400]))
     truth = -2 * np.log2(domains) - np.log2(sizes)
@@ -100,7 +104,7 @@ def comparisons(random: Random, repeats: int) -> Iterator[Rate]:
     covered = np.mean(
         [f is not None and f.difference.low <= -1 <= f.difference.high for f in found]
     )
-    yield Rate("Covers doubling E minus doubling n, 5 seeds", float(covered), 0.935, 0.965)
+    yield Rate("Doubling E minus doubling n is covered (5 seeds)", float(covered), 0.935, 0.965)
 
 
 def trends(random: Random, repeats: int) -> Iterator[Rate]:
@@ -108,30 +112,24 @@ def trends(random: Random, repeats: int) -> Iterator[Rate]:
         values = draw(random, repeats, means, deviations, seeds) / 100
         return float(np.isin(verdicts(values), verdict).mean())
 
-    def worst(verdict: Sequence[str], means: ArrayLike, deviations: Floats) -> float:
-        return max(called(verdict, means, deviations, seeds) for seeds in (3, 5, 10))
-
     both, moving = ["non-monotonic"], ["falling", "rising", "non-monotonic"]
-    step = [5, 0, 0, 0, 0, 0, 0]
-    for noise, deviations in (("even", EVEN), ("falling tenfold", TENFOLD)):
-        case = f"noise {noise}, worst of 3, 5 and 10 seeds"
-        yield Rate(f"Flat called non-monotonic, {case}", worst(both, 0, deviations), 0, 0.05)
-        yield Rate(
-            f"Flat called anything that moves, {case}", worst(moving, 0, deviations), 0, 0.05
-        )
-        yield Rate(f"One drop called non-monotonic, {case}", worst(both, step, deviations), 0, 0.05)
-    edge = np.array([2.01, 0, 0, 0, 0, 0, 0])
-    yield Rate(
-        "A drop just over the tolerance called flat, worst of 3, 5 and 10 seeds",
-        worst(["flat"], edge, EVEN),
-        0,
-        0.05,
-    )
-    for shape, dip in (("V", [3, 2, 1, 0, 1, 2, 3]), ("one point", [3, 3, 3, 0, 3, 3, 3])):
+    drop = np.array([1, 0, 0, 0, 0, 0, 0])
+    for deviations in (EVEN, TENFOLD):
+        for what, verdict, means in (
+            ("A flat curve is called non-monotonic", both, 0 * drop),
+            ("A flat curve is said to move", moving, 0 * drop),
+            ("A single drop is called non-monotonic", both, 5 * drop),
+        ):
+            for seeds in SEEDS:
+                yield Rate(f"{what}{UNEVEN}", called(verdict, means, deviations, seeds), 0, 0.05)
+    for seeds in SEEDS:
+        false = called(["flat"], 2.01 * drop, EVEN, seeds)
+        yield Rate("A drop just over the tolerance is called flat", false, 0, 0.05)
+    for dip in ([3, 2, 1, 0, 1, 2, 3], [3, 3, 3, 0, 3, 3, 3]):
         found = called(both, dip, EVEN, 10)
-        yield Rate(f"A dip and rise of 3 deviations ({shape}) found, 10 seeds", found, 0.9)
+        yield Rate("A wide or narrow dip of 3 deviations is found (10 seeds)", found, 0.9)
     found = called(["falling"], np.linspace(10, 0, POINTS), EVEN, 3)
-    yield Rate("A steady fall of 10 deviations found, 3 seeds", found, 0.8)
+    yield Rate("A steady fall of 10 deviations is found (3 seeds)", found, 0.8)
 
 
 def scaling(random: Random, repeats: int) -> Iterator[Rate]:
@@ -139,21 +137,20 @@ def scaling(random: Random, repeats: int) -> Iterator[Rate]:
     x = 20 * 2.0 ** np.arange(POINTS)
     law = floor + 2 * x**-alpha
     needed = (2 / (goal - floor)) ** (1 / alpha)
-    for noise, deviations in (("even", 0.01 * EVEN), ("falling tenfold", 0.04 * TENFOLD)):
+    for deviations in (0.01 * EVEN, 0.04 * TENFOLD):
         for seeds in (5, 10):
             curves = draw(random, repeats // 10, law, deviations, seeds, luck=0.005)
             fits = [fit for c in curves if isinstance(fit := fit_scaling(x, c), ScalingFit)]
             reaches = [data_to_reach(fit, goal) for fit in fits]
             hits = {
-                "floor": sum(fit.floor.low <= floor <= fit.floor.high for fit in fits),
+                "the floor": sum(fit.floor.low <= floor <= fit.floor.high for fit in fits),
                 "α": sum(fit.alpha.low <= alpha <= fit.alpha.high for fit in fits),
-                "data to reach a goal": sum(r.low <= needed <= r.high for r in reaches),
+                "the data needed for a goal": sum(r.low <= needed <= r.high for r in reaches),
             }
             for what, count in hits.items():
                 # A curve that was declined counts as a miss.
-                yield Rate(
-                    f"Covers {what}, noise {noise}, {seeds} seeds", count / len(curves), 0.92
-                )
+                share = count / len(curves)
+                yield Rate(f"A fit covers {what} (5 and 10 seeds){UNEVEN}", share, 0.92)
 
 
 def effects(random: Random, repeats: int) -> Iterator[Rate]:
@@ -166,7 +163,7 @@ def effects(random: Random, repeats: int) -> Iterator[Rate]:
         means: ArrayLike, deviations: Floats, seeds: int, sizes: tuple[int, ...] = four
     ) -> tuple[Integers, Floats]:
         """Each contrast's sign, as it is reported, and whether it is said to depend."""
-        columns = [PARAM + name for name in "abcd"[: len(sizes)]]
+        columns = [PARAM + name for name in "abcde"[: len(sizes)]]
         groups = pl.DataFrame(list(np.ndindex(sizes)), schema=columns, orient="row")
         groups = groups.with_row_index("group").cast(pl.String).with_columns(note=None)
         pairs, _ = pair_up(groups, columns, dict.fromkeys(columns, "0"))
@@ -174,46 +171,41 @@ def effects(random: Random, repeats: int) -> Iterator[Rate]:
         depends = np.any([parts.opposite for parts in found.parts], axis=0)
         return found.tests.sign * ~depends, depends
 
-    for noise, deviations in (("even", even), ("differing tenfold", tenfold)):
-        case = f"noise {noise}, worst of 3, 5 and 10 seeds"
-        false = max(run(0, deviations, seeds)[0].any(axis=-1).mean() for seeds in (3, 5, 10))
-        yield Rate(f"Any false effect, 4 idle axes, {case}", false, 0, 0.06)
-        false = max(run(20 * a * b, deviations, n)[1].any(axis=-1).mean() for n in (3, 5, 10))
-        yield Rate(f'Any false "depends on", a gain in half the settings, {case}', false, 0, 0.06)
-    for others, means, sizes, target in (
-        ("1 idle axis", a, (2, 16), 0.9),
-        ("3 axes that matter", a + 5 * (b + c + d), four, 0.9),
-        # Each idle axis keeps its share of the error rate.
-        ("3 idle axes", a, four, 0),
+    for deviations, seeds in product((even, tenfold), SEEDS):
+        false = run(0, deviations, seeds)[0].any(axis=-1).mean()
+        yield Rate(f"Any false effect among 4 idle axes{UNEVEN}", false, 0, 0.06)
+        false = run(a, deviations, seeds)[0][:, 1:].any(axis=-1).mean()
+        yield Rate(f"Any false effect beside a real one{UNEVEN}", false, 0, 0.06)
+        false = run(20 * a * b, deviations, seeds)[1].any(axis=-1).mean()
+        yield Rate(f'Any false "depends on"{UNEVEN}', false, 0, 0.06)
+    # The other axes: one, three or four idle ones, and then one or three that matter.
+    for means, sizes in (
+        (a, (2, 16)),
+        (a, four),
+        (a, (2,) * 5),
+        (a + 5 * b, four),
+        (a + 5 * (b + c + d), four),
     ):
         found = (run(means, even, 5, sizes)[0][:, 0] == 1).mean()
-        what = f"A gain of 1 deviation in each of 16 settings found, beside {others}, 5 seeds"
-        yield Rate(what, found, target)
+        what = "A gain of 1 deviation in 16 settings is found, beside 1 to 4 other axes (5 seeds)"
+        yield Rate(what, found, 0.9)
     found = run(3 * a * (2 * c - 1), even, 5)[1][:, 0].mean()
-    yield Rate("A gain of 3 deviations that another axis reverses found, 5 seeds", found, 0.9)
+    yield Rate("A reversal of 3 deviations is found (5 seeds)", found, 0.9)
 
 
 def best_setting(random: Random, repeats: int) -> Iterator[Rate]:
-    for noise, deviations in (
-        ("even", np.ones(100)),
-        ("differing tenfold", np.geomspace(1, 0.1, 100)),
-    ):
-        covered, kept = [], []
-        for seeds in (3, 5, 10):
-            values = draw(random, repeats // 4, 0, deviations, seeds, luck=0)
-            found = picked_interval(values)
-            winner = np.arange(len(values)), found.mean.argmax(axis=-1)
-            covered.append(np.mean((found.low[winner] <= 0) & (found.high[winner] >= 0)))
-            # The hardest case: the truly best is ahead by next to nothing.
-            kept.append(among_best(values, "higher", untested=True).mean(axis=0).min())
-        case = f"noise {noise}, worst of 3, 5 and 10 seeds"
-        yield Rate(f"Covers the winner of 100 equal settings, {case}", min(covered), 0.935)
-        yield Rate(f"The truly best of 100 is not told from the first, {case}", min(kept), 0.95)
+    for deviations, seeds in product((np.ones(100), np.geomspace(1, 0.1, 100)), SEEDS):
+        values = draw(random, repeats // 4, 0, deviations, seeds, luck=0)
+        found = picked_interval(values)
+        winner = np.arange(len(values)), found.mean.argmax(axis=-1)
+        covered = np.mean((found.low[winner] <= 0) & (found.high[winner] >= 0))
+        yield Rate(f"The winner of 100 equal settings is covered{UNEVEN}", covered, 0.935)
+        # The hardest case: the truly best is ahead by next to nothing.
+        kept = among_best(values, "higher", untested=True).mean(axis=0).min()
+        yield Rate(f"The truly best of 100 is first or a rival{UNEVEN}", kept, 0.95)
     truth = np.where(np.arange(100) < 2, 0, -50)
     rivals = among_best(draw(random, repeats // 4, truth, np.ones(100), 5), "higher", untested=True)
-    yield Rate(
-        "The same, with one close rival and 98 far behind, 5 seeds", rivals[:, 0].mean(), 0.95
-    )
+    yield Rate("The same, with 98 far behind (5 seeds)", rivals[:, 0].mean(), 0.95)
 
 
 def adaptive_seeds(random: Random, repeats: int) -> Iterator[Rate]:
@@ -226,11 +218,11 @@ def adaptive_seeds(random: Random, repeats: int) -> Iterator[Rate]:
         totals = np.array([chosen[str(group)] for group in range(len(values))])
         found = summarize(select(_results(values, totals, adaptive)), adaptive.metric)
         covered = found.filter(pl.col("low") <= 0, pl.col("high") >= 0).height / len(values)
-        yield Rate(f"Covers the mean, deviation {deviation:.3f}", covered, 0.935)
+        yield Rate("Adaptive seeds cover the mean (deviations 0.005 to 0.06)", covered, 0.935)
         used += totals.mean()
     counts = np.arange(2, 1000)
     fixed = counts[critical_t(counts) * max(deviations) / np.sqrt(counts) <= adaptive.half_width][0]
-    what = f"Trials used, as a share of a fixed {fixed} seeds for all five"
+    what = f"Their cost, against a fixed {fixed} seeds"
     yield Rate(what, used / (fixed * len(deviations)), 0, 0.5)
 
 
@@ -265,8 +257,12 @@ PROCEDURES: dict[str, Callable[[Random, int], Iterator[Rate]]] = {
 }
 
 
-def measure(procedure: str, repeats: int = REPEATS) -> list[Rate]:
-    return list(PROCEDURES[procedure](np.random.default_rng(0), repeats))
+def measure(procedure: str, repeats: int) -> list[list[Rate]]:
+    """By row of the table."""
+    rows: dict[str, list[Rate]] = {}
+    for rate in PROCEDURES[procedure](np.random.default_rng(0), repeats):
+        rows.setdefault(rate.what, []).append(rate)
+    return list(rows.values())
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -279,13 +275,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error(f"no procedure {min(unknown)}; choose from {', '.join(PROCEDURES)}")
     if options.repeats < 100:
         parser.error("--repeats must be at least 100")
-    print("| Procedure | Simulation | Measured | Target |\n|---|---|--:|---|")
+    print("| Simulation | Measured | Target |\n|---|--:|---|")
     missed = False
     for name in options.procedures or PROCEDURES:
-        for rate in measure(name, options.repeats):
-            remark = "" if rate.met else " (missed)"
-            print(f"| {name} | {rate.what} | {rate.measured:.1%} | {rate.target}{remark} |")
-            missed |= not rate.met
+        for rates in measure(name, options.repeats):
+            ends = (f"{end(rate.measured for rate in rates):.1%}" for end in (min, max))
+            met = all(rate.met for rate in rates)
+            target = rates[0].target + " (missed)" * (not met)
+            print(f"| {rates[0].what} | {'–'.join(dict.fromkeys(ends))} | {target} |")
+            missed |= not met
     return int(missed)
 
 

@@ -91,3 +91,11 @@ def test_the_baseline_is_the_given_one_or_the_first_that_did_not_diverge():
     results = build_results(crossed(lambda c, e: {"loss": e if c["k"] < 3 else nan}, k=[3, 2, 1]))
     assert effects_of(results)["k"].baseline == "2"
     assert effects_of(results, given={"param.k": "1"})["k"].baseline == "1"
+
+
+def test_one_wild_value_does_not_hide_the_effect_of_another():
+    def measure(cell, noise):
+        return {"loss": {1: noise / 50, 2: 0.1 + noise / 50, 3: 1e6 * noise}[cell["lr"]]}
+
+    tame, wild = effects_of(build_results(crossed(measure, lr=[1, 2, 3])))["lr"].effects
+    assert (tame.verdict, wild.verdict) == ("worse", "undecided")

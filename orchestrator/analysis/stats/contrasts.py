@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from orchestrator.analysis.stats.comparisons import Comparisons, compare
-from orchestrator.analysis.stats.intervals import Floats, Integers, difference
+from orchestrator.analysis.stats.intervals import Floats, Integers, difference, moments
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,22 @@ def contrasts(pairs: Pairs, values: Floats) -> Contrasts:
             add(axis, pair, sign)
     if len(splits) > 2:
         add(None, np.arange(len(pairs.ours)), _test(changes).sign)
-    return Contrasts(by_seed, _test(by_seed, pairs.weights), used.astype(np.int64), parts)
+    tests = _test(by_seed, _shares(by_seed, pairs.weights))
+    return Contrasts(by_seed, tests, used.astype(np.int64), parts)
+
+
+def _shares(by_seed: Floats, weights: Floats) -> Floats:
+    """Half of the error rate goes by `weights`, and half to where the differences are large.
+
+    Idle axes then take little power from a real effect. Where there is none, normal differences'
+    mean square about zero is independent of their t statistic, so the error rate holds. The fixed
+    half keeps one wild value from starving the rest.
+    """
+    with np.errstate(all="ignore"):
+        n, squares, _ = moments(by_seed**2)
+        fixed, large = weights * (n > 1), np.where(n > 1, weights * squares, 0)
+        scale = fixed.sum(axis=-1, keepdims=True) / large.sum(axis=-1, keepdims=True)
+        return np.asarray(weights + np.nan_to_num(large * scale))
 
 
 def _test(changes: Floats, weights: Floats | float = 1) -> Comparisons:
