@@ -39,7 +39,7 @@ def samples(selection: Selection, metric: str) -> pl.DataFrame:
         capped = pl.col("group").is_in(over["group"].implode())
     return seeds.with_columns(
         stale=cells["stale"].gather(seeds["row"]).fill_null(False),
-        stopped_early=False,
+        stopped_early=cells["stopped_early"].gather(seeds["row"]).is_not_null(),
         capped=capped,
     )
 

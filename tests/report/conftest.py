@@ -31,7 +31,9 @@ class Written:
 
     @property
     def text(self):
-        return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", self.source)).split())
+        return " ".join(
+            html.unescape(re.sub(r"<script.*?</script>|<[^>]*>", " ", self.source)).split()
+        )
 
     def plots(self, view=1):
         section = self.source.split(f'id="view-{view}"')[1].split("</section>")[0]

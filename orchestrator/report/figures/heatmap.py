@@ -122,7 +122,7 @@ def _doubling(scene: Scene, panel: Panel) -> tuple[Finding, Verdict] | None:
         answer, claim = f"{way} with domains", f"{more} leaves {scene.metric} {way} than {larger}"
     else:
         answer, loser = (more, larger) if way == better else (larger, more)
-        claim = f"{answer} is better for {scene.metric} than {loser}."
+        claim = f"{answer} is better for {scene.metric} than {loser}"
     basis = f"difference {difference}; {scene.basis(groups, found.difference.n)}"
     detail = (
         f"On average over the grid, {scene.metric} changes by {by_domains} for twice "

@@ -86,5 +86,7 @@ def _rivals(setting: Setting, rivals: Sequence[Setting], best: Best) -> str:
         return "any other setting"
     if len(rivals) > _NAMED_RIVALS:
         return f"{len(rivals):,} other settings"
-    names = [name(rival, setting) for rival in rivals]
-    return listed([f"({t})" if ", " in t and len(names) > 1 else t for t in names], last="or")
+    same = all(setting.values.items() & rival.values.items() for rival in rivals)
+    names = [name(rival, setting if same else None) for rival in rivals]
+    names = [f"({text})" if ", " in text and len(names) > 1 else text for text in names]
+    return "the same setting with " * same + listed(names, last="or")

@@ -21,9 +21,11 @@ from orchestrator.analysis.summaries import LOSSES, seed_matrix
 from orchestrator.report.axes import Axis, setting_text
 from orchestrator.report.scene import Scene, joined
 from orchestrator.report.sheet import Finding
-from orchestrator.report.wording import estimate, listed, number, span
+from orchestrator.report.wording import centre, estimate, listed, shared_decimals, span
 
 _IGNORED = "which the workload may be ignoring"
+_TURN = 0.1
+"""The share of its range by which a curve must come back for a sentence to say so."""
 _MOVES = {"falling": "falls", "rising": "rises"}
 
 
@@ -72,7 +74,8 @@ def _by_value(scene: Scene, found: AxisEffects) -> str:
     for sign, way in ((-1, "lower"), (1, "higher")):
         if own := [effect for effect in found.effects if effect.sign == sign]:
             own.sort(key=lambda effect: -abs(effect.change.mean))
-            sizes = [number(abs(effect.change.mean)) for effect in (own[-1], own[0])]
+            ends = own[-1].change, own[0].change
+            sizes = [centre(abs(e.mean), e.low, e.high, "-", shared_decimals(*ends)) for e in ends]
             size = _size(own[0].change) if len(own) == 1 else " to ".join(dict.fromkeys(sizes))
             clauses.append(f"{size} {way} with {_values(axis, own, not clauses)}")
     baseline = value_label(found.baseline)
@@ -108,15 +111,21 @@ def _along_numbers(scene: Scene, found: AxisEffects) -> str | None:
         moves = [f"{verb} in {counts[way]:,}" for way, verb in _MOVES.items() if counts[way]]
         claim = f"{metric}'s change with {axis.name} depends on {listed(turned.axes)}"
         return claim + f": it {listed(moves)} of {total:,} settings" * bool(moves)
-    if shape in _MOVES:
-        change = _size(intervals.estimate(curve[-1] - curve[0]))
-        course = f"by {change} from {value_label(values[0])} to {value_label(values[-1])}"
-        settings = f"{total:,} settings{' that finished' * unfinished}"
-        where = f" in all {settings}" if counts[shape] == total else " on average"
-        alone = f", and clearly in {counts[shape]:,} of {settings}" * (0 < counts[shape] < total)
-        return f"{metric} {_MOVES[shape]} with {axis.name}{where * (total > 1)}, {course}{alone}"
     means = intervals.moments(curve)[1]
     extremes: dict[Better, int] = {"lower": int(means.argmin()), "higher": int(means.argmax())}
+    if shape in _MOVES:
+        # Few seeds show one side of a learning rate's valley, and only hint at the other.
+        first, last = sorted(extremes.values())
+        turn = _TURN * np.ptp(means)
+        start = first if abs(means[first] - means[0]) > turn else 0
+        end = last if abs(means[last] - means[-1]) > turn else len(values) - 1
+        change = _size(intervals.estimate(curve[end] - curve[start]))
+        course = f"by {change} from {value_label(values[start])} to {value_label(values[end])}"
+        course += ", and may turn outside that range" * (end - start < len(values) - 1)
+        settings = f"{total:,} settings{' that finished' * unfinished}"
+        where = f" in all {settings}" if counts[shape] == total else " on average"
+        where += f" (clearly in {counts[shape]:,} of {settings})" * (0 < counts[shape] < total)
+        return f"{metric} {_MOVES[shape]} with {axis.name}{where * (total > 1)}, {course}"
     inner = [way for way, index in extremes.items() if 0 < index < len(values) - 1]
     if shape != "non-monotonic" or not inner:
         return None

@@ -132,13 +132,9 @@ def find_mishaps(study: Study, metric: str | None) -> Mishaps:
         .then(pl.lit("stopped early"))
     )
     hurt = (
-        cells.select(
-            "cell", "group", "seed", "state", "cause", stopped_early=pl.lit(None, pl.String)
-        )
+        cells.select("cell", "group", "seed", "state", "cause", "stopped_early")
         .join(runs, on="cell", how="left", maintain_order="left")
-        .with_columns(
-            kind=kind, cause=pl.coalesce(pl.col("cause").cast(pl.String), "stopped_early")
-        )
+        .with_columns(kind=kind, cause=pl.coalesce("cause", "stopped_early").cast(pl.String))
         .drop_nulls("kind")
     )
     if hurt.is_empty():

@@ -1,6 +1,7 @@
 """The report's first sentences, and what it says of runs that went wrong."""
 
 import math
+import re
 
 import pytest
 
@@ -10,7 +11,7 @@ from orchestrator.report.wording import number
 from orchestrator.trial import Rule
 from tests.report import studies
 from tests.report.studies import crossed
-from tests.synthetic import build_results
+from tests.synthetic import build_results, summary_table
 
 LOWER = (View(better="lower"),)
 
@@ -35,13 +36,14 @@ def test_a_grid_of_four_axes_opens_with_what_is_true_of_it(report):
     )
     assert "add `report: {better: lower}`" in direction
     assert "64000000" not in written.text and "e+07" not in written.text
+    assert "64M" in written.plots(1)[0]["layout"]["xaxis"]["ticktext"]
 
     assert "NaN in 5 of 5 seeds from step 450" in str(written.plots(1)[-1]["layout"])
     training = written.plots(5)
     assert any("NaN in 5 of 5 seeds from step 450" in str(plot["layout"]) for plot in training)
     assert "tokens = 1M, width = 128, optimizer = lion, lr = 0.01 failed 0 and 1" in written.text
     assert '<a href="#health"' in written.source.split("<details")[0]
-    rows = [row for row in written.source.split("<tr>") if row.startswith("<td>")]
+    rows = re.findall(r"<tr>(<td>.*?)</tr>", written.source)
     gone = [row for row in rows if "5 NaN" in row or "lr = 0.01, optimizer = sgd" in row]
     assert gone and all("diverged" in row and "undecided" not in row for row in gone)
 
@@ -66,6 +68,14 @@ def test_a_winner_that_depends_on_another_axis_is_not_named_overall(report):
     assert "higher with by = b" not in said
 
 
+def test_a_fall_is_not_quoted_past_the_bottom_of_a_valley(report):
+    levels = {1e-5: 1.4, 1e-4: 1.1, 1e-3: 1.0, 1e-2: 1.1}
+    rows = crossed(lambda cell, noise: {"loss": levels[cell["lr"]] + noise / 50}, 3, lr=levels)
+    best, effect = report(build_results(rows, views=LOWER)).lines
+    assert best.startswith("lr = 0.001 has the best mean loss")
+    assert "from 1e-05 to 0.001, and may turn outside that range" in effect
+
+
 def test_one_seed_names_the_best_mean_and_claims_nothing_more(report):
     rows = crossed(lambda _, noise: {"loss": noise}, 1, by="abc", lr=[1, 2])
     best, axes = report(build_results(rows, views=LOWER)).lines
@@ -85,6 +95,22 @@ def test_divergence_after_the_selected_step_shows_in_training_and_a_passing_inf_
     assert "All 5 cells with k = late diverged (NaN in loss from step 3)." in written.lines
     assert "NaN" not in str(written.plots(1)[0]["layout"])
     assert "late: NaN in 5 of 5 seeds from step 3" in str(written.plots(2)[0]["layout"])
+
+
+def test_runs_that_were_stopped_early_are_named_marked_and_never_bold(report):
+    rows = crossed(
+        lambda cell, noise: {"loss": (cell["k"] == "whole") + noise / 50}, k=["cut", "whole"]
+    )
+    for row in rows[:2]:
+        row["stopped_early"] = "loss below 0.5"
+    results = build_results(rows, views=(View("table", better="lower"), View(x="k")))
+    written = report(results)
+    assert "with 2 stopped early" in written.lines[0]
+    assert written.lines[-1] == "2 of 5 cells with k = cut were stopped early (loss below 0.5)."
+    assert "k = cut stopped early 0 and 1 loss below 0.5" in written.text
+    assert "2 of 5 seeds stopped early" in str(written.plots(2)[0]["layout"])
+    assert "†" in written.text and "<td><b>" not in written.source
+    assert summary_table(results)["stopped_early"].to_list() == [2, 0]
 
 
 @pytest.mark.parametrize(
