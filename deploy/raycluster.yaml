@@ -1,5 +1,5 @@
 # A head, and GPU workers that come and go with the demand. Needs KubeRay 1.6 or later, the
-# Secret orch-s3 and the volume claim orch-data: see docs/deployment.md.
+# Secret orch-s3 and the volume claim orch-data: see docs/clusters.md.
 apiVersion: ray.io/v1
 kind: RayCluster
 metadata:

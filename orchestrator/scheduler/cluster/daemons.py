@@ -16,7 +16,7 @@ from typing import Any
 
 from orchestrator.errors import OrchError
 from orchestrator.scheduler.cluster.allotment import local_cpus, local_gpus, local_memory
-from orchestrator.scheduler.cluster.ray_internals import AGENT_PORTS, Daemons
+from orchestrator.scheduler.cluster.ray_internals import AGENT_PORTS, NO_CLOUD_PROBE, Daemons
 from orchestrator.scheduler.processes import CLUSTER_MARK, end_marked
 
 TRIES = 3
@@ -74,8 +74,7 @@ class OwnNode:
         return self._daemons
 
     def start_dashboard(self) -> str | None:
-        # With this file in HOME, it does not ask cloud metadata addresses where it runs.
-        (self.folder / "ray_bootstrap_config.yaml").write_text("{}")
+        (self.folder / NO_CLOUD_PROBE).write_text("{}")
         os.environ["HOME"] = str(self.folder)
         return self._daemons.start_dashboard()
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import logging
+import re
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,10 @@ AGENT_PORTS = (
     "dashboard_agent_listen_port",
     "runtime_env_agent_port",
 )
+NO_CLOUD_PROBE = "ray_bootstrap_config.yaml"
+"""With this file in HOME, the dashboard does not ask cloud metadata addresses where it runs."""
+BUSY_WORKER = re.compile(r"ray::(?!IDLE|DashboardAgent|RuntimeEnvAgent|Tap\b)")
+"""The title of a process that runs a task or an actor, other than the reader of live curves."""
 
 
 def on_loopback() -> AbstractContextManager[object]:
@@ -47,6 +52,8 @@ class Daemons:
         from ray._private.parameter import RayParams
         from ray._private.resource_isolation_config import ResourceIsolationConfig
 
+        self._start_api_server = Node.start_api_server
+
         class WithoutDashboard(Node):
             def start_api_server(self, **_: Any) -> None:
                 pass
@@ -67,10 +74,8 @@ class Daemons:
 
     def start_dashboard(self) -> str | None:
         """Its address, or None if it did not come up. The daemons end with the calling thread."""
-        from ray._private.node import Node
-
         self._node.start_monitor()
-        Node.start_api_server(self._node, include_dashboard=True, raise_on_failure=False)
+        self._start_api_server(self._node, include_dashboard=True, raise_on_failure=False)
         url: str | None = self._node.webui_url
         return url or None
 

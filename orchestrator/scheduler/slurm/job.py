@@ -14,7 +14,7 @@ import psutil
 
 from orchestrator.errors import OrchError
 from orchestrator.scheduler.cluster.daemons import OwnNode
-from orchestrator.scheduler.cluster.ray_internals import Daemons
+from orchestrator.scheduler.cluster.ray_internals import BUSY_WORKER, Daemons
 from orchestrator.scheduler.slurm.client import HEAD_ADDRESS, address_toward
 
 JOB_LABEL = "orch/slurm-job"
@@ -78,10 +78,9 @@ def _serve(node: OwnNode, daemons: Daemons, head: tuple[str, int]) -> None:
 
 
 def _has_actors() -> bool:
-    """Ray titles each worker process with what it runs."""
     for process in psutil.Process().children(recursive=True):
         with contextlib.suppress(psutil.Error):
-            if (title := "".join(process.cmdline())).startswith("ray::") and "IDLE" not in title:
+            if BUSY_WORKER.match("".join(process.cmdline())):
                 return True
     return False
 

@@ -3,6 +3,9 @@ import pytest
 from orchestrator.errors import InputError
 from orchestrator.grid.file.reader import read_grid
 from orchestrator.scheduler.slurm.batch_script import batch_script
+from tests import manual
+
+GUIDE = "docs/guides/slurm.md"
 
 
 def flags(lab, keys, resources="{}"):
@@ -55,9 +58,11 @@ def test_wrong_keys_are_named(lab, keys, message):
         flags(lab, keys)
 
 
-def test_plan_prints_the_script_and_needs_no_slurm(lab):
-    lab.write("w.py", "def run(): pass")
-    lab.write("g.yaml", "workload: w.py:run")
-    printed = lab.orch("plan", "g.yaml", "--slurm", "partition=gpu,jobs=50").stdout
-    assert "up to 50 jobs at a time, with no GPU" in printed
-    assert "\n#SBATCH --partition=gpu\n" in printed and not (lab.folder / "slurm-logs").exists()
+def test_plan_prints_the_guides_script_and_needs_no_slurm(lab):
+    lab.write("train.py", "")
+    lab.write("study.yaml", manual.files(GUIDE)["study.yaml"])
+    plan, _ = manual.commands(manual.blocks(GUIDE, "sh")[0])
+    printed = lab.orch(*plan).stdout
+    assert "up to 50 jobs at a time, each" in printed and not (lab.folder / "slurm-logs").exists()
+    assert "\n#SBATCH --partition=gpu\n" in printed and "\n#SBATCH --gres=gpu:1\n" in printed
+    assert "with no GPU" in lab.orch(*plan, "--set", "resources.gpu=0").stdout

@@ -3,12 +3,14 @@
 import contextlib
 import os
 import random
+import shlex
 import subprocess
 from pathlib import Path
 
 import psutil
 import pytest
 
+from tests import manual
 from tests.lab import wait_for
 
 SCRIPT = Path(__file__).resolve().parents[3] / "deploy/slurm.sh"
@@ -96,9 +98,11 @@ def test_jobs_that_cannot_run_end_the_run_with_the_cause(site, keys, code, messa
 
 
 def test_a_job_array_of_shards_gives_the_whole_grid(site):
-    site.write("g.yaml", "workload: count.py:run\nparams: {steps: 3}\naxes: {lr: [1, 2, 3, 4]}")
-    each = "orch submit g.yaml --shard $SLURM_ARRAY_TASK_ID/2"
-    site.slurm("sbatch", "--wait", "--array=0-1", f"--wrap={each}")
+    site.write("study.yaml", "workload: count.py:run\nparams: {steps: 3}\naxes: {lr: [1, 2, 3, 4]}")
+    [example] = manual.blocks("docs/guides/slurm.md#without-a-process-on-the-login-node", "sh")
+    # Without the sizes, which this Slurm's small nodes cannot give.
+    sbatch, array, *_, wrap = shlex.split(example)
+    site.slurm(sbatch, "--wait", array, wrap)
     assert site.export().select("lr", "total").sort("lr").rows() == [
         (lr, undisturbed(lr, 3)) for lr in (1, 2, 3, 4)
     ]
