@@ -79,6 +79,13 @@ def columns(rows: Sequence[Sequence[str]], indent: str = "") -> str:
 CANCELLED_LINE = "Cancelled trials are skipped until `orch submit --rerun cancelled`."
 
 
+def early_line(count: int) -> str:
+    return (
+        f"`stop_if` ended {count:,} of the trials that are done. "
+        "`orch submit --rerun early` runs those again."
+    )
+
+
 def stale_line(count: int) -> str:
     return (
         f"{count:,} {'result is' if count == 1 else 'results are'} stale: the workload's code or "

@@ -11,7 +11,7 @@ import polars as pl
 from orchestrator.commands.stop import patience
 from orchestrator.errors import InputError, OrchError
 from orchestrator.grid.cells.filters import filter_cells
-from orchestrator.planning.grid_lookup import open_grid
+from orchestrator.planning.followed_grid import open_running
 from orchestrator.planning.trial_lookup import trial_named
 from orchestrator.request import Request
 from orchestrator.store.cancellations import set_cancelled
@@ -30,7 +30,7 @@ def cancel(files: Files, request: Request, trial: str | None) -> str:
             "say which trials to cancel, with --where KEY=VALUE or --trial ID. "
             "To end the whole run, use `orch stop`."
         )
-    grid, cells = open_grid(files, replace(request, wheres=()))
+    grid, cells = open_running(files, replace(request, wheres=()))
     chosen = filter_cells(cells, request.wheres)
     if trial:
         chosen = chosen.filter(trial=trial_named(chosen, trial, grid.name))

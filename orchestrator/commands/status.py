@@ -17,7 +17,7 @@ from orchestrator.planning.trial_queue import varying
 from orchestrator.store.claims import Run, live_run
 from orchestrator.store.files import Files
 from orchestrator.store.queries import cell_states, read_failures
-from orchestrator.terminal import CANCELLED_LINE, columns, settings, stale_line
+from orchestrator.terminal import CANCELLED_LINE, columns, early_line, settings, stale_line
 from orchestrator.trial import Rule
 from orchestrator.words import counted, duration, with_flags
 
@@ -145,7 +145,7 @@ def status_text(status: Status) -> str:
     elif grid.path is not None and (counts["pending"] or counts["failed"]):
         lines.append("No submit is at work on it. `orch submit` does what is missing.")
     if counts["stopped_early"]:
-        lines.append(f"`stop_if` ended {counts['stopped_early']:,} of those that are done.")
+        lines.append(early_line(counts["stopped_early"]))
     if counts["cancelled"]:
         lines.append(CANCELLED_LINE)
     if counts["stale"]:

@@ -4,14 +4,31 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from orchestrator.planning.grid_lookup import open_grid
+from orchestrator.grid.cells.filters import filter_cells
+from orchestrator.planning.grid_lookup import Opened, open_grid, open_latest
 from orchestrator.request import Request
+from orchestrator.store.extended import read_extended
 from orchestrator.store.files import Files, file_name
+from orchestrator.store.grids import latest_submit
+from orchestrator.store.upkeep.holdings import united
+
+
+def open_running(files: Files, request: Request) -> Opened:
+    """Like `open_grid`, but with all that a run has taken on, whatever `--extend` named last."""
+    path = request.path
+    name = path.stem if path else latest_submit(files, request.grid).grid.name
+    if request.sets or (taken := read_extended(files, name)) is None:
+        return open_grid(files, request)
+    grid, latest = open_latest(files, name)
+    if not taken["cell"].is_in(latest["cell"].implode()).all():
+        grid = replace(grid, sets=(), wheres=())
+    cells = filter_cells(united(latest, taken), request.wheres)
+    return replace(grid, wheres=(*grid.wheres, *request.wheres)), cells
 
 
 class FollowedGrid:
     def __init__(self, files: Files, request: Request) -> None:
-        self.grid, self.cells = open_grid(files, request)
+        self.grid, self.cells = open_running(files, request)
         self._files = files
         self._request = replace(request, grid=request.grid or self.grid.name)
         self._saved: list[str] | None = None
@@ -24,6 +41,6 @@ class FollowedGrid:
         saved = [name for name in self._files.names("grids") if name.startswith(prefix)]
         changed = self._saved not in (None, saved)
         if changed:
-            self.grid, self.cells = open_grid(self._files, self._request)
+            self.grid, self.cells = open_running(self._files, self._request)
         self._saved = saved
         return changed

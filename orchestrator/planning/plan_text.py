@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from orchestrator.planning.estimate import Estimate
 from orchestrator.planning.plan import Plan
-from orchestrator.terminal import CANCELLED_LINE, columns, stale_line
+from orchestrator.terminal import CANCELLED_LINE, columns, early_line, stale_line
 from orchestrator.words import counted, duration, size, with_flags
 
 SHOWN_VALUES = 8
@@ -28,6 +28,8 @@ def plan_lines(plan: Plan) -> list[str]:
     ]
     if counts["cancelled"]:
         lines.append(CANCELLED_LINE)
+    if early := plan.cells.drop_nulls("stopped_early").filter(missing=False)["trial"].n_unique():
+        lines.append(early_line(early))
     if grid.adaptive is not None and counts["to_run"]:
         lines.append(
             f"Seeds are adaptive: after its first {grid.adaptive.min}, "

@@ -47,6 +47,8 @@ def slice_note(files: Files, submit: Submit, cells: pl.DataFrame) -> str:
     path = Path(grid.path or "")
     path = Path(os.path.relpath(path)) if path.is_relative_to(Path.cwd()) else path
     count = f"The whole grid has {whole:,}. For all" if whole else "For the whole grid"
+    if whole and whole <= _count(cells):
+        count = f"Without those flags the grid has {whole:,}. For that"
     remedy = f"give its file in place of its name: {shlex.quote(str(path))}"
     return (
         f"The latest submit was: {with_flags(grid.name, grid.sets, grid.wheres)}\n"

@@ -206,6 +206,24 @@ def test_each_algorithm_gets_its_best_sound_draw_for_fewer_steps(cluster_lab):
     assert steps.count(900) < len(steps) / 2
 
 
+def test_a_candidate_that_stop_if_ends_neither_wins_nor_counts_as_a_full_run(cluster_lab):
+    lab = cluster_lab
+    lab.write(
+        "w.py",
+        """
+        def train(trial, lr: float = 9):
+            for step in range(1, 10):
+                trial.log(step=step, loss=1 / lr, norm=lr * step)
+        """,
+    )
+    lab.write("g.yaml", "workload: w.py:train\nsearch: {lr: {choice: [1, 9]}}")
+    told = lab.orch(
+        "tune", "g.yaml", "--select", "min:loss", "--set", "stop_if={norm: {above: 20}}"
+    )
+    assert "stopped at step 3" in told.stderr and "saved 6 of 18 steps" in told.stdout
+    assert [cell["lr"] for cell in cells(read_grid(lab.folder / "g-tuned.yaml"))] == [1]
+
+
 def test_a_command_is_ended_at_its_rung(cluster_lab):
     cluster_lab.write(
         "script.py",

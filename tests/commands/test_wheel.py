@@ -1,6 +1,5 @@
 """The product as a newcomer gets it: installed from a wheel, outside the checkout."""
 
-import site
 import subprocess
 import sys
 from pathlib import Path
@@ -24,7 +23,7 @@ def environment(tmp_path_factory):
     # The dependencies are borrowed. A folder named in a .pth file has its own .pth files ignored,
     # so the checkout stays out of reach.
     (packages,) = place.glob("env/lib/*/site-packages")
-    (packages / "dependencies.pth").write_text(site.getsitepackages()[0])
+    (packages / "dependencies.pth").write_text(str(Path(pytest.__file__).parents[1]))
     return place / "env"
 
 

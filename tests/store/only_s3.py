@@ -4,7 +4,13 @@ import os
 import uuid
 from types import SimpleNamespace
 
+import polars as pl
+
+from orchestrator.commands.watch import watched
+from orchestrator.planning.grid_lookup import open_latest
+from orchestrator.request import Request
 from orchestrator.store.files import open_files
+from orchestrator.store.live import COLUMNS, LiveWriter
 from tests.store.upkeep.conftest import study  # noqa: F401
 
 
@@ -40,3 +46,17 @@ def test_a_store_is_merged_into_listed_collected_bundled_and_emptied(study, lab)
     lab.read("merge", "grid.zip", "--yes", "--store", store)
     assert study.values("grid", store, history=True) == [(1, 11), (2, 12)]
     assert [files.read(f"trials/{name}") for name in files.walk("trials")] == [b"10", b"10"]
+
+
+def test_a_watched_page_follows_a_trial_in_a_bucket(study, lab, monkeypatch):  # noqa: F811
+    store = f"{os.environ['ORCH_TEST_BUCKET']}/{uuid.uuid4().hex}"
+    study.run("grid", "axes: {a: [1, 2]}")
+    lab.read("rm", "grid", "--where", "a=2", "--yes")
+    lab.read("merge", "results", "--yes", "--store", store)
+    monkeypatch.setattr(watched, "FRESH_SECONDS", 0)
+    page, files = watched.Watched(Request("grid", store=store), None), open_files(store)
+    assert "1 done" in page.page()
+    trial = open_latest(files, "grid")[1]["trial"][1]
+    rows = [(trial, 1, None, step, "y", y, None) for step, y in enumerate([1, float("nan")])]
+    LiveWriter(files, "grid").add(pl.DataFrame(rows, COLUMNS, orient="row"))
+    assert "NaN from step 1" in page.changes({"report": "0", "live": "1"})["live"]

@@ -26,6 +26,7 @@ from orchestrator.planning.slices import whole_size
 from orchestrator.scheduler.cluster.connection import Cluster
 from orchestrator.scheduler.cluster.snapshot import Snapshot
 from orchestrator.store.cancellations import cancelled_trials, set_cancelled
+from orchestrator.store.extended import save_extended
 from orchestrator.store.grids import save_grid
 from orchestrator.store.upkeep.saved_code import save_code
 from orchestrator.store.workload_notes import note_defaults
@@ -118,6 +119,8 @@ class Agenda:
         before = self._expansion.cells
         self._earlier = before if self._earlier is None else _joined(before, self._earlier)
         self._grid = grid
+        # First, since readers look for it when they see that the saved grid has changed.
+        save_extended(self._files, grid.name, _joined(expansion.cells, self._earlier))
         self.adopt(expansion)
         if extension.with_cancelled:
             self.take_back_cancellations()

@@ -26,6 +26,7 @@ from orchestrator.planning.trial_queue import in_running_order, works
 from orchestrator.scheduler.cluster.snapshot import Snapshot
 from orchestrator.scheduler.messages import Work
 from orchestrator.scheduler.policy.forecast import Forecast, predict_seconds
+from orchestrator.store.extended import drop_extended
 from orchestrator.store.files import Files
 from orchestrator.store.journal import Journal
 from orchestrator.store.overlap import Overlap
@@ -60,6 +61,8 @@ class Steering:
         self._address = (grid, run)
         self._agenda = agenda
         self._overlap = overlap
+        # A run that was killed has left its own.
+        drop_extended(files, grid)
         self._listing = self._handled = Listing.of(files)
         self._done_besides = self.cancelled = 0
         self._outgrown: set[str] = set()
@@ -89,6 +92,8 @@ class Steering:
         finally:
             ended.set()
             thread.join()
+            with contextlib.suppress(OSError):
+                drop_extended(self._files, self._address[0])
 
     def follow(self, plan: Plan) -> int:
         """Returns how many trials now wait."""

@@ -10,7 +10,6 @@ from typing import Any
 from markupsafe import Markup
 
 from orchestrator.commands.watch.overview import Overseer
-from orchestrator.errors import OrchError
 from orchestrator.planning.followed_grid import FollowedGrid
 from orchestrator.planning.grid_lookup import report_results
 from orchestrator.report.page.assembly import Report, build_report, render_page
@@ -95,7 +94,8 @@ class Watched:
         started = time.monotonic()
         try:
             self._report, self._problems = (self._report[0] + 1, self._build()), []
-        except (OrchError, OSError) as error:
+        except Exception as error:
+            # Whatever it was, the reader must not take the old report for a current one.
             self._outdated, self._problems = True, [f"The report below is out of date: {error}"]
         finally:
             # Half of a core at most, for this may be a login node.

@@ -12,6 +12,7 @@ from orchestrator.errors import InputError
 from orchestrator.grid.cells.filters import filter_cells, is_needed
 from orchestrator.store.claims import live_claims, live_run
 from orchestrator.store.drafts import DRAFTS, abandoned_drafts
+from orchestrator.store.extended import read_extended
 from orchestrator.store.files import FolderFiles
 from orchestrator.store.folders import OPEN, TRIALS
 from orchestrator.store.grids import Submit, cell_files, latest_submit, saved_names, submit_file
@@ -136,9 +137,11 @@ def _without(cells: pl.DataFrame, matching: pl.DataFrame) -> pl.DataFrame:
 
 
 def _busy(held: Holdings) -> pl.DataFrame:
-    """The cells of running grids, and running trials that their grid has since dropped."""
+    """The cells of running grids, those that an extension has dropped too, and running trials."""
     is_running = cache(lambda name: live_run(held.files, name) is not None)
-    cells = ids_of([cells for submit, cells in held.submits if is_running(submit.grid.name)])
+    running = [pair for pair in held.submits if is_running(pair[0].grid.name)]
+    taken = (read_extended(held.files, name) for name in {each.grid.name for each, _ in running})
+    cells = ids_of([cells for _, cells in running] + [each for each in taken if each is not None])
     trials = [entry["trial"] for run in live_claims(held.files).values() for entry in run.running]
     return pl.concat([cells, pl.DataFrame({"trial": trials}, {"trial": pl.String})], how="diagonal")
 

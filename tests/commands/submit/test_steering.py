@@ -126,6 +126,7 @@ def test_a_script_that_was_stopped_early_is_done_marked_and_can_be_rerun(cluster
 
     lab.write("finish", "")
     lab.edit("g.yaml", "stop_if", "# stop_if")
+    assert "`stop_if` ended 1 of the trials" in lab.orch("submit", "g.yaml").stderr
     assert "1 to run" in lab.orch("submit", "g.yaml", "--rerun", "early").stderr
     assert (lab.export()["loss"][1], lab.status()["stopped_early"]) == (256, 0)
 
@@ -141,13 +142,16 @@ def test_a_run_drops_cancelled_trials_takes_new_ones_and_refuses_other_code(clus
     said = lab.read("cancel", "--where", f"lr=[{running}, {waiting}]")
     assert "Cancelled 2 trials, 1 of them running" in said
 
-    lab.edit("g.yaml", "4]", "4, 0.5]")
     lab.edit("w.py", "loss=lr", "loss=-lr")
     refusal = lab.orch("submit", "g.yaml", "--extend", code=2).stderr
     assert "w.py was edited since the run began" in refusal
     lab.edit("w.py", "loss=-lr", "loss=lr")
-    assert "1 more trial" in lab.orch("submit", "g.yaml", "--extend").stderr
-    wait_for(lambda: lab.status()["done"] == 1)
+    assert "1 more trial" in lab.orch("submit", "g.yaml", "--extend", "--set", "lr=0.5").stderr
+    # The run's earlier cells are not in that slice, and can be watched and cancelled all the same.
+    wait_for(lambda: [lab.status()[key] for key in ("done", "running", "cancelled")] == [1, 1, 2])
+    assert "Cancelled 1 trial." in lab.read("cancel", "--where", f"lr={waiting}")
+    lab.edit("g.yaml", "4]", "4, 0.5]")
+    assert "0 more trials" in lab.orch("submit", "g.yaml", "--extend").stderr
     lab.write("finish", "")
     assert "; 2 cancelled" in lab.finish(submit).stderr
     assert sorted(map(float, lab.lines("began"))) == sorted([0.5, running, other])
