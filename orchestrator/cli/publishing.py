@@ -22,6 +22,12 @@ def report(
     figure: Annotated[
         int | None, typer.Option(metavar="N", help="The figure's number in the report. Default: 1.")
     ] = None,
+    pick: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=VALUE", help="Set one of the figure's selectors, or its `metric`."
+        ),
+    ] = None,
     width: Annotated[
         float | None,
         typer.Option(metavar="INCHES", min=2, max=20, help="The figure's width. Default: 3.25."),
@@ -39,7 +45,7 @@ def report(
     """
     from orchestrator.commands.report import report
 
-    report(request, select, output, figure, width)
+    report(request, select, output, figure, width, pick or ())
 
 
 @flags.with_request()

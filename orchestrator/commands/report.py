@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from orchestrator.errors import InputError
@@ -16,6 +17,7 @@ def report(
     output: Path | None,
     figure: int | None = None,
     inches: float | None = None,
+    picks: Sequence[str] = (),
 ) -> None:
     from orchestrator.report.page.assembly import write_report
     from orchestrator.report.paper.single_figure import FORMATS, write_figure
@@ -26,11 +28,14 @@ def report(
             f"cannot write a report to {output}: name the page .html, or one figure "
             f"{', '.join(FORMATS)}"
         )
-    if suffix not in FORMATS and (figure is not None or inches is not None):
-        raise InputError("--figure and --width are for one figure: add -o FILE.pdf, .svg or .png")
+    if suffix not in FORMATS and (figure is not None or inches is not None or picks):
+        raise InputError(
+            "--figure, --pick and --width are for one figure: add -o FILE.pdf, .svg or .png"
+        )
     results = open_results(request, for_report=True)
     path = output or Path(f"{Path(results.grid.name).name}.html")
     if suffix in FORMATS:
-        show("\n".join([*write_figure(results, path, select, figure, inches), f"Wrote {path}"]))
+        lines = write_figure(results, path, select, figure, inches, picks)
+        show("\n".join([*lines, f"Wrote {path}"]))
     else:
         show("\n".join([*write_report(results, path, select), f"Report: {path}"]))

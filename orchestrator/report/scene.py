@@ -128,16 +128,19 @@ class Scene:
         return [axis for axis in (*layout.facets, layout.series, *layout.partial, layout.x) if axis]
 
     @cached_property
-    def subject(self) -> str:
-        """What the view's `where` and the selectors hold fixed, and what it averages over."""
+    def fixed(self) -> str:
+        """What the view's `where` and the selectors hold fixed."""
         fixed = dict(self.slice.fixed)
         groups = self.slice.groups
         for column in map(column_of, self.view.where):
             if column in groups.columns and groups[column].n_unique() == 1:
                 fixed[column] = groups[column][0]
-        settings = [self.study.axis(c).setting(v) for c, v in fixed.items() if v is not None]
+        return joined(self.study.axis(c).setting(v) for c, v in fixed.items() if v is not None)
+
+    @cached_property
+    def subject(self) -> str:
         over = listed([name_of(column) for column in self.study.averaged_over])
-        return joined([*settings, over and f"averaged over {over}"])
+        return joined([self.fixed, over and f"averaged over {over}"])
 
     @property
     def scale(self) -> int:

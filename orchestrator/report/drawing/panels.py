@@ -161,7 +161,7 @@ class _Figure:
         usual = 400 if len(self.headings) == 1 and medium is SCREEN else 320 if rows == 1 else 240
         names = self.y.get("names", ())
         tallest = max((_lines(wrapped(name, name_room)) for name in names), default=0)
-        for_names = min(len(names), 40) * (tallest * 1.25 + 0.2) * medium.font
+        for_names = min(len(names), 40) * tallest * 1.5 * medium.font
         return round(max((self.height or usual) * medium.scale, for_names))
 
 

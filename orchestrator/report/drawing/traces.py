@@ -115,7 +115,7 @@ def dots(series: Series, rows: Sequence[Dot]) -> list[Trace]:
         [row.hover for row in rows],
         mode="markers+text",
         text=[MARK * row.marked for row in rows],
-        textposition="top right",
+        textposition="bottom right",
         marker=marker(series, 9) | {"symbol": "circle", "color": fills},
         cliponaxis=False,
         error_x=bars(series, means, [row.estimate.high for row in rows]),

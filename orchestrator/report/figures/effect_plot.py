@@ -15,7 +15,7 @@ from orchestrator.report.drawing import canvas, traces
 from orchestrator.report.drawing.panels import compose
 from orchestrator.report.findings.effect_findings import effect_findings
 from orchestrator.report.layout import WHOLE
-from orchestrator.report.scene import Kind, Scene
+from orchestrator.report.scene import MARK, Kind, Scene
 from orchestrator.report.sheet import Sheet, Table, Verdict
 from orchestrator.report.study import Study
 from orchestrator.report.wording import about, estimate, listed
@@ -45,13 +45,9 @@ def draw(scene: Scene) -> Sheet:
             told = f"{estimate(effect.change, '+')}: {effect.verdict}" if effect.change.n else ""
             basis = f"n = {effect.change.n}, over {effect.settings:,} settings"
             hover = canvas.lines(scene.subject, match, told, basis)
-            marked = bool(effect.left_out)
-            dots.append(
-                traces.Dot(
-                    len(dots), effect.change, effect.by_seed, hover, bool(effect.sign), marked
-                )
-            )
-            labels.append(match + " (no value)" * (not effect.change.n))
+            filled = bool(effect.sign)
+            dots.append(traces.Dot(len(dots), effect.change, effect.by_seed, hover, filled))
+            labels.append(match + (MARK * bool(effect.left_out) if told else " (no value)"))
             question = about(f"the effect of {match} on {scene.metric}", scene.subject)
             if effect.change.n:
                 verdicts.append(Verdict(question, effect.verdict, estimate(effect.change, "+")))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from orchestrator.analysis.labels import value_label
 from orchestrator.analysis.settings.best import Best, Setting, rank_settings
 from orchestrator.grid.columns import column_of, name_of
@@ -25,7 +27,9 @@ def draw(scene: Scene) -> Sheet:
     best = rank_settings(
         study.results.grid, scene.slice.groups, scene.samples, scene.metric, better, over
     )
-    findings = [best_finding(best, scene.subject)]
+    heading = scope(best)
+    best = replace(best, averaged_over=(*study.averaged_over, *best.averaged_over))
+    findings = [best_finding(best, scene.fixed)]
     if not best.settings:
         return Sheet(caption=[f"No setting has a finite {scene.metric}."], findings=findings)
     near = {id(each) for each in (() if better else best.like_last)}
@@ -38,18 +42,19 @@ def draw(scene: Scene) -> Sheet:
             each.estimate,
             each.by_seed,
             canvas.lines(
-                joined([scope(best, scene.subject), name(each)]),
+                joined([scope(best, scene.fixed), name(each)]),
                 f"{scene.label} {estimate(each.estimate)}",
                 joined([f"n = {each.estimate.n}", _flaws(each)]),
             ),
             id(each) in near,
-            bool(_flaws(each)),
         )
         for at, each in enumerate(drawn)
     ]
-    labels = [joined(map(value_label, each.values.values())) for each in drawn]
+    labels = [
+        joined(map(value_label, each.values.values())) + MARK * bool(_flaws(each)) for each in drawn
+    ]
     plot = compose(
-        [(scope(best), traces.dots(traces.PLAIN, dots))],
+        [(heading, traces.dots(traces.PLAIN, dots))],
         canvas.titled(scene.label),
         canvas.row_axis(labels, joined(map(name_of, columns))),
         height=max(26 * len(labels), 90),

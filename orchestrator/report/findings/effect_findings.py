@@ -34,10 +34,12 @@ def effect_findings(scene: Scene, axes: Sequence[AxisEffects]) -> list[Finding]:
     tested_on = conditions(scene.study.results.grid)
     summary = scene.own(scene.study.summary(scene.metric))
     counts = [effect.change.n for axis in axes for effect in axis.effects if effect.change.n]
+    averaged = bool(scene.study.averaged_over) or any(axis.others for axis in axes)
     basis = joined(
         [
             f"n = {span(counts or [0])}",
-            "averaged over the other axes" * any(axis.others for axis in axes),
+            "in percentage points" * (scene.scale > 1),
+            "averaged over the other axes" * averaged,
             "without the lost runs" * bool(summary.select(pl.sum_horizontal(LOSSES).sum()).item()),
         ]
     )
@@ -46,13 +48,13 @@ def effect_findings(scene: Scene, axes: Sequence[AxisEffects]) -> list[Finding]:
     for axis in sorted(axes, key=lambda axis: axis.column in tested_on):
         if any(effect.sign or effect.reversal for effect in axis.effects):
             claim = _along_numbers(scene, axis) or _by_value(scene, axis)
-            findings.append(Finding(scene.subject, claim, basis, axes=(axis.column,)))
+            findings.append(Finding(scene.fixed, claim, basis, axes=(axis.column,)))
         else:
             idle.setdefault(_idleness(axis.effects), []).append(axis.column)
     for pattern, columns in idle.items():
         names = listed([scene.study.axis(column).name for column in columns], last="or")
         claim = pattern.format(metric=scene.metric, names=names)
-        findings.append(Finding(scene.subject, claim, basis, axes=tuple(columns)))
+        findings.append(Finding(scene.fixed, claim, basis, axes=tuple(columns)))
     return findings
 
 

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import plotly.graph_objects as go
 
+from orchestrator.analysis.labels import value_label
 from orchestrator.analysis.selection import select
-from orchestrator.description import View
+from orchestrator.description import View, encode
 from orchestrator.errors import InputError, OrchError
+from orchestrator.grid.columns import name_of
 from orchestrator.report.drawing.canvas import Trace, literal
 from orchestrator.report.drawing.panels import SCREEN, on_paper
 from orchestrator.report.page.views import Planned, plan_view, plan_views
-from orchestrator.report.scene import MARK
+from orchestrator.report.published import comparable
+from orchestrator.report.scene import MARK, Scene
 from orchestrator.report.sheet import Entry, Medium, Plot, Sheet
 from orchestrator.report.study import Study
+from orchestrator.report.wording import listed
 from orchestrator.results import Results
 from orchestrator.trial import Rule
 
@@ -31,7 +36,7 @@ class _Single:
     context: str
     sheet: Sheet
     others: int
-    """How many more states its selectors have."""
+    """How many more states of its selectors agree with what was picked."""
 
 
 def figure_of(
@@ -49,9 +54,17 @@ def figure_of(
 
 
 def write_figure(
-    results: Results, path: Path, rule: str | Rule | None, number: int | None, inches: float | None
+    results: Results,
+    path: Path,
+    rule: str | Rule | None,
+    number: int | None,
+    inches: float | None,
+    picks: Sequence[str] = (),
 ) -> list[str]:
-    """Writes the figure with that number in the report, or its first. Returns lines about it."""
+    """Writes the figure with that number in the report, or its first. Returns lines about it.
+
+    `picks` set its selectors, as in "lr=0.001".
+    """
     study = _study(results, rule)
     views, problems = plan_views(study)
     figures = {n: each for n, each in enumerate(views, 1) if each.kind.label == "Figure"}
@@ -64,7 +77,7 @@ def write_figure(
             f"{what if 0 < number <= len(views) else 'does not exist'}. "
             f"Its figures are: {', '.join(known) or 'none'}."
         )
-    single = _single(study, figures[number])
+    single = _single(study, figures[number], picks)
     if single.sheet.plot is None:
         raise InputError(f"figure {number} is empty. {' '.join(single.sheet.caption)}")
     medium = on_paper(inches or COLUMN_INCHES)
@@ -79,9 +92,7 @@ def write_figure(
         " ".join(filter(None, [f"Figure {number}: {single.title}.", *single.sheet.caption]))
     )
     if single.others:
-        lines.append(
-            f"It shows {single.context}. `--where` picks one of the {single.others} others."
-        )
+        lines.append(f"It shows {single.context}. `--pick NAME=VALUE` shows another.")
     return lines
 
 
@@ -92,11 +103,34 @@ def _study(results: Results, rule: str | Rule | None) -> Study:
     return study
 
 
-def _single(study: Study, planned: Planned) -> _Single:
+def _single(study: Study, planned: Planned, picks: Sequence[str] = ()) -> _Single:
     kind, view = planned.kind, planned.view
-    scene, *others = kind.scenes(study, view, view.y or "")
-    title = view.title or kind.title(scene)
+    metrics = sorted(kind.metrics(study), key=lambda name: name != view.y)
+    scenes = [scene for metric in metrics for scene in kind.scenes(study, view, metric)]
+    for pick in picks:
+        scenes = _picked(scenes, pick)
+    scene, *others = (each for each in scenes if each.metric == scenes[0].metric)
+    title = view.title if view.title and scene.metric == view.y else kind.title(scene)
     return _Single(title, kind.context(scene), kind.draw(scene), len(others))
+
+
+def _picked(scenes: list[Scene], pick: str) -> list[Scene]:
+    """A value may be spelled as the page spells it, or as the grid does."""
+    name, _, wanted = pick.partition("=")
+    kept, choices = [], {}
+    for scene in scenes:
+        fixed = {name_of(column): value for column, value in scene.slice.fixed.items()}
+        for selector, value in ({"metric": encode(scene.metric)} | fixed).items():
+            choices[f"{selector}={value_label(value)}"] = None
+            if selector == name and comparable(wanted) in (
+                comparable(value_label(value)),
+                comparable(value or "null"),
+            ):
+                kept.append(scene)
+    if not kept:
+        known = listed(sorted(choices, key=lambda choice: not choice.startswith(name)), 20, "or")
+        raise InputError(f"--pick {pick} is not among this figure's choices: {known}.")
+    return kept
 
 
 def _plot(single: _Single, medium: Medium) -> Plot:

@@ -74,6 +74,8 @@ def test_published_rows_are_quoted_whether_or_not_the_grid_ran_them(numbers, tmp
     written = report(results)
     assert "SWAD (quoted) 88.1 70.7 79.4" in written.text
     assert re.search(r"coral has the best mean accuracy, 77\.\d", written.lines[0])
+    assert written.lines[0].lower().count("averaged over") == 1
+    assert written.lines[1].startswith("accuracy is") and "percentage points" in written.lines[1]
 
 
 def test_a_grid_of_one_algorithm_still_quotes_the_others(tmp_path):
@@ -124,6 +126,8 @@ def test_a_figure_that_cannot_be_written_says_why(tmp_path, monkeypatch):
         write_figure(results, path, None, 1, None)
     with pytest.raises(InputError, match="view 9 of study does not exist"):
         write_figure(results, path, None, 9, None)
+    with pytest.raises(InputError, match=r"--pick lr=3 is not among.*: lr=0.0001, lr=0.001, "):
+        write_figure(studies.language_models(), path, None, 1, None, ["lr=3"])
     monkeypatch.setitem(sys.modules, "kaleido", None)
     with pytest.raises(OrchError, match=r"orch\[figures\]"):
         write_figure(results, path, None, None, None)
@@ -131,10 +135,12 @@ def test_a_figure_that_cannot_be_written_says_why(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_a_figure_and_the_headline_table_fit_their_places_in_a_paper(tmp_path):
-    for name, inches in (("figure.pdf", None), ("figure.svg", None), ("figure.png", 2)):
+    for name, inches in (("figure.pdf", None), ("figure.png", 2)):
         write_figure(studies.sample_size(), tmp_path / name, None, None, inches)
     assert Image.open(tmp_path / "figure.png").width == 2 * 600
-    assert {"error", "20", "0 (in-distribution)"} <= set(
+    picks = ["lr=1e-2", "optimizer=sgd", "metric=loss"]
+    write_figure(studies.language_models(), tmp_path / "figure.svg", None, 5, 7, picks)
+    assert {"loss", "64M", "NaN in 5 of 5 seeds from step 450"} <= set(
         ElementTree.parse(tmp_path / "figure.svg").getroot().itertext()
     )
     exported(with_published(tmp_path), tmp_path / "table.tex")
