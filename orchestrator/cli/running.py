@@ -9,7 +9,7 @@ import typer
 
 from orchestrator.cli import flags
 from orchestrator.errors import InputError
-from orchestrator.request import Request, RunOptions, Shard
+from orchestrator.request import Request, Rerun, RunOptions, Shard
 from orchestrator.terminal import say, show
 
 SlurmKeys = Annotated[
@@ -46,7 +46,7 @@ def submit(
         typer.Option("--detach", help="Leaves the run to the cluster at --address, and returns."),
     ] = False,
     rerun: Annotated[
-        Literal["stale", "all", "cancelled", "early"] | None,
+        Rerun | None,
         typer.Option(
             help="Runs cells again: those whose code or data has changed (stale), all of them, the "
             "cancelled ones, or those that stop_if ended (early)."

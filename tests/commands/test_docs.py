@@ -1,5 +1,6 @@
 """The manual's examples, run as they are written."""
 
+import json
 import re
 import sys
 from pathlib import Path
@@ -33,9 +34,19 @@ def check_flags(words):
 
 def test_the_tutorial_and_the_stores_example_run(cluster_lab):
     output = follow(cluster_lab, "docs/tutorial.md")
-    assert "144 to run" in output and "48 to run" in output and "error falls" in output
+    assert "144 to run" in output and "error falls" in output
+    assert cluster_lab.records().height == 144 + 48
     assert "\\toprule" in (cluster_lab.folder / "table.tex").read_text()
     follow(cluster_lab, "docs/store.md")
+
+
+def test_the_examples_of_the_commands_run(cluster_lab):
+    output = follow(cluster_lab, "docs/commands.md")
+    assert re.findall(r"^study.*?(\d+) cells", output, re.M)[-3:] == ["12", "60", "60"]
+    assert "Wall time" in output and len(cluster_lab.lines("cells.csv")) == 1 + 12
+    shown = json.loads(cluster_lab.read("status", "--json"))
+    row = re.search(r"^\| `status` .*", text("docs/commands.md#in-a-shell-script"), re.M)[0]
+    assert set(re.findall(r"`(\w+)`", row)) - {"status", "jobs"} == set(shown)
 
 
 @pytest.mark.broad

@@ -83,7 +83,8 @@ class Binder:
             if self.annotation(name, space.place) is not None:
                 whole = self.workload.parameters.annotation(name) is int
                 if whole and space.kind.endswith("uniform"):
-                    self.mistakes.add(space.place, f"{name} is whole; use randint or lograndint")
+                    message = f"{name} takes whole numbers; use randint or lograndint"
+                    self.mistakes.add(space.place, message)
                 else:
                     for node in samples:
                         self.encoded(name, node)
@@ -103,12 +104,12 @@ class Binder:
     def annotation(self, name: str, place: Place) -> Any:
         """The parameter's annotation, or None once its mistake is noted."""
         if name == "seed":
-            self.mistakes.add(place, "seed is no parameter; use `seeds: 3` or `seeds: [7, 8]`")
+            self.mistakes.add(place, "seed is not a parameter; use `seeds: 3` or `seeds: [7, 8]`")
             return None
         parameters = self.workload.parameters
         try:
             if name == "trial":
-                raise ValueError("the name trial is reserved for the workload's Trial")
+                raise ValueError("the name trial is reserved for the Trial; rename the parameter")
             return parameters.annotation(name)
         except ValueError as error:
             if not self.workload.command:

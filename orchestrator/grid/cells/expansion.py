@@ -94,7 +94,7 @@ def expand(
 
     cells = cross(settings, cases, binder, resolver, exclusion, totals or {})
     if cells.is_empty() and not mistakes.found:
-        mistakes.add(grid.places["exclude"], "exclude drops every cell")
+        mistakes.add(grid.places["exclude"], "exclude drops every cell, so nothing is left to run")
     mistakes.raise_any()
     cells = filter_cells(_shaped(cells, keep=["_row"]), grid.wheres)
     bound_views = bind_views(views, cells, grid, workload, mistakes)

@@ -47,7 +47,7 @@ def read_views(
                 message = f"report.{key}: {unknown('parameter', name, names)}"
                 # x can be a metric, which a plain function does not declare.
                 if key == "x" and not metrics and not nearest(name, names):
-                    warnings.append(f"{node.place}: {message}; it is taken for a metric")
+                    warnings.append(f"{node.place}: {message}. orch assumes that it is a metric")
                 else:
                     mistakes.add(node.place, message)
         for name in sorted(set(view.average_over) & set(view.shown)):

@@ -63,7 +63,7 @@ def check_size(cases: tuple[Case, ...], seeds: int, source: str) -> None:
     if cells > MOST_CELLS:
         count = f"{cells:,}" if cells < 10**15 else f"about 1e{int(math.log10(cells))}"
         raise InputError(
-            f"{source}: {count} cells, and the limit is {MOST_CELLS:,}; "
+            f"{source}: the grid has {count} cells, and the limit is {MOST_CELLS:,}; "
             "use fewer values or seeds, or split the grid"
         )
 
@@ -74,7 +74,7 @@ def _level(keys: dict[str, Node], fixed: dict[str, Node], mistakes: Mistakes) ->
         params[name] = Setting((), node.place)
         with mistakes.at(node.place, name):
             if _is_range(node):
-                raise ValueError("a range is an axis; move it under axes")
+                raise ValueError("a range gives several values; move it under axes")
             params[name] = Setting((_bracketed(name, node, words=False),), node.place)
     for name, node in entries(keys.get("axes"), "axes", mistakes).items():
         axes[name] = _axis(name, node, mistakes)
@@ -118,7 +118,9 @@ def _axis(name: str, node: Node, mistakes: Mistakes) -> Setting:
 def _bracketed(name: str, node: Node, *, words: bool) -> Node:
     """Refuses what looks like a list without its brackets."""
     if node.text == "" and not node.quoted and number(name) is not None:
-        raise ValueError("this value became a key; put brackets around the list that it is in")
+        raise ValueError(
+            "YAML read this value as a key; put brackets around the list that it is in"
+        )
     if isinstance(node.value, str) and not node.quoted:
         parts = [part for part in re.split(r"[,;\s]+", node.value) if part]
         numeric = all(number(part) is not None for part in parts)
@@ -152,10 +154,10 @@ def _range(name: str, node: Node, mistakes: Mistakes) -> Range | tuple[()]:
             raise ValueError("a range needs a number for each of its keys")
         return ()
     if not {"from", "to"} <= given.keys() or {"step", "times"} <= given.keys():
-        raise ValueError("a range is {from, to, step} or {from, to, times}")
+        raise ValueError("write a range as {from, to, step} or {from, to, times}")
     step = given.get("times", given.get("step", 1))
     if len(given) == 2 and float in map(type, given.values()):
-        raise ValueError("a range of fractions needs step or times")
+        raise ValueError("a range with decimals needs `step` or `times`")
     start, stop, step = (Decimal(repr(value)) for value in (given["from"], given["to"], step))
     floats = any(isinstance(build(entry, Any), float) for entry in node.value.values())
     return Range(start, stop, step, geometric="times" in given, floats=floats)

@@ -33,7 +33,7 @@ def split(command: str | Sequence[str]) -> tuple[str, ...]:
         if operator := next(filter(_SHELL.fullmatch, arguments), None):
             raise ValueError(f"{shown(operator)} needs a shell, and none runs; put it in a script")
     if not arguments:
-        raise ValueError("it is empty")
+        raise ValueError("it is empty; write a command such as `python train.py {args}`")
     if re.match(r"\w+=", arguments[0]):
         raise ValueError(f"no shell runs it, so set a variable with: env {arguments[0]} ...")
     if match := next(filter(None, map(_FORMATTED.search, arguments)), None):

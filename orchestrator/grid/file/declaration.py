@@ -15,29 +15,30 @@ RANGE = {
     "step": Key(int | float, "Added to each value for the next. It is 1 if left out."),
     "times": Key(int | float, "Multiplies each value for the next."),
 }
+FIRST_STAGE = 10
 ADAPTIVE = {
-    "min": Key(int, "The seeds of the first stage: 10 if left out.", least=2),
+    "min": Key(int, f"The seeds that every group runs first: {FIRST_STAGE} if left out.", least=2),
     "max": Key(int, "The most seeds for one group.", least=2, required=True),
-    "half_width": Key(float, "Of the 95% interval.", 1.0, above=0, required=True),
+    "half_width": Key(
+        float, "Half the width that the 95% interval should have.", 1.0, above=0, required=True
+    ),
     "metric": Key(str, "The metric whose interval counts.", "", required=True),
 }
-DRAWS = Key(int, "How many settings to try. Draw 0 is `params`.", 20, least=1)
+DRAWS = Key(int, "How many settings to try. Draw 0 takes its values from `params`.", 20, least=1)
 VIEW = schema_of(View)
 
 _LIST = {"type": "array", "minItems": 1}
 _AXIS = either(_LIST, mapping(RANGE), {"not": {"type": ["array", "null"]}})
 _SPACE = {"type": "object", "propertyNames": {"enum": list(KINDS)}, "maxProperties": 1}
 _LEVEL = {
-    "params": Key(dict, "A value for each name, the same in every cell."),
+    "params": Key(dict, "Values that are the same in every cell."),
     "axes": Key(
         Form({"type": "object", "additionalProperties": _AXIS}),
-        "For each name a list, one value, `{from, to, step}` or `{from, to, times}`. The grid has "
-        "every combination. A range includes `to`, and warns if it does not land on it. `step` is "
-        "1 if left out.",
+        "[Values to try in every combination](#axes): a list or a range for each parameter.",
     ),
     "search": Key(
         Form(mapping({"draws": DRAWS}, _SPACE | {"additionalProperties": _LIST})),
-        "Draws parameters anew for each seed; see [Search](#search).",
+        "[Parameters to draw at random](#search). `draws` is 20 unless you give it.",
     ),
 }
 CASE = {"label": Key(forms.LABEL, "The case's name in reports."), **_LEVEL}
@@ -46,18 +47,17 @@ GRID = {
     "workload": Key(
         str, "A built-in's name, `file.py:function` beside the grid, or `module:function`."
     ),
-    "command": Key(forms.COMMAND, "A script with placeholders; see [Commands](#commands)."),
+    "command": Key(
+        forms.COMMAND, "[A script to run](guides/scripts.md), with placeholders for its parameters."
+    ),
     **_LEVEL,
     "cases": Key(
         Form(one_or_many(mapping(CASE, others=True))),
-        "Settings that belong together, each crossed with the axes. A case overrides `params`, "
-        "and can have a `label`, `axes` and `search`. A parameter with one of those three names "
-        "goes in the case's own `params`.",
+        "[Sets of values that belong together](#cases). Each is crossed with the axes.",
     ),
     "exclude": Key(
         list[dict[str, object]],
-        "Entries that drop the cells that match all their keys. A list means any of its values. "
-        "An entry that drops nothing is a warning.",
+        "Combinations to leave out. A cell is dropped if it matches every key of an entry.",
     ),
     "seeds": Key(
         Form(either(*forms.SEEDS.schema["anyOf"], mapping(ADAPTIVE)), forms.SEEDS.read),
@@ -68,11 +68,14 @@ GRID = {
     "leave_one_out": Key(bool, "Adds the runs that the selection rule of that name needs.", False),
     "select": Key(
         forms.RULE,
-        "The default selection rule: a name, `{max: METRIC}` or `{min: METRIC}`. `plan` warns if "
-        "the workload says that cells will not log its metric.",
+        "Which step of a trial counts: `{max: METRIC}`, `{min: METRIC}`, or the name of a "
+        "[selection rule](statistics.md#selection-rules).",
         shown="The workload's",
     ),
-    "report": Key(Form(one_or_many(VIEW)), "One [view](report.md#views) or a list of them."),
+    "report": Key(
+        Form(one_or_many(VIEW)),
+        "What the report shows: one [view](report.md#views) or a list of them.",
+    ),
     **keys_of(Execution),
 }
 

@@ -61,7 +61,8 @@ def parse_flag(flag: str, text: str, mistakes: Mistakes) -> tuple[str, Node]:
 
 def too_large(source: str) -> InputError:
     return InputError(
-        f"{source}: larger than 1 MB, the limit for a grid; write a long axis as {{from, to, step}}"
+        f"{source}: the file is larger than 1 MB, the limit for a grid; "
+        "write a long axis as {from, to, step}"
     )
 
 
@@ -97,7 +98,9 @@ class _Composer:
             if isinstance(event, events.NodeEvent):
                 node = self.compose(event, 0).node
                 if root.value is not None and node.value is not None:
-                    raise InputError(f"{node.place}: a second YAML document; a file holds one grid")
+                    raise InputError(
+                        f"{node.place}: a second YAML document starts here; a file holds one grid"
+                    )
                 root = root if node.value is None else node
         return root
 
@@ -185,7 +188,7 @@ def _check_thousands(before: Node, after: Node) -> None:
 
 def _check_depth(depth: int, place: Place) -> None:
     if depth > DEEPEST:
-        raise InputError(f"{place}: nested more than {DEEPEST} deep, the limit for a grid")
+        raise InputError(f"{place}: this is nested more than {DEEPEST} deep, the limit for a grid")
 
 
 def _scalar(event: Any, place: Place) -> Node:

@@ -9,14 +9,12 @@ from orchestrator.description import FROM_PYTHON, AdaptiveSeeds, View
 from orchestrator.errors import InputError
 from orchestrator.grid.file import document, wandb_sweeps
 from orchestrator.grid.file.cases import MOST_CELLS, check_size, read_cases
-from orchestrator.grid.file.declaration import ADAPTIVE, GRID
+from orchestrator.grid.file.declaration import ADAPTIVE, FIRST_STAGE, GRID
 from orchestrator.grid.file.section import Section
 from orchestrator.grid.file.spec import Execution, Grid
 from orchestrator.grid.mistakes import Mistakes, Place, shown
 from orchestrator.grid.values.node import Node
 from orchestrator.keys import keys_of
-
-FIRST_STAGE = 10
 
 
 def read_grid(
@@ -37,7 +35,9 @@ def read_grid(
     source = path.name if is_file else f"the grid {shown(path.stem)}"
     root = document.parse(text, source, mistakes, lines=is_file)
     if not isinstance(root.value, dict):
-        raise InputError(f"{path.name}: not a grid, which starts like `workload: train.py:train`")
+        raise InputError(
+            f"{path.name}: this is not a grid; a grid has keys such as `workload: train.py:train`"
+        )
     if wandb_sweeps.is_sweep(root.value):
         raise InputError(f"{source}: {wandb_sweeps.sweep_message(root.plain())}")
     root, flags = apply_sets(root, sets, mistakes, shadowed)
@@ -93,7 +93,7 @@ def _text(path: Path) -> str:
         raise InputError(f"cannot read the grid {path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
         place = Place(path.name, error.object.count(b"\n", 0, error.start) + 1)
-        raise InputError(f"{place}: not UTF-8 text; save the file as UTF-8") from None
+        raise InputError(f"{place}: this is not UTF-8 text; save the file as UTF-8") from None
 
 
 def apply_sets(
@@ -138,7 +138,7 @@ def _adaptive(top: Section) -> AdaptiveSeeds | None:
         return None
     section = Section(node, "seeds", ADAPTIVE, top.mistakes)
     if missing := [n for n, key in ADAPTIVE.items() if key.required and n not in section.nodes]:
-        top.mistakes.add(node.place, f"seeds: as a mapping it also needs {', '.join(missing)}")
+        top.mistakes.add(node.place, f"seeds: this form also needs {', '.join(missing)}")
     most = section["max"] or MOST_CELLS
     least = section["min"] or min(FIRST_STAGE, most)
     if not least <= most <= MOST_CELLS:

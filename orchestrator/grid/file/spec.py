@@ -28,11 +28,12 @@ class Resources:
     cpu: float = key(1, "Cores for each trial.", above=0)
     gpu: float | Literal["auto"] | None = key(
         None,
-        "GPUs for each trial: 0, a share, a count, or `auto` for as many trials on a GPU as pay.",
+        "GPUs for each trial, such as 0, 0.5 or 2. `auto` puts more trials on each GPU for as long "
+        "as that is faster.",
         GPU,
         shown="1, if there are any",
     )
-    memory: int = key(0, "Host memory to reserve: `4GB`, `512MiB`.", SIZE, shown="None")
+    memory: int = key(0, "Memory to reserve for each trial, such as `4GB`.", SIZE, shown="None")
 
 
 @dataclass(frozen=True)
@@ -41,9 +42,9 @@ class Execution:
 
     resources: Resources = key(Resources(), "What one trial asks for.")
     timeout: float | None = key(
-        None, "For each attempt: seconds, or `90s`, `10m`, `1h30m`, `2d`.", TIME_OR_NONE
+        None, "The time limit of each attempt, such as `90s`, `1h30m` or `2d`.", TIME_OR_NONE
     )
-    retries: int = key(0, "Further attempts after a failure.", least=0)
+    retries: int = key(0, "How many times a failed trial is tried again.", least=0)
     fresh: bool = key(
         False,
         "`fresh` gives each trial a new process.",
@@ -53,25 +54,30 @@ class Execution:
     )
     keep_models: KeepModels = key(
         False,
-        "Stores what the workload passes to `trial.keep`. With `selected`, `classify` also keeps "
-        "the model of each step that a rule selects.",
+        "`true` stores what the workload passes to `trial.keep`. With `selected`, `classify` also "
+        "keeps the model of each step that a rule selects.",
     )
     checkpoint_every: float = key(
         300,
-        "How often `trial.checkpoint_due` turns true, and a trial's folder is sent to S3.",
+        "How often a trial is asked to save a checkpoint, and its folder is sent to S3.",
         TIME,
         shown="`5m`",
     )
     grace: float = key(9, "How long a stop waits for checkpoints.", TIME, shown="`9s`")
     stop_if: tuple[StopCondition, ...] = key(
-        (), "[Ends a trial early](guides/watching.md#stop-a-trial-early).", STOP_IF, shown="None"
+        (),
+        "[Ends a trial early](guides/watching.md#stop-a-trial-early), as in `{loss: nan}`.",
+        STOP_IF,
+        shown="None",
     )
     workdir: Literal["grid", "trial"] = key(
         "grid", "`trial` runs each trial in [its own folder](guides/scripts.md#the-trials-folder)."
     )
-    inputs: tuple[str, ...] = key((), "Paths beside the grid to link into that folder.", INPUTS)
+    inputs: tuple[str, ...] = key(
+        (), "Files or folders beside the grid to link into each trial's folder.", INPUTS
+    )
     metrics: tuple[Source, ...] = key(
-        (), "[Where a script's numbers are](guides/scripts.md#metrics).", SOURCES, shown="None"
+        (), "[Where a script logs its metrics](guides/scripts.md#metrics).", SOURCES, shown="None"
     )
 
 

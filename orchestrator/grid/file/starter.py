@@ -62,7 +62,9 @@ def write_new(name: str, bundled: str | None) -> list[Path]:
     """Writes NAME.yaml and the files that it needs, and returns them. It overwrites nothing."""
     grid = Path(name if name.endswith((".yaml", ".yml")) else f"{name}.yaml")
     if grid.name.startswith("."):
-        raise InputError(f"{shown(name)} cannot name a grid; try: orch new my-study")
+        raise InputError(
+            f"{shown(name)} cannot name a grid, since it starts with a dot; try: orch new my-study"
+        )
     files = _starter(grid) if bundled is None else _copy(grid, bundled)
     try:
         if taken := [str(file) for file in files if file.exists() or file.is_symlink()]:

@@ -25,7 +25,9 @@ class Range:
         if not all(end.is_finite() for end in (self.start, self.stop, self.step)):
             raise ValueError("a range needs finite numbers")
         if self.geometric and (self.start * self.stop <= 0 or self.step <= 0):
-            raise ValueError("with times, from and to need one sign, and none of the three is 0")
+            raise ValueError(
+                "`times` must be above 0, with `from` and `to` both above 0 or both below"
+            )
         if self.step == int(self.geometric) or self._steps() < 0:
             key = "times" if self.geometric else "step"
             raise ValueError(f"{key} {self.step} never leads from {self.start} to {self.stop}")

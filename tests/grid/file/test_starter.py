@@ -1,5 +1,4 @@
 import json
-import re
 from dataclasses import fields
 from pathlib import Path
 
@@ -58,12 +57,3 @@ def test_every_bundled_grid_fits_the_schema_and_a_wrong_one_does_not():
         assert read_grid(file).mistakes == ()
     with pytest.raises(jsonschema.ValidationError):
         validate("workload: fld\nseds: 3")
-
-
-def test_the_examples_in_the_reference_expand(project):
-    page = (DOCS / "grid-file.md").read_text()
-    project.write("train.py", re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0])
-    examples = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)
-    for text in examples:
-        validate(text)
-    assert [len(project.ids(text)) for text in examples] == [99, 2, 2, 120, 20]
