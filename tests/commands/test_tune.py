@@ -18,6 +18,7 @@ from orchestrator.planning.trial_queue import params_json
 from orchestrator.request import Request
 from orchestrator.trial import Rule
 from tests.lab import wait_for
+from tests.manual import follow
 
 STEPPER = """
     from orchestrator.trial import Metric, Rule, workload
@@ -222,6 +223,11 @@ def test_a_candidate_that_stop_if_ends_neither_wins_nor_counts_as_a_full_run(clu
     )
     assert "stopped at step 3" in told.stderr and "saved 6 of 18 steps" in told.stdout
     assert [cell["lr"] for cell in cells(read_grid(lab.folder / "g-tuned.yaml"))] == [1]
+
+
+def test_the_manuals_example_runs(cluster_lab):
+    assert "Early stopping saved" in follow(cluster_lab, "docs/tuning.md")
+    assert cluster_lab.export().group_by("momentum", "lr").len()["len"].to_list() == [3, 3]
 
 
 def test_a_command_is_ended_at_its_rung(cluster_lab):

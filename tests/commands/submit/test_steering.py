@@ -5,8 +5,8 @@ import pytest
 from orchestrator.grid.file.reader import read_grid
 from orchestrator.scheduler.worker.runner import Runner
 from orchestrator.trial import Trial
-from tests.commands.test_docs import follow
 from tests.lab import wait_for
+from tests.manual import follow
 
 NAN, INF = float("nan"), float("inf")
 WAITING = """

@@ -2,9 +2,9 @@ import zipfile
 
 import pytest
 
-from tests.commands.test_docs import follow
 from tests.commands.test_wheel import environment  # noqa: F401
 from tests.lab import Lab
+from tests.manual import follow
 
 pytestmark = pytest.mark.slow
 
