@@ -81,6 +81,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("other", help="the other version's `orch`")
     parser.add_argument("--repeats", type=int, default=3, help="of the empty grid")
     parser.add_argument("--quickstarts", type=int, default=1, help="repeats of the quickstart")
+    parser.add_argument("--seeds", type=int, default=5, help="of the quickstart")
     arguments = parser.parse_args(argv)
     both = [str(Path(sys.executable).with_name("orch")), str(Path(arguments.other).absolute())]
     # Untimed, so that both find their files in the page cache and their modules compiled.
@@ -92,7 +93,8 @@ def main(argv: list[str] | None = None) -> None:
     ours, other = compared(both, arguments.repeats, EMPTY)
     halved = verdict(ours.whole <= other.whole / 2, "half")
     row("three empty trials, seconds", ours.whole, other.whole, halved)
-    ours, other = compared(both, arguments.quickstarts, QUICKSTART.read_text())
+    seeds = ("--set", f"seeds={arguments.seeds}")
+    ours, other = compared(both, arguments.quickstarts, QUICKSTART.read_text(), *seeds)
     prompt = verdict(ours.first_word <= 1, "1 s")
     row("quickstart, seconds to the first word", ours.first_word, other.first_word, prompt)
     halved = verdict(ours.first_trial <= other.first_trial / 2, "half")

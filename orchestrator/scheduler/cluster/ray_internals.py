@@ -51,12 +51,19 @@ class Daemons:
         from ray._private.node import Node
         from ray._private.parameter import RayParams
         from ray._private.resource_isolation_config import ResourceIsolationConfig
+        from ray._raylet import DASHBOARD_AGENT_LISTEN_PORT_NAME, persist_port
 
-        self._start_api_server = Node.start_api_server
+        self._start_api_server, start_raylet = Node.start_api_server, Node.start_raylet
 
         class WithoutDashboard(Node):
             def start_api_server(self, **_: Any) -> None:
                 pass
+
+            def start_raylet(self, *arguments: Any, **more: Any) -> None:
+                # Ray passes the other agent ports to the raylet, but has it wait for this file.
+                session, port = self.get_session_dir_path(), settings["dashboard_agent_listen_port"]
+                persist_port(session, self.node_id, DASHBOARD_AGENT_LISTEN_PORT_NAME, port)
+                start_raylet(self, *arguments, **more)
 
         parameters = RayParams(
             temp_dir=str(folder),

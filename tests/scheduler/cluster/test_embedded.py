@@ -127,9 +127,21 @@ def run():
 """
 
 
+STARVED_AGENTS = """
+import sys, time
+
+if any(word.endswith(("dashboard/agent.py", "agent/main.py")) for word in sys.orig_argv[1:3]):
+    open("starved", "w").close()
+    time.sleep(100000)
+"""
+
+
 @pytest.mark.slow
-def test_it_starts_while_the_workload_loads_and_still_heeds_what_that_sets(lab):
+def test_it_starts_while_the_workload_loads_heeds_what_that_sets_and_waits_for_no_agent(lab):
+    # On a busy machine, Ray's agents take longer to start than its raylet would wait.
+    lab.write("start/sitecustomize.py", STARVED_AGENTS)
+    lab.environment["PYTHONPATH"] = f"{lab.folder}/start:{os.environ.get('PYTHONPATH', '')}"
     lab.write("late.py", LATE_CHOICE)
     lab.write("g.yaml", "workload: late.py:run")
     assert lab.orch("submit", "g.yaml").stderr.startswith("Loading g.yaml")
-    assert lab.export()["hash_seed"].to_list() == [7]
+    assert lab.export()["hash_seed"].to_list() == [7] and (lab.folder / "starved").exists()
