@@ -15,7 +15,7 @@ from orchestrator.trial import Trial, workload
 from workloads import swad
 from workloads.datasets.tensors import Loader
 from workloads.kept import Kept, evaluate_kept, hold_if_selected, keep_models
-from workloads.speed.proof import unsaid_fallbacks
+from workloads.speed.proof import tell_fallbacks
 from workloads.speed.speedups import bf16_advice
 from workloads.speed.stepping import make_step
 from workloads.training import checkpoints, checks, pretraining, rules
@@ -110,6 +110,7 @@ def classify(
     else:
         evaluate_kept(trial, run, kept)
         points = kept["points"]
+    tell_fallbacks(trial)
     if points:
         trial.points("features", **points)
 
@@ -133,8 +134,7 @@ def _train(trial: Trial, run: Run, seed: int) -> dict[str, list[Any]]:
 
         algorithm.set_lr(recipe.lr_after(done))
         tally.losses.append(step(x, y))
-        if unsaid_fallbacks:
-            trial.warning = unsaid_fallbacks.pop()
+        tell_fallbacks(trial)
         trial.progress(done + 1, recipe.steps)
         if tally.swad:
             tally.swad.add_step(done + 1, algorithm.model_tensors())

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import os
 import tempfile
-import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from benchmarks.on_gpu.trials import MNIST, SGD, SYNTHETIC, Place, Stopped, in_turns, report
+from benchmarks.on_gpu.trials import MNIST, SGD, SYNTHETIC, Place, Stopped, Strict, in_turns, report
 from orchestrator.trial import Params, Trial
 from workloads.algorithms import ALGORITHMS
 from workloads.classify import classify
@@ -27,7 +26,7 @@ CELL |= {"irm_anneal": 4, "irm_lambda": 2.0, "head_only": 0.125}
 Row = tuple[str, bool]
 
 
-class Interrupted(Trial):
+class Interrupted(Strict):
     """Stops at a checkpoint after every third step."""
 
     @property
@@ -39,7 +38,9 @@ class Interrupted(Trial):
         raise Stopped
 
 
-def trained(params: Params, device: str, speedups: str = "", kind: type[Trial] = Trial) -> Tensor:
+def trained(
+    params: Params, device: str, speedups: str = "", kind: Callable[..., Trial] = Strict
+) -> Tensor:
     os.environ[VARIABLE] = speedups
     torch.backends.cudnn.allow_tf32 = False
     trial = kind(gpu=device == "cuda", keeps_model=True)
@@ -86,13 +87,18 @@ def _dropout(place: Place) -> Iterator[Row | None]:
 
 
 def _fallback(place: Place, model: str, speedups: str, environment: Params) -> Iterator[Row | None]:
-    with tempfile.TemporaryDirectory() as empty, warnings.catch_warnings(record=True) as caught:
+    trials: list[Trial] = []
+
+    def lenient(**arguments: bool) -> Trial:
+        trials.append(Trial(**arguments))
+        return trials[-1]
+
+    with tempfile.TemporaryDirectory() as empty:
         os.environ.update({name: value.format(empty) for name, value in environment.items()})
-        warnings.filterwarnings("always", module="workloads")
         params = place.sized(CELL) | {"model": model, "dropout": 0.5}
-        found = [trained(params, place.device, speedups) for _ in range(2)]
+        found = [trained(params, place.device, speedups, lenient) for _ in range(2)]
         text, good = _deviations(params, trained(params, place.device, "none"), found)
-    said = [str(each.message) for each in caught if "goes on without" in str(each.message)]
+    said = [trial.warning for trial in trials if trial.warning]
     yield None
     yield f"{text}, and warned: {said}", good and len(said) == (place.device == "cuda")
 

@@ -6,7 +6,6 @@ import contextlib
 import multiprocessing
 import os
 import time
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -55,7 +54,16 @@ class Stopped(Exception):
     pass
 
 
-class Watched(Trial):
+class Strict(Trial):
+    """Fails at a fallback, which would otherwise pass for the fast path."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "warning" and value:
+            raise RuntimeError(value)
+        super().__setattr__(name, value)
+
+
+class Watched(Strict):
     """Calls `watch` with the number of each finished step."""
 
     def __init__(self, device: str, watch: Callable[[int], object] = lambda _: None) -> None:
@@ -123,8 +131,6 @@ def in_turns(jobs: Sequence[Job], deadline: float) -> Iterator[tuple[int, Any]]:
 def _serve(job: Job, pipe: Connection) -> None:
     torch.set_num_threads(1)
     os.environ.pop(VARIABLE, None)
-    # A fallback would otherwise pass for the fast path.
-    warnings.filterwarnings("error", module="workloads")
     try:
         for result in job():
             torch.cuda.empty_cache()

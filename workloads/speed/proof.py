@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import copy
-import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
 
 import torch
 from torch import Tensor
 
+from orchestrator.trial import Trial
 from workloads.algorithms import Algorithm
 from workloads.speed import state
 
@@ -24,8 +24,7 @@ Outcome = Mapping[str, Tensor]
 
 _verdicts: dict[Hashable, bool] = {}
 _warned: set[str] = set()
-unsaid_fallbacks: list[str] = []
-"""Warnings that a trial has yet to hand to whoever watches the run."""
+_unsaid: list[str] = []
 
 
 class Undecided(Exception):
@@ -47,12 +46,17 @@ def attempt(kind: Hashable, what: str, prove: Callable[[], None]) -> bool:
         if what not in _warned:
             _warned.add(what)
             cause = " ".join(str(error).partition("\n\n")[0].split())[:300] or repr(error)
-            message = f"training goes on without {what}, which is slower but as exact: {cause}"
-            unsaid_fallbacks.append(message)
-            warnings.warn(message, RuntimeWarning, stacklevel=1)
+            _unsaid.append(f"training goes on without {what}, which is only slower: {cause}")
     else:
         _verdicts[kind] = True
     return _verdicts[kind]
+
+
+def tell_fallbacks(trial: Trial) -> None:
+    """Hands new fallbacks to whoever watches the run. Each is told once in a process."""
+    if _unsaid:
+        trial.warning = "; ".join(_unsaid)
+        _unsaid.clear()
 
 
 def twin(algorithm: Algorithm) -> Algorithm:

@@ -48,7 +48,7 @@ def _new_worker(monkeypatch):
     monkeypatch.setattr(proof, "_verdicts", {})
     monkeypatch.setattr(proof, "_warned", set())
     monkeypatch.setattr(graphs, "_latest", {})
-    proof.unsaid_fallbacks.clear()
+    proof._unsaid.clear()
     speedups._seconds_by_shape.clear()
 
 

@@ -1,7 +1,6 @@
 """Recorded steps, with a tape of torch's operations in the place of a CUDA graph."""
 
 import random
-import warnings
 
 import numpy as np
 import pytest
@@ -17,8 +16,6 @@ from workloads.models.registry import MODELS, Architecture, _built_in
 from workloads.models.tinyconv import tinyconv
 from workloads.speed.speedups import Speedups
 from workloads.training import assembly
-
-pytestmark = pytest.mark.filterwarnings("error:training goes on without")
 
 CELL = {"dataset": "rotated_digits", "sources": [0, 15, 30], "target": 45, "M": 2, "N": 36}
 CELL |= {"batch": 4, "steps": 8, "dropout": 0.2, "augment": "crop", "irm_anneal": 5}
@@ -43,7 +40,7 @@ class Interrupted(Trial):
 
 @pytest.fixture
 def run(monkeypatch):
-    def run(speedups, trial=None, **params):
+    def run(speedups, trial=None, falls_back=False, **params):
         monkeypatch.setattr(assembly, "choose_speedups", lambda *_: speedups)
         # Chunks would rule out graphs, and a CPU splits even small steps.
         monkeypatch.setattr("workloads.training.chunks.CPU_CHUNK_BYTES", 1 << 30)
@@ -52,6 +49,7 @@ def run(monkeypatch):
         np.random.seed(0)
         trial = trial or Trial(keeps_model=True)
         classify(trial, **CELL | params)
+        assert bool(trial.warning) == falls_back, trial.warning
         return trial.kept()["weights"], trial.values
 
     return run
@@ -155,10 +153,9 @@ def test_a_model_that_cannot_be_recorded_trains_as_usual_with_one_warning(
     layer, cause, model_with, run, tapes
 ):
     cell = {"model": model_with(layer), "head_only": 0.25}
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        found = [run(GRAPHS, **cell) for _ in range(2)]
-    [warning] = [str(each.message) for each in caught if "CUDA graphs" in str(each.message)]
-    assert cause in warning
+    first = Trial(keeps_model=True)
+    found = [run(GRAPHS, first, falls_back=True, **cell), run(GRAPHS, **cell)]
+    assert first.warning.count("without CUDA graphs") == 1 and cause in first.warning
     assert_close(found, [run(ORDINARY, **cell)] * 2, rtol=0, atol=0)
 
 
@@ -166,9 +163,8 @@ def test_a_graph_whose_numbers_differ_is_not_used(model_with, run, tapes, monkey
     # Two calls a round leave the ordinary and the disturbed steps in the same turn.
     monkeypatch.setattr("workloads.speed.proof.RATES", (1e-4, 2e-4))
     trial = Trial(keeps_model=True)
-    with pytest.warns(RuntimeWarning, match="without CUDA graphs.*where rounding explains"):
-        run(GRAPHS, trial, model=model_with(Alternates))
-    assert "without CUDA graphs" in trial.warning
+    run(GRAPHS, trial, falls_back=True, model=model_with(Alternates))
+    assert "without CUDA graphs" in trial.warning and "where rounding explains" in trial.warning
 
 
 def test_a_value_that_a_model_drew_when_it_was_built_stays_with_its_trial(model_with, run, tapes):
