@@ -45,12 +45,11 @@ def find_class(name: str) -> type[nn.Module]:
             f'"{PACKAGE}:{name}" needs your DomainBed. Put or link its folder "{PACKAGE}" beside '
             "the grid, or put the checkout on PYTHONPATH",
         )
-    known = {key: kind for key, kind in vars(algorithms).items() if has_interface(kind)}
+    known = _classes(algorithms)
     if name not in known:
         choices = [key for key in getattr(algorithms, "ALGORITHMS", known) if key in known]
         raise unknown("algorithm", "DomainBed algorithm", name, choices)
-    found: type[nn.Module] = known[name]
-    return found
+    return known[name]
 
 
 @cache
@@ -67,6 +66,18 @@ def registered(kind: type, dataset: str) -> Params:
         entries = (registry.default_hparams(each.__name__, name) for each in kind.__mro__)
         found = next((entry for entry in entries if entry != general), general)
     return {**found, **getattr(kind, "defaults", {})}
+
+
+def specific_keys(dataset: str) -> frozenset[str]:
+    """The hyper-parameters that the checkout has for some of its algorithms, and not for all."""
+    algorithms = _module("algorithms")
+    return frozenset() if algorithms is None else _specific_keys(algorithms, dataset)
+
+
+@cache
+def _specific_keys(algorithms: ModuleType, dataset: str) -> frozenset[str]:
+    keys = {key for kind in _classes(algorithms).values() for key in registered(kind, dataset)}
+    return frozenset(keys - registered(nn.Module, dataset).keys())
 
 
 @cache
@@ -88,6 +99,10 @@ def places_of(name: str, kind: type) -> list[dict[str, Any]]:
     own = {each.__module__ for each in kind.__mro__}
     modules = [m for key, m in sys.modules.items() if key in own or key.startswith(f"{PACKAGE}.")]
     return [vars(m) for m in modules if original is not None and vars(m).get(name) is original]
+
+
+def _classes(algorithms: ModuleType) -> dict[str, type[nn.Module]]:
+    return {name: kind for name, kind in vars(algorithms).items() if has_interface(kind)}
 
 
 def _module(name: str) -> ModuleType | None:

@@ -17,6 +17,7 @@ from workloads.algorithms import HYPERPARAMETERS, Algorithm, find_algorithm
 from workloads.datasets.selection import out_of_range
 from workloads.domainbed import hparams
 from workloads.domainbed.adapter import Adapter
+from workloads.domainbed.checkout import specific_keys
 from workloads.models import from_timm
 from workloads.models.registry import find_model
 from workloads.names import folded, unknown
@@ -145,7 +146,12 @@ def _resolve_algorithm(cell: Params) -> None:
         return
     hyper = {key: given.get(key, default) for key, default in defaults.items()}
     if ":" in name:
-        hyper |= {key: _own_value(kind, defaults, key, value) for key, value in own.items()}
+        hyper |= {
+            key: _own_value(kind, defaults, key, value)
+            for key, value in own.items()
+            # One search can then hold the spaces of several DomainBed classes.
+            if key in defaults or key not in specific_keys(cell["dataset"])
+        }
     # The sources and the batch are left to `check`, which does not see excluded cells.
     kind.check(kind.min_domains, kind.min_batch, **hyper)
     for key, value in hyper.items():

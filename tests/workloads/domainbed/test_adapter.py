@@ -84,6 +84,7 @@ FILES = {
         from torch import nn
         from domainbed.algorithms import Plain, Restless
         from domainbed.networks import Featurizer
+        from workloads.algorithms.erm import ERM as Native
 
         class Lists(Plain):
             def update(self, x, y, **others):
@@ -165,6 +166,15 @@ def test_defaults_come_from_the_registry_also_for_a_subclass():
     wider = {"algorithm": "fork.py:Wider", "hyper": {"scale": 2}}
     assert resolved(**wider) == (0.002, 4, {"noise": 0.5, "scale": 2})
     assert torch.tensor(logged(run(**wider))[6, "train_loss"]).isfinite()
+
+
+@pytest.mark.parametrize("algorithm", ["domainbed:Plain", "fork.py:Native"])
+def test_an_algorithm_ignores_the_hyper_parameters_of_domainbeds_others(algorithm):
+    cell = SMALL | {"target": 9, "algorithm": algorithm}
+    assert resolve(cell | {"hyper": {"noise": 2}}) == resolve(cell)
+    for key in ("nosie", "lr"):
+        with pytest.raises(ParameterError, match=key):
+            resolve(cell | {"hyper": {key: 2}})
 
 
 @pytest.mark.parametrize(
