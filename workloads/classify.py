@@ -36,7 +36,7 @@ from workloads.training.parameters import resolve
     rules=rules.RULES,
     default_rules=("source_val",),
     resolve=resolve,
-    check=checks.check,
+    check=(checks.check_training, checks.check_images),
     data_fingerprint=checks.data_fingerprint,
     cost=cost,
     note=rules.note,

@@ -1,4 +1,5 @@
 import inspect
+import json
 import math
 import sys
 from pathlib import Path
@@ -6,6 +7,10 @@ from pathlib import Path
 import pytest
 import torch
 
+from orchestrator.grid.cells.data_checks import inspect_cells
+from orchestrator.grid.cells.expansion import expand
+from orchestrator.grid.file.reader import read_grid
+from orchestrator.grid.workload.loading import load_workload
 from orchestrator.trial import CODE_FOLDER, ParameterError, contract_of
 from tests import standins
 from workloads.algorithms import ALGORITHMS, HYPERPARAMETERS
@@ -50,6 +55,10 @@ def call(hook, data=Path("data"), **params):
     """As a grid calls a hook: on the resolved cell, with the parameters that it names."""
     known = DEFAULTS | resolved(**params) | {"data": data}
     return hook(**{name: known[name] for name in inspect.signature(hook).parameters})
+
+
+def check(*data, **params):
+    return [warning for hook in CONTRACT.checks for warning in call(hook, *data, **params)]
 
 
 @pytest.fixture(autouse=True)
@@ -145,7 +154,7 @@ def test_both_spellings_of_pretrain_agree_and_a_sweep_shares_one_run():
 )
 def test_a_wrong_cell_is_refused_with_the_parameter_to_blame(params, blamed, words):
     with pytest.raises(ParameterError, match=words) as refusal:
-        call(CONTRACT.check, **params)
+        check(**params)
     assert refusal.value.name == blamed
 
 
@@ -160,8 +169,8 @@ def test_a_wrong_cell_is_refused_with_the_parameter_to_blame(params, blamed, wor
     ids=str,
 )
 def test_a_doubtful_cell_gets_a_warning(params, words):
-    assert call(CONTRACT.check) == []
-    [warning] = call(CONTRACT.check, **params)
+    assert check() == []
+    [warning] = check(**params)
     assert words in warning
 
 
@@ -169,7 +178,7 @@ def test_a_doubtful_cell_gets_a_warning(params, words):
 def test_bf16_warns_only_on_a_cpu_without_the_instructions(instructions, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": instructions})
-    assert bool(call(CONTRACT.check, precision="bf16")) != instructions
+    assert bool(check(precision="bf16")) != instructions
 
 
 def test_a_file_of_weights_is_checked_and_counts_as_data(tmp_path):
@@ -178,25 +187,25 @@ def test_a_file_of_weights_is_checked_and_counts_as_data(tmp_path):
         torch.save(MODELS["tinyconv"].build((1, 16, 16), 2).state_dict(), tmp_path / "w.pt")
         prints.add(call(CONTRACT.data_fingerprint, tmp_path, weights="w.pt"))
     assert len(prints) == 2
-    assert call(CONTRACT.check, tmp_path, weights="w.pt") == []
+    assert check(tmp_path, weights="w.pt") == []
     with pytest.raises(ParameterError, match="no weights of mlp"):
-        call(CONTRACT.check, tmp_path, weights="w.pt", model="mlp")
+        check(tmp_path, weights="w.pt", model="mlp")
 
 
 def test_an_unknown_target_of_a_folder_is_not_blamed_on_the_sources(tmp_path):
     standins.tree(tmp_path / "mine", per_class=2)
     with pytest.raises(ParameterError, match='did you mean "c"') as refusal:
-        call(CONTRACT.check, tmp_path, dataset="folder:mine", sources=["a"], target="cc")
+        check(tmp_path, dataset="folder:mine", sources=["a"], target="cc")
     assert refusal.value.name == "target"
 
 
 def test_the_check_sees_images_that_were_just_removed(tmp_path):
     root = standins.tree(tmp_path / "mine", per_class=5)
     cell = {"dataset": "folder:mine", "sources": ["a"], "target": "b", "N": 8}
-    assert call(CONTRACT.check, tmp_path, **cell) == []
+    assert check(tmp_path, **cell) == []
     (root / "a/cat/000.png").unlink()
     with pytest.raises(ParameterError, match="largest possible is 7"):
-        call(CONTRACT.check, tmp_path, **cell)
+        check(tmp_path, **cell)
 
 
 def test_only_a_target_among_the_sources_is_in_distribution():
@@ -235,3 +244,14 @@ def test_a_run_that_is_left_with_one_source_uses_erm():
 )
 def test_more_work_costs_more(more):
     assert call(CONTRACT.cost, **more) > 1.3 * call(CONTRACT.cost)
+
+
+def test_a_search_over_training_does_not_list_the_images_again(tmp_path, monkeypatch):
+    listed = []
+    monkeypatch.setattr("workloads.datasets.check", lambda *given: listed.append(given) or [])
+    axes = {"algorithm": ["erm", "irm"], "batch": [2, 4, 8], "N": [40, 80]}
+    text = json.dumps({"workload": "classify", "params": CELL, "axes": axes})
+    grid = read_grid(tmp_path / "grid.yaml", text=text)
+    workload = load_workload(grid)
+    inspect_cells(expand(grid, workload, {}, tmp_path), grid, workload, tmp_path)
+    assert [selection.N for selection, *_ in listed] == [40, 80]

@@ -30,7 +30,7 @@ from workloads.training.parameters import check_batch
 from workloads.training.pretraining import pretraining_data
 
 
-def check(
+def check_images(
     data: Path,
     dataset: str,
     sources: Sequence[Domain] | None,
@@ -45,6 +45,23 @@ def check(
     leave_out: int | None,
     target: Domain | None,
     M: int | None,
+    pretrain: Mapping[str, Any] | None,
+) -> list[str]:
+    """It lists the dataset's folders, so it names nothing that a search would vary."""
+    warnings = datasets.check(Selection.of(locals()), data, target, M)
+    if pretrain is not None:
+        channels = datasets.find(dataset).channels
+        warnings += _check_pretraining(pretraining_data(pretrain, size), data, channels)
+    return warnings
+
+
+def check_training(
+    data: Path,
+    dataset: str,
+    sources: Sequence[Domain] | None,
+    E: int | None,
+    leave_out: int | None,
+    size: int,
     algorithm: str,
     batch: int,
     steps: int | None,
@@ -70,11 +87,7 @@ def check(
         )
     )
 
-    selection = Selection.of(given)
-    warnings = datasets.check(selection, data, target, M)
-    if pretrain is not None:
-        warnings += _check_pretraining(pretraining_data(pretrain, size), data, channels)
-    warnings += check_adapted(algorithm, dataset, model, (channels, size, size))
+    warnings = check_adapted(algorithm, dataset, model, (channels, size, size))
     if swad_converge and steps and eval_every and steps <= (swad_converge - 1) * eval_every:
         warnings.append(
             f"swad needs at least {swad_converge} evaluations to find its interval, and will "
