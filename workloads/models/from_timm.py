@@ -24,15 +24,24 @@ def timm_model(
 
     full = f"{name.partition('.')[0]}.{weights}" if isinstance(weights, str) else name
     config = timm.get_pretrained_cfg(name)
-    features = timm.create_model(
-        full,
-        pretrained=weights is not None,
-        pretrained_cfg_overlay={"file": str(weights)} if isinstance(weights, Path) else None,
-        in_chans=shape[0],
-        num_classes=0,
-        # timm then scales the position embedding of the weights to this size.
-        **({"img_size": shape[1]} if config and config.fixed_input_size else {}),
-    )
+    try:
+        features = timm.create_model(
+            full,
+            pretrained=weights is not None,
+            pretrained_cfg_overlay={"file": str(weights)} if isinstance(weights, Path) else None,
+            in_chans=shape[0],
+            num_classes=0,
+            # timm then scales the position embedding of the weights to this size.
+            **({"img_size": shape[1]} if config and config.fixed_input_size else {}),
+        )
+    except FileNotFoundError as error:
+        if not isinstance(weights, str):
+            raise
+        raise FileNotFoundError(
+            f"the weights {PREFIX}{full} are not in this machine's Hugging Face cache, and could "
+            f"not be downloaded. Run `hf download {timm.get_pretrained_cfg(full).hf_hub_id}` on a "
+            "machine that shares that cache and has internet, or give a file as weights"
+        ) from error
     width = getattr(features, "head_hidden_size", features.num_features)
     return Classifier(features, width, classes)
 

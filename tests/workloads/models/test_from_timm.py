@@ -39,6 +39,13 @@ def test_a_vit_trains_at_another_size_from_a_file_and_serves_a_later_target(tmp_
     assert logged(run(Trial([NEAR], kept=trial.model), **params)) == logged(trial)
 
 
+def test_a_node_without_internet_says_how_to_get_the_weights(tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    with pytest.raises(FileNotFoundError, match=r"`hf download timm/test_vit\.r160_in1k`"):
+        build_model("timm/test_vit", (3, 160, 160), 2)
+
+
 def test_adamw_decays_the_weights_apart_from_the_gradient():
     params = {"model": "mlp", "steps": 1, "lr": 0.1}
     start, plain = weights(run(**params | {"lr": 0.0})), weights(run(**params))
