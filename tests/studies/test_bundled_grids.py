@@ -7,6 +7,7 @@ from orchestrator.scheduler.cluster.connection import environment_set
 from orchestrator.scheduler.cluster.ray_internals import on_loopback
 from tests import standins
 from tests.lab import GRIDS
+from workloads.datasets import find
 
 SAMPLES = {"N": 80, "steps": 2, "M": 2}
 SMALL = SAMPLES | {"size": 16}
@@ -29,6 +30,7 @@ TINY = {
         "steps": 2,
         "search.draws": 2,
     },
+    "domainbed": {"model": "mlp", "size": 8, "steps": 2, "algorithm": "erm", "search.draws": 1},
     "fld": {"N": [4, 8]},
     "lower-bound": {"E": [4, 8]},
     "divergence-pacs": {"points": 20, "size": 16},
@@ -41,6 +43,8 @@ def data(tmp_path_factory):
     folder = tmp_path_factory.mktemp("data")
     styles = ("art_painting", "cartoon", "photo", "sketch")
     standins.tree(folder / "PACS", styles, ("dog", "elephant", "guitar", "horse"), per_class=15)
+    for dataset in map(find, ("vlcs", "office_home", "terra_incognita")):
+        standins.tree(folder / dataset.folder, dataset.domains, per_class=3)
     standins.domainnet(folder, per_class=2)
     standins.cinic10(folder, per_class=4)
     standins.cifar10_batches(folder, per_class=10)

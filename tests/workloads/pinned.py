@@ -38,6 +38,8 @@ _DATASETS = {
 }
 _TRAINING = {
     "adam": {"optimizer": "adam", "lr": 0.001, "weight_decay": 0.01},
+    "adamw": {"optimizer": "adamw", "lr": 0.001, "weight_decay": 10.0},
+    "swad": {"average": "swad", "holdout": 0.25, "eval_every": 1, "swad_converge": 2},
     "cosine epochs": {"schedule": "cosine", "steps": None, "epochs": 2, "weight_decay": 0.1},
     "crop": {"augment": "crop", "normalize": [0.5, 0.25]},
     "domainbed": {"augment": "domainbed", "split": "domainbed", "N": None, "M": None},
