@@ -6,7 +6,9 @@ python -m benchmarks [--domainbed CHECKOUT] [--data data]
 import subprocess
 import sys
 
-for name in ("scheduling", "scale", "reading", "simulation", "algorithms", "training"):
+NAMES = ("scheduling", "heavy_trials", "scale", "reading", "simulation", "algorithms", "training")
+
+for name in NAMES:
     print(f"\n=== {name}", flush=True)
     arguments = sys.argv[1:] if name == "training" else []
     subprocess.run([sys.executable, "-m", f"benchmarks.{name}", *arguments], check=True)

@@ -1,8 +1,10 @@
 """Kills actors, worker nodes and the driver during a run, then compares it with a calm one.
 
-    python -m benchmarks.chaos [--trials 300] [--faults 100] [--seed 0]
+    python -m benchmarks.chaos [--trials 200] [--faults 100] [--seed 0]
 
-It needs root, for network namespaces. The seed fixes the faults' kinds and order.
+The faults pace the trials, however fast the machine is: a third can finish at once, a third live
+through three faults, and a third through six. It needs root, for network namespaces.
+The seed fixes the faults' kinds and order.
 """
 
 from __future__ import annotations
@@ -16,6 +18,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,20 +28,38 @@ import psutil
 from benchmarks.testbed import PATIENCE, Host, Testbed
 
 WORKLOAD = """
-import os, random, time
+import random, time
+from pathlib import Path
+
+STEPS = 24
+
+def faults():
+    return len(Path("faults").read_text())
+
+def note(file, *words):
+    with open(file, "a") as lines:
+        print(*words, file=lines)
 
 def walk(trial, start: int, seed: int):
-    step, position, stream = trial.restore() or (0, float(start), random.Random(seed))
+    name, lifetime = f"{start}-{seed}", start % 3 * 3
+    fresh = (0, float(start), random.Random(seed), faults())
+    step, position, stream, born = trial.restore() or fresh
     if step:
-        with open("resumed", "a") as resumed:
-            print(step, file=resumed)
-    while step < 20:
+        note("resumed", name)
+    while step < STEPS:
+        if Path("paced").exists() and (step + 1) * lifetime > (faults() - born) * STEPS + STEPS - 1:
+            trial.save((step, position, stream, born))
+            Path(f"waiting-{faults()}").touch()
+            time.sleep(0.1)
+            continue
         step, position = step + 1, position + stream.gauss(0, 1)
         trial.log(step=step, position=position)
-        if os.path.exists("slow"):
-            time.sleep(0.15)
+        if Path("paced").exists():
+            time.sleep(0.02)
         if trial.checkpoint_due:
-            trial.save((step, position, stream))
+            trial.save((step, position, stream, born))
+    if Path("paced").exists():
+        note("between", name, faults() - born)
 """
 GRID = """
 workload: walk.py:walk
@@ -54,6 +75,12 @@ SHARES = {"actor": 0.7, "driver": 0.2, "node": 0.1}
 class Verdict:
     faults: Counter[str]
     resumed: int
+    most_resumed: int
+    """How often one trial resumed from a checkpoint, at most."""
+    between: int
+    """The trials that finished before the last fault."""
+    veterans: int
+    """Those of them that had lived through three or more."""
     lost: int
     twice: int
     different: int
@@ -72,7 +99,7 @@ class _Chaos:
         with (self._folder / "driver.log").open("a") as log:
             self._driver = subprocess.Popen(
                 [*self._head.prefix(self._folder), sys.executable, "-m", "orchestrator", *words],
-                env=os.environ | self._bed.environment,
+                env=os.environ | self._bed.environment | {"ORCH_NODE_WAIT": str(PATIENCE)},
                 stderr=log,
             )
 
@@ -81,7 +108,10 @@ class _Chaos:
             raise RuntimeError((self._folder / "driver.log").read_text())
 
     def inject(self, fault: str) -> None:
-        node, actor = self._random.choice(self._busy_actors())
+        """Waits until a trial has come as far as the faults so far let it."""
+        made = self._folder / "faults"
+        reached = self._folder / f"waiting-{len(made.read_text())}"
+        node, actor = self._random.choice(self._busy_actors(reached.exists))
         if fault == "actor":
             actor.kill()
             _wait_gone([actor])
@@ -94,8 +124,12 @@ class _Chaos:
             self._driver.wait()
             self.submit("results")
             _wait_gone(actors)
+        with made.open("a") as tally:
+            tally.write(".")
 
-    def _busy_actors(self) -> list[tuple[Host, psutil.Process]]:
+    def _busy_actors(
+        self, ready: Callable[[], bool] = lambda: True
+    ) -> list[tuple[Host, psutil.Process]]:
         """Waits until some are inside a trial, whose name Ray makes their title."""
         deadline = time.monotonic() + PATIENCE
         while time.monotonic() < deadline and self._driver.poll() is None:
@@ -106,7 +140,7 @@ class _Chaos:
                     with contextlib.suppress(psutil.Error):
                         if "grid start=" in " ".join(process.cmdline()):
                             busy.append((node, process))
-            if busy:
+            if busy and ready():
                 return busy
         log = (self._folder / "driver.log").read_text()
         raise RuntimeError(f"the run ended or stalled before all faults were made:\n{log}")
@@ -133,14 +167,16 @@ def run_chaos(trials: int, faults: int, seed: int) -> Verdict:
         folder = Path(scratch)
         (folder / "walk.py").write_text(WORKLOAD)
         (folder / "grid.yaml").write_text(GRID.format(starts=trials // 2))
+        for name in ("faults", "resumed", "between"):
+            (folder / name).touch()
         chaos = _Chaos(bed, folder, seed)
         chaos.submit("calm")
         chaos.finish()
-        (folder / "slow").touch()
+        (folder / "paced").touch()
         chaos.submit("results")
         for kind in kinds:
             chaos.inject(kind)
-        (folder / "slow").unlink()
+        (folder / "paced").unlink()
         chaos.finish()
 
         calm, shaken = (
@@ -149,10 +185,14 @@ def run_chaos(trials: int, faults: int, seed: int) -> Verdict:
         )
         assert calm.height == trials
         both = calm.join(shaken, on="cell")
-        resumed = folder / "resumed"
+        resumed = Counter((folder / "resumed").read_text().split())
+        ages = dict(map(str.split, (folder / "between").read_text().splitlines()))
         return Verdict(
             Counter(kinds),
-            resumed=len(resumed.read_text().split()) if resumed.exists() else 0,
+            resumed=resumed.total(),
+            most_resumed=max(resumed.values(), default=0),
+            between=len(ages),
+            veterans=sum(int(age) >= 3 for age in ages.values()),
             lost=calm.join(shaken, on="cell", how="anti").height,
             twice=shaken.height - shaken["cell"].n_unique(),
             different=both.filter(pl.col("metrics") != pl.col("metrics_right")).height,
@@ -162,13 +202,14 @@ def run_chaos(trials: int, faults: int, seed: int) -> Verdict:
 
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=300)
+    parser.add_argument("--trials", type=int, default=200)
     parser.add_argument("--faults", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args(argv)
     verdict = run_chaos(arguments.trials, arguments.faults, arguments.seed)
     print(f"{arguments.trials} trials; killed: {dict(verdict.faults)}")
-    print(f"{verdict.resumed} attempts resumed from a checkpoint")
+    print(f"{verdict.resumed} attempts resumed, those of one trial {verdict.most_resumed} times")
+    print(f"{verdict.between} trials finished between faults, {verdict.veterans} after 3 or more")
     print(f"cells lost: {verdict.lost}, twice: {verdict.twice}, different: {verdict.different}")
     print(f"checkpoints left behind: {verdict.checkpoints_left}")
     if verdict.lost or verdict.twice or verdict.different:

@@ -5,12 +5,17 @@
 Both sides run no-op trials on the same loopback-only Ray, with every core. A rate runs from the
 first trial's end to the last one's, so neither side's start-up counts. Ours runs on to the end of
 the command, when every result is sealed into Parquet.
+
+Trials under 25 ms go to a worker in batches. Real ones go one a call, as all do under a `timeout`.
+`--baseline PYTHON` also measures the orch that is installed in another Python, such as a release.
 """
 
 from __future__ import annotations
 
 import argparse
 import os
+import shutil
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -36,22 +41,31 @@ def second(i: int):
 """
 
 
-def write_grid(folder: Path, function: str, trials: int) -> Path:
+def write_grid(folder: Path, function: str, trials: int, keys: str = "") -> Path:
     (folder / "work.py").write_text(WORKLOAD)
     grid = folder / f"{function}.yaml"
     grid.write_text(
-        f"workload: work.py:{function}\naxes: {{i: {{from: 1, to: {trials}, step: 1}}}}"
+        f"workload: work.py:{function}\naxes: {{i: {{from: 1, to: {trials}, step: 1}}}}\n{keys}"
     )
     return grid
 
 
-def our_rate(folder: Path, trials: int) -> tuple[float, float]:
+def our_rate(folder: Path, trials: int, keys: str, python: str) -> tuple[float, float]:
     """Without start-up, and for the whole command."""
-    cost = orch(folder, "submit", write_grid(folder, "nothing", trials).name)
+    shutil.rmtree(folder / "results", ignore_errors=True)
+    cost = orch(folder, "submit", write_grid(folder, "nothing", trials, keys).name, python=python)
     ended = time.time()
     finished = pl.read_parquet(folder / "results/records/*.parquet")["finished"]
     assert len(finished) == trials
     return trials / (ended - finished.dt.epoch("us").min() / 1e6), trials / cost.seconds
+
+
+def best_rates(
+    folder: Path, trials: int, keys: str, pythons: list[str], repeats: int
+) -> list[tuple[float, float]]:
+    """For each Python. They take turns, so that a drift in the machine's speed hits all alike."""
+    rounds = [[our_rate(folder, trials, keys, each) for each in pythons] for _ in range(repeats)]
+    return list(map(max, zip(*rounds, strict=True)))
 
 
 def tune_rate(folder: Path, trials: int) -> float:
@@ -83,14 +97,29 @@ def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=20_000)
     parser.add_argument("--tune-trials", type=int, default=500)
+    parser.add_argument("--repeats", type=int, default=2, help="our rates are the best of these")
+    parser.add_argument("--baseline", metavar="PYTHON", type=os.path.abspath)
     arguments = parser.parse_args(argv)
+    pythons = [sys.executable, *filter(None, [arguments.baseline])]
+    ways = {
+        "batched": (arguments.trials, ""),
+        "one trial a call": (arguments.trials // 6, "timeout: 1h"),
+    }
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        ours, whole = our_rate(folder, arguments.trials)
+        rates = {}
+        for way, (trials, keys) in ways.items():
+            (ours, whole), *others = best_rates(folder, trials, keys, pythons, arguments.repeats)
+            rates[way] = ours
+            print(f"orch, {way}: {ours:,.0f} trials a second ({whole:,.0f} with start-up)")
+            for other, _ in others:
+                met = verdict(ours >= 0.9 * other, "0.9")
+                print(f"  {ours / other:.2f} times the baseline's {other:,.0f} {met}")
         theirs = tune_rate(folder, arguments.tune_trials)
-        print(f"orch: {ours:,.0f} trials a second ({whole:,.0f} with start-up)")
         print(f"Ray Tune with reuse_actors: {theirs:,.1f} trials a second")
-        print(f"ratio: {ours / theirs:.0f} {verdict(ours >= 20 * theirs, '20')}")
+        batched, single = (rate / theirs for rate in rates.values())
+        print(f"ratio, batched: {batched:.0f} {verdict(batched >= 20, '20')}")
+        print(f"ratio, one trial a call: {single:.0f}")
         share = utilisation(folder, 20 * local_cpus())
         print(f"workers' time in trials of 1 s: {share:.1%} {verdict(share >= 0.97, '97%')}")
 

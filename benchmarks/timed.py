@@ -19,12 +19,12 @@ class Cost(NamedTuple):
         return f"{self.seconds:.2f} s, {self.megabytes:,.0f} MB"
 
 
-def orch(folder: Path, *words: str) -> Cost:
+def orch(folder: Path, *words: str, python: str = sys.executable) -> Cost:
     settings = {k: v for k, v in os.environ.items() if k not in ("RAY_ADDRESS", "ORCH_STORE")}
     with tempfile.TemporaryFile("w+") as output:
         start = time.perf_counter()
         process = subprocess.Popen(
-            [sys.executable, "-m", "orchestrator", *words],
+            [python, "-m", "orchestrator", *words],
             cwd=folder,
             env=settings,
             stdin=subprocess.DEVNULL,
