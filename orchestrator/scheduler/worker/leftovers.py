@@ -16,6 +16,7 @@ import stat
 import sys
 import sysconfig
 import threading
+import time
 import traceback
 from collections.abc import Callable, Collection, Iterator
 from functools import partial
@@ -28,6 +29,9 @@ THREAD_SECONDS = 0.1
 """How long a thread that outlives its trial gets to end."""
 OPEN_SHARE = 0.25
 """The share of the limit on open files that a worker's caches may hold."""
+LISTING_SECONDS = 0.01
+"""Listing the open files takes longer than the shortest trials. So within this time it is repeated
+only if the first free descriptor has changed, as it does with nearly every leak."""
 _TIDY_PACKAGES = {"torch", "triton", "tqdm", "ray", "orchestrator"}
 """Their background threads serve caches and compilers, and run none of a workload's code."""
 _POOLS = ("concurrent.futures", "multiprocessing")
@@ -176,6 +180,8 @@ class Leftovers:
 
     def _file(self, limit: int) -> str | None:
         try:
+            if time.monotonic() < self._list_at and _first_free() == self._free:
+                return None
             writable = self._new_files()
         except OSError:
             return "too many files open"
@@ -202,7 +208,13 @@ class Leftovers:
                 # The listing's own.
                 listed.remove(fd)
         self._open = listed
+        self._free, self._list_at = _first_free(), time.monotonic() + LISTING_SECONDS
         return writable
+
+
+def _first_free() -> int:
+    os.close(fd := os.open(os.devnull, os.O_RDONLY))
+    return fd
 
 
 def _flush_writers(fds: set[int]) -> list[str]:
