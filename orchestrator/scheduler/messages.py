@@ -45,6 +45,10 @@ class Work:
     """Those of all the training's cells in the grid, done ones too."""
     attempts: int = 0
 
+    @property
+    def label(self) -> str:
+        return " ".join([*self.traits, f"seed={self.seed}"])
+
 
 class Assignment(NamedTuple):
     """One attempt at a trial."""

@@ -133,6 +133,25 @@ class Pool:
         call = slot.actor.run.options(name=title).remote([assignment for _, assignment in batch])
         self._await(slot, call, self._returned)
 
+    def busy(self) -> list[Slot]:
+        return [slot for slot in self.slots.values() if slot.batch]
+
+    def end_soon(self, slot: Slot) -> None:
+        """After its checkpoint, or at once if it can have none."""
+        self.ask_to_stop(slot)
+        assert slot.greeting is not None
+        if not (slot.greeting.can_checkpoint or slot.dead):
+            slot.deadline = 0
+
+    def ask_to_stop(self, slot: Slot) -> None:
+        slot.asked_to_stop = True
+        self.give_grace(slot)
+
+    def give_grace(self, slot: Slot) -> None:
+        if not (slot.stopping or slot.dead):
+            slot.deadline = time.monotonic() + self._grace
+        slot.stopping = True
+
     def retire(self, slot: Slot) -> None:
         """Lets an idle actor end its children and go. One that has not started is just dropped."""
         del self.slots[slot.name]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import subprocess
 import time
 from collections import defaultdict
@@ -14,6 +15,7 @@ from orchestrator.scheduler.messages import Assignment, Ending, Greeting, Outcom
 from orchestrator.store.files import Files
 from orchestrator.store.journal import Journal
 from orchestrator.store.opening import FORMAT
+from orchestrator.store.queries import last_finished
 from orchestrator.store.states import (
     CHECKPOINTS,
     MODELS,
@@ -41,11 +43,9 @@ class Recorder:
         self._files = files
         self._journal = journal
         self._keep_models = keep_models
-        self._retrain = retrain_since > 0
+        self._retrain_since = retrain_since
         self._accepted = Accepted(files, grid.workload.name)
-        self._checkpoints = list_states(files, CHECKPOINTS)
-        self._models = list_states(files, MODELS)
-        self._folders = Folders(files, journal, grid.name, self._accepted, retrain_since)
+        self._grid = grid.name
         self._last_attempt = 0
         self._constants = {
             "format": FORMAT,
@@ -55,6 +55,14 @@ class Recorder:
             "commit": _commit(Path(grid.workload.files[0]).parent) if grid.workload.files else None,
         }
 
+    def look_at_store(self) -> None:
+        """Call it after each plan, since other runs may have left checkpoints and models."""
+        files, since = self._files, self._retrain_since
+        self._checkpoints = list_states(files, CHECKPOINTS)
+        self._models = list_states(files, MODELS)
+        self._folders = Folders(files, self._journal, self._grid, self._accepted, since)
+        self._finished = functools.cache(lambda: last_finished(files, list(self._models)))
+
     def assignment(self, work: Work) -> Assignment:
         if work.attempts > 1:
             self._checkpoints = list_states(self._files, CHECKPOINTS)
@@ -63,14 +71,13 @@ class Recorder:
         attempt = self._last_attempt = max(
             time.time_ns(), self._last_attempt + 1, *(state.attempt + 1 for state in earlier)
         )
-        model = None if self._retrain else self._usable(self._models.get(work.trial, []), work)
         return Assignment(
             work.seed,
             work.cells,
             State(CHECKPOINTS, work.trial, attempt, work.stamps[0]),
             self._usable(earlier, work),
             self._keep_models or work.is_prerequisite,
-            model,
+            self._kept(work),
             {name: self._models[trial][-1] for name, trial in work.needs.items()},
             self._folders.to_resume(work),
         )
@@ -130,8 +137,14 @@ class Recorder:
         }
         self._journal.add(FAILURES, [failure | {"cell": cell.id} for cell in work.cells])
 
+    def _kept(self, work: Work) -> State | None:
+        """A model whose result was never stored must not stand in for the training."""
+        model = self._usable(self._models.get(work.trial, []), work)
+        return model if model and model.attempt < self._finished().get(work.trial, 0) else None
+
     def _usable(self, states: list[State], work: Work) -> State | None:
-        return usable_state(states, work.stamps, self._accepted)
+        recent = [state for state in states if state.attempt >= self._retrain_since]
+        return usable_state(recent, work.stamps, self._accepted)
 
 
 def _now() -> int:

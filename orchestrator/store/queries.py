@@ -72,6 +72,13 @@ def trained_trials(files: Files) -> pl.Series:
     return read_table(files, RECORDS, ["trial"])["trial"].unique()
 
 
+def last_finished(files: Files, trials: list[str]) -> dict[str, int]:
+    """When the newest result of each of these trials was finished, in nanoseconds."""
+    wanted = pl.col("trial").is_in(trials)
+    rows = read_table(files, RECORDS, ["trial", "finished"], shrink=lambda r: r.filter(wanted))
+    return dict(rows.group_by("trial").agg(pl.col("finished").max().dt.epoch("ns")).iter_rows())
+
+
 def read_logs(files: Files, trials: pl.Series) -> pl.DataFrame:
     """Every attempt of these trials that printed something or did not finish, oldest first."""
     wanted = pl.col("trial").is_in(trials.implode())

@@ -10,11 +10,12 @@ from orchestrator.store.opening import read_json, write_json
 
 
 def begin_rerun(files: Files, holder: str, grid: Description, now: int) -> int:
-    """When the unfinished one with these flags began, or else `now`. Both are nanoseconds."""
-    began: int | None = read_json(files, _name(holder, grid))
-    if began is None:
-        write_json(files, _name(holder, grid), now)
-    return began or now
+    """When the unfinished one with these flags and this code began, or else `now`, in ns."""
+    match read_json(files, _name(holder, grid)):
+        case {"began": int(began), "code": grid.workload.code}:
+            return began
+    write_json(files, _name(holder, grid), {"began": now, "code": grid.workload.code})
+    return now
 
 
 def end_rerun(files: Files, holder: str, grid: Description) -> None:

@@ -31,6 +31,10 @@ def run(trial, does: str):
     if does == "speak":
         print("out")
         os.write(2, b"err")
+    if does.startswith("hoard"):
+        _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, hard))
+        HELD.extend(open(os.devnull) for _ in range(130))
     if does == "files":
         resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
         try:
@@ -100,13 +104,11 @@ if __name__ == "__main__":
 def test_whatever_a_trial_raises_or_breaks_only_it_fails(cluster_lab):
     lab = cluster_lab
     lab.write("rude.py", RUDE)
-    lab.write(
-        "grid.yaml",
-        "workload: rude.py:run\n"
-        "axes: {does: [cancel, unspeakable, last-words, junk, fork, close, speak, files, nothing]}",
-    )
+    harmless = ["fork", "close", "speak", "hoard", "hoard-more", "files", "nothing"]
+    kinds = ", ".join(["cancel", "unspeakable", "last-words", "junk", *harmless])
+    lab.write("grid.yaml", f"workload: rude.py:run\naxes: {{does: [{kinds}]}}")
     lab.orch("submit", "grid.yaml", "--workers", 1, code=1)
-    assert lab.export()["does"].to_list() == ["fork", "close", "speak", "files", "nothing"]
+    assert lab.export()["does"].to_list() == harmless
     assert lab.status()["failed"] == 4
     assert "CancelledError" in lab.read("status")
     assert "out\nerr" in lab.read("logs", "--where", "does=speak")
@@ -160,3 +162,30 @@ def test_a_flood_of_output_takes_bounded_room_and_keeps_its_ends(cluster_lab):
     assert lab.export()["value"][0] < 5e6
     logs = lab.read("logs")
     assert "first words" in logs and "last words" in logs and "\0" not in logs
+
+
+def test_a_large_model_never_enters_the_drivers_memory(cluster_lab):
+    lab = cluster_lab
+    lab.write(
+        "large.py",
+        """
+        from pathlib import Path
+        from orchestrator import workload
+
+        def drivers_peak():
+            status = Path("/proc", Path("driver").read_text(), "status").read_text()
+            return int(status.partition("VmHWM:")[2].split()[0]) * 1024
+
+        @workload(prerequisites=lambda first: {} if first else {"base": {"first": True}})
+        def run(trial, first: bool = False):
+            if first:
+                return trial.keep((drivers_peak(), bytes(100_000_000)))
+            before, model = trial.prerequisite("base")
+            return (drivers_peak() - before) / len(model)
+        """,
+    )
+    lab.write("grid.yaml", "workload: large.py:run")
+    submit = lab.start("submit", "grid.yaml")
+    lab.write("driver", str(submit.pid))
+    lab.finish(submit)
+    assert lab.export()["value"].item() < 0.5

@@ -1,8 +1,12 @@
 """Stops, signals and timeouts lose no work that could be kept, and name what they do lose."""
 
 import contextlib
+import pickle
+import shutil
 import signal
 import subprocess
+import zlib
+from pathlib import Path
 
 import psutil
 import pytest
@@ -106,3 +110,51 @@ def test_a_trial_that_finishes_while_the_driver_is_paused_is_not_timed_out(clust
     submit.send_signal(signal.SIGCONT)
     lab.finish(submit)
     assert lab.export()["value"].to_list() == [1]
+
+
+def test_an_interrupted_rerun_goes_on_where_it_was_unless_the_code_was_edited(cluster_lab):
+    lab = cluster_lab
+    lab.write(
+        "again.py",
+        """
+        import os, time
+
+        def run(trial, seed: int):
+            with open("starts", "a") as starts:
+                print(seed, trial.restore() or "new", file=starts)
+            while seed == 1 and not os.path.exists("finish"):
+                time.sleep(0.02)
+                if trial.checkpoint_due:
+                    trial.save("resumed")
+        """,
+    )
+    lab.write("grid.yaml", "workload: again.py:run\nseeds: 2\ngrace: 5m")
+
+    def stopped_in_the_last_trial(*words):
+        lab.write("starts", "")
+        submit = lab.start("submit", "grid.yaml", "--workers", 1, *words)
+        wait_for(lambda: any(line.startswith("1 ") for line in lab.lines("starts")))
+        submit.terminate()
+        lab.finish(submit, 130)
+        return lab.lines("starts")
+
+    assert stopped_in_the_last_trial() == ["0 new", "1 new"]
+    assert stopped_in_the_last_trial("--rerun", "all") == ["0 new", "1 new"]
+    assert stopped_in_the_last_trial("--rerun", "all") == ["1 resumed"]
+    lab.edit("again.py", "seed == 1", "seed == 2")
+    lab.orch("submit", "grid.yaml", "--workers", 1, "--rerun", "all")
+    assert lab.lines("starts")[1:] == ["0 new", "1 new"]
+    assert not checkpoints(lab) and not list(lab.folder.glob("results/runs/*.rerun"))
+
+
+def test_a_model_whose_result_was_never_stored_does_not_replace_the_training(cluster_lab):
+    lab = cluster_lab
+    shutil.copytree(Path(__file__).parents[2] / "stores/format-1", lab.folder, dirs_exist_ok=True)
+    # What a kill leaves between a worker's writing the model and the journal's next write.
+    for part in lab.folder.glob("results/records/*"):
+        part.unlink()
+    for model in lab.folder.glob("results/models/*"):
+        state = pickle.dumps(1000)
+        model.write_bytes(state + zlib.crc32(state).to_bytes(4))
+    lab.orch("submit", "curve.yaml", "--where", "size=2", "--workers", 1)
+    assert sorted(lab.export()["error"]) == [1, 1.5, 1.5, 2]
