@@ -98,6 +98,7 @@ class Steering:
     def follow(self, plan: Plan) -> int:
         """Returns how many trials now wait."""
         driver, to_run, timed = self._driver, plan.to_run, plan.timed
+        self._overlap.announce(to_run["trial"])
         running = driver.running()
         theirs = pl.col("trial").is_in(list(running))
         missing = (
