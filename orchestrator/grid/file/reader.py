@@ -83,6 +83,12 @@ def read_grid(
 
 
 def _text(path: Path) -> str:
+    if path.suffix == ".py":
+        raise InputError(
+            f"{path.name} is code, not a grid. Write a .yaml file beside it that says "
+            f"`workload: {path.name}:FUNCTION` or `command: python {path.name} {{args}}`; "
+            "`orch new study` writes an example"
+        )
     try:
         with path.open("rb") as file:
             content = file.read(document.MOST_BYTES + 1)

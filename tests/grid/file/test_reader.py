@@ -143,3 +143,8 @@ def test_a_saved_grid_needs_no_file_and_survives_pickling(tmp_path):
     grid = read_grid(tmp_path / "gone.yaml", ["resources.gpu=0"], text=text)
     assert grid.execution == Execution(Resources(2, 0, 2**31), 5400, 1, True, True, 30)
     assert pickle.loads(pickle.dumps(grid)) == grid
+
+
+def test_code_in_place_of_a_grid_is_told_how_to_name_it(project):
+    with pytest.raises(InputError, match=r"`workload: train\.py:FUNCTION`"):
+        read_grid(project.folder / "train.py")
