@@ -105,7 +105,8 @@ def view_of(keys: Mapping[str, Any], cells: pl.DataFrame) -> View:
     mistakes = Mistakes()
     root = document.parse(grid_text(keys), "the figure", mistakes, lines=False)
     section = Section(root, "", keys_of(View), mistakes)
-    view, baseline = section.record(View), {}
+    view = section.record(View)
+    baseline: dict[str, str] = {}
     for name, node in entries(section.nodes.get("baseline"), "baseline", mistakes).items():
         with mistakes.at(node.place, "baseline"):
             present = values_of(cells, find_column(name, cells))
