@@ -57,9 +57,8 @@ class Runner:
         self.workload = load_workload(grid)
         self._grid = grid
         command, execution = self.workload.command, grid.execution
-        self.script = command and Script(
-            command, self.stop, SCRIPTS_GRACE * execution.grace, execution.timeout
-        )
+        grace = SCRIPTS_GRACE * execution.grace
+        self.script = Script(command, self.stop, grace, execution.timeout) if command else None
         self.code = source_files(self.workload.files, grid.path.parent)
         # A folder is made only for a function that may look for it.
         self._reads_variable = any(b"ORCH_DIR" in file.read_bytes() for file in self.code)
