@@ -85,8 +85,7 @@ def shared_cluster(_own_settings):
     from orchestrator.scheduler.cluster.embedded import embedded_environment, keeper
 
     environment = embedded_environment()
-    # Each driver would otherwise start four spare workers.
-    with keeper(environment | {"RAY_enable_worker_prestart": "0"}, num_cpus=4) as head:
+    with keeper(environment, num_cpus=4) as head:
         yield environment | {"RAY_ADDRESS": head.address}
 
 

@@ -44,7 +44,10 @@ class Table:
         return f"journal/{self.name}"
 
     def frame(self, rows: Sequence[dict[str, Any]]) -> pl.DataFrame:
-        # pyarrow builds nested columns from Python objects many times faster than polars.
+        if not rows:
+            return pl.DataFrame(schema=self.columns)
+        # pyarrow builds nested columns from Python objects many times faster than polars, but
+        # its first call takes half a second, in which it imports pandas.
         import pyarrow as pa
 
         schema = pl.DataFrame(schema=self.columns).to_arrow().schema

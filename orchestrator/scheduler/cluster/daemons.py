@@ -27,8 +27,14 @@ _DEFAULTS = {
     "PYTHONHASHSEED": "0",
     # Ray's niceness of 15 leaves a trial a thirtieth of a core beside a busy program.
     "RAY_worker_niceness": "0",
+    # Otherwise connecting waits for a worker on every core, however few the run needs.
+    "RAY_prestart_worker_first_driver": "0",
+    "RAY_enable_worker_prestart": "0",
+    # Ray's own limits are too short for a busy login node.
     "RAY_worker_register_timeout_seconds": "300",
     "RAY_gcs_server_port_wait_time_s": "120",
+    "RAY_DASHBOARD_STARTUP_TIMEOUT_S": "300",
+    "RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT": "300",
 }
 NO_USAGE_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "disabled"}
 

@@ -22,7 +22,7 @@ def run(seed: int):
 @pytest.fixture(scope="module")
 def gpu_cluster():
     environment = embedded_environment()
-    hidden = {"RAY_enable_worker_prestart": "0", "CUDA_VISIBLE_DEVICES": "99"}
+    hidden = {"CUDA_VISIBLE_DEVICES": "99"}
     with keeper(environment | hidden, num_cpus=2, num_gpus=1) as head:
         yield environment | {"RAY_ADDRESS": head.address}
 

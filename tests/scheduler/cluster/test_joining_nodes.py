@@ -13,7 +13,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture
 def join(lab):
-    lab.environment |= embedded_environment() | {"RAY_enable_worker_prestart": "0"}
+    lab.environment |= embedded_environment()
     with keeper(lab.environment, num_cpus=0) as head:
         lab.environment |= {"SLURM_JOB_ID": "1", "SLURM_CPUS_ON_NODE": "1"}
         job = [sys.executable, "-m", "orchestrator.scheduler.slurm.job", head.address]

@@ -20,7 +20,7 @@ def test_ray_still_reads_every_variable_and_file_that_orch_sets_for_it():
     import ray
 
     top = Path(ray.__file__).parent
-    readers = ("_private", "_common", "dashboard/modules", "tune/experimental")
+    readers = ("_private", "_common", "dashboard", "tune/experimental")
     files = [file for folder in readers for file in (top / folder).rglob("*.py")]
     known = b"".join(file.read_bytes() for file in [*files, top / "core/src/ray/raylet/raylet"])
     ours = "".join(file.read_text() for file in Path(orchestrator.__file__).parent.rglob("*.py"))
