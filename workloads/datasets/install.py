@@ -5,7 +5,6 @@ import shutil
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -152,16 +151,17 @@ def _open(item: Item, work: Path, scratch: Path, progress: Progress) -> Path:
 
 def _check_sums(address: Address, file: Path) -> None:
     for kind, published in (("md5", address.md5), ("sha256", address.sha256)):
-        if published:
-            with file.open("rb") as stream:
-                digest = hashlib.file_digest(
-                    stream, partial(hashlib.new, kind, usedforsecurity=False)
-                )
-            if digest.hexdigest() != published:
-                raise ValueError(
-                    f"{address.url} does not have the published checksum. Run the command again, "
-                    "or name a copy that you trust with --from"
-                )
+        if published and _digest(file, kind) != published:
+            raise ValueError(
+                f"{address.url} does not have the published checksum. Run the command again, "
+                "or name a copy that you trust with --from"
+            )
+
+
+def _digest(file: Path, kind: str) -> str:
+    with file.open("rb") as stream:
+        digest = hashlib.file_digest(stream, lambda: hashlib.new(kind, usedforsecurity=False))
+    return digest.hexdigest()
 
 
 def _download_place(address: Address, work: Path) -> Path:
@@ -197,8 +197,9 @@ def _recognise(
     whole = layouts[0].folder.partition("/")[0]
     if release.piecewise:
         raise Incomplete(f"{items[0].name} holds no domain or list of {whole}")
+    fewest = min(lacks, key=len)
     raise Incomplete(
-        f"what was given is not all of {whole}: it lacks {', '.join(min(lacks, key=len))}. "
+        f"what was given is not all of {whole}: it lacks {', '.join(fewest)}. "
         "Repeat --from to give several files"
     )
 

@@ -76,7 +76,8 @@ def specific_keys(dataset: str) -> frozenset[str]:
 
 @cache
 def _specific_keys(algorithms: ModuleType, dataset: str) -> frozenset[str]:
-    keys = {key for kind in _classes(algorithms).values() for key in registered(kind, dataset)}
+    kinds: list[type] = list(_classes(algorithms).values())
+    keys = {key for kind in kinds for key in registered(kind, dataset)}
     return frozenset(keys - registered(nn.Module, dataset).keys())
 
 
