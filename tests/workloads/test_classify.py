@@ -1,12 +1,12 @@
 import math
 import sys
 import textwrap
-from pathlib import Path
 
 import pytest
 import torch
 
 from orchestrator.trial import CODE_FOLDER, Trial, contract_of
+from tests import manual
 from workloads.algorithms import ALGORITHMS
 from workloads.classify import classify
 from workloads.models.registry import MODELS
@@ -226,10 +226,34 @@ def test_weights_come_from_a_file_under_the_data_folder(tmp_path):
     torch.testing.assert_close(trial.kept()["weights"]["features"], model.features.state_dict())
 
 
-def test_the_examples_in_the_docs_train(tmp_path, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs/classify.md").read_text()
-    code = page.split("```python\n")[1].split("```")[0]
-    (tmp_path / "own_parts.py").write_text(textwrap.dedent(code))
+OWN_PARTS = """
+    import numpy as np
+    from workloads.algorithms import Algorithm
+    from workloads.datasets import Arrays, Dataset
+
+    class Decay(Algorithm):
+        defaults = {"strength": 0.1}
+
+        def objective(self, x, y):
+            z = self.features(x)
+            return self.losses(z, y).mean() + self.hyper["strength"] * z.square().mean()
+
+    class Bars(Dataset):
+        channels, size, domains = 1, 8, ("bright", "dim")
+
+        def classes(self, data):
+            return ["across", "down"]
+
+        def images(self, data, domain, name):
+            images = np.random.default_rng(0).integers(60, size=(100, 8, 8), dtype=np.uint8)
+            images[:, 4] += 190 if domain == "bright" else 60
+            return Arrays(images if name == "across" else images.transpose(0, 2, 1))
+"""
+
+
+def test_the_manuals_model_trains_with_ones_own_algorithm_and_dataset(tmp_path, monkeypatch):
+    code = manual.files("docs/classify.md")["my.py"] + textwrap.dedent(OWN_PARTS)
+    (tmp_path / "own_parts.py").write_text(code)
     monkeypatch.setenv(CODE_FOLDER, str(tmp_path))
     monkeypatch.setattr(sys, "path", list(sys.path))
     params = {

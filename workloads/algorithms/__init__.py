@@ -1,6 +1,7 @@
 """Training algorithms, over stacked batches: x is [E, batch, ...] and y is [E, batch].
 
-A new one subclasses `Algorithm`. It gets a line below, or a grid names it as `my.py:MyAlgorithm`.
+A new one subclasses `Algorithm`, and a grid names it as `my.py:MyAlgorithm`. A built-in one gets a
+line below, and its hyper-parameters go in the signature of `classify`.
 """
 
 from __future__ import annotations

@@ -1,4 +1,8 @@
-"""First-order meta-learning for domain generalisation (Li et al., 2018)."""
+"""First-order meta-learning for domain generalisation (Li et al., 2018).
+
+A perceptron's pairs run side by side through `vmap`, so its forward pass must not branch on values.
+The inner step is Adam's, whatever the cell's optimizer.
+"""
 
 from __future__ import annotations
 

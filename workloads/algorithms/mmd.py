@@ -1,4 +1,8 @@
-"""Maximum mean discrepancy between domains (Li et al., 2018), under seven Gaussian kernels."""
+"""Maximum mean discrepancy between domains (Li et al., 2018), under seven Gaussian kernels.
+
+Half of the Gram matrix is computed in tiles, with the gradient in the same pass. So time is
+quadratic in a step's images, and memory is linear.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Learns by REINFORCE to keep the images whose features lie far apart (Zhang et al., 2023)."""
+"""Learns by REINFORCE to keep the images whose features lie far apart (Zhang et al., 2023).
+
+A policy network scores each image, and Gumbel top-k samples by those scores without replacement.
+After each epoch the policy takes one Adam step. A reward is measured against the mean of other
+draws from the same batch. The paper gives none of the constants below, so they are our choices.
+"""
 
 from __future__ import annotations
 
