@@ -7,6 +7,7 @@ Where code could find a definition without naming it, everything counts.
 from __future__ import annotations
 
 import ast
+import copy
 import functools
 import hashlib
 import re
@@ -90,7 +91,7 @@ def _statements(content: bytes, is_python: bool, is_script: bool) -> tuple[_Stat
         if isinstance(node, ast.Import | ast.ImportFrom)
         for alias in node.names
     }
-    statements = []
+    statements: list[_Statement] = []
     for node in tree.body:
         if isinstance(node, ast.Import | ast.ImportFrom):
             statements += _imports(node)
@@ -112,7 +113,8 @@ def _statements(content: bytes, is_python: bool, is_script: bool) -> tuple[_Stat
 
 def _imports(node: ast.Import | ast.ImportFrom) -> Iterator[_Statement]:
     for alias in node.names:
-        one = type(node)(**dict(ast.iter_fields(node)) | {"names": [alias]})
+        one = copy.copy(node)
+        one.names = [alias]
         defines = frozenset([_bound(alias)])
         yield _Statement(digest_of(one), defines, frozenset(_mentioned(one)), is_import=True)
 

@@ -85,7 +85,7 @@ def _named(
     packages = declared.packages if declared else {}
     marks = [".py:", *(f"{prefix}:" for prefix in packages)]
     named: dict[str, list[Path]] = {}
-    columns = {}
+    columns: dict[str, None] = {}
     for column in (PARAM + name for name in param_names(cells)):
         texts = cells[column].unique().cast(pl.String).sort()
         for text in texts.filter(texts.str.contains_any(marks)):
