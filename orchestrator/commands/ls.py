@@ -37,10 +37,10 @@ def ls(store: str, as_json: bool) -> None:
     elif not grids:
         show(f"The store {held.files.url} has no grid.")
     else:
-        submits = [(each, each is grid) for grid in grids for each in (grid, *grid["slices"])]
-        counts = [key for key in _COUNTS if key == "done" or any(s[key] for s, _ in submits)]
+        lines = [(each, each is grid) for grid in grids for each in (grid, *grid["slices"])]
+        counts = [key for key in _COUNTS if key == "done" or any(s[key] for s, _ in lines)]
         rows = [["grid", *counts, "last submit", "compute", "disk", "description"]]
-        rows += [_row(each, is_first, counts) for each, is_first in submits]
+        rows += [_row(each, is_first, counts) for each, is_first in lines]
         freed = f" `orch gc` would free about {size(unused)}." if unused else ""
         show(
             f"{columns(rows)}\n\n{counted(len(grids), 'grid')} and {size(total)} in "

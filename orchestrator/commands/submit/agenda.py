@@ -15,7 +15,7 @@ from orchestrator.commands.submit.submission import Submission
 from orchestrator.errors import InputError
 from orchestrator.grid.cells.expansion import Expansion
 from orchestrator.grid.cells.resolution import stack
-from orchestrator.grid.file.spec import Grid
+from orchestrator.grid.file.spec import Execution, Grid
 from orchestrator.grid.workload.fingerprint import code_fingerprint, source_files
 from orchestrator.grid.workload.loading import load_workload
 from orchestrator.grid.workload.shadowing import read_with_flags
@@ -140,7 +140,7 @@ class Agenda:
     def _unheeded(self, grid: Grid, before: pl.DataFrame) -> list[str]:
         warnings = [
             f"`{name}` has changed, but a running submit keeps the value that it began with."
-            for name, key in keys_of(type(grid.execution)).items()
+            for name, key in keys_of(Execution).items()
             if getattr(grid.execution, key.field) != getattr(self._execution, key.field)
         ]
         dropped = not before["cell"].is_in(self._expansion.cells["cell"].implode()).all()

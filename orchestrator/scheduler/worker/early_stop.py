@@ -18,8 +18,14 @@ class EarlyStop:
         self._conditions = conditions
         self._trial = trial
         self._last_step = math.inf
+        self._stepless: dict[Logged, float | str] = {}
         self._model_found = trial.model
         self._unseen = {condition.metric for condition in conditions}
+
+    @property
+    def has_step(self) -> bool:
+        """Without one, the cause may be a script's final result."""
+        return self._last_step < math.inf
 
     def check(self, step: int | None) -> None:
         """A script's logs are read at different paces, so an earlier step can still come."""
@@ -27,6 +33,8 @@ class EarlyStop:
             return
         for condition in self._conditions:
             if cause := self._met(condition, step):
+                if self.cause is None:
+                    self._stepless = {k: v for k, v in self._trial.values.items() if k.step is None}
                 self.cause = cause if step is None else f"{cause} at step {step:,}"
                 self._last_step = math.inf if step is None else step
                 return
@@ -37,10 +45,11 @@ class EarlyStop:
             raise Stopped
 
     def cut_off(self) -> None:
-        """Drops later steps, so that the result does not depend on how soon a script ended."""
+        """Drops later values, so that the result does not depend on how soon a script ended."""
         trial, last = self._trial, self._last_step
-        for key in [key for key in trial.values if key.step is not None and key.step > last]:
+        for key in [key for key in trial.values if key.step is None or key.step > last]:
             del trial.values[key]
+        trial.values.update(self._stepless)
         # Half a training must not serve a later trial as a whole one.
         trial.model = self._model_found
 

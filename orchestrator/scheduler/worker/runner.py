@@ -86,12 +86,12 @@ class Runner:
         try:
             with linked_inputs(self._grid, trial):
                 self._call(params, trial, early)
-        except Stopped:
+        except (Stopped, CommandFailed):
             if early.cause is None:
                 raise
         else:
-            # A script that has ended by itself keeps its whole result.
-            if self.script or early.cause is None:
+            # A script can end before its log is read, and that race must not decide its result.
+            if early.cause is None or (self.script and not early.has_step):
                 trial.warning = trial.warning or early.warning()
                 return None
         early.cut_off()

@@ -72,6 +72,17 @@ def test_stop_if_ends_a_trial_at_the_first_value_that_meets_it(
     assert trial.kept() == (None if cause else "half trained")
 
 
+@pytest.mark.parametrize("ending", ["exit 0", "exit 1", "exec sleep 3600"])
+def test_a_scripts_result_is_the_same_however_far_it_got_before_its_log_was_read(lab, ending):
+    rows = [f'{{"step": {step}, "loss": {step}}}' for step in range(5)] + ['{"test": 1}']
+    lab.write("rows", "\n".join(rows) + "\n")
+    lab.write("run.sh", f'cat rows >> "$ORCH_METRICS"; {ending}')
+    grid = lab.write("g.yaml", "command: sh run.sh\nstop_if: {loss: {above: 1}}")
+    trial = Trial()
+    assert Runner(read_grid(grid)).call({}, trial) == "loss was above 1 at step 2"
+    assert list(trial.values.values()) == [0, 1, 2]
+
+
 def test_a_metric_that_stop_if_never_sees_is_named(lab):
     assert attempt(lab, "{loss: nan}", [1])[1].warning is None
     assert 'did you mean "loss"' in attempt(lab, "{los: nan}", [1])[1].warning
