@@ -117,18 +117,19 @@ def _single(study: Study, planned: Planned, picks: Sequence[str] = ()) -> _Singl
 def _picked(scenes: list[Scene], pick: str) -> list[Scene]:
     """A value may be spelled as the page spells it, or as the grid does."""
     name, _, wanted = pick.partition("=")
-    kept, choices = [], {}
+    kept, choices = [], []
     for scene in scenes:
         fixed = {name_of(column): value for column, value in scene.slice.fixed.items()}
         for selector, value in ({"metric": encode(scene.metric)} | fixed).items():
-            choices[f"{selector}={value_label(value)}"] = None
+            choices.append(f"{selector}={value_label(value)}")
             if selector == name and comparable(wanted) in (
                 comparable(value_label(value)),
                 comparable(value or "null"),
             ):
                 kept.append(scene)
     if not kept:
-        known = listed(sorted(choices, key=lambda choice: not choice.startswith(name)), 20, "or")
+        nearest = sorted(set(choices), key=lambda choice: (not choice.startswith(name), choice))
+        known = listed(nearest, 20, "or")
         raise InputError(f"--pick {pick} is not among this figure's choices: {known}.")
     return kept
 
