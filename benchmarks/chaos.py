@@ -68,6 +68,15 @@ seeds: 2
 checkpoint_every: 0.2s
 retries: 1000
 """
+JOIN = """
+import signal, sys
+from orchestrator.scheduler.cluster.daemons import OwnNode
+
+node = OwnNode()
+node.start(*sys.argv[1:], num_cpus=2, object_store_memory=200_000_000)
+signal.pause()
+"""
+"""In place of `ray start`, which gives up on a busy machine."""
 SHARES = {"actor": 0.7, "driver": 0.2, "node": 0.1}
 
 
@@ -147,7 +156,8 @@ class _Chaos:
 
     def _new_node(self) -> Host:
         node = self._bed.host("node")
-        self._bed.join(node, "--num-cpus=2", wait=False)
+        python = ["env", f"RAY_TMPDIR={self._bed.folder}", sys.executable]
+        node.start(*python, "-c", JOIN, node.address, self._address, log=self._folder / "nodes.log")
         return node
 
 
