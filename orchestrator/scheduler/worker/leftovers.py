@@ -5,6 +5,7 @@ Modules, and the caches in them, stay.
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import contextlib
 import fcntl
 import gc
@@ -62,7 +63,8 @@ def _process_settings() -> Iterator[tuple[str, _Setting]]:
         yield f"RLIMIT_{name}", _Setting(*calls)
     yield "the alarm", _Setting(lambda: signal.getitimer(0)[0] > 0, lambda _: signal.alarm(0))
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGALRM, signal.SIGUSR1):
-        handler = _Setting(partial(signal.getsignal, number), partial(signal.signal, number))
+        # The wrappers in `signal` take several microseconds to look each handler up in an enum.
+        handler = _Setting(partial(_signal.getsignal, number), partial(_signal.signal, number))
         yield f"the handler of {number.name}", handler
     yield "the umask", _Setting(_umask, os.umask)
     yield "the recursion limit", _Setting(sys.getrecursionlimit, sys.setrecursionlimit)

@@ -10,7 +10,6 @@ import json
 import os
 import platform
 import re
-import resource
 import sys
 import time
 import traceback
@@ -30,6 +29,7 @@ from orchestrator.scheduler.scripts.slurm_task import hide_slurm_task
 from orchestrator.scheduler.worker.checkpointing import ResumingTrial
 from orchestrator.scheduler.worker.early_stop import EarlyStop
 from orchestrator.scheduler.worker.gpu_check import UNKNOWN_GPU, examine, examine_with
+from orchestrator.scheduler.worker.peak_memory import PeakMemory
 from orchestrator.scheduler.worker.seeding import seed_everything
 from orchestrator.trial import Params, Trial
 
@@ -56,6 +56,7 @@ class Runner:
         hide_slurm_task(grid.command)
         self.workload = load_workload(grid)
         self._grid = grid
+        self._peak = PeakMemory(of_children=grid.command is not None)
         command, execution = self.workload.command, grid.execution
         grace = SCRIPTS_GRACE * execution.grace
         self.script = Script(command, self.stop, grace, execution.timeout) if command else None
@@ -84,7 +85,8 @@ class Runner:
         if conditions:
             trial.after_record = early.check if self.script else early.check_and_raise
         try:
-            with linked_inputs(self._grid, trial):
+            has_inputs = self._grid.execution.inputs
+            with linked_inputs(self._grid, trial) if has_inputs else contextlib.nullcontext():
                 self._call(params, trial, early)
         except (Stopped, CommandFailed):
             if early.cause is None:
@@ -115,8 +117,7 @@ class Runner:
         cuda = _active_cuda()
         if cuda:
             cuda.reset_peak_memory_stats()
-        with contextlib.suppress(OSError), Path("/proc/self/clear_refs").open("wb", 0) as peak:
-            peak.write(b"5")
+        self._peak.reset()
         started, process = time.perf_counter(), os.getpid()
         try:
             stopped_early = self.call(params, trial)
@@ -133,10 +134,9 @@ class Runner:
             os._exit(outcome.ending != Ending.DONE)
         outcome.values = trial.values
         outcome.seconds = time.perf_counter() - started
-        whose = resource.RUSAGE_SELF if self._grid.command is None else resource.RUSAGE_CHILDREN
         # The trial may have used up the open files, or broken CUDA.
         with contextlib.suppress(OSError, RuntimeError):
-            outcome.peak_memory = _peak_memory(whose)
+            outcome.peak_memory = self._peak.read()
             if cuda := _active_cuda():
                 outcome.peak_gpu_memory = cuda.max_memory_reserved() + CUDA_CONTEXT_BYTES
         return outcome
@@ -229,16 +229,3 @@ def _printable(text: str) -> str:
 def _active_cuda() -> Any:
     torch = sys.modules.get("torch")
     return torch.cuda if torch is not None and torch.cuda.is_initialized() else None
-
-
-def _peak_memory(whose: int) -> int:
-    if sys.platform != "linux":
-        return resource.getrusage(whose).ru_maxrss
-    if whose == resource.RUSAGE_CHILDREN:
-        return resource.getrusage(whose).ru_maxrss << 10
-    # Unlike ru_maxrss, this peak can be reset between trials.
-    status = os.open("/proc/self/status", os.O_RDONLY)
-    try:
-        return int(os.read(status, 4096).partition(b"VmHWM:")[2].split(maxsplit=1)[0]) << 10
-    finally:
-        os.close(status)

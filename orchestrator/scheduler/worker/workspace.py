@@ -81,7 +81,8 @@ class Workspace:
         self.runner = Runner(grid)
         self._check_data(grid)
         found = self.runner.gpu() if self._given_gpu else None
-        self.gpu, self.gpu_problem = (None, found) if isinstance(found, str) else (found, None)
+        self.gpu = None if isinstance(found, str) else found
+        self.gpu_problem = found if isinstance(found, str) else None
         if threading.current_thread() is threading.main_thread():
             self._take_sigterm()
         self._leftovers = Leftovers(sources) if grid.command is None else None
