@@ -51,18 +51,20 @@ class Daemons:
         from ray._private.node import Node
         from ray._private.parameter import RayParams
         from ray._private.resource_isolation_config import ResourceIsolationConfig
-        from ray._raylet import DASHBOARD_AGENT_LISTEN_PORT_NAME, persist_port
 
+        # Its stubs leave out the names that are used here.
+        raylet = importlib.import_module("ray._raylet")
         self._start_api_server, start_raylet = Node.start_api_server, Node.start_raylet
 
         class WithoutDashboard(Node):
             def start_api_server(self, **_: Any) -> None:
                 pass
 
-            def start_raylet(self, *arguments: Any, **more: Any) -> None:
+            def start_raylet(self: Any, *arguments: Any, **more: Any) -> None:
                 # Ray passes the other agent ports to the raylet, but has it wait for this file.
                 session, port = self.get_session_dir_path(), settings["dashboard_agent_listen_port"]
-                persist_port(session, self.node_id, DASHBOARD_AGENT_LISTEN_PORT_NAME, port)
+                name = raylet.DASHBOARD_AGENT_LISTEN_PORT_NAME
+                raylet.persist_port(session, self.node_id, name, port)
                 start_raylet(self, *arguments, **more)
 
         parameters = RayParams(
@@ -76,7 +78,9 @@ class Daemons:
         )
         # The node has its address. A joining one would still look up a route to a public one.
         with on_loopback() if head else ExitStack():
-            self._node = WithoutDashboard(parameters, head=head is None, shutdown_at_exit=False)
+            self._node: Any = WithoutDashboard(
+                parameters, head=head is None, shutdown_at_exit=False
+            )
         self.address: str = self._node.gcs_address
 
     def start_dashboard(self) -> str | None:
