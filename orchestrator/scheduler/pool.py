@@ -44,7 +44,8 @@ class Slot:
     greeting: Greeting | None = None
     """None until it has started."""
     batch: list[tuple[Work, Assignment]] = field(default_factory=list)
-    since: float = 0.0
+    since: float = field(default_factory=time.monotonic)
+    """When it got its batch, or before that, when it was asked for."""
     deadline: float = math.inf
     """When the driver stops waiting: for the trial, its checkpoint, or the cause of its death."""
     asked_to_stop: bool = False

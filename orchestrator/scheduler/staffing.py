@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import logging
+import time
 
 from orchestrator.errors import OrchError
 from orchestrator.grid.file.spec import Execution
@@ -17,6 +18,7 @@ from orchestrator.scheduler.pool import Pool, Slot
 log = logging.getLogger(__name__)
 
 START_FAILURES = 8
+"""In a row. Workers that were starting together count once, since a lost node ends them all."""
 UNUSABLE_NODES = 5
 """After this many in a row no more nodes are asked for, since each new one costs money."""
 _BLIND = "torch cannot use its GPU"
@@ -37,6 +39,7 @@ class Staffing:
         self._limit = limit
         self._say = functools.cache(log.warning)
         self._start_failures = 0
+        self._start_failed_at = 0.0
         self._room = RoomWatch(may_grow=not cluster.embedded)
         self._draining: set[str] = set()
         self._sound_nodes: set[str] = set()
@@ -92,8 +95,10 @@ class Staffing:
         """Makes a worker that has started idle, unless no trial can run on its node."""
         greeting = slot.greeting
         if greeting is None:
-            self._start_failures += 1
-            if self._start_failures >= max(START_FAILURES, 2 * self.capacity()):
+            if slot.since > self._start_failed_at:
+                self._start_failures += 1
+                self._start_failed_at = time.monotonic()
+            if self._start_failures >= START_FAILURES:
                 raise OrchError(f"workers keep dying as they start:\n{error}")
         elif greeting.node in self._draining:
             self._pool.retire(slot)
