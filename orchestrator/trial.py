@@ -97,7 +97,7 @@ class Contract:
     check: Check | Sequence[Check] | None = None
     """Checks parameters against the data, and returns warnings.
 
-    Several run in turn, so that a slow one need not name all that the others do.
+    There may be several, so that a slow one need not name all that the others do.
     """
     data_fingerprint: Callable[..., str] | None = None
     """Changes when the data that a cell reads changes, and not when it moves."""

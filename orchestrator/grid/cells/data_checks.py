@@ -22,11 +22,10 @@ def inspect_cells(
     mistakes = Mistakes()
     hooks = Hooks(workload, data, grid.place, expansion.places, mistakes)
     warnings = list(expansion.warnings)
-    for check in contract.checks:
-        results, _ = hooks.on_distinct(check, cells)
-        mistakes.raise_any()
-        for result in filter(None, results):
-            warnings += [result] if isinstance(result, str) else result
+    results = [each for check in contract.checks for each in hooks.on_distinct(check, cells)[0]]
+    mistakes.raise_any()
+    for result in filter(None, results):
+        warnings += [result] if isinstance(result, str) else result
     cells = cells.with_columns(data=pl.lit("", pl.Categorical), cost=pl.lit(1.0))
     for column, hook, kind in (
         ("data", contract.data_fingerprint, str),
