@@ -94,7 +94,7 @@ class TrialFolder:
             self.send(at_rest=True)
         except (OSError, ValueError) as error:
             raise OSError(
-                f"the trial's folder could not be sent, and is still in {self.path}: {error}"
+                f"the trial's folder could not be sent, and is still in {self._spared()}: {error}"
             ) from None
         used = holds_something(self.path)
         if self._mirror is not None:
@@ -105,6 +105,13 @@ class TrialFolder:
             for name in marker_files(self.state):
                 self._files.delete(name)
         return self.state if used else None
+
+    def _spared(self) -> Path:
+        """Moves the local copy to where neither the next attempt nor a death clears it away."""
+        home = self.path.parent
+        with contextlib.suppress(OSError):
+            home = home.rename(f"{home}-unsent-{self._attempt}")
+        return home / self.path.name
 
     def _take_over(self) -> None:
         earlier = self._marker

@@ -1,7 +1,9 @@
 """A trial's folder across attempts, where it is a local copy. S3 itself is in test_hosts.py."""
 
 import os
+import re
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -48,6 +50,30 @@ def test_a_folder_that_stays_empty_leaves_nothing(begin, store, in_place):
     folder, _ = begin(in_place=in_place)
     assert folder.close() is None
     assert not store.walk("") and not folder.path.exists()
+
+
+def test_a_folder_that_could_not_be_sent_outlasts_the_next_attempt_on_its_node(store, tmp_path):
+    def begin(number):
+        attempt = State(CHECKPOINTS, "t", number, Stamp("c", "d"))
+        earlier = list_states(store, OPEN).get("t", [None])[-1]
+        assignment = Assignment(0, [], attempt, None, False, None, {}, folder=earlier)
+        files = PatientFiles(store, 0)
+        return TrialFolder(files, assignment, "grid", None, 600, threading.Event(), pytest.fail)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tempfile.tempdir", str(tmp_path))
+        patch.setattr("orchestrator.scheduler.folders.trial_folder.STORE_PATIENCE", 0)
+        first = begin(1)
+        (first.path / "early.pt").write_text("sent")
+        first.send(at_rest=True)
+        (first.path / "final.pt").write_text("hours of work")
+        (in_the_way := store.root / "trials/t-1/final.pt").mkdir()
+        with pytest.raises(OSError, match="is still in") as raised:
+            first.close()
+        in_the_way.rmdir()
+        begin(2).close()
+    named = re.search("is still in (.+?): ", str(raised.value))[1]
+    assert Path(named, "final.pt").read_text() == "hours of work"
 
 
 def test_another_node_gets_the_files_with_their_times_links_and_empty_folders(begin, store):
