@@ -47,6 +47,8 @@ class Holdings:
 
     def __init__(self, files: Files) -> None:
         self.files = files
+        self.damaged: list[str] = []
+        """The files that `rows` has had to leave out."""
 
     @cached_property
     def submits(self) -> list[tuple[Submit, pl.DataFrame]]:
@@ -80,7 +82,10 @@ class Holdings:
     @cached_property
     def rows(self) -> dict[str, pl.DataFrame]:
         """For each table, `sized_rows` with the columns that tell whose they are."""
-        return {table.name: sized_rows(self.files, table, _telling(table)) for table in TABLES}
+        return {
+            table.name: sized_rows(self.files, table, _telling(table), self.damaged)
+            for table in TABLES
+        }
 
     @cached_property
     def records(self) -> pl.DataFrame:
@@ -133,7 +138,9 @@ def united(ours: pl.DataFrame, theirs: pl.DataFrame) -> pl.DataFrame:
     return pl.concat([ours, more], how="diagonal").sort("seed", maintain_order=True)
 
 
-def sized_rows(files: Files, table: Table, columns: Sequence[str]) -> pl.DataFrame:
+def sized_rows(
+    files: Files, table: Table, columns: Sequence[str], damaged: list[str] | None = None
+) -> pl.DataFrame:
     """With each row's `file`, and its share of that file's `bytes`."""
 
     def sized(rows: pl.DataFrame, name: str, size: int) -> pl.DataFrame:
@@ -141,20 +148,26 @@ def sized_rows(files: Files, table: Table, columns: Sequence[str]) -> pl.DataFra
         return rows.with_columns(file=pl.lit(name), bytes=share)
 
     frames = [sized(pl.DataFrame(schema=table.columns).select(columns), "", 0)]
-    frames += [sized(rows, name, size) for name, size, rows in file_rows(files, table, columns)]
+    found = file_rows(files, table, columns, damaged)
+    frames += [sized(rows, name, size) for name, size, rows in found]
     return pl.concat(frames)
 
 
 def file_rows(
-    files: Files, table: Table, columns: Sequence[str]
+    files: Files, table: Table, columns: Sequence[str], damaged: list[str] | None = None
 ) -> Iterator[tuple[str, int, pl.DataFrame]]:
-    """The name, size and rows of each of a table's files, the journal's included."""
+    """The name, size and rows of each of a table's files, the journal's included.
+
+    The others' names are added to `damaged`.
+    """
     for name, content in contents(files, table, set()):
         try:
             with scanned(name, content, table.columns) as rows:
                 found = rows.select(columns).collect()
         except DamagedFile as damage:
             log.warning(f"{files.url}/{name} is damaged ({damage}) and was left out.")
+            if damaged is not None:
+                damaged.append(name)
         else:
             yield name, len(content), found
 

@@ -89,6 +89,7 @@ def garbage(held: Holdings) -> Removal:
     comparing = [cells for submit, cells in held.submits if shows_code(submit.grid, cells)]
     with_history = pl.concat([ids_of(comparing), busy])
     records = held.records
+    _refuse_damage(held)
     stays = belongs_to(used, records) & (~pl.col("superseded") | belongs_to(with_history, records))
     kept = records.filter(stays)
     staying = pl.concat([used, ids_of([kept])])
@@ -122,6 +123,15 @@ def garbage(held: Holdings) -> Removal:
     names |= {name: size for name, size, code in _archives(held) if code not in codes}
     idle = [name for name in saved_names(held.files) if not live_run(held.files, name)]
     return Removal(rows, names | dict(_leftovers(held)), idle, staying["trial"])
+
+
+def _refuse_damage(held: Holdings) -> None:
+    """The folders of the results that such a file lists would look like nobody's."""
+    if held.damaged:
+        raise InputError(
+            f"{held.files.url}/{held.damaged[0]} is damaged, so gc cannot tell what is in use, and "
+            "removed nothing. Restore that file, or move it out of the store to give up its rows."
+        )
 
 
 def _files_of(held: Holdings, submit: Submit) -> list[str]:

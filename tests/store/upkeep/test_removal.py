@@ -99,6 +99,18 @@ def test_gc_frees_superseded_and_dropped_results_and_keeps_unfinished_work(study
     assert "nothing to free" in lab.read("gc")
 
 
+@pytest.mark.parametrize("table", ["records", "folders"])
+def test_gc_takes_no_trials_folder_for_garbage_because_a_part_is_damaged(study, lab, table):
+    study.run("one", "axes: {a: [1, 2]}")
+    part = max((lab.folder / "results" / table).iterdir(), key=lambda file: file.stat().st_size)
+    whole = part.read_bytes()
+    part.write_bytes(whole[:100])
+    with pytest.raises(InputError, match=f"{part.name} is damaged"):
+        lab.read("gc", "--yes")
+    part.write_bytes(whole)
+    assert study.count("trials") == 2 and "nothing to free" in lab.read("gc")
+
+
 def test_gc_keeps_the_seeds_that_each_shard_earned_and_no_dropped_trials_curve(study, lab):
     study.run("one", "seeds: 4")
     files = open_store(lab.folder / "results")
