@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import shlex
+import time
 from collections.abc import Sequence
 
 
@@ -17,6 +18,11 @@ def duration(seconds: float) -> str:
     if seconds < 90 * 60:
         return f"{seconds / 60:.{int(seconds < 600)}f} min"
     return f"{seconds / 3600:.1f} h" if seconds < 48 * 3600 else f"{seconds / 86400:.1f} days"
+
+
+def moment(seconds: float, *, exact: bool = True) -> str:
+    """The local date and time, so many seconds after 1970. Unless `exact`, to the minute."""
+    return time.strftime("%Y-%m-%d %H:%M" + ":%S" * exact, time.localtime(seconds))
 
 
 def size(count: int) -> str:

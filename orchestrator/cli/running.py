@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from typing import Annotated, Literal
 
 import typer
@@ -114,34 +113,9 @@ def plan(
       orch plan study.yaml --measure --workers 16
       orch plan study.yaml --slurm partition=gpu,time=24h
     """
-    from orchestrator.grid.cells.data_checks import advice_on
-    from orchestrator.planning.estimate import estimate
-    from orchestrator.planning.plan import expand_grid, grid_to_run, make_plan
-    from orchestrator.planning.plan_text import estimate_lines, plan_lines
-    from orchestrator.store.opening import open_store
+    from orchestrator.commands.plan import plan
 
-    files = open_store(request.store)
-    read = grid_to_run(files, request)
-    expansion, warnings = expand_grid(files, read, request.data)
-    for warning in warnings:
-        say(f"warning: {warning}")
-    planned = make_plan(files, expansion, shard=Shard.parse(shard))
-    facts: dict[str, object] = dict(planned.counts())
-    lines = plan_lines(planned)
-    if planned.to_run.height:
-        lines += advice_on(expansion, read, request.data)
-    if slurm is not None:
-        from orchestrator.scheduler.slurm.batch_script import batch_script
-
-        script = batch_script(slurm, read, "RUN")
-        facts["sbatch"] = text = script.text("HEAD:PORT")
-        lines += [f"{script.summary()}, each with this script:", "", text.rstrip()]
-        workers = workers or script.most_jobs * script.trials_a_job
-    if measure and planned.to_run.height:
-        measured = estimate(planned, read, request.data, workers)
-        facts["measured"] = vars(measured)
-        lines += estimate_lines(measured)
-    show(json.dumps(facts) if as_json else "\n".join(lines))
+    plan(request, Shard.parse(shard), slurm, workers, measure=measure, as_json=as_json)
 
 
 @flags.with_request()

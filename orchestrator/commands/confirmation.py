@@ -6,11 +6,14 @@ import contextlib
 import sys
 from collections.abc import Callable, Iterator, Mapping
 
+import polars as pl
+
 from orchestrator.errors import OrchError
 from orchestrator.store.claims import UPKEEP, Claim
 from orchestrator.store.files import Files
 from orchestrator.store.folders import TRIALS
 from orchestrator.store.states import CHECKPOINTS, MODELS
+from orchestrator.store.tables import RECORDS
 from orchestrator.store.upkeep.holdings import Holdings
 from orchestrator.store.upkeep.removal import Removal, remove, seal_dead_journals
 from orchestrator.terminal import say, show
@@ -55,6 +58,12 @@ def remove_if_confirmed(
             removal = find(Holdings(files)).within(listed)
             remove(files, removal)
         show(f"Removed. That freed about {size(removal.size)}.")
+
+
+def other_row_lines(rows: Mapping[str, pl.DataFrame]) -> list[str]:
+    """How many of these tables' rows are not results."""
+    others = sum(own.height for table, own in rows.items() if table != RECORDS.name)
+    return [f"  {counted(others, 'row')} of logs, failures and the like"] if others else []
 
 
 def file_lines(names: Mapping[str, int]) -> list[str]:

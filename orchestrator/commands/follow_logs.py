@@ -10,9 +10,8 @@ from typing import Any
 import polars as pl
 
 from orchestrator.commands.logs import heading
-from orchestrator.commands.status import trial_labels
 from orchestrator.planning.followed_grid import FollowedGrid
-from orchestrator.planning.trial_lookup import trial_named
+from orchestrator.planning.trial_lookup import trial_labels, trial_named
 from orchestrator.store.arrivals import Arrivals
 from orchestrator.store.claims import live_run
 from orchestrator.store.files import Files

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from orchestrator.commands.confirmation import file_lines, remove_if_confirmed
+from orchestrator.commands.confirmation import file_lines, other_row_lines, remove_if_confirmed
 from orchestrator.store.opening import open_store
 from orchestrator.store.tables import RECORDS
 from orchestrator.store.upkeep.holdings import Holdings, compute_of
@@ -24,7 +24,6 @@ def gc(store: str, yes: bool) -> None:
         why = "that newer ones superseded" if superseded else "of cells that no grid has any more"
         cost = f"run by {grid}, in {duration(compute_of(own))}"
         lines.append(f"  {counted(own.height, 'result')} {why} ({cost})")
-    if others := sum(rows.height for rows in removal.rows.values()) - records.height:
-        lines.append(f"  {counted(others, 'row')} of logs, failures and the like")
+    lines += other_row_lines(removal.rows)
     show("\n".join(lines + file_lines(removal.names)))
     remove_if_confirmed(files, removal, garbage, yes)

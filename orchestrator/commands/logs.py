@@ -7,14 +7,14 @@ from typing import Any
 
 import polars as pl
 
-from orchestrator.commands.status import trial_labels
 from orchestrator.description import Description
-from orchestrator.planning.trial_lookup import trial_named
+from orchestrator.planning.trial_lookup import trial_labels, trial_named
 from orchestrator.store.claims import live_run
 from orchestrator.store.files import Files
 from orchestrator.store.live import IS_OUTPUT, LiveReader, current, no_rows
 from orchestrator.store.queries import cell_states, read_failures, read_logs
 from orchestrator.terminal import harmless
+from orchestrator.words import moment
 
 
 def log_texts(
@@ -72,6 +72,6 @@ def _open_attempts(
 
 
 def heading(trial: str, label: str, attempt: Mapping[str, Any]) -> str:
-    when = f"{attempt['finished'].astimezone():%Y-%m-%d %H:%M:%S}"
+    when = moment(attempt["finished"].timestamp())
     where = f" on {attempt['host']}" if attempt["host"] else ""
     return harmless(f"== {trial} {label} ({when}{where}): {attempt['ending']}")

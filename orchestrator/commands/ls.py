@@ -15,7 +15,7 @@ from orchestrator.store.opening import open_store
 from orchestrator.store.upkeep.holdings import Holdings, belongs_to, compute_of
 from orchestrator.store.upkeep.unused import garbage
 from orchestrator.terminal import columns, show
-from orchestrator.words import counted, duration, size, with_flags
+from orchestrator.words import counted, duration, moment, size, with_flags
 
 _COUNTS = ("cells", "trials", "done", "running", "failed", "pending", "cancelled", "stale")
 SHOWN_LETTERS = 60
@@ -70,7 +70,7 @@ def _row(grid: dict[str, Any], is_first: bool, counts: list[str]) -> list[str]:
     return [
         with_flags(grid["name"] if is_first else " ", grid["sets"], grid["wheres"]),
         *(f"{grid[key]:,}" for key in counts),
-        f"{datetime.fromisoformat(grid['submitted']).astimezone():%Y-%m-%d %H:%M}",
+        moment(datetime.fromisoformat(grid["submitted"]).timestamp(), exact=False),
         duration(grid["seconds"]),
         size(grid["bytes"]),
         summary if len(summary) <= SHOWN_LETTERS else f"{summary[: SHOWN_LETTERS - 1]}…",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import polars as pl
 
-from orchestrator.commands.confirmation import confirmed, file_lines, upkeep_of
+from orchestrator.commands.confirmation import confirmed, file_lines, other_row_lines, upkeep_of
 from orchestrator.errors import InputError
 from orchestrator.planning.code_edits import with_code_now
 from orchestrator.store.files import Files
@@ -56,8 +56,7 @@ def _listing(transfer: Transfer, source: Files, target: Files, trust: bool) -> l
     lines = [f"To add to {target.url}, from {source.url}:"]
     if results := transfer.new_records.height:
         lines.append(f"  {counted(results, 'result')}")
-    if others := sum(rows.height for rows in transfer.new_rows.values()) - results:
-        lines.append(f"  {counted(others, 'row')} of logs, failures and the like")
+    lines += other_row_lines(transfer.new_rows)
     for submit, cells in transfer.new_grids:
         grid = with_flags(submit.grid.name, submit.grid.sets, submit.grid.wheres)
         lines.append(f"  the grid {grid}, with {counted(cells.filter(role='cell').height, 'cell')}")

@@ -6,8 +6,8 @@ from functools import partial
 
 import polars as pl
 
-from orchestrator.commands.confirmation import file_lines, remove_if_confirmed
-from orchestrator.commands.status import trial_labels
+from orchestrator.commands.confirmation import file_lines, other_row_lines, remove_if_confirmed
+from orchestrator.planning.trial_lookup import trial_labels
 from orchestrator.request import Request
 from orchestrator.store.opening import open_store
 from orchestrator.store.tables import RECORDS
@@ -33,8 +33,7 @@ def rm(request: Request, yes: bool) -> None:
         seconds = compute_of(records)
         lines.append(f"  {counted(records.height, 'result')}, which took {duration(seconds)}")
         lines += _examples(held, name, records)
-    if others := sum(rows.height for rows in removal.rows.values()) - records.height:
-        lines.append(f"  {counted(others, 'row')} of logs, failures and the like")
+    lines += other_row_lines(removal.rows)
     lines += file_lines(
         {n: size for n, size in removal.names.items() if not n.startswith("grids/")}
     )

@@ -13,11 +13,11 @@ from typing import Any
 import polars as pl
 
 from orchestrator.description import Description
-from orchestrator.planning.trial_queue import varying
+from orchestrator.planning.trial_lookup import trial_labels
 from orchestrator.store.claims import Run, live_run
 from orchestrator.store.files import Files
 from orchestrator.store.queries import cell_states, read_failures
-from orchestrator.terminal import CANCELLED_LINE, columns, early_line, settings, stale_line
+from orchestrator.terminal import CANCELLED_LINE, columns, early_line, stale_line
 from orchestrator.trial import Rule
 from orchestrator.words import counted, duration, with_flags
 
@@ -94,15 +94,6 @@ def status_of(files: Files, grid: Description, states: pl.DataFrame, run: Run | 
         [running[trial] | {"settings": label} for trial, label in labels.items()],
         _failures(files, grid, states, failed & ~is_running),
     )
-
-
-def trial_labels(grid: Description, cells: pl.DataFrame, which: pl.Expr) -> dict[str, str]:
-    """What tells each of these trials from the grid's others."""
-    chosen = cells.filter(which).unique("trial", keep="first", maintain_order=True)
-    if chosen.is_empty():
-        return {}
-    shown = chosen.select("trial", *varying(cells, but=grid.workload.eval_only), "seed")
-    return {row.pop("trial"): settings(row) for row in shown.iter_rows(named=True)}
 
 
 def _failures(

@@ -1,4 +1,4 @@
-"""Finds one trial by its id, and the folders of a grid's results."""
+"""Finds one trial by its id, labels trials, and finds the folders of a grid's results."""
 
 from __future__ import annotations
 
@@ -8,10 +8,12 @@ import polars as pl
 
 from orchestrator.description import Description
 from orchestrator.errors import InputError
+from orchestrator.planning.trial_queue import varying
 from orchestrator.results import Results
 from orchestrator.store.files import Files
 from orchestrator.store.folders import open_folders, result_folders
 from orchestrator.store.grids import latest_submit, read_cells, saved_submits
+from orchestrator.terminal import settings
 
 
 def trial_named(cells: pl.DataFrame, start: str, grid: str) -> str:
@@ -20,6 +22,15 @@ def trial_named(cells: pl.DataFrame, start: str, grid: str) -> str:
     if len(found) != 1:
         raise InputError(f'{len(found) or "no"} trials of "{grid}" have an id like "{start}"')
     return str(found[0])
+
+
+def trial_labels(grid: Description, cells: pl.DataFrame, which: pl.Expr) -> dict[str, str]:
+    """What tells each of these trials from the grid's others."""
+    chosen = cells.filter(which).unique("trial", keep="first", maintain_order=True)
+    if chosen.is_empty():
+        return {}
+    shown = chosen.select("trial", *varying(cells, but=grid.workload.eval_only), "seed")
+    return {row.pop("trial"): settings(row) for row in shown.iter_rows(named=True)}
 
 
 def submit_with(files: Files, start: str, name: str | None) -> tuple[Description, pl.DataFrame]:

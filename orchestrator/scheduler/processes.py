@@ -18,6 +18,10 @@ OOM_SECONDS = 3
 _OOM_KILLS = re.compile(r"^oom_kill (\d+)$", re.MULTILINE)
 
 
+def our_descendants() -> list[psutil.Process]:
+    return psutil.Process().children(recursive=True)
+
+
 def marked_processes(variable: str, value: str) -> list[psutil.Process]:
     """The other processes that have this in their environment."""
     found = []
@@ -36,7 +40,7 @@ def end_marked(variable: str, value: str, descendants: bool = False) -> None:
     overwritten their environment with a title, as Ray's do.
     """
     while True:
-        doomed = set(psutil.Process().children(recursive=True)) if descendants else set()
+        doomed = set(our_descendants()) if descendants else set()
         doomed.update(marked_processes(variable, value))
         killed = 0
         for process in doomed:

@@ -23,6 +23,7 @@ from orchestrator.request import Shard
 from orchestrator.store.drafts import is_alive
 from orchestrator.store.files import LONGEST_NAME, Files, FolderFiles, file_name
 from orchestrator.store.opening import read_json, write_json
+from orchestrator.words import moment
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +58,7 @@ class Run:
     rerun: str | None = None
 
     def __str__(self) -> str:
-        since = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(self.started))
+        since = moment(self.started)
         return f"{self.user} on {self.host} (process {self.pid}, since {since})"
 
 

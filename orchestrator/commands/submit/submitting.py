@@ -44,7 +44,7 @@ from orchestrator.store.opening import create_store, open_store
 from orchestrator.store.overlap import Overlap
 from orchestrator.store.reruns import begin_rerun, end_rerun
 from orchestrator.terminal import say
-from orchestrator.words import counted, duration
+from orchestrator.words import counted, duration, moment
 
 
 def submit(request: Request, options: RunOptions) -> tuple[str, int]:
@@ -164,7 +164,7 @@ class _Submit:
     def _begin_rerun(self, agenda: Agenda, grid: Description) -> None:
         began = begin_rerun(self._files, self._submission.holder, grid, agenda.since)
         if began != agenda.since:
-            when = time.strftime("%Y-%m-%d %H:%M", time.localtime(began / 1e9))
+            when = moment(began / 1e9, exact=False)
             say(f"Going on with the `--rerun all` of {when}. What it has redone stays.")
         agenda.since = began
 

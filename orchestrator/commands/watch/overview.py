@@ -23,7 +23,7 @@ from orchestrator.store.files import Files
 from orchestrator.store.queries import cell_states, read_logs
 from orchestrator.store.unfinished import Unfinished
 from orchestrator.terminal import shown_lines
-from orchestrator.words import duration
+from orchestrator.words import duration, moment
 
 MOST_RUNNING = 200
 MOST_ENDED = 50
@@ -141,7 +141,7 @@ class Overseer:
         counts = self._status.counts
         rest = " `orch submit` does what is missing." * bool(counts["pending"] + counts["failed"])
         if dead := dead_run(self._files, self._followed.grid.name):
-            when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(dead.beat))
+            when = moment(dead.beat)
             return f"The run has died: {dead} was last heard from at {when}.{rest}", True
         return ("The run has ended." if self._saw_run else "No submit is running.") + rest, False
 

@@ -35,12 +35,19 @@ def _timeout(node: Node) -> float | None:
     return None if str(node.value).lower() == "none" else _seconds(node)
 
 
+def spelled_seconds(text: str) -> float | None:
+    """Of a time with units, such as 1h30m. None for any other text."""
+    if not text or not (match := _DURATION.fullmatch(text)):
+        return None
+    amounts = zip(match.groups("0"), _UNITS.values(), strict=True)
+    return sum(float(amount) * unit for amount, unit in amounts)
+
+
 def _seconds(node: Node) -> float:
     text = node.text or ""
     seconds = number(text)
-    if seconds is None and (match := _DURATION.fullmatch(text)):
-        amounts = zip(match.groups("0"), _UNITS.values(), strict=True)
-        seconds = sum(float(amount) * unit for amount, unit in amounts)
+    if seconds is None:
+        seconds = spelled_seconds(text)
     if seconds is None or not 0 < seconds < float("inf"):
         raise ValueError(f"expected a time such as 90s, 10m or 1h30m, not {shown(node.plain())}")
     return float(seconds)

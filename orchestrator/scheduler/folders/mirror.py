@@ -15,6 +15,7 @@ from pathlib import Path
 import psutil
 
 from orchestrator.scheduler.folders.open_files import being_written, is_log
+from orchestrator.scheduler.processes import our_descendants
 from orchestrator.store.files import Files, inside
 from orchestrator.store.folders import Item
 
@@ -128,4 +129,4 @@ class Mirror:
 
 
 def _our_processes() -> list[psutil.Process]:
-    return [psutil.Process(), *psutil.Process().children(recursive=True)]
+    return [psutil.Process(), *our_descendants()]

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.errors import InputError
+from orchestrator.grid.file.forms import spelled_seconds
 from orchestrator.grid.file.spec import Grid, Resources
 from orchestrator.words import counted
 
@@ -27,8 +28,6 @@ _REFUSED = {
     "jobs need this command's environment": "export export-file get-user-env",
     "orch writes the script and follows the jobs": "wrap wait test-only clusters chdir",
 }
-_SECONDS = {"d": 86400, "h": 3600, "m": 60, "min": 60, "s": 1}
-_AMOUNT = r"(\d+(?:\.\d+)?)\s*(d|h|min|m|s)\s*"
 
 
 @dataclass(frozen=True)
@@ -129,8 +128,7 @@ def _parsed(keys: str) -> dict[str, str | None]:
 def _slurm_time(text: str) -> str:
     if re.fullmatch(r"(\d+-)?\d+(:\d+){0,2}", text):
         return text
-    if not re.fullmatch(f"({_AMOUNT})+", text):
+    if (seconds := spelled_seconds(text)) is None:
         raise InputError(f'--slurm: time is a duration such as 24h, 90m or 1-12:00, not "{text}"')
-    seconds = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_AMOUNT, text))
     hours, minutes = divmod(math.ceil(seconds / 60), 60)
     return f"{hours}:{minutes:02}:00"

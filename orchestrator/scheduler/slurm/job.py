@@ -15,6 +15,7 @@ import psutil
 from orchestrator.errors import OrchError
 from orchestrator.scheduler.cluster.daemons import OwnNode
 from orchestrator.scheduler.cluster.ray_internals import BUSY_WORKER, Daemons
+from orchestrator.scheduler.processes import our_descendants
 from orchestrator.scheduler.slurm.client import HEAD_ADDRESS, address_toward
 
 JOB_LABEL = "orch/slurm-job"
@@ -78,7 +79,7 @@ def _serve(node: OwnNode, daemons: Daemons, head: tuple[str, int]) -> None:
 
 
 def _has_actors() -> bool:
-    for process in psutil.Process().children(recursive=True):
+    for process in our_descendants():
         with contextlib.suppress(psutil.Error):
             if BUSY_WORKER.match("".join(process.cmdline())):
                 return True
