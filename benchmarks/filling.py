@@ -14,7 +14,7 @@ from orchestrator.planning.trial_queue import params_json
 from orchestrator.store.grids import save_grid
 from orchestrator.store.journal import SEAL_BYTES, write_part
 from orchestrator.store.opening import FORMAT, create_store, open_store
-from orchestrator.store.queries import cell_states
+from orchestrator.store.reading.queries import cell_states
 from orchestrator.store.tables import RECORDS, index_table
 from orchestrator.store.workload_notes import note_defaults
 

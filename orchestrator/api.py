@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     import polars as pl
 
     from orchestrator.analysis.selection import Selection
-    from orchestrator.store.history import History
+    from orchestrator.store.reading.history import History
 
 Location = str | os.PathLike[str] | None
 Flags = Mapping[str, Any] | Sequence[str] | str | None

@@ -12,7 +12,7 @@ import sys
 import typer
 
 from orchestrator.cli import data, publishing, running, showing, starting, tuning, upkeep, watching
-from orchestrator.cli.overview import ByTask
+from orchestrator.cli.by_task import ByTask
 from orchestrator.errors import Interrupted, OrchError
 from orchestrator.terminal import say, warnings_said
 

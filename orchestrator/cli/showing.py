@@ -44,7 +44,7 @@ def show(
     """
     from orchestrator.commands.show import choosing
     from orchestrator.commands.show.facts import trial_facts
-    from orchestrator.commands.show.text import trial_text
+    from orchestrator.commands.show.trial_text import trial_text
     from orchestrator.store.opening import open_store
 
     if trial is not None and (best or request.wheres):

@@ -80,8 +80,8 @@ def logs(
     from orchestrator.commands.follow_logs import LogFollower
     from orchestrator.commands.logs import log_texts
     from orchestrator.planning.followed_grid import FollowedGrid
-    from orchestrator.store.claims import live_run
     from orchestrator.store.opening import open_store
+    from orchestrator.store.runs.claims import live_run
 
     files = open_store(request.store)
     followed = FollowedGrid(files, request)

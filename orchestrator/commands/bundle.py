@@ -23,8 +23,8 @@ from orchestrator.request import Request
 from orchestrator.results import Results
 from orchestrator.store.files import Files, FolderFiles
 from orchestrator.store.grids import Submit, saved_names, saved_submits
-from orchestrator.store.history import shows_code
 from orchestrator.store.opening import create_store, open_store
+from orchestrator.store.reading.history import shows_code
 from orchestrator.store.tables import LOGS, TABLES
 from orchestrator.store.upkeep.bundle_files import BUNDLED
 from orchestrator.store.upkeep.saved_code import (

@@ -15,9 +15,9 @@ from orchestrator.planning.followed_grid import open_running
 from orchestrator.planning.trial_lookup import trial_named
 from orchestrator.request import Request
 from orchestrator.store.cancellations import set_cancelled
-from orchestrator.store.claims import live_run
 from orchestrator.store.files import Files
-from orchestrator.store.queries import cell_states
+from orchestrator.store.reading.queries import cell_states
+from orchestrator.store.runs.claims import live_run
 from orchestrator.words import counted
 
 POLL_SECONDS = 0.3

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator, Mapping
 import polars as pl
 
 from orchestrator.errors import OrchError
-from orchestrator.store.claims import UPKEEP, Claim
 from orchestrator.store.files import Files
 from orchestrator.store.folders import TRIALS
+from orchestrator.store.runs.claims import UPKEEP, Claim
 from orchestrator.store.states import CHECKPOINTS, MODELS
 from orchestrator.store.tables import RECORDS
 from orchestrator.store.upkeep.holdings import Holdings

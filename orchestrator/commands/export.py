@@ -10,8 +10,8 @@ from orchestrator.errors import InputError
 from orchestrator.planning.grid_lookup import open_results
 from orchestrator.planning.trial_lookup import with_folders
 from orchestrator.request import Request
-from orchestrator.store.history import History
 from orchestrator.store.opening import open_store
+from orchestrator.store.reading.history import History
 from orchestrator.terminal import say, show, stale_line
 from orchestrator.words import counted
 

@@ -12,10 +12,10 @@ import polars as pl
 from orchestrator.commands.logs import heading
 from orchestrator.planning.followed_grid import FollowedGrid
 from orchestrator.planning.trial_lookup import trial_labels, trial_named
-from orchestrator.store.arrivals import Arrivals
-from orchestrator.store.claims import live_run
 from orchestrator.store.files import Files
-from orchestrator.store.live import IS_OUTPUT, LiveReader, no_rows
+from orchestrator.store.reading.arrivals import Arrivals
+from orchestrator.store.runs.claims import live_run
+from orchestrator.store.runs.live import IS_OUTPUT, LiveReader, no_rows
 from orchestrator.store.tables import LOGS
 from orchestrator.terminal import shown_lines
 

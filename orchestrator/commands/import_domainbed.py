@@ -13,7 +13,7 @@ from orchestrator.planning.trial_queue import params_json
 from orchestrator.store.grids import latest_submit, save_grid, saved_names
 from orchestrator.store.journal import write_part
 from orchestrator.store.opening import FORMAT, create_store, open_store
-from orchestrator.store.queries import cell_states
+from orchestrator.store.reading.queries import cell_states
 from orchestrator.store.tables import RECORDS, TIME
 from orchestrator.words import counted
 

@@ -9,10 +9,10 @@ import polars as pl
 
 from orchestrator.description import Description
 from orchestrator.planning.trial_lookup import trial_labels, trial_named
-from orchestrator.store.claims import live_run
 from orchestrator.store.files import Files
-from orchestrator.store.live import IS_OUTPUT, LiveReader, current, no_rows
-from orchestrator.store.queries import cell_states, read_failures, read_logs
+from orchestrator.store.reading.queries import cell_states, read_failures, read_logs
+from orchestrator.store.runs.claims import live_run
+from orchestrator.store.runs.live import IS_OUTPUT, LiveReader, current, no_rows
 from orchestrator.terminal import harmless
 from orchestrator.words import moment
 

@@ -11,7 +11,7 @@ from orchestrator.store.files import Files
 from orchestrator.store.folders import TRIALS
 from orchestrator.store.grids import read_cells, saved_submits
 from orchestrator.store.opening import create_store, open_store
-from orchestrator.store.queries import cell_states
+from orchestrator.store.reading.queries import cell_states
 from orchestrator.store.upkeep.bundle_files import opened_source
 from orchestrator.store.upkeep.transfer import Transfer
 from orchestrator.terminal import show

@@ -14,9 +14,9 @@ import polars as pl
 
 from orchestrator.description import Description
 from orchestrator.planning.trial_lookup import trial_labels
-from orchestrator.store.claims import Run, live_run
 from orchestrator.store.files import Files
-from orchestrator.store.queries import cell_states, read_failures
+from orchestrator.store.reading.queries import cell_states, read_failures
+from orchestrator.store.runs.claims import Run, live_run
 from orchestrator.terminal import CANCELLED_LINE, columns, early_line, stale_line
 from orchestrator.trial import Rule
 from orchestrator.words import counted, duration, with_flags

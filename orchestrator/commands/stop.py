@@ -6,9 +6,9 @@ import time
 
 from orchestrator.errors import OrchError
 from orchestrator.request import Request
-from orchestrator.store.claims import Run, live_run, request_stop
 from orchestrator.store.files import Files
 from orchestrator.store.grids import latest_submit
+from orchestrator.store.runs.claims import Run, live_run, request_stop
 
 STOP_PATIENCE_SECONDS = 75
 """Longer than a lease, so that a holder which died on another host is seen to be gone."""

@@ -7,9 +7,9 @@ from dataclasses import replace
 from orchestrator.grid.cells.filters import filter_cells
 from orchestrator.planning.grid_lookup import Opened, open_grid, open_latest
 from orchestrator.request import Request
-from orchestrator.store.extended import read_extended
 from orchestrator.store.files import Files, file_name
 from orchestrator.store.grids import latest_submit
+from orchestrator.store.runs.extended import read_extended
 from orchestrator.store.upkeep.holdings import united
 
 

@@ -14,13 +14,13 @@ from orchestrator.planning.code_edits import as_if_noted, is_edited, with_code_n
 from orchestrator.planning.slices import slice_note
 from orchestrator.request import Request
 from orchestrator.results import Results
-from orchestrator.store.claims import live_run
 from orchestrator.store.files import Files
 from orchestrator.store.grids import Submit, latest_submit, read_cells, saved_names, saved_submit
-from orchestrator.store.history import History, read_history, shows_code
 from orchestrator.store.opening import open_store
-from orchestrator.store.queries import read_results
-from orchestrator.store.unfinished import Unfinished
+from orchestrator.store.reading.history import History, read_history, shows_code
+from orchestrator.store.reading.queries import read_results
+from orchestrator.store.reading.unfinished_trials import Unfinished
+from orchestrator.store.runs.claims import live_run
 from orchestrator.terminal import say
 
 Opened = tuple[Description, pl.DataFrame]

@@ -24,7 +24,7 @@ from orchestrator.planning.trial_queue import trial_table
 from orchestrator.request import Request, Rerun, Shard
 from orchestrator.store.files import Files
 from orchestrator.store.grids import latest_submit
-from orchestrator.store.queries import cell_states, read_results, trained_trials
+from orchestrator.store.reading.queries import cell_states, read_results, trained_trials
 from orchestrator.store.states import MODELS, list_states, usable_state
 from orchestrator.store.workload_notes import Accepted, Defaults, Stamp, noted_defaults
 

@@ -25,7 +25,7 @@ from orchestrator.scheduler.messages import Assignment, Ending, Outcome, WorkCel
 from orchestrator.scheduler.pool import Slot
 from orchestrator.scheduler.worker.spool import Entry, Values
 from orchestrator.store.files import Files, file_name
-from orchestrator.store.live import COLUMNS, OUTPUT_BYTES, LiveWriter
+from orchestrator.store.runs.live import COLUMNS, OUTPUT_BYTES, LiveWriter
 from orchestrator.terminal import settings
 
 log = logging.getLogger(__name__)

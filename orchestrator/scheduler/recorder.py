@@ -15,7 +15,7 @@ from orchestrator.scheduler.messages import Assignment, Ending, Greeting, Outcom
 from orchestrator.store.files import Files
 from orchestrator.store.journal import Journal
 from orchestrator.store.opening import FORMAT
-from orchestrator.store.queries import last_finished
+from orchestrator.store.reading.queries import last_finished
 from orchestrator.store.states import (
     CHECKPOINTS,
     MODELS,

@@ -16,10 +16,10 @@ from pydantic import TypeAdapter, ValidationError
 from orchestrator.description import Description
 from orchestrator.errors import InputError
 from orchestrator.grid.mistakes import did_you_mean
-from orchestrator.store.claims import wait_for_upkeep
 from orchestrator.store.files import Files, file_name
 from orchestrator.store.opening import read_json, write_json
 from orchestrator.store.parquet import DamagedFile, checksum, scanned
+from orchestrator.store.runs.claims import wait_for_upkeep
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ import pytest
 from orchestrator.errors import InputError
 from orchestrator.planning.plan import expand_grid, grid_to_run, make_plan
 from orchestrator.request import Request, Shard
-from orchestrator.store.claims import Claim, live_run, refuse_other_splits, request_stop
 from orchestrator.store.opening import open_store
+from orchestrator.store.runs.claims import Claim, live_run, refuse_other_splits, request_stop
 from tests.lab import wait_for
 
 WORKLOAD = """

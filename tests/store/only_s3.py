@@ -10,7 +10,7 @@ from orchestrator.commands.watch import watched
 from orchestrator.planning.grid_lookup import open_latest
 from orchestrator.request import Request
 from orchestrator.store.files import open_files
-from orchestrator.store.live import COLUMNS, LiveWriter
+from orchestrator.store.runs.live import COLUMNS, LiveWriter
 from tests.store.upkeep.conftest import study  # noqa: F401
 
 

@@ -13,10 +13,10 @@ import pytest
 from orchestrator.description import Description, View, WorkloadDescription
 from orchestrator.errors import InputError
 from orchestrator.store import journal as journal_module
-from orchestrator.store.claims import Claim, live_run, request_stop
 from orchestrator.store.grids import latest_submit, read_cells, save_grid, saved_submit
 from orchestrator.store.journal import Journal, seal_leftovers, write_part
 from orchestrator.store.opening import create_store, open_store, write_json
+from orchestrator.store.runs.claims import Claim, live_run, request_stop
 from orchestrator.store.states import CHECKPOINTS, State, list_states, read_state, write_state
 from orchestrator.store.tables import RECORDS, read_table
 from orchestrator.store.workload_notes import Accepted, Stamp, note_defaults, noted_defaults
@@ -112,7 +112,7 @@ def test_readers_miss_nothing_while_the_journal_is_merged_and_sealed(files, monk
 def test_a_killed_writer_leaves_its_trials_and_no_claim(files):
     script = f"""
 import time
-from orchestrator.store.claims import Claim
+from orchestrator.store.runs.claims import Claim
 from orchestrator.store.journal import Journal
 from orchestrator.store.opening import open_store
 from orchestrator.store.tables import RECORDS

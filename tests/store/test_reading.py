@@ -19,7 +19,7 @@ from orchestrator.store.files import FolderFiles
 from orchestrator.store.journal import Journal, write_part
 from orchestrator.store.opening import open_store
 from orchestrator.store.parquet import checksum
-from orchestrator.store.queries import cell_states, read_results, rows_of
+from orchestrator.store.reading.queries import cell_states, read_results, rows_of
 from orchestrator.store.tables import FAILURES, LOGS, RECORDS, read_table
 from orchestrator.store.workload_notes import note_defaults
 from orchestrator.trial import Rule

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from workloads.datasets.decoding import UnreadableImage
-from workloads.datasets.download import Progress
+from workloads.datasets.fetching.download import Progress
+from workloads.datasets.fetching.install import install
+from workloads.datasets.fetching.releases import RELEASES
 from workloads.datasets.groups import Files
-from workloads.datasets.install import install
 from workloads.datasets.registry import DATASETS, find
-from workloads.datasets.releases import RELEASES
 from workloads.names import folded, unknown
 
 

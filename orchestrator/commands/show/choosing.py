@@ -19,7 +19,7 @@ from orchestrator.planning.trial_lookup import submit_with, trial_labels, trial_
 from orchestrator.report.findings.best_finding import best_finding
 from orchestrator.request import Request
 from orchestrator.store.files import Files
-from orchestrator.store.queries import read_results
+from orchestrator.store.reading.queries import read_results
 from orchestrator.terminal import columns
 
 MOST_LISTED = 10

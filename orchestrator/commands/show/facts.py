@@ -19,11 +19,11 @@ from orchestrator.grid.workload.command import Command
 from orchestrator.planning.trial_lookup import with_folders
 from orchestrator.request import DEFAULT_DATA, DEFAULT_STORE, Request
 from orchestrator.results import Results
-from orchestrator.store.claims import live_run
 from orchestrator.store.files import Files
-from orchestrator.store.queries import read_results
+from orchestrator.store.reading.queries import read_results
+from orchestrator.store.reading.unfinished_trials import Unfinished
+from orchestrator.store.runs.claims import live_run
 from orchestrator.store.states import MODELS, list_states
-from orchestrator.store.unfinished import Unfinished
 from orchestrator.words import flag_words
 
 

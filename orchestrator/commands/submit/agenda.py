@@ -26,8 +26,8 @@ from orchestrator.planning.slices import whole_size
 from orchestrator.scheduler.cluster.connection import Cluster
 from orchestrator.scheduler.cluster.snapshot import Snapshot
 from orchestrator.store.cancellations import cancelled_trials, set_cancelled
-from orchestrator.store.extended import save_extended
 from orchestrator.store.grids import save_grid
+from orchestrator.store.runs.extended import save_extended
 from orchestrator.store.upkeep.saved_code import save_code
 from orchestrator.store.workload_notes import note_defaults
 

@@ -16,9 +16,9 @@ from orchestrator.grid.workload.fingerprint import code_fingerprint
 from orchestrator.grid.workload.loading import load_workload
 from orchestrator.planning.plan import grid_source
 from orchestrator.request import Request, RunOptions
-from orchestrator.store.claims import Run, live_run
 from orchestrator.store.files import Files, file_name
 from orchestrator.store.opening import read_json, write_json
+from orchestrator.store.runs.claims import Run, live_run
 from orchestrator.terminal import say
 
 POLL_SECONDS = 0.3

@@ -7,7 +7,7 @@ import polars as pl
 from orchestrator.planning.plan import Plan
 from orchestrator.store.files import Files
 from orchestrator.store.folders import OPEN, marker_files
-from orchestrator.store.queries import fingerprint_edits
+from orchestrator.store.reading.queries import fingerprint_edits
 from orchestrator.store.states import CHECKPOINTS, MODELS, list_states
 from orchestrator.store.workload_notes import Accepted, Stamp
 

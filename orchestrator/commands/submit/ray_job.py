@@ -24,10 +24,10 @@ from orchestrator.request import Request, RunOptions
 from orchestrator.scheduler.cluster.connection import check_reachable, environment_set
 from orchestrator.scheduler.cluster.ray_internals import quiet_uploads
 from orchestrator.scheduler.cluster.snapshot import Snapshot
-from orchestrator.store.claims import live_run
 from orchestrator.store.files import Files
 from orchestrator.store.grids import saved_names
 from orchestrator.store.opening import create_store
+from orchestrator.store.runs.claims import live_run
 from orchestrator.terminal import say
 from orchestrator.words import flag_words
 

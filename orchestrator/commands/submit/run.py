@@ -24,9 +24,9 @@ from orchestrator.scheduler.pool import Pool
 from orchestrator.scheduler.recorder import Recorder
 from orchestrator.scheduler.worker.trial_loop import StoreAddress
 from orchestrator.scheduler.worker.workspace import setup_for
-from orchestrator.store.claims import Claim, run_file
 from orchestrator.store.files import FolderFiles, PatientFiles
 from orchestrator.store.journal import Journal
+from orchestrator.store.runs.claims import Claim, run_file
 from orchestrator.terminal import say
 
 S3_PATIENCE_SECONDS = 120

@@ -26,10 +26,10 @@ from orchestrator.planning.trial_queue import in_running_order, works
 from orchestrator.scheduler.cluster.snapshot import Snapshot
 from orchestrator.scheduler.messages import Work
 from orchestrator.scheduler.policy.forecast import Forecast, predict_seconds
-from orchestrator.store.extended import drop_extended
 from orchestrator.store.files import Files
 from orchestrator.store.journal import Journal
-from orchestrator.store.overlap import Overlap
+from orchestrator.store.runs.extended import drop_extended
+from orchestrator.store.runs.overlap import Overlap
 from orchestrator.store.tables import CANCELLATIONS
 from orchestrator.terminal import say
 from orchestrator.words import counted

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from orchestrator.grid.file.spec import Grid
 from orchestrator.request import RunOptions
 from orchestrator.scheduler.stop_signals import StopSignals
-from orchestrator.store.claims import claim_name
 from orchestrator.store.files import Files
+from orchestrator.store.runs.claims import claim_name
 
 
 class Submission(NamedTuple):

@@ -36,13 +36,13 @@ from orchestrator.scheduler.cluster.snapshot import Snapshot, take_snapshot
 from orchestrator.scheduler.slurm.batch_script import batch_script
 from orchestrator.scheduler.slurm.head import slurm_cluster
 from orchestrator.scheduler.stop_signals import StopSignals
-from orchestrator.store.claims import Claim, refuse_other_splits, shards_stem
 from orchestrator.store.files import Files
 from orchestrator.store.grids import saved_submit
 from orchestrator.store.journal import seal_leftovers
 from orchestrator.store.opening import create_store, open_store
-from orchestrator.store.overlap import Overlap
-from orchestrator.store.reruns import begin_rerun, end_rerun
+from orchestrator.store.runs.claims import Claim, refuse_other_splits, shards_stem
+from orchestrator.store.runs.overlap import Overlap
+from orchestrator.store.runs.reruns import begin_rerun, end_rerun
 from orchestrator.terminal import say
 from orchestrator.words import counted, duration, moment
 

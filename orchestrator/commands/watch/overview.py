@@ -14,14 +14,14 @@ from orchestrator.commands.status import (
     metric_text,
     status_of,
     step_text,
-    trial_labels,
 )
 from orchestrator.planning.followed_grid import FollowedGrid
+from orchestrator.planning.trial_lookup import trial_labels
 from orchestrator.report.page.live_part import Overview, TrialRow
-from orchestrator.store.claims import Run, dead_run
 from orchestrator.store.files import Files
-from orchestrator.store.queries import cell_states, read_logs
-from orchestrator.store.unfinished import Unfinished
+from orchestrator.store.reading.queries import cell_states, read_logs
+from orchestrator.store.reading.unfinished_trials import Unfinished
+from orchestrator.store.runs.claims import Run, dead_run
 from orchestrator.terminal import shown_lines
 from orchestrator.words import duration, moment
 

@@ -15,9 +15,9 @@ from orchestrator.planning.grid_lookup import report_results
 from orchestrator.report.page.assembly import Report, build_report, render_page
 from orchestrator.report.page.live_part import render_live_part
 from orchestrator.request import Request
-from orchestrator.store.arrivals import Arrivals
-from orchestrator.store.claims import live_run
 from orchestrator.store.opening import open_store
+from orchestrator.store.reading.arrivals import Arrivals
+from orchestrator.store.runs.claims import live_run
 from orchestrator.store.tables import LOGS, TABLES
 
 FRESH_SECONDS = 1.0

@@ -6,10 +6,10 @@ import logging
 from typing import Any
 
 from orchestrator.scheduler.messages import Work
-from orchestrator.store.claims import live_run
 from orchestrator.store.files import Files
 from orchestrator.store.folders import OPEN, marker_files, read_marker
 from orchestrator.store.journal import Journal
+from orchestrator.store.runs.claims import live_run
 from orchestrator.store.states import State, list_states, usable_state
 from orchestrator.store.tables import FOLDERS
 from orchestrator.store.workload_notes import Accepted

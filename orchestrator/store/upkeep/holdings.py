@@ -14,12 +14,12 @@ from functools import cached_property
 
 import polars as pl
 
-from orchestrator.store.claims import shards_stem
 from orchestrator.store.files import Files, file_name
 from orchestrator.store.folders import OPEN, TRIALS
 from orchestrator.store.grids import Submit, cell_files, read_cells, saved_submits
-from orchestrator.store.live import LIVE
 from orchestrator.store.parquet import DamagedFile, scanned
+from orchestrator.store.runs.claims import shards_stem
+from orchestrator.store.runs.live import LIVE
 from orchestrator.store.states import CHECKPOINTS, MODELS
 from orchestrator.store.tables import RECORDS, TABLES, Table, contents
 

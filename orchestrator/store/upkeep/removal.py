@@ -1,4 +1,8 @@
-"""Taking things out of a store, so that a kill at any point leaves every other result in place."""
+"""Taking things out of a store, so that a kill at any point leaves every other result in place.
+
+A new part is written before the old one is deleted, so a kill can leave a row twice but never loses
+one.
+"""
 
 from __future__ import annotations
 
@@ -7,12 +11,12 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from orchestrator.store.claims import live_claims
 from orchestrator.store.files import Files
 from orchestrator.store.folders import TRIALS
 from orchestrator.store.journal import seal_segments, write_part
-from orchestrator.store.live import prune
 from orchestrator.store.parquet import parse
+from orchestrator.store.runs.claims import live_claims
+from orchestrator.store.runs.live import prune
 from orchestrator.store.tables import RECORDS, TABLES, Table, index_table
 from orchestrator.store.upkeep.holdings import sized_rows
 

@@ -13,11 +13,11 @@ from functools import cached_property
 import polars as pl
 
 from orchestrator.errors import InputError
-from orchestrator.store.claims import live_run
 from orchestrator.store.files import Files
 from orchestrator.store.folders import TRIALS
 from orchestrator.store.grids import Submit, submit_file, write_submit
 from orchestrator.store.journal import write_part
+from orchestrator.store.runs.claims import live_run
 from orchestrator.store.states import CHECKPOINTS, MODELS
 from orchestrator.store.tables import FOLDERS, LOGS, RECORDS, TABLES, Table, index_table
 from orchestrator.store.upkeep.holdings import Holdings, belongs_to, file_rows, ids_of, united

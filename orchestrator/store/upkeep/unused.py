@@ -10,13 +10,13 @@ import polars as pl
 
 from orchestrator.errors import InputError
 from orchestrator.grid.cells.filters import filter_cells, is_needed
-from orchestrator.store.claims import live_claims, live_run
 from orchestrator.store.drafts import DRAFTS, abandoned_drafts
-from orchestrator.store.extended import read_extended
 from orchestrator.store.files import FolderFiles
 from orchestrator.store.folders import OPEN, TRIALS
 from orchestrator.store.grids import Submit, cell_files, latest_submit, saved_names, submit_file
-from orchestrator.store.history import shows_code
+from orchestrator.store.reading.history import shows_code
+from orchestrator.store.runs.claims import live_claims, live_run
+from orchestrator.store.runs.extended import read_extended
 from orchestrator.store.states import CHECKPOINTS, MODELS
 from orchestrator.store.tables import FOLDERS, RECORDS, TABLES
 from orchestrator.store.upkeep.holdings import RUN_FOLDERS, Holdings, belongs_to, ids_of

@@ -1,4 +1,4 @@
-from orchestrator.store.overlap import WORTH_SECONDS
+from orchestrator.store.runs.overlap import WORTH_SECONDS
 from tests.lab import wait_for
 
 SHARED = f"""

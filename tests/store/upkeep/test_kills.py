@@ -6,12 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from orchestrator.planning.grid_lookup import open_latest
-from orchestrator.store.claims import UPKEEP, Claim, live_run
 from orchestrator.store.files import FolderFiles
 from orchestrator.store.folders import result_folders
 from orchestrator.store.grids import save_grid, saved_names
 from orchestrator.store.opening import open_store
-from orchestrator.store.queries import cell_states, read_results
+from orchestrator.store.reading.queries import cell_states, read_results
+from orchestrator.store.runs.claims import UPKEEP, Claim, live_run
 from tests.lab import wait_for
 
 pytestmark = pytest.mark.slow

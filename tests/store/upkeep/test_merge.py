@@ -9,7 +9,7 @@ from orchestrator.errors import InputError
 from orchestrator.planning.grid_lookup import open_latest
 from orchestrator.store.folders import result_folders
 from orchestrator.store.opening import open_store
-from orchestrator.store.queries import cell_states
+from orchestrator.store.reading.queries import cell_states
 
 
 def merge(lab, *words):

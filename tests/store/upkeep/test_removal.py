@@ -11,12 +11,12 @@ import pytest
 from orchestrator.description import AdaptiveSeeds
 from orchestrator.errors import InputError
 from orchestrator.planning.grid_lookup import open_latest
-from orchestrator.store.claims import Claim
 from orchestrator.store.folders import OPEN, folder_name
 from orchestrator.store.grids import save_grid
 from orchestrator.store.journal import Journal
-from orchestrator.store.live import COLUMNS, LiveWriter
 from orchestrator.store.opening import open_store
+from orchestrator.store.runs.claims import Claim
+from orchestrator.store.runs.live import COLUMNS, LiveWriter
 from orchestrator.store.states import CHECKPOINTS, State, write_state
 from orchestrator.store.tables import RECORDS
 from orchestrator.store.workload_notes import Stamp

@@ -7,9 +7,9 @@ import sys
 import pytest
 
 from orchestrator.errors import InputError
-from orchestrator.store import claims
-from orchestrator.store.claims import Claim, live_run
 from orchestrator.store.files import open_files
+from orchestrator.store.runs import claims
+from orchestrator.store.runs.claims import Claim, live_run
 
 NO_FLOCK = """
 import errno, fcntl
@@ -25,7 +25,7 @@ socket.gethostname = lambda: "node2"
 CLAIM = """
 import sys
 from orchestrator.errors import InputError
-from orchestrator.store.claims import Claim
+from orchestrator.store.runs.claims import Claim
 from orchestrator.store.files import open_files
 print(flush=True)
 input()

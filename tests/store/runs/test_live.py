@@ -3,10 +3,10 @@ import math
 import polars as pl
 import pytest
 
-from orchestrator.store import live
 from orchestrator.store.files import open_files
-from orchestrator.store.live import COLUMNS, LiveReader, LiveWriter, prune
-from orchestrator.store.unfinished import DRAWN_STEPS, Unfinished
+from orchestrator.store.reading.unfinished_trials import DRAWN_STEPS, Unfinished
+from orchestrator.store.runs import live
+from orchestrator.store.runs.live import COLUMNS, LiveReader, LiveWriter, prune
 
 
 @pytest.fixture

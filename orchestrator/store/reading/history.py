@@ -11,7 +11,7 @@ from orchestrator.description import PARAM, Description, param_names
 from orchestrator.grid.columns import CODE_AXIS, added_name
 from orchestrator.results import Results
 from orchestrator.store.files import Files
-from orchestrator.store.queries import read_records, results_of, steered
+from orchestrator.store.reading.queries import read_records, results_of, steered
 from orchestrator.store.workload_notes import Accepted, Stamp
 
 History = Literal["runs", "codes"]

@@ -10,8 +10,8 @@ from orchestrator.description import Description
 from orchestrator.results import METRIC_COLUMNS, STATE_COLUMNS, Results
 from orchestrator.store.cancellations import cancelled_trials
 from orchestrator.store.files import Files
-from orchestrator.store.id_checks import ID_COLUMNS, check_records, refuse_if_mixed
-from orchestrator.store.long_curves import even_sample, thinned
+from orchestrator.store.reading.id_checks import ID_COLUMNS, check_records, refuse_if_mixed
+from orchestrator.store.reading.long_curves import even_sample, thinned
 from orchestrator.store.tables import EARLY_STOPS, FAILURES, LOGS, RECORDS, read_table
 from orchestrator.store.workload_notes import Accepted, Stamp
 

@@ -17,9 +17,9 @@ import numpy as np
 import polars as pl
 
 from orchestrator.errors import InputError
-from orchestrator.store.claims import holder_of
 from orchestrator.store.files import Files, file_name
 from orchestrator.store.opening import read_json, write_json
+from orchestrator.store.runs.claims import holder_of
 
 WORTH_SECONDS = 10
 """A run tells its rivals of finished trials that took longer. Shorter ones may run twice."""

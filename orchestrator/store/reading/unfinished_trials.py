@@ -8,7 +8,7 @@ import polars as pl
 
 from orchestrator.results import UNFINISHED_COLUMNS
 from orchestrator.store.files import Files
-from orchestrator.store.live import IS_OUTPUT, LiveReader, current, no_rows
+from orchestrator.store.runs.live import IS_OUTPUT, LiveReader, current, no_rows
 
 DRAWN_STEPS = 200
 """A sampled curve keeps between half this many steps and all of them."""

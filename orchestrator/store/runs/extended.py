@@ -6,8 +6,8 @@ import io
 
 import polars as pl
 
-from orchestrator.store.claims import live_run
 from orchestrator.store.files import Files, file_name
+from orchestrator.store.runs.claims import live_run
 
 
 def _name(grid: str) -> str:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from workloads.datasets.camera_traps import sort_by_location
-from workloads.datasets.checksums import SHA256
 from workloads.datasets.cifar import BATCHES
 from workloads.datasets.digits import MNIST_FILES
+from workloads.datasets.fetching.camera_traps import sort_by_location
+from workloads.datasets.fetching.checksums import SHA256
 from workloads.datasets.trees import DUPLICATES, DomainNet, OfficeHome, Pacs, TerraIncognita, Vlcs
 
 

@@ -1,0 +1,1 @@
+"""From the store's tables to a grid's results and curves."""

@@ -1,0 +1,1 @@
+"""What `orch data get` does: where datasets are published, and how they are installed."""
