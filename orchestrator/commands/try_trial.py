@@ -31,7 +31,7 @@ from orchestrator.scheduler.worker.runner import Runner, thread_limits
 from orchestrator.store.opening import open_store
 from orchestrator.terminal import columns, say, settings
 from orchestrator.trial import Params, Rule, Trial
-from orchestrator.words import duration
+from orchestrator.words import duration, with_flags
 
 
 def try_trial(request: Request, start: str | None = None) -> str:
@@ -74,8 +74,8 @@ def try_trial(request: Request, start: str | None = None) -> str:
             keeps_model=work.is_prerequisite,
             prerequisites=needed,
         )
-        what = "the prerequisite" if trial_id != chosen else grid.name
-        say(f"Trying {' '.join([what, *work.traits])} seed={work.seed}")
+        asked = with_flags(grid.name, grid.sets, grid.wheres)
+        say(f"Trying {asked if trial_id == chosen else 'the prerequisite'}: {work.label}")
         _call(runner, params[0], trial)
         return trial
 
@@ -162,7 +162,7 @@ def _table(trial: Trial, select: str | Rule | None) -> str:
             {name: json.dumps(v, default=str) for name, v in cell.items() if v is not None}
         )
         rows.append([label, *(v if isinstance(v, str) else f"{v:.6g}" for v in values)])
-        if index == 0 and steps:
+        if index == 0 and any(step is not None for step in steps.values()):
             selected = f"values that {rule.best}:{rule.metric} selects"
             say(f"These are the {'last values' if chosen is None else selected}{_places(steps)}.")
     return columns([row[0 if any(r[0] for r in rows) else 1 :] for row in rows])

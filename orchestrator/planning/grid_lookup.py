@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from pathlib import Path
 
 import polars as pl
 
@@ -11,6 +10,7 @@ from orchestrator.description import Description
 from orchestrator.errors import InputError
 from orchestrator.grid.cells.filters import filter_cells
 from orchestrator.planning.code_edits import as_if_noted, is_edited, with_code_now
+from orchestrator.planning.grid_edits import is_same_file, mention_edit
 from orchestrator.planning.slices import slice_note
 from orchestrator.request import Request
 from orchestrator.results import Results
@@ -77,6 +77,7 @@ def open_grid(files: Files, request: Request, *, look_at_data: bool = False) -> 
         grid, cells = _saved(files, submit)
         if grid.sets or grid.wheres:
             say(slice_note(files, submit, cells))
+        mention_edit(grid)
         return _narrowed((grid, cells), request)
     saved = _saved_as_it_is_now(files, request)
     if saved is not None and not is_edited(saved[0]):
@@ -110,19 +111,10 @@ def _saved_as_it_is_now(files: Files, request: Request) -> Opened | None:
         return None
     for wheres in dict.fromkeys([tuple(request.wheres), ()]):
         submit = saved_submit(files, path.stem, request.sets, wheres)
-        if submit is not None and _is_same_file(path, submit.grid):
+        if submit is not None and is_same_file(path, submit.grid):
             opened = _saved(files, submit)
             return opened if wheres else _narrowed(opened, request)
     return None
-
-
-def _is_same_file(path: Path, grid: Description) -> bool:
-    text = grid.text.encode()
-    return (
-        grid.path == str(path.parent.resolve() / path.name)
-        and path.stat().st_size <= len(text) + 3
-        and path.read_bytes().removeprefix(b"\xef\xbb\xbf") == text
-    )
 
 
 def _saved(files: Files, submit: Submit) -> Opened:

@@ -19,6 +19,7 @@ from orchestrator.grid.file.spec import Grid
 from orchestrator.grid.workload.loading import load_workload
 from orchestrator.grid.workload.shadowing import read_with_flags
 from orchestrator.planning.code_edits import as_if_noted, warn_of_unseen_edits
+from orchestrator.planning.grid_edits import mention_edit
 from orchestrator.planning.shards import in_shard
 from orchestrator.planning.trial_queue import trial_table
 from orchestrator.request import Request, Rerun, Shard
@@ -44,7 +45,9 @@ def grid_to_run(files: Files, request: Request) -> Grid:
 def grid_source(files: Files, request: Request) -> Source:
     if request.path is not None:
         return request.path, [*request.sets], [*request.wheres], request.text
-    return _source_of(latest_submit(files, request.grid).grid, request)
+    saved = latest_submit(files, request.grid).grid
+    mention_edit(saved)
+    return _source_of(saved, request)
 
 
 def grid_of(saved: Description, request: Request) -> Grid:

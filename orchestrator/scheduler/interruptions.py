@@ -22,7 +22,8 @@ def weigh_stop(slot: Slot, work: Work, outcome: Outcome, grace: float, *, cancel
     elif outcome.missed_checkpoint and slot.greeting.can_checkpoint:
         advice = ""
         if slot.overdue:
-            outcome.cause, advice = f"it did not save within {duration(grace)}", " Raise `grace`."
+            outcome.cause = f"it did not save within {duration(grace)}"
+            advice = " If it does save checkpoints, raise `grace`."
         log.warning(
             f"Trial {work.trial[:8]} ({work.label}) missed its checkpoint: {outcome.cause}. "
             f"What it did since its last one is lost.{advice}"

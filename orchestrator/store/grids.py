@@ -122,12 +122,15 @@ def latest_submit(files: Files, name: str | None) -> Submit:
     if saved:
         return TypeAdapter(Submit).validate_python(max(saved, key=lambda s: int(s["submitted"])))
     names = saved_names(files)
+    elsewhere = "If you submitted in another folder, go there or give --store."
     if name is None:
-        raise InputError(f"the store {files.url} has no grid yet; run `orch submit GRID` first")
+        raise InputError(
+            f"the store {files.url} has no grid yet; run `orch submit GRID` first. {elsewhere}"
+        )
     raise InputError(
         f'"{name}" is neither a file nor a grid in the store {files.url}'
         + did_you_mean(name, names)
-        + (f" Its grids are: {', '.join(names)}." if names else "")
+        + (f" Its grids are: {', '.join(names)}." if names else f" {elsewhere}")
     )
 
 

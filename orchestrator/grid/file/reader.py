@@ -12,7 +12,7 @@ from orchestrator.grid.file.cases import MOST_CELLS, check_size, read_cases
 from orchestrator.grid.file.declaration import ADAPTIVE, FIRST_STAGE, GRID
 from orchestrator.grid.file.section import Section
 from orchestrator.grid.file.spec import Execution, Grid
-from orchestrator.grid.mistakes import Mistakes, Place, shown
+from orchestrator.grid.mistakes import Mistakes, Place, did_you_mean, shown
 from orchestrator.grid.values.node import Node
 from orchestrator.keys import keys_of
 
@@ -95,6 +95,11 @@ def _text(path: Path) -> str:
         if len(content) > document.MOST_BYTES:
             raise document.too_large(path.name)
         return content.decode("utf-8-sig")
+    except FileNotFoundError:
+        grids = sorted(each.name for each in path.parent.glob("*.y*ml"))
+        raise InputError(
+            f"there is no grid file {path.absolute()}{did_you_mean(path.name, grids)}"
+        ) from None
     except OSError as error:
         raise InputError(f"cannot read the grid {path}: {error.strerror}") from None
     except UnicodeDecodeError as error:

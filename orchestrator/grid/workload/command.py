@@ -21,7 +21,7 @@ from orchestrator.grid.file.command_template import (
 )
 from orchestrator.grid.file.metric_sources import Source
 from orchestrator.grid.file.spec import Grid
-from orchestrator.grid.mistakes import unknown
+from orchestrator.grid.mistakes import did_you_mean, unknown
 
 _PLACES = ("dir", "here", "port")
 _THE_REST = {"args": option, "overrides": override}
@@ -121,7 +121,10 @@ class Command:
             name = scripts[0].stem
             if not scripts[0].is_file():
                 beside = sorted(file.name for file in folder.glob(f"*{scripts[0].suffix}"))
-                raise ValueError(unknown("script beside the grid", scripts[0].name, beside))
+                raise ValueError(
+                    f"there is no script {scripts[0]}{did_you_mean(scripts[0].name, beside)} "
+                    "A command's paths start from the grid's folder."
+                )
         elif "-m" in template[:-1] and name.startswith("python"):
             module = folder.joinpath(*template[template.index("-m") + 1].split("."))
             name, scripts = module.name, [module.with_suffix(".py"), module / "__main__.py"]

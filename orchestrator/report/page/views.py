@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import polars as pl
 
@@ -44,6 +45,17 @@ class Planned:
     """Its `y` is one of the kind's metrics."""
 
 
+class Problem(NamedTuple):
+    """A wish of a view that cannot be met."""
+
+    cause: str
+    instead: str = ""
+    """What a report does about it, whereas a single figure is refused."""
+
+    def __str__(self) -> str:
+        return f"{self.cause.removesuffix('.')}, so {self.instead}." if self.instead else self.cause
+
+
 def plan_views(study: Study) -> tuple[list[Planned], list[str]]:
     """The views that can be drawn, and a sentence on each wish of the grid that cannot be met."""
     planned: list[Planned] = []
@@ -74,7 +86,7 @@ def plan_unfinished(study: Study, values: pl.DataFrame | None) -> list[Planned]:
     return _planned(study, kind, View(y=like.y or loss, color=like.color, log_y=like.log_y))
 
 
-def plan_view(study: Study, view: View) -> tuple[list[Planned], list[str]]:
+def plan_view(study: Study, view: View) -> tuple[list[Planned], list[Problem]]:
     """The view itself first, then those that follow from it; and what it cannot have."""
     if view.x == "step" and column_of("step") not in study.selection.cells.columns:
         view = replace(view, kind="training", x=None)
@@ -91,37 +103,43 @@ def _planned(study: Study, kind: Kind, view: View) -> list[Planned]:
     return [Planned(kind, replace(view, y=view.y if view.y in metrics else metrics[0]))]
 
 
-def _problems(study: Study, view: View) -> Iterator[str]:
+def _problems(study: Study, view: View) -> Iterator[Problem]:
     grid, kind = study.results.grid, KINDS[view.kind]
     if study.matching(view.where).is_empty():
         wanted = [f"{name} = {' or '.join(map(value_label, v))}" for name, v in view.where.items()]
-        yield f"no cell has {listed(wanted)}, so it is left out."
+        yield Problem(f"no cell has {listed(wanted)}.", "it is left out")
         return
     metrics, within_groups = kind.metrics(study), (*grid.searched, "draw", "seed")
     if view.y not in study.text_metrics:
         if not metrics:
-            yield f"no finished cell has logged anything for a view of the kind {view.kind}."
+            yield Problem(
+                f"no finished cell has logged anything for a view of the kind {view.kind}."
+            )
         elif view.y and view.y not in metrics:
-            yield f'"{view.y}" is not among {listed(metrics)}, so it shows {metrics[0]}.'
+            yield Problem(f'"{view.y}" is not among {listed(metrics)}.', f"it shows {metrics[0]}")
     if not kind.of_means and (view.average_over or view.percent):
-        yield f"a view of the kind {view.kind} has no `average_over` or `percent`."
+        yield Problem(f"a view of the kind {view.kind} has no `average_over` or `percent`.")
     for name in (*view.shown, *view.average_over, *view.where):
         if name in study.metrics and column_of(name) not in study.selection.cells.columns:
-            yield f'"{name}" is a metric, and only `y` can be one, so an axis takes its place.'
+            yield Problem(
+                f'"{name}" is a metric, and only `y` can be one.', "an axis takes its place"
+            )
         elif name in within_groups and column_of(name) not in study.groups.columns:
-            yield f'"{name}" varies within a group, so the view cannot divide or filter by it.'
+            yield Problem(
+                f'"{name}" varies within a group, so the view cannot divide or filter by it.'
+            )
     for name, value in view.baseline.items():
         if not _has_baseline(study, view):
-            yield f"there is nothing to compare with {name} = {value_label(value)}."
+            yield Problem(f"there is nothing to compare with {name} = {value_label(value)}.")
     if view.beside and view.beside not in study.results.beside:
-        yield (
+        yield Problem(
             f"the store has no grid {view.beside} to set beside {grid.name}. Submit it to this "
             f"store (`orch submit {view.beside}.yaml`) and report again."
         )
     if view.published and metrics:
         view = replace(view, y=view.y if view.y in metrics else metrics[0])
         if problem := read_published(seen_by(study, view), view, view.y or "").problem:
-            yield problem
+            yield Problem(problem)
 
 
 def _has_baseline(study: Study, view: View) -> bool:

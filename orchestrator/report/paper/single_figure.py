@@ -46,7 +46,7 @@ def figure_of(
     study = _study(results, rule)
     planned, problems = plan_view(study, view) if view else (plan_views(study)[0], [])
     if problems or not planned:
-        problem = next(iter(problems), "no finished cell has a metric to draw.")
+        problem = problems[0].cause if problems else "no finished cell has a metric to draw."
         raise InputError(f"cannot draw that figure of {results.grid.name}: {problem}")
     single = _single(study, planned[0])
     plot = _plot(single, SCREEN) if single.sheet.plot else _table(single)
