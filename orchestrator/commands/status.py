@@ -132,7 +132,7 @@ def status_text(status: Status) -> str:
         lines.append(f"Submitted by {run}{left}.")
         lines += [f"Running shards: {', '.join(run.shards)}."] if run.shards else []
         lines += [_jobs_line(run.jobs)] if run.jobs else []
-        lines += [f"Dashboard: {run.dashboard}"] if run.dashboard else []
+        lines += [run.dashboard_line] if run.dashboard else []
     elif grid.path is not None and (counts["pending"] or counts["failed"]):
         lines.append("No submit is at work on it. `orch submit` does what is missing.")
     if counts["stopped_early"]:

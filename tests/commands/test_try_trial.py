@@ -42,6 +42,23 @@ def test_an_input_that_cannot_be_linked_is_named(lab, inputs, message):
     assert message in process.communicate()[1] and process.returncode
 
 
+def test_it_names_what_was_asked_for_and_no_step_where_none_was_logged(lab):
+    lab.write("train.py", "def train(N, lr): return {'loss': N}")
+    lab.write("grid.yaml", "workload: train.py:train\naxes: {N: [40, 80], lr: [1, 2]}")
+    tried = lab.orch("try", "grid.yaml", "--where", "N=80")
+    assert "Trying grid --where N=80: lr=1 seed=0" in tried.stderr and "step" not in tried.stderr
+    assert tried.stdout.split() == ["loss", "80"]
+
+
+@pytest.mark.parametrize(
+    ("grid", "meant"), [("grid.yml", '"grid.yaml"?'), ("grid.yaml", '"train.py"?')]
+)
+def test_a_mistyped_grid_or_script_is_answered_with_the_file_that_is_there(lab, grid, meant):
+    lab.write("train.py", "")
+    lab.write("grid.yaml", "command: python trian.py")
+    assert f"did you mean {meant}" in lab.start("try", grid).communicate()[1]
+
+
 def test_it_prints_the_command_and_says_which_step_the_numbers_are_from(lab):
     lab.write("train.py", "for n, acc in enumerate([0.5, 0.9, 0.6]): print(n, acc)\nprint('t 6')")
     lab.write(

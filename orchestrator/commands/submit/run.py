@@ -120,18 +120,19 @@ class Run:
             store = [] if usual else ["--store", self._files.url]
             say(f"Curves and output: {shlex.join(['orch', 'watch', self._grid.name, *store])}")
 
-    def _announce_dashboard(self) -> None:
+    def _publish_dashboard(self) -> None:
         if self._claim.run.dashboard is None and (address := self._cluster.dashboard()):
-            login = f" ({self._cluster.login})" if self._cluster.login else ""
-            say(f"Dashboard: http://{address}{login}")
-            self._claim.publish(dashboard=f"http://{address}")
+            self._claim.publish(dashboard=f"http://{address}", dashboard_login=self._cluster.login)
+            # One that comes up later would break into the progress. `orch status` gives it.
+            if not self._told_of_watch:
+                say(self._claim.run.dashboard_line)
 
     def _watch(self, progress: Progress) -> bool:
+        if time.monotonic() >= self._dashboard_at:
+            self._publish_dashboard()
         if progress.running or not self._cluster.embedded:
             self._announce_watch()
             self._dashboard_at = min(self._dashboard_at, time.monotonic() + DASHBOARD_DELAY_SECONDS)
-        if time.monotonic() >= self._dashboard_at:
-            self._announce_dashboard()
         total, done, running = self._steering.total, self._steering.done, len(progress.running)
         self._display.update(total, done, running, progress.failed, progress.seconds_left)
         self._claim.publish(running=progress.running, seconds_left=progress.seconds_left)

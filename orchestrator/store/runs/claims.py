@@ -56,6 +56,13 @@ class Run:
     grace: float | None = None
     """None in a run of a release that cannot be steered."""
     rerun: str | None = None
+    dashboard_login: str = ""
+    """How to get the dashboard's token."""
+
+    @property
+    def dashboard_line(self) -> str:
+        login = f" ({self.dashboard_login})" if self.dashboard_login else ""
+        return f"Dashboard: {self.dashboard}{login}"
 
     def __str__(self) -> str:
         since = moment(self.started)
@@ -223,7 +230,8 @@ def _refusal(grid: str, holder: Run | None) -> InputError:
     return InputError(
         (f"shard {shard} of " if shard else "")
         + f'"{name}" is already running, submitted by {holder or "another process"}. '
-        "Follow it with `orch status --watch`, or end it with `orch stop`."
+        "Add to it with `--extend`, follow it with `orch status --watch`, or end it with "
+        "`orch stop`."
     )
 
 
