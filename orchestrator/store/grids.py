@@ -8,6 +8,7 @@ import json
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -127,6 +128,8 @@ def latest_submit(files: Files, name: str | None) -> Submit:
         raise InputError(
             f"the store {files.url} has no grid yet; run `orch submit GRID` first. {elsewhere}"
         )
+    if Path(file := f"{name}.yaml").is_file():
+        raise InputError(f'the store {files.url} has no grid "{name}" yet; did you mean "{file}"?')
     raise InputError(
         f'"{name}" is neither a file nor a grid in the store {files.url}'
         + did_you_mean(name, names)

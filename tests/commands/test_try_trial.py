@@ -51,7 +51,8 @@ def test_it_names_what_was_asked_for_and_no_step_where_none_was_logged(lab):
 
 
 @pytest.mark.parametrize(
-    ("grid", "meant"), [("grid.yml", '"grid.yaml"?'), ("grid.yaml", '"train.py"?')]
+    ("grid", "meant"),
+    [("grid.yml", '"grid.yaml"?'), ("grid", '"grid.yaml"?'), ("grid.yaml", '"train.py"?')],
 )
 def test_a_mistyped_grid_or_script_is_answered_with_the_file_that_is_there(lab, grid, meant):
     lab.write("train.py", "")
