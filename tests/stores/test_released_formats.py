@@ -6,26 +6,53 @@ from pathlib import Path
 import pytest
 
 
+def with_store(lab, name):
+    shutil.copytree(Path(__file__).parent / name, lab.folder, dirs_exist_ok=True)
+    return lab
+
+
 @pytest.fixture
-def lab(cluster_lab):
-    shutil.copytree(Path(__file__).parent / "format-1", cluster_lab.folder, dirs_exist_ok=True)
-    return cluster_lab
+def first(cluster_lab):
+    return with_store(cluster_lab, "format-1")
 
 
-def test_a_store_of_format_1_opens_whole(lab):
-    status = lab.status()
+def test_a_store_of_format_1_opens_whole(first):
+    status = first.status()
     assert (status["cells"], status["done"], status["failed"], status["stale"]) == (12, 4, 2, 0)
-    cells = lab.export().sort("size", "seed", "target")
+    cells = first.export().sort("size", "seed", "target")
     assert cells["error"].to_list() == [0.5, 1, 1, 1.5, 1, 1.5, 1.5, 2]
     assert set(cells["kind"]) == {"é"} and set(cells["verdict"]) == {"fine"}
-    assert "ValueError: three fails" in lab.orch("logs", "--failed").stdout
-    assert "curve.html" in lab.orch("report").stdout
+    assert "ValueError: three fails" in first.orch("logs", "--failed").stdout
+    assert "curve.html" in first.orch("report").stdout
 
 
 @pytest.mark.broad
-def test_its_finished_cells_stay_finished_and_its_models_still_serve(lab):
-    plan = lab.plan("curve.yaml")
+def test_its_finished_cells_stay_finished_and_its_models_still_serve(first):
+    plan = first.plan("curve.yaml")
     assert (plan["done"], plan["to_run"], plan["stale"]) == (4, 2, 0)
-    assert lab.plan("curve.yaml", "--set", "target=7")["repeated_trainings"] == 0
-    lab.orch("submit", "curve.yaml", "--set", "target=7", "--where", "size=2")
-    assert lab.export()["error"].to_list() == [8, 8.5]
+    assert first.plan("curve.yaml", "--set", "target=7")["repeated_trainings"] == 0
+    first.orch("submit", "curve.yaml", "--set", "target=7", "--where", "size=2")
+    assert first.export()["error"].to_list() == [8, 8.5]
+
+
+def notes(lab):
+    cells = lab.export("--ids").sort("rate")
+    return [(lab.folder / folder / "notes.txt").read_text() for folder in cells["dir"]]
+
+
+def test_a_store_with_folders_and_a_cancelled_trial_opens_whole(lab):
+    status = with_store(lab, "format-1-folders").status()
+    counts = [status[name] for name in ("done", "cancelled", "stopped_early", "pending", "stale")]
+    assert counts == [2, 1, 1, 0, 0]
+    assert lab.export().sort("rate")["loss"].to_list() == [3, 20]
+    assert notes(lab) == ["rate 1\n", "rate 10\n"]
+    cancelled = lab.export("--steps", "--unfinished").filter(rate=2)
+    assert cancelled.select("state", "step", "loss").rows() == [("cancelled", 1, 2)]
+    assert lab.plan("walk.yaml")["to_run"] == 0
+
+
+def test_its_cancelled_trial_goes_on_in_its_folder(cluster_lab):
+    lab = with_store(cluster_lab, "format-1-folders")
+    lab.write("go", "")
+    lab.orch("submit", "walk.yaml", "--rerun", "cancelled")
+    assert notes(lab) == ["rate 1\n", "rate 2\nrate 2\n", "rate 10\n"]
