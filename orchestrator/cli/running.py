@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from typing import Annotated, Literal
 
 import typer
@@ -10,6 +11,9 @@ from orchestrator.cli import flags
 from orchestrator.errors import InputError
 from orchestrator.request import Request, Rerun, RunOptions, Shard
 from orchestrator.terminal import say, show
+
+DRIVER_GC_THRESHOLD = 50_000
+"""A driver's imports and rows make few cycles, and no trial runs in it, so it collects seldom."""
 
 SlurmKeys = Annotated[
     str | None,
@@ -80,6 +84,7 @@ def submit(
     )
     # Before the imports, which take seconds on a shared file system.
     say(f"Loading {request.grid or 'the last grid'} and its workload.")
+    gc.set_threshold(DRIVER_GC_THRESHOLD)
     from orchestrator.commands.submit import submitting
 
     name, failed = submitting.submit(request, options)

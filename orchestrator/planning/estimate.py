@@ -24,7 +24,7 @@ from orchestrator.terminal import say, settings
 PROBE_SECONDS = 20.0
 """With planning itself, this keeps the command under half a minute."""
 MOST_PROBES = 120
-RAY_START_SECONDS = 7.0
+RAY_START_SECONDS = 4.0
 """A submit of trials that do nothing takes this long on two cores, beyond its planning."""
 CELL_BYTES = 80
 VALUE_BYTES = 8

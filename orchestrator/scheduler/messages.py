@@ -5,8 +5,9 @@ from __future__ import annotations
 import json
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from enum import StrEnum
+from operator import attrgetter
 from typing import NamedTuple
 
 from orchestrator.store.states import State
@@ -125,6 +126,10 @@ class Outcome:
     peak_memory: int = 0
     peak_gpu_memory: int = 0
 
+    def __reduce__(self) -> tuple[type[Outcome], tuple[object, ...]]:
+        # Field by field and by name, pickling would take as long as a very short trial.
+        return Outcome, _outcome_fields(self)
+
     @classmethod
     def of(cls, ending: Ending, cause: str, traceback: str = "") -> Outcome:
         return cls(ending, cause=cause, site=cause, traceback=traceback)
@@ -132,6 +137,9 @@ class Outcome:
     @classmethod
     def timed_out(cls, seconds: float, traceback: str = "") -> Outcome:
         return cls.of(Ending.TIMEOUT, f"timed out after {seconds:g} s", traceback)
+
+
+_outcome_fields = attrgetter(*(each.name for each in fields(Outcome)))
 
 
 @dataclass(frozen=True)

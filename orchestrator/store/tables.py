@@ -6,6 +6,8 @@ import contextlib
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
+from operator import itemgetter
 from typing import Any
 
 import polars as pl
@@ -44,14 +46,27 @@ class Table:
         return f"journal/{self.name}"
 
     def frame(self, rows: Sequence[dict[str, Any]]) -> pl.DataFrame:
-        if not rows:
-            return pl.DataFrame(schema=self.columns)
-        # pyarrow builds nested columns from Python objects many times faster than polars, but
-        # its first call takes half a second, in which it imports pandas.
-        import pyarrow as pa
+        return pl.DataFrame(
+            _column(name, [row.get(name) for row in rows], dtype)
+            for name, dtype in self.columns.items()
+        )
 
-        schema = pl.DataFrame(schema=self.columns).to_arrow().schema
-        return pl.DataFrame(pa.Table.from_pylist(rows, schema=schema))
+
+def _column(name: str, values: list[Any], dtype: pl.DataType) -> pl.Series:
+    """A nested value is a list of tuples. polars builds those many times faster field by field."""
+    if not (values and isinstance(dtype, pl.List) and isinstance(dtype.inner, pl.Struct)):
+        return pl.Series(name, values, dtype)
+    lists = [value or () for value in values]
+    entries = list(chain.from_iterable(lists))
+    rows = pl.DataFrame({"length": list(map(len, lists))}).with_row_index("row")
+    owners = rows.filter(pl.col("length") > 0).select(pl.col("row").repeat_by("length").explode())
+    flat = pl.DataFrame(
+        pl.Series(field.name, list(map(itemgetter(index), entries)), field.dtype)
+        for index, field in enumerate(dtype.inner.fields)
+    )
+    nested = owners.with_columns(flat.to_struct(name)).group_by("row").agg(name)
+    whole = rows.join(nested, "row", "left", maintain_order="left")
+    return whole.select(pl.col(name).fill_null(pl.lit([], dtype))).to_series()
 
 
 RECORDS = Table(

@@ -6,6 +6,7 @@ then still checkpoint. When its input closes, however the driver ended, it kills
 
 from __future__ import annotations
 
+import gc
 import json
 import os
 import secrets
@@ -113,6 +114,8 @@ def keeper(
 
 
 def _keep(ip: str, farewell: list[str], settings: dict[str, Any]) -> None:
+    # This process imports Ray and then only waits, so collecting would only delay the start.
+    gc.disable()
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
     node = OwnNode()
