@@ -44,7 +44,7 @@ def test_rm_lists_first_and_spares_what_another_grid_uses(study, lab):
     assert (study.count("grids"), len(set(lab.records()["cell"]))) == (2, 2)
     lab.read("rm", "two", "--yes")
     assert study.contents() == ([[], []], {"store.json": 16})
-    with pytest.raises(InputError, match='"two" is neither'):
+    with pytest.raises(InputError, match='has no grid "two"'):
         lab.read("rm", "two")
 
 
