@@ -38,7 +38,7 @@ def faults():
 
 def note(file, *words):
     with open(file, "a") as lines:
-        print(*words, file=lines)
+        lines.write(" ".join(map(str, words)) + "\\n")
 
 def walk(trial, start: int, seed: int):
     name, lifetime = f"{start}-{seed}", start % 3 * 3
@@ -120,7 +120,13 @@ class _Chaos:
         """Waits until a trial has come as far as the faults so far let it."""
         made = self._folder / "faults"
         reached = self._folder / f"waiting-{len(made.read_text())}"
-        node, actor = self._random.choice(self._busy_actors(reached.exists))
+        # Faults that came too fast would leave no trial time to finish between them.
+        age = 3 if len(made.read_text()) >= 5 else 0
+
+        def ready() -> bool:
+            return reached.exists() and any(each >= age for each in _ages(self._folder))
+
+        node, actor = self._random.choice(self._busy_actors(ready))
         if fault == "actor":
             actor.kill()
             _wait_gone([actor])
@@ -161,6 +167,12 @@ class _Chaos:
         return node
 
 
+def _ages(folder: Path) -> list[int]:
+    """How many faults each trial had lived through, of those that finished before the last."""
+    ages = dict(map(str.split, (folder / "between").read_text().splitlines()))
+    return list(map(int, ages.values()))
+
+
 def _wait_gone(processes: list[psutil.Process]) -> None:
     _, alive = psutil.wait_procs(processes, PATIENCE)
     if alive:
@@ -196,13 +208,13 @@ def run_chaos(trials: int, faults: int, seed: int) -> Verdict:
         assert calm.height == trials
         both = calm.join(shaken, on="cell")
         resumed = Counter((folder / "resumed").read_text().split())
-        ages = dict(map(str.split, (folder / "between").read_text().splitlines()))
+        ages = _ages(folder)
         return Verdict(
             Counter(kinds),
             resumed=resumed.total(),
             most_resumed=max(resumed.values(), default=0),
             between=len(ages),
-            veterans=sum(int(age) >= 3 for age in ages.values()),
+            veterans=sum(age >= 3 for age in ages),
             lost=calm.join(shaken, on="cell", how="anti").height,
             twice=shaken.height - shaken["cell"].n_unique(),
             different=both.filter(pl.col("metrics") != pl.col("metrics_right")).height,

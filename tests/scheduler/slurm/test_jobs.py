@@ -159,8 +159,10 @@ def test_the_script_checkpoints_requeues_and_goes_on_with_a_rerun(site):
     wait_for(lambda: "True" in site.lines("begun") or not site.queue())
     site.slurm("scancel", "--batch", "--signal=USR1", job)
     wait_for(lambda: site.queue("--states=PENDING") or not site.queue())
-    # Slurm would hold a requeued job back for two minutes.
-    site.slurm("scontrol", "update", f"job={job}", "StartTime=now")
+    wait_for(lambda: not site.queue("--states=COMPLETING"), "the first attempt to end")
+    # Slurm would hold a requeued job back for two minutes, since it revokes the job's credential,
+    # by the second, as the first attempt ends.
+    site.slurm("scontrol", "update", f"job={job}", "StartTime=now+3")
     wait_for(lambda: not site.queue(), "the job to end")
     print(*site.lines("job.log"), sep="\n")
     assert site.lines("begun") == ["False", "True", "True"]
