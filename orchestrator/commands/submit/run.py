@@ -123,9 +123,7 @@ class Run:
     def _publish_dashboard(self) -> None:
         if self._claim.run.dashboard is None and (address := self._cluster.dashboard()):
             self._claim.publish(dashboard=f"http://{address}", dashboard_login=self._cluster.login)
-            # One that comes up later would break into the progress. `orch status` gives it.
-            if not self._told_of_watch:
-                say(self._claim.run.dashboard_line)
+            say(self._claim.run.dashboard_line)
 
     def _watch(self, progress: Progress) -> bool:
         if time.monotonic() >= self._dashboard_at:

@@ -60,7 +60,8 @@ def test_it_listens_and_connects_on_loopback_only(lab, root):
 def test_its_dashboard_needs_the_token_and_shows_tasks_logs_and_counts(lab, shared_cluster):
     # The shared cluster is up already, as that of another submit may be.
     submit = start_waiting(lab)
-    announced = wait_for(lambda: re.search("Dashboard: .*", lab.read("status")))[0]
+    announced = next(line for line in submit.stderr if line.startswith("Dashboard"))
+    wait_for(lambda: announced.strip() in lab.read("status"))
     dashboard, token_file = re.search(r"(http\S+) .* in (.+)\)", announced).groups()
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
