@@ -27,7 +27,7 @@ seeds: 5                    # 0 to 4; raise it later, and only the new seeds run
 # resources: {{cpu: 1, gpu: 0}}
 # timeout: 10m
 
-report: {{x: N, y: error, color: lr}}
+report: {{x: N, y: error, color: lr, better: lower}}
 """
 
 WORKLOAD = '''\
