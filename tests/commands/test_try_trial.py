@@ -34,7 +34,33 @@ def test_a_trial_in_its_own_folder_gets_its_inputs_and_is_no_slurm_task(lab, run
 
 
 @pytest.mark.parametrize(
-    ("inputs", "message"), [("date", "date does not exist"), ("../data", "not inside the grid's")]
+    "runs", ["command: python train.py\nmetrics: {json: out.json}", "workload: train.py:train"]
+)
+def test_an_input_above_the_grid_is_linked_within_the_trials_folder(lab, runs):
+    lab.write("data/n", "3")
+    lab.write(
+        "code/train.py",
+        """
+        import json, pathlib
+
+        def train():
+            result = {"n": int(pathlib.Path("../data/n").read_text())}
+            pathlib.Path("out.json").write_text(json.dumps(result))
+            return result
+
+        if __name__ == "__main__":
+            train()
+        """,
+    )
+    lab.write("code/grid.yaml", f"{runs}\nworkdir: trial\ninputs: ../data")
+    lab.environment["TMPDIR"] = str(lab.folder)
+    assert lab.orch("try", "code/grid.yaml").stdout.split() == ["n", "3"]
+    [folder] = lab.folder.glob("orch-try-*")
+    assert sorted(folder.rglob("*")) == [folder / "code", folder / "code/out.json"]
+
+
+@pytest.mark.parametrize(
+    ("inputs", "message"), [("date", "date does not exist"), ("a/../..", "a relative path such")]
 )
 def test_an_input_that_cannot_be_linked_is_named(lab, inputs, message):
     lab.write("grid.yaml", f"command: echo\nworkdir: trial\ninputs: {inputs}")

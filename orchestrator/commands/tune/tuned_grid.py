@@ -106,10 +106,9 @@ def _case(label: str | None, block: Mapping[str, list[Node]]) -> dict[str, Any]:
 
 
 def _moved_workload(grid: Grid, folder: Path) -> dict[str, str]:
-    if grid.workload is None:
-        raise InputError(
-            f"a command runs in its grid's folder, so give -o a file in {grid.path.parent}"
-        )
+    if grid.workload is None or grid.execution.inputs:
+        why = "`inputs` start from the" if grid.workload else "a command runs in its"
+        raise InputError(f"{why} grid's folder, so give -o a file in {grid.path.parent}")
     file, _, function = grid.workload.rpartition(":")
     if not file.endswith(".py"):
         return {}

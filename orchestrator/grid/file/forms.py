@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from os.path import normpath
 from pathlib import PurePath
 from typing import Literal
 
@@ -90,10 +91,12 @@ def _select(node: Node) -> str | Rule | None:
 
 
 def _inputs(node: Node) -> tuple[str, ...]:
-    paths = sorted({PurePath(build(item, str)) for item in node.items()})
+    paths = sorted({PurePath(normpath(build(item, str))) for item in node.items()})
     for path in paths:
-        if path.is_absolute() or ".." in path.parts or not path.parts:
-            raise ValueError(f"{shown(str(path))} is not inside the grid's folder, as `data` is")
+        if path.is_absolute() or path.name in ("", ".."):
+            raise ValueError(
+                f"expected a relative path such as `data` or `../data`, not {shown(str(path))}"
+            )
     return tuple(map(str, paths))
 
 

@@ -74,7 +74,7 @@ class Execution:
         "grid", "`trial` runs each trial in [its own folder](guides/scripts.md#the-trials-folder)."
     )
     inputs: tuple[str, ...] = key(
-        (), "Files or folders beside the grid to link into each trial's folder.", INPUTS
+        (), "Paths from the grid's folder to link into each trial's folder.", INPUTS
     )
     metrics: tuple[Source, ...] = key(
         (), "[Where a script logs its metrics](guides/scripts.md#metrics).", SOURCES, shown="None"
@@ -143,6 +143,12 @@ class Grid:
     def place(self) -> Place:
         """Where the workload or the command is named."""
         return self.places["command" if self.command else "workload"]
+
+    @property
+    def subfolder(self) -> Path:
+        """Where in its folder a trial runs: deep enough that an input `../data` is inside too."""
+        depth = max((Path(name).parts.count("..") for name in self.execution.inputs), default=0)
+        return Path(*self.path.parent.parts[1:][-depth:]) if depth else Path()
 
     def without_seed_filters(self) -> Grid:
         """With all seeds and draws of its groups, which adaptive seeds are decided on."""

@@ -39,14 +39,15 @@ class Command:
     """The names that the grid gives values. They win over `dir`, `args` and the like."""
     sources: tuple[Source, ...] = ()
     in_own_folder: bool = False
+    subfolder: Path = Path()
 
     @classmethod
     def of(cls, grid: Grid) -> Command:
         """Raises `ValueError`."""
         assert grid.command is not None
         names = frozenset(name for case in grid.cases for name in (*case.settings, *case.spaces))
-        keys = grid.execution
-        command = cls(grid.command, grid.path.parent, names, keys.metrics, keys.workdir == "trial")
+        sources, in_own_folder = grid.execution.metrics, grid.execution.workdir == "trial"
+        command = cls(grid.command, grid.path.parent, names, sources, in_own_folder, grid.subfolder)
         for rest in _THE_REST.keys() - names:
             marked = f"{{{rest}}}"
             if any(rest in placeholders([word]) and word != marked for word in grid.command):
@@ -101,8 +102,10 @@ class Command:
         if source.kind == "stdout":
             return source.where
         filled = fill(source.where, self._values(params, seed, {"dir": folder}), glob.escape)
-        start = folder if self.in_own_folder else self.here
-        return str(Path(glob.escape(str(start)), Path(filled).expanduser()))
+        return str(Path(glob.escape(str(self.working_folder(folder))), Path(filled).expanduser()))
+
+    def working_folder(self, trials_own: Path) -> Path:
+        return trials_own / self.subfolder if self.in_own_folder else self.here
 
     def script(self) -> tuple[str, tuple[Path, ...]]:
         """The script's stem, and the files of code and configuration that the command names."""

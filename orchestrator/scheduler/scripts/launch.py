@@ -117,7 +117,7 @@ class Script:
             folders = [os.environ.get("PYTHONPATH", ""), str(command.here)]
             variables["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
         argv = command.argv(params, trial.seed, dir=trial.dir, port=port)
-        return Launch(argv, trial.dir if command.in_own_folder else command.here, variables)
+        return Launch(argv, command.working_folder(trial.dir), variables)
 
     def _start(self, launch: Launch, *, piped: bool) -> subprocess.Popen[bytes]:
         pipe = subprocess.PIPE if piped else None

@@ -20,7 +20,7 @@ from typing import Any
 from orchestrator.grid.file.spec import Grid
 from orchestrator.grid.workload.fingerprint import imported_names, source_files
 from orchestrator.grid.workload.loading import load_workload
-from orchestrator.scheduler.folders.inputs import linked_inputs
+from orchestrator.scheduler.folders.inputs import linked_inputs, outside_warning, upward_paths
 from orchestrator.scheduler.messages import Ending, Outcome, Stop, Stopped
 from orchestrator.scheduler.scripts.collector import BadMetrics
 from orchestrator.scheduler.scripts.last_words import last_words
@@ -61,8 +61,11 @@ class Runner:
         grace = SCRIPTS_GRACE * execution.grace
         self.script = Script(command, self.stop, grace, execution.timeout) if command else None
         self.code = source_files(self.workload.files, grid.path.parent)
+        text = "\n".join(file.read_text(errors="replace") for file in self.code)
         # A folder is made only for a function that may look for it.
-        self._reads_variable = any(b"ORCH_DIR" in file.read_bytes() for file in self.code)
+        self._reads_variable = "ORCH_DIR" in text
+        self._in_own_folder = execution.workdir == "trial"
+        self._upward = upward_paths(" ".join([text, *(grid.command or ())]))
         self._imports = imported_names(self.workload.files, grid.path.parent)
         if grid.command is None and "torch" in self._imports:
             # Imported now even if the workload does it later, since `gpu` asks it.
@@ -85,8 +88,8 @@ class Runner:
         if conditions:
             trial.after_record = early.check if self.script else early.check_and_raise
         try:
-            has_inputs = self._grid.execution.inputs
-            with linked_inputs(self._grid, trial) if has_inputs else contextlib.nullcontext():
+            own = self._in_own_folder
+            with linked_inputs(self._grid, trial) if own else contextlib.nullcontext():
                 self._call(params, trial, early)
         except (Stopped, CommandFailed):
             if early.cause is None:
@@ -107,8 +110,8 @@ class Runner:
             return
         if self._reads_variable:
             os.environ["ORCH_DIR"] = str(trial.dir)
-        if self._grid.execution.workdir == "trial":
-            os.chdir(trial.dir)
+        if self._in_own_folder:
+            os.chdir(trial.dir / self._grid.subfolder)
         seed_everything(trial.seed)
         self.workload.call(params, trial)
 
@@ -132,6 +135,9 @@ class Runner:
         if os.getpid() != process:
             # A child that the workload forked has come back here, and must not act as the worker.
             os._exit(outcome.ending != Ending.DONE)
+        if self._in_own_folder and outcome.ending == Ending.DONE:
+            upward = self._upward | upward_paths(str(params))
+            outcome.warning = outside_warning(self._grid, trial, upward)
         outcome.values = trial.values
         outcome.seconds = time.perf_counter() - started
         # The trial may have used up the open files, or broken CUDA.

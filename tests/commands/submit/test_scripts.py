@@ -17,6 +17,8 @@ import json, os, pathlib, sys, time
 
 width, meeting = sys.argv[1], pathlib.Path(sys.argv[2])
 pathlib.Path("best.txt").write_text(width)
+if pathlib.Path.cwd() != meeting:
+    pathlib.Path("../latest").write_text(width)
 (meeting / f"started-{width}").touch()
 while len(list(meeting.glob("started-*"))) < 2:
     time.sleep(0.05)
@@ -130,7 +132,8 @@ def test_trials_that_write_one_file_are_warned_of_and_kept_apart_by_workdir(clus
 
     for started in lab.folder.glob("started-*"):
         started.unlink()
-    assert "warning" not in lab.orch("submit", "grid.yaml", "--set", "workdir=trial").stderr
+    said = lab.orch("submit", "grid.yaml", "--set", "workdir=trial").stderr
+    assert said.count("warning") == 1 and "../latest lies outside a trial's own folder" in said
     table = lab.export("--ids")
     assert table["tested"].to_list() == [8, 16]
     assert [Path(folder, "best.txt").read_text() for folder in table["dir"]] == ["8", "16"]
