@@ -31,7 +31,7 @@ def ls(store: str, as_json: bool) -> None:
         whole, *slices = sorted(submits, key=lambda each: bool(each["sets"] or each["wheres"]))
         grids.append(whole | {"slices": slices})
     total = sum(entry.size for entry in held.files.walk("").values())
-    unused = garbage(held).size
+    unused = 0 if held.damaged else garbage(held).size
     if as_json:
         show(json.dumps({"grids": grids, "bytes": total, "unused_bytes": unused}))
     elif not grids:

@@ -19,6 +19,7 @@ from orchestrator.store.parquet import DamagedFile, scanned
 log = logging.getLogger(__name__)
 
 TIME = pl.Datetime("us", "UTC")
+DAMAGED = "damaged"
 
 
 @dataclass(frozen=True)
@@ -203,10 +204,16 @@ def read_table(
 
 
 def set_aside(files: Files, name: str, content: bytes, damage: DamagedFile) -> None:
-    aside = f"damaged/{name.replace('/', '-')}.damaged"
+    aside = f"{DAMAGED}/{name.replace('/', '-')}.damaged"
     files.write(aside, content)
     files.delete(name)
     log.warning(f"{files.url}/{name} is damaged ({damage}). It was set aside as {aside}.")
+
+
+def aside_names(files: Files, table: Table) -> list[str]:
+    """The table's parts and segments that were set aside."""
+    starts = (f"{table.name}-", f"{table.journal.replace('/', '-')}-")
+    return [f"{DAMAGED}/{name}" for name in files.names(DAMAGED) if name.startswith(starts)]
 
 
 def part_names(files: Files, table: Table) -> list[str]:

@@ -21,7 +21,7 @@ from orchestrator.store.parquet import DamagedFile, scanned
 from orchestrator.store.runs.claims import shards_stem
 from orchestrator.store.runs.live import LIVE
 from orchestrator.store.states import CHECKPOINTS, MODELS
-from orchestrator.store.tables import RECORDS, TABLES, Table, contents
+from orchestrator.store.tables import FOLDERS, RECORDS, TABLES, Table, aside_names, contents
 
 log = logging.getLogger(__name__)
 
@@ -47,8 +47,7 @@ class Holdings:
 
     def __init__(self, files: Files) -> None:
         self.files = files
-        self.damaged: list[str] = []
-        """The files that `rows` has had to leave out."""
+        self._unread: dict[str, list[str]] = {table.name: [] for table in TABLES}
 
     @cached_property
     def submits(self) -> list[tuple[Submit, pl.DataFrame]]:
@@ -83,9 +82,19 @@ class Holdings:
     def rows(self) -> dict[str, pl.DataFrame]:
         """For each table, `sized_rows` with the columns that tell whose they are."""
         return {
-            table.name: sized_rows(self.files, table, _telling(table), self.damaged)
+            table.name: sized_rows(self.files, table, _telling(table), self._unread[table.name])
             for table in TABLES
         }
+
+    @cached_property
+    def damaged(self) -> list[str]:
+        """The damaged files that say whose folders and models are, those set aside included."""
+        unread = {table: self._unread[table] for table in self.rows}
+        return [
+            name
+            for table in (RECORDS, FOLDERS)
+            for name in (*unread[table.name], *aside_names(self.files, table))
+        ]
 
     @cached_property
     def records(self) -> pl.DataFrame:

@@ -130,7 +130,8 @@ def _refuse_damage(held: Holdings) -> None:
     if held.damaged:
         raise InputError(
             f"{held.files.url}/{held.damaged[0]} is damaged, so gc cannot tell what is in use, and "
-            "removed nothing. Restore that file, or move it out of the store to give up its rows."
+            "removed nothing. Restore the file from a backup, or give up its results and their "
+            "folders. In either case, take the damaged one out of the store."
         )
 
 

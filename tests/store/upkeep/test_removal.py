@@ -13,12 +13,12 @@ from orchestrator.errors import InputError
 from orchestrator.planning.grid_lookup import open_latest
 from orchestrator.store.folders import OPEN, folder_name
 from orchestrator.store.grids import save_grid
-from orchestrator.store.journal import Journal
+from orchestrator.store.journal import Journal, write_part
 from orchestrator.store.opening import open_store
 from orchestrator.store.runs.claims import Claim
 from orchestrator.store.runs.live import COLUMNS, LiveWriter
 from orchestrator.store.states import CHECKPOINTS, State, write_state
-from orchestrator.store.tables import RECORDS
+from orchestrator.store.tables import FOLDERS, LOGS, RECORDS, read_table
 from orchestrator.store.workload_notes import Stamp
 from tests.lab import ORCH
 
@@ -99,15 +99,22 @@ def test_gc_frees_superseded_and_dropped_results_and_keeps_unfinished_work(study
     assert "nothing to free" in lab.read("gc")
 
 
-@pytest.mark.parametrize("table", ["records", "folders"])
+@pytest.mark.parametrize("table", [RECORDS, FOLDERS], ids=lambda table: table.name)
 def test_gc_takes_no_trials_folder_for_garbage_because_a_part_is_damaged(study, lab, table):
     study.run("one", "axes: {a: [1, 2]}")
-    part = max((lab.folder / "results" / table).iterdir(), key=lambda file: file.stat().st_size)
+    part = max(lab.folder.glob(f"results/{table.name}/*"), key=lambda file: file.stat().st_size)
     whole = part.read_bytes()
     part.write_bytes(whole[:100])
-    with pytest.raises(InputError, match=f"{part.name} is damaged"):
-        lab.read("gc", "--yes")
+    files = open_store(lab.folder / "results")
+    for set_aside in (False, True):
+        read_table(files, table, ["trial"], repair=set_aside)
+        with pytest.raises(InputError, match=f"{part.name}(.damaged)? is damaged"):
+            lab.read("gc", "--yes")
+        assert json.loads(lab.read("ls", "--json"))["unused_bytes"] == 0
     part.write_bytes(whole)
+    files.delete_folder("damaged")
+    write_part(files, LOGS, LOGS.frame([]))
+    next(files.root.glob("logs/*")).write_bytes(b"no result depends on a log")
     assert study.count("trials") == 2 and "nothing to free" in lab.read("gc")
 
 
