@@ -14,6 +14,7 @@ from pathlib import Path
 
 import polars as pl
 
+from orchestrator.commands.confirmation import left_out_lines
 from orchestrator.description import PARAM, Description, param_names
 from orchestrator.errors import InputError
 from orchestrator.grid.values.canonical import scalars
@@ -62,7 +63,7 @@ def bundle(
         # Beside the output, so that the finished zip can be moved into place.
         with tempfile.TemporaryDirectory(prefix=".orch-bundle-", dir=output.parent) as scratch:
             folder = Path(scratch)
-            _copy_results(files, FolderFiles(folder / BUNDLED), grid, cells, with_files)
+            copied = _copy_results(files, FolderFiles(folder / BUNDLED), grid, cells, with_files)
             write_report(results, folder / "report.html")
             made = {"report.html": (folder / "report.html").read_bytes()}
             made["README.md"] = _readme(results, grid_file).encode()
@@ -79,11 +80,16 @@ def bundle(
         f"Wrote {output} ({size(output.stat().st_size)}): {counted(done, 'result')}, the report"
         + (f", and these files: {', '.join(own)}." if own else ".")
     )
+    if with_files:
+        for line in left_out_lines(copied):
+            show(line)
+    elif copied.folders or copied.pickles.height:
+        show("Left out: the trials' folders and kept models, which --files adds.")
 
 
 def _copy_results(
     files: Files, copy: Files, grid: Description, cells: pl.DataFrame, with_files: bool
-) -> None:
+) -> Transfer:
     grids = [(grid, cells)]
     grids += [
         open_latest(files, n) for n in saved_names(files) if n in {v.beside for v in grid.views}
@@ -93,7 +99,7 @@ def _copy_results(
     create_store(copy)
     for each, _ in grids:
         copy_defaults(files, copy, each.workload.name, each.workload.version)
-    Transfer(
+    transfer = Transfer(
         files,
         copy,
         only=[(Submit(each, times.get(each.name, time.time_ns()), ""), own) for each, own in grids],
@@ -102,7 +108,9 @@ def _copy_results(
         tables=[table for table in TABLES if with_files or table is not LOGS],
         folders=with_files,
         pickles=with_files,
-    ).run()
+    )
+    transfer.run()
+    return transfer
 
 
 def _sources(

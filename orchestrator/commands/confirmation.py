@@ -16,10 +16,12 @@ from orchestrator.store.states import CHECKPOINTS, MODELS
 from orchestrator.store.tables import RECORDS
 from orchestrator.store.upkeep.holdings import Holdings
 from orchestrator.store.upkeep.removal import Removal, remove, seal_dead_journals
+from orchestrator.store.upkeep.transfer import Transfer
 from orchestrator.terminal import say, show
 from orchestrator.words import counted, size
 
 _KINDS = {TRIALS: "trial folder", MODELS: "kept model", CHECKPOINTS: "checkpoint"}
+SHOWN_LINKS = 3
 
 
 def confirmed(question: str, yes: bool) -> bool:
@@ -78,3 +80,20 @@ def file_lines(names: Mapping[str, int]) -> list[str]:
         for noun, own in sizes.items()
         if own
     ]
+
+
+def left_out_lines(transfer: Transfer) -> list[str]:
+    """What the source's trial folders hold and the target will not."""
+    lines = []
+    if links := transfer.stray_links:
+        more = f" and {len(links) - SHOWN_LINKS:,} more" * (len(links) > SHOWN_LINKS)
+        lines.append(
+            "Left out: symbolic links that lead to no file in their trial's folder: "
+            f"{', '.join(links[:SHOWN_LINKS])}{more}."
+        )
+    if unfinished := transfer.unfinished_folders:
+        lines.append(
+            f"Left out: the folders of {counted(unfinished, 'unfinished trial')}, which can resume "
+            "only in their own store."
+        )
+    return lines

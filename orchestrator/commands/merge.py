@@ -4,11 +4,16 @@ from __future__ import annotations
 
 import polars as pl
 
-from orchestrator.commands.confirmation import confirmed, file_lines, other_row_lines, upkeep_of
+from orchestrator.commands.confirmation import (
+    confirmed,
+    file_lines,
+    left_out_lines,
+    other_row_lines,
+    upkeep_of,
+)
 from orchestrator.errors import InputError
 from orchestrator.planning.code_edits import with_code_now
 from orchestrator.store.files import Files
-from orchestrator.store.folders import TRIALS
 from orchestrator.store.grids import read_cells, saved_submits
 from orchestrator.store.opening import create_store, open_store
 from orchestrator.store.reading.queries import cell_states
@@ -68,8 +73,8 @@ def _listing(transfer: Transfer, source: Files, target: Files, trust: bool) -> l
             f"Left out: newer results of {counted(held_back, 'cell')} that a grid here has a "
             "current result for. To take theirs, `orch rm` those and merge again."
         )
-    pickles = transfer.entries.filter(pl.col("folder") != TRIALS)
-    if pickles.height and not trust:
+    lines += left_out_lines(transfer)
+    if (pickles := transfer.pickles).height and not trust:
         lines.append(
             f"Left out: kept models and checkpoints ({counted(pickles.height, 'file')}, "
             f"{size(int(pickles['bytes'].sum()))}). They are pickles, which a later submit would "

@@ -20,6 +20,7 @@ from orchestrator.planning.trial_lookup import with_folders
 from orchestrator.request import DEFAULT_DATA, DEFAULT_STORE, Request
 from orchestrator.results import Results
 from orchestrator.store.files import Files
+from orchestrator.store.folder_contents import folder_contents
 from orchestrator.store.reading.queries import read_results
 from orchestrator.store.reading.unfinished_trials import Unfinished
 from orchestrator.store.runs.claims import live_run
@@ -47,7 +48,8 @@ def trial_facts(
         state = "running"
     if first["state"] != "done":
         cells[0]["last_metrics"] = _logged_so_far(files, results, [trial] * (state == "running"))
-    stored = files.walk(first["dir"].removeprefix(f"{files.url}/")) if first["dir"] else {}
+    folder = first["dir"] and first["dir"].removeprefix(f"{files.url}/")
+    held = folder_contents(files, folder) if folder else {}
     models = list_states(files, MODELS).get(trial)
     return {
         "trial": trial,
@@ -58,7 +60,7 @@ def trial_facts(
         **cells[0],
         "cells": cells,
         "dir": first["dir"],
-        "files": {name: entry.size for name, entry in sorted(stored.items())},
+        "files": {path: stored.size for path in sorted(held) if (stored := held[path])},
         "model": f"{files.url}/{models[-1].name}" if models else None,
         "command": _script_command(grid, cells[0]["params"], first["seed"]),
         "redo": _redo(request, grid, trial),

@@ -9,12 +9,14 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import accumulate
 
 import polars as pl
 
 from orchestrator.errors import InputError
 from orchestrator.store.files import Files
-from orchestrator.store.folders import TRIALS
+from orchestrator.store.folder_contents import Stored, folder_contents, links_in
+from orchestrator.store.folders import OPEN, TRIALS, folder_name
 from orchestrator.store.grids import Submit, submit_file, write_submit
 from orchestrator.store.journal import write_part
 from orchestrator.store.runs.claims import live_run
@@ -54,7 +56,7 @@ class Transfer:
         self._current = pl.Series(dtype=pl.String) if current is None else current
         self._only, self._history = only, history
         self._tables = tables
-        self._kinds = [TRIALS] * folders + [MODELS, CHECKPOINTS] * pickles
+        self._with_folders, self._with_pickles = folders, pickles
         self._submits = self._theirs.submits if only is None else only
         self._renaming = Renaming(source, target, (submit for submit, _ in self._submits))
 
@@ -115,47 +117,56 @@ class Transfer:
         return new
 
     @cached_property
-    def entries(self) -> pl.DataFrame:
-        """The trials' folders and pickles that go with the results, and each one's `new_name`."""
-        entries = self._theirs.entries.join(self._id_maps["trial"], on="trial")
-        name = pl.format("{}/{}{}", "folder", "new", pl.col("name").str.extract(r"/\w+(-.*)"))
-        entries = entries.with_columns(trial="new", new_name=name)
-        folders = self._renamed_rows(FOLDERS, self._theirs.rows[FOLDERS.name])
-        folders = folders.join(self._taken, FOLDERS.identity, "semi")
-        began = folders.select("trial", attempt=pl.col("began").cast(pl.UInt64))
+    def pickles(self) -> pl.DataFrame:
+        """The models and checkpoints that go with the results, and each one's `new_name`."""
+        entries = self._entries.filter(pl.col("folder").is_in([MODELS, CHECKPOINTS]))
+        name = pl.format("{}/{}{}", "folder", "trial", pl.col("name").str.extract(r"/\w+(-.*)"))
         # A trial whose result here stays keeps its own model too.
         finished_here = ids_of([self._ours.records.join(self.records, _RECORD, "anti")])
         superseding = ids_of([self._taken.filter(pl.col("guard").is_null())])
-        pickles = entries.filter(
-            pl.col("folder").is_in([MODELS, CHECKPOINTS]),
+        return entries.with_columns(new_name=name).filter(
             ~belongs_to(finished_here, entries) | belongs_to(superseding, entries),
             ~belongs_to(self._running, entries),
             ~pl.col("new_name").is_in(self._ours.entries["name"].implode()),
         )
-        own = entries.filter(folder=TRIALS).join(began, ["trial", "attempt"], "semi")
-        return pl.concat([own, pickles])
 
     @cached_property
-    def copies(self) -> dict[str, tuple[str, int]]:
-        """For each file that the target lacks, its name in the source and its size."""
+    def folders(self) -> dict[str, str]:
+        """The names of the results' folders in the source, and in the target."""
+        rows = self._theirs.rows[FOLDERS.name].with_columns(old="trial")
+        rows = self._renamed_rows(FOLDERS, rows).join(self._taken, FOLDERS.identity, "semi")
+        return {
+            folder_name(old, began): folder_name(new, began)
+            for old, new, began in rows.select("old", "trial", "began").rows()
+        }
+
+    @cached_property
+    def unfinished_folders(self) -> int:
+        """How many trials have begun a folder in the source, and have a result in neither store."""
+        begun = self._entries.filter(folder=OPEN)
+        done = ids_of([self._ours.records, self.records])
+        return begun.filter(~belongs_to(done, begun))["trial"].n_unique()
+
+    @cached_property
+    def stray_links(self) -> list[str]:
+        """The source's links that are left out, since they lead to nothing in their folders."""
+        return sorted(name for name, stored in self._folder_files.values() if stored is None)
+
+    @cached_property
+    def copies(self) -> dict[str, Stored]:
+        """For each file that the target lacks, the one in the source."""
         source, target = self._theirs.files, self._ours.files
         codes = {*self._taken["code"], *ids_of([cells for _, cells in self._grids])["code"]}
         present = target.walk(CODE)
         copies = {
-            f"{CODE}/{name}": (f"{CODE}/{name}", entry.size)
+            f"{CODE}/{name}": Stored(f"{CODE}/{name}", entry.size)
             for name, entry in source.walk(CODE).items()
             if fingerprint_of(name) in codes - {None} and name not in present
         }
-        wanted = self.entries.filter(pl.col("folder").is_in(self._kinds))
-        for folder, name, new, size in wanted.select("folder", "name", "new_name", "bytes").rows():
-            if folder != TRIALS:
-                copies[new] = (name, size)
-                continue
-            present = target.walk(new)
-            for path, entry in source.walk(name).items():
-                if path not in present:
-                    copies[f"{new}/{path}"] = (f"{name}/{path}", entry.size)
-        return copies
+        if self._with_pickles:
+            pickles = self.pickles.select("new_name", "name", "bytes").rows()
+            copies |= {new: Stored(name, size) for new, name, size in pickles}
+        return copies | {new: stored for new, (_, stored) in self._folder_files.items() if stored}
 
     def is_empty(self) -> bool:
         no_rows = all(rows.is_empty() for rows in self.new_rows.values())
@@ -188,6 +199,33 @@ class Transfer:
             (submit, self._checked(self._renaming.cells(submit, cells)))
             for submit, cells in self._submits
         ]
+
+    @cached_property
+    def _entries(self) -> pl.DataFrame:
+        """The source's, with their trials' new ids."""
+        return self._theirs.entries.join(self._id_maps["trial"], "trial").with_columns(trial="new")
+
+    @cached_property
+    def _folder_files(self) -> dict[str, tuple[str, Stored | None]]:
+        """For what the target's folders lack, its name in the source and its content."""
+        if not self._with_folders:
+            return {}
+        source, target = self._theirs.files, self._ours.files
+        links = {f"{TRIALS}/{path}" for path, _ in links_in(source, TRIALS)}
+        found: dict[str, tuple[str, Stored | None]] = {}
+        for old, new in self.folders.items():
+            if old in links:
+                found[new] = (old, None)
+            else:
+                contents = folder_contents(source, old).items()
+                found |= {f"{new}/{path}": (f"{old}/{path}", stored) for path, stored in contents}
+        # Nothing is written through a link of the target's either.
+        taken = {*target.walk(TRIALS), *dict(links_in(target, TRIALS))}
+        return {
+            new: original
+            for new, original in found.items()
+            if taken.isdisjoint(accumulate(new.split("/")[1:], "{}/{}".format))
+        }
 
     @cached_property
     def _taken(self) -> pl.DataFrame:

@@ -7,7 +7,7 @@ import pytest
 
 from orchestrator.errors import InputError
 from orchestrator.planning.grid_lookup import open_latest
-from orchestrator.store.folders import result_folders
+from orchestrator.store.folders import OPEN, result_folders
 from orchestrator.store.opening import open_store
 from orchestrator.store.reading.queries import cell_states
 
@@ -94,6 +94,41 @@ def test_a_store_of_format_1_is_merged_bundled_and_collected_whole(lab):
         merge(lab, source, "--store", f"from {source}")
         assert lab.export("--store", f"from {source}").equals(cells)
         assert lab.status("--store", f"from {source}") == status
+
+
+def test_links_within_a_trials_folder_arrive_as_copies_and_the_rest_is_named(study, lab):
+    study.run("grid", "axes: {a: [1, 2]}", store="other")
+    lab.read("rm", "grid", "--where", "a=2", "--store", "other", "--yes")
+    files = open_store(lab.folder / "other")
+    files.write(f"{OPEN}/{open_latest(files, 'grid')[1]['trial'][1]}-1-a-b.pkl", b"")
+    (folder,) = files.root.glob("trials/*")
+    links = {
+        "inner/last.ckpt": "value",
+        "moved": f"/scratch/results/trials/{folder.name}/inner/value",
+        "latest": "inner",
+        "data": lab.folder,
+        "loop": "loop",
+    }
+    for name, target in links.items():
+        (folder / name).symlink_to(target)
+    arrived = {"inner/value", "inner/last.ckpt", "moved", "latest/value", "latest/last.ckpt"}
+    assert (
+        set(json.loads(lab.read("show", "--where", "a=1", "--store", "other", "--json"))["files"])
+        == arrived
+    )
+
+    for said in (lab.read("bundle", "--files", "--store", "other"), merge(lab, "other")):
+        assert f"{folder.name}/data, trials/{folder.name}/loop." in said
+        assert "1 unfinished trial" in said
+    merge(lab, "grid.zip", "--store", "unzipped")
+    for store in ("results", "unzipped"):
+        copy = open_store(lab.folder / store / "trials" / folder.name)
+        assert {name: copy.read(name) for name in copy.walk("")} == dict.fromkeys(arrived, b"0.0")
+    assert "nothing to add" in merge(lab, "other")
+
+    (folder / "latest").unlink()
+    (folder / "latest").symlink_to(lab.folder)
+    assert "nothing to add" in merge(lab, "results", "--store", "other")
 
 
 def test_nothing_of_a_strangers_store_runs_or_leaves_the_folder(study, lab):
