@@ -16,7 +16,7 @@ from workloads import swad
 from workloads.datasets.tensors import Loader
 from workloads.kept import Kept, evaluate_kept, hold_if_selected, keep_models
 from workloads.speed.proof import tell_fallbacks
-from workloads.speed.speedups import bf16_advice
+from workloads.speed.speedups import autotuning, bf16_advice
 from workloads.speed.stepping import make_step
 from workloads.training import checkpoints, checks, pretraining, rules
 from workloads.training.assembly import Run, assemble
@@ -105,11 +105,12 @@ def classify(
     params = resolve(given | {"trial": None, "target": cells[0]["target"]}, trial.data)
     kept: Kept | None = trial.kept()
     run = assemble(trial, params, cells, seed, trains=kept is None)
-    if kept is None:
-        points = _train(trial, run, seed)
-    else:
-        evaluate_kept(trial, run, kept)
-        points = kept["points"]
+    with autotuning(run.speedups.autotune):
+        if kept is None:
+            points = _train(trial, run, seed)
+        else:
+            evaluate_kept(trial, run, kept)
+            points = kept["points"]
     tell_fallbacks(trial)
     if points:
         trial.points("features", **points)

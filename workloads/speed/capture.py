@@ -18,6 +18,7 @@ class Recorder:
 
     def __init__(self) -> None:
         self._pool = torch.cuda.graph_pool_handle()
+        self._graphs: list[torch.cuda.CUDAGraph] = []
 
     def record(self, work: Callable[[], T]) -> tuple[Callable[[], None], T]:
         """Returns the replay, and the result whose tensors it fills. It also does the work."""
@@ -36,8 +37,18 @@ class Recorder:
         finally:
             torch.cuda.current_stream().wait_stream(stream)
 
+    def close(self) -> None:
+        """Ends its graphs now, whoever still refers to them.
+
+        A graph's end frees the cuBLAS workspace of its stream. Left to the garbage collector, it
+        could take that memory from under a graph that was recorded later.
+        """
+        while self._graphs:
+            self._graphs.pop().reset()
+
     def _capture(self, work: Callable[[], T]) -> tuple[Callable[[], None], T]:
         graph = torch.cuda.CUDAGraph()
+        self._graphs.append(graph)
         graph.capture_begin(self._pool, capture_error_mode="thread_local")
         try:
             try:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from workloads.algorithms import Algorithm
 from workloads.speed import proof, state
+from workloads.speed.graphs import release_graphs
 
 WHAT = "torch.compile"
 COMPILED_SHAPES = 64
@@ -42,6 +43,7 @@ def compile_training(
         return proof.outcome(twin, twin.update, batches)
 
     def prove() -> None:
+        release_graphs()
         batches, rounding = samples(), _rounding(algorithm)
         disturbed = [(proof.rounded(x, rounding), y) for x, y in batches]
         proof.compare(

@@ -49,6 +49,14 @@ _latest: dict[Hashable, Graphs] = {}
 """Only one shape's, as graphs hold on to their memory and recording again takes a few steps."""
 
 
+def release_graphs() -> None:
+    """Their memory is as large as a step's, and serves nothing else while they last."""
+    while _latest:
+        _, graphs = _latest.popitem()
+        graphs.recorder.close()
+        graphs.by_phase.clear()
+
+
 class GraphedStep:
     """Stands in for `algorithm.device_step`, whose tensors it moves into the graphs' memory.
 
@@ -62,10 +70,10 @@ class GraphedStep:
         self._algorithm = algorithm
         self._samples = samples
         self._shape = (state.host_values(algorithm), x.shape, x.dtype)
-        self._steps: dict[Hashable, DeviceStep] = {}
+        self._fell_back = False
         own = state.all_tensors(algorithm)
         if self._shape not in _latest:
-            _latest.clear()
+            release_graphs()
             _latest[self._shape] = Graphs([tensor.detach() for tensor in own], Recorder())
         self._graphs = _latest[self._shape]
         torch._foreach_copy_(self._graphs.tensors, [tensor.detach() for tensor in own])
@@ -74,36 +82,32 @@ class GraphedStep:
 
     def __call__(self, x: Tensor, y: Tensor, draws: dict[str, Tensor]) -> Tensor:
         phase = (self._algorithm.features_are_frozen, self._algorithm.step_phase())
-        if phase not in self._steps:
-            self._steps[phase] = self._step_for(phase, x, y, draws)
-        return self._steps[phase](x, y, draws)
+        by_phase = self._graphs.by_phase
+        if not (self._fell_back or phase in by_phase or self._add_graph(phase, x, y, draws)):
+            # For all phases, since an ordinary step may not fit beside another phase's graph.
+            self._fell_back = True
+            release_graphs()
+        if self._fell_back:
+            return self._algorithm.device_step(x, y, draws)
+        return by_phase[phase].step(self._algorithm, x, y, draws)
 
-    def _step_for(
-        self, phase: Hashable, x: Tensor, y: Tensor, draws: dict[str, Tensor]
-    ) -> DeviceStep:
-        algorithm, graphs, kind = self._algorithm, self._graphs, (self._shape, phase)
+    def _add_graph(self, phase: Hashable, x: Tensor, y: Tensor, draws: dict[str, Tensor]) -> bool:
+        algorithm, kind = self._algorithm, (self._shape, phase)
+        known = proof.verdict(kind)
 
         def record() -> None:
-            known = proof.verdict(kind)
             expected = None if known else self._ordinary_outcomes()
             graph = self._record(x, y, draws)
             if expected is not None:
                 with state.undone(algorithm):
                     found = _outcome(algorithm, partial(graph.step, algorithm), self._samples())
                 proof.compare(*expected, found, ROUNDING)
-            graphs.by_phase[phase] = graph
+            self._graphs.by_phase[phase] = graph
 
-        if phase not in graphs.by_phase and proof.verdict(kind) is not False:
-            reported = dict(algorithm.metrics)
-            if not proof.attempt(kind, WHAT, record):
-                # Ordinary steps may need the memory, and a pool without graphs cannot be reused.
-                self._steps.clear()
-                graphs.by_phase.clear()
-                graphs.recorder = Recorder()
-            algorithm.metrics = reported
-        if phase not in graphs.by_phase:
-            return algorithm.device_step
-        return partial(graphs.by_phase[phase].step, algorithm)
+        reported = dict(algorithm.metrics)
+        added = known is not False and proof.attempt(kind, WHAT, record)
+        algorithm.metrics = reported
+        return added
 
     def _record(self, x: Tensor, y: Tensor, draws: dict[str, Tensor]) -> Graph:
         algorithm = self._algorithm

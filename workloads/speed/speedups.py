@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from torch import nn
+from torch.backends import cudnn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from workloads.models.registry import find_model
@@ -113,6 +115,16 @@ def requested_speedups() -> Speedups | None:
         # Only the fused optimizers read their learning rate on the device.
         names.append("fused")
     return Speedups(**{name: name in names or "all" in names for name in known}) if names else None
+
+
+@contextmanager
+def autotuning(on: bool) -> Iterator[None]:
+    """A setting that outlasted the trial could cost the worker its place, and so its graphs."""
+    before, cudnn.benchmark = cudnn.benchmark, on
+    try:
+        yield
+    finally:
+        cudnn.benchmark = before
 
 
 def _has(network: nn.Module, *kinds: type[nn.Module]) -> bool:

@@ -11,7 +11,7 @@ from torch import Tensor
 from workloads.algorithms import Algorithm
 from workloads.speed import proof
 from workloads.speed.compiling import compile_training
-from workloads.speed.graphs import GraphedStep
+from workloads.speed.graphs import GraphedStep, release_graphs
 from workloads.speed.speedups import Speedups
 
 
@@ -35,4 +35,5 @@ def make_step(
     # gain: a step that large is bound by arithmetic and not by launches.
     if speedups.graphs and algorithm.capturable and algorithm.setup.chunk is None:
         return partial(algorithm.update_through, GraphedStep(algorithm, x, samples))
+    release_graphs()
     return algorithm.update

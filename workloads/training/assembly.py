@@ -56,7 +56,6 @@ def assemble(
     if issubclass(kind, Adapter):
         # It reads its losses on the host in each step, and may assume any tensor's layout.
         speedups = Speedups(autotune=speedups.autotune)
-    torch.backends.cudnn.benchmark = speedups.autotune
     if speedups.channels_last:
         network.to(memory_format=torch.channels_last)
     keep_freed_memory()

@@ -30,6 +30,7 @@ class Tape(TorchDispatchMode):
         return result
 
     def replay(self):
+        assert self.calls, "this graph has been ended"
         with torch.no_grad():
             for operation, args, kwargs, result in self.calls:
                 again = operation(*args, **kwargs)
@@ -58,11 +59,19 @@ def tapes(monkeypatch):
     recorded = []
 
     class Recorder:
+        def __init__(self):
+            self.own = []
+
+        def close(self):
+            for tape in self.own:
+                tape.calls.clear()
+
         def record(self, work):
             work()
             with Tape() as tape:
                 result = work()
             recorded.append(tape)
+            self.own.append(tape)
             return tape.replay, result
 
     monkeypatch.setattr(graphs, "Recorder", Recorder)

@@ -76,6 +76,13 @@ def test_layout_and_fused_optimizers_change_only_rounding(algorithm, optimizer, 
     assert (fast[filters] - plain[filters]).norm() < 0.05 * moved
 
 
+def test_autotuning_ends_with_its_trial(monkeypatch):
+    during = []
+    monkeypatch.setattr(Trial, "progress", lambda *_: during.append(torch.backends.cudnn.benchmark))
+    trained(monkeypatch, Speedups(autotune=True), N=12, steps=1)
+    assert during == [True] and not torch.backends.cudnn.benchmark
+
+
 class Saving(Trial):
     checkpoint_due = True
 

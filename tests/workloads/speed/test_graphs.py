@@ -60,8 +60,9 @@ def test_each_phase_is_recorded_once_and_replays_the_ordinary_run_in_every_trial
     algorithm, run, tapes
 ):
     cell = {"algorithm": algorithm, "head_only": 0.25}
-    for other in ({}, {"seed": 1, "lr": 2**-9, "sources": [5, 10, 80]}):
-        assert_close(run(GRAPHS, **cell | other), run(ORDINARY, **cell | other), rtol=0, atol=0)
+    cells = [cell, cell | {"seed": 1, "lr": 2**-9, "sources": [5, 10, 80]}]
+    found = [run(GRAPHS, **each) for each in cells]
+    assert_close(found, [run(ORDINARY, **each) for each in cells], rtol=0, atol=0)
     assert len(tapes) == {"irm": 3, "dann": 4, "cdann": 4}.get(algorithm, 2)
 
 
@@ -84,8 +85,25 @@ def test_other_ways_to_step_replay_too(cell, run, tapes):
 def test_a_graph_is_not_reused_with_another_constant(other, run, tapes):
     run(GRAPHS, algorithm="coral")
     cell = {"algorithm": "coral"} | other
-    assert_close(run(GRAPHS, **cell), run(ORDINARY, **cell), rtol=0, atol=0)
-    assert len(tapes) == 2
+    found = run(GRAPHS, **cell)
+    assert [bool(tape.calls) for tape in tapes] == [False, True]
+    assert_close(found, run(ORDINARY, **cell), rtol=0, atol=0)
+
+
+def test_no_graph_holds_memory_while_ordinary_steps_run(run, tapes, monkeypatch):
+    run(GRAPHS, steps=1)
+    run(ORDINARY, steps=1)
+    assert not tapes.pop().calls
+
+    def objective(self, x, y, usual=IRM.objective):
+        loss = usual(self, x, y)
+        return loss + 0 * loss.item() if self.step_phase() else loss
+
+    monkeypatch.setattr(IRM, "objective", objective)
+    expected = run(ORDINARY, algorithm="irm")
+    for first in (True, False):
+        assert_close(run(GRAPHS, falls_back=first, algorithm="irm"), expected, rtol=0, atol=0)
+        assert not tapes.pop().calls
 
 
 @pytest.mark.parametrize("algorithm", ["irm", "dann", "rl_select"])
