@@ -34,8 +34,11 @@ def plan(
         lines += advice_on(expansion, read, request.data)
     if slurm is not None:
         from orchestrator.scheduler.slurm.batch_script import batch_script
+        from orchestrator.scheduler.slurm.client import objection
 
         script = batch_script(slurm, read, "RUN")
+        if refusal := objection(script, "HEAD:PORT"):
+            say(f"warning: Slurm would not take this job now: {refusal}")
         facts["sbatch"] = text = script.text("HEAD:PORT")
         lines += [f"{script.summary()}, each with this script:", "", text.rstrip()]
         workers = workers or script.most_jobs * script.trials_a_job

@@ -28,6 +28,8 @@ _REFUSED = {
     "jobs need this command's environment": "export export-file get-user-env",
     "orch writes the script and follows the jobs": "wrap wait test-only clusters chdir",
 }
+_IN_FULL = ("jobs", "job-name", "output", *" ".join(_REFUSED.values()).split())
+"""sbatch takes the start of an option for the whole, and orch must know when these are set."""
 
 
 @dataclass(frozen=True)
@@ -121,6 +123,8 @@ def _parsed(keys: str) -> dict[str, str | None]:
         for reason, refused in _REFUSED.items():
             if name in refused.split():
                 raise InputError(f"--slurm: {name} cannot be set, because {reason}")
+        if name not in _IN_FULL and (meant := [k for k in _IN_FULL if k.startswith(name)]):
+            raise InputError(f'--slurm: unknown key "{name}"; did you mean "{meant[0]}"?')
         key, given[name] = name, None if value.lower() in ("", "true") else value
     return given
 

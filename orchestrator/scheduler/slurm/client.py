@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import shutil
 import socket
 import subprocess
 from collections.abc import Mapping
@@ -43,6 +44,16 @@ def submit(script: BatchScript, head: str, secrets: Mapping[str, str]) -> str:
     if found := re.findall(r"^(\d+)(?:;\S+)?$", said, re.MULTILINE):
         return str(found[-1])
     raise SlurmError(f"sbatch gave no job id: {said}")
+
+
+def objection(script: BatchScript, head: str) -> str | None:
+    """What sbatch has against the script, if there is an sbatch here. It submits nothing."""
+    try:
+        if shutil.which("sbatch"):
+            _call("sbatch", "--test-only", *script.flags(), text=script.text(head))
+    except SlurmError as error:
+        return str(error)
+    return None
 
 
 def listings(name: str) -> dict[str, Listing]:

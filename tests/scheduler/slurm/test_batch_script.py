@@ -1,3 +1,6 @@
+import sys
+from pathlib import Path
+
 import pytest
 
 from orchestrator.errors import InputError
@@ -50,6 +53,7 @@ def test_the_users_own_sizes_replace_ours(lab):
         ("jobs=0", "most jobs at a time"),
         ("time=a day", "time is a duration"),
         ("nodes=4", "one worker on one node"),
+        ("node=4", 'did you mean "nodes"'),
         ("comment=a\necho", "one line"),
     ],
 )
@@ -59,6 +63,7 @@ def test_wrong_keys_are_named(lab, keys, message):
 
 
 def test_plan_prints_the_guides_script_and_needs_no_slurm(lab):
+    lab.environment["PATH"] = str(Path(sys.executable).parent)
     lab.write("train.py", "")
     lab.write("study.yaml", manual.files(GUIDE)["study.yaml"])
     plan, _ = manual.commands(manual.blocks(GUIDE, "sh")[0])

@@ -68,6 +68,13 @@ def test_status_shows_why_jobs_wait_and_a_killed_driver_leaves_none(site):
     wait_for(lambda: len(site.queue()) == 1, "the run's jobs to end")
 
 
+def test_plan_passes_on_what_sbatch_objects_to_and_submits_nothing(site):
+    site.write("g.yaml", "workload: count.py:run\nparams: {steps: 1, lr: 1}")
+    assert "acount" in site.orch("plan", "g.yaml", "--slurm", "acount=lab").stderr
+    assert "Slurm would not" not in site.orch("plan", "g.yaml", "--slurm", "jobs=2").stderr
+    assert not site.queue()
+
+
 @pytest.mark.parametrize(
     ("keys", "code", "message"),
     [
