@@ -35,7 +35,7 @@ def folder_contents(files: Files, folder: str) -> Contents:
     for path in sorted(links.keys() - known.keys()):
         below = f"{targets[path]}/" if path in targets else "/"
         found = {f"{path}/{n.removeprefix(below)}": known[n] for n in known if n.startswith(below)}
-        contents |= found or {path: None}
+        contents.update(found or [(path, None)])
     return contents
 
 
