@@ -99,9 +99,6 @@ class Driver:
         self._policy.clear()
         self._policy.add(works, count)
         self._aside, self._forecast, self._policy.unwanted = [], forecast, unwanted
-        for slot in self._pool.busy():
-            if any(work.trial in unwanted for work, _ in slot.batch):
-                self._pool.end_soon(slot)
 
     def run(self) -> None:
         """Returns when the queue's trials have ended, or after a stop. It can be called again."""
@@ -137,6 +134,8 @@ class Driver:
         self._pool.exchange_beats()
         self._live.follow(self._pool.busy())
         for slot in self._pool.busy():
+            if any(work.trial in self._policy.unwanted for work, _ in slot.batch):
+                self._pool.end_soon(slot)
             if slot.beat and slot.beat.warning:
                 self._say(slot.beat.warning)
             if slot.beat:

@@ -16,10 +16,9 @@ log = logging.getLogger(__name__)
 
 def weigh_stop(slot: Slot, work: Work, outcome: Outcome, grace: float, *, cancelled: bool) -> None:
     """Amends the outcome, and names a trial that missed its checkpoint."""
-    assert slot.greeting is not None
     if cancelled:
         outcome.cause = "cancelled"
-    elif outcome.missed_checkpoint and slot.greeting.can_checkpoint:
+    elif outcome.missed_checkpoint and slot.can_checkpoint:
         advice = ""
         if slot.overdue:
             outcome.cause = f"it did not save within {duration(grace)}"

@@ -170,4 +170,6 @@ class Beat(NamedTuple):
     stopping: bool = False
     over: bool = False
     """The workload has returned, and only its results are still to be sent."""
+    worth_waiting_for: bool = True
+    """False for a running function that has shown no interest in checkpoints."""
     wrote: tuple[str, ...] = ()

@@ -61,6 +61,13 @@ class Slot:
     dead: bool = False
     """Its node is being asked why."""
 
+    @property
+    def can_checkpoint(self) -> bool:
+        assert self.greeting is not None
+        # Only what it says once it has heard of the stop is recent enough.
+        in_vain = self.beat and self.beat.stopping and not self.beat.worth_waiting_for
+        return self.greeting.can_checkpoint and not in_vain
+
 
 @dataclass(frozen=True)
 class Started:
@@ -138,10 +145,9 @@ class Pool:
         return [slot for slot in self.slots.values() if slot.batch]
 
     def end_soon(self, slot: Slot) -> None:
-        """After its checkpoint, or at once if it can have none."""
+        """After its checkpoint, or as soon as it shows that it has none. Call it at each tick."""
         self.ask_to_stop(slot)
-        assert slot.greeting is not None
-        if not (slot.greeting.can_checkpoint or slot.dead):
+        if not (slot.can_checkpoint or slot.dead):
             slot.deadline = 0
 
     def ask_to_stop(self, slot: Slot) -> None:
@@ -274,7 +280,7 @@ class Pool:
         attempts = [assignment.checkpoint.attempt for _, assignment in slot.batch]
         if attempt not in attempts and known is None:
             return Died(slot, Outcome.of(Ending.LOST, "its worker ended before it began"))
-        outcome = replace(known or found, output=found.output)
+        outcome = replace(known or found, output=found.output, values=found.values)
         return Died(slot, outcome, attempts.index(attempt) if attempt in attempts else 0)
 
     def _lost(self, slot: Slot) -> Died:

@@ -68,7 +68,8 @@ class RungWorker:
         try:
             result = self._results.get(timeout=PULSE_SECONDS)
         except queue.Empty:
-            result = {} if alive else self._without_finish()
+            in_vain = self._workspace.runner.stop.is_set() and not self._worker.worth_waiting_for
+            result = {} if alive and not in_vain else self._without_finish()
             if alive and timeout is not None and time.monotonic() - self._started > timeout:
                 result = _finished(Finish(failure=f"timed out after {timeout:g} s"))
         self._at_rung = "rung" in result

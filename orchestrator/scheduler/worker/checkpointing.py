@@ -43,6 +43,8 @@ class ResumingTrial(Trial):
         )
         self.files = files
         self.saved = False
+        self.checkpoints = False
+        """Whether it has shown any interest in checkpoints."""
         self.spool: Spool | None = None
         self._assignment = assignment
         self._ids = [cell.id for cell in assignment.cells]
@@ -89,9 +91,11 @@ class ResumingTrial(Trial):
 
     @property
     def checkpoint_due(self) -> bool:
+        self.checkpoints = True
         return time.monotonic() >= self._due_at or self._stop.is_set()
 
     def save(self, state: Any) -> None:
+        self.checkpoints = True
         pickled = pickle.dumps((self._ids, self.values, self.point_tables, state))
         try:
             if self._folder is not None:
@@ -110,6 +114,7 @@ class ResumingTrial(Trial):
             raise Stopped
 
     def restore(self) -> Any:
+        self.checkpoints = True
         source = self._assignment.checkpoint if self.saved else self._assignment.restore
         if source is None:
             return None

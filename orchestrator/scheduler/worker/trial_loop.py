@@ -97,6 +97,11 @@ class Worker:
     def use_relay(self, mailbox: Any) -> None:
         self.files = RelayedFiles(self._store.url, mailbox, self._workspace.name)
 
+    @property
+    def worth_waiting_for(self) -> bool:
+        """Whether a stop would get a checkpoint or a result from it."""
+        return (trial := self._trial) is None or trial.checkpoints or self._over
+
     def run(self, assignments: list[Assignment]) -> list[Outcome]:
         """The outcomes of the first few, in order."""
         deadline = time.monotonic() + BATCH_LIMIT_SECONDS
@@ -127,6 +132,7 @@ class Worker:
             data=workspace.setup.data,
             gpu=workspace.gpu is not None,
         )
+        trial.checkpoints = workspace.runner.mentions_checkpoints
         trial.spool = self._spool.begin(assignment.checkpoint.attempt, trial)
         # A script's timeout ends the script alone, so that its folder is kept.
         with workspace.black_box.within(None if workspace.runner.script else execution.timeout):
@@ -178,10 +184,9 @@ class Worker:
     def _post(self, trial: ResumingTrial) -> None:
         # Without task events, or these calls would bury the trials in the dashboard.
         post = self._board.post.options(enable_task_events=False)
-        beat = tuple(
-            trial.beat()._replace(over=self._over, wrote=self._written.look(hurried=False))
-        )
-        if ray.get(post.remote(self._workspace.name, beat), timeout=5):
+        wrote, worth = self._written.look(hurried=False), self.worth_waiting_for
+        beat = trial.beat()._replace(over=self._over, worth_waiting_for=worth, wrote=wrote)
+        if ray.get(post.remote(self._workspace.name, tuple(beat)), timeout=5):
             self._workspace.runner.stop.set()
 
 

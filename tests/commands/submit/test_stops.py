@@ -77,6 +77,27 @@ def test_a_stop_waits_for_grace_and_names_the_trial_that_missed_it(cluster_lab):
     assert len(checkpoints(lab)) == 1
 
 
+def test_a_stop_does_not_wait_for_a_function_that_only_logs(cluster_lab):
+    lab = cluster_lab
+    lab.write(
+        "logs.py",
+        """
+        import pathlib, time
+
+        def run(trial):
+            trial.log(step=0, loss=1)
+            pathlib.Path("began").touch()
+            time.sleep(3600)
+        """,
+    )
+    lab.write("grid.yaml", "workload: logs.py:run\ngrace: 1h")
+    submit = lab.start("submit", "grid.yaml")
+    wait_for((lab.folder / "began").exists)
+    submit.terminate()
+    assert "missed" not in lab.finish(submit, 130).stderr
+    assert lab.export("--steps", "--unfinished")["loss"].to_list() == [1]
+
+
 def test_a_worker_that_alone_gets_sigterm_checkpoints_and_the_run_goes_on(cluster_lab):
     lab = cluster_lab
     submit = start(lab, ["quick"], "--set", "grace=5m")
