@@ -30,7 +30,7 @@ NODES_SECONDS = 2.0
 PAUSE_SECONDS = 2.0
 """A longer gap between ticks is the driver's own absence, which no deadline counts."""
 LAST_WORDS_SECONDS = 2.0
-"""How long a stop waits for the output of the trials that it had to kill."""
+"""A stop waits for a killed trial's output and values until `grace` ends, or at least this long."""
 WARM_UP_SECONDS = 30
 """A worker's first trial says little about the others if it is shorter than this."""
 
@@ -61,6 +61,7 @@ class Driver:
         """Which of these no other run has. None: begin nothing yet."""
         self.on_done: Callable[[str, float], None] = lambda trial, seconds: None
         self._aside: list[Work] = []
+        self._grace_ends = math.inf
         self._grid = grid
         self._cluster = cluster
         self._pool = pool
@@ -153,11 +154,12 @@ class Driver:
         self._pool.kill(slot, Outcome(Ending.STOPPED) if slot.stopping else late)
 
     def _stop(self) -> None:
-        self.stopped = True
+        self.stopped, now = True, time.monotonic()
+        self._grace_ends = min(self._grace_ends, now + self._grid.execution.grace)
         for slot in self._pool.busy():
             self._pool.end_soon(slot)
             if slot.dead:
-                slot.deadline = min(slot.deadline, time.monotonic() + LAST_WORDS_SECONDS)
+                slot.deadline = min(slot.deadline, max(self._grace_ends, now + LAST_WORDS_SECONDS))
 
     def _progress(self, busy: list[Slot], now: float) -> Progress:
         running: list[dict[str, Any]] = []
