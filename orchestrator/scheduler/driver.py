@@ -56,7 +56,6 @@ class Driver:
     ) -> None:
         """`watch` is called a few times a second, and returns True to stop the run."""
         self.failed = 0
-        self.stopped = False
         self.clear_to_begin: Callable[[list[Work]], list[Work] | None] = lambda works: works
         """Which of these no other run has. None: begin nothing yet."""
         self.on_done: Callable[[str, float], None] = lambda trial, seconds: None
@@ -73,6 +72,10 @@ class Driver:
         self._say = functools.cache(log.warning)
         self._failure_sites: set[str] = set()
         self._shared_files = SharedFiles()
+
+    @property
+    def stopped(self) -> bool:
+        return self._grace_ends < math.inf
 
     @property
     def cpu_notice(self) -> str | None:
@@ -154,7 +157,7 @@ class Driver:
         self._pool.kill(slot, Outcome(Ending.STOPPED) if slot.stopping else late)
 
     def _stop(self) -> None:
-        self.stopped, now = True, time.monotonic()
+        now = time.monotonic()
         self._grace_ends = min(self._grace_ends, now + self._grid.execution.grace)
         for slot in self._pool.busy():
             self._pool.end_soon(slot)
