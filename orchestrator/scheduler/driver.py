@@ -109,9 +109,10 @@ class Driver:
         tick_at = nodes_at = time.monotonic()
         while self._policy.unfinished and not (self.stopped and not self._pool.busy()):
             if (now := time.monotonic()) >= tick_at:
-                if now - tick_at > PAUSE_SECONDS:
+                if (pause := now - tick_at) > PAUSE_SECONDS:
+                    self._grace_ends += pause
                     for slot in self._pool.busy():
-                        slot.deadline += now - tick_at
+                        slot.deadline += pause
                 tick_at = now + TICK_SECONDS
                 if now >= nodes_at:
                     nodes_at = now + NODES_SECONDS
