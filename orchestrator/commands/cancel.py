@@ -16,8 +16,9 @@ from orchestrator.planning.trial_lookup import trial_named
 from orchestrator.request import Request
 from orchestrator.store.cancellations import set_cancelled
 from orchestrator.store.files import Files
+from orchestrator.store.journal import FLUSH_SECONDS
 from orchestrator.store.reading.queries import cell_states
-from orchestrator.store.runs.claims import live_run
+from orchestrator.store.runs.claims import Run, live_run
 from orchestrator.words import counted
 
 POLL_SECONDS = 0.3
@@ -38,16 +39,20 @@ def cancel(files: Files, request: Request, trial: str | None) -> str:
         chosen = chosen.filter(role="cell")
     trials = _with_followers(cells, set(chosen["trial"]))
 
+    cells = cells.filter(pl.col("trial").is_in(trials))
     run = live_run(files, grid.name)
-    states = cell_states(files, grid.workload.name, cells.filter(pl.col("trial").is_in(trials)))
-    is_open = pl.col("state") != "done"
-    if run is not None and run.rerun not in (None, "cancelled"):
-        is_open |= pl.col("finished").dt.epoch("ms") < run.started * 1000
-    unfinished = states.filter(is_open)["trial"].unique()
+    unfinished = _unfinished(files, grid.workload.name, cells, run)
     set_cancelled(files, unfinished, True, after=run.started if run else 0)
+    running = 0
+    if run is not None and not unfinished.is_empty():
+        seen = _wait_for_end(files, grid.name, set(unfinished))
+        # A trial can finish before the run ends it, and its result is written a moment later.
+        time.sleep(2 * FLUSH_SECONDS)
+        asked, unfinished = unfinished, _unfinished(files, grid.workload.name, cells, run)
+        set_cancelled(files, asked.filter(~asked.is_in(unfinished.implode())), False)
+        running = len(seen & set(unfinished))
     if unfinished.is_empty():
         return f"Nothing was cancelled: {counted(len(trials), 'trial')} matched, all finished."
-    running = _wait_for_end(files, grid.name, set(unfinished))
     finished = len(trials) - len(unfinished)
     return (
         f"Cancelled {counted(len(unfinished), 'trial')}"
@@ -55,6 +60,14 @@ def cancel(files: Files, request: Request, trial: str | None) -> str:
         + (f" The results of {counted(finished, 'finished one')} stay." if finished else "")
         + " `orch submit --rerun cancelled` takes that back."
     )
+
+
+def _unfinished(files: Files, workload: str, cells: pl.DataFrame, run: Run | None) -> pl.Series:
+    """The trials that have no result, or whose result the run is to replace."""
+    is_open = pl.col("state") != "done"
+    if run is not None and run.rerun not in (None, "cancelled"):
+        is_open |= pl.col("finished").dt.epoch("ms") < run.started * 1000
+    return cell_states(files, workload, cells).filter(is_open)["trial"].unique()
 
 
 def _with_followers(cells: pl.DataFrame, trials: set[str]) -> set[str]:
@@ -68,8 +81,8 @@ def _with_followers(cells: pl.DataFrame, trials: set[str]) -> set[str]:
     return trials | set(cells.filter(idle)["trial"])
 
 
-def _wait_for_end(files: Files, grid: str, trials: set[str]) -> int:
-    """Returns how many of them were running."""
+def _wait_for_end(files: Files, grid: str, trials: set[str]) -> set[str]:
+    """Returns those of them that were running."""
     began, seen = time.monotonic(), set()
     while run := live_run(files, grid):
         if not (running := trials & {entry["trial"] for entry in run.running}):
@@ -78,4 +91,4 @@ def _wait_for_end(files: Files, grid: str, trials: set[str]) -> int:
             raise OrchError(f"the trials are cancelled, but {run} has not ended them")
         seen |= running
         time.sleep(POLL_SECONDS)
-    return len(seen)
+    return seen

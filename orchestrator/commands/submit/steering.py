@@ -66,6 +66,8 @@ class Steering:
         self._listing = self._handled = Listing.of(files)
         self._done_besides = self.cancelled = 0
         self._outgrown: set[str] = set()
+        self._unwanted: set[str] = set()
+        """Running trials that are asked to end. One that finishes instead changes the counts."""
         self._plan_at = 0.0
         self._told_of_rival = False
 
@@ -110,8 +112,8 @@ class Steering:
         if timed.height:
             waiting = waiting.with_columns(cost=predict_seconds(waiting, timed))
         queue = works(in_running_order(waiting, driver.capacity()), plan.cells)
-        unwanted = running.keys() - set(missing["trial"])
-        driver.replace_queue(queue, waiting.height, Forecast(to_run, timed), unwanted)
+        self._unwanted = running.keys() - set(missing["trial"])
+        driver.replace_queue(queue, waiting.height, Forecast(to_run, timed), self._unwanted)
         counts = plan.counts()
         self.total, self.cancelled = counts["done"] + counts["to_run"], counts["cancelled"]
         self._done_besides = counts["done"] - self._journal.stored
@@ -128,7 +130,7 @@ class Steering:
 
     def another_round(self) -> bool:
         """Once the queue is empty: whether there is more to run."""
-        if self._outgrown and self.replan():
+        if (self._outgrown or self._unwanted) and self.replan():
             return True
         known = self.total
         if not self._agenda.grow() or not self.replan() or self.total <= known:
@@ -153,7 +155,8 @@ class Steering:
                 self._exchange([])
             released = self._driver.set_aside() - self._overlap.running_elsewhere()
             due |= bool(released) and time.monotonic() >= self._plan_at
-        if due or (self._overlap.outdated and time.monotonic() >= self._plan_at):
+        outdated = self._overlap.outdated or self._unwanted - self._driver.running().keys()
+        if due or (outdated and time.monotonic() >= self._plan_at):
             self.replan()
 
     def _extend(self, name: str) -> None:

@@ -177,6 +177,32 @@ def test_a_run_drops_cancelled_trials_takes_new_ones_and_refuses_other_code(clus
     assert starts == {0.5: "anew", running: "resumed", waiting: "anew", other: "anew"}
 
 
+def test_a_trial_that_finishes_within_a_cancels_grace_is_reported_as_finished(cluster_lab):
+    lab = cluster_lab
+    lab.write(
+        "w.py",
+        """
+        import time
+
+        def train(trial, ends: str):
+            with open("began", "a") as began:
+                print(ends, file=began)
+            while not trial.checkpoint_due:
+                time.sleep(0.05)
+            if ends == "saving":
+                trial.save("half way")
+            return {"loss": 1}
+        """,
+    )
+    lab.write("g.yaml", "workload: w.py:train\naxes: {ends: [saving, done]}\ngrace: 5m")
+    submit = lab.start("submit", "g.yaml", "--workers", 2)
+    wait_for(lambda: len(lab.lines("began")) == 2 and lab.status()["running"] == 2)
+    said = lab.read("cancel", "--where", "ends=[saving, done]")
+    assert "Cancelled 1 trial, 1 of them running. The results of 1 finished one stay." in said
+    assert "; 1 cancelled" in lab.finish(submit).stderr
+    assert lab.export()["ends"].to_list() == ["done"]
+
+
 def test_the_guide_runs(cluster_lab):
     follow(cluster_lab, "docs/guides/watching.md")
     status = cluster_lab.status()
