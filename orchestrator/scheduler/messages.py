@@ -15,6 +15,12 @@ from orchestrator.store.workload_notes import Stamp
 from orchestrator.trial import KeepModels, Logged, Params
 
 SIGTERM_CAUSE = "its worker received SIGTERM"
+NODE_ENDING = "ORCH_NODE_ENDING"
+"""The variable that names a file which a Slurm job creates at SIGTERM, for its workers to see.
+
+Slurm's own signal misses them where it tracks processes without control groups. Passing the signal
+on would, at other sites, interrupt a workload's own handler with a second one.
+"""
 
 
 class WorkCell(NamedTuple):

@@ -15,6 +15,7 @@ import psutil
 from orchestrator.errors import OrchError
 from orchestrator.scheduler.cluster.daemons import OwnNode
 from orchestrator.scheduler.cluster.ray_internals import BUSY_WORKER, Daemons
+from orchestrator.scheduler.messages import NODE_ENDING
 from orchestrator.scheduler.processes import our_descendants
 from orchestrator.scheduler.slurm.client import HEAD_ADDRESS, address_toward
 
@@ -32,6 +33,8 @@ def main() -> None:
     host, _, port = asked.head.rpartition(":")
     head = (host, int(port))
     node = OwnNode()
+    ending = node.folder / "ending"
+    os.environ[NODE_ENDING] = str(ending)
     try:
         if asked.begin:
             daemons = node.start(host, gcs_server_port=int(port))
@@ -44,6 +47,7 @@ def main() -> None:
         if asked.begin and (dashboard := node.start_dashboard()):
             print(f"For the dashboard: ssh -L 8265:{dashboard} {socket.gethostname()}", flush=True)
         _serve(node, daemons, head)
+        ending.touch()
         deadline = time.monotonic() + asked.grace
         while node.terminated.is_set() and time.monotonic() < deadline and _has_actors():
             time.sleep(0.2)

@@ -20,6 +20,7 @@ from orchestrator.grid.file.spec import Grid
 from orchestrator.scheduler.folders.shared_files import WrittenFiles
 from orchestrator.scheduler.folders.trial_folder import drop_local_copy
 from orchestrator.scheduler.messages import (
+    NODE_ENDING,
     SIGTERM_CAUSE,
     Assignment,
     Ending,
@@ -173,10 +174,13 @@ class Worker:
             outcome.ending = Ending.LOST
 
     def _keep_beating(self) -> None:
+        ending = os.environ.get(NODE_ENDING)
         while True:
             time.sleep(BEAT_SECONDS)
             # Neither a restarting board nor a full disk may disturb the trial.
             with contextlib.suppress(ray.exceptions.RayError, OSError):
+                if ending and Path(ending).exists():
+                    self._workspace.runner.stop.signalled = True
                 self._workspace.black_box.alive()
                 if (trial := self._trial) is not None and self._board is not None:
                     self._post(trial)

@@ -4,6 +4,7 @@ import contextlib
 import os
 import random
 import shlex
+import signal
 import subprocess
 from pathlib import Path
 
@@ -43,7 +44,12 @@ def test_trials_outlast_scancel_and_the_time_limit_and_the_queue_ends_empty(site
         with contextlib.suppress(psutil.Error):
             public += process.cmdline()
     assert token not in "".join(public)
+    # Paused, since the driver's next squeue comes in time only by luck.
+    submit.send_signal(signal.SIGSTOP)
     site.slurm("scancel", cancelled)
+    checkpoints = site.folder / "results/checkpoints"
+    wait_for(lambda: any(checkpoints.glob("*.pkl")) or cancelled not in site.queue())
+    submit.send_signal(signal.SIGCONT)
 
     wait_for(lambda: sum(a[1] == lr for a in attempts(site)) > 1 or submit.poll() is not None)
     (site.folder / "hold").unlink()
