@@ -4,7 +4,8 @@
 
 The faults pace the trials, however fast the machine is: a third can finish at once, a third live
 through three faults, and a third through six. It needs root, for network namespaces.
-The seed fixes the faults' kinds and order.
+The seed fixes the faults' kinds and order. Before the last fault, more actors are killed until a
+trial has finished after three faults or more.
 """
 
 from __future__ import annotations
@@ -120,13 +121,8 @@ class _Chaos:
         """Waits until a trial has come as far as the faults so far let it."""
         made = self._folder / "faults"
         reached = self._folder / f"waiting-{len(made.read_text())}"
-        # Faults that came too fast would leave no trial time to finish between them.
-        age = 3 if len(made.read_text()) >= 5 else 0
-
-        def ready() -> bool:
-            return reached.exists() and any(each >= age for each in _ages(self._folder))
-
-        node, actor = self._random.choice(self._busy_actors(ready))
+        busy = self._busy_actors(lambda: reached.exists() and bool(_ages(self._folder)))
+        node, actor = self._random.choice(busy)
         if fault == "actor":
             actor.kill()
             _wait_gone([actor])
@@ -196,8 +192,13 @@ def run_chaos(trials: int, faults: int, seed: int) -> Verdict:
         chaos.finish()
         (folder / "paced").touch()
         chaos.submit("results")
-        for kind in kinds:
+        for kind in kinds[:-1]:
             chaos.inject(kind)
+        # Waiting would not do: younger trials may hold every worker until more faults age them.
+        while max(_ages(folder)) < 3:
+            chaos.inject("actor")
+            kinds.insert(-1, "actor")
+        chaos.inject(kinds[-1])
         (folder / "paced").unlink()
         chaos.finish()
 
