@@ -47,7 +47,9 @@ def main() -> None:
         if asked.begin and (dashboard := node.start_dashboard()):
             print(f"For the dashboard: ssh -L 8265:{dashboard} {socket.gethostname()}", flush=True)
         _serve(node, daemons, head)
-        ending.touch()
+        # On a full disk, the workers that Slurm's signal did reach still get their grace.
+        with contextlib.suppress(OSError):
+            ending.touch()
         deadline = time.monotonic() + asked.grace
         while node.terminated.is_set() and time.monotonic() < deadline and _has_actors():
             time.sleep(0.2)
