@@ -169,6 +169,10 @@ def _ages(folder: Path) -> list[int]:
     return list(map(int, ages.values()))
 
 
+def _veterans(folder: Path) -> int:
+    return sum(age >= 3 for age in _ages(folder))
+
+
 def _wait_gone(processes: list[psutil.Process]) -> None:
     _, alive = psutil.wait_procs(processes, PATIENCE)
     if alive:
@@ -195,7 +199,7 @@ def run_chaos(trials: int, faults: int, seed: int) -> Verdict:
         for kind in kinds[:-1]:
             chaos.inject(kind)
         # Waiting would not do: younger trials may hold every worker until more faults age them.
-        while max(_ages(folder)) < 3:
+        while not _veterans(folder):
             chaos.inject("actor")
             kinds.insert(-1, "actor")
         chaos.inject(kinds[-1])
@@ -209,13 +213,12 @@ def run_chaos(trials: int, faults: int, seed: int) -> Verdict:
         assert calm.height == trials
         both = calm.join(shaken, on="cell")
         resumed = Counter((folder / "resumed").read_text().split())
-        ages = _ages(folder)
         return Verdict(
             Counter(kinds),
             resumed=resumed.total(),
             most_resumed=max(resumed.values(), default=0),
-            between=len(ages),
-            veterans=sum(age >= 3 for age in ages),
+            between=len(_ages(folder)),
+            veterans=_veterans(folder),
             lost=calm.join(shaken, on="cell", how="anti").height,
             twice=shaken.height - shaken["cell"].n_unique(),
             different=both.filter(pl.col("metrics") != pl.col("metrics_right")).height,
