@@ -53,7 +53,7 @@ def classify(
     E: int | None = None,
     domain_seed: int | None = None,
     N: int | None = None,
-    per_domain: int | None = None,
+    per_domain: int | dict[str, int] | None = None,
     classes: list[str] | None = None,
     size: int | None = None,
     split: Literal["pool", "domainbed"] | None = None,
@@ -75,6 +75,7 @@ def classify(
     weight_decay: float = 0.0,
     schedule: Literal["constant", "cosine"] = "constant",
     batch: int | None = None,
+    mix: Literal["even", "pooled"] = "even",
     steps: int | None = None,
     epochs: int | None = None,
     eval_every: int | None = None,
@@ -118,7 +119,7 @@ def classify(
 
 def _train(trial: Trial, run: Run, seed: int) -> dict[str, list[Any]]:
     algorithm, recipe, device = run.algorithm, run.recipe, torch.device(trial.device)
-    train = Loader(run.sample.train, device)
+    train = Loader(run.sample.train, device, pooled=recipe.pooled)
     augmentation = AUGMENTATIONS[recipe.augment]
     tally = Tally()
     if "average" in run.params:

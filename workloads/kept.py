@@ -68,7 +68,7 @@ def keep_models(
             params=run.params,
             classes=list(run.sample.classes),
             channels=run.sample.channels,
-            domains=len(run.sample.train),
+            domains=run.recipe.domains,
         )
     )
 

@@ -21,6 +21,10 @@ TINY = {
     **dict.fromkeys(["target-size-cifar", "target-size-domainnet"], SMALL | {"M": [1, 2]}),
     **dict.fromkeys(["domains-colored", "domains-rotated", "domains-leave-one-out"], DOMAINS),
     **dict.fromkeys(["domains-vgg", "domains-samples", "domains-cpu"], DOMAINS),
+    **dict.fromkeys(
+        ["few-upright-cifar", "few-upright-mnist"],
+        {"per_domain.0": 10, "per_domain.others": [0, 20], "steps": 2, "M": 2},
+    ),
     "remedies": SAMPLES | {"pretrain.steps": 2},
     "budget": {"N": [40, 80], "E": [2, 4], "steps": 2},
     "domainbed-pacs": {

@@ -87,9 +87,10 @@ def _trainable(selection: Selection, collection: Collection) -> Indices:
 
 
 def _source_warnings(selection: Selection, sample: Sample) -> list[str]:
-    name, amount = ("N", selection.N) if selection.N else ("per_domain", selection.per_domain)
+    name = "N" if selection.N else "per_domain"
     warnings = []
     for images in sample.train:
+        amount = selection.N or selection.images_of(images.domain)
         # Numeric sources all draw on the same images, so one warning serves them all.
         source = f'the source "{images.domain}"' if images.collection.name else "a source"
         counts = images.class_counts
@@ -103,9 +104,11 @@ def _source_warnings(selection: Selection, sample: Sample) -> list[str]:
                 "the other classes fill up"
             )
     sizes = np.array([len(images) for images in sample.train])
-    if amount and (short := sizes < sizes.max() - 1).any():
+    if selection.N and (short := sizes < sizes.max() - 1).any():
         sources = _some([str(source) for source in sample.sources], short)
-        warnings.append(f"at N = {amount}, all of {sources} is used; the other sources fill up")
+        warnings.append(
+            f"at N = {selection.N}, all of {sources} is used; the other sources fill up"
+        )
     return warnings
 
 

@@ -59,6 +59,9 @@ class _Supply(NamedTuple):
     def total(self) -> int:
         return len(self.train) + len(self.validation)
 
+    def without(self, used: Indices) -> _Supply:
+        return _Supply(*(images[~np.isin(images, used)] for images in self))
+
 
 class Sample:
     """The images of one training run, and of any target that it is tested on."""
@@ -74,7 +77,7 @@ class Sample:
         self.channels = self._library.dataset.channels
         self.size = self._library.size
 
-        taken = [self._take(position, count) for position, count in enumerate(self._counts())]
+        taken = self._take_all(self._counts())
         self.left_out: Images | None = None
         if selection.leave_out is not None:
             if self._sharded and not selection.holdout:
@@ -84,7 +87,7 @@ class Sample:
             train, validation = taken.pop(selection.leave_out)
             self.left_out = validation if self._sharded else train
         self.train = tuple(train for train, _ in taken)
-        self.validation = tuple(validation for _, validation in taken if selection.holdout)
+        self.validation = tuple(validation for _, validation in taken if len(validation))
         self.sources = tuple(images.domain for images in self.train)
 
     def target(self, domain: Domain, M: int | None = None) -> tuple[Images, Images | None]:
@@ -151,18 +154,42 @@ class Sample:
         if N is not None:
             _check_amount("N", N, least * E, sum(room))
             return orders.shares(N, room)
-        if per_domain is not None:
+        if per_domain is None:
+            return own
+        if isinstance(per_domain, int):
             _check_amount("per_domain", per_domain, least, min(room))
             return [per_domain] * E
-        return own
+        counts = [self._selection.images_of(domain) or 0 for domain in self._drawn]
+        if self._numeric and not self._sharded:
+            _check_amount("per_domain", sum(counts), 1, sum(sizes), "the sum of per_domain")
+            room = counts
+        for domain, count, most in zip(self._drawn, counts, room, strict=True):
+            if count:
+                _check_amount("per_domain", count, least, most, f'per_domain for "{domain}"')
+        return counts
 
-    def _take(self, position: int, count: int) -> tuple[Images, Images]:
+    def _take_all(self, counts: list[int]) -> list[tuple[Images, Images]]:
+        """Each source's training and validation images. Only shards are ever used twice."""
+        if self._sharded:
+            shards = self._parts[:SOURCE_SHARDS]
+            return [self._take(position, count, shards) for position, count in enumerate(counts)]
+        parts, taken = self._parts, {}
+        # A source that needs more than its own part comes last, and gets what the others left.
+        exceeds = [count > part.total for count, part in zip(counts, parts, strict=True)]
+        for position in sorted(range(len(counts)), key=exceeds.__getitem__):
+            taken[position] = self._take(position, counts[position], parts)
+            if any(exceeds):
+                used = np.concatenate([images.indices for images in taken[position]])
+                parts = [part.without(used) for part in parts]
+        return [taken[position] for position in range(len(counts))]
+
+    def _take(self, position: int, count: int, parts: list[_Supply]) -> tuple[Images, Images]:
         domain = self._drawn[position]
         collection = self._library.collection(domain)
-        lap, part = divmod(position, SOURCE_SHARDS) if self._sharded else (0, position)
-        supplies = [self._parts[part]]
+        lap, part = divmod(position, len(parts))
+        supplies = [parts[part]]
         if count > supplies[0].total:
-            others = self._parts[:part] + self._parts[part + 1 : SOURCE_SHARDS]
+            others = parts[:part] + parts[part + 1 :]
             supplies.append(_Supply(*map(np.concatenate, zip(*others, strict=True))))
         # Sources begin at different classes, and the holdout goes round the other way, so that the
         # classes that get an odd image more are not the same ones every time.
@@ -205,14 +232,15 @@ class Sample:
         return stream(self._seed, "split", collection.name).permutation(len(collection))
 
 
-def _check_amount(name: str, amount: int, least: int, most: int) -> None:
+def _check_amount(name: str, amount: int, least: int, most: int, what: str = "") -> None:
+    stated = f"{what or name} is {amount}"
     if amount > most:
         raise ParameterError(
-            name, f"{name} is {amount}, more than the sources have; the largest possible is {most}"
+            name, f"{stated}, more than the sources have; the largest possible is {most}"
         )
     if amount < least:
         raise ParameterError(
             name,
-            f"{name} is {amount}, too few for each source to train on an image and, with a "
+            f"{stated}, too few for each source to train on an image and, with a "
             f"holdout, validate on one; the smallest possible is {least}",
         )

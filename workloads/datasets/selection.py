@@ -18,7 +18,11 @@ from workloads.names import as_number, folded, unknown
 from workloads.refusals import beyond, refuse
 from workloads.streams import stream
 
-LIMITS = {"E": (1, 10_000), "N": (1, math.inf), "per_domain": (1, math.inf), "size": (1, 2048)}
+LIMITS = {"E": (1, 10_000), "N": (1, math.inf), "size": (1, 2048)}
+OTHERS = "others"
+
+PerDomain = int | Mapping[str, int]
+"""One count for all sources, or a count for each, where `others` stands for the unnamed ones."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,7 @@ class Selection:
     sources: tuple[Domain, ...] | None = None
     E: int | None = None
     N: int | None = None
-    per_domain: int | None = None
+    per_domain: int | tuple[tuple[str, int], ...] | None = None
     holdout: float = 0.0
     split: str = "pool"
     classes: tuple[str, ...] | None = None
@@ -67,6 +71,13 @@ class Selection:
         """How many sources train."""
         return (self.E or len(self.sources or ())) - (self.leave_out is not None)
 
+    def images_of(self, source: Domain) -> int | None:
+        """How many images `per_domain` asks of a source, before the holdout."""
+        if not isinstance(self.per_domain, tuple):
+            return self.per_domain
+        counts = dict(self.per_domain)
+        return counts.get(str(source), counts.get(OTHERS))
+
     def draw(self, seed: int) -> tuple[Domain, ...]:
         """The sources, with the one left out. Those at E are the first of those at a larger E."""
         if self.E is None:
@@ -85,6 +96,8 @@ _FIELDS = tuple(field.name for field in fields(Selection))
 def out_of_range(params: Mapping[str, Any]) -> Iterator[ParameterError]:
     """The mistakes in a selection that hold for any dataset."""
     yield from beyond(LIMITS, params)
+    if isinstance(params.get("per_domain"), int):
+        yield from beyond({"per_domain": (1, math.inf)}, params)
     if params.get("N") is not None and params.get("per_domain") is not None:
         yield ParameterError("N", "give N (images in total) or per_domain, not both")
     if not 0 <= (holdout := params.get("holdout", 0)) < 1:
@@ -94,9 +107,9 @@ def out_of_range(params: Mapping[str, Any]) -> Iterator[ParameterError]:
 
 
 def canonical(params: Mapping[str, Any], data: Path = Path("data")) -> Params:
-    """A copy of `params` with one spelling of `dataset`, `sources`, `target` and `classes`.
+    """A copy of `params` with one spelling of `dataset`, `classes` and every domain.
 
-    The two lists come back as sorted tuples, and `domain_seed` is dropped where nothing is drawn.
+    The lists come back as sorted tuples, and `domain_seed` is dropped where nothing is drawn.
     Only `sources: others` on a folder reads `data`.
     """
     dataset, target = folded(params["dataset"]), params.get("target")
@@ -105,10 +118,20 @@ def canonical(params: Mapping[str, Any], data: Path = Path("data")) -> Params:
     if target is not None:
         target = result["target"] = canonical_domain(dataset, _frozen(target), "target")
     sources = _frozen(params.get("sources"))
-    if sources in ("others", ("others",)):
+    all_but_target = sources in (OTHERS, (OTHERS,))
+    if all_but_target:
         result["sources"] = _others(dataset, target, data)
     elif sources is not None:
         result["sources"] = _sources(dataset, sources)
+    if isinstance(params.get("per_domain"), Mapping):
+        counts = _counts_by_domain(dataset, params["per_domain"])
+        if all_but_target:
+            # One mapping can then serve every target.
+            counts.pop(str(target), None)
+        elif sources is None and OTHERS not in counts:
+            result["sources"] = _sources(dataset, tuple(counts))
+        result["per_domain"] = counts
+        _check_counts(counts, result.get("sources"), params.get("E"))
     if params.get("classes") is not None:
         result["classes"] = _classes(_frozen(params["classes"]))
     if params.get("E") is None:
@@ -148,6 +171,48 @@ def _sources(dataset: str, given: Any) -> tuple[Domain, ...]:
     return tuple(sorted(sources))
 
 
+def _counts_by_domain(dataset: str, given: Mapping[Any, int]) -> dict[str, int]:
+    if not given:
+        raise ParameterError("per_domain", "per_domain is empty; give a count for each source")
+    counts: dict[str, int] = {}
+    for key, count in given.items():
+        domain = OTHERS if key == OTHERS else str(canonical_domain(dataset, key, "per_domain"))
+        if domain in counts:
+            raise ParameterError("per_domain", f'per_domain names "{domain}" twice')
+        if count < 0:
+            raise ParameterError(
+                "per_domain", f'per_domain asks for {count} images of "{domain}"; give 0 or more'
+            )
+        counts[domain] = count
+    return dict(sorted(counts.items()))
+
+
+def _check_counts(
+    counts: Mapping[str, int], sources: tuple[Domain, ...] | None, E: int | None
+) -> None:
+    if E is not None:
+        raise ParameterError(
+            "per_domain", "E draws the sources anew for each seed, so per_domain must be one number"
+        )
+    if sources is None:
+        raise ParameterError("per_domain", f'per_domain has "{OTHERS}", so give sources as well')
+    names = [str(source) for source in sources]
+    for domain in counts:
+        if domain not in (*names, OTHERS):
+            raise ParameterError(
+                "per_domain",
+                f'per_domain names "{domain}", which is not among the sources {", ".join(names)}',
+            )
+    for name in names:
+        if name not in counts and OTHERS not in counts:
+            raise ParameterError(
+                "per_domain",
+                f'per_domain has no count for the source "{name}"; add one, or one for "{OTHERS}"',
+            )
+    if not any(counts.get(name, counts.get(OTHERS)) for name in names):
+        raise ParameterError("per_domain", "per_domain gives no source any images")
+
+
 def _others(name: str, target: Domain | None, data: Path) -> tuple[Domain, ...]:
     dataset = find(name)
     if dataset.quantity is not None:
@@ -182,4 +247,6 @@ def _whole(value: Domain) -> Domain:
 
 
 def _frozen(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return tuple(value.items())
     return tuple(value) if isinstance(value, list) else value

@@ -27,8 +27,12 @@ _resident: OrderedDict[Hashable, Tensor] = OrderedDict()
 class Loader:
     """The images of one or more domains. Call it outside `torch.autocast`."""
 
-    def __init__(self, domains: Sequence[Images], device: str | torch.device) -> None:
-        self.sizes = [len(images) for images in domains]
+    def __init__(
+        self, domains: Sequence[Images], device: str | torch.device, *, pooled: bool = False
+    ) -> None:
+        """With `pooled`, the images of all the domains count as those of one."""
+        sizes = [len(images) for images in domains]
+        self.sizes = [sum(sizes)] if pooled else sizes
         self._dataset, self._side = domains[0].collection.dataset, domains[0].collection.size
         collections = list(dict.fromkeys(images.collection for images in domains))
         firsts = dict(zip(collections, np.cumsum([0, *map(len, collections)]), strict=False))

@@ -51,7 +51,7 @@ def assemble(
         network.features.body.load_state_dict(pretrained)
 
     kind = find_algorithm(params["algorithm"])
-    domains = len(sample.train)
+    domains = recipe.domains
     speedups = choose_speedups(network, params, domains * recipe.batch, recipe.steps * trains)
     if issubclass(kind, Adapter):
         # It reads its losses on the host in each step, and may assume any tensor's layout.

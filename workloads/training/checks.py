@@ -18,6 +18,7 @@ from orchestrator.trial import ParameterError
 from workloads import datasets
 from workloads.algorithms import find_algorithm
 from workloads.datasets import Domain, Selection
+from workloads.datasets.selection import PerDomain
 from workloads.domainbed.rehearsal import check_adapted
 from workloads.models import Shape
 from workloads.models.from_timm import NO_WEIGHTS, has_weights, is_timm
@@ -28,6 +29,7 @@ from workloads.speed.speedups import requested_speedups
 from workloads.training.network import WEIGHT_SUFFIXES, build_model, find_weights
 from workloads.training.parameters import check_batch
 from workloads.training.pretraining import pretraining_data
+from workloads.training.recipe import step_shape
 
 
 def check_images(
@@ -36,7 +38,7 @@ def check_images(
     sources: Sequence[Domain] | None,
     E: int | None,
     N: int | None,
-    per_domain: int | None,
+    per_domain: PerDomain | None,
     holdout: float,
     split: str,
     classes: Sequence[str] | None,
@@ -64,6 +66,7 @@ def check_training(
     size: int,
     algorithm: str,
     batch: int,
+    mix: str,
     steps: int | None,
     epochs: int | None,
     model: str,
@@ -80,7 +83,7 @@ def check_training(
     requested_speedups()
     refuse(
         refusals(
-            lambda: find_algorithm(algorithm).check(Selection.of(given).count, batch),
+            lambda: _check_step(algorithm, Selection.of(given).count, batch, mix == "pooled"),
             lambda: check_batch(algorithm, batch),
             lambda: _check_model(model, (channels, size, size)),
             lambda: _check_normalize(normalize, dataset, channels),
@@ -128,6 +131,17 @@ def data_fingerprint(
     if weights is not None and weights.endswith(WEIGHT_SUFFIXES):
         parts.append(_digest(data / weights, (data / weights).stat().st_ctime_ns))
     return "-".join(parts)
+
+
+def _check_step(algorithm: str, sources: int, batch: int, pooled: bool) -> None:
+    kind = find_algorithm(algorithm)
+    if pooled and kind.min_domains > 1:
+        raise ParameterError(
+            "mix",
+            f"{algorithm} compares domains, and mix: pooled puts them all in one batch; "
+            "remove mix, or exclude this combination",
+        )
+    kind.check(*step_shape(sources, batch, pooled))
 
 
 def _check_pretraining(selection: Selection, data: Path, channels: int) -> Sequence[str]:

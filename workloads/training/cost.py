@@ -12,6 +12,7 @@ from workloads.algorithms import find_algorithm
 from workloads.datasets import Domain, Selection
 from workloads.datasets.collection import Library
 from workloads.datasets.sampling import SOURCE_SHARDS
+from workloads.datasets.selection import PerDomain
 from workloads.models.registry import find_model
 from workloads.training.recipe import count_steps
 
@@ -30,7 +31,7 @@ def cost(
     sources: Sequence[Domain] | None,
     E: int | None,
     N: int | None,
-    per_domain: int | None,
+    per_domain: PerDomain | None,
     holdout: float,
     split: str,
     classes: Sequence[str] | None,
@@ -49,7 +50,9 @@ def cost(
     domains = max(drawn - (leave_out is not None), 1)
     chosen = {"dataset": dataset, "sources": sources, "E": E, "split": split, "classes": classes}
     available, tested = _images(Selection.of(chosen), data, M)
-    each = N / drawn if N else per_domain or available
+    counted = Selection.of(chosen | {"per_domain": per_domain})
+    asked = statistics.fmean(counted.images_of(source) or 0 for source in counted.draw(0))
+    each = N / drawn if N else asked or available
     per_step = domains * batch
     _, steps = count_steps(math.ceil(domains * each * (1 - holdout)), per_step, steps, epochs)
 

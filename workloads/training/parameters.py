@@ -97,6 +97,12 @@ def _resolved(cell: Params, data: Path) -> Params:
     if "epochs" not in cell:
         cell.setdefault("steps", STEPS)
     refuse(beyond(LIMITS, cell))
+    if cell.get("mix") != "pooled" and (empty := empty_sources(cell)):
+        raise ParameterError(
+            "per_domain",
+            f'per_domain gives "{empty[0]}" no images, but each step takes a batch from every '
+            "source; set mix: pooled, or remove that source",
+        )
 
     for name in ("normalize", "weights"):
         if cell.get(name) == "none" and not own_input:
@@ -125,6 +131,14 @@ def _mistakes(cell: Params, data: Path) -> Iterator[ParameterError]:
         "batch": partial(check_batch, folded(cell.get("algorithm", "erm"))),
     }
     yield from refusals(*(partial(checks[name], cell[name]) for name in checks if name in cell))
+
+
+def empty_sources(cell: Params) -> list[datasets.Domain]:
+    """The sources for which a canonical cell asks for no images."""
+    if not isinstance(cell.get("per_domain"), Mapping):
+        return []
+    selection = datasets.Selection.of(cell)
+    return [source for source in selection.sources or () if selection.images_of(source) == 0]
 
 
 def check_batch(algorithm: str, batch: int) -> None:

@@ -22,6 +22,11 @@ def count_steps(
     return per_epoch, min(limit for limit in limits if limit)
 
 
+def step_shape(sources: int, batch: int, pooled: bool) -> tuple[int, int]:
+    """How many domains an algorithm sees in a step, and how many images of each."""
+    return (1, sources * batch) if pooled else (sources, batch)
+
+
 @dataclass(frozen=True)
 class Recipe:
     """Methods take the number of steps that are done."""
@@ -30,6 +35,9 @@ class Recipe:
     steps_per_epoch: int
     eval_every: int
     head_steps: int
+    pooled: bool
+    domains: int
+    """How many batches a step has. Pooled sources count as one domain."""
     batch: int
     augment: str
     optimizer: str
@@ -43,12 +51,16 @@ class Recipe:
         per_epoch, steps = count_steps(
             sum(sizes), len(sizes) * params["batch"], params.get("steps"), params.get("epochs")
         )
+        pooled = params.get("mix") == "pooled"
+        domains, batch = step_shape(len(sizes), params["batch"], pooled)
         return cls(
             steps=steps,
             steps_per_epoch=per_epoch,
             eval_every=params.get("eval_every", steps),
             head_steps=round(params["head_only"] * steps),
-            batch=params["batch"],
+            pooled=pooled,
+            domains=domains,
+            batch=batch,
             augment=params["augment"],
             optimizer=params["optimizer"],
             lr=params["lr"],

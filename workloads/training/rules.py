@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from orchestrator.trial import Metric, ParameterError, Params, Rule
 from workloads.datasets import Domain, Selection
-from workloads.training.parameters import resolve
+from workloads.datasets.selection import PerDomain
+from workloads.training.parameters import empty_sources, resolve
 
 METRICS = {
     "error": Metric("lower", reads_target=True),
@@ -36,13 +37,23 @@ def leave_one_out(params: Params) -> list[Params]:
         raise ParameterError(
             "sources", "leave_one_out needs at least two sources; exclude the cells with one"
         )
+    if empty := empty_sources(params):
+        raise ParameterError(
+            "per_domain", f'leave_one_out scores each source, and "{empty[0]}" has no images'
+        )
     run = {name: value for name, value in params.items() if name not in ("target", "M")}
     if sources == 2:
         run["algorithm"] = "erm"
     return [resolve(run | {"leave_out": position}) for position in range(sources)]
 
 
-def note(sources: Sequence[Domain] | None, E: int | None, target: Domain | None) -> str | None:
-    if sources is None or target not in sources:
+def note(
+    dataset: str,
+    sources: Sequence[Domain] | None,
+    E: int | None,
+    per_domain: PerDomain | None,
+    target: Domain | None,
+) -> str | None:
+    if sources is None or target not in sources or target in empty_sources(locals()):
         return None
     return "in-distribution" if E in (None, len(sources)) else "in-distribution where drawn"
