@@ -113,7 +113,7 @@ def canonical(params: Mapping[str, Any], data: Path = Path("data")) -> Params:
     Only `sources: others` on a folder reads `data`.
     """
     dataset, target = folded(params["dataset"]), params.get("target")
-    result = dict(params, dataset=dataset)
+    result: Params = dict(params, dataset=dataset)
     find(dataset)
     if target is not None:
         target = result["target"] = canonical_domain(dataset, _frozen(target), "target")
