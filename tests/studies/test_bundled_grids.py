@@ -12,6 +12,7 @@ from workloads.datasets import find
 SAMPLES = {"N": 80, "steps": 2, "M": 2}
 SMALL = SAMPLES | {"size": 16}
 DOMAINS = {"E": 2, "steps": 2, "eval_every": 1, "batch": 4, "per_domain": 30, "M": 4}
+UNEVEN = {"per_domain.0": 10, "per_domain.others": [0, 20], "steps": 2, "M": 2}
 TINY = {
     **dict.fromkeys(
         ["quickstart", "rotated-cifar", "blurred-cifar", "cinic", "split-cifar", "rotated-mnist"],
@@ -21,10 +22,7 @@ TINY = {
     **dict.fromkeys(["target-size-cifar", "target-size-domainnet"], SMALL | {"M": [1, 2]}),
     **dict.fromkeys(["domains-colored", "domains-rotated", "domains-leave-one-out"], DOMAINS),
     **dict.fromkeys(["domains-vgg", "domains-samples", "domains-cpu"], DOMAINS),
-    **dict.fromkeys(
-        ["few-upright-cifar", "few-upright-mnist"],
-        {"per_domain.0": 10, "per_domain.others": [0, 20], "steps": 2, "M": 2},
-    ),
+    **dict.fromkeys(["few-upright-cifar", "few-upright-mnist"], UNEVEN),
     "remedies": SAMPLES | {"pretrain.steps": 2},
     "budget": {"N": [40, 80], "E": [2, 4], "steps": 2},
     "domainbed-pacs": {
