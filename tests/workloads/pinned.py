@@ -45,6 +45,7 @@ _TRAINING = {
     "domainbed": {"augment": "domainbed", "split": "domainbed", "N": None, "M": None},
     "dropout holdout": {"dropout": 0.3, "holdout": 0.25, "head_only": 0.5},
     "drawn domains": {"sources": None, "E": 3, "N": None, "per_domain": 20},
+    "pooled counts": {"N": None, "per_domain": {0: 10, "others": 30}, "mix": "pooled"},
     "leave out": {"leave_out": 1, "holdout": 0.25},
     "annealed irm": {"algorithm": "irm", "irm_anneal": 2, "irm_lambda": 3, "lr": 0.002},
 }

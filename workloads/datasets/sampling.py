@@ -59,8 +59,13 @@ class _Supply(NamedTuple):
     def total(self) -> int:
         return len(self.train) + len(self.validation)
 
-    def without(self, used: Indices) -> _Supply:
-        return _Supply(*(images[~np.isin(images, used)] for images in self))
+    def without(self, used: list[Images]) -> _Supply:
+        indices = np.concatenate([images.indices for images in used])
+        return _Supply(*(images[~np.isin(images, indices)] for images in self))
+
+
+def _joined(supplies: list[_Supply]) -> _Supply:
+    return _Supply(*map(np.concatenate, zip(*supplies, strict=True)))
 
 
 class Sample:
@@ -77,7 +82,11 @@ class Sample:
         self.channels = self._library.dataset.channels
         self.size = self._library.size
 
-        taken = self._take_all(self._counts())
+        counts = self._counts()
+        if self._sharded:
+            taken = [self._take_from_shards(*source) for source in enumerate(counts)]
+        else:
+            taken = self._take_disjoint(counts)
         self.left_out: Images | None = None
         if selection.leave_out is not None:
             if self._sharded and not selection.holdout:
@@ -168,35 +177,40 @@ class Sample:
                 _check_amount("per_domain", count, least, most, f'per_domain for "{domain}"')
         return counts
 
-    def _take_all(self, counts: list[int]) -> list[tuple[Images, Images]]:
-        """Each source's training and validation images. Only shards are ever used twice."""
-        if self._sharded:
-            shards = self._parts[:SOURCE_SHARDS]
-            return [self._take(position, count, shards) for position, count in enumerate(counts)]
-        parts, taken = self._parts, {}
-        # A source that needs more than its own part comes last, and gets what the others left.
-        exceeds = [count > part.total for count, part in zip(counts, parts, strict=True)]
-        for position in sorted(range(len(counts)), key=exceeds.__getitem__):
-            taken[position] = self._take(position, counts[position], parts)
-            if any(exceeds):
-                used = np.concatenate([images.indices for images in taken[position]])
-                parts = [part.without(used) for part in parts]
+    def _take_from_shards(self, position: int, count: int) -> tuple[Images, Images]:
+        """A source begins with its own shard, which it may share, and goes on with the others."""
+        lap, shard = divmod(position, SOURCE_SHARDS)
+        supplies = [self._parts[shard]]
+        if count > supplies[0].total:
+            supplies.append(_joined(self._parts[:shard] + self._parts[shard + 1 : SOURCE_SHARDS]))
+        return self._take(position, count, supplies, start=orders.spread(lap))
+
+    def _take_disjoint(self, counts: list[int]) -> list[tuple[Images, Images]]:
+        """A source that needs more than its own part comes last, and also gets what is left."""
+        taken = {
+            position: self._take(position, count, [part])
+            for position, (count, part) in enumerate(zip(counts, self._parts, strict=True))
+            if count <= part.total
+        }
+        for position, count in enumerate(counts):
+            if position not in taken:
+                own_first = _joined(self._parts[position:] + self._parts[:position])
+                used = [images for pair in taken.values() for images in pair]
+                taken[position] = self._take(position, count, [own_first.without(used)])
         return [taken[position] for position in range(len(counts))]
 
-    def _take(self, position: int, count: int, parts: list[_Supply]) -> tuple[Images, Images]:
+    def _take(
+        self, position: int, count: int, supplies: list[_Supply], start: float = 0
+    ) -> tuple[Images, Images]:
+        """A source's training and validation images. Each supply is used up before the next."""
         domain = self._drawn[position]
         collection = self._library.collection(domain)
-        lap, part = divmod(position, len(parts))
-        supplies = [parts[part]]
-        if count > supplies[0].total:
-            others = parts[:part] + parts[part + 1 :]
-            supplies.append(_Supply(*map(np.concatenate, zip(*others, strict=True))))
         # Sources begin at different classes, and the holdout goes round the other way, so that the
         # classes that get an odd image more are not the same ones every time.
         classes = len(self.classes)
         first = int(orders.spread(position) * classes)
         turns = (stream(self._seed, "classes").permutation(classes) - first) % classes
-        labels, start = collection.labels, orders.spread(lap)
+        labels = collection.labels
         train, validation = (
             np.concatenate([orders.balanced(images, labels, order, start) for images in side])
             for side, order in zip(zip(*supplies, strict=True), (turns, -turns), strict=True)

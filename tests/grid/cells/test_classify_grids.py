@@ -79,3 +79,35 @@ def test_divergence_reads_classes_and_quoted_domains_alike(project):
     assert project.ids(text, "target='1.0'") == project.ids(text)
     text = DIGITS.replace("classify", "divergence") + "  classes: [3, 8]"
     assert project.values("classes", text) == [["3", "8"]]
+
+
+def test_counts_name_their_sources_in_any_spelling(project):
+    unnamed = DIGITS.replace("  sources: [0, 30]\n", "")
+    ids = project.ids(DIGITS + "  per_domain: {0: 20, 30: 40}")
+    assert project.ids(unnamed + "  per_domain: {30.0: 40, '0': 2e1}") == ids
+    assert project.ids(DIGITS + "  per_domain: {0: 40, 30: 20}") != ids
+
+
+def test_one_mapping_of_counts_serves_every_target(project, folder_grid):
+    counts = "{2019: 3, 2020: 6, '01': 9, '1.0': 12}"
+    text = f"{folder_grid}  sources: others\n  per_domain: {counts}\naxes: {{target: [2019, 2020]}}"
+    assert project.inspect(text)[0].cells.height == 2
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ("per_domain: {0: 20}", 'no count for the source "30"'),
+        ("per_domain: {0: 20, 30: 20, 45: 20}", '"45", which is not among the sources 0, 30'),
+        ("per_domain: {0: 20, 0.0: 20, 30: 20}", "twice"),
+        ("per_domain: {0: 20, 30: -1}", "give 0 or more"),
+        ("per_domain: {0: 20, 30: 0}", "set mix: pooled"),
+        ("per_domain: {others: 0}; mix: pooled", "no source any images"),
+        ("per_domain: {0: 20, 30: 5000}", "the sum of per_domain is 5020.* the largest possible"),
+        ("per_domain: {others: 20}; E: 1", "must be one number"),
+        ("algorithm: coral; mix: pooled", "coral compares domains"),
+    ],
+)
+def test_counts_and_mixes_that_cannot_work_are_refused(project, values, message):
+    with pytest.raises(InputError, match=rf"grid.yaml:\d: .*{message}"):
+        project.inspect(DIGITS + "".join(f"  {value}\n" for value in values.split("; ")))
