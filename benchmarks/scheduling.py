@@ -24,8 +24,8 @@ import polars as pl
 
 from benchmarks.timed import orch, verdict
 from orchestrator.grid.file.reader import read_grid
-from orchestrator.scheduler.cluster.allotment import local_cpus
 from orchestrator.scheduler.cluster.connection import connect
+from orchestrator.scheduler.cluster.local_resources import local_cpus
 
 WORKLOAD = """
 import os, time

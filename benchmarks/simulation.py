@@ -23,11 +23,11 @@ import polars as pl
 from benchmarks.timed import verdict
 from orchestrator.grid.file.spec import Execution
 from orchestrator.planning.trial_queue import in_running_order
-from orchestrator.scheduler.messages import Ending, Outcome, Work
+from orchestrator.scheduler.messages import Ending, Outcome, TrialSpec
 from orchestrator.scheduler.policy.decisions import Policy
-from orchestrator.scheduler.policy.shares import Share
+from orchestrator.scheduler.policy.resources import ResourceRequest
 
-NODE = Share(64, 8)
+NODE = ResourceRequest(64, 8)
 SHORTEST, LONGEST = 120, 4 * 3600
 HINT_ERROR = 0.2
 NODE_LIFE, NODE_GAP, WORKER_START = 8 * 3600, 180, 10
@@ -56,11 +56,11 @@ class _Simulation:
         self.execution = Execution()
         self.policy = Policy(self.execution, [NODE] * self.nodes)
         ordered = in_running_order(trials, gpus).select("trial", "seed", "cost").iter_rows()
-        self.policy.add((Work(t, seed, cost=cost) for t, seed, cost in ordered), len(rows))
+        self.policy.add((TrialSpec(t, seed, cost=cost) for t, seed, cost in ordered), len(rows))
         self.now = 0.0
         self.outages: list[float] = []
         self.idle: list[tuple[int, int]] = []
-        self.busy: dict[tuple[int, int], tuple[Work, float]] = {}
+        self.busy: dict[tuple[int, int], tuple[TrialSpec, float]] = {}
         self.events: list[tuple[float, int, Callable[[], None]]] = []
         self.order = itertools.count()
 
@@ -79,19 +79,19 @@ class _Simulation:
                 work, since = self.busy.pop((node, gpu))
                 every = self.execution.checkpoint_every
                 self.left[work.trial] -= every * math.floor((self.now - since) / every)
-                self.policy.settle(work, self.policy.share(), Outcome(Ending.LOST))
+                self.policy.settle(work, self.policy.request(), Outcome(Ending.LOST))
         self.after(NODE_GAP + WORKER_START, lambda: self.join(node))
 
     def dispatch(self) -> None:
-        while self.idle and (batch := self.policy.take(self.policy.share())):
+        while self.idle and (batch := self.policy.take(self.policy.request())):
             (work,), worker = batch, self.idle.pop()
             attempt = self.busy[worker] = (work, self.now)
             self.after(self.left[work.trial], lambda w=worker, a=attempt: self.finish(w, a))
 
-    def finish(self, worker: tuple[int, int], attempt: tuple[Work, float]) -> None:
+    def finish(self, worker: tuple[int, int], attempt: tuple[TrialSpec, float]) -> None:
         if self.busy.get(worker) is attempt:
             work, since = self.busy.pop(worker)
-            self.policy.settle(work, self.policy.share(), Outcome(Ending.DONE, self.now - since))
+            self.policy.settle(work, self.policy.request(), Outcome(Ending.DONE, self.now - since))
             self.idle.append(worker)
 
 

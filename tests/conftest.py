@@ -82,10 +82,10 @@ def lab(tmp_path):
 @pytest.fixture(scope="session")
 def shared_cluster(_own_settings):
     """The environment that points a submit at one loopback Ray, which saves starting many."""
-    from orchestrator.scheduler.cluster.embedded import embedded_environment, keeper
+    from orchestrator.scheduler.cluster.embedded import embedded_environment, supervised_head
 
     environment = embedded_environment()
-    with keeper(environment, num_cpus=4) as head:
+    with supervised_head(environment, num_cpus=4) as head:
         yield environment | {"RAY_ADDRESS": head.address}
 
 

@@ -16,7 +16,7 @@ from orchestrator.grid.file.spec import Grid
 from orchestrator.planning.plan import Plan
 from orchestrator.planning.probe import Probes, Timing, run_probes
 from orchestrator.planning.trial_queue import works
-from orchestrator.scheduler.cluster.allotment import local_cpus
+from orchestrator.scheduler.cluster.local_resources import local_cpus
 from orchestrator.scheduler.policy.forecast import predict_seconds
 from orchestrator.store.journal import parts_after
 from orchestrator.terminal import say, settings

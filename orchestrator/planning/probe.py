@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.grid.file.spec import Grid
-from orchestrator.scheduler.messages import Ending, Stopped, Work, params_of
+from orchestrator.scheduler.messages import Ending, Stopped, TrialSpec, params_of
 from orchestrator.scheduler.processes import WORKER_MARK, end_marked
 from orchestrator.scheduler.worker.runner import Runner, thread_limits
 from orchestrator.trial import Params, Trial
@@ -51,7 +51,7 @@ class Probes:
 
 
 def run_probes(
-    grid: Grid, data: Path, works: Sequence[Work], processes: int, seconds: float
+    grid: Grid, data: Path, works: Sequence[TrialSpec], processes: int, seconds: float
 ) -> Probes:
     """Probes as many of the works as fit, in order, side by side as in a real run."""
     processes = min(processes, len(works))
@@ -142,7 +142,9 @@ class _ProbeTrial(Trial):
             raise Stopped
 
 
-def _probe(runner: Runner, work: Work, allowance: float, **arguments: Any) -> tuple[Timing, float]:
+def _probe(
+    runner: Runner, work: TrialSpec, allowance: float, **arguments: Any
+) -> tuple[Timing, float]:
     """Also returns the seconds before the trial's first step."""
     cells = params_of(work.cells)
     trial = _ProbeTrial(runner.eval_values(cells), allowance, seed=work.seed, **arguments)
@@ -165,12 +167,14 @@ def _probe(runner: Runner, work: Work, allowance: float, **arguments: Any) -> tu
     return timing, trial.marks[0][0] - begun if trial.marks else seconds
 
 
-def _work_through(grid: Grid, data: Path, works: list[Work], report: Path, deadline: float) -> None:
+def _work_through(
+    grid: Grid, data: Path, works: list[TrialSpec], report: Path, deadline: float
+) -> None:
     runner = Runner(grid)
     arguments = {"data": data, "gpu": runner.has_own_gpu(), "keeps_model": True}
     with report.open("a", buffering=1) as lines:
 
-        def probe(work: Work, allowance: float) -> tuple[Timing, float]:
+        def probe(work: TrialSpec, allowance: float) -> tuple[Timing, float]:
             print(json.dumps({"trial": work.trial, "begun": time.time()}), file=lines)
             timing, set_up = _probe(runner, work, allowance, **arguments)
             print(json.dumps({"timing": asdict(timing)}), file=lines)

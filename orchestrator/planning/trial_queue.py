@@ -9,7 +9,7 @@ from functools import cache
 import polars as pl
 
 from orchestrator.description import PARAM, encode, param_names
-from orchestrator.scheduler.messages import Work, WorkCell
+from orchestrator.scheduler.messages import CellSpec, TrialSpec
 from orchestrator.store.workload_notes import Stamp
 
 FINAL_STRETCH = 1.25
@@ -84,7 +84,7 @@ def params_json(cells: pl.DataFrame) -> pl.Expr:
     return pl.lit("{") + inner + pl.lit("}")
 
 
-def works(trials: pl.DataFrame, cells: pl.DataFrame) -> Iterator[Work]:
+def works(trials: pl.DataFrame, cells: pl.DataFrame) -> Iterator[TrialSpec]:
     """The trials' work in their order, made a slice at a time so that a large grid stays small."""
     traits = [column for column in trials.columns if column.startswith(PARAM)]
     labels = [f"{column.removeprefix(PARAM)}=" for column in traits]
@@ -105,10 +105,10 @@ def works(trials: pl.DataFrame, cells: pl.DataFrame) -> Iterator[Work]:
             "trial", "seed", "cost", "needs", "is_prerequisite", pl.col("row").list.len(), *traits
         ).iter_rows():
             own = [next(cell_rows) for _ in range(count)]
-            yield Work(
+            yield TrialSpec(
                 trial,
                 seed,
-                [WorkCell(*row[:4]) for row in own if row[4]],
+                [CellSpec(*row[:4]) for row in own if row[4]],
                 tuple(a + b for a, b in zip(labels, values, strict=True) if b is not None),
                 cost,
                 json.loads(needs) if needs else {},

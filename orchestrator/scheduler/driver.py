@@ -16,12 +16,12 @@ from orchestrator.scheduler.cluster.connection import Cluster
 from orchestrator.scheduler.folders.shared_files import SharedFiles
 from orchestrator.scheduler.interruptions import weigh_loss, weigh_stop
 from orchestrator.scheduler.live_feed import LiveFeed
-from orchestrator.scheduler.messages import Ending, Outcome, Work
+from orchestrator.scheduler.messages import Ending, Outcome, TrialSpec
 from orchestrator.scheduler.policy.decisions import EQUAL_FAILURES, Policy
 from orchestrator.scheduler.policy.forecast import Forecast, lengths_by_pace
-from orchestrator.scheduler.pool import Died, Event, Pool, Returned, Slot, Started
+from orchestrator.scheduler.pool import Died, Event, Pool, Returned, Started, WorkerHandle
 from orchestrator.scheduler.recorder import Recorder
-from orchestrator.scheduler.staffing import Staffing
+from orchestrator.scheduler.worker_scaler import WorkerScaler
 
 log = logging.getLogger(__name__)
 
@@ -56,10 +56,12 @@ class Driver:
     ) -> None:
         """`watch` is called a few times a second, and returns True to stop the run."""
         self.failed = 0
-        self.clear_to_begin: Callable[[list[Work]], list[Work] | None] = lambda works: works
+        self.clear_to_begin: Callable[[list[TrialSpec]], list[TrialSpec] | None] = lambda specs: (
+            specs
+        )
         """Which of these no other run has. None: begin nothing yet."""
         self.on_done: Callable[[str, float], None] = lambda trial, seconds: None
-        self._aside: list[Work] = []
+        self._aside: list[TrialSpec] = []
         self._grace_ends = math.inf
         self._grid = grid
         self._cluster = cluster
@@ -68,7 +70,7 @@ class Driver:
         self._live = live
         self._watch = watch
         self._policy = Policy(grid.execution, [])
-        self._staff = Staffing(grid.execution, cluster, pool, self._policy, workers)
+        self._scaler = WorkerScaler(grid.execution, cluster, pool, self._policy, workers)
         self._say = functools.cache(log.warning)
         self._failure_sites: set[str] = set()
         self._shared_files = SharedFiles()
@@ -79,29 +81,29 @@ class Driver:
 
     @property
     def cpu_notice(self) -> str | None:
-        return self._staff.cpu_notice
+        return self._scaler.cpu_notice
 
     def capacity(self) -> int:
-        return self._staff.capacity()
+        return self._scaler.capacity()
 
-    def running(self) -> dict[str, Work]:
-        return {work.trial: work for slot in self._pool.busy() for work, _ in slot.batch}
+    def running(self) -> dict[str, TrialSpec]:
+        return {spec.trial: spec for slot in self._pool.busy() for spec, _ in slot.batch}
 
     def set_aside(self) -> set[str]:
         """The trials that were left to another run. They wait for `replace_queue`."""
-        return {work.trial for work in self._aside}
+        return {spec.trial for spec in self._aside}
 
     def given_up(self) -> set[str]:
         return self._policy.given_up
 
     def replace_queue(
-        self, works: Iterable[Work], count: int, forecast: Forecast, unwanted: Collection[str]
+        self, specs: Iterable[TrialSpec], count: int, forecast: Forecast, unwanted: Collection[str]
     ) -> None:
-        """`works` replace all that are not running. Running trials that are `unwanted` end."""
+        """`specs` replace all that are not running. Running trials that are `unwanted` end."""
         self._recorder.look_at_store()
         self._policy.give_back(self._aside)
         self._policy.clear()
-        self._policy.add(works, count)
+        self._policy.add(specs, count)
         self._aside, self._forecast, self._policy.unwanted = [], forecast, unwanted
 
     def run(self) -> None:
@@ -129,8 +131,8 @@ class Driver:
             )
 
     def _look_at_nodes(self) -> None:
-        self._staff.look_at_nodes()
-        for event in self._pool.give_up_on({node.id for node in self._staff.nodes}):
+        self._scaler.look_at_nodes()
+        for event in self._pool.give_up_on({node.id for node in self._scaler.nodes}):
             self._handle(event)
 
     def _tick(self, now: float) -> None:
@@ -139,7 +141,7 @@ class Driver:
         self._pool.exchange_beats()
         self._live.follow(self._pool.busy())
         for slot in self._pool.busy():
-            if any(work.trial in self._policy.unwanted for work, _ in slot.batch):
+            if any(spec.trial in self._policy.unwanted for spec, _ in slot.batch):
                 self._pool.end_soon(slot)
             if slot.beat and slot.beat.warning:
                 self._say(slot.beat.warning)
@@ -150,9 +152,9 @@ class Driver:
             if now > slot.deadline and not slot.dead:
                 self._end_overdue(slot)
         self._dispatch()
-        self._staff.resize(stopped=self.stopped)
+        self._scaler.resize(stopped=self.stopped)
 
-    def _end_overdue(self, slot: Slot) -> None:
+    def _end_overdue(self, slot: WorkerHandle) -> None:
         slot.overdue = True
         late = Outcome.timed_out(self._grid.execution.timeout or 0)
         self._pool.kill(slot, Outcome(Ending.STOPPED) if slot.stopping else late)
@@ -165,15 +167,15 @@ class Driver:
             if slot.dead:
                 slot.deadline = min(slot.deadline, max(self._grace_ends, now + LAST_WORDS_SECONDS))
 
-    def _progress(self, busy: list[Slot], now: float) -> Progress:
+    def _progress(self, busy: list[WorkerHandle], now: float) -> Progress:
         running: list[dict[str, Any]] = []
         for slot in busy:
-            assert slot.greeting is not None
+            assert slot.info is not None
             beat = slot.beat if slot.beat and slot.beat.trial == slot.batch[0][0].trial else None
             running.append(
                 {
                     "trial": slot.batch[0][0].trial,
-                    "host": slot.greeting.host,
+                    "host": slot.info.host,
                     "seconds": now - slot.since,
                     "step": beat and beat.step,
                     "steps": beat and beat.steps,
@@ -190,84 +192,84 @@ class Driver:
 
     def _dispatch(self) -> None:
         self._record_failures()
-        while self._staff.idle and not self.stopped and (demand := self._policy.demand()):
-            slot = self._staff.idle.pop()
-            if slot.share != demand[0]:
+        while self._scaler.idle and not self.stopped and (demand := self._policy.demand()):
+            slot = self._scaler.idle.pop()
+            if slot.request != demand[0]:
                 self._pool.retire(slot)
                 continue
-            taken = self._policy.take(slot.share, len(self._pool.slots))
-            if (works := self.clear_to_begin(taken)) is None:
+            taken = self._policy.take(slot.request, len(self._pool.slots))
+            if (specs := self.clear_to_begin(taken)) is None:
                 self._policy.give_back(taken)
-                self._staff.idle.append(slot)
+                self._scaler.idle.append(slot)
                 return
-            if len(works) < len(taken):
-                self._aside += [work for work in taken if work not in works]
-            if not works:
-                self._staff.idle.append(slot)
+            if len(specs) < len(taken):
+                self._aside += [spec for spec in taken if spec not in specs]
+            if not specs:
+                self._scaler.idle.append(slot)
                 continue
-            title = f"{self._grid.name} {works[0].label}"
-            title += f" and {len(works) - 1} more" if len(works) > 1 else ""
-            batch = [(work, self._recorder.assignment(work)) for work in works]
+            title = f"{self._grid.name} {specs[0].label}"
+            title += f" and {len(specs) - 1} more" if len(specs) > 1 else ""
+            batch = [(spec, self._recorder.assignment(spec)) for spec in specs]
             self._pool.assign(slot, batch, title)
 
     def _handle(self, event: Event) -> None:
         slot = event.slot
         match event:
             case Started():
-                self._staff.admit(slot, event.error)
+                self._scaler.admit(slot, event.error)
             case Returned(outcomes=outcomes):
                 seconds = (time.monotonic() - slot.since) / len(outcomes)
                 for index, outcome in enumerate(outcomes):
                     self._settle(slot, index, outcome, seconds)
-                self._policy.give_back([work for work, _ in slot.batch[len(outcomes) :]])
+                self._policy.give_back([spec for spec, _ in slot.batch[len(outcomes) :]])
                 slot.batch, slot.warm = [], True
                 if outcomes[-1].worker_spent or slot.stopping:
                     self._pool.retire(slot)
                 else:
-                    self._staff.idle.append(slot)
+                    self._scaler.idle.append(slot)
             case Died(outcome=outcome, culprit=culprit):
                 outcome.missed_checkpoint = True
                 self._settle(slot, culprit, outcome, 0)
                 self._policy.give_back([w for i, (w, _) in enumerate(slot.batch) if i != culprit])
 
-    def _settle(self, slot: Slot, index: int, outcome: Outcome, seconds: float) -> None:
-        work, assignment = slot.batch[index]
-        assert slot.greeting is not None
+    def _settle(self, slot: WorkerHandle, index: int, outcome: Outcome, seconds: float) -> None:
+        spec, assignment = slot.batch[index]
+        assert slot.info is not None
         if outcome.warning:
             self._say(outcome.warning)
-        self._shared_files.note(work.trial, outcome.wrote)
+        self._shared_files.note(spec.trial, outcome.wrote)
         if outcome.ending != Ending.DONE and (slot.stopping or outcome.ending == Ending.STOPPED):
-            cancelled = work.trial in self._policy.unwanted
-            weigh_stop(slot, work, outcome, self._grid.execution.grace, cancelled=cancelled)
+            cancelled = spec.trial in self._policy.unwanted
+            weigh_stop(slot, spec, outcome, self._grid.execution.grace, cancelled=cancelled)
         took_node = False
         if outcome.ending in (Ending.STOPPED, Ending.LOST) and not (self.stopped or outcome.saved):
-            again = replace(work, attempts=work.attempts + 1)
+            again = replace(spec, attempts=spec.attempts + 1)
             next_attempt = functools.partial(self._recorder.assignment, again)
-            took_node = weigh_loss(slot, outcome, self._cluster.supply, assignment, next_attempt)
-        if outcome.ending == Ending.DONE and work.is_prerequisite and outcome.model is None:
+            took_node = weigh_loss(slot, outcome, self._cluster.provider, assignment, next_attempt)
+        if outcome.ending == Ending.DONE and spec.is_prerequisite and outcome.model is None:
             outcome.ending = Ending.ERROR
             outcome.cause = outcome.site = "a prerequisite must call trial.keep(...)"
             if outcome.stopped_early:
                 outcome.cause = f"`stop_if` ended this prerequisite: {outcome.stopped_early}"
         self._live.ended(assignment, outcome)
-        self._recorder.attempt_ended(work, outcome, slot.greeting.host)
+        self._recorder.attempt_ended(spec, outcome, slot.info.host)
         if outcome.ending == Ending.DONE:
-            self._recorder.done(work, assignment, outcome, slot.greeting)
-            self.on_done(work.trial, math.inf if assignment.restore else outcome.seconds)
+            self._recorder.done(spec, assignment, outcome, slot.info)
+            self.on_done(spec.trial, math.inf if assignment.restore else outcome.seconds)
             whole = not (assignment.restore or assignment.kept or assignment.folder)
             typical = slot.warm or self._grid.execution.fresh or seconds > WARM_UP_SECONDS
-            self._forecast.finished(work.trial, seconds if whole and typical else None)
-        self._policy.settle(work, slot.share, outcome, slot.greeting.gpu_memory, took_node)
+            self._forecast.finished(spec.trial, seconds if whole and typical else None)
+        self._policy.settle(spec, slot.request, outcome, slot.info.gpu_memory, took_node)
 
     def _record_failures(self) -> None:
-        for work, outcome in self._policy.failed():
+        for spec, outcome in self._policy.failed():
             self.failed += 1
-            self._recorder.failed(work, outcome)
-            self._forecast.finished(work.trial, None)
+            self._recorder.failed(spec, outcome)
+            self._forecast.finished(spec.trial, None)
             if outcome.site not in self._failure_sites:
                 self._failure_sites.add(outcome.site)
                 log.warning(
-                    f"A trial failed ({' '.join(work.traits) or work.trial}): {outcome.cause}"
+                    f"A trial failed ({' '.join(spec.traits) or spec.trial}): {outcome.cause}"
                 )
         if self._policy.halt is not None:
             self._stop()

@@ -6,15 +6,17 @@ import logging
 import time
 from collections.abc import Callable
 
-from orchestrator.scheduler.cluster.connection import Supply
-from orchestrator.scheduler.messages import Assignment, Ending, Outcome, Work
-from orchestrator.scheduler.pool import NODE_LOST, Slot
+from orchestrator.scheduler.cluster.connection import NodeProvider
+from orchestrator.scheduler.messages import Assignment, Ending, Outcome, TrialSpec
+from orchestrator.scheduler.pool import NODE_LOST, WorkerHandle
 from orchestrator.words import duration
 
 log = logging.getLogger(__name__)
 
 
-def weigh_stop(slot: Slot, work: Work, outcome: Outcome, grace: float, *, cancelled: bool) -> None:
+def weigh_stop(
+    slot: WorkerHandle, spec: TrialSpec, outcome: Outcome, grace: float, *, cancelled: bool
+) -> None:
     """Amends the outcome, and names a trial that missed its checkpoint."""
     if cancelled:
         outcome.cause = "cancelled"
@@ -24,7 +26,7 @@ def weigh_stop(slot: Slot, work: Work, outcome: Outcome, grace: float, *, cancel
             outcome.cause = f"it did not save within {duration(grace)}"
             advice = " If it does save checkpoints, raise `grace`."
         log.warning(
-            f"Trial {work.trial[:8]} ({work.label}) missed its checkpoint: {outcome.cause}. "
+            f"Trial {spec.trial[:8]} ({spec.label}) missed its checkpoint: {outcome.cause}. "
             f"What it did since its last one is lost.{advice}"
         )
     # A trial that gets a SIGTERM in every attempt and never saves must not run for ever.
@@ -33,9 +35,9 @@ def weigh_stop(slot: Slot, work: Work, outcome: Outcome, grace: float, *, cancel
 
 
 def weigh_loss(
-    slot: Slot,
+    slot: WorkerHandle,
     outcome: Outcome,
-    supply: Supply | None,
+    provider: NodeProvider | None,
     attempt: Assignment,
     next_attempt: Callable[[], Assignment],
 ) -> bool:
@@ -43,11 +45,11 @@ def weigh_loss(
 
     Returns whether the trial may have taken its node down, for `Policy.settle`.
     """
-    assert slot.greeting is not None
-    life = supply and supply.whole_life(slot.greeting.node)
+    assert slot.info is not None
+    life = provider and provider.whole_life(slot.info.node)
     had_it_all = life and time.monotonic() - slot.since >= 0.9 * life
     # Under Slurm a trial that runs out of memory dies alone.
-    suspect = supply is None and outcome.cause == NODE_LOST and not slot.stopping
+    suspect = provider is None and outcome.cause == NODE_LOST and not slot.stopping
     if not (had_it_all or suspect):
         return False
     following = next_attempt()

@@ -18,11 +18,11 @@ import polars as pl
 import ray
 
 from orchestrator.request import Shard
-from orchestrator.scheduler.cluster import tap
+from orchestrator.scheduler.cluster import node_log_reader
 from orchestrator.scheduler.cluster.connection import by_value, on_node
 from orchestrator.scheduler.cluster.snapshot import Snapshot
-from orchestrator.scheduler.messages import Assignment, Ending, Outcome, WorkCell, params_of
-from orchestrator.scheduler.pool import Slot
+from orchestrator.scheduler.messages import Assignment, CellSpec, Ending, Outcome, params_of
+from orchestrator.scheduler.pool import WorkerHandle
 from orchestrator.scheduler.worker.spool import Entry, Values
 from orchestrator.store.files import Files, file_name
 from orchestrator.store.runs.live import COLUMNS, OUTPUT_BYTES, LiveWriter
@@ -90,7 +90,7 @@ class _NodeTap:
 class LiveFeed:
     def __init__(self, files: Files, grid: str, shard: Shard | None, snapshot: Snapshot) -> None:
         by_value()
-        ray.cloudpickle.register_pickle_by_value(tap)
+        ray.cloudpickle.register_pickle_by_value(node_log_reader)
         self._busy: Sequence[_Busy] = ()
         writer = file_name(str(shard or ""))
         self._open_writer = partial(LiveWriter, files, grid, writer)
@@ -105,14 +105,14 @@ class LiveFeed:
         self._thread = threading.Thread(target=self._keep_feeding, daemon=True)
         self._thread.start()
 
-    def follow(self, slots: Iterable[Slot]) -> None:
+    def follow(self, slots: Iterable[WorkerHandle]) -> None:
         self._busy = [
-            _Busy(slot.name, slot.greeting.node, slot.since, [each for _, each in slot.batch])
+            _Busy(slot.name, slot.info.node, slot.since, [each for _, each in slot.batch])
             for slot in slots
-            if slot.greeting is not None
+            if slot.info is not None
         ]
 
-    def latest(self, slot: Slot) -> Latest:
+    def latest(self, slot: WorkerHandle) -> Latest:
         """The latest value of each metric of its trial, as JSON can hold it."""
         attempt = self._attempts.get(slot.name)
         return attempt.latest if attempt and attempt.assignment is slot.batch[0][1] else {}
@@ -156,7 +156,7 @@ class LiveFeed:
                 asked[busy.node][busy.worker] = offsets
         for node, workers in asked.items():
             if node not in self._taps:
-                actor: Any = ray.remote(tap.Tap)
+                actor: Any = ray.remote(node_log_reader.NodeLogReader)
                 there = actor.options(
                     num_cpus=0, label_selector=on_node(node), enable_task_events=False
                 )
@@ -231,7 +231,7 @@ def _rows(assignment: Assignment, entries: Iterable[Entry]) -> list[tuple[Any, .
     ]
 
 
-def _suffixes(cells: Sequence[WorkCell]) -> list[str]:
+def _suffixes(cells: Sequence[CellSpec]) -> list[str]:
     """What tells each cell's metrics from the others', such as `[target=30]`."""
     params = params_of(cells)
     names = dict.fromkeys(name for each in params for name in each)

@@ -23,7 +23,7 @@ on would, at other sites, interrupt a workload's own handler with a second one.
 """
 
 
-class WorkCell(NamedTuple):
+class CellSpec(NamedTuple):
     id: str
     params: str
     """A JSON object."""
@@ -31,17 +31,17 @@ class WorkCell(NamedTuple):
     data: str | None
 
 
-def params_of(cells: Sequence[WorkCell]) -> list[Params]:
+def params_of(cells: Sequence[CellSpec]) -> list[Params]:
     return [json.loads(cell.params) for cell in cells]
 
 
 @dataclass(slots=True)
-class Work:
+class TrialSpec:
     """A trial that has to run: the missing cells of one training."""
 
     trial: str
     seed: int = 0
-    cells: list[WorkCell] = field(default_factory=list)
+    cells: list[CellSpec] = field(default_factory=list)
     traits: tuple[str, ...] = ()
     """`name=value` for each training parameter that varies in the grid."""
     cost: float = 1.0
@@ -61,7 +61,7 @@ class Assignment(NamedTuple):
     """One attempt at a trial."""
 
     seed: int
-    cells: list[WorkCell]
+    cells: list[CellSpec]
     checkpoint: State
     """Where this attempt saves."""
     restore: State | None
@@ -149,7 +149,7 @@ _outcome_fields = attrgetter(*(each.name for each in fields(Outcome)))
 
 
 @dataclass(frozen=True)
-class Greeting:
+class WorkerInfo:
     """What a worker says once it has started."""
 
     node: str
@@ -165,7 +165,7 @@ class Greeting:
     can_checkpoint: bool = False
 
 
-class Beat(NamedTuple):
+class Heartbeat(NamedTuple):
     """What a busy worker says twice a second."""
 
     trial: str

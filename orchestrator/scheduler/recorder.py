@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.description import Description
-from orchestrator.scheduler.folders.choice import Folders
-from orchestrator.scheduler.messages import Assignment, Ending, Greeting, Outcome, Work
+from orchestrator.scheduler.folders.folder_chooser import FolderChooser
+from orchestrator.scheduler.messages import Assignment, Ending, Outcome, TrialSpec, WorkerInfo
 from orchestrator.store.files import Files
 from orchestrator.store.journal import Journal
 from orchestrator.store.opening import FORMAT
@@ -60,32 +60,32 @@ class Recorder:
         files, since = self._files, self._retrain_since
         self._checkpoints = list_states(files, CHECKPOINTS)
         self._models = list_states(files, MODELS)
-        self._folders = Folders(files, self._journal, self._grid, self._accepted, since)
+        self._folders = FolderChooser(files, self._journal, self._grid, self._accepted, since)
         self._finished = functools.cache(lambda: last_finished(files, list(self._models)))
 
-    def assignment(self, work: Work) -> Assignment:
-        if work.attempts > 1:
+    def assignment(self, spec: TrialSpec) -> Assignment:
+        if spec.attempts > 1:
             self._checkpoints = list_states(self._files, CHECKPOINTS)
-        earlier = self._checkpoints.get(work.trial, [])
+        earlier = self._checkpoints.get(spec.trial, [])
         # Later than every earlier attempt, even one that a driver with a faster clock handed out.
         attempt = self._last_attempt = max(
             time.time_ns(), self._last_attempt + 1, *(state.attempt + 1 for state in earlier)
         )
         return Assignment(
-            work.seed,
-            work.cells,
-            State(CHECKPOINTS, work.trial, attempt, work.stamps[0]),
-            self._usable(earlier, work),
-            self._keep_models or work.is_prerequisite,
-            self._kept(work),
-            {name: self._models[trial][-1] for name, trial in work.needs.items()},
-            self._folders.to_resume(work),
+            spec.seed,
+            spec.cells,
+            State(CHECKPOINTS, spec.trial, attempt, spec.stamps[0]),
+            self._usable(earlier, spec),
+            self._keep_models or spec.is_prerequisite,
+            self._kept(spec),
+            {name: self._models[trial][-1] for name, trial in spec.needs.items()},
+            self._folders.to_resume(spec),
         )
 
-    def attempt_ended(self, work: Work, outcome: Outcome, host: str) -> None:
+    def attempt_ended(self, spec: TrialSpec, outcome: Outcome, host: str) -> None:
         if outcome.output or outcome.ending != Ending.DONE:
             row = {
-                "trial": work.trial,
+                "trial": spec.trial,
                 "ending": outcome.cause or str(outcome.ending),
                 "host": host,
                 "output": outcome.output,
@@ -94,23 +94,25 @@ class Recorder:
             }
             self._journal.add(LOGS, [row])
 
-    def done(self, work: Work, assignment: Assignment, outcome: Outcome, worker: Greeting) -> None:
-        obsolete = [state.name for state in self._checkpoints.pop(work.trial, [])]
+    def done(
+        self, spec: TrialSpec, assignment: Assignment, outcome: Outcome, worker: WorkerInfo
+    ) -> None:
+        obsolete = [state.name for state in self._checkpoints.pop(spec.trial, [])]
         if outcome.saved:
             obsolete.append(assignment.checkpoint.name)
         if (model := outcome.model) is not None and model != assignment.kept:
-            obsolete += [s.name for s in self._models.get(work.trial, []) if s != model]
-            self._models[work.trial] = [model]
+            obsolete += [s.name for s in self._models.get(spec.trial, []) if s != model]
+            self._models[spec.trial] = [model]
         common = self._constants | {
-            "trial": work.trial,
-            "seed": work.seed,
+            "trial": spec.trial,
+            "seed": spec.seed,
             "points": outcome.points,
             "packages": worker.packages,
             "host": worker.host,
             "device": worker.device,
-            "attempts": work.attempts,
+            "attempts": spec.attempts,
             "seconds": outcome.seconds,
-            "trial_cells": len(work.cells),
+            "trial_cells": len(spec.cells),
             "peak_memory": outcome.peak_memory,
             "peak_gpu_memory": outcome.peak_gpu_memory or None,
             "finished": _now(),
@@ -119,32 +121,32 @@ class Recorder:
         rows = [
             common
             | {"cell": c.id, "params": c.params, "code": c.code, "data": c.data, "metrics": metrics}
-            for c, metrics in zip(work.cells, _metrics(outcome, len(work.cells)), strict=True)
+            for c, metrics in zip(spec.cells, _metrics(outcome, len(spec.cells)), strict=True)
         ]
         if cause := outcome.stopped_early:
             self.stopped_early += 1
-            stop = {"trial": work.trial, "cause": cause, "finished": common["finished"]}
-            self._journal.add(EARLY_STOPS, [stop | {"cell": cell.id} for cell in work.cells])
+            stop = {"trial": spec.trial, "cause": cause, "finished": common["finished"]}
+            self._journal.add(EARLY_STOPS, [stop | {"cell": cell.id} for cell in spec.cells])
         self._journal.add_trial(RECORDS, rows, obsolete)
 
-    def failed(self, work: Work, outcome: Outcome) -> None:
+    def failed(self, spec: TrialSpec, outcome: Outcome) -> None:
         failure = {
-            "trial": work.trial,
+            "trial": spec.trial,
             "cause": outcome.cause,
             "site": outcome.site,
             "traceback": outcome.traceback,
             "finished": _now(),
         }
-        self._journal.add(FAILURES, [failure | {"cell": cell.id} for cell in work.cells])
+        self._journal.add(FAILURES, [failure | {"cell": cell.id} for cell in spec.cells])
 
-    def _kept(self, work: Work) -> State | None:
+    def _kept(self, spec: TrialSpec) -> State | None:
         """A model whose result was never stored must not stand in for the training."""
-        model = self._usable(self._models.get(work.trial, []), work)
-        return model if model and model.attempt < self._finished().get(work.trial, 0) else None
+        model = self._usable(self._models.get(spec.trial, []), spec)
+        return model if model and model.attempt < self._finished().get(spec.trial, 0) else None
 
-    def _usable(self, states: list[State], work: Work) -> State | None:
+    def _usable(self, states: list[State], spec: TrialSpec) -> State | None:
         recent = [state for state in states if state.attempt >= self._retrain_since]
-        return usable_state(recent, work.stamps, self._accepted)
+        return usable_state(recent, spec.stamps, self._accepted)
 
 
 def _now() -> int:

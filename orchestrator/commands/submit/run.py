@@ -12,7 +12,7 @@ from pathlib import Path
 from ray.util.metrics import Gauge
 
 from orchestrator.commands.submit.progress import ProgressDisplay
-from orchestrator.commands.submit.steering import Steering
+from orchestrator.commands.submit.run_controller import RunController
 from orchestrator.commands.submit.submission import Submission
 from orchestrator.planning.plan import Plan
 from orchestrator.request import DEFAULT_STORE
@@ -23,7 +23,7 @@ from orchestrator.scheduler.live_feed import LiveFeed
 from orchestrator.scheduler.pool import Pool
 from orchestrator.scheduler.recorder import Recorder
 from orchestrator.scheduler.worker.trial_loop import StoreAddress
-from orchestrator.scheduler.worker.workspace import setup_for
+from orchestrator.scheduler.worker.workspace import worker_config
 from orchestrator.store.files import FolderFiles, PatientFiles
 from orchestrator.store.journal import Journal
 from orchestrator.store.runs.claims import Claim, run_file
@@ -38,13 +38,13 @@ the first trials, from which the time left is estimated, have the cores to thems
 
 class Run:
     def __init__(
-        self, submission: Submission, cluster: Cluster, claim: Claim, steering: Steering
+        self, submission: Submission, cluster: Cluster, claim: Claim, controller: RunController
     ) -> None:
         self._files, self._grid, self._data, self._options, self._signals = submission
         self._holder = submission.holder
         self._cluster = cluster
         self._claim = claim
-        self._steering = steering
+        self._controller = controller
         self._store_error: Exception | None = None
         self._plain_files = self._files
         if not isinstance(self._files, FolderFiles):
@@ -77,7 +77,7 @@ class Run:
             embedded = self._cluster.embedded
             pool = Pool(
                 snapshot,
-                setup_for(self._grid, self._data, plan.expansion, embedded=embedded),
+                worker_config(self._grid, self._data, plan.expansion, embedded=embedded),
                 StoreAddress(self._files.url, run_file(self._holder), self._claim.run.id),
             )
             # An embedded cluster's keeper ends every process anyway.
@@ -94,7 +94,7 @@ class Run:
             self._driver = Driver(
                 self._grid, self._cluster, pool, recorder, live, self._options.workers, self._watch
             )
-            stack.enter_context(self._steering.of(self._driver, self._journal, snapshot))
+            stack.enter_context(self._controller.of(self._driver, self._journal, snapshot))
             self._display = ProgressDisplay()
             stack.callback(self._display.close)
             self._signals.trials_begin()
@@ -104,13 +104,13 @@ class Run:
 
     def trials(self, plan: Plan) -> None:
         """Runs what the plan lacks and all that is added to it, until the results are durable."""
-        self._steering.follow(plan)
+        self._controller.follow(plan)
         while True:
             self._driver.run()
             if self._store_error is not None:
                 raise self._store_error
             self._journal.flush()
-            if self.stopped or not self._steering.another_round():
+            if self.stopped or not self._controller.another_round():
                 return
 
     def _announce_watch(self) -> None:
@@ -131,11 +131,11 @@ class Run:
         if progress.running or not self._cluster.embedded:
             self._announce_watch()
             self._dashboard_at = min(self._dashboard_at, time.monotonic() + DASHBOARD_DELAY_SECONDS)
-        total, done, running = self._steering.total, self._steering.done, len(progress.running)
+        total, done, running = self._controller.total, self._controller.done, len(progress.running)
         self._display.update(total, done, running, progress.failed, progress.seconds_left)
         self._claim.publish(running=progress.running, seconds_left=progress.seconds_left)
-        if self._cluster.supply is not None:
-            self._claim.publish(jobs=self._cluster.supply.jobs())
+        if self._cluster.provider is not None:
+            self._claim.publish(jobs=self._cluster.provider.jobs())
         counts = {"done": done, "running": running, "failed": progress.failed}
         counts["pending"] = max(0, total - sum(counts.values()))
         for state, count in counts.items():
@@ -146,5 +146,5 @@ class Run:
             self._told_of_stop = True
             say("Stopping: trials that can are checkpointing. Ctrl-C again leaves at once.")
         if not (stop or self.stopped):
-            self._steering.tend()
+            self._controller.tend()
         return stop

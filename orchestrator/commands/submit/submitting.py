@@ -10,14 +10,14 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from orchestrator.commands.submit.agenda import Agenda
 from orchestrator.commands.submit.extension import hand_over
 from orchestrator.commands.submit.housekeeping import accept_stale, drop_spent_checkpoints
 from orchestrator.commands.submit.ray_job import (
     prepare_if_job,
     submit_as_job,
 )
-from orchestrator.commands.submit.steering import Steering
+from orchestrator.commands.submit.run_controller import RunController
+from orchestrator.commands.submit.run_planner import RunPlanner
 from orchestrator.commands.submit.submission import Submission
 from orchestrator.description import Description
 from orchestrator.errors import InputError, Interrupted, OrchError
@@ -105,50 +105,55 @@ class _Submit:
         if options.address is not None:
             snapshot = _snapshot(files, self._grid, self._data, None)
             place = (self._connected(), snapshot)
-        agenda = Agenda(self._submission, place)
-        expansion, warnings = agenda.expand()
+        planner = RunPlanner(self._submission, place)
+        expansion, warnings = planner.expand()
         for warning in warnings:
             say(f"warning: {warning}")
         create_store(files)
         facts = {"grace": self._grid.execution.grace, "rerun": options.rerun}
         claim = self._stack.enter_context(Claim(files, name, options.shard, **facts))
         seal_leftovers(files, holder, None if options.shard else shards_stem(name))
-        agenda.adopt(expansion)
+        planner.adopt(expansion)
         if options.rerun == "all":
-            self._begin_rerun(agenda, expansion.description)
+            self._begin_rerun(planner, expansion.description)
         elif options.rerun == "cancelled":
-            agenda.take_back_cancellations()
+            planner.take_back_cancellations()
         overlap = self._stack.enter_context(Overlap(files, holder, claim.run.id))
-        steering = Steering(files, name, claim.run.id, agenda, overlap)
-        plan = agenda.plan(repair=True)
+        controller = RunController(files, name, claim.run.id, planner, overlap)
+        plan = planner.plan(repair=True)
         if options.accept_stale:
             accept_stale(files, plan)
-            plan = agenda.plan()
+            plan = planner.plan()
         drop_spent_checkpoints(files, plan)
         for line in plan_lines(plan):
             say(line)
         failed = (
-            self._run_trials(plan, claim, steering, agenda, started) if plan.to_run.height else 0
+            self._run_trials(plan, claim, controller, planner, started) if plan.to_run.height else 0
         )
         if options.rerun == "all":
             end_rerun(files, holder, expansion.description)
         return failed
 
     def _run_trials(
-        self, plan: Plan, claim: Claim, steering: Steering, agenda: Agenda, started: float
+        self,
+        plan: Plan,
+        claim: Claim,
+        controller: RunController,
+        planner: RunPlanner,
+        started: float,
     ) -> int:
         snapshot = _snapshot(self._files, self._grid, self._data, plan.expansion)
         cluster = self._connected()
         from orchestrator.commands.submit.run import Run
 
-        run = Run(self._submission, cluster, claim, steering)
-        with run.started(snapshot, plan, agenda.since):
+        run = Run(self._submission, cluster, claim, controller)
+        with run.started(snapshot, plan, planner.since):
             run.trials(plan)
         done = f"{counted(run.stored, 'trial')} done in {duration(time.monotonic() - started)}"
         if run.stopped:
             raise Interrupted(f"Stopped, with {done}. The same command goes on from here.")
         done += f", {run.stopped_early:,} of them stopped early" if run.stopped_early else ""
-        done += f"; {steering.cancelled:,} cancelled" if steering.cancelled else ""
+        done += f"; {controller.cancelled:,} cancelled" if controller.cancelled else ""
         say(f"{done}; {run.failed:,} failed: see `orch status`." if run.failed else f"{done}.")
         return run.failed
 
@@ -161,12 +166,12 @@ class _Submit:
             self._cluster = self._stack.enter_context(self._connection).cluster()
         return self._cluster
 
-    def _begin_rerun(self, agenda: Agenda, grid: Description) -> None:
-        began = begin_rerun(self._files, self._submission.holder, grid, agenda.since)
-        if began != agenda.since:
+    def _begin_rerun(self, planner: RunPlanner, grid: Description) -> None:
+        began = begin_rerun(self._files, self._submission.holder, grid, planner.since)
+        if began != planner.since:
             when = moment(began / 1e9, exact=False)
             say(f"Going on with the `--rerun all` of {when}. What it has redone stays.")
-        agenda.since = began
+        planner.since = began
 
 
 def _snapshot(files: Files, grid: Grid, data: Path, expansion: Expansion | None) -> Snapshot:

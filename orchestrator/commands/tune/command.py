@@ -33,9 +33,9 @@ from orchestrator.planning.trial_queue import never_run, trial_table, works
 from orchestrator.request import Request
 from orchestrator.scheduler.cluster.connection import Cluster, connect
 from orchestrator.scheduler.cluster.snapshot import Snapshot, take_snapshot
-from orchestrator.scheduler.messages import Work
+from orchestrator.scheduler.messages import TrialSpec
 from orchestrator.scheduler.stop_signals import StopSignals
-from orchestrator.scheduler.worker.workspace import setup_for
+from orchestrator.scheduler.worker.workspace import worker_config
 from orchestrator.store.opening import open_store
 from orchestrator.terminal import harmless, say
 from orchestrator.trial import Metric, Rule
@@ -119,7 +119,7 @@ class _Field:
         return [contest for contest in self.contests if len(contest.candidates) > 1]
 
     @cached_property
-    def works(self) -> dict[str, Work]:
+    def works(self) -> dict[str, TrialSpec]:
         cells = never_run(self.expansion.cells)
         trials = trial_table(cells, self.expansion.description.workload.eval_only)
         return {work.trial: work for work in works(trials, cells)}
@@ -162,7 +162,7 @@ def _search(
     from orchestrator.commands.tune.searching import Search
     from orchestrator.commands.tune.tuner import Tuner
 
-    setup = setup_for(field.grid, request.data, field.expansion, embedded=cluster.embedded)
+    setup = worker_config(field.grid, request.data, field.expansion, embedded=cluster.embedded)
     signals.trials_begin()
     workload = field.expansion.description.workload.name
     with closing(Tuner(cluster, snapshot, setup, store.files, workers, signals)) as tuner:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from orchestrator.scheduler.messages import Work
+from orchestrator.scheduler.messages import TrialSpec
 from orchestrator.store.states import State
 from orchestrator.trial import Cell, Logged, Rule, Trial
 
@@ -27,7 +27,7 @@ Scores = dict[int, float]
 class Entry:
     """One run, as it is handed to a worker."""
 
-    work: Work
+    work: TrialSpec
     rule: Rule
     last_step: int | None = None
     """That of a full run, which places the rungs. Without it, nothing stops this one."""
@@ -50,7 +50,7 @@ class Finish:
         return max(self.curve, default=0) if self.stopped_at is None else self.stopped_at
 
 
-def newest_state(states: Mapping[str, Sequence[State]], work: Work) -> State | None:
+def newest_state(states: Mapping[str, Sequence[State]], work: TrialSpec) -> State | None:
     """Of those that the trial saved under its present code and data."""
     return next((s for s in reversed(states.get(work.trial, ())) if s.stamp in work.stamps), None)
 

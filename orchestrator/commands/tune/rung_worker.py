@@ -16,7 +16,7 @@ from orchestrator.grid.file.spec import Grid
 from orchestrator.scheduler.messages import Assignment, Ending, Stopped
 from orchestrator.scheduler.worker.checkpointing import ResumingTrial
 from orchestrator.scheduler.worker.trial_loop import StoreAddress, Worker
-from orchestrator.scheduler.worker.workspace import Setup, Workspace
+from orchestrator.scheduler.worker.workspace import WorkerConfig, Workspace
 from orchestrator.store.folders import OPEN
 from orchestrator.store.states import CHECKPOINTS, State, list_states
 
@@ -33,7 +33,7 @@ class RungWorker:
         self,
         grid: Grid,
         sources: dict[str, bytes],
-        setup: Setup,
+        setup: WorkerConfig,
         store: StoreAddress,
         shared: dict[str, Any],
     ) -> None:
@@ -42,10 +42,10 @@ class RungWorker:
         untimed = replace(grid, execution=replace(grid.execution, timeout=None))
         self._workspace = Workspace(uuid.uuid4().hex, replace(setup, grid=untimed), shared["gpu"])
         self._worker = Worker(self._workspace, store, shared["board"])
-        greeting = self._worker.start(grid, sources)
-        if not greeting.reaches_store:
+        info = self._worker.start(grid, sources)
+        if not info.reaches_store:
             self._worker.use_relay(shared["mailbox"])
-        self.problem = greeting.problem
+        self.problem = info.problem
         self._at_rung = False
 
     def begin(self, entry: Entry) -> None:

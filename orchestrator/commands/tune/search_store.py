@@ -14,7 +14,7 @@ from collections.abc import Mapping
 
 from orchestrator.commands.tune.racing import Finish, newest_state
 from orchestrator.grid.file.spec import Grid
-from orchestrator.scheduler.messages import Work
+from orchestrator.scheduler.messages import TrialSpec
 from orchestrator.store.files import Files, file_name, open_files
 from orchestrator.store.folders import OPEN, folder_name
 from orchestrator.store.states import CHECKPOINTS, State, list_states, read_state, write_state
@@ -37,14 +37,14 @@ class SearchStore:
     def has_progress(self) -> bool:
         return any(map(self.files.names, (ENDED, CHECKPOINTS, OPEN)))
 
-    def finishes(self, works: Mapping[str, Work]) -> dict[str, Finish]:
+    def finishes(self, works: Mapping[str, TrialSpec]) -> dict[str, Finish]:
         """Those that were reached under the code and data that there are now."""
         ended = list_states(self.files, ENDED)
         states = filter(None, (newest_state(ended, work) for work in works.values()))
         contents = {state.trial: read_state(self.files, state) for state in states}
         return {trial: pickle.loads(content) for trial, content in contents.items() if content}
 
-    def add(self, work: Work, finish: Finish) -> None:
+    def add(self, work: TrialSpec, finish: Finish) -> None:
         state = State(ENDED, work.trial, time.time_ns(), work.stamps[0])
         try:
             write_state(self.files, state, pickle.dumps(finish))

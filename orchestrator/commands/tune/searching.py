@@ -14,7 +14,7 @@ from orchestrator.commands.tune.search_store import SearchStore
 from orchestrator.commands.tune.tuner import Judges, Tuner, judge
 from orchestrator.errors import OrchError
 from orchestrator.grid.mistakes import did_you_mean
-from orchestrator.scheduler.messages import Work
+from orchestrator.scheduler.messages import TrialSpec
 from orchestrator.terminal import say
 from orchestrator.trial import Rule
 from orchestrator.words import counted
@@ -22,7 +22,12 @@ from orchestrator.words import counted
 
 class Search:
     def __init__(
-        self, tuner: Tuner, works: Mapping[str, Work], workload: str, rule: Rule, store: SearchStore
+        self,
+        tuner: Tuner,
+        works: Mapping[str, TrialSpec],
+        workload: str,
+        rule: Rule,
+        store: SearchStore,
     ) -> None:
         self._tuner = tuner
         self._rule = rule

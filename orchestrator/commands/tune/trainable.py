@@ -7,12 +7,12 @@ from typing import Any
 
 from ray import tune
 
-from orchestrator.scheduler.cluster.actors import thaw
+from orchestrator.scheduler.cluster.actors import install_snapshot
 
 
 class CandidateActor(tune.Trainable):
     def setup(self, config: dict[str, Any], **shared: Any) -> None:
-        grid, sources = thaw(shared["code"], shared["grid"])
+        grid, sources = install_snapshot(shared["code"], shared["grid"])
         from orchestrator.commands.tune.rung_worker import RungWorker
 
         setup, store, self._entries = pickle.loads(shared["search"])

@@ -24,12 +24,12 @@ from orchestrator.errors import Interrupted, OrchError
 from orchestrator.scheduler.cluster.connection import Cluster, by_value, environment_set
 from orchestrator.scheduler.cluster.snapshot import Snapshot
 from orchestrator.scheduler.policy.decisions import Policy
-from orchestrator.scheduler.policy.node_wait import RoomWatch
-from orchestrator.scheduler.policy.shares import Share
+from orchestrator.scheduler.policy.node_wait import NodeWait
+from orchestrator.scheduler.policy.resources import ResourceRequest
 from orchestrator.scheduler.stop_signals import StopSignals
 from orchestrator.scheduler.worker.relay import Relay
 from orchestrator.scheduler.worker.trial_loop import StoreAddress
-from orchestrator.scheduler.worker.workspace import Setup
+from orchestrator.scheduler.worker.workspace import WorkerConfig
 from orchestrator.store.files import Files
 from orchestrator.trial import Rule
 
@@ -67,7 +67,7 @@ class Tuner:
         self,
         cluster: Cluster,
         snapshot: Snapshot,
-        setup: Setup,
+        setup: WorkerConfig,
         files: Files,
         workers: int | None,
         signals: StopSignals,
@@ -87,7 +87,7 @@ class Tuner:
         if not cluster.embedded:
             with contextlib.suppress(OSError):
                 files.write(self._store.file, self._store.text.encode())
-            self._relay = Relay(files, ray.remote(num_cpus=0)(actors.Mailbox).remote())
+            self._relay = Relay(files, ray.remote(num_cpus=0)(actors.RelayQueue).remote())
 
     def close(self) -> None:
         ray.kill(self.board)
@@ -96,7 +96,7 @@ class Tuner:
 
     def run(self, entries: Mapping[str, Entry], judges: Judges, tell: Tell) -> None:
         """`entries` are by trial id. `tell` hears of each ending as it happens."""
-        share = Policy(self.execution, [node.size for node in self.cluster.nodes()]).share()
+        share = Policy(self.execution, [node.size for node in self.cluster.nodes()]).request()
         actor = tune.with_parameters(
             trainable.CandidateActor,
             code=vars(self._snapshot),
@@ -114,7 +114,7 @@ class Tuner:
     def recall(self, scores: Mapping[str, Scores], judges: Judges) -> None:
         """Lets the judges know these trials' scores, from Tune trials that only report them."""
         report = tune.with_parameters(trainable.report_scores, scores=dict(scores))
-        watch = _Watch(self, Share(LEAST_CPU), lambda trial, finish: None)
+        watch = _Watch(self, ResourceRequest(LEAST_CPU), lambda trial, finish: None)
         self._fit(report, scores, judges, watch, 1)
 
     def _fit(
@@ -169,12 +169,12 @@ class _BySetting(FIFOScheduler):
 class _Watch(tune.Callback):
     """Tells of endings. Ends the search on a signal, or where Tune would wait for ever."""
 
-    def __init__(self, tuner: Tuner, share: Share, tell: Tell) -> None:
+    def __init__(self, tuner: Tuner, share: ResourceRequest, tell: Tell) -> None:
         self.share = share
         self.ended: set[str] = set()
         self._tuner = tuner
         self._tell = tell
-        self._room = RoomWatch(may_grow=not tuner.cluster.embedded)
+        self._node_wait = NodeWait(may_grow=not tuner.cluster.embedded)
         self._look_at = 0.0
         self._error: Exception | None = None
         """Raised at the next step, since Tune wraps one from a result in a traceback."""
@@ -191,7 +191,7 @@ class _Watch(tune.Callback):
             self._stop(trials)
         elif time.monotonic() >= self._look_at:
             self._look_at = time.monotonic() + 1
-            self._room.check(self.share, [node.size for node in self._tuner.cluster.nodes()])
+            self._node_wait.check(self.share, [node.size for node in self._tuner.cluster.nodes()])
 
     def on_trial_result(
         self, iteration: int, trials: list[Any], trial: Any, result: dict[str, Any], **info: Any

@@ -13,7 +13,7 @@ from typing import Any
 from orchestrator.scheduler.import_hook import freeze
 
 
-def thaw(code: dict[str, Any], grid: bytes) -> tuple[Any, dict[str, bytes]]:
+def install_snapshot(code: dict[str, Any], grid: bytes) -> tuple[Any, dict[str, bytes]]:
     """Puts a snapshot in place. Returns the grid and the user's files as this node sees them."""
     freeze(code["own"], code["packages"])
     from orchestrator.scheduler import import_hook
@@ -36,7 +36,7 @@ class TrialActor:
     def start(
         self, code: dict[str, Any], grid: bytes, setup: bytes, name: str, gpu: bool, board: Any
     ) -> Any:
-        placed, sources = thaw(code, grid)
+        placed, sources = install_snapshot(code, grid)
         from orchestrator.scheduler.worker.trial_loop import Worker
         from orchestrator.scheduler.worker.workspace import Workspace
 
@@ -72,7 +72,7 @@ class Board:
         return beats
 
 
-class Mailbox:
+class RelayQueue:
     """Where workers leave their calls on the store, since nothing can call a driver."""
 
     def __init__(self) -> None:
@@ -95,11 +95,11 @@ class Mailbox:
 
 def call_on_node(code: dict[str, Any], grid: bytes, call: bytes) -> Any:
     """Calls a pickled function with the grid as this node sees it."""
-    placed, _ = thaw(code, grid)
+    placed, _ = install_snapshot(code, grid)
     return pickle.loads(call)(placed)
 
 
-def autopsy(code: dict[str, Any], worker: str, timeout: float | None) -> Any:
+def examine_dead_worker(code: dict[str, Any], worker: str, timeout: float | None) -> Any:
     freeze(code["own"], code["packages"])
     from orchestrator.scheduler.worker.trial_loop import clear_up_after
 

@@ -18,10 +18,15 @@ from urllib.parse import urlsplit
 from orchestrator.errors import InputError
 from orchestrator.grid.file.spec import Grid
 from orchestrator.scheduler.cluster import ray_internals
-from orchestrator.scheduler.cluster.allotment import local_cpus
-from orchestrator.scheduler.cluster.embedded import LOOPBACK, Embedded, embedded_environment, keeper
+from orchestrator.scheduler.cluster.embedded import (
+    LOOPBACK,
+    Embedded,
+    embedded_environment,
+    supervised_head,
+)
+from orchestrator.scheduler.cluster.local_resources import local_cpus
 from orchestrator.scheduler.cluster.snapshot import Snapshot
-from orchestrator.scheduler.policy.shares import Share
+from orchestrator.scheduler.policy.resources import ResourceRequest
 from orchestrator.scheduler.worker.runner import thread_limits
 
 T = TypeVar("T")
@@ -35,15 +40,15 @@ _READ_AT_START = re.compile(r"RAY_|PYTHON|LD_|\w+_VISIBLE_DEVICES")
 class Node:
     id: str
     address: str
-    size: Share
+    size: ResourceRequest
     labels: Mapping[str, str]
 
 
-class Supply(Protocol):
+class NodeProvider(Protocol):
     """Gets a run its nodes, and gives them back."""
 
     def tend(
-        self, nodes: Sequence[Node], busy: Collection[str], share: Share, trials: int
+        self, nodes: Sequence[Node], busy: Collection[str], request: ResourceRequest, trials: int
     ) -> Collection[str]:
         """Provides for `trials` at once. Returns the nodes that are ending, to be drained."""
 
@@ -64,7 +69,7 @@ class Cluster:
     """Its address, once it is up."""
     login: str
     """How to get the dashboard's token."""
-    supply: Supply | None = None
+    provider: NodeProvider | None = None
 
     def nodes(self) -> list[Node]:
         import ray
@@ -73,7 +78,7 @@ class Cluster:
             Node(
                 node["NodeID"],
                 node["NodeManagerAddress"],
-                Share(has.get("CPU", 0), has.get("GPU", 0), int(has.get("memory", 0))),
+                ResourceRequest(has.get("CPU", 0), has.get("GPU", 0), int(has.get("memory", 0))),
                 node["Labels"],
             )
             for node in ray.nodes()
@@ -160,9 +165,9 @@ def connect(address: str | None, grid: Grid, workers: int | None) -> Iterator[Cl
 def start_head(
     stack: ExitStack, environment: Mapping[str, str], ip: str = LOOPBACK, **settings: Any
 ) -> Embedded:
-    """As `keeper` does, and with the variables that this process needs to join it."""
+    """As `supervised_head` does, and with the variables that this process needs to join it."""
     stack.enter_context(environment_set(_DRIVER | embedded_environment(ip)))
-    return stack.enter_context(keeper(environment, ip, **settings))
+    return stack.enter_context(supervised_head(environment, ip, **settings))
 
 
 def join_head(stack: ExitStack, head: Embedded) -> str:

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import OrchError
-from orchestrator.scheduler.cluster.allotment import local_cpus, local_gpus, local_memory
+from orchestrator.scheduler.cluster.local_resources import local_cpus, local_gpus, local_memory
 from orchestrator.scheduler.cluster.ray_internals import AGENT_PORTS, NO_CLOUD_PROBE, Daemons
 from orchestrator.scheduler.processes import CLUSTER_MARK, end_marked
 
@@ -74,7 +74,7 @@ class OwnNode:
                 break
             except Exception as error:
                 if attempt == TRIES:
-                    cause = f"{type(error).__name__}: {error}\n{self.last_words()}".strip()
+                    cause = f"{type(error).__name__}: {error}\n{self.daemon_errors()}".strip()
                     raise OrchError(f"Ray did not start in {TRIES} tries. {cause}") from error
                 end_marked(CLUSTER_MARK, self._mark, descendants=True)
         return self._daemons
@@ -84,7 +84,7 @@ class OwnNode:
         os.environ["HOME"] = str(self.folder)
         return self._daemons.start_dashboard()
 
-    def last_words(self) -> str:
+    def daemon_errors(self) -> str:
         """The start of what Ray's main daemons wrote as errors; a stack trace follows it."""
         logs = self.folder / "session_latest/logs"
         files = [logs / "gcs_server.err", logs / "raylet.err"]

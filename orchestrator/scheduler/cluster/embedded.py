@@ -84,18 +84,18 @@ def embedded_environment(ip: str = LOOPBACK) -> dict[str, str]:
 
 
 @contextmanager
-def keeper(
+def supervised_head(
     environment: Mapping[str, str],
     ip: str = LOOPBACK,
-    farewell: Sequence[str] = (),
+    exit_command: Sequence[str] = (),
     **settings: Any,
 ) -> Iterator[Embedded]:
-    """`settings` are those of `OwnNode.start`. `farewell` is a command that runs at the end."""
+    """`settings` are those of `OwnNode.start`. `exit_command` is a command that runs at the end."""
     mark = uuid.uuid4().hex
     with (
         tempfile.TemporaryFile("w+") as errors,
         subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, json.dumps([ip, farewell, settings])],
+            [sys.executable, "-P", "-m", __name__, json.dumps([ip, exit_command, settings])],
             bufsize=0,
             env={**os.environ, **environment, CLUSTER_MARK: mark},
             stdin=subprocess.PIPE,
@@ -113,7 +113,7 @@ def keeper(
             end_marked(CLUSTER_MARK, mark)
 
 
-def _keep(ip: str, farewell: list[str], settings: dict[str, Any]) -> None:
+def _keep(ip: str, exit_command: list[str], settings: dict[str, Any]) -> None:
     # This process imports Ray and then only waits, so collecting would only delay the start.
     gc.disable()
     answers = os.fdopen(os.dup(1), "w", buffering=1)
@@ -126,8 +126,8 @@ def _keep(ip: str, farewell: list[str], settings: dict[str, Any]) -> None:
         try:
             while os.read(0, 1) == _START_DASHBOARD:
                 dashboard_wanted.set()
-            if farewell:
-                subprocess.run(farewell, timeout=60, check=False)
+            if exit_command:
+                subprocess.run(exit_command, timeout=60, check=False)
         finally:
             node.clear_up()
             os._exit(0)

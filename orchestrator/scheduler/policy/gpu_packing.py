@@ -13,7 +13,7 @@ SAMPLES = 4
 MOST = 16
 
 
-class Packing:
+class GpuPacker:
     """Starts at one trial a GPU, and doubles while memory allows and throughput rises."""
 
     def __init__(self) -> None:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Sequence
 
 from orchestrator.errors import InputError, OrchError
-from orchestrator.scheduler.policy.shares import Share, capacity
+from orchestrator.scheduler.policy.resources import ResourceRequest, capacity
 
 log = logging.getLogger(__name__)
 
@@ -19,19 +19,25 @@ LATER_WAIT_SECONDS = 3600
 """Once a worker has started, the request is known to be sound, and nodes are likely to return."""
 
 
-class RoomWatch:
+class NodeWait:
     def __init__(self, *, may_grow: bool) -> None:
         self.ever_started = False
         self._may_grow = may_grow
         self._lacking_since: float | None = None
 
-    def check(self, share: Share, nodes: Sequence[Share], *, any_shunned: bool = False) -> None:
+    def check(
+        self,
+        request: ResourceRequest,
+        nodes: Sequence[ResourceRequest],
+        *,
+        any_shunned: bool = False,
+    ) -> None:
         """`nodes` are the usable ones. Raises once there has been no room for too long."""
-        if capacity(share, nodes):
+        if capacity(request, nodes):
             self._lacking_since = None
             return
         have = "; ".join(sorted(set(map(str, nodes))))
-        why = f"no node can hold a trial of {share}: the nodes have {have}"
+        why = f"no node can hold a trial of {request}: the nodes have {have}"
         if any_shunned or not nodes:
             why = "no node is left that can run this grid"
         usual = LATER_WAIT_SECONDS if self.ever_started else FIRST_WAIT_SECONDS

@@ -11,7 +11,7 @@ from orchestrator.errors import InputError
 from orchestrator.scheduler.cluster.connection import Cluster, join_head, start_head
 from orchestrator.scheduler.slurm import client
 from orchestrator.scheduler.slurm.batch_script import BatchScript
-from orchestrator.scheduler.slurm.fleet import Fleet
+from orchestrator.scheduler.slurm.node_provider import SlurmNodeProvider
 
 
 @contextmanager
@@ -24,10 +24,10 @@ def slurm_cluster(script: BatchScript) -> Iterator[Cluster]:
         logs.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         # The keeper cancels the jobs, so that queued ones go too when the driver is killed.
-        farewell = client.cancel_command(script.name)
-        head = start_head(stack, {}, ip, farewell=farewell, num_cpus=0, num_gpus=0)
+        exit_command = client.cancel_command(script.name)
+        head = start_head(stack, {}, ip, exit_command=exit_command, num_cpus=0, num_gpus=0)
         login = join_head(stack, head)
         token = os.environ.get("RAY_AUTH_TOKEN")
         token = token or Path(os.environ["RAY_AUTH_TOKEN_PATH"]).read_text().strip()
-        fleet = Fleet(script, head.address, {"RAY_AUTH_TOKEN": token})
-        yield Cluster(False, head.dashboard, login, fleet)
+        provider = SlurmNodeProvider(script, head.address, {"RAY_AUTH_TOKEN": token})
+        yield Cluster(False, head.dashboard, login, provider)

@@ -81,7 +81,7 @@ def _serve(node: OwnNode, daemons: Daemons, head: tuple[str, int]) -> None:
         else:
             heard = time.monotonic()
             if not daemons.raylet_lives():
-                raise OrchError(f"Ray has died on this node. {node.last_words()}")
+                raise OrchError(f"Ray has died on this node. {node.daemon_errors()}")
 
 
 def _has_actors() -> bool:

@@ -11,7 +11,7 @@ import sys
 import threading
 import time
 
-from orchestrator.scheduler.worker.black_box import begun_attempt, worker_folder
+from orchestrator.scheduler.worker.crash_recorder import begun_attempt, worker_folder
 
 HEAD_BYTES = 16 << 10
 TAIL_BYTES = 240 << 10
@@ -44,7 +44,7 @@ def _head_and_tail(fd: int) -> str:
     return (content + os.pread(fd, TAIL_BYTES, HEAD_BYTES + omitted)).decode(errors="replace")
 
 
-class Capture:
+class OutputCapture:
     """Sends this process's output to a file, and copies it on to Ray's log for the dashboard."""
 
     def __init__(self, worker: str) -> None:

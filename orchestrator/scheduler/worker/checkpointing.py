@@ -14,8 +14,8 @@ from typing import Any
 
 from orchestrator.errors import OrchError
 from orchestrator.scheduler.folders.trial_folder import TrialFolder
-from orchestrator.scheduler.messages import Assignment, Beat, Ending, Outcome, Stopped
-from orchestrator.scheduler.worker.spool import Spool
+from orchestrator.scheduler.messages import Assignment, Ending, Heartbeat, Outcome, Stopped
+from orchestrator.scheduler.worker.spool import MetricSpool
 from orchestrator.store.files import Files
 from orchestrator.store.states import MODELS, State, read_state, write_state
 from orchestrator.trial import Cell, Logged, Params, Trial, Values
@@ -45,7 +45,7 @@ class ResumingTrial(Trial):
         self.saved = False
         self.checkpoints = False
         """Whether it has shown any interest in checkpoints."""
-        self.spool: Spool | None = None
+        self.spool: MetricSpool | None = None
         self._assignment = assignment
         self._ids = [cell.id for cell in assignment.cells]
         self._model_found = self.model
@@ -151,7 +151,7 @@ class ResumingTrial(Trial):
         write_state(self.files, model, self.model)
         return model
 
-    def beat(self) -> Beat:
+    def beat(self) -> Heartbeat:
         """Called from another thread. The pace is taken between calls, so set-up does not count."""
         step, steps = self.position or (None, None)
         left = None
@@ -160,7 +160,7 @@ class ResumingTrial(Trial):
             since, first = self._paced_from = self._paced_from or (now, step)
             if step > first:
                 left = (steps - step) * (now - since) / (step - first)
-        return Beat(
+        return Heartbeat(
             self._assignment.checkpoint.trial, step, steps, left, self.warning, self._stop.is_set()
         )
 

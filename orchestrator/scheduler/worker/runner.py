@@ -23,7 +23,7 @@ from orchestrator.grid.workload.loading import load_workload
 from orchestrator.scheduler.folders.inputs import linked_inputs, outside_warning, upward_paths
 from orchestrator.scheduler.messages import Ending, Outcome, Stop, Stopped
 from orchestrator.scheduler.scripts.collector import BadMetrics
-from orchestrator.scheduler.scripts.last_words import last_words
+from orchestrator.scheduler.scripts.error_extraction import extract_error
 from orchestrator.scheduler.scripts.launch import NO_METRICS, CommandFailed, CommandTimedOut, Script
 from orchestrator.scheduler.scripts.slurm_task import hide_slurm_task
 from orchestrator.scheduler.worker.checkpointing import ResumingTrial
@@ -184,7 +184,7 @@ def explain_command(outcome: Outcome) -> None:
     if outcome.ending == Ending.DONE and not outcome.values:
         outcome.warning = f"The command ended well, but {NO_METRICS}"
     if outcome.ending == Ending.ERROR and outcome.output.strip() and not outcome.traceback:
-        telling, lines = last_words(outcome.output)
+        telling, lines = extract_error(outcome.output)
         outcome.cause = f"{outcome.cause}: {telling.strip()[:200]}"
         outcome.traceback = "\n".join(lines)
         outcome.ending = _ending("\n".join([telling, *lines[-5:]]))

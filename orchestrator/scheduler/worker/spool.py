@@ -14,7 +14,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Self
 
-from orchestrator.scheduler.worker.black_box import worker_folder
+from orchestrator.scheduler.worker.crash_recorder import worker_folder
 from orchestrator.trial import Logged, Trial
 
 Values = dict[Logged, float | str]
@@ -33,7 +33,7 @@ def _spool_file(worker: str, attempt: int) -> Path:
     return worker_folder(worker) / f"values-{attempt}"
 
 
-class Spool:
+class MetricSpool:
     """A worker's. The credit is the worker's too, so very short trials hardly ever write."""
 
     def __init__(self, worker: str) -> None:

@@ -24,16 +24,16 @@ from orchestrator.scheduler.messages import (
     SIGTERM_CAUSE,
     Assignment,
     Ending,
-    Greeting,
     Outcome,
+    WorkerInfo,
     params_of,
 )
 from orchestrator.scheduler.processes import WORKER_MARK, end_marked
-from orchestrator.scheduler.worker.black_box import begun_attempt, explain_death, worker_folder
 from orchestrator.scheduler.worker.capture import left_output
 from orchestrator.scheduler.worker.checkpointing import ResumingTrial
+from orchestrator.scheduler.worker.crash_recorder import begun_attempt, explain_death, worker_folder
 from orchestrator.scheduler.worker.relay import RelayedFiles
-from orchestrator.scheduler.worker.spool import Spool, left_in_spool
+from orchestrator.scheduler.worker.spool import MetricSpool, left_in_spool
 from orchestrator.scheduler.worker.workspace import Workspace
 from orchestrator.store.files import Files, FolderFiles, PatientFiles, open_files
 
@@ -66,15 +66,15 @@ class Worker:
         self._board = board
         self._trial: ResumingTrial | None = None
         self._over = self._used = False
-        self._spool = Spool(workspace.name)
+        self._spool = MetricSpool(workspace.name)
 
-    def start(self, grid: Grid, sources: dict[str, bytes]) -> Greeting:
+    def start(self, grid: Grid, sources: dict[str, bytes]) -> WorkerInfo:
         workspace = self._workspace
         node, host = ray.get_runtime_context().get_node_id(), socket.gethostname()
         try:
             workspace.load(grid, sources)
         except OrchError as error:
-            return Greeting(node, host, problem=str(error))
+            return WorkerInfo(node, host, problem=str(error))
         if files := self._store.reach():
             self.files = files
         self._scratch = worker_folder(workspace.name)
@@ -83,7 +83,7 @@ class Worker:
         self._written = WrittenFiles(grid, shared, workspace.runner.code, not_theirs)
         threading.Thread(target=self._keep_beating, daemon=True).start()
         device, gpu_memory = workspace.gpu or ("cpu", 0)
-        return Greeting(
+        return WorkerInfo(
             node,
             host,
             device=device,
@@ -118,7 +118,7 @@ class Worker:
     ) -> Outcome:
         workspace, stop = self._workspace, self._workspace.runner.stop
         execution = workspace.setup.grid.execution
-        workspace.black_box.begin(assignment.checkpoint.attempt)
+        workspace.crash_recorder.begin(assignment.checkpoint.attempt)
         cells = params_of(assignment.cells)
         self._over = False
         self._written.begin(cells[0], assignment.seed)
@@ -136,7 +136,9 @@ class Worker:
         trial.checkpoints = workspace.runner.mentions_checkpoints
         trial.spool = self._spool.begin(assignment.checkpoint.attempt, trial)
         # A script's timeout ends the script alone, so that its folder is kept.
-        with workspace.black_box.within(None if workspace.runner.script else execution.timeout):
+        with workspace.crash_recorder.within(
+            None if workspace.runner.script else execution.timeout
+        ):
             outcome = workspace.attempt(cells[0], trial)
         self._over = True
         self._spool.end()
@@ -181,7 +183,7 @@ class Worker:
             with contextlib.suppress(ray.exceptions.RayError, OSError):
                 if ending and Path(ending).exists():
                     self._workspace.runner.stop.signalled = True
-                self._workspace.black_box.alive()
+                self._workspace.crash_recorder.alive()
                 if (trial := self._trial) is not None and self._board is not None:
                     self._post(trial)
 

@@ -18,9 +18,9 @@ from orchestrator.grid.file.spec import Grid
 from orchestrator.scheduler.import_hook import hand_down
 from orchestrator.scheduler.messages import Ending, Outcome
 from orchestrator.scheduler.processes import WORKER_MARK, end_marked
-from orchestrator.scheduler.worker.black_box import BlackBox, worker_folder
-from orchestrator.scheduler.worker.capture import Capture
-from orchestrator.scheduler.worker.leftovers import Leftovers
+from orchestrator.scheduler.worker.capture import OutputCapture
+from orchestrator.scheduler.worker.crash_recorder import CrashRecorder, worker_folder
+from orchestrator.scheduler.worker.process_cleanup import ProcessCleaner
 from orchestrator.scheduler.worker.runner import Runner, explain_command, thread_limits
 from orchestrator.trial import Params, Trial
 
@@ -35,7 +35,7 @@ LEFTOVERS = (
 
 
 @dataclass(frozen=True)
-class Setup:
+class WorkerConfig:
     """What all workers of a run have in common."""
 
     grid: Grid
@@ -48,21 +48,23 @@ class Setup:
     """A pickled `Expansion` with a cell for each data fingerprint, where nodes may differ."""
 
 
-def setup_for(grid: Grid, data: Path, expansion: Expansion, *, embedded: bool) -> Setup:
+def worker_config(grid: Grid, data: Path, expansion: Expansion, *, embedded: bool) -> WorkerConfig:
     if embedded:
         # The embedded cluster's daemons were given another in place of the user's own.
         own = {"TMPDIR": tempfile.gettempdir()}
-        return Setup(grid, data, Path.cwd(), own, sys.path)
+        return WorkerConfig(grid, data, Path.cwd(), own, sys.path)
     cells = expansion.cells.unique("data", keep="first").head(DATA_SAMPLE)
-    return Setup(grid, data, Path.cwd(), data_sample=pickle.dumps(replace(expansion, cells=cells)))
+    return WorkerConfig(
+        grid, data, Path.cwd(), data_sample=pickle.dumps(replace(expansion, cells=cells))
+    )
 
 
 class Workspace:
-    def __init__(self, name: str, setup: Setup, gpu: bool) -> None:
+    def __init__(self, name: str, setup: WorkerConfig, gpu: bool) -> None:
         self.name = name
         self.setup = setup
-        self.black_box = BlackBox(name)
-        self.capture = Capture(name)
+        self.crash_recorder = CrashRecorder(name)
+        self.capture = OutputCapture(name)
         self._given_gpu = gpu
         os.environ.update(setup.environment, **thread_limits(setup.grid), **{WORKER_MARK: name})
         if not gpu:
@@ -85,7 +87,7 @@ class Workspace:
         self.gpu_problem = found if isinstance(found, str) else None
         if threading.current_thread() is threading.main_thread():
             self._take_sigterm()
-        self._leftovers = Leftovers(sources) if grid.command is None else None
+        self._cleaner = ProcessCleaner(sources) if grid.command is None else None
         self.capture.forward()
 
     def attempt(self, params: Params, trial: Trial) -> Outcome:
@@ -94,10 +96,10 @@ class Workspace:
             return Outcome.of(Ending.ERROR, cause)
         os.chdir(self.folder)
         self.capture.clear()
-        if self._leftovers is not None:
-            self._leftovers.begin()
+        if self._cleaner is not None:
+            self._cleaner.begin()
         outcome = self.runner.attempt(params, trial)
-        left = self._leftovers and self._leftovers.clear()
+        left = self._cleaner and self._cleaner.clear()
         if left and outcome.ending == Ending.DONE and not self.setup.grid.execution.fresh:
             outcome.worker_spent = True
             outcome.warning = outcome.warning or LEFTOVERS.format(left)
@@ -116,7 +118,7 @@ class Workspace:
 
         def handle(*_: object) -> None:
             self.runner.stop.signalled = True
-            self.black_box.terminated()
+            self.crash_recorder.terminated()
             if not self.runner.workload.steps_capable:
                 os._exit(128 + signal.SIGTERM)
 

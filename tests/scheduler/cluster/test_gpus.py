@@ -2,7 +2,7 @@
 
 import pytest
 
-from orchestrator.scheduler.cluster.embedded import embedded_environment, keeper
+from orchestrator.scheduler.cluster.embedded import embedded_environment, supervised_head
 
 pytestmark = pytest.mark.slow
 
@@ -23,7 +23,7 @@ def run(seed: int):
 def gpu_cluster():
     environment = embedded_environment()
     hidden = {"CUDA_VISIBLE_DEVICES": "99"}
-    with keeper(environment | hidden, num_cpus=2, num_gpus=1) as head:
+    with supervised_head(environment | hidden, num_cpus=2, num_gpus=1) as head:
         yield environment | {"RAY_ADDRESS": head.address}
 
 

@@ -5,7 +5,7 @@ import sys
 import psutil
 import pytest
 
-from orchestrator.scheduler.cluster.embedded import embedded_environment, keeper
+from orchestrator.scheduler.cluster.embedded import embedded_environment, supervised_head
 from tests.lab import wait_for
 
 pytestmark = pytest.mark.slow
@@ -14,7 +14,7 @@ pytestmark = pytest.mark.slow
 @pytest.fixture
 def join(lab):
     lab.environment |= embedded_environment()
-    with keeper(lab.environment, num_cpus=0) as head:
+    with supervised_head(lab.environment, num_cpus=0) as head:
         lab.environment |= {"SLURM_JOB_ID": "1", "SLURM_CPUS_ON_NODE": "1"}
         job = [sys.executable, "-m", "orchestrator.scheduler.slurm.job", head.address]
         nodes = []
@@ -46,9 +46,9 @@ def test_a_run_gives_up_when_every_new_node_is_unusable(lab, join):
     said = lab.python(
         f"""
         import orchestrator
-        from orchestrator.scheduler import staffing
+        from orchestrator.scheduler import worker_scaler
 
-        staffing.UNUSABLE_NODES = 2
+        worker_scaler.UNUSABLE_NODES = 2
         orchestrator.submit("g.yaml", address="{join.address}")
         """,
         code=1,

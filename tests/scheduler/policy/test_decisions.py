@@ -1,12 +1,12 @@
 import pytest
 
 from orchestrator.grid.file.spec import Execution, Resources
-from orchestrator.scheduler.messages import Ending, Outcome, Work
+from orchestrator.scheduler.messages import Ending, Outcome, TrialSpec
 from orchestrator.scheduler.policy.decisions import NODE_LOSSES, Policy
-from orchestrator.scheduler.policy.shares import Share, capacity, workers_wanted
+from orchestrator.scheduler.policy.resources import ResourceRequest, capacity, workers_wanted
 
-CPU_NODE = Share(8, 0, 32 << 30)
-GPU_NODE = Share(32, 2, 64 << 30)
+CPU_NODE = ResourceRequest(8, 0, 32 << 30)
+GPU_NODE = ResourceRequest(32, 2, 64 << 30)
 DONE = Outcome(Ending.DONE, seconds=1)
 
 
@@ -17,7 +17,7 @@ def policy_of(works, node=CPU_NODE, **execution):
 
 
 def trials(count):
-    return [Work(f"t{index}", traits=(f"i={index}",)) for index in range(count)]
+    return [TrialSpec(f"t{index}", traits=(f"i={index}",)) for index in range(count)]
 
 
 def drain(policy, outcome_of, gpu_memory=0):
@@ -67,13 +67,13 @@ def test_a_trial_short_of_memory_gets_twice_the_share_and_at_last_the_node():
     policy = policy_of(trials(1), resources=Resources(memory=1 << 30))
     attempts = drain(policy, lambda *_: Outcome(Ending.HOST_MEMORY))
     assert [share.cpu for _, share in attempts][:4] == [1, 2, 4, 8]
-    assert attempts[-1][1] == Share(8, 0, 32 << 30)
+    assert attempts[-1][1] == ResourceRequest(8, 0, 32 << 30)
     assert len(policy.failed()) == 1
 
 
 def test_similar_trials_start_with_the_share_that_was_learned():
     works = [
-        Work(f"{size}-{lr}-{seed}", seed, traits=(f"size={size}", f"lr={lr}"))
+        TrialSpec(f"{size}-{lr}-{seed}", seed, traits=(f"size={size}", f"lr={lr}"))
         for seed in range(2)
         for lr in range(4)
         for size in ("small", "large")
@@ -99,12 +99,12 @@ def test_a_trial_that_outgrows_a_whole_gpu_fails():
 
 @pytest.mark.parametrize(("node", "gpu"), [(CPU_NODE, 0), (GPU_NODE, 1)])
 def test_a_trial_gets_a_gpu_where_there_are_any(node, gpu):
-    assert policy_of([], node).share().gpu == gpu
+    assert policy_of([], node).request().gpu == gpu
 
 
 def test_trials_wait_for_a_gpu_once_all_are_preempted():
     policy = policy_of(trials(1), GPU_NODE)
-    before = policy.share()
+    before = policy.request()
     policy.nodes = [CPU_NODE]
     assert policy.demand() == (before, 1)
 
@@ -140,13 +140,13 @@ def test_nothing_is_packed_without_a_measured_peak():
 
 
 def with_prerequisite():
-    users = [Work(f"user{index}", needs={"base": "base"}) for index in range(2)]
-    return policy_of([Work("base", is_prerequisite=True), *users, Work("free")])
+    users = [TrialSpec(f"user{index}", needs={"base": "base"}) for index in range(2)]
+    return policy_of([TrialSpec("base", is_prerequisite=True), *users, TrialSpec("free")])
 
 
 def test_trials_wait_for_their_prerequisite_while_others_run():
     policy = with_prerequisite()
-    share = policy.share()
+    share = policy.request()
     (base,), (free,) = policy.take(share), policy.take(share)
     assert (base.trial, free.trial, policy.demand()) == ("base", "free", None)
     policy.settle(base, share, DONE)
@@ -164,16 +164,16 @@ def test_a_failed_prerequisite_fails_its_users_with_its_cause():
 
 def test_trials_can_be_added_while_others_run():
     policy = policy_of(trials(1))
-    (running,) = policy.take(policy.share())
-    policy.add([Work("later")], 1)
-    assert [work.trial for work in policy.take(policy.share())] == ["later"]
-    policy.settle(running, policy.share(), DONE)
+    (running,) = policy.take(policy.request())
+    policy.add([TrialSpec("later")], 1)
+    assert [work.trial for work in policy.take(policy.request())] == ["later"]
+    policy.settle(running, policy.request(), DONE)
     assert policy.unfinished == 1
 
 
 def test_only_short_trials_are_batched_and_the_unstarted_come_back_free():
     slow, quick = policy_of(trials(1000)), policy_of(trials(1000))
-    share = quick.share()
+    share = quick.request()
     for policy, seconds in ((slow, 1), (quick, 1e-4)):
         for _ in range(50):
             policy.settle(*policy.take(share), share, Outcome(Ending.DONE, seconds=seconds))
@@ -185,11 +185,11 @@ def test_only_short_trials_are_batched_and_the_unstarted_come_back_free():
 
 
 def test_a_fraction_of_a_gpu_never_spans_two():
-    assert capacity(Share(1, 0.4), [GPU_NODE]) == 4
+    assert capacity(ResourceRequest(1, 0.4), [GPU_NODE]) == 4
 
 
 def test_only_a_cluster_that_may_grow_is_asked_for_more_than_it_holds():
-    share = Share(1)
+    share = ResourceRequest(1)
     assert workers_wanted(share, 100, [share] * 8, [CPU_NODE], None, may_grow=False) == 0
     assert workers_wanted(share, 100, [share] * 8, [CPU_NODE], None, may_grow=True) == 8
     assert workers_wanted(share, 100, [share] * 8, [CPU_NODE], 9, may_grow=True) == 1

@@ -10,7 +10,7 @@ from orchestrator.scheduler.processes import oom_kills
 
 PRELUDE = """
 import os, sys
-from orchestrator.scheduler.worker.leftovers import Leftovers
+from orchestrator.scheduler.worker.process_cleanup import Leftovers
 leftovers = Leftovers([os.path.abspath("lazy.py")])
 
 def after(trial):

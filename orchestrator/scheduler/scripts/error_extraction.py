@@ -10,7 +10,7 @@ _REACH = 40
 """How many lines may follow an exception: its message's, Hydra's advice, a logger's farewell."""
 
 
-def last_words(output: str) -> tuple[str, list[str]]:
+def extract_error(output: str) -> tuple[str, list[str]]:
     """The telling line, and the output's lines that lead to it and belong to it."""
     own, launcher, _ = output.partition("ChildFailedError")
     lines = own.rstrip().split("\n")

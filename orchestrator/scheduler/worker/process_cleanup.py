@@ -131,7 +131,7 @@ class _Environment:
             self._usual.pop(name, None)
 
 
-class Leftovers:
+class ProcessCleaner:
     def __init__(self, user_files: Collection[str]) -> None:
         """Takes the process as it is now, with the workload imported, as how it should stay."""
         self._user_files = user_files

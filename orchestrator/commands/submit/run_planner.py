@@ -35,7 +35,7 @@ _UNMIXED = "The running submit keeps the code that it began with, and results mu
 _REMEDY = "Undo the edit, or `orch stop` and submit again."
 
 
-class Agenda:
+class RunPlanner:
     def __init__(self, submission: Submission, place: tuple[Cluster, Snapshot] | None) -> None:
         """`place` is given where the grid has to be expanded on a node, which has the data."""
         self.since = time.time_ns()

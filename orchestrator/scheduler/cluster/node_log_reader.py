@@ -8,7 +8,7 @@ from typing import Any
 from orchestrator.scheduler.import_hook import freeze
 
 
-class Tap:
+class NodeLogReader:
     def __init__(self, code: dict[str, Any]) -> None:
         freeze(code["own"], code["packages"])
 

@@ -8,12 +8,12 @@ import time
 
 from orchestrator.errors import OrchError
 from orchestrator.grid.file.spec import Execution
-from orchestrator.scheduler.cluster.connection import Cluster, Node, Supply
-from orchestrator.scheduler.messages import Greeting
+from orchestrator.scheduler.cluster.connection import Cluster, Node, NodeProvider
+from orchestrator.scheduler.messages import WorkerInfo
 from orchestrator.scheduler.policy.decisions import Policy
-from orchestrator.scheduler.policy.node_wait import RoomWatch
-from orchestrator.scheduler.policy.shares import capacity, workers_wanted
-from orchestrator.scheduler.pool import Pool, Slot
+from orchestrator.scheduler.policy.node_wait import NodeWait
+from orchestrator.scheduler.policy.resources import capacity, workers_wanted
+from orchestrator.scheduler.pool import Pool, WorkerHandle
 
 log = logging.getLogger(__name__)
 
@@ -24,11 +24,11 @@ UNUSABLE_NODES = 5
 _BLIND = "torch cannot use its GPU"
 
 
-class Staffing:
+class WorkerScaler:
     def __init__(
         self, execution: Execution, cluster: Cluster, pool: Pool, policy: Policy, limit: int | None
     ) -> None:
-        self.idle: list[Slot] = []
+        self.idle: list[WorkerHandle] = []
         self.nodes: list[Node] = []
         self.cpu_notice: str | None = None
         """Why trials run on the CPU although there is a GPU."""
@@ -40,7 +40,7 @@ class Staffing:
         self._say = functools.cache(log.warning)
         self._start_failures = 0
         self._start_failed_at = 0.0
-        self._room = RoomWatch(may_grow=not cluster.embedded)
+        self._node_wait = NodeWait(may_grow=not cluster.embedded)
         self._draining: set[str] = set()
         self._sound_nodes: set[str] = set()
         self._unusable: list[str] = []
@@ -49,7 +49,7 @@ class Staffing:
 
     def capacity(self) -> int:
         """How many trials can run at once on the nodes that there are now."""
-        room = capacity(self._policy.share(), self._policy.nodes)
+        room = capacity(self._policy.request(), self._policy.nodes)
         return max(1, min(room, self._limit or room))
 
     def look_at_nodes(self) -> None:
@@ -61,71 +61,69 @@ class Staffing:
     def resize(self, *, stopped: bool) -> None:
         """Starts and retires workers to suit the trials that wait."""
         demand = None if stopped else self._policy.demand()
-        share, ready = demand or (None, 0)
-        if self._cluster.supply is not None and not stopped:
-            self._tend(self._cluster.supply, ready)
+        request, ready = demand or (None, 0)
+        if self._cluster.provider is not None and not stopped:
+            self._tend(self._cluster.provider, ready)
         slots = list(self._pool.slots.values())
-        starting = [slot for slot in slots if slot.greeting is None]
-        kept = [slot for slot in starting if slot.share == share][:ready]
+        starting = [slot for slot in slots if slot.info is None]
+        kept = [slot for slot in starting if slot.request == request][:ready]
         for slot in set(starting) - set(kept):
             self._pool.retire(slot)
-        if share is None:
+        if request is None:
             # Others may want an existing cluster's resources while the last trials finish.
             while len(self.idle) > 1 and not self._cluster.embedded:
                 self._pool.retire(self.idle.pop())
             return
-        may_grow = not self._cluster.embedded and self._cluster.supply is None
+        may_grow = not self._cluster.embedded and self._cluster.provider is None
         if len(self._unusable) >= UNUSABLE_NODES:
             may_grow = False
-            if not capacity(share, self._policy.nodes):
+            if not capacity(request, self._policy.nodes):
                 raise OrchError(f"no trial can run on any node that joins: {self._unusable[-1]}")
-        if self._cluster.supply is None:
-            self._room.check(share, self._policy.nodes, any_shunned=bool(self._pool.shunned))
+        if self._cluster.provider is None:
+            self._node_wait.check(request, self._policy.nodes, any_shunned=bool(self._pool.shunned))
         started = [
-            slot.share
-            for slot in slots
-            if slot.greeting and slot.greeting.node not in self._draining
+            slot.request for slot in slots if slot.info and slot.info.node not in self._draining
         ]
         limit = self._limit and self._limit - (len(slots) - len(starting) - len(started))
-        wanted = workers_wanted(share, ready, started, self._policy.nodes, limit, may_grow)
+        wanted = workers_wanted(request, ready, started, self._policy.nodes, limit, may_grow)
         for _ in range(wanted - len(kept)):
-            self._pool.spawn(share)
+            self._pool.spawn(request)
 
-    def admit(self, slot: Slot, error: str | None) -> None:
+    def admit(self, slot: WorkerHandle, error: str | None) -> None:
         """Makes a worker that has started idle, unless no trial can run on its node."""
-        greeting = slot.greeting
-        if greeting is None:
+        info = slot.info
+        if info is None:
             if slot.since > self._start_failed_at:
                 self._start_failures += 1
                 self._start_failed_at = time.monotonic()
             if self._start_failures >= START_FAILURES:
                 raise OrchError(f"workers keep dying as they start:\n{error}")
-        elif greeting.node in self._draining:
+        elif info.node in self._draining:
             self._pool.retire(slot)
-        elif greeting.problem and not greeting.blind_to_gpu:
-            self._shun(slot, greeting, greeting.problem)
-        elif greeting.problem and self._may_find_gpus(but=greeting.node):
-            self._shun(slot, greeting, f"{_BLIND}: {greeting.problem}")
-        elif greeting.problem and not self._asks_for_gpu:
-            self._fall_back_on_cpus(greeting)
+        elif info.problem and not info.blind_to_gpu:
+            self._shun(slot, info, info.problem)
+        elif info.problem and self._may_find_gpus(but=info.node):
+            self._shun(slot, info, f"{_BLIND}: {info.problem}")
+        elif info.problem and not self._asks_for_gpu:
+            self._fall_back_on_cpus(info)
             self._pool.retire(slot)
         else:
-            if greeting.node not in self._sound_nodes:
-                self._sound_nodes.add(greeting.node)
+            if info.node not in self._sound_nodes:
+                self._sound_nodes.add(info.node)
                 self._unusable.clear()
             self._start_failures = 0
-            self._room.ever_started = True
+            self._node_wait.ever_started = True
             self.idle.append(slot)
-            if not greeting.reaches_store:
+            if not info.reaches_store:
                 self._say(
-                    f"Workers on {greeting.host} cannot reach the store, so their checkpoints, "
+                    f"Workers on {info.host} cannot reach the store, so their checkpoints, "
                     "models and files pass through this process, which is slower."
                 )
 
-    def _tend(self, supply: Supply, ready: int) -> None:
-        busy = [slot.greeting.node for slot in self._pool.busy() if slot.greeting is not None]
+    def _tend(self, provider: NodeProvider, ready: int) -> None:
+        busy = [slot.info.node for slot in self._pool.busy() if slot.info is not None]
         trials = min(len(busy) + ready, self._limit or self._policy.unfinished)
-        ending = supply.tend(self.nodes, set(busy), self._policy.share(), trials)
+        ending = provider.tend(self.nodes, set(busy), self._policy.request(), trials)
         if new := set(ending) - self._draining:
             for node in new:
                 self._drain(node)
@@ -136,32 +134,32 @@ class Staffing:
         self._draining.add(node)
         self._pool.shunned.setdefault(node, "it is being drained")
         for slot in list(self._pool.slots.values()):
-            if slot.greeting is not None and slot.greeting.node == node:
+            if slot.info is not None and slot.info.node == node:
                 if slot.batch:
                     self._pool.ask_to_stop(slot)
                 else:
                     self.idle.remove(slot)
                     self._pool.retire(slot)
 
-    def _shun(self, slot: Slot, greeting: Greeting, problem: str) -> None:
-        where = next((n.address for n in self.nodes if n.id == greeting.node), greeting.host)
+    def _shun(self, slot: WorkerHandle, info: WorkerInfo, problem: str) -> None:
+        where = next((n.address for n in self.nodes if n.id == info.node), info.host)
         self._say(f"No trial will run on {where}: {problem}")
-        if self._cluster.supply is not None:
-            self._cluster.supply.refuse(greeting.node, problem)
-        elif greeting.node not in self._pool.shunned:
+        if self._cluster.provider is not None:
+            self._cluster.provider.refuse(info.node, problem)
+        elif info.node not in self._pool.shunned:
             self._unusable.append(problem)
-        self._pool.shunned[greeting.node] = problem
+        self._pool.shunned[info.node] = problem
         self._pool.retire(slot)
         self.look_at_nodes()
 
     def _may_find_gpus(self, but: str) -> bool:
         """Trials fail, or move to the CPU, only when the last node with GPUs proves of no use."""
         others = {n.id for n in self.nodes if n.size.gpu} - {but, *self._pool.shunned}
-        return bool(others) or self._cluster.supply is not None or but in self._pool.shunned
+        return bool(others) or self._cluster.provider is not None or but in self._pool.shunned
 
-    def _fall_back_on_cpus(self, greeting: Greeting) -> None:
+    def _fall_back_on_cpus(self, info: WorkerInfo) -> None:
         self._policy.gpus_unusable = True
-        self.cpu_notice = f"torch cannot use the GPU on {greeting.host}: {greeting.problem}"
+        self.cpu_notice = f"torch cannot use the GPU on {info.host}: {info.problem}"
         self._say(f"Trials run on all the CPU cores, because {self.cpu_notice}")
         for node, problem in list(self._pool.shunned.items()):
             if problem.startswith(_BLIND):

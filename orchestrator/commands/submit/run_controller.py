@@ -14,17 +14,17 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import polars as pl
 
-from orchestrator.commands.submit.agenda import Agenda
 from orchestrator.commands.submit.extension import (
     answer_extension,
     take_extension,
     waiting_extensions,
 )
+from orchestrator.commands.submit.run_planner import RunPlanner
 from orchestrator.errors import OrchError
 from orchestrator.planning.plan import Plan
 from orchestrator.planning.trial_queue import in_running_order, works
 from orchestrator.scheduler.cluster.snapshot import Snapshot
-from orchestrator.scheduler.messages import Work
+from orchestrator.scheduler.messages import TrialSpec
 from orchestrator.scheduler.policy.forecast import Forecast, predict_seconds
 from orchestrator.store.files import Files
 from orchestrator.store.journal import Journal
@@ -52,14 +52,16 @@ class Listing(NamedTuple):
         return cls(files.names("runs"), files.names(CANCELLATIONS.name))
 
 
-class Steering:
-    def __init__(self, files: Files, grid: str, run: str, agenda: Agenda, overlap: Overlap) -> None:
+class RunController:
+    def __init__(
+        self, files: Files, grid: str, run: str, planner: RunPlanner, overlap: Overlap
+    ) -> None:
         """Make it before the first plan, so that nothing falls between the two."""
         self.total = 0
         """The trials that are done, failed or still to run."""
         self._files = files
         self._address = (grid, run)
-        self._agenda = agenda
+        self._planner = planner
         self._overlap = overlap
         # A run that was killed has left its own.
         drop_extended(files, grid)
@@ -124,7 +126,7 @@ class Steering:
         began = time.monotonic()
         self._journal.flush()
         self._overlap.about_to_plan()
-        waiting = self.follow(self._agenda.plan())
+        waiting = self.follow(self._planner.plan())
         self._plan_at = began + (time.monotonic() - began) / PLANNING_SHARE
         return waiting
 
@@ -133,7 +135,7 @@ class Steering:
         if (self._outgrown or self._unwanted) and self.replan():
             return True
         known = self.total
-        if not self._agenda.grow() or not self.replan() or self.total <= known:
+        if not self._planner.grow() or not self.replan() or self.total <= known:
             return False
         say(f"Intervals that are still too wide get {counted(self.total - known, 'more trial')}.")
         return True
@@ -163,7 +165,7 @@ class Steering:
         if (extension := take_extension(self._files, name)) is None:
             return
         try:
-            lines = self._agenda.extend(extension, self._snapshot)
+            lines = self._planner.extend(extension, self._snapshot)
         except OrchError as error:
             answer_extension(self._files, name, str(error), refused=True)
             return
@@ -174,19 +176,19 @@ class Steering:
         say(lines[-1])
         answer_extension(self._files, name, "\n".join(lines), refused=False)
 
-    def _clear_to_begin(self, batch: list[Work]) -> list[Work] | None:
+    def _clear_to_begin(self, batch: list[TrialSpec]) -> list[TrialSpec] | None:
         if not self._overlap.active:
             return batch
         taken = self._exchange(batch)
         if taken is None:
             return None
-        free = [work for work in batch if work.trial not in taken]
+        free = [spec for spec in batch if spec.trial not in taken]
         if len(free) < len(batch) and not self._told_of_rival:
             self._told_of_rival = True
             say("Another submit is running some of the same trials. Their results are shared.")
         return free
 
-    def _exchange(self, batch: list[Work]) -> set[str] | None:
+    def _exchange(self, batch: list[TrialSpec]) -> set[str] | None:
         if self._overlap.has_news:
             self._journal.flush()
-        return self._overlap.exchange([*self._driver.running(), *(work.trial for work in batch)])
+        return self._overlap.exchange([*self._driver.running(), *(spec.trial for spec in batch)])

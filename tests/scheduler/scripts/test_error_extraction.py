@@ -1,6 +1,6 @@
 import pytest
 
-from orchestrator.scheduler.scripts.last_words import last_words
+from orchestrator.scheduler.scripts.error_extraction import extract_error
 
 
 @pytest.mark.parametrize(
@@ -18,4 +18,4 @@ from orchestrator.scheduler.scripts.last_words import last_words
     ],
 )
 def test_the_line_that_says_why_is_found(output, telling):
-    assert last_words(output)[0] == telling
+    assert extract_error(output)[0] == telling

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from typing import Any
 
-from orchestrator.scheduler.messages import Work
+from orchestrator.scheduler.messages import TrialSpec
 from orchestrator.store.files import Files
 from orchestrator.store.folders import OPEN, marker_files, read_marker
 from orchestrator.store.journal import Journal
@@ -17,7 +17,7 @@ from orchestrator.store.workload_notes import Accepted
 log = logging.getLogger(__name__)
 
 
-class Folders:
+class FolderChooser:
     def __init__(
         self, files: Files, journal: Journal, grid: str, accepted: Accepted, since: int
     ) -> None:
@@ -29,15 +29,15 @@ class Folders:
         self._since = since
         self._open = list_states(files, OPEN)
 
-    def to_resume(self, work: Work) -> State | None:
-        if work.attempts > 1:
+    def to_resume(self, spec: TrialSpec) -> State | None:
+        if spec.attempts > 1:
             self._open = list_states(self._files, OPEN)
-        if work.trial not in self._open:
+        if spec.trial not in self._open:
             return None
         states = [
-            s for s in self._open[work.trial] if s.attempt >= self._since and self._is_free(s)
+            s for s in self._open[spec.trial] if s.attempt >= self._since and self._is_free(s)
         ]
-        state = usable_state(states, work.stamps, self._accepted)
+        state = usable_state(states, spec.stamps, self._accepted)
         if states and state is None:
             log.warning(
                 "Unfinished trials start again in empty folders, because the code or data has "

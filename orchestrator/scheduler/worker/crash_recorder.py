@@ -24,7 +24,7 @@ def worker_folder(worker: str) -> Path:
     return Path(tempfile.gettempdir()) / f"orch-{worker}"
 
 
-class BlackBox:
+class CrashRecorder:
     def __init__(self, worker: str) -> None:
         folder = worker_folder(worker)
         folder.mkdir(mode=0o700)

@@ -16,7 +16,7 @@ from typing import Any
 
 from orchestrator.errors import InputError, OrchError
 from orchestrator.scheduler.cluster.connection import Node
-from orchestrator.scheduler.policy.shares import Share
+from orchestrator.scheduler.policy.resources import ResourceRequest
 from orchestrator.scheduler.slurm import client
 from orchestrator.scheduler.slurm.batch_script import BatchScript
 from orchestrator.scheduler.slurm.client import Listing, SlurmError
@@ -59,8 +59,8 @@ class _Job:
     drained: float | None = None
 
 
-class Fleet:
-    """A `Supply` of nodes."""
+class SlurmNodeProvider:
+    """A `NodeProvider` of nodes."""
 
     def __init__(self, script: BatchScript, head: str, secrets: Mapping[str, str]) -> None:
         self._script = script
@@ -78,10 +78,10 @@ class Fleet:
         self._said: set[str] = set()
 
     def tend(
-        self, nodes: Sequence[Node], busy: Collection[str], share: Share, trials: int
+        self, nodes: Sequence[Node], busy: Collection[str], request: ResourceRequest, trials: int
     ) -> Collection[str]:
         now = time.monotonic()
-        self._meet(nodes, share, now)
+        self._meet(nodes, request, now)
         eager = any(now - job.changed < 2 * POLL_SECONDS for job in self._jobs.values())
         if now - self._polled >= (EAGER_POLL_SECONDS if eager else POLL_SECONDS):
             self._poll(now)
@@ -119,7 +119,7 @@ class Fleet:
             for job in self._jobs.values()
         ]
 
-    def _meet(self, nodes: Sequence[Node], share: Share, now: float) -> None:
+    def _meet(self, nodes: Sequence[Node], request: ResourceRequest, now: float) -> None:
         for node in nodes:
             job = self._jobs.get(node.labels.get(JOB_LABEL, ""))
             if job is None:
@@ -127,12 +127,12 @@ class Fleet:
                 continue
             if job.node is None:
                 job.node, job.changed = node.id, now
-            if not share.fits(node.size):
+            if not request.fits(node.size):
                 raise InputError(
-                    f"Slurm job {job.id} has {node.size}, which cannot hold a trial of {share}. "
+                    f"Slurm job {job.id} has {node.size}, which cannot hold a trial of {request}. "
                     "Change the keys of --slurm, or the grid's `resources`."
                 )
-            self._trials_a_job = share.fits(node.size)
+            self._trials_a_job = request.fits(node.size)
         present = {node.id for node in nodes}
         self._ending &= present
         for job in self._jobs.values():

@@ -4,16 +4,16 @@ import sys
 import psutil
 import pytest
 
-from orchestrator.scheduler.cluster import allotment
-from orchestrator.scheduler.cluster.allotment import local_cpus, local_gpus, local_memory
+from orchestrator.scheduler.cluster import local_resources
+from orchestrator.scheduler.cluster.local_resources import local_cpus, local_gpus, local_memory
 
 
 @pytest.fixture
 def server(lab, monkeypatch):
     """A machine of 128 cores, whose cgroups are the files that a test writes."""
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(128))
-    monkeypatch.setattr(allotment, "CGROUPS", lab.folder)
-    monkeypatch.setattr(allotment, "MEMBERSHIP", lab.folder / "membership")
+    monkeypatch.setattr(local_resources, "CGROUPS", lab.folder)
+    monkeypatch.setattr(local_resources, "MEMBERSHIP", lab.folder / "membership")
     monkeypatch.setattr(os, "environ", {})
     return lab
 
