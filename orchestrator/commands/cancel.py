@@ -14,11 +14,12 @@ from orchestrator.grid.cells.filters import filter_cells
 from orchestrator.planning.followed_grid import open_running
 from orchestrator.planning.trial_lookup import trial_named
 from orchestrator.request import Request
-from orchestrator.store.cancellations import set_cancelled
+from orchestrator.store.cancellations import cancel_cells, take_back
 from orchestrator.store.files import Files
 from orchestrator.store.journal import FLUSH_SECONDS
 from orchestrator.store.reading.queries import cell_states
 from orchestrator.store.runs.claims import Run, live_run
+from orchestrator.store.trial_states import RerunRequest, TrialState, trial_states
 from orchestrator.words import counted
 
 POLL_SECONDS = 0.3
@@ -41,15 +42,17 @@ def cancel(files: Files, request: Request, trial: str | None) -> str:
 
     cells = cells.filter(pl.col("trial").is_in(trials))
     run = live_run(files, grid.name)
-    unfinished = _unfinished(files, grid.workload.name, cells, run)
-    set_cancelled(files, unfinished, True, after=run.started if run else 0)
+    open_cells = _unfinished(files, grid.workload.name, cells, run)
+    cancel_cells(files, open_cells)
+    unfinished = open_cells["trial"].unique()
     running = 0
     if run is not None and not unfinished.is_empty():
         seen = _wait_for_end(files, grid.name, set(unfinished))
         # A trial can finish before the run ends it, and its result is written a moment later.
         time.sleep(2 * FLUSH_SECONDS)
-        asked, unfinished = unfinished, _unfinished(files, grid.workload.name, cells, run)
-        set_cancelled(files, asked.filter(~asked.is_in(unfinished.implode())), False)
+        asked = unfinished
+        unfinished = _unfinished(files, grid.workload.name, cells, run)["trial"].unique()
+        take_back(files, asked.filter(~asked.is_in(unfinished.implode())))
         running = len(seen & set(unfinished))
     if unfinished.is_empty():
         return f"Nothing was cancelled: {counted(len(trials), 'trial')} matched, all finished."
@@ -62,12 +65,11 @@ def cancel(files: Files, request: Request, trial: str | None) -> str:
     )
 
 
-def _unfinished(files: Files, workload: str, cells: pl.DataFrame, run: Run | None) -> pl.Series:
-    """The trials that have no result, or whose result the run is to replace."""
-    is_open = pl.col("state") != "done"
-    if run is not None and run.rerun not in (None, "cancelled"):
-        is_open |= pl.col("finished").dt.epoch("ms") < run.started * 1000
-    return cell_states(files, workload, cells).filter(is_open)["trial"].unique()
+def _unfinished(files: Files, workload: str, cells: pl.DataFrame, run: Run | None) -> pl.DataFrame:
+    """The cells that have no result, or whose result the run is to replace."""
+    rerun = RerunRequest.of(run) if run else None
+    states = trial_states(cell_states(files, workload, cells), rerun=rerun)
+    return states.filter(pl.col("cell_state") != TrialState.DONE)
 
 
 def _with_followers(cells: pl.DataFrame, trials: set[str]) -> set[str]:
@@ -85,7 +87,7 @@ def _wait_for_end(files: Files, grid: str, trials: set[str]) -> set[str]:
     """Returns those of them that were running."""
     began, seen = time.monotonic(), set()
     while run := live_run(files, grid):
-        if not (running := trials & {entry["trial"] for entry in run.running}):
+        if not (running := trials & run.running_trials):
             break
         if time.monotonic() - began > patience(run):
             raise OrchError(f"the trials are cancelled, but {run} has not ended them")

@@ -17,6 +17,7 @@ from orchestrator.planning.trial_lookup import trial_labels
 from orchestrator.store.files import Files
 from orchestrator.store.reading.queries import cell_states, read_failures
 from orchestrator.store.runs.claims import Run, live_run
+from orchestrator.store.trial_states import TrialState, count_trials, failed_lately, trial_states
 from orchestrator.terminal import CANCELLED_LINE, columns, early_line, stale_line
 from orchestrator.trial import Rule
 from orchestrator.words import counted, duration, with_flags
@@ -41,49 +42,21 @@ def read_status(files: Files, grid: Description, cells: pl.DataFrame) -> Status:
     # The run is read first: a trial that finishes in between then counts as running, not pending.
     run = live_run(files, grid.name)
     states = cell_states(files, grid.workload.name, cells, brief=True)
-    return status_of(files, grid, states, run)
+    return status_of(files, grid, trial_states(states, run), run)
 
 
 def status_of(files: Files, grid: Description, states: pl.DataFrame, run: Run | None) -> Status:
-    failed = pl.col("failed_at").is_not_null()
-    if run is not None:
-        # What failed in an earlier submit is about to be tried again.
-        failed &= pl.col("failed_at").dt.epoch("ms") >= run.started * 1000
+    """`states` is the result of `trial_states`."""
     running = {entry["trial"]: entry for entry in run.running} if run else {}
     is_running = pl.col("trial").is_in(list(running))
-    by_trial = states.select(
-        pl.col("trial").hash(),
-        running=is_running,
-        done=pl.col("state") == "done",
-        failed=failed,
-        cancelled=pl.col("state") == "cancelled",
-        early=pl.col("stopped_early").is_not_null(),
-    )
-    # Grouping a million ids takes longer than all the rest, and often each cell is a trial.
-    if by_trial["trial"].n_unique() < by_trial.height:
-        by_trial = by_trial.group_by("trial").agg(
-            pl.col("done").all(), pl.exclude("trial", "done").any()
-        )
-    trials = by_trial.select(
-        state=pl.when("running")
-        .then(pl.lit("running"))
-        .when("done")
-        .then(pl.lit("done"))
-        .when("cancelled")
-        .then(pl.lit("cancelled"))
-        .when("failed")
-        .then(pl.lit("failed"))
-        .otherwise(pl.lit("pending"))
-    )["state"]
     own = pl.col("role") == "cell"
+    early = (pl.col("trial_state") == TrialState.DONE) & pl.col("stopped_early").is_not_null()
+    trials = count_trials(states)
     counts = {
         "cells": states.select(own.sum()).item(),
-        "trials": len(trials),
-        **{
-            state: int((trials == state).sum())
-            for state in ("done", "running", "failed", "pending", "cancelled")
-        },
-        "stopped_early": int((by_trial["early"] & (trials == "done")).sum()),
+        "trials": sum(trials.values()),
+        **trials,
+        "stopped_early": states.select(pl.col("trial").filter(early).n_unique()).item(),
         "stale": states.select((own & pl.col("stale")).sum()).item(),
     }
     labels = trial_labels(grid, states, is_running)
@@ -92,7 +65,7 @@ def status_of(files: Files, grid: Description, states: pl.DataFrame, run: Run | 
         counts,
         run,
         [running[trial] | {"settings": label} for trial, label in labels.items()],
-        _failures(files, grid, states, failed & ~is_running),
+        _failures(files, grid, states, failed_lately(run) & ~is_running),
     )
 
 
@@ -163,7 +136,9 @@ def _jobs_line(jobs: list[dict[str, Any]]) -> str:
 
 
 def counts_line(counts: Mapping[str, int]) -> str:
-    states = ["done", "running", "failed", "pending"] + ["cancelled"] * bool(counts["cancelled"])
+    states = ["done", "running", "failed", "pending"]
+    if counts["cancelled"]:
+        states.append("cancelled")
     return ", ".join(f"{counts[state]:,} {state}" for state in states)
 
 

@@ -21,6 +21,7 @@ from orchestrator.store.reading.history import History, read_history, shows_code
 from orchestrator.store.reading.queries import read_results
 from orchestrator.store.reading.unfinished_trials import Unfinished
 from orchestrator.store.runs.claims import live_run
+from orchestrator.store.trial_states import trial_states
 from orchestrator.terminal import say
 
 Opened = tuple[Description, pl.DataFrame]
@@ -49,8 +50,7 @@ def open_results(
         return results
     logged = Unfinished(files, grid.name, sampled=for_report)
     logged.update()
-    running = [entry["trial"] for entry in run.running] if run else []
-    return replace(results, unfinished=logged.values(results.cells, running))
+    return replace(results, unfinished=logged.values(trial_states(results.cells, run)))
 
 
 def report_results(files: Files, grid: Description, cells: pl.DataFrame) -> Results:

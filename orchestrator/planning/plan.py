@@ -27,6 +27,7 @@ from orchestrator.store.files import Files
 from orchestrator.store.grids import latest_submit
 from orchestrator.store.reading.queries import cell_states, read_results, trained_trials
 from orchestrator.store.states import MODELS, list_states, usable_state
+from orchestrator.store.trial_states import RerunRequest, TrialState, trial_states
 from orchestrator.store.workload_notes import Accepted, Defaults, Stamp, noted_defaults
 
 Expanded = tuple[Expansion, list[str]]
@@ -123,7 +124,7 @@ class Plan:
         own = self.cells.select("role", "stale").filter(pl.col("role") == "cell")
         helping = self.cells.select("role", "trial").filter(pl.col("role") != "cell").unique()
         to_run = int(self.trials["missing"].sum())
-        skipped = (pl.col("state") == "cancelled") & ~pl.col("missing")
+        skipped = (pl.col("cell_state") == TrialState.CANCELLED) & ~pl.col("missing")
         cancelled = self.cells.select(pl.col("trial").filter(skipped).n_unique()).item()
         return {
             "cells": own.height,
@@ -153,12 +154,14 @@ def make_plan(
     if shard is not None:
         cells = cells.filter(in_shard(expansion.description, cells, shard))
     cells = cell_states(files, workload.name, cells, repair=repair)
+    cells = trial_states(cells, rerun=RerunRequest(rerun, since or time.time_ns()))
     if (cells["state"] == "done").any():
         warn_of_unseen_edits(workload)
     models = _trials_with_models(files, workload.name, cells)
     is_prerequisite = pl.col("role") == "prerequisite"
     lacks_model = is_prerequisite & ~pl.col("trial").is_in(models)
-    cells = cells.with_columns(missing=_is_missing(rerun, since or time.time_ns()) | lacks_model)
+    is_open = pl.col("cell_state").is_in([TrialState.PENDING, TrialState.FAILED])
+    cells = cells.with_columns(missing=is_open | lacks_model)
     if cells.select(is_prerequisite.any()).item():
         needed = ~is_prerequisite | is_needed(cells.filter("missing"), by=~is_prerequisite)
         wanted = (pl.col("missing") & needed).any().over("cell")
@@ -170,20 +173,6 @@ def make_plan(
         trained = trial.is_in(trained_trials(files).implode()) & ~trial.is_in(models)
         repeats = trials.filter("missing", trained, ~pl.col("is_prerequisite")).height
     return Plan(expansion, cells, trials, repeats, shard)
-
-
-def _is_missing(rerun: Rerun | None, since: int) -> pl.Expr:
-    def is_new(column: str) -> pl.Expr:
-        return (pl.col(column).dt.epoch("ns") >= since).fill_null(False)
-
-    asked = {
-        "stale": pl.col("stale"),
-        "early": pl.col("stopped_early").is_not_null(),
-        "all": pl.lit(True),
-    }.get(rerun or "", pl.lit(False))
-    # Another run may have finished it under other code, and that is not the result asked for.
-    redo = pl.when(is_new("finished")).then("stale").otherwise(asked) & ~is_new("cancelled_at")
-    return pl.when(state="done").then(redo).otherwise(pl.col("state") != "cancelled")
 
 
 def _trials_with_models(files: Files, workload: str, cells: pl.DataFrame) -> list[str]:

@@ -28,7 +28,9 @@ def varying(cells: pl.DataFrame, but: Sequence[str] = ()) -> list[str]:
 
 def never_run(cells: pl.DataFrame) -> pl.DataFrame:
     """Cells with the states that `trial_table` reads, for a command that ignores the store."""
-    return cells.with_columns(missing=True, seconds=0.0, peak_memory=None, failed_at=None)
+    return cells.with_columns(
+        missing=True, seconds=0.0, peak_memory=None, failed_at=None, to_replace=False
+    )
 
 
 def trial_table(cells: pl.DataFrame, eval_only: Sequence[str]) -> pl.DataFrame:
@@ -41,6 +43,7 @@ def trial_table(cells: pl.DataFrame, eval_only: Sequence[str]) -> pl.DataFrame:
         pl.col("seconds").sum(),
         missing=pl.col("missing").any(),
         failed_at=pl.col("failed_at").max(),
+        retrain=pl.col("to_replace").any(),
         is_prerequisite=(pl.col("role") == "prerequisite").any(),
     )
 
@@ -101,8 +104,15 @@ def works(trials: pl.DataFrame, cells: pl.DataFrame) -> Iterator[TrialSpec]:
             "cell", params_json(cells), "code", "data", "missing"
         )
         cell_rows = theirs.iter_rows()
-        for trial, seed, cost, needs, is_prerequisite, count, *values in some.select(
-            "trial", "seed", "cost", "needs", "is_prerequisite", pl.col("row").list.len(), *traits
+        for trial, seed, cost, needs, is_prerequisite, retrain, count, *values in some.select(
+            "trial",
+            "seed",
+            "cost",
+            "needs",
+            "is_prerequisite",
+            "retrain",
+            pl.col("row").list.len(),
+            *traits,
         ).iter_rows():
             own = [next(cell_rows) for _ in range(count)]
             yield TrialSpec(
@@ -114,4 +124,5 @@ def works(trials: pl.DataFrame, cells: pl.DataFrame) -> Iterator[TrialSpec]:
                 json.loads(needs) if needs else {},
                 is_prerequisite,
                 tuple(dict.fromkeys(_stamp(row[2], row[3]) for row in own)),
+                retrain=retrain,
             )

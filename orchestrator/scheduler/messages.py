@@ -51,6 +51,8 @@ class TrialSpec:
     stamps: tuple[Stamp, ...] = ()
     """Those of all the training's cells in the grid, done ones too."""
     attempts: int = 0
+    retrain: bool = False
+    """A rerun of it was cancelled, so the model that it kept before must not be used."""
 
     @property
     def label(self) -> str:

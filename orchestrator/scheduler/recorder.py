@@ -77,7 +77,7 @@ class Recorder:
             State(CHECKPOINTS, spec.trial, attempt, spec.stamps[0]),
             self._usable(earlier, spec),
             self._keep_models or spec.is_prerequisite,
-            self._kept(spec),
+            None if spec.retrain else self._kept(spec),
             {name: self._models[trial][-1] for name, trial in spec.needs.items()},
             self._folders.to_resume(spec),
         )

@@ -11,23 +11,32 @@ from orchestrator.store.journal import write_part
 from orchestrator.store.tables import CANCELLATIONS, TIME, read_table
 
 
-def cancelled_trials(files: Files) -> pl.DataFrame:
-    """`trial` and `cancelled_at`."""
-    newest = _rows(files).sort("finished").unique("trial", keep="last")
-    return newest.filter("cancelled").select("trial", cancelled_at="finished")
+def read_cancellations(files: Files) -> pl.DataFrame:
+    """The newest row of each trial that was ever cancelled."""
+    rows = read_table(files, CANCELLATIONS, list(CANCELLATIONS.columns))
+    return rows.sort("finished").unique("trial", keep="last")
 
 
-def set_cancelled(files: Files, trials: pl.Series, cancelled: bool, after: float = 0) -> None:
-    """It is dated later than `after` and all earlier ones, whatever this machine's clock says."""
-    if trials.is_empty():
+def cancel_cells(files: Files, cells: pl.DataFrame) -> None:
+    """Cancels the trials of these cells, which have their states.
+
+    Any of them that has a result was about to be run again, and its trial remembers that.
+    """
+    trials = cells.group_by("trial").agg(replaces=pl.col("finished").max())
+    _write(files, trials.with_columns(cancelled=True))
+
+
+def take_back(files: Files, trials: pl.Series) -> None:
+    """Lets those of these trials that are cancelled run again."""
+    rows = read_cancellations(files).filter("cancelled", pl.col("trial").is_in(trials.implode()))
+    _write(files, rows.with_columns(cancelled=False))
+
+
+def _write(files: Files, rows: pl.DataFrame) -> None:
+    """Dates the rows later than all earlier ones, whatever this machine's clock says."""
+    if rows.is_empty():
         return
-    known = [datetime.fromtimestamp(after, UTC), *_rows(files)["finished"].top_k(1)]
-    when = max(datetime.now(UTC), *(time + timedelta(milliseconds=1) for time in known))
-    rows = pl.DataFrame({"trial": trials.unique()})
-    write_part(
-        files, CANCELLATIONS, rows.with_columns(cancelled=cancelled, finished=pl.lit(when, TIME))
-    )
-
-
-def _rows(files: Files) -> pl.DataFrame:
-    return read_table(files, CANCELLATIONS, list(CANCELLATIONS.columns))
+    latest = read_cancellations(files)["finished"].top_k(1)
+    when = max([datetime.now(UTC), *(time + timedelta(milliseconds=1) for time in latest)])
+    dated = rows.with_columns(finished=pl.lit(when, TIME))
+    write_part(files, CANCELLATIONS, dated.select(list(CANCELLATIONS.columns)))

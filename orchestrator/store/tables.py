@@ -150,10 +150,13 @@ EARLY_STOPS = Table(
 CANCELLATIONS = Table(
     "cancellations",
     ".part",
-    {"trial": pl.String(), "cancelled": pl.Boolean(), "finished": TIME},
+    {"trial": pl.String(), "cancelled": pl.Boolean(), "replaces": TIME, "finished": TIME},
     key="trial",
 )
-"""A trial's newest row counts. `cancelled` is false where it was taken back."""
+"""A trial's newest row counts. `cancelled` is false where it was taken back.
+
+If the trial was being run again, `replaces` is the `finished` of the result that it was to replace.
+"""
 
 TABLES = (FOLDERS, EARLY_STOPS, RECORDS, FAILURES, LOGS, CANCELLATIONS)
 """In the order of writing, so that no record is durable before what belongs to it."""

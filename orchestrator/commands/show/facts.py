@@ -25,6 +25,7 @@ from orchestrator.store.reading.queries import read_results
 from orchestrator.store.reading.unfinished_trials import Unfinished
 from orchestrator.store.runs.claims import live_run
 from orchestrator.store.states import MODELS, list_states
+from orchestrator.store.trial_states import trial_states
 from orchestrator.words import flag_words
 
 
@@ -42,19 +43,17 @@ def trial_facts(
     results = read_results(files, grid, pl.concat([own, extras]), every_step=False)
     results = with_folders(files, results)
     cells = _cells(results, select)
-    first = results.cells.row(0, named=True)
-    state, run = first["state"], live_run(files, grid.name)
-    if state != "done" and run and any(entry["trial"] == trial for entry in run.running):
-        state = "running"
+    states = trial_states(results.cells.head(1), live_run(files, grid.name))
+    first = states.row(0, named=True)
     if first["state"] != "done":
-        cells[0]["last_metrics"] = _logged_so_far(files, results, [trial] * (state == "running"))
+        cells[0]["last_metrics"] = _logged_so_far(files, grid, states)
     folder = first["dir"] and first["dir"].removeprefix(f"{files.url}/")
     held = folder_contents(files, folder) if folder else {}
     models = list_states(files, MODELS).get(trial)
     return {
         "trial": trial,
         "grid": grid.name,
-        "state": state,
+        "state": first["trial_state"],
         **{name: first[name] for name in ("cause", "stale", "seed", "host", "attempts")},
         "seconds": results.cells["seconds"].head(own.height).sum() or None,
         **cells[0],
@@ -99,11 +98,10 @@ def _metrics(chosen: selection.Selection, row: int) -> dict[str, float | str]:
     return {name: found[name] for name in chosen.logged if name in found}
 
 
-def _logged_so_far(files: Files, results: Results, running: list[str]) -> dict[str, float | str]:
-    logged = Unfinished(files, results.grid.name, sampled=False)
+def _logged_so_far(files: Files, grid: Description, states: pl.DataFrame) -> dict[str, float | str]:
+    logged = Unfinished(files, grid.name, sampled=False)
     logged.update()
-    rows = logged.values(results.cells.head(1), running).sort("step", nulls_last=True)
-    return _by_name(rows)
+    return _by_name(logged.values(states).sort("step", nulls_last=True))
 
 
 def _by_name(rows: pl.DataFrame) -> dict[str, float | str]:

@@ -25,7 +25,7 @@ from orchestrator.planning.plan import Expanded, Plan, expand_grid, make_plan
 from orchestrator.planning.slices import whole_size
 from orchestrator.scheduler.cluster.connection import Cluster
 from orchestrator.scheduler.cluster.snapshot import Snapshot
-from orchestrator.store.cancellations import cancelled_trials, set_cancelled
+from orchestrator.store.cancellations import take_back
 from orchestrator.store.grids import save_grid
 from orchestrator.store.runs.extended import save_extended
 from orchestrator.store.upkeep.saved_code import save_code
@@ -72,9 +72,7 @@ class RunPlanner:
         self._expansion = expansion
 
     def take_back_cancellations(self) -> None:
-        cancelled = cancelled_trials(self._files)["trial"]
-        own = cancelled.filter(cancelled.is_in(self._expansion.cells["trial"].implode()))
-        set_cancelled(self._files, own, False)
+        take_back(self._files, self._expansion.cells["trial"])
 
     def plan(self, *, repair: bool = False) -> Plan:
         expansion, options = self._expansion, self._options

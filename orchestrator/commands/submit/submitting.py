@@ -116,6 +116,7 @@ class _Submit:
         planner.adopt(expansion)
         if options.rerun == "all":
             self._begin_rerun(planner, expansion.description)
+            claim.publish(rerun_since=planner.since)
         elif options.rerun == "cancelled":
             planner.take_back_cancellations()
         overlap = self._stack.enter_context(Overlap(files, holder, claim.run.id))

@@ -22,6 +22,7 @@ from orchestrator.store.files import Files
 from orchestrator.store.reading.queries import cell_states, read_logs
 from orchestrator.store.reading.unfinished_trials import Unfinished
 from orchestrator.store.runs.claims import Run, dead_run
+from orchestrator.store.trial_states import TrialState, last_attempt, trial_states
 from orchestrator.terminal import shown_lines
 from orchestrator.words import duration, moment
 
@@ -62,7 +63,7 @@ class Overseer:
         self._seen_running = lately | dict.fromkeys(entries, now) if run else {}
         logged = self._unfinished.update()
         if self._counted != (key := (run and run.id, set(entries), set(self._seen_running))):
-            self._count(run, entries)
+            self._count(run)
             self._counted = key
         elif logged:
             self._take_values()
@@ -80,29 +81,25 @@ class Overseer:
             counts, counts_line(counts), sentence, alarming, rows, further, columns, problems
         )
 
-    def _count(self, run: Run | None, entries: Mapping[str, Any]) -> None:
-        grid, states = self._followed.grid, self._states
-        self._status = status_of(self._files, grid, states, run)
-        is_running = pl.col("trial").is_in(list(entries))
-        is_storing = pl.col("trial").is_in(list(self._seen_running)) & (
-            pl.col("state") == "pending"
-        )
-        self._running = set(states.filter(is_running | is_storing)["trial"])
-        self._open = states.filter(is_running | (pl.col("state") != "done"))
-        self._unfinished.forget(
-            states.filter(pl.col("state") == "done").select("trial", "finished")
-        )
+    def _count(self, run: Run | None) -> None:
+        states = self._states
+        waiting = states.filter(pl.col("state") == "pending")["trial"]
+        storing = waiting.filter(waiting.is_in(list(self._seen_running)))
+        states = trial_states(states, run, running=storing.to_list())
+        self._status = status_of(self._files, self._followed.grid, states, run)
+        self._open = states.filter(pl.col("cell_state") != TrialState.DONE)
+        self._unfinished.forget(states.filter(state="done").select("trial", "finished"))
         self._take_values()
         self._list_ended()
 
     def _take_values(self) -> None:
-        self.values = self._unfinished.values(self._open, self._running)
+        self.values = self._unfinished.values(self._open)
         self.version += 1
 
     def _list_ended(self) -> None:
         has_begun = pl.col("trial").is_in(self._unfinished.rows["trial"].unique().implode())
         ended = (
-            self._open.filter(~pl.col("trial").is_in(list(self._running)))
+            self._open.filter(pl.col("trial_state") != TrialState.RUNNING)
             .filter((pl.col("state") == "failed") | has_begun)
             .sort("failed_at", descending=True, nulls_last=True, maintain_order=True)
             .unique("trial", keep="first", maintain_order=True)
@@ -122,12 +119,12 @@ class Overseer:
             TrialRow(
                 trial,
                 labels[trial],
-                "stopped" if state == "pending" else state,
+                state,
                 cause or "",
                 *_last_logged(logged.get((trial,), values.clear())),
                 _last_lines(outputs.get(trial, "")),
             )
-            for trial, state, cause in ended.select("trial", "state", "cause").iter_rows()
+            for trial, state, cause in ended.select("trial", last_attempt(), "cause").iter_rows()
         ]
 
     def _sentence(self, run: Run | None) -> tuple[str, bool]:

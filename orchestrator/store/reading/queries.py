@@ -8,7 +8,7 @@ import polars as pl
 
 from orchestrator.description import Description
 from orchestrator.results import METRIC_COLUMNS, STATE_COLUMNS, Results
-from orchestrator.store.cancellations import cancelled_trials
+from orchestrator.store.cancellations import read_cancellations
 from orchestrator.store.files import Files
 from orchestrator.store.reading.id_checks import ID_COLUMNS, check_records, refuse_if_mixed
 from orchestrator.store.reading.long_curves import even_sample, thinned
@@ -26,8 +26,10 @@ MOST_CHECKED = 2000
 def cell_states(
     files: Files, workload: str, cells: pl.DataFrame, *, repair: bool = False, brief: bool = False
 ) -> pl.DataFrame:
-    """The cells with `STATE_COLUMNS`, `finished`, `cancelled_at`, and `failed_at` if that is last.
+    """The cells with `STATE_COLUMNS`, `finished`, and `failed_at` if that is last.
 
+    `is_cancelled` is their trial's mark, and `to_replace` says that a rerun of the result was
+    cancelled, and is still owed. `store.trial_states` makes one state of all these.
     `brief` leaves their provenance null, but for the fingerprints.
     """
     columns = _STAMPED if brief else _PROVENANCE
@@ -55,7 +57,7 @@ def results_of(
     states = _with_states(files, workload, cells, records.drop("metrics", "points"), False)
     return Results(
         grid,
-        states.drop("failed_at", "cancelled_at"),
+        states,
         metrics.cast(pl.Schema(METRIC_COLUMNS)),
         points,
         sample=None if sample is None else sample.cast(pl.Schema(METRIC_COLUMNS)),
@@ -182,7 +184,7 @@ def _with_states(
     )
     done = pl.col("finished").is_not_null()
     found = found.hstack(steered(files, cells, found["finished"]))
-    cancelled = pl.col("cancelled_at").is_not_null()
+    cancelled = pl.col("is_cancelled")
     failed = pl.col("failed_at").is_not_null() & (done | ~cancelled)
     failed_last = failed & (~done | (pl.col("failed_at") > pl.col("finished")))
     states = found.with_columns(
@@ -199,23 +201,28 @@ def _with_states(
         seconds=pl.col("seconds") / pl.col("trial_cells"),
     )
     return cells.hstack(
-        states.select(*STATE_COLUMNS, "finished", "failed_at", "cancelled_at").cast(
+        states.select(*STATE_COLUMNS, "finished", "failed_at", "is_cancelled", "to_replace").cast(
             pl.Schema(STATE_COLUMNS)
         )
     )
 
 
 def steered(files: Files, cells: pl.DataFrame, finished: pl.Series) -> pl.DataFrame:
-    """`stopped_early` and `cancelled_at` for each cell, given when its result was finished."""
+    """`stopped_early`, `is_cancelled` and `to_replace` of each cell, given its `finished`."""
     early = read_table(files, EARLY_STOPS, ["cell", "cause", "finished"], keys=cells["cell"])
     early = early.select("cell", "finished", stopped_early=pl.col("cause").cast(pl.Categorical))
     known = cells.select("cell", "trial", finished=finished)
-    for rows, on in ((early, ["cell", "finished"]), (cancelled_trials(files), ["trial"])):
+    cancellations = read_cancellations(files).drop("finished")
+    for rows, on in ((early, ["cell", "finished"]), (cancellations, ["trial"])):
         if rows.is_empty():
             known = known.hstack(rows.drop(on).clear(known.height))
         else:
             known = known.join(rows.unique(on), on, "left", maintain_order="left")
-    return known.select("stopped_early", "cancelled_at")
+    return known.select(
+        "stopped_early",
+        is_cancelled=pl.col("cancelled").fill_null(False),
+        to_replace=(pl.col("finished") <= pl.col("replaces")).fill_null(False),
+    )
 
 
 def _stale(found: pl.DataFrame, accepted: Accepted) -> pl.Series:

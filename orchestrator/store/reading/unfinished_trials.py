@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-
 import polars as pl
 
 from orchestrator.results import UNFINISHED_COLUMNS
 from orchestrator.store.files import Files
 from orchestrator.store.runs.live import IS_OUTPUT, LiveReader, current, no_rows
+from orchestrator.store.trial_states import TrialState, last_attempt
 
 DRAWN_STEPS = 200
 """A sampled curve keeps between half this many steps and all of them."""
@@ -41,14 +40,11 @@ class Unfinished:
         later = pl.col("attempt") > pl.col("finished").dt.epoch("ns")
         self.rows = rows.filter(later.fill_null(True)).drop("finished")
 
-    def values(self, cells: pl.DataFrame, running: Collection[str]) -> pl.DataFrame:
-        """`UNFINISHED_COLUMNS` for these cells, which have their states."""
-        is_running = pl.col("trial").is_in(list(running))
-        state = pl.col("state").cast(pl.String).replace("pending", "stopped")
+    def values(self, states: pl.DataFrame) -> pl.DataFrame:
+        """`UNFINISHED_COLUMNS` for these cells, which are the result of `trial_states`."""
         unfinished = (
-            cells.select("trial", "cell", "state")
-            .filter(is_running | (pl.col("state") != "done"))
-            .with_columns(state=pl.when(is_running).then(pl.lit("running")).otherwise(state))
+            states.filter(pl.col("cell_state") != TrialState.DONE)
+            .select("trial", "cell", state=last_attempt())
             .unique("cell", maintain_order=True)
         )
         logged = self.rows.filter(~IS_OUTPUT).rename({"cell": "own"})

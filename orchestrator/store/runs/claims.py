@@ -56,8 +56,14 @@ class Run:
     grace: float | None = None
     """None in a run of a release that cannot be steered."""
     rerun: str | None = None
+    rerun_since: int | None = None
+    """When the `--rerun all` that it goes on with began, in nanoseconds."""
     dashboard_login: str = ""
     """How to get the dashboard's token."""
+
+    @property
+    def running_trials(self) -> set[str]:
+        return {entry["trial"] for entry in self.running}
 
     @property
     def dashboard_line(self) -> str:

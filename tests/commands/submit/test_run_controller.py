@@ -203,6 +203,34 @@ def test_a_trial_that_finishes_within_a_cancels_grace_is_reported_as_finished(cl
     assert lab.export()["ends"].to_list() == ["done"]
 
 
+def test_a_cancelled_rerun_stays_cancelled_until_it_is_asked_for(cluster_lab):
+    lab = cluster_lab
+    lab.write(
+        "w.py",
+        """
+        import os, time
+
+        def train(a: int):
+            while os.path.exists("slow") and a == 1:
+                time.sleep(0.05)
+            return {"loss": 1 + os.path.exists("second")}
+        """,
+    )
+    lab.write("g.yaml", "workload: w.py:train\naxes: {a: [1, 2]}\ngrace: 1s")
+    lab.orch("submit", "g.yaml")
+    slow, _ = lab.write("slow", ""), lab.write("second", "")
+    submit = lab.start("submit", "g.yaml", "--rerun", "all", "--workers", 2)
+    wait_for(lambda: lab.export()["loss"].to_list() == [1, 2] and lab.status()["running"])
+    assert "Cancelled 1 trial" in lab.read("cancel", "--where", "a=[1, 2]")
+    assert "; 1 cancelled" in lab.finish(submit).stderr
+    slow.unlink()
+    assert (lab.status()["cancelled"], lab.plan("g.yaml")["to_run"]) == (1, 0)
+    assert lab.export()["loss"].to_list() == [1, 2]
+
+    assert "1 done, 1 to run" in lab.orch("submit", "g.yaml", "--rerun", "cancelled").stderr
+    assert (lab.export()["loss"].to_list(), lab.status()["done"]) == ([2, 2], 2)
+
+
 def test_the_guide_runs(cluster_lab):
     follow(cluster_lab, "docs/guides/watching.md")
     status = cluster_lab.status()

@@ -90,13 +90,13 @@ def test_cells_get_their_trials_values_and_states(files):
     writer = LiveWriter(files, "g")
     writer.add(pl.concat([logged(trial, 1, [1]) for trial in "abcd"]))
     writer.add(logged("a", 1, [1], cell="a2", value=lambda step: 5.0))
-    states = {"a1": "failed", "a2": "failed", "b1": "pending", "c1": "done", "d1": "done"}
+    states = {"a1": "failed", "a2": "failed", "b1": "pending", "c1": "done", "d1": "running"}
     cells = pl.DataFrame(
-        [(cell[0], cell, state) for cell, state in states.items()],
-        ["trial", "cell", "state"],
+        [(cell[0], cell, state, None) for cell, state in states.items()],
+        ["trial", "cell", "cell_state", "failed_at"],
         orient="row",
     )
-    assert read(files).values(cells, {"d"}).select("cell", "value", "state").rows() == [
+    assert read(files).values(cells).select("cell", "value", "state").rows() == [
         *(("a1", 1, "failed"), ("a2", 5, "failed"), ("b1", 1, "stopped"), ("d1", 1, "running"))
     ]
 
