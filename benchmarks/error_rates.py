@@ -16,8 +16,8 @@ import polars as pl
 from numpy.typing import ArrayLike
 
 from orchestrator.analysis.adaptive import seed_totals
+from orchestrator.analysis.claims.effects import pair_up
 from orchestrator.analysis.selection import select
-from orchestrator.analysis.settings.effects import pair_up
 from orchestrator.analysis.stats.comparisons import among_best, compare, doubling
 from orchestrator.analysis.stats.contrasts import contrasts
 from orchestrator.analysis.stats.intervals import (

@@ -9,11 +9,12 @@ from itertools import islice
 
 import polars as pl
 
+from orchestrator.analysis.axes import Axis
 from orchestrator.analysis.groups import dividing, varying_columns
+from orchestrator.analysis.study import Study
 from orchestrator.description import View
 from orchestrator.grid.columns import column_of, name_of
-from orchestrator.report.axes import COLOURS, Axis, evenly
-from orchestrator.report.study import Study
+from orchestrator.report.axes import COLOURS, evenly
 from orchestrator.report.wording import listed
 
 MOST_GROUPS = 2500

@@ -11,12 +11,12 @@ from pathlib import Path
 
 import polars as pl
 
+from orchestrator.analysis.axes import Axis
 from orchestrator.analysis.labels import value_label
+from orchestrator.analysis.study import Study
 from orchestrator.description import View
 from orchestrator.grid.columns import column_of
-from orchestrator.report.axes import Axis
 from orchestrator.report.scene import Group, Scene
-from orchestrator.report.study import Study
 
 
 @dataclass(frozen=True)

@@ -10,16 +10,17 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from orchestrator.analysis.axes import Axis
 from orchestrator.analysis.labels import value_label
 from orchestrator.analysis.stats.intervals import Floats
+from orchestrator.analysis.study import Study
 from orchestrator.analysis.summaries import LOSSES, seed_matrix
+from orchestrator.analysis.viewed import seen_by
 from orchestrator.description import View
 from orchestrator.grid.columns import column_of, name_of
-from orchestrator.report.axes import COLOURS, SYMBOLS, Axis
+from orchestrator.report.axes import COLOURS, SYMBOLS, colour_of, symbol_of
 from orchestrator.report.layout import Layout, Places, Slice, lay_out
 from orchestrator.report.sheet import Sheet
-from orchestrator.report.study import Study
-from orchestrator.report.viewed import seen_by
 from orchestrator.report.wording import estimate, listed, span
 
 MARK = "†"
@@ -174,7 +175,7 @@ class Scene:
         common = noted([group for group in self.groups if group.on(axis) == value])
         local = "" if common or not note else groups[0].note or ""
         label = value_label(value) + common
-        return Series(label, subject, axis.colour(value), axis.symbol(value), groups, local)
+        return Series(label, subject, colour_of(axis, value), symbol_of(axis, value), groups, local)
 
     def values_on(self, axis: Axis | None) -> list[str | None]:
         present = {group.on(axis) for group in self.groups}

@@ -4,11 +4,11 @@ from math import nan
 
 import pytest
 
+from orchestrator.analysis.averaging import averaging
+from orchestrator.analysis.claims.best import best_settings
+from orchestrator.analysis.claims.effects import axis_effects
 from orchestrator.analysis.groups import encoded, group_frame
 from orchestrator.analysis.selection import select
-from orchestrator.analysis.settings.averaging import averaging
-from orchestrator.analysis.settings.best import best_settings
-from orchestrator.analysis.settings.effects import axis_effects
 from orchestrator.analysis.summaries import samples
 from tests.report.studies import benchmark, crossed, language_models
 from tests.synthetic import build_results

@@ -8,8 +8,8 @@ from typing import Any
 import polars as pl
 
 from orchestrator.analysis import selection
+from orchestrator.analysis.claims.best import best_settings
 from orchestrator.analysis.metrics import direction, leading_metric, ranked_metrics
-from orchestrator.analysis.settings.best import best_settings
 from orchestrator.analysis.stats.intervals import Better
 from orchestrator.description import Description
 from orchestrator.errors import InputError

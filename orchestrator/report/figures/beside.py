@@ -7,6 +7,7 @@ import polars as pl
 from orchestrator.analysis.groups import dividing
 from orchestrator.analysis.labels import value_label
 from orchestrator.analysis.selection import select
+from orchestrator.analysis.study import Study
 from orchestrator.description import PARAM
 from orchestrator.grid.columns import name_of
 from orchestrator.report import wording
@@ -15,7 +16,6 @@ from orchestrator.report.findings import summary
 from orchestrator.report.layout import Places
 from orchestrator.report.scene import MARK, Kind, Scene, caveat, joined
 from orchestrator.report.sheet import Entry, Sheet, Table
-from orchestrator.report.study import Study
 
 _MOST_ROWS = 200
 _MOST_METRICS = 6

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from orchestrator.analysis.axes import Axis
 from orchestrator.analysis.stats import scaling
-from orchestrator.report.axes import Axis, suits_log
+from orchestrator.report.axes import suits_log
 from orchestrator.report.drawing import canvas, traces
 from orchestrator.report.drawing.canvas import Trace
 from orchestrator.report.drawing.panels import compose
-from orchestrator.report.findings import mishaps, summary, trend_findings
+from orchestrator.report.findings import failures, summary, trend_findings
 from orchestrator.report.layout import CURVES
 from orchestrator.report.published import comparable, published_for
 from orchestrator.report.scene import Kind, Scene, Series
@@ -64,7 +65,7 @@ def draw(scene: Scene) -> Sheet:
     if extrapolates and across["type"] == "log":
         ticks = [*frame.positions.values(), max(frame.positions.values()) * _EXTRAPOLATION]
         across = across | canvas.numbered_ticks(ticks, True)
-    remarks = [mishaps.remarks(scene, panel) for panel in scene.panels]
+    remarks = [failures.remarks(scene, panel) for panel in scene.panels]
     plot = compose(panels, across, frame.y, legend, remarks=remarks)
 
     intervals = f"{'Bands' if frame.along else 'Bars'} are {summary.INTERVALS}"

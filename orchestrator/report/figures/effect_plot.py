@@ -6,18 +6,19 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from orchestrator.analysis.axes import setting_text
+from orchestrator.analysis.claims.effects import AxisEffects, axis_effects
 from orchestrator.analysis.labels import value_label
-from orchestrator.analysis.settings.effects import AxisEffects, axis_effects
+from orchestrator.analysis.study import Study
 from orchestrator.description import View
 from orchestrator.grid.columns import column_of, name_of
-from orchestrator.report.axes import evenly, setting_text
+from orchestrator.report.axes import evenly
 from orchestrator.report.drawing import canvas, traces
 from orchestrator.report.drawing.panels import compose
 from orchestrator.report.findings.effect_findings import effect_findings
 from orchestrator.report.layout import WHOLE
 from orchestrator.report.scene import MARK, Kind, Scene
 from orchestrator.report.sheet import Sheet, Table, Verdict
-from orchestrator.report.study import Study
 from orchestrator.report.wording import about, estimate, listed
 
 _MOST_ROWS = 40

@@ -9,18 +9,18 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from orchestrator.analysis.axes import Axis
+from orchestrator.analysis.claims.effects import verdict_of
 from orchestrator.analysis.groups import baselines
 from orchestrator.analysis.labels import value_label
-from orchestrator.analysis.settings.effects import verdict_of
 from orchestrator.analysis.stats.comparisons import Comparisons, compare
 from orchestrator.analysis.stats.intervals import Estimate, Floats, difference
 from orchestrator.analysis.summaries import seed_matrix
 from orchestrator.grid.columns import column_of
-from orchestrator.report.axes import Axis
 from orchestrator.report.drawing import canvas, traces
 from orchestrator.report.drawing.canvas import Trace
 from orchestrator.report.drawing.panels import compose
-from orchestrator.report.findings import mishaps
+from orchestrator.report.findings import failures
 from orchestrator.report.layout import Places
 from orchestrator.report.scene import MARK, Group, Kind, Scene, Series, Summary, joined, noted
 from orchestrator.report.sheet import Finding, Sheet, Table, Verdict
@@ -90,7 +90,7 @@ def draw(scene: Scene) -> Sheet:
                 drawn += _marks(scene, series, own, [labels.index(label(r.group)) for r in own])
         panels.append((panel.title, drawn))
     across = canvas.titled(f"{scene.label} minus that of {baseline}", nticks=7)
-    remarks = [mishaps.remarks(scene, panel) for panel in scene.panels]
+    remarks = [failures.remarks(scene, panel) for panel in scene.panels]
     height = max(28 * len(labels), 90)
     plot = compose(panels, across, canvas.row_axis(labels), remarks=remarks, height=height)
 

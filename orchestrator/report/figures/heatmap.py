@@ -9,7 +9,7 @@ from orchestrator.description import PARAM
 from orchestrator.report.drawing import canvas
 from orchestrator.report.drawing.canvas import Trace
 from orchestrator.report.drawing.panels import compose
-from orchestrator.report.findings import mishaps, summary
+from orchestrator.report.findings import failures, summary
 from orchestrator.report.layout import Places
 from orchestrator.report.scene import MARK, Group, Kind, Panel, Scene, joined
 from orchestrator.report.sheet import Finding, Sheet, Verdict
@@ -33,7 +33,7 @@ def draw(scene: Scene, upward: bool = False) -> Sheet:
         [(panel.title, [_tiles(scene, panel)]) for panel in scene.panels],
         canvas.titled(x.name if x else "", **across, **bare),
         canvas.titled(y.name if y else "", **down, **bare),
-        remarks=[mishaps.remarks(scene, panel) for panel in scene.panels],
+        remarks=[failures.remarks(scene, panel) for panel in scene.panels],
         height=min(max(56 * rows, 170), 560),
         most_columns=2,
         coloraxis={

@@ -11,6 +11,7 @@ from scipy.spatial import ConvexHull, QhullError
 
 from orchestrator.analysis.labels import value_label
 from orchestrator.analysis.stats.intervals import Floats
+from orchestrator.analysis.study import Study
 from orchestrator.description import View, encode
 from orchestrator.report.axes import COLOURS, SYMBOLS, evenly
 from orchestrator.report.drawing import canvas, traces
@@ -19,7 +20,6 @@ from orchestrator.report.drawing.panels import compose
 from orchestrator.report.layout import Places
 from orchestrator.report.scene import Kind, Scene, Series, joined
 from orchestrator.report.sheet import Sheet
-from orchestrator.report.study import Study
 
 _MOST_POINTS = 2000
 """Of one set. Its hull is that of all."""

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from orchestrator.analysis.claims.best import Best, Setting, rank_settings
 from orchestrator.analysis.labels import value_label
-from orchestrator.analysis.settings.best import Best, Setting, rank_settings
 from orchestrator.grid.columns import column_of, name_of
 from orchestrator.report.drawing import canvas, traces
 from orchestrator.report.drawing.panels import compose

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from orchestrator.analysis.axes import Axis
 from orchestrator.analysis.labels import value_label
 from orchestrator.analysis.stats.intervals import Estimate, Floats, average, estimate, moments
 from orchestrator.analysis.stats.standings import BOLD, standings
 from orchestrator.report import wording
-from orchestrator.report.axes import Axis
 from orchestrator.report.findings import summary
 from orchestrator.report.layout import Places
 from orchestrator.report.published import Value, published_for

@@ -8,16 +8,16 @@ import polars as pl
 
 from orchestrator.analysis.labels import spelled
 from orchestrator.analysis.stats.intervals import interval
+from orchestrator.analysis.study import Study
 from orchestrator.analysis.summaries import in_order, seed_matrix
 from orchestrator.report.axes import COLOURS, evenly
 from orchestrator.report.drawing import canvas, traces
 from orchestrator.report.drawing.canvas import Trace
 from orchestrator.report.drawing.panels import compose
-from orchestrator.report.findings import mishaps
+from orchestrator.report.findings import failures
 from orchestrator.report.layout import Places
 from orchestrator.report.scene import Kind, Scene, Series
 from orchestrator.report.sheet import Sheet
-from orchestrator.report.study import Study
 from orchestrator.report.wording import estimate
 
 _MOST_STEPS = 120
@@ -66,8 +66,8 @@ def draw(scene: Scene) -> Sheet:
     ]
     if any(history["step"].n_unique() > most for history in by_group.values()):
         caption.append(f"Left out: all but {most} evenly spaced steps of a curve.")
-    remarks = [mishaps.remarks(scene, panel, in_training=True) for panel in scene.panels]
-    if any(group.id in mishaps.onsets(scene) for group in scene.groups):
+    remarks = [failures.remarks(scene, panel, in_training=True) for panel in scene.panels]
+    if any(group.id in failures.onsets(scene) for group in scene.groups):
         caption.append("A red cross is the last step before a curve's first seed diverged.")
     return Sheet(compose(panels, x, y, legend, remarks=remarks), caption)
 
@@ -109,7 +109,7 @@ def _history(scene: Scene, series: Series, history: pl.DataFrame, most: int) -> 
 
 
 def _cross(scene: Scene, series: Series, steps: list[int], means: list[float]) -> list[Trace]:
-    began = [step for step, _ in mishaps.onsets(scene).get(series.groups[0].id, ())]
+    began = [step for step, _ in failures.onsets(scene).get(series.groups[0].id, ())]
     if not began or began[0] is None:
         return []
     before = [

@@ -8,18 +8,19 @@ from typing import Any
 
 import polars as pl
 
+from orchestrator.analysis.axes import Axis
 from orchestrator.analysis.groups import dividing
 from orchestrator.analysis.labels import spelled, value_label
+from orchestrator.analysis.study import Study
 from orchestrator.analysis.summaries import in_order
 from orchestrator.grid.columns import column_of
-from orchestrator.report.axes import Axis, evenly
+from orchestrator.report.axes import colour_of, evenly, symbol_of
 from orchestrator.report.drawing import canvas, traces
 from orchestrator.report.drawing.canvas import Trace
 from orchestrator.report.drawing.panels import compose
 from orchestrator.report.layout import WHOLE
 from orchestrator.report.scene import Kind, Scene, Series, joined
 from orchestrator.report.sheet import Sheet
-from orchestrator.report.study import Study
 from orchestrator.words import counted
 
 _MOST_CURVES = 200
@@ -108,7 +109,7 @@ def _series(axis: Axis | None, group: dict[str, str | None]) -> Series:
     if axis is None:
         return traces.PLAIN
     value = group[axis.column]
-    return Series(value_label(value), "", axis.colour(value), axis.symbol(value), [])
+    return Series(value_label(value), "", colour_of(axis, value), symbol_of(axis, value), [])
 
 
 def _traces(series: Series, curve: Curve, most: int) -> tuple[Trace, Trace, str]:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from orchestrator.analysis.settings.best import Best, Setting
+from orchestrator.analysis.axes import setting_text
+from orchestrator.analysis.claims.best import Best, Setting
 from orchestrator.grid.columns import name_of
-from orchestrator.report.axes import setting_text
 from orchestrator.report.scene import joined
 from orchestrator.report.sheet import Finding, Verdict
 from orchestrator.report.wording import about, among_survivors, estimate, listed, span

@@ -9,16 +9,16 @@ from itertools import compress
 import numpy as np
 import polars as pl
 
+from orchestrator.analysis.averaging import conditions
+from orchestrator.analysis.axes import Axis, setting_text
+from orchestrator.analysis.claims.effects import AxisEffects, Effect, Settings
 from orchestrator.analysis.groups import dividing
 from orchestrator.analysis.labels import value_label
-from orchestrator.analysis.settings.averaging import conditions
-from orchestrator.analysis.settings.effects import AxisEffects, Effect, Settings
 from orchestrator.analysis.stats import intervals
 from orchestrator.analysis.stats.comparisons import among_best
 from orchestrator.analysis.stats.intervals import Better, Estimate
 from orchestrator.analysis.stats.trends import shapes
 from orchestrator.analysis.summaries import LOSSES, seed_matrix
-from orchestrator.report.axes import Axis, setting_text
 from orchestrator.report.scene import Scene, joined
 from orchestrator.report.sheet import Finding
 from orchestrator.report.wording import centre, estimate, listed, shared_decimals, span

@@ -37,7 +37,7 @@ class Health:
     command: str
 
 
-def check_health(results: Results, mishaps: Table) -> Health:
+def check_health(results: Results, failures: Table) -> Health:
     grid, cells = results.grid, results.cells
     if (cells["role"] == "extra").any():
         # A leave-one-out run is listed once for each cell that it serves.
@@ -67,7 +67,7 @@ def check_health(results: Results, mishaps: Table) -> Health:
         facts.append(f"{duration(seconds)} of compute")
     if flags := flag_words(grid.sets, grid.wheres):
         facts.append(shlex.join(flags))
-    tables = [states, _causes(grid, cells), mishaps, _provenance(grid, cells)]
+    tables = [states, _causes(grid, cells), failures, _provenance(grid, cells)]
     return Health(
         facts,
         [notice for row in counts.iter_rows(named=True) for notice in _notices(**row)],

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from orchestrator.analysis.labels import value_label
 from orchestrator.report.drawing.canvas import lines
-from orchestrator.report.findings.mishaps import losses
+from orchestrator.report.findings.failures import losses
 from orchestrator.report.published import published_for
 from orchestrator.report.scene import FLAWS, MARK, Group, Scene, Summary, noted
 from orchestrator.report.sheet import Finding, Table

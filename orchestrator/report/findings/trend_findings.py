@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from orchestrator.analysis.axes import Axis
 from orchestrator.analysis.labels import spelled, value_label
 from orchestrator.analysis.stats import intervals
 from orchestrator.analysis.stats.scaling import Declined, ScalingFit, data_to_reach, fit_scaling
 from orchestrator.analysis.stats.trends import Change, Trend, clearest, trend
-from orchestrator.report.axes import Axis
 from orchestrator.report.findings.summary import extremes, sameness
 from orchestrator.report.scene import Group, Scene, Series
 from orchestrator.report.sheet import Finding, Table, Verdict

@@ -12,15 +12,15 @@ from plotly.offline import get_plotlyjs
 from orchestrator.analysis.metrics import leading_metric
 from orchestrator.analysis.rules import parse_rule, rule_meaning
 from orchestrator.analysis.selection import has_choice, select, usable_rules
+from orchestrator.analysis.study import Study
 from orchestrator.errors import InputError
+from orchestrator.report.findings.failures import summarize_failures
 from orchestrator.report.findings.health import Health, check_health
-from orchestrator.report.findings.mishaps import find_mishaps
 from orchestrator.report.page.conclusions import Changes, compare_rules
 from orchestrator.report.page.opening import Linked, gather_findings, opening
 from orchestrator.report.page.sections import Section, draw_sections
 from orchestrator.report.page.templates import render
 from orchestrator.report.page.views import plan_views
-from orchestrator.report.study import Study
 from orchestrator.results import Results
 from orchestrator.trial import Rule
 
@@ -58,11 +58,11 @@ def build_report(results: Results, rule: str | Rule | None = None) -> Report:
     views, problems = plan_views(lead)
     sections = draw_sections(studies, views)
     changes = compare_rules(studies, sections)
-    mishaps = find_mishaps(lead, leading_metric(lead.selection))
-    caveats = [Linked(mishaps.finding, "health", "Health")] if mishaps.finding else []
+    failures = summarize_failures(lead, leading_metric(lead.selection))
+    caveats = [Linked(failures.finding, "health", "Health")] if failures.finding else []
     changed = [Linked(changes.finding, "rules", "Compare")] if changes and changes.count else []
     rules = [_under_rule(study, sections, caveats + changed * (study is lead)) for study in studies]
-    health = check_health(results, mishaps.table)
+    health = check_health(results, failures.table)
     return Report(lead, health, problems, rules, unread, sections, changes)
 
 

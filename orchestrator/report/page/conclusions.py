@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from orchestrator.analysis.study import Study
 from orchestrator.report.page.sections import Section
 from orchestrator.report.sheet import Entry, Finding, Table, Verdict
-from orchestrator.report.study import Study
 from orchestrator.report.wording import listed
 from orchestrator.words import counted
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from orchestrator.analysis.study import Study
 from orchestrator.report.page.sections import draw_sections
 from orchestrator.report.page.templates import render
 from orchestrator.report.page.views import plan_unfinished
-from orchestrator.report.study import Study
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import PurePath
 
+from orchestrator.analysis.study import Study
 from orchestrator.report.page.sections import Choice, Section
 from orchestrator.report.sheet import Finding
-from orchestrator.report.study import Study
 
 MOST_SENTENCES = 5
 _AXES_IN_A_SENTENCE = 3

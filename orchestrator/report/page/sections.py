@@ -8,12 +8,12 @@ from dataclasses import dataclass, field, replace
 from itertools import product
 
 from orchestrator.analysis.labels import value_label
+from orchestrator.analysis.study import Study
 from orchestrator.report.drawing.panels import PHONE, SCREEN
 from orchestrator.report.page.templates import render
 from orchestrator.report.page.views import Planned
 from orchestrator.report.scene import Scene
 from orchestrator.report.sheet import Finding, Verdict
-from orchestrator.report.study import Study
 from orchestrator.report.wording import listed
 
 MOST_BYTES = 9_000_000

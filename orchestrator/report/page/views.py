@@ -8,13 +8,16 @@ from typing import NamedTuple
 
 import polars as pl
 
+from orchestrator.analysis.axes import Axis
+from orchestrator.analysis.claims.best import contested
 from orchestrator.analysis.groups import dividing
 from orchestrator.analysis.labels import value_label
 from orchestrator.analysis.metrics import leading_metric
-from orchestrator.analysis.settings.best import contested
+from orchestrator.analysis.study import Study
+from orchestrator.analysis.viewed import seen_by
 from orchestrator.description import View, encode
 from orchestrator.grid.columns import column_of
-from orchestrator.report.axes import COLOURS, Axis
+from orchestrator.report.axes import COLOURS
 from orchestrator.report.figures.beside import BESIDE
 from orchestrator.report.figures.curve import CURVE
 from orchestrator.report.figures.effect_plot import EFFECTS
@@ -28,8 +31,6 @@ from orchestrator.report.figures.training import TRAINING
 from orchestrator.report.figures.unfinished import unfinished_kind
 from orchestrator.report.published import read_published
 from orchestrator.report.scene import Kind
-from orchestrator.report.study import Study
-from orchestrator.report.viewed import seen_by
 from orchestrator.report.wording import listed
 
 KINDS = {

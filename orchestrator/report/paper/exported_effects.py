@@ -8,14 +8,14 @@ from dataclasses import astuple, replace
 
 import polars as pl
 
+from orchestrator.analysis.claims.effects import AxisEffects
 from orchestrator.analysis.selection import Selection
-from orchestrator.analysis.settings.effects import AxisEffects
+from orchestrator.analysis.study import Study
+from orchestrator.analysis.viewed import seen_by
 from orchestrator.description import View
 from orchestrator.grid.columns import name_of
 from orchestrator.report.figures.effect_plot import effects_caption, effects_of, effects_table
 from orchestrator.report.paper.printed_tables import MOST_GROUPS, Printed, provisos
-from orchestrator.report.study import Study
-from orchestrator.report.viewed import seen_by
 
 _COLUMNS: dict[str, pl.DataType] = {
     **dict.fromkeys(("axis", "value", "baseline", "metric"), pl.String()),

@@ -14,6 +14,7 @@ from orchestrator.analysis.groups import dividing, varying_columns
 from orchestrator.analysis.labels import value_label
 from orchestrator.analysis.selection import Selection
 from orchestrator.analysis.stats.standings import BOLD, standings
+from orchestrator.analysis.study import Study
 from orchestrator.analysis.summaries import seed_matrix
 from orchestrator.analysis.tables.frames import summary_rows
 from orchestrator.description import PARAM, Description, View
@@ -24,7 +25,6 @@ from orchestrator.report.findings.summary import ONE_SEED, flaws_note
 from orchestrator.report.published import published_for
 from orchestrator.report.scene import MARK, Summary, joined
 from orchestrator.report.sheet import Entry, Table
-from orchestrator.report.study import Study
 from orchestrator.report.wording import centre, table_decimals
 
 _log = logging.getLogger(__name__)

@@ -11,6 +11,7 @@ import plotly.graph_objects as go
 
 from orchestrator.analysis.labels import value_label
 from orchestrator.analysis.selection import select
+from orchestrator.analysis.study import Study
 from orchestrator.description import View, encode
 from orchestrator.errors import InputError, OrchError
 from orchestrator.grid.columns import name_of
@@ -20,7 +21,6 @@ from orchestrator.report.page.views import Planned, plan_view, plan_views
 from orchestrator.report.published import comparable
 from orchestrator.report.scene import MARK, Scene
 from orchestrator.report.sheet import Entry, Medium, Plot, Sheet
-from orchestrator.report.study import Study
 from orchestrator.report.wording import listed
 from orchestrator.results import Results
 from orchestrator.trial import Rule

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import polars as pl
 
+from orchestrator.analysis.axes import Axis, read_axis
 from orchestrator.analysis.groups import encoded, group_frame
 from orchestrator.analysis.metrics import constant_metrics, direction, ranked_metrics
 from orchestrator.analysis.selection import Selection
@@ -16,7 +17,6 @@ from orchestrator.analysis.stats.intervals import Better
 from orchestrator.analysis.summaries import in_order, samples, summarize_seeds
 from orchestrator.description import PARAM, encode
 from orchestrator.grid.columns import column_of, name_of
-from orchestrator.report.axes import Axis, read_axis
 from orchestrator.results import Results
 
 T = TypeVar("T")

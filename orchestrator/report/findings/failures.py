@@ -11,9 +11,9 @@ import polars as pl
 
 from orchestrator.analysis.groups import dividing
 from orchestrator.analysis.labels import spelled, value_label
+from orchestrator.analysis.study import Study
 from orchestrator.report.scene import Group, Panel, Scene, joined
 from orchestrator.report.sheet import Finding, Table
-from orchestrator.report.study import Study
 from orchestrator.report.wording import listed
 from orchestrator.words import counted
 
@@ -112,12 +112,12 @@ def remarks(scene: Scene, panel: Panel, in_training: bool = False) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Mishaps:
+class FailureSummary:
     finding: Finding | None
     table: Table
 
 
-def find_mishaps(study: Study, metric: str | None) -> Mishaps:
+def summarize_failures(study: Study, metric: str | None) -> FailureSummary:
     """Of all cells, selected or not. Where several metrics diverged, `metric` speaks for them."""
     cells = study.selection.cells
     runs = diverged(study).sort(pl.col("name") != (metric or ""), maintain_order=True)
@@ -138,7 +138,7 @@ def find_mishaps(study: Study, metric: str | None) -> Mishaps:
         .drop_nulls("kind")
     )
     if hurt.is_empty():
-        return Mishaps(None, Table("", [], []))
+        return FailureSummary(None, Table("", [], []))
     columns = dividing(study.groups)
     sizes = cells.group_by("group").len()
     groups = study.groups.select("group", *columns).join(sizes, on="group", maintain_order="left")
@@ -156,7 +156,7 @@ def find_mishaps(study: Study, metric: str | None) -> Mishaps:
     title += f" (the first {MOST_SETTINGS} of {total:,})" * (total > MOST_SETTINGS)
     table = Table(title, ["Setting", "What happened", "Seeds", "Cause"], rows)
     claim = "; ".join(clauses)
-    return Mishaps(Finding("", claim[0].upper() + claim[1:]), table)
+    return FailureSummary(Finding("", claim[0].upper() + claim[1:]), table)
 
 
 def _clause(study: Study, groups: pl.DataFrame, hurt: pl.DataFrame) -> str:

@@ -7,11 +7,11 @@ from functools import cached_property
 
 import polars as pl
 
-from orchestrator.analysis.settings.averaging import Averaging, averaging
+from orchestrator.analysis.averaging import Averaging, averaging
+from orchestrator.analysis.axes import Axis
+from orchestrator.analysis.study import Study
 from orchestrator.description import View
 from orchestrator.grid.columns import column_of
-from orchestrator.report.axes import Axis
-from orchestrator.report.study import Study
 
 
 def seen_by(study: Study, view: View) -> Study:

@@ -12,10 +12,10 @@ from itertools import compress
 import numpy as np
 import polars as pl
 
+from orchestrator.analysis.averaging import averaging, conditions
 from orchestrator.analysis.groups import dividing, encoded, group_frame, varying_columns
 from orchestrator.analysis.metrics import direction, leading_metric
 from orchestrator.analysis.selection import Selection
-from orchestrator.analysis.settings.averaging import averaging, conditions
 from orchestrator.analysis.stats.comparisons import among_best
 from orchestrator.analysis.stats.intervals import (
     Better,
