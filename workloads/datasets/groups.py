@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -18,6 +18,8 @@ from workloads.datasets import cache
 from workloads.datasets.decoding import ENDINGS, VERSION, Pixels, decode, scale
 
 Flags = Sequence[bool] | NDArray[np.bool_]
+ImageReader = Callable[[int, Pixels], None]
+"""Copies the image of that index into an array [channels, size, size]. Any thread may call it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,12 +48,32 @@ class Files:
         key = hashlib.sha256(ascii(stamps).encode()).hexdigest()
         return cache.entry(f"digests/{key}", self._write_digest).read_text()
 
-    def pixels(self, size: int, channels: int) -> Pixels:
+    def pixels(self, size: int, channels: int) -> np.memmap:
         """[n, channels, size, size], mapped from the cache."""
         name = f"images-{VERSION}/{self.digest}-{channels}x{size}.npy"
         file = cache.entry(name, partial(self._write_pixels, size, channels))
-        pixels: Pixels = np.load(file, mmap_mode="r")
+        pixels: np.memmap = np.load(file, mmap_mode="r")
         return pixels
+
+    def reader(self, size: int, channels: int) -> ImageReader:
+        """Reads single images from the cache, whose file it finds and parses only now.
+
+        It keeps no memory map open. Each would hold a file descriptor, and DomainNet has 2,070
+        groups; and every page that was read would count as the worker's memory.
+        """
+        mapped = self.pixels(size, channels)
+        file, start = str(mapped.filename), mapped.offset
+
+        def read(index: int, image: Pixels) -> None:
+            descriptor = os.open(file, os.O_RDONLY)
+            try:
+                count = os.preadv(descriptor, [image.data], start + index * image.nbytes)
+            finally:
+                os.close(descriptor)
+            if count != image.nbytes:
+                raise OSError(f"{file} is cut short. Delete it, and it will be written again")
+
+        return read
 
     def _write_digest(self, file: Path) -> None:
         digest = hashlib.sha256()
@@ -103,6 +125,14 @@ class Arrays:
         if images.shape[1:] == (channels, size, size):
             return images
         return np.stack([scale(Image.fromarray(image), size, channels) for image in self.images])
+
+    def reader(self, size: int, channels: int) -> ImageReader:
+        """Scales each image when it is read."""
+
+        def read(index: int, image: Pixels) -> None:
+            image[:] = Arrays(self.images[index : index + 1]).pixels(size, channels)[0]
+
+        return read
 
 
 Group = Files | Arrays

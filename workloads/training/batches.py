@@ -7,7 +7,7 @@ algorithms at one seed see the same batches.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from itertools import count, islice
+from itertools import count, islice, tee
 
 import numpy as np
 import torch
@@ -20,7 +20,7 @@ from workloads.training.augment import Augmentation
 from workloads.transfer import send
 
 BLOCK_NUMBERS = 1 << 20
-"""About this many numbers go to the device in one copy."""
+"""About this many numbers are drawn at once. Changing it would change every augmentation."""
 BLOCK_STEPS = 256
 RENDERED_BYTES = 32 << 20
 """A GPU prepares about this much of the coming steps' images at once, which saves launches."""
@@ -36,20 +36,24 @@ def batches(
     device: torch.device,
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """From step `start` on: images [E, batch, C, H, W] and labels [E, batch]."""
-    drawn = draws(train.sizes, batch, augmentation.draws, seed=seed, start=start, device=device)
     steps = 1
-    while True:
-        positions, uniform = zip(*islice(drawn, steps), strict=True)
-        x, y = train.batch(torch.stack(positions))
-        x = augmentation.apply(x.flatten(0, 2), torch.cat(uniform))
-        yield from zip((each.unflatten(0, y.shape[1:]) for each in x.chunk(steps)), y, strict=True)
-        if device.type != "cpu":
-            steps = min(max(RENDERED_BYTES * steps // x.nbytes, 1), BLOCK_STEPS)
+    if device.type != "cpu":
+        step_bytes = 4 * len(train.sizes) * batch * train.image_shape.numel()
+        steps = min(max(RENDERED_BYTES // step_bytes, 1), BLOCK_STEPS)
+    drawn = draws(train.sizes, batch, augmentation.draws, seed=seed, start=start)
+    ahead, current = tee(list(islice(drawn, steps)) for _ in count())
+    loaded = train.batches(np.stack([positions for positions, _ in group]) for group in ahead)
+    shape = (len(train.sizes), batch)
+    for (images, labels), group in zip(loaded, current, strict=True):
+        uniform = send(np.concatenate([numbers for _, numbers in group]), device)
+        images = augmentation.apply(images, uniform)
+        for x, y in zip(images.chunk(steps), labels.chunk(steps), strict=True):
+            yield x.unflatten(0, shape), y.view(shape)
 
 
 def draws(
-    sizes: Sequence[int], batch: int, uniforms: int, *, seed: int, start: int, device: torch.device
-) -> Iterator[tuple[Tensor, Tensor]]:
+    sizes: Sequence[int], batch: int, uniforms: int, *, seed: int, start: int
+) -> Iterator[tuple[NDArray[np.int64], NDArray[np.float32]]]:
     """From step `start` on: positions [E, batch] in the sources, and [E · batch, uniforms]."""
     images = len(sizes) * batch
     steps = min(max(BLOCK_NUMBERS // (images * (1 + uniforms)), 1), BLOCK_STEPS)
@@ -63,7 +67,7 @@ def draws(
             continue
         uniform = stream(seed, "augment", first).random((steps, images, uniforms), np.float32)
         rest = slice(max(start - first, 0), None)
-        yield from zip(send(positions[rest], device), send(uniform[rest], device), strict=True)
+        yield from zip(positions[rest], uniform[rest], strict=True)
 
 
 def _epochs(size: int, length: int, rng: np.random.Generator) -> Iterator[NDArray[np.int64]]:

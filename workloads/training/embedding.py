@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 import torch
 
 from orchestrator.trial import stream_seed
@@ -21,10 +22,9 @@ def selection_points(algorithm: Algorithm, train: Loader, chunk: int) -> dict[st
     each = min(*train.sizes, max(POINTS // len(train.sizes), 1))
     if type(algorithm).kept is Algorithm.kept or each * len(train.sizes) < FEWEST_POINTS:
         return {}
-    positions = torch.arange(each, device=algorithm.head.weight.device)
-    images, _ = train.batch(positions.expand(len(train.sizes), each))
+    [(images, _)] = train.batches([np.tile(np.arange(each), (len(train.sizes), 1))])
     with evaluating(algorithm):
-        features = torch.cat([algorithm.encode(part) for part in images.flatten(0, 1).split(chunk)])
+        features = torch.cat([algorithm.encode(part) for part in images.split(chunk)])
         kept = algorithm.kept(features)
     if kept is None or not 0 < features.var(0).sum() < torch.inf:
         return {}

@@ -1,4 +1,6 @@
+import threading
 from dataclasses import replace
+from itertools import islice, repeat
 
 import numpy as np
 import pytest
@@ -6,8 +8,12 @@ import torch
 from scipy import ndimage
 
 from workloads.datasets import Sample, Selection, tensors
+from workloads.datasets.groups import Files
+from workloads.datasets.on_disk import BATCHES_AHEAD
 from workloads.datasets.tensors import Loader
 from workloads.datasets.transforms import blur, rotate
+from workloads.training.augment import AUGMENTATIONS
+from workloads.training.batches import batches
 
 KINDS = [
     Selection("rotated_digits", (0, 33.3, 70), N=60),
@@ -17,7 +23,7 @@ KINDS = [
     Selection("folder:mine", ("a", "b", "c"), N=60, size=8),
 ]
 every_kind = pytest.mark.parametrize("selection", KINDS, ids=lambda s: s.dataset)
-POSITIONS = torch.randint(20, (3, 7), generator=torch.Generator().manual_seed(0))
+POSITIONS = np.random.default_rng(0).integers(20, size=(3, 7))
 
 
 def everything(*domains):
@@ -34,7 +40,8 @@ def test_an_image_has_the_same_bits_in_any_batch(data, selection, room, monkeypa
     alone = [[x[0] for x, _ in Loader([each], "cpu").chunks(1)] for each in sample.train]
     for limit in room.split():
         monkeypatch.setattr(tensors, limit, 0)
-    x, y = Loader(sample.train, "cpu").batch(POSITIONS)
+    [batch] = Loader(sample.train, "cpu").batches([POSITIONS])
+    x, y = (each.unflatten(0, POSITIONS.shape) for each in batch)
     assert x.shape == (3, 7, sample.channels, sample.size, sample.size)
     assert 0 <= x.min() < x.max() <= 1
     for e, positions in enumerate(POSITIONS):
@@ -45,8 +52,51 @@ def test_an_image_has_the_same_bits_in_any_batch(data, selection, room, monkeypa
 @every_kind
 def test_a_batch_needs_no_value_from_the_device(data, selection):
     loader = Loader(Sample(selection, data, 0).train, "meta")
-    tensors = [*loader.batch(POSITIONS.to("meta")), *next(loader.chunks(16))]
+    tensors = [*next(loader.batches([POSITIONS])), *next(loader.chunks(16))]
     assert {tensor.device.type for tensor in tensors} == {"meta"}
+
+
+@pytest.fixture
+def disk_loader(data, monkeypatch):
+    def make(device="cpu"):
+        monkeypatch.setattr(tensors, "RESIDENT_BYTES", 0)
+        monkeypatch.setattr(tensors, "HOST_BYTES", 0)
+        return Loader(Sample(KINDS[-1], data, 0).train, device)
+
+    return make
+
+
+def test_training_and_evaluation_see_the_same_images_from_disk(data, disk_loader):
+    def seen(loader):
+        cpu = torch.device("cpu")
+        steps = batches(loader, 4, AUGMENTATIONS["domainbed"], seed=0, start=3, device=cpu)
+        return [*islice(steps, 3 * BATCHES_AHEAD), *loader.chunks(7)]
+
+    expected = seen(Loader(Sample(KINDS[-1], data, 0).train, "cpu"))
+    torch.testing.assert_close(seen(disk_loader()), expected, rtol=0, atol=0)
+
+
+def test_later_batches_are_read_from_disk_while_one_is_in_use(disk_loader, monkeypatch):
+    reads = threading.Semaphore(0)
+    monkeypatch.setattr(Files, "reader", lambda *_: lambda *_: reads.release())
+    threads = threading.active_count()
+    # A meta tensor has no values, so this also shows that the device is never waited for.
+    stream = disk_loader("meta").batches(repeat(POSITIONS))
+    next(stream)
+    assert all(reads.acquire(timeout=60) for _ in range((1 + BATCHES_AHEAD) * POSITIONS.size))
+    del stream
+    assert threading.active_count() == threads and not reads.acquire(blocking=False)
+
+
+def test_a_cache_file_that_is_cut_short_while_it_is_read_is_an_error(
+    disk_loader, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("ORCH_CACHE", str(tmp_path / "own cache"))
+    loader = disk_loader()
+    for file in (tmp_path / "own cache").rglob("*.npy"):
+        file.write_bytes(file.read_bytes()[:200])
+    with pytest.raises(OSError, match="is cut short"):
+        list(loader.chunks(7))
 
 
 def test_all_domains_and_trials_share_one_copy_of_the_images(data, monkeypatch):

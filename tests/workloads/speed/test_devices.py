@@ -1,5 +1,7 @@
 """The GPU path, as far as it can be tested without a GPU."""
 
+from itertools import accumulate
+
 import pytest
 import torch
 from torch.overrides import TorchFunctionMode
@@ -9,7 +11,7 @@ from workloads.algorithms import ALGORITHMS
 from workloads.classify import classify
 from workloads.speed.speedups import Speedups
 from workloads.training import assembly, network
-from workloads.training.chunks import choose_chunks
+from workloads.training.chunks import choose_chunks, gpu_evaluation_chunk
 
 CELL = {"dataset": "rotated_digits", "sources": [0, 15, 30], "target": 45, "M": 2, "N": 600}
 FAST = Speedups(channels_last=True, fused=True)
@@ -118,3 +120,17 @@ def test_192_domains_go_in_chunks_unless_batch_norm_couples_them():
     assert 16 <= chunk("mnist-cnn", 192) <= 256
     assert chunk("mlp", 192) is None
     assert chunk("wrn-16-4", 192) is None
+
+
+@pytest.mark.parametrize("gigabytes", [4, 16, 80])
+def test_an_evaluation_pass_fills_about_its_share_of_a_gpu(gigabytes):
+    shape = (3, 64, 64)
+    model = network.build_model("wrn-16-4", shape, 2)
+    chunk = gpu_evaluation_chunk(model, shape, gigabytes << 30)
+    assert model.training
+    with torch.no_grad(), torch.profiler.profile(profile_memory=True) as profile:
+        model.eval()(torch.zeros(8, *shape))
+    events = [e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"]
+    changes = [event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())]
+    peak = chunk * max(accumulate(changes)) / 8
+    assert 0.5 < peak / min(0.1 * (gigabytes << 30), 2 << 30) < 2

@@ -1,5 +1,6 @@
 from itertools import islice
 
+import numpy as np
 import pytest
 import torch
 
@@ -7,8 +8,8 @@ from workloads.training.batches import BLOCK_STEPS, draws
 
 
 def taken(steps, start=0, seed=0, sizes=(7, 3000)):
-    stream = draws(sizes, 5, 2, seed=seed, start=start, device=torch.device("cpu"))
-    return [torch.stack(part) for part in zip(*islice(stream, steps), strict=True)]
+    stream = draws(sizes, 5, 2, seed=seed, start=start)
+    return [torch.from_numpy(np.stack(part)) for part in zip(*islice(stream, steps), strict=True)]
 
 
 def test_each_source_shows_every_image_once_before_any_twice():
