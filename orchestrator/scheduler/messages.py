@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from operator import attrgetter
@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from orchestrator.store.states import State
 from orchestrator.store.workload_notes import Stamp
-from orchestrator.trial import KeepModels, Logged, Params
+from orchestrator.trial import KeepModels, Logged, Params, Trial
 
 SIGTERM_CAUSE = "its worker received SIGTERM"
 NODE_ENDING = "ORCH_NODE_ENDING"
@@ -21,6 +21,10 @@ NODE_ENDING = "ORCH_NODE_ENDING"
 Slurm's own signal misses them where it tracks processes without control groups. Passing the signal
 on would, at other sites, interrupt a workload's own handler with a second one.
 """
+
+Judge = Callable[[Trial, int], str | None]
+"""Decides whether a trial goes on. The worker calls it whenever the trial has logged at a step,
+and the trial waits for the answer: None to go on, or why it ends there, as with `stop_if`."""
 
 
 class CellSpec(NamedTuple):
@@ -53,6 +57,7 @@ class TrialSpec:
     attempts: int = 0
     retrain: bool = False
     """A rerun of it was cancelled, so the model that it kept before must not be used."""
+    judge: Judge | None = None
 
     @property
     def label(self) -> str:
@@ -73,6 +78,7 @@ class Assignment(NamedTuple):
     """Models are named and not sent, so that none passes through the driver's memory."""
     folder: State | None = None
     """The folder that an earlier attempt left."""
+    judge: Judge | None = None
 
 
 class Stopped(BaseException):
@@ -128,7 +134,7 @@ class Outcome:
     """It was asked to stop, and broke off before it could save."""
     warning: str | None = None
     stopped_early: str | None = None
-    """Why `stop_if` ended it. It is done all the same."""
+    """Why `stop_if` or its judge ended it. It is done all the same."""
     worker_spent: bool = False
     """Its process must run no other trial."""
     peak_memory: int = 0

@@ -80,6 +80,7 @@ class Recorder:
             None if spec.retrain else self._kept(spec),
             {name: self._models[trial][-1] for name, trial in spec.needs.items()},
             self._folders.to_resume(spec),
+            spec.judge,
         )
 
     def attempt_ended(self, spec: TrialSpec, outcome: Outcome, host: str) -> None:

@@ -1,4 +1,4 @@
-"""Holds what a trial logs against the grid's `stop_if`."""
+"""Ends a trial early, at the first step that meets `stop_if` or that the trial's judge rejects."""
 
 from __future__ import annotations
 
@@ -7,15 +7,21 @@ from collections.abc import Sequence
 
 from orchestrator.grid.file.stop_conditions import StopCondition
 from orchestrator.grid.mistakes import did_you_mean
-from orchestrator.scheduler.messages import Stopped
-from orchestrator.trial import Logged, Trial
+from orchestrator.scheduler.messages import Judge, Stopped
+from orchestrator.trial import Logged, Trial, Values
 
 
 class EarlyStop:
-    def __init__(self, conditions: Sequence[StopCondition], trial: Trial) -> None:
+    """Checks each step as it is logged, and remembers where the trial has to end."""
+
+    def __init__(
+        self, conditions: Sequence[StopCondition], judge: Judge | None, trial: Trial
+    ) -> None:
         self.cause: str | None = None
         """As in "loss was NaN at step 120"."""
+        self.ended_by = "`stop_if`"
         self._conditions = conditions
+        self._judge = judge
         self._trial = trial
         self._last_step = math.inf
         self._stepless: dict[Logged, float | str] = {}
@@ -24,20 +30,21 @@ class EarlyStop:
 
     @property
     def has_step(self) -> bool:
-        """Without one, the cause may be a script's final result."""
+        """Whether the cause came at a step. Without one it may be a script's final result."""
         return self._last_step < math.inf
 
     def check(self, step: int | None) -> None:
-        """A script's logs are read at different paces, so an earlier step can still come."""
+        # A script's logs are read at different paces, so an earlier step can still come.
         if self.cause is not None and (step is None or step >= self._last_step):
             return
         for condition in self._conditions:
             if cause := self._met(condition, step):
-                if self.cause is None:
-                    self._stepless = {k: v for k, v in self._trial.values.items() if k.step is None}
-                self.cause = cause if step is None else f"{cause} at step {step:,}"
-                self._last_step = math.inf if step is None else step
+                self._end_at(step, cause, "`stop_if`")
                 return
+        if self._judge is not None and self.cause is None and step is not None:
+            cause = self._judge(self._trial, step)
+            if cause is not None:
+                self._end_at(step, cause, "the search")
 
     def check_and_raise(self, step: int | None) -> None:
         self.check(step)
@@ -46,15 +53,20 @@ class EarlyStop:
 
     def cut_off(self) -> None:
         """Drops later values, so that the result does not depend on how soon a script ended."""
-        trial, last = self._trial, self._last_step
-        for key in [key for key in trial.values if key.step is None or key.step > last]:
-            del trial.values[key]
-        trial.values.update(self._stepless)
+        trial = self._trial
+        kept = Values(
+            (key, value)
+            for key, value in trial.values.items()
+            if key.step is not None and key.step <= self._last_step
+        )
+        kept.update(self._stepless)
+        # A new mapping, since another thread may be reading the old one.
+        trial.values = kept
         # Half a training must not serve a later trial as a whole one.
         trial.model = self._model_found
 
     def warning(self) -> str | None:
-        """With a kept model there was no training, and so no curve."""
+        """Names a metric of `stop_if` that was never logged, unless a kept model was used."""
         if not self._unseen or self._model_found is not None:
             return None
         name = min(self._unseen)
@@ -63,6 +75,13 @@ class EarlyStop:
             f'`stop_if` names "{name}", which a trial did not log as a number while it ran'
             f"{did_you_mean(name, others)}"
         )
+
+    def _end_at(self, step: int | None, cause: str, ended_by: str) -> None:
+        if self.cause is None:
+            self._stepless = {k: v for k, v in self._trial.values.items() if k.step is None}
+        self.cause = cause if step is None else f"{cause} at step {step:,}"
+        self.ended_by = ended_by
+        self._last_step = math.inf if step is None else step
 
     def _met(self, condition: StopCondition, step: int | None) -> str | None:
         """A metric that is logged for each of the trial's cells has to meet it in all of them."""
@@ -73,6 +92,7 @@ class EarlyStop:
             if not isinstance(value, float):
                 return None
             self._unseen.discard(name)
-            if not condition.applies_at(step) or not (cause := condition.cause(value)):
+            cause = condition.cause(value) if condition.applies_at(step) else None
+            if cause is None:
                 return None
         return cause

@@ -21,7 +21,7 @@ from orchestrator.grid.file.spec import Grid
 from orchestrator.grid.workload.fingerprint import imported_names, source_files
 from orchestrator.grid.workload.loading import load_workload
 from orchestrator.scheduler.folders.inputs import linked_inputs, outside_warning, upward_paths
-from orchestrator.scheduler.messages import Ending, Outcome, Stop, Stopped
+from orchestrator.scheduler.messages import Ending, Judge, Outcome, Stop, Stopped
 from orchestrator.scheduler.scripts.collector import BadMetrics
 from orchestrator.scheduler.scripts.error_extraction import extract_error
 from orchestrator.scheduler.scripts.launch import NO_METRICS, CommandFailed, CommandTimedOut, Script
@@ -84,10 +84,11 @@ class Runner:
         stored = ({name: cell[name] for name in names if name in cell} for cell in full)
         return [dict.fromkeys(names) | self.workload.typed(values) for values in stored]
 
-    def call(self, params: Params, trial: Trial) -> str | None:
-        """Returns why `stop_if` ended the trial, if it did."""
-        early = EarlyStop(conditions := self._grid.execution.stop_if, trial)
-        if conditions:
+    def call(self, params: Params, trial: Trial, judge: Judge | None = None) -> str | None:
+        """Runs the workload. Returns why `stop_if` or the judge ended it, if either did."""
+        conditions = self._grid.execution.stop_if
+        early = EarlyStop(conditions, judge, trial)
+        if conditions or judge is not None:
             trial.after_record = early.check if self.script else early.check_and_raise
         try:
             own = self._in_own_folder
@@ -102,7 +103,7 @@ class Runner:
                 trial.warning = trial.warning or early.warning()
                 return None
         early.cut_off()
-        print(f"orch: `stop_if` ended this trial: {early.cause}", file=sys.stderr)
+        print(f"orch: {early.ended_by} ended this trial: {early.cause}", file=sys.stderr)
         return early.cause
 
     def _call(self, params: Params, trial: Trial, early: EarlyStop) -> None:
@@ -117,7 +118,7 @@ class Runner:
         seed_everything(trial.seed)
         self.workload.call(params, trial)
 
-    def attempt(self, params: Params, trial: Trial) -> Outcome:
+    def attempt(self, params: Params, trial: Trial, judge: Judge | None = None) -> Outcome:
         """Like `call`, but measured, and with a failure as an outcome."""
         cuda = _active_cuda()
         if cuda:
@@ -125,7 +126,7 @@ class Runner:
         self._peak.reset()
         started, process = time.perf_counter(), os.getpid()
         try:
-            stopped_early = self.call(params, trial)
+            stopped_early = self.call(params, trial, judge)
             points = json.dumps(trial.point_tables) if trial.point_tables else None
             outcome = Outcome(Ending.DONE, points=points, stopped_early=stopped_early)
         except Stopped:

@@ -139,7 +139,7 @@ class Worker:
         with workspace.crash_recorder.within(
             None if workspace.runner.script else execution.timeout
         ):
-            outcome = workspace.attempt(cells[0], trial)
+            outcome = workspace.attempt(cells[0], trial, assignment.judge)
         self._over = True
         self._spool.end()
         outcome.saved = trial.saved

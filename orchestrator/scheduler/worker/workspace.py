@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 from orchestrator.errors import OrchError
 from orchestrator.grid.file.spec import Grid
 from orchestrator.scheduler.import_hook import hand_down
-from orchestrator.scheduler.messages import Ending, Outcome
+from orchestrator.scheduler.messages import Ending, Judge, Outcome
 from orchestrator.scheduler.processes import WORKER_MARK, end_marked
 from orchestrator.scheduler.worker.capture import OutputCapture
 from orchestrator.scheduler.worker.crash_recorder import CrashRecorder, worker_folder
@@ -90,7 +90,7 @@ class Workspace:
         self._cleaner = ProcessCleaner(sources) if grid.command is None else None
         self.capture.forward()
 
-    def attempt(self, params: Params, trial: Trial) -> Outcome:
+    def attempt(self, params: Params, trial: Trial, judge: Judge | None) -> Outcome:
         if self.gpu_problem and self.setup.grid.execution.resources.gpu:
             cause = f"the grid asks for a GPU that torch cannot use: {self.gpu_problem}"
             return Outcome.of(Ending.ERROR, cause)
@@ -98,7 +98,7 @@ class Workspace:
         self.capture.clear()
         if self._cleaner is not None:
             self._cleaner.begin()
-        outcome = self.runner.attempt(params, trial)
+        outcome = self.runner.attempt(params, trial, judge)
         left = self._cleaner and self._cleaner.clear()
         if left and outcome.ending == Ending.DONE and not self.setup.grid.execution.fresh:
             outcome.worker_spent = True

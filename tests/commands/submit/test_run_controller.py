@@ -43,11 +43,11 @@ LOGGING = """
 """
 
 
-def attempt(lab, stop_if, curve, how="plain"):
+def attempt(lab, stop_if, curve, how="plain", judge=None):
     lab.write("logging_steps.py", LOGGING)
     grid = lab.write("g.yaml", f"workload: logging_steps.py:train\nstop_if: {stop_if}")
     trial = Trial([{"target": 0}, {"target": 1}], keeps_model=True)
-    return Runner(read_grid(grid)).call({"curve": curve, "how": how}, trial), trial
+    return Runner(read_grid(grid)).call({"curve": curve, "how": how}, trial, judge), trial
 
 
 @pytest.mark.parametrize(
@@ -70,6 +70,18 @@ def test_stop_if_ends_a_trial_at_the_first_value_that_meets_it(
     found, trial = attempt(lab, stop_if, curve, how)
     assert (found, len({key.step for key in trial.values})) == (cause, steps)
     assert trial.kept() == (None if cause else "half trained")
+
+
+def test_a_judge_ends_a_trial_as_stop_if_does_and_is_not_asked_again(lab):
+    asked = []
+
+    def judge(trial, step):
+        asked.append(step)
+        return "it was behind" if step == 1 else None
+
+    cause, trial = attempt(lab, "{loss: nan}", [3, 2, 1], "catching", judge)
+    assert (cause, asked) == ("it was behind at step 1", [0, 1])
+    assert list(trial.values.values()) == [3, 2] and trial.kept() is None
 
 
 @pytest.mark.parametrize("ending", ["exit 0", "exit 1", "exec sleep 3600"])
