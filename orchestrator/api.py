@@ -56,7 +56,7 @@ def submit(
     Failed trials are counted, not raised. A wrong grid raises `InputError`, a stop `Interrupted`,
     and a run that cannot go on `OrchError`.
     """
-    from orchestrator.commands.report import report as write_report
+    from orchestrator.commands.report import report_submitted
     from orchestrator.commands.status import read_status
     from orchestrator.commands.submit import notebook_bar, submitting
     from orchestrator.planning.grid_lookup import open_latest
@@ -83,7 +83,7 @@ def submit(
     with _as_a_command():
         name, failed = submitting.submit(request, options)
         if report:
-            write_report(Request(name, request.store, request.data_folder), None, None)
+            report_submitted(request, name)
         files = open_store(request.store)
         counts = read_status(files, *open_latest(files, name)).counts
     if counts["stale"]:

@@ -177,7 +177,7 @@ class Description:
     summary: str = ""
     """The grid key `description`."""
     path: str | None = None
-    """The grid file's absolute path. An imported sweep has none."""
+    """The grid file's absolute path. An import has none, nor a merged grid that is not here."""
     text: str = ""
     sets: tuple[str, ...] = ()
     wheres: tuple[str, ...] = ()
@@ -189,6 +189,12 @@ class Description:
     views: tuple[View, ...] = ()
     notes: tuple[str, ...] = ()
     """What a reader of the results should know, such as runs that an import left out."""
+    origin: str | None = None
+    """For a grid that was merged from another store, the path that it had there. Never opened."""
+
+    @property
+    def is_imported(self) -> bool:
+        return self.path is None and self.origin is None
 
     @property
     def file(self) -> str | None:

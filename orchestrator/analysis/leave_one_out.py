@@ -32,7 +32,7 @@ def absent_runs(results: Results) -> str | None:
     """A message if the grid has no leave-one-out runs at all."""
     if not _extra_runs(results).is_empty():
         return None
-    if results.grid.path is None:
+    if results.grid.is_imported:
         return (
             f"{results.grid.name} has no leave-one-out runs, which have two test environments. "
             "Launch the sweep without --single_test_envs and import it again."
@@ -68,7 +68,7 @@ def unfinished_runs(results: Results) -> str | None:
         lines.append(f"and {waiting.height - _NAMED_AT_MOST} more")
     remedy = (
         "Finish them with DomainBed and import the sweep again."
-        if results.grid.path is None
+        if results.grid.is_imported
         else "Submit the grid again to run them."
     )
     return f"Leave-one-out runs are missing: {'; '.join(lines)}. {remedy}"

@@ -89,9 +89,9 @@ def submit(
 
     name, failed = submitting.submit(request, options)
     if report:
-        from orchestrator.commands.report import report as write_report
+        from orchestrator.commands.report import report_submitted
 
-        write_report(Request(name, request.store, request.data_folder), None, None)
+        report_submitted(request, name)
     if failed:
         raise typer.Exit(1)
 

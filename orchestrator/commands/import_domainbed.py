@@ -23,7 +23,7 @@ MOST_REASONS = 50
 def import_domainbed(folder: Path, name: str, store: str) -> list[str]:
     """Returns what to tell the user. Importing a sweep again adds only its new runs."""
     files = open_store(store)
-    if name in saved_names(files) and latest_submit(files, name).grid.path is not None:
+    if name in saved_names(files) and not latest_submit(files, name).grid.is_imported:
         raise InputError(f'the store already has a submitted grid "{name}"; choose another --name')
     sweep = read_sweep(folder, name)
     workload = sweep.description.workload

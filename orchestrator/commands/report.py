@@ -8,7 +8,15 @@ from pathlib import Path
 from orchestrator.errors import InputError
 from orchestrator.planning.grid_lookup import open_results
 from orchestrator.request import Request
+from orchestrator.store.grid_names import name_to_type
+from orchestrator.store.opening import open_store
 from orchestrator.terminal import show
+
+
+def report_submitted(request: Request, name: str) -> None:
+    """For `submit --report`: the default report of the grid that has just run."""
+    typed = name_to_type(open_store(request.store), name)
+    report(Request(typed, request.store, request.data_folder), None, None)
 
 
 def report(

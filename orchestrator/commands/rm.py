@@ -7,8 +7,11 @@ from functools import partial
 import polars as pl
 
 from orchestrator.commands.confirmation import file_lines, other_row_lines, remove_if_confirmed
+from orchestrator.errors import InputError
 from orchestrator.planning.trial_lookup import trial_labels
 from orchestrator.request import Request
+from orchestrator.store.grid_names import requested_name
+from orchestrator.store.grids import saved_names
 from orchestrator.store.opening import open_store
 from orchestrator.store.tables import RECORDS
 from orchestrator.store.upkeep.holdings import Holdings, belongs_to, compute_of
@@ -21,7 +24,9 @@ SHOWN_TRIALS = 10
 
 def rm(request: Request, yes: bool) -> None:
     files = open_store(request.store)
-    name = request.path.stem if request.path else str(request.grid)
+    name = requested_name(files, request)
+    if name not in saved_names(files):
+        raise InputError(f"{request.grid} has not been submitted to the store {files.url}")
     find = partial(of_grid, name=name, sets=request.sets, wheres=request.wheres)
     held = Holdings(files)
     removal, shared = find(held)

@@ -7,7 +7,7 @@ import time
 from orchestrator.errors import OrchError
 from orchestrator.request import Request
 from orchestrator.store.files import Files
-from orchestrator.store.grids import latest_submit
+from orchestrator.store.grid_names import requested_name
 from orchestrator.store.runs.claims import Run, live_run, request_stop
 
 STOP_PATIENCE_SECONDS = 75
@@ -21,7 +21,7 @@ def patience(run: Run) -> float:
 
 def stop(files: Files, request: Request) -> str:
     """Asks the grid's run to stop, and waits until it has."""
-    name = request.path.stem if request.path else latest_submit(files, request.grid).grid.name
+    name = requested_name(files, request)
     run = live_run(files, name)
     if run is None:
         return f'"{name}" is not running.'

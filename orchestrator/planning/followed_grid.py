@@ -8,15 +8,14 @@ from orchestrator.grid.cells.filters import filter_cells
 from orchestrator.planning.grid_lookup import Opened, open_grid, open_latest
 from orchestrator.request import Request
 from orchestrator.store.files import Files, file_name
-from orchestrator.store.grids import latest_submit
+from orchestrator.store.grid_names import name_to_type, requested_name
 from orchestrator.store.runs.extended import read_extended
 from orchestrator.store.upkeep.holdings import united
 
 
 def open_running(files: Files, request: Request) -> Opened:
     """Like `open_grid`, but with all that a run has taken on, whatever `--extend` named last."""
-    path = request.path
-    name = path.stem if path else latest_submit(files, request.grid).grid.name
+    name = requested_name(files, request)
     if request.sets or (taken := read_extended(files, name)) is None:
         return open_grid(files, request)
     grid, latest = open_latest(files, name)
@@ -30,7 +29,7 @@ class FollowedGrid:
     def __init__(self, files: Files, request: Request) -> None:
         self.grid, self.cells = open_running(files, request)
         self._files = files
-        self._request = replace(request, grid=request.grid or self.grid.name)
+        self._request = replace(request, grid=request.grid or name_to_type(files, self.grid.name))
         self._saved: list[str] | None = None
         self.update()
 

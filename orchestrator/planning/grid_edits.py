@@ -2,31 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
+import os
 from pathlib import Path
 
 from orchestrator.description import Description
+from orchestrator.store.grid_places import has_text
 from orchestrator.terminal import say
-
-
-def is_same_file(path: Path, grid: Description) -> bool:
-    text = grid.text.encode()
-    return (
-        grid.path == str(path.parent.resolve() / path.name)
-        and path.stat().st_size <= len(text) + 3
-        and path.read_bytes().removeprefix(b"\xef\xbb\xbf") == text
-    )
 
 
 def mention_edit(grid: Description) -> None:
     """For a grid asked for by name, which means its text as it was submitted."""
-    if not (grid.file and grid.path):
-        return
-    path = Path(grid.path)
-    # The store may have come from another machine, or outlived the file.
-    with contextlib.suppress(OSError):
-        if not is_same_file(path, grid):
-            say(
-                f"This is {grid.name} as it was submitted. "
-                f"To use your edits since then, give the file {path.name}."
-            )
+    if grid.path is None and grid.origin is not None:
+        say(
+            f"{grid.name} was merged from another store, so its results were not checked against "
+            "the files here. For that, give its file in place of its name."
+        )
+    elif grid.file and os.access(grid.file, os.R_OK) and not has_text(Path(grid.file), grid.text):
+        say(
+            f"This is {grid.name} as it was submitted. "
+            f"To use your edits since then, give the file {Path(grid.file).name}."
+        )

@@ -10,12 +10,14 @@ from orchestrator.description import Description
 from orchestrator.errors import InputError
 from orchestrator.grid.cells.filters import filter_cells
 from orchestrator.planning.code_edits import as_if_noted, is_edited, with_code_now
-from orchestrator.planning.grid_edits import is_same_file, mention_edit
+from orchestrator.planning.grid_edits import mention_edit
 from orchestrator.planning.slices import slice_note
 from orchestrator.request import Request
 from orchestrator.results import Results
 from orchestrator.store.files import Files
-from orchestrator.store.grids import Submit, latest_submit, read_cells, saved_names, saved_submit
+from orchestrator.store.grid_names import beside_names, requested_name
+from orchestrator.store.grid_places import has_text, is_restricted
+from orchestrator.store.grids import Submit, latest_submit, read_cells, saved_submit
 from orchestrator.store.opening import open_store
 from orchestrator.store.reading.history import History, read_history, shows_code
 from orchestrator.store.reading.queries import read_results
@@ -58,10 +60,10 @@ def report_results(files: Files, grid: Description, cells: pl.DataFrame) -> Resu
         results = read_history(files, grid, cells, "codes", every_step=False)
     else:
         results = read_results(files, grid, cells, every_step=False)
-    beside = {}
-    for name in {view.beside for view in results.grid.views} & set(saved_names(files)):
-        assert name is not None
-        beside[name] = read_results(files, *open_latest(files, name), every_step=False)
+    beside = {
+        key: read_results(files, *open_latest(files, name), every_step=False)
+        for key, name in beside_names(files, grid).items()
+    }
     return replace(results, beside=beside)
 
 
@@ -73,14 +75,14 @@ def open_latest(files: Files, name: str) -> Opened:
 def open_grid(files: Files, request: Request, *, look_at_data: bool = False) -> Opened:
     """`look_at_data` also asks the workload of a grid file whether its data has changed."""
     if request.path is None and not request.sets:
-        submit = latest_submit(files, request.grid)
+        submit = latest_submit(files, requested_name(files, request))
         grid, cells = _saved(files, submit)
         if grid.sets or grid.wheres:
             say(slice_note(files, submit, cells))
         mention_edit(grid)
         return _narrowed((grid, cells), request)
     saved = _saved_as_it_is_now(files, request)
-    if saved is not None and not is_edited(saved[0]):
+    if saved is not None and not is_edited(saved[0]) and not is_restricted(saved[0]):
         has_data = (saved[1]["data"] != "").any()
         if not (look_at_data and has_data):
             return saved
@@ -109,9 +111,10 @@ def _saved_as_it_is_now(files: Files, request: Request) -> Opened | None:
     path = request.path
     if path is None or not path.is_file():
         return None
+    name, file = requested_name(files, request), str(path.parent.resolve() / path.name)
     for wheres in dict.fromkeys([tuple(request.wheres), ()]):
-        submit = saved_submit(files, path.stem, request.sets, wheres)
-        if submit is not None and is_same_file(path, submit.grid):
+        submit = saved_submit(files, name, request.sets, wheres)
+        if submit is not None and submit.grid.path == file and has_text(path, submit.grid.text):
             opened = _saved(files, submit)
             return opened if wheres else _narrowed(opened, request)
     return None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -24,6 +24,7 @@ from orchestrator.planning.shards import in_shard
 from orchestrator.planning.trial_queue import trial_table
 from orchestrator.request import Request, Rerun, Shard
 from orchestrator.store.files import Files
+from orchestrator.store.grid_names import requested_name
 from orchestrator.store.grids import latest_submit
 from orchestrator.store.reading.queries import cell_states, read_results, trained_trials
 from orchestrator.store.states import MODELS, list_states, usable_state
@@ -40,23 +41,29 @@ Source = tuple[Path, list[str], list[str], str | None]
 
 def grid_to_run(files: Files, request: Request) -> Grid:
     """A path is read as it is now. A name is its latest submit, with any new flags added."""
-    return read_with_flags(*grid_source(files, request))
+    grid = read_with_flags(*grid_source(files, request))
+    return replace(grid, name=requested_name(files, request))
 
 
 def grid_source(files: Files, request: Request) -> Source:
     if request.path is not None:
         return request.path, [*request.sets], [*request.wheres], request.text
-    saved = latest_submit(files, request.grid).grid
+    saved = latest_submit(files, requested_name(files, request)).grid
     mention_edit(saved)
     return _source_of(saved, request)
 
 
 def grid_of(saved: Description, request: Request) -> Grid:
     """A submit's grid as its text was then, with the request's flags added to its own."""
-    return read_with_flags(*_source_of(saved, request))
+    return replace(read_with_flags(*_source_of(saved, request)), name=saved.name)
 
 
 def _source_of(saved: Description, request: Request) -> Source:
+    if saved.origin is not None:
+        raise InputError(
+            f'"{saved.name}" was merged from another store, so orch runs nothing that it names. '
+            "Give its file in place of its name."
+        )
     if saved.path is None:
         raise InputError(f'"{saved.name}" was imported, so it has results but nothing to run')
     sets, wheres = [*saved.sets, *request.sets], [*saved.wheres, *request.wheres]

@@ -12,6 +12,7 @@ from orchestrator.planning.trial_queue import varying
 from orchestrator.results import Results
 from orchestrator.store.files import Files
 from orchestrator.store.folders import open_folders, result_folders
+from orchestrator.store.grid_names import find_name
 from orchestrator.store.grids import latest_submit, read_cells, saved_submits
 from orchestrator.terminal import settings
 
@@ -35,6 +36,7 @@ def trial_labels(grid: Description, cells: pl.DataFrame, which: pl.Expr) -> dict
 
 def submit_with(files: Files, start: str, name: str | None) -> tuple[Description, pl.DataFrame]:
     """The latest submit, of that name or of any, that has a trial whose id starts so."""
+    name = name and find_name(files, name)
     latest_submit(files, name)
     for submit in reversed(saved_submits(files)):
         if name in (None, submit.grid.name):

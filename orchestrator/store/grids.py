@@ -9,7 +9,6 @@ import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 from pydantic import TypeAdapter, ValidationError
@@ -17,7 +16,8 @@ from pydantic import TypeAdapter, ValidationError
 from orchestrator.description import Description
 from orchestrator.errors import InputError
 from orchestrator.grid.mistakes import did_you_mean
-from orchestrator.store.files import Files, file_name
+from orchestrator.store.files import LONGEST_NAME, Files, file_name
+from orchestrator.store.grid_places import relocated
 from orchestrator.store.opening import read_json, write_json
 from orchestrator.store.parquet import DamagedFile, checksum, scanned
 from orchestrator.store.runs.claims import wait_for_upkeep
@@ -32,6 +32,11 @@ class Submit:
     """The name of the file with its table of cells."""
     whole: int | None = None
     """For a submit with flags, how many cells the grid had without them."""
+    store: str | None = None
+    """Where the store lay when this was saved, which tells whether its project has moved since."""
+
+
+_SUBMIT = TypeAdapter(Submit)
 
 
 def _stem(name: str, sets: Sequence[str], wheres: Sequence[str]) -> str:
@@ -57,7 +62,7 @@ def save_grid(
     """
     while True:
         wait_for_upkeep(files)
-        write_submit(files, Submit(grid, time.time_ns(), "", whole), cells, alone=alone)
+        write_submit(files, Submit(grid, time.time_ns(), "", whole, files.url), cells, alone=alone)
         if not wait_for_upkeep(files):
             return
 
@@ -91,37 +96,57 @@ def _is_constant(column: pl.Series) -> bool:
 def saved_submit(
     files: Files, name: str, sets: Sequence[str], wheres: Sequence[str]
 ) -> Submit | None:
-    saved = read_json(files, f"{_stem(name, sets, wheres)}.json")
-    return None if saved is None else TypeAdapter(Submit).validate_python(saved)
+    return _read_submit(files, f"{_stem(name, sets, wheres)}.json")
 
 
 def saved_submits(files: Files) -> list[Submit]:
     """Oldest first."""
-    try:
-        submits = TypeAdapter(list[Submit]).validate_python(_submits(files, ""))
-    except ValidationError as error:
-        raise InputError(f"{files.url}/grids holds a file that is no saved grid: {error}") from None
-    return sorted(submits, key=lambda submit: submit.submitted)
+    return _submits(files, "")
+
+
+def submits_named_like(files: Files, stem: str) -> list[Submit]:
+    """Those called `stem` or `stem@…`, oldest first."""
+    # `file_name` keeps only the start of a long name.
+    starts = (f"{file_name(stem)}@", file_name(f"{stem}@"))
+    found = _submits(files, *(start[: LONGEST_NAME // 2] for start in starts))
+    return [submit for submit in found if f"{submit.grid.name}@".startswith(f"{stem}@")]
 
 
 def saved_names(files: Files) -> list[str]:
-    return sorted({saved["grid"]["name"] for saved in _submits(files, "")})
+    one_of_each = {
+        base.partition("@")[0]: base for base in files.names("grids") if base.endswith(".json")
+    }
+    submits = (_read_submit(files, f"grids/{base}") for base in one_of_each.values())
+    return sorted(submit.grid.name for submit in submits if submit is not None)
 
 
-def _submits(files: Files, prefix: str) -> list[Any]:
-    return [
-        saved
+def _submits(files: Files, *prefixes: str) -> list[Submit]:
+    submits = (
+        _read_submit(files, f"grids/{base}")
         for base in files.names("grids")
-        if base.startswith(prefix) and base.endswith(".json")
-        if (saved := read_json(files, f"grids/{base}")) is not None
-    ]
+        if base.startswith(prefixes) and base.endswith(".json")
+    )
+    return sorted(filter(None, submits), key=lambda submit: submit.submitted)
+
+
+def _read_submit(files: Files, name: str) -> Submit | None:
+    saved = read_json(files, name)
+    if saved is None:
+        return None
+    try:
+        submit = _SUBMIT.validate_python(saved)
+    except ValidationError as error:
+        raise InputError(f"{files.url}/{name} is no saved grid: {error}") from None
+    if submit.store == files.url:
+        return submit
+    return replace(submit, grid=relocated(submit.grid, submit.store, files))
 
 
 def latest_submit(files: Files, name: str | None) -> Submit:
-    """The latest submit of that name, or of any."""
+    """The latest submit of that name, or of any. For a name that a user typed, see `find_name`."""
     saved = _submits(files, "" if name is None else f"{file_name(name)}@")
     if saved:
-        return TypeAdapter(Submit).validate_python(max(saved, key=lambda s: int(s["submitted"])))
+        return saved[-1]
     names = saved_names(files)
     elsewhere = "If you submitted in another folder, go there or give --store."
     if name is None:

@@ -21,6 +21,7 @@ from orchestrator.request import DEFAULT_DATA, DEFAULT_STORE, Request
 from orchestrator.results import Results
 from orchestrator.store.files import Files
 from orchestrator.store.folder_contents import folder_contents
+from orchestrator.store.grid_names import name_to_type
 from orchestrator.store.reading.queries import read_results
 from orchestrator.store.reading.unfinished_trials import Unfinished
 from orchestrator.store.runs.claims import live_run
@@ -62,7 +63,7 @@ def trial_facts(
         "files": {path: stored.size for path in sorted(held) if (stored := held[path])},
         "model": f"{files.url}/{models[-1].name}" if models else None,
         "command": _script_command(grid, cells[0]["params"], first["seed"]),
-        "redo": _redo(request, grid, trial),
+        "redo": _redo(files, request, grid, trial),
         "other_seeds": choice.others,
         "best": choice.best,
     }
@@ -119,10 +120,10 @@ def _script_command(grid: Description, params: dict[str, Any], seed: int) -> str
     return None
 
 
-def _redo(request: Request, grid: Description, trial: str) -> str | None:
-    if grid.path is None:
+def _redo(files: Files, request: Request, grid: Description, trial: str) -> str | None:
+    if grid.path is None or grid.origin is not None:
         return None
-    words = [grid.name]
+    words = [name_to_type(files, grid.name)]
     if request.path is not None or request.sets:
         words = [str(request.path or grid.path), *flag_words(grid.sets, ())]
     words += ["--store", request.store] * (request.store != DEFAULT_STORE)

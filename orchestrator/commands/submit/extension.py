@@ -17,6 +17,7 @@ from orchestrator.grid.workload.loading import load_workload
 from orchestrator.planning.plan import grid_source
 from orchestrator.request import Request, RunOptions
 from orchestrator.store.files import Files, file_name
+from orchestrator.store.grid_names import requested_name
 from orchestrator.store.opening import read_json, write_json
 from orchestrator.store.runs.claims import Run, live_run
 from orchestrator.terminal import say
@@ -38,7 +39,8 @@ class Extension:
 def hand_over(files: Files, request: Request, options: RunOptions) -> str | None:
     """Returns the grid's name once its run has taken it, and None if no run is left to."""
     path, sets, wheres, text = grid_source(files, request)
-    run = live_run(files, path.stem)
+    name = requested_name(files, request)
+    run = live_run(files, name)
     if run is None:
         return None
     _refuse_unless_possible(run, options)
@@ -46,10 +48,10 @@ def hand_over(files: Files, request: Request, options: RunOptions) -> str | None
     with contextlib.suppress(InputError):
         code = code_fingerprint(load_workload(grid).files, grid.path.parent)
     extension = Extension(grid.text, sets, wheres, code, options.rerun == "cancelled")
-    stem = f"runs/{_prefix(grid.name, run.id)}{time.time_ns()}-{uuid.uuid4().hex[:8]}"
+    stem = f"runs/{_prefix(name, run.id)}{time.time_ns()}-{uuid.uuid4().hex[:8]}"
     try:
         write_json(files, f"{stem}.extend", asdict(extension), durable=False)
-        answer = _await_answer(files, f"{stem}.answer", grid.name, run)
+        answer = _await_answer(files, f"{stem}.answer", name, run)
     except KeyboardInterrupt:
         raise Interrupted("Interrupted. `orch status` shows whether the run took it.") from None
     finally:
@@ -60,7 +62,7 @@ def hand_over(files: Files, request: Request, options: RunOptions) -> str | None
     if answer["refused"]:
         raise InputError(str(answer["text"]))
     say(str(answer["text"]))
-    return grid.name
+    return name
 
 
 def waiting_extensions(listing: list[str], grid: str, run: str) -> list[str]:

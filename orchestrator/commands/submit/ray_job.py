@@ -19,7 +19,7 @@ from orchestrator.description import Description
 from orchestrator.errors import InputError, Interrupted, OrchError
 from orchestrator.grid.file.spec import Grid
 from orchestrator.grid.workload.loading import load_workload
-from orchestrator.planning.grid_lookup import open_grid
+from orchestrator.planning.grid_lookup import open_latest
 from orchestrator.request import Request, RunOptions
 from orchestrator.scheduler.cluster.connection import check_reachable, environment_set
 from orchestrator.scheduler.cluster.ray_internals import quiet_uploads
@@ -36,6 +36,8 @@ PROBE = "ORCH_STORE_PROBE"
 """In a job's environment: a file that it finds in the store only if that is the submitter's."""
 ORIGIN = "ORCH_JOB_ORIGIN"
 """In a job's environment: the paths of the grid and its workload's files for the submitter."""
+NAME = "ORCH_JOB_GRID"
+"""In a job's environment: the grid's name in the store, which its copy of the file cannot tell."""
 JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 
 
@@ -50,6 +52,10 @@ def prepare_if_job(files: Files) -> None:
         )
     # Actors get their code from the snapshot, so no other node has to unpack the job's folder.
     os.environ[JOB_CONFIG] = json.dumps(json.loads(os.environ[JOB_CONFIG]) | {"runtime_env": {}})
+
+
+def named_if_job(grid: Grid) -> Grid:
+    return replace(grid, name=os.environ.get(NAME, grid.name))
 
 
 def located(grid: Description, path: Path | str, files: Iterable[Path | str]) -> Description:
@@ -127,6 +133,7 @@ def _start(
                     "working_dir": folder,
                     "env_vars": {
                         PROBE: probe,
+                        NAME: grid.name,
                         ORIGIN: json.dumps(origin),
                         "RAY_JOB_STOP_WAIT_TIME_S": str(round(grid.execution.grace) + 11),
                     },
@@ -155,7 +162,7 @@ def _follow(client: Any, job: str, files: Files, grid: str, detach: bool) -> int
         return 0
     code = info.driver_exit_code
     if code == OrchError.exit_code and grid in saved_names(files):
-        counts = read_status(files, *open_grid(files, Request(grid))).counts
+        counts = read_status(files, *open_latest(files, grid)).counts
         if counts["failed"] and not counts["pending"]:
             return counts["failed"]
     error = {kind.exit_code: kind for kind in (InputError, Interrupted)}.get(code, OrchError)

@@ -25,6 +25,7 @@ from orchestrator.scheduler.recorder import Recorder
 from orchestrator.scheduler.worker.trial_loop import StoreAddress
 from orchestrator.scheduler.worker.workspace import worker_config
 from orchestrator.store.files import FolderFiles, PatientFiles
+from orchestrator.store.grid_names import name_to_type
 from orchestrator.store.journal import Journal
 from orchestrator.store.runs.claims import Claim, run_file
 from orchestrator.terminal import say
@@ -118,7 +119,8 @@ class Run:
             self._told_of_watch = True
             usual = self._files.url == str(Path(DEFAULT_STORE).resolve())
             store = [] if usual else ["--store", self._files.url]
-            say(f"Curves and output: {shlex.join(['orch', 'watch', self._grid.name, *store])}")
+            name = name_to_type(self._files, self._grid.name)
+            say(f"Curves and output: {shlex.join(['orch', 'watch', name, *store])}")
 
     def _publish_dashboard(self) -> None:
         if self._claim.run.dashboard is None and (address := self._cluster.dashboard()):

@@ -102,6 +102,7 @@ class RunPlanner:
         """Returns what its sender should know. `InputError` leaves the agenda as it was."""
         self._refuse_edits(extension, snapshot)
         grid = read_with_flags(self._grid.path, extension.sets, extension.wheres, extension.text)
+        grid = replace(grid, name=self._grid.name)
         running, sent = self._expansion.description.workload, load_workload(grid)
         if (sent.name, sent.version) != (running.name, running.version):
             raise InputError(

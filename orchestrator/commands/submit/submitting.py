@@ -13,6 +13,7 @@ from pathlib import Path
 from orchestrator.commands.submit.extension import hand_over
 from orchestrator.commands.submit.housekeeping import accept_stale, drop_spent_checkpoints
 from orchestrator.commands.submit.ray_job import (
+    named_if_job,
     prepare_if_job,
     submit_as_job,
 )
@@ -37,7 +38,8 @@ from orchestrator.scheduler.slurm.batch_script import batch_script
 from orchestrator.scheduler.slurm.head import slurm_cluster
 from orchestrator.scheduler.stop_signals import StopSignals
 from orchestrator.store.files import Files
-from orchestrator.store.grids import saved_submit
+from orchestrator.store.grid_names import NameTaken, claim_new_grid
+from orchestrator.store.grids import saved_names, saved_submit
 from orchestrator.store.journal import seal_leftovers
 from orchestrator.store.opening import create_store, open_store
 from orchestrator.store.runs.claims import Claim, refuse_other_splits, shards_stem
@@ -52,7 +54,7 @@ def submit(request: Request, options: RunOptions) -> tuple[str, int]:
     files = open_store(request.store)
     if options.extend and (name := hand_over(files, request, options)) is not None:
         return name, 0
-    grid = _with_jobs_grace(grid_to_run(files, request))
+    grid = _with_jobs_grace(named_if_job(grid_to_run(files, request)))
     refuse_other_splits(files, grid.name, options.shard)
     if options.detach or (options.address or "").startswith(("http://", "https://")):
         snapshot = _snapshot(files, grid, request.data, None)
@@ -62,6 +64,8 @@ def submit(request: Request, options: RunOptions) -> tuple[str, int]:
         with StopSignals() as signals, ExitStack() as stack:
             submission = Submission(files, grid, request.data, options, signals)
             return grid.name, _Submit(submission, stack).run()
+    except NameTaken:
+        return submit(request, options)
     except KeyboardInterrupt:
         raise Interrupted("Interrupted. The same command goes on from here.") from None
     except OSError as error:
@@ -99,6 +103,7 @@ class _Submit:
         name, holder = self._grid.name, self._submission.holder
         # A submit that the store has seen before may be finished, and then needs no Ray.
         seen = saved_submit(files, name, self._grid.sets, self._grid.wheres)
+        is_new = name not in saved_names(files)
         if not (seen or self._slurm or self._grid.mistakes):
             self._connection.start_early()
         place = None
@@ -111,7 +116,12 @@ class _Submit:
             say(f"warning: {warning}")
         create_store(files)
         facts = {"grace": self._grid.execution.grace, "rerun": options.rerun}
-        claim = self._stack.enter_context(Claim(files, name, options.shard, **facts))
+        if is_new:
+            claim = claim_new_grid(self._stack, files, self._grid, options.shard, **facts)
+        else:
+            claim = self._stack.enter_context(Claim(files, name, options.shard, **facts))
+        if is_new and name != self._grid.path.stem:
+            say(f"The store has another grid called {self._grid.path.stem}, so this is {name}.")
         seal_leftovers(files, holder, None if options.shard else shards_stem(name))
         planner.adopt(expansion)
         if options.rerun == "all":

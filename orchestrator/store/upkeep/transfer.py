@@ -13,10 +13,12 @@ from itertools import accumulate
 
 import polars as pl
 
+from orchestrator.description import Description
 from orchestrator.errors import InputError
 from orchestrator.store.files import Files
 from orchestrator.store.folder_contents import Stored, folder_contents, links_in
 from orchestrator.store.folders import OPEN, TRIALS, folder_name
+from orchestrator.store.grid_places import as_merged
 from orchestrator.store.grids import Submit, submit_file, write_submit
 from orchestrator.store.journal import write_part
 from orchestrator.store.runs.claims import live_run
@@ -50,7 +52,7 @@ class Transfer:
     ) -> None:
         """The target's cells that are `current` keep their results.
 
-        With `only`, just these grids are added. Without `history`, no superseded result is.
+        With `only`, just these grids go to a new store. Without `history`, no superseded result is.
         """
         self._theirs, self._ours = Holdings(source), Holdings(target)
         self._current = pl.Series(dtype=pl.String) if current is None else current
@@ -97,7 +99,13 @@ class Transfer:
     @cached_property
     def new_grids(self) -> list[Saved]:
         """Under another name, where the target has a different grid of theirs."""
-        found = (self._placed(submit, cells) for submit, cells in self._grids)
+        if self._only is not None:
+            return self._grids
+        target = self._ours.files
+        found = (
+            self._placed(replace(s, grid=as_merged(s.grid, target), store=target.url), cells)
+            for s, cells in self._grids
+        )
         return [each for each in found if each is not None]
 
     @cached_property
@@ -279,21 +287,38 @@ class Transfer:
             raise InputError(f"{self._theirs.files.url} holds ids that orch did not make")
         return rows
 
+    @cached_property
+    def _our_grids(self) -> dict[str, dict[str, Saved]]:
+        """The target's submits, by their grid's name and then by `submit_file`."""
+        grids: dict[str, dict[str, Saved]] = {}
+        for submit, cells in self._ours.submits:
+            grids.setdefault(submit.grid.name, {})[submit_file(submit.grid)] = (submit, cells)
+        return grids
+
+    @cached_property
+    def _our_names(self) -> dict[str | None, str]:
+        """The name that each grid file has in the target."""
+        return {s.grid.file: s.grid.name for s, _ in self._ours.submits if not s.grid.origin}
+
     def _placed(self, submit: Submit, cells: pl.DataFrame) -> Saved | None:
+        """What the target has to save for one of the source's submits, if anything."""
         grid = submit.grid
-        namesakes = [pair for pair in self._ours.submits if pair[0].grid.name == grid.name]
-        twin = next((p for p in namesakes if submit_file(p[0].grid) == submit_file(grid)), None)
-        if twin and cells["cell"].is_in(twin[1]["cell"].implode()).all():
-            return None
-        is_same = any(
-            (ours.grid.text, ours.grid.workload.name) == (grid.text, grid.workload.name)
-            for ours, _ in ([twin] if twin else namesakes)
-        )
-        if not namesakes or (is_same and not twin):
-            return submit, cells
-        if twin and is_same and not live_run(self._ours.files, grid.name):
-            return twin[0], united(twin[1], cells)
-        digest = hashlib.blake2b(grid.text.encode(), digest_size=3).hexdigest()
-        return self._placed(
-            replace(submit, grid=replace(grid, name=f"{grid.name}-{digest}")), cells
-        )
+        name = self._our_names.get(grid.file, grid.name) if grid.file else grid.name
+        while name in self._our_grids:
+            grid = replace(grid, name=name)
+            namesakes = self._our_grids[name]
+            twin = namesakes.get(submit_file(grid))
+            if twin and cells["cell"].is_in(twin[1]["cell"].implode()).all():
+                return None
+            candidates = [twin] if twin else namesakes.values()
+            same = next((ours for ours, _ in candidates if _is_same_grid(ours.grid, grid)), None)
+            if same and not twin:
+                return replace(submit, grid=replace(grid, path=same.grid.path)), cells
+            if same and twin and not live_run(self._ours.files, name):
+                return same, united(twin[1], cells)
+            name += "-" + hashlib.blake2b(grid.text.encode(), digest_size=3).hexdigest()
+        return replace(submit, grid=replace(grid, name=name)), cells
+
+
+def _is_same_grid(ours: Description, theirs: Description) -> bool:
+    return (ours.text, ours.workload.name) == (theirs.text, theirs.workload.name)

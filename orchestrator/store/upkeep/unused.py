@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -33,11 +34,15 @@ def of_grid(
     held: Holdings, name: str, sets: Sequence[str], wheres: Sequence[str]
 ) -> tuple[Removal, int]:
     """What `rm` removes, and how many of the results asked for stay for other grids' sake."""
-    latest_submit(held.files, name)
     if run := live_run(held.files, name):
         raise InputError(f'"{name}" is running, submitted by {run}. End it with `orch stop` first.')
     named = [(submit, cells) for submit, cells in held.submits if submit.grid.name == name]
-    chosen = [pair for pair in named if not sets or pair[0].grid.sets == tuple(sets)]
+    own_file = latest_submit(held.files, name).grid.file
+    chosen = [
+        (submit, cells)
+        for submit, cells in named
+        if (not sets or submit.grid.sets == tuple(sets)) and not _is_of_other_file(submit, own_file)
+    ]
     if not chosen:
         known = (with_flags(name, submit.grid.sets, ()) for submit, _ in named)
         raise InputError(
@@ -45,7 +50,8 @@ def of_grid(
             f"It has: {'; '.join(dict.fromkeys(known))}."
         )
     going = [submit for submit, _ in chosen]
-    others = [cells for submit, cells in held.submits if submit not in going]
+    going_files = {submit_file(submit.grid) for submit in going}
+    others = [cells for each, cells in held.submits if submit_file(each.grid) not in going_files]
     asked = pl.concat([cells for _, cells in chosen], how="diagonal")
     own_files: dict[str, int] = {}
     if wheres:
@@ -123,6 +129,12 @@ def garbage(held: Holdings) -> Removal:
     names |= {name: size for name, size, code in _archives(held) if code not in codes}
     idle = [name for name in saved_names(held.files) if not live_run(held.files, name)]
     return Removal(rows, names | dict(_leftovers(held)), idle, staying["trial"])
+
+
+def _is_of_other_file(submit: Submit, file: str | None) -> bool:
+    """The first release saved the submits of two files of one name as those of one grid."""
+    theirs = submit.grid.file
+    return theirs not in (None, file) and not submit.grid.origin and os.path.lexists(theirs or "")
 
 
 def _refuse_damage(held: Holdings) -> None:

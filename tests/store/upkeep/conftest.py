@@ -8,9 +8,9 @@ import polars as pl
 import pytest
 
 import orchestrator
-from orchestrator.grid.file.reader import read_grid
-from orchestrator.planning.plan import expand_grid
+from orchestrator.planning.plan import expand_grid, grid_to_run
 from orchestrator.planning.trial_queue import params_json
+from orchestrator.request import Request
 from orchestrator.store.folders import folder_name
 from orchestrator.store.grids import save_grid
 from orchestrator.store.journal import write_part
@@ -43,15 +43,18 @@ class Study:
     def run(self, name, text, store="results", value=0.0, sets=(), wheres=()):
         """Gives every cell a new result: `value`, plus its `a`."""
         files = open_store(self.lab.folder / store)
-        file = self.lab.write(f"{name}.yaml", f"workload: work.py:run\n{text}")
-        expansion, _ = expand_grid(files, read_grid(file, sets, wheres), self.lab.folder)
+        file = self.lab.write(
+            f"{name}.yaml", f"workload: {'../' * name.count('/')}work.py:run\n{text}"
+        )
+        read = grid_to_run(files, Request(str(file), sets=sets, wheres=wheres))
+        expansion, _ = expand_grid(files, read, self.lab.folder)
         grid, cells = expansion.description, expansion.cells
         create_store(files)
         note_defaults(files, "work:run", "1", expansion.noted)
         save_grid(files, grid, cells)
         save_code(files, grid, cells)
         began, now = time.time_ns(), datetime.now(UTC)
-        common = {"grid": name, "workload": "work:run", "version": "1", "finished": now}
+        common = {"grid": grid.name, "workload": "work:run", "version": "1", "finished": now}
         common |= {"seconds": 60.0, "trial_cells": 1, "data": ""}
         own = cells.select("cell", "trial", "seed", "code", "param.a", params=params_json(cells))
         rows = [
