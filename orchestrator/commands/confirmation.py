@@ -14,7 +14,7 @@ from orchestrator.store.folders import TRIALS
 from orchestrator.store.runs.claims import UPKEEP, Claim
 from orchestrator.store.states import CHECKPOINTS, MODELS
 from orchestrator.store.tables import RECORDS
-from orchestrator.store.upkeep.holdings import Holdings
+from orchestrator.store.upkeep.inventory import StoreInventory
 from orchestrator.store.upkeep.removal import Removal, remove, seal_dead_journals
 from orchestrator.store.upkeep.transfer import Transfer
 from orchestrator.terminal import say, show
@@ -39,7 +39,7 @@ def confirmed(question: str, yes: bool) -> bool:
 
 
 @contextlib.contextmanager
-def upkeep_of(files: Files) -> Iterator[None]:
+def upkeep_claim(files: Files) -> Iterator[None]:
     try:
         with Claim(files, UPKEEP):
             yield
@@ -51,13 +51,13 @@ def upkeep_of(files: Files) -> Iterator[None]:
 
 
 def remove_if_confirmed(
-    files: Files, listed: Removal, find: Callable[[Holdings], Removal], yes: bool
+    files: Files, listed: Removal, find: Callable[[StoreInventory], Removal], yes: bool
 ) -> None:
     """`find` is asked again under the claim, since a new grid may have come to use something."""
     if confirmed("Remove these for good?", yes):
-        with upkeep_of(files):
+        with upkeep_claim(files):
             seal_dead_journals(files)
-            removal = find(Holdings(files)).within(listed)
+            removal = find(StoreInventory(files)).within(listed)
             remove(files, removal)
         show(f"Removed. That freed about {size(removal.size)}.")
 

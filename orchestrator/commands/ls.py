@@ -12,8 +12,8 @@ from orchestrator.commands.status import read_status
 from orchestrator.planning.code_edits import with_code_now
 from orchestrator.store.grids import Submit
 from orchestrator.store.opening import open_store
-from orchestrator.store.upkeep.holdings import Holdings, belongs_to, compute_of
-from orchestrator.store.upkeep.unused import garbage
+from orchestrator.store.upkeep.inventory import StoreInventory, belongs_to, compute_seconds
+from orchestrator.store.upkeep.unused import find_garbage
 from orchestrator.terminal import columns, show
 from orchestrator.words import counted, duration, moment, size, with_flags
 
@@ -22,20 +22,20 @@ SHOWN_LETTERS = 60
 
 
 def ls(store: str, as_json: bool) -> None:
-    held = Holdings(open_store(store))
+    inventory = StoreInventory(open_store(store))
     by_name: dict[str, list[dict[str, Any]]] = {}
-    for submit, cells in reversed(held.submits):
-        by_name.setdefault(submit.grid.name, []).append(_described(held, submit, cells))
+    for submit, cells in reversed(inventory.submits):
+        by_name.setdefault(submit.grid.name, []).append(_described(inventory, submit, cells))
     grids = []
     for submits in by_name.values():
         whole, *slices = sorted(submits, key=lambda each: bool(each["sets"] or each["wheres"]))
         grids.append(whole | {"slices": slices})
-    total = sum(entry.size for entry in held.files.walk("").values())
-    unused = 0 if held.damaged else garbage(held).size
+    total = sum(entry.size for entry in inventory.files.walk("").values())
+    unused = 0 if inventory.damaged else find_garbage(inventory).size
     if as_json:
         show(json.dumps({"grids": grids, "bytes": total, "unused_bytes": unused}))
     elif not grids:
-        show(f"The store {held.files.url} has no grid.")
+        show(f"The store {inventory.files.url} has no grid.")
     else:
         lines = [(each, each is grid) for grid in grids for each in (grid, *grid["slices"])]
         counts = [key for key in _COUNTS if key == "done" or any(s[key] for s, _ in lines)]
@@ -44,13 +44,13 @@ def ls(store: str, as_json: bool) -> None:
         freed = f" `orch gc` would free about {size(unused)}." if unused else ""
         show(
             f"{columns(rows)}\n\n{counted(len(grids), 'grid')} and {size(total)} in "
-            f"{held.files.url}. What grids share counts for each.{freed}"
+            f"{inventory.files.url}. What grids share counts for each.{freed}"
         )
 
 
-def _described(held: Holdings, submit: Submit, cells: pl.DataFrame) -> dict[str, Any]:
+def _described(inventory: StoreInventory, submit: Submit, cells: pl.DataFrame) -> dict[str, Any]:
     grid = submit.grid
-    records = held.records.filter(belongs_to(cells, held.records))
+    records = inventory.records.filter(belongs_to(cells, inventory.records))
     return {
         "name": grid.name,
         "sets": grid.sets,
@@ -58,10 +58,10 @@ def _described(held: Holdings, submit: Submit, cells: pl.DataFrame) -> dict[str,
         "description": grid.summary,
         "workload": grid.workload.name,
         "path": grid.path,
-        **read_status(held.files, grid, with_code_now(held.files, grid, cells)).counts,
+        **read_status(inventory.files, grid, with_code_now(inventory.files, grid, cells)).counts,
         "submitted": datetime.fromtimestamp(submit.submitted // 10**9, UTC).isoformat(),
-        "seconds": compute_of(records),
-        "bytes": held.bytes_of(grid.name, cells),
+        "seconds": compute_seconds(records),
+        "bytes": inventory.bytes_of(grid.name, cells),
     }
 
 

@@ -14,8 +14,8 @@ from orchestrator.store.grid_names import requested_name
 from orchestrator.store.grids import saved_names
 from orchestrator.store.opening import open_store
 from orchestrator.store.tables import RECORDS
-from orchestrator.store.upkeep.holdings import Holdings, belongs_to, compute_of
-from orchestrator.store.upkeep.unused import of_grid
+from orchestrator.store.upkeep.inventory import StoreInventory, belongs_to, compute_seconds
+from orchestrator.store.upkeep.unused import grid_removal
 from orchestrator.terminal import show
 from orchestrator.words import counted, duration, with_flags
 
@@ -27,17 +27,17 @@ def rm(request: Request, yes: bool) -> None:
     name = requested_name(files, request)
     if name not in saved_names(files):
         raise InputError(f"{request.grid} has not been submitted to the store {files.url}")
-    find = partial(of_grid, name=name, sets=request.sets, wheres=request.wheres)
-    held = Holdings(files)
-    removal, shared = find(held)
+    find = partial(grid_removal, name=name, sets=request.sets, wheres=request.wheres)
+    inventory = StoreInventory(files)
+    removal, shared = find(inventory)
     records = removal.rows[RECORDS.name]
     what = with_flags(name, request.sets, request.wheres)
     lines = [f"To remove from {files.url}:"]
     lines += [] if request.wheres else [f"  the saved grid {what}"]
     if records.height:
-        seconds = compute_of(records)
+        seconds = compute_seconds(records)
         lines.append(f"  {counted(records.height, 'result')}, which took {duration(seconds)}")
-        lines += _examples(held, name, records)
+        lines += _examples(inventory, name, records)
     lines += other_row_lines(removal.rows)
     lines += file_lines(
         {n: size for n, size in removal.names.items() if not n.startswith("grids/")}
@@ -51,8 +51,8 @@ def rm(request: Request, yes: bool) -> None:
         remove_if_confirmed(files, removal, lambda again: find(again)[0], yes)
 
 
-def _examples(held: Holdings, name: str, records: pl.DataFrame) -> list[str]:
-    own = [(submit.grid, cells) for submit, cells in held.submits if submit.grid.name == name]
+def _examples(inventory: StoreInventory, name: str, records: pl.DataFrame) -> list[str]:
+    own = [(submit.grid, cells) for submit, cells in inventory.submits if submit.grid.name == name]
     cells = pl.concat([cells for _, cells in own], how="diagonal")
     trials = cells.filter(belongs_to(records, cells))["trial"].unique(maintain_order=True)
     shown = pl.col("trial").is_in(trials.head(SHOWN_TRIALS).implode())

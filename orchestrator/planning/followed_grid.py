@@ -10,7 +10,7 @@ from orchestrator.request import Request
 from orchestrator.store.files import Files, file_name
 from orchestrator.store.grid_names import name_to_type, requested_name
 from orchestrator.store.runs.extended import read_extended
-from orchestrator.store.upkeep.holdings import united
+from orchestrator.store.upkeep.inventory import union_of_cells
 
 
 def open_running(files: Files, request: Request) -> Opened:
@@ -21,7 +21,7 @@ def open_running(files: Files, request: Request) -> Opened:
     grid, latest = open_latest(files, name)
     if not taken["cell"].is_in(latest["cell"].implode()).all():
         grid = replace(grid, sets=(), wheres=())
-    cells = filter_cells(united(latest, taken), request.wheres)
+    cells = filter_cells(union_of_cells(latest, taken), request.wheres)
     return replace(grid, wheres=(*grid.wheres, *request.wheres)), cells
 
 

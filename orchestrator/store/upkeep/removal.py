@@ -18,13 +18,13 @@ from orchestrator.store.parquet import parse
 from orchestrator.store.runs.claims import live_claims
 from orchestrator.store.runs.live import prune
 from orchestrator.store.tables import RECORDS, TABLES, Table, index_table
-from orchestrator.store.upkeep.holdings import sized_rows
+from orchestrator.store.upkeep.inventory import sized_rows
 
 
 @dataclass(frozen=True)
 class Removal:
     rows: Mapping[str, pl.DataFrame]
-    """For each table, some of `Holdings.rows`. Those of the records have `superseded`."""
+    """For each table, some of `StoreInventory.rows`. Those of the records have `superseded`."""
     names: Mapping[str, int]
     """Files and trials' folders with their sizes, in the order in which they go."""
     grids: Sequence[str]
@@ -73,17 +73,20 @@ def remove(files: Files, removal: Removal) -> None:
         prune(files, grid, staying)
 
 
-def _drop_rows(files: Files, table: Table, doomed: pl.DataFrame) -> None:
+def _drop_rows(files: Files, table: Table, removed: pl.DataFrame) -> None:
     """Replaces each part that holds any by a new one. Copies of a row, left by a kill, go too."""
     identity = table.identity
     rows = (
         sized_rows(files, table, identity)
         .filter(~pl.col("file").str.starts_with(f"{table.journal}/"))
         .join(
-            doomed.select(*identity, doomed=True).unique(), identity, "left", maintain_order="left"
+            removed.select(*identity, removed=True).unique(),
+            identity,
+            "left",
+            maintain_order="left",
         )
     )
-    stays = pl.col("doomed").is_null() & pl.struct(identity).is_last_distinct()
+    stays = pl.col("removed").is_null() & pl.struct(identity).is_last_distinct()
     parts = rows.select("file", stays=stays).partition_by("file", as_dict=True)
     for (name,), part in parts.items():
         if not part["stays"].all() and (content := files.read(name)) is not None:

@@ -24,8 +24,14 @@ from orchestrator.store.journal import write_part
 from orchestrator.store.runs.claims import live_run
 from orchestrator.store.states import CHECKPOINTS, MODELS
 from orchestrator.store.tables import FOLDERS, LOGS, RECORDS, TABLES, Table, index_table
-from orchestrator.store.upkeep.holdings import Holdings, belongs_to, file_rows, ids_of, united
-from orchestrator.store.upkeep.renaming import RENAMING_COLUMNS, Renaming
+from orchestrator.store.upkeep.id_translation import ID_SOURCE_COLUMNS, IdTranslation
+from orchestrator.store.upkeep.inventory import (
+    StoreInventory,
+    belongs_to,
+    file_rows,
+    ids_of,
+    union_of_cells,
+)
 from orchestrator.store.upkeep.saved_code import CODE, fingerprint_of
 from orchestrator.store.workload_notes import copy_accepted, note_defaults
 
@@ -54,22 +60,22 @@ class Transfer:
 
         With `only`, just these grids go to a new store. Without `history`, no superseded result is.
         """
-        self._theirs, self._ours = Holdings(source), Holdings(target)
+        self._theirs, self._ours = StoreInventory(source), StoreInventory(target)
         self._current = pl.Series(dtype=pl.String) if current is None else current
         self._only, self._history = only, history
         self._tables = tables
         self._with_folders, self._with_pickles = folders, pickles
         self._submits = self._theirs.submits if only is None else only
-        self._renaming = Renaming(source, target, (submit for submit, _ in self._submits))
+        self._translation = IdTranslation(source, target, (submit for submit, _ in self._submits))
 
     @cached_property
     def records(self) -> pl.DataFrame:
         """The source's, under new ids. `present`: the target has it; `held_back`: see `run`."""
-        columns = [*RECORDS.identity, "grid", "code", *RENAMING_COLUMNS]
+        columns = [*RECORDS.identity, "grid", "code", *ID_SOURCE_COLUMNS]
         frames = [pl.DataFrame(schema=RECORDS.columns).select(columns)]
         frames += [rows for _, _, rows in file_rows(self._theirs.files, RECORDS, columns)]
         records = pl.concat(
-            self._renamed_records(rows.with_columns(old_cell="cell", old_trial="trial")).drop(
+            self._translated_records(rows.with_columns(old_cell="cell", old_trial="trial")).drop(
                 "params"
             )
             for rows in frames
@@ -115,7 +121,7 @@ class Transfer:
         new = {RECORDS.name: self.new_records}
         for table in self._tables:
             if table is not RECORDS:
-                rows = self._renamed_rows(table, self._theirs.rows[table.name])
+                rows = self._translated_rows(table, self._theirs.rows[table.name])
                 if table.of_record:
                     rows = rows.join(self._taken, table.identity, "semi")
                 elif table is not LOGS:
@@ -142,7 +148,7 @@ class Transfer:
     def folders(self) -> dict[str, str]:
         """The names of the results' folders in the source, and in the target."""
         rows = self._theirs.rows[FOLDERS.name].with_columns(old="trial")
-        rows = self._renamed_rows(FOLDERS, rows).join(self._taken, FOLDERS.identity, "semi")
+        rows = self._translated_rows(FOLDERS, rows).join(self._taken, FOLDERS.identity, "semi")
         return {
             folder_name(old, began): folder_name(new, began)
             for old, new, began in rows.select("old", "trial", "began").rows()
@@ -187,7 +193,7 @@ class Transfer:
         """
         source, target = self._theirs.files, self._ours.files
         copies, new_rows, grids = self.copies, self.new_rows, self.new_grids
-        for identity in self._renaming.identities.values():
+        for identity in self._translation.identities.values():
             copy_accepted(source, target, identity.name)
             if not note_defaults(target, identity.name, identity.version, identity.noted):
                 raise InputError(f"a first submit of {identity.name} began meanwhile; merge again")
@@ -204,7 +210,7 @@ class Transfer:
     @cached_property
     def _grids(self) -> list[Saved]:
         return [
-            (submit, self._checked(self._renaming.cells(submit, cells)))
+            (submit, self._checked(self._translation.cells(submit, cells)))
             for submit, cells in self._submits
         ]
 
@@ -241,8 +247,10 @@ class Transfer:
 
     @cached_property
     def _running(self) -> pl.DataFrame:
-        held = self._ours
-        return ids_of([c for submit, c in held.submits if live_run(held.files, submit.grid.name)])
+        inventory = self._ours
+        return ids_of(
+            [c for submit, c in inventory.submits if live_run(inventory.files, submit.grid.name)]
+        )
 
     def _parts(self, table: Table, wanted: pl.DataFrame) -> Iterator[pl.DataFrame]:
         """A part for each file of the source, which keeps each trial's rows together."""
@@ -251,17 +259,19 @@ class Transfer:
             return
         for _, _, rows in file_rows(self._theirs.files, table, list(table.columns)):
             rows = (
-                self._renamed_records(rows) if table is RECORDS else self._renamed_rows(table, rows)
+                self._translated_records(rows)
+                if table is RECORDS
+                else self._translated_rows(table, rows)
             )
             rows = rows.join(wanted, table.identity, "semi", maintain_order="left")
             if rows.height:
                 yield rows.filter(pl.struct(table.identity).is_first_distinct())
                 wanted = wanted.join(rows, table.identity, "anti")
 
-    def _renamed_records(self, records: pl.DataFrame) -> pl.DataFrame:
-        return self._checked(self._renaming.records(records.drop_nulls(RENAMING_COLUMNS)))
+    def _translated_records(self, records: pl.DataFrame) -> pl.DataFrame:
+        return self._checked(self._translation.records(records.drop_nulls(ID_SOURCE_COLUMNS)))
 
-    def _renamed_rows(self, table: Table, rows: pl.DataFrame) -> pl.DataFrame:
+    def _translated_rows(self, table: Table, rows: pl.DataFrame) -> pl.DataFrame:
         """Those of cells and trials that are being added."""
         for key in {"cell", "trial"} & set(table.columns):
             rows = rows.join(self._id_maps[key], key, maintain_order="left")
@@ -315,7 +325,7 @@ class Transfer:
             if same and not twin:
                 return replace(submit, grid=replace(grid, path=same.grid.path)), cells
             if same and twin and not live_run(self._ours.files, name):
-                return same, united(twin[1], cells)
+                return same, union_of_cells(twin[1], cells)
             name += "-" + hashlib.blake2b(grid.text.encode(), digest_size=3).hexdigest()
         return replace(submit, grid=replace(grid, name=name)), cells
 

@@ -20,7 +20,7 @@ from orchestrator.store.runs.claims import live_claims, live_run
 from orchestrator.store.runs.extended import read_extended
 from orchestrator.store.states import CHECKPOINTS, MODELS
 from orchestrator.store.tables import FOLDERS, RECORDS, TABLES
-from orchestrator.store.upkeep.holdings import RUN_FOLDERS, Holdings, belongs_to, ids_of
+from orchestrator.store.upkeep.inventory import RUN_FOLDERS, StoreInventory, belongs_to, ids_of
 from orchestrator.store.upkeep.removal import Removal
 from orchestrator.store.upkeep.saved_code import CODE, fingerprint_of
 from orchestrator.store.workload_notes import Accepted, Stamp
@@ -30,14 +30,14 @@ LEFTOVER_SECONDS = 7 * 86400
 """A file that no grid or claim accounts for may be a search's at work, until it is this old."""
 
 
-def of_grid(
-    held: Holdings, name: str, sets: Sequence[str], wheres: Sequence[str]
+def grid_removal(
+    inventory: StoreInventory, name: str, sets: Sequence[str], wheres: Sequence[str]
 ) -> tuple[Removal, int]:
     """What `rm` removes, and how many of the results asked for stay for other grids' sake."""
-    if run := live_run(held.files, name):
+    if run := live_run(inventory.files, name):
         raise InputError(f'"{name}" is running, submitted by {run}. End it with `orch stop` first.')
-    named = [(submit, cells) for submit, cells in held.submits if submit.grid.name == name]
-    own_file = latest_submit(held.files, name).grid.file
+    named = [(submit, cells) for submit, cells in inventory.submits if submit.grid.name == name]
+    own_file = latest_submit(inventory.files, name).grid.file
     chosen = [
         (submit, cells)
         for submit, cells in named
@@ -51,7 +51,9 @@ def of_grid(
         )
     going = [submit for submit, _ in chosen]
     going_files = {submit_file(submit.grid) for submit in going}
-    others = [cells for each, cells in held.submits if submit_file(each.grid) not in going_files]
+    others = [
+        cells for each, cells in inventory.submits if submit_file(each.grid) not in going_files
+    ]
     asked = pl.concat([cells for _, cells in chosen], how="diagonal")
     own_files: dict[str, int] = {}
     if wheres:
@@ -60,61 +62,63 @@ def of_grid(
         scope = ids_of([matching])
     else:
         is_whole = len(chosen) == len(named)
-        scope = ids_of([asked, *[held.records.filter(grid=name)] * is_whole])
-        own_files = held.run_files(name) if is_whole else {}
+        scope = ids_of([asked, *[inventory.records.filter(grid=name)] * is_whole])
+        own_files = inventory.run_files(name) if is_whole else {}
         # The grid goes last, so that the same command finishes what a kill has cut short.
         for submit in going:
-            own_files |= dict.fromkeys(_files_of(held, submit), 0)
+            own_files |= dict.fromkeys(_files_of(inventory, submit), 0)
 
-    used = pl.concat([ids_of(others), _busy(held)])
-    records = held.records
+    used = pl.concat([ids_of(others), _running_ids(inventory)])
+    records = inventory.records
     is_asked, is_used = belongs_to(scope, records), belongs_to(used, records)
     gone, kept = records.filter(is_asked & ~is_used), records.filter(~is_asked | is_used)
     staying = pl.concat([used, ids_of([kept])])
     rows = {
         table: rows.filter(belongs_to(scope, rows) & ~belongs_to(staying, rows))
-        for table, rows in held.rows.items()
+        for table, rows in inventory.rows.items()
     }
-    entries = held.entries
+    entries = inventory.entries
     entries = entries.filter(belongs_to(scope, entries) & ~belongs_to(staying, entries))
     codes = (
         set(ids_of([scope, gone])["code"])
         - set(staying["code"])
         - set(asked["code"] if wheres else ())
     )
-    archives = {name: size for name, size, code in _archives(held) if code in codes}
+    archives = {name: size for name, size, code in _archives(inventory) if code in codes}
     names = dict(entries.select("name", "bytes").iter_rows()) | archives | own_files
     shared = records.filter(is_asked, is_used, ~pl.col("superseded")).height
     return Removal(rows | {RECORDS.name: gone}, names, [name], staying["trial"]), shared
 
 
-def garbage(held: Holdings) -> Removal:
+def find_garbage(inventory: StoreInventory) -> Removal:
     """What `gc` removes. All that belongs to a running grid stays."""
-    busy = _busy(held)
-    used = pl.concat([ids_of([cells for _, cells in held.submits]), busy])
-    comparing = [cells for submit, cells in held.submits if shows_code(submit.grid, cells)]
-    with_history = pl.concat([ids_of(comparing), busy])
-    records = held.records
-    _refuse_damage(held)
+    running_ids = _running_ids(inventory)
+    used = pl.concat([ids_of([cells for _, cells in inventory.submits]), running_ids])
+    comparing = [cells for submit, cells in inventory.submits if shows_code(submit.grid, cells)]
+    with_history = pl.concat([ids_of(comparing), running_ids])
+    records = inventory.records
+    _refuse_damage(inventory)
     stays = belongs_to(used, records) & (~pl.col("superseded") | belongs_to(with_history, records))
     kept = records.filter(stays)
     staying = pl.concat([used, ids_of([kept])])
 
     rows = {RECORDS.name: records.filter(~stays)}
     for table in TABLES:
-        own = held.rows[table.name]
+        own = inventory.rows[table.name]
         if table.of_record:
-            rows[table.name] = own.filter(~belongs_to(busy, own)).join(kept, table.identity, "anti")
+            rows[table.name] = own.filter(~belongs_to(running_ids, own)).join(
+                kept, table.identity, "anti"
+            )
         elif table is not RECORDS:
             rows[table.name] = own.filter(~belongs_to(staying, own))
 
-    entries = held.entries.filter(~belongs_to(busy, held.entries))
+    entries = inventory.entries.filter(~belongs_to(running_ids, inventory.entries))
     needed = entries.filter(belongs_to(staying, entries))
     resumable = _resumable(needed, used, kept)
     folders = pl.concat(
         [
             resumable.filter(folder=OPEN).select("trial", "attempt"),
-            held.rows[FOLDERS.name]
+            inventory.rows[FOLDERS.name]
             .join(kept, FOLDERS.identity, "semi")
             .select("trial", attempt=pl.col("began").cast(pl.UInt64)),
         ]
@@ -122,13 +126,13 @@ def garbage(held: Holdings) -> Removal:
     in_use = [
         *resumable["name"],
         *needed.filter(folder=TRIALS).join(folders, ["trial", "attempt"], "semi")["name"],
-        *_usable_models(held, needed.filter(folder=MODELS), staying),
+        *_usable_models(inventory, needed.filter(folder=MODELS), staying),
     ]
     names = dict(entries.filter(~pl.col("name").is_in(in_use)).select("name", "bytes").iter_rows())
     codes = set(staying["code"])
-    names |= {name: size for name, size, code in _archives(held) if code not in codes}
-    idle = [name for name in saved_names(held.files) if not live_run(held.files, name)]
-    return Removal(rows, names | dict(_leftovers(held)), idle, staying["trial"])
+    names |= {name: size for name, size, code in _archives(inventory) if code not in codes}
+    idle = [name for name in saved_names(inventory.files) if not live_run(inventory.files, name)]
+    return Removal(rows, names | dict(_leftovers(inventory)), idle, staying["trial"])
 
 
 def _is_of_other_file(submit: Submit, file: str | None) -> bool:
@@ -137,18 +141,18 @@ def _is_of_other_file(submit: Submit, file: str | None) -> bool:
     return theirs not in (None, file) and not submit.grid.origin and os.path.lexists(theirs or "")
 
 
-def _refuse_damage(held: Holdings) -> None:
+def _refuse_damage(inventory: StoreInventory) -> None:
     """The folders of the results that such a file lists would look like nobody's."""
-    if held.damaged:
+    if inventory.damaged:
         raise InputError(
-            f"{held.files.url}/{held.damaged[0]} is damaged, so gc cannot tell what is in use, and "
-            "removed nothing. Restore the file from a backup, or give up its results and their "
-            "folders. In either case, take the damaged one out of the store."
+            f"{inventory.files.url}/{inventory.damaged[0]} is damaged, so gc cannot tell what is "
+            "in use, and removed nothing. Restore the file from a backup, or give up its results "
+            "and their folders. In either case, take the damaged one out of the store."
         )
 
 
-def _files_of(held: Holdings, submit: Submit) -> list[str]:
-    return [submit_file(submit.grid), *cell_files(held.files, submit)]
+def _files_of(inventory: StoreInventory, submit: Submit) -> list[str]:
+    return [submit_file(submit.grid), *cell_files(inventory.files, submit)]
 
 
 def _without(cells: pl.DataFrame, matching: pl.DataFrame) -> pl.DataFrame:
@@ -159,13 +163,17 @@ def _without(cells: pl.DataFrame, matching: pl.DataFrame) -> pl.DataFrame:
     return cells.filter(stays | is_needed(cells, by=stays))
 
 
-def _busy(held: Holdings) -> pl.DataFrame:
+def _running_ids(inventory: StoreInventory) -> pl.DataFrame:
     """The cells of running grids, those that an extension has dropped too, and running trials."""
-    is_running = cache(lambda name: live_run(held.files, name) is not None)
-    running = [pair for pair in held.submits if is_running(pair[0].grid.name)]
-    taken = (read_extended(held.files, name) for name in {each.grid.name for each, _ in running})
+    is_running = cache(lambda name: live_run(inventory.files, name) is not None)
+    running = [pair for pair in inventory.submits if is_running(pair[0].grid.name)]
+    taken = (
+        read_extended(inventory.files, name) for name in {each.grid.name for each, _ in running}
+    )
     cells = ids_of([cells for _, cells in running] + [each for each in taken if each is not None])
-    trials = [entry["trial"] for run in live_claims(held.files).values() for entry in run.running]
+    trials = [
+        entry["trial"] for run in live_claims(inventory.files).values() for entry in run.running
+    ]
     return pl.concat([cells, pl.DataFrame({"trial": trials}, {"trial": pl.String})], how="diagonal")
 
 
@@ -180,10 +188,12 @@ def _resumable(entries: pl.DataFrame, used: pl.DataFrame, records: pl.DataFrame)
     )
 
 
-def _usable_models(held: Holdings, models: pl.DataFrame, staying: pl.DataFrame) -> Iterator[str]:
+def _usable_models(
+    inventory: StoreInventory, models: pl.DataFrame, staying: pl.DataFrame
+) -> Iterator[str]:
     """Those that were trained by the code of a saved grid or of a result that stays."""
-    workloads = {submit.grid.workload.name for submit, _ in held.submits}
-    accepted = [Accepted(held.files, workload) for workload in workloads]
+    workloads = {submit.grid.workload.name for submit, _ in inventory.submits}
+    accepted = [Accepted(inventory.files, workload) for workload in workloads]
     codes = staying.select("trial", "code").unique().group_by("trial").agg("code")
     for name, own, wanted in (
         models.join(codes, "trial").select("name", "code", "code_right").rows()
@@ -197,21 +207,21 @@ def _usable_models(held: Holdings, models: pl.DataFrame, staying: pl.DataFrame) 
             yield name
 
 
-def _archives(held: Holdings) -> Iterator[tuple[str, int, str]]:
-    for name, entry in held.files.walk(CODE).items():
+def _archives(inventory: StoreInventory) -> Iterator[tuple[str, int, str]]:
+    for name, entry in inventory.files.walk(CODE).items():
         if code := fingerprint_of(name):
             yield f"{CODE}/{name}", entry.size, code
 
 
-def _leftovers(held: Holdings) -> Iterator[tuple[str, int]]:
-    files = held.files
+def _leftovers(inventory: StoreInventory) -> Iterator[tuple[str, int]]:
+    files = inventory.files
     if isinstance(files, FolderFiles):
         drafts = files.walk(DRAFTS)
         for name in drafts.keys() & abandoned_drafts(files.root / DRAFTS):
             yield f"{DRAFTS}/{name}", drafts[name].size
-    accounted = {name for submit, _ in held.submits for name in _files_of(held, submit)}
-    for grid in {submit.grid.name for submit, _ in held.submits}:
-        accounted.update(held.run_files(grid))
+    accounted = {name for submit, _ in inventory.submits for name in _files_of(inventory, submit)}
+    for grid in {submit.grid.name for submit, _ in inventory.submits}:
+        accounted.update(inventory.run_files(grid))
     for folder in (*RUN_FOLDERS, "grids"):
         for base, entry in files.walk(folder).items():
             name, is_old = f"{folder}/{base}", time.time() - entry.modified > LEFTOVER_SECONDS

@@ -13,10 +13,10 @@ from orchestrator.store.files import Files
 from orchestrator.store.grids import Submit
 from orchestrator.store.workload_notes import noted_defaults, noted_since
 
-RENAMING_COLUMNS = ["workload", "version", "seed", "params"]
+ID_SOURCE_COLUMNS = ["workload", "version", "seed", "params"]
 
 
-class Renaming:
+class IdTranslation:
     def __init__(self, source: Files, target: Files, submits: Iterable[Submit]) -> None:
         self._source, self._target = source, target
         workloads = (submit.grid.workload for submit in submits)

@@ -42,7 +42,7 @@ _ENTRY_COLUMNS = {
 _OF_RECORD = ["grid", "workload", "code", "seconds", "trial_cells"]
 
 
-class Holdings:
+class StoreInventory:
     """Each part is read when it is first asked for, and then kept."""
 
     def __init__(self, files: Files) -> None:
@@ -58,7 +58,9 @@ class Holdings:
             # Each shard's table has the seeds that its own groups have earned.
             for name in cell_files(self.files, submit) if submit.grid.adaptive else ():
                 if name != submit.cells:
-                    cells = united(cells, read_cells(self.files, replace(submit, cells=name)))
+                    cells = union_of_cells(
+                        cells, read_cells(self.files, replace(submit, cells=name))
+                    )
             submits.append((submit, cells))
         return submits
 
@@ -82,7 +84,9 @@ class Holdings:
     def rows(self) -> dict[str, pl.DataFrame]:
         """For each table, `sized_rows` with the columns that tell whose they are."""
         return {
-            table.name: sized_rows(self.files, table, _telling(table), self._unread[table.name])
+            table.name: sized_rows(
+                self.files, table, _owner_columns(table), self._unread[table.name]
+            )
             for table in TABLES
         }
 
@@ -115,8 +119,8 @@ class Holdings:
 
     def bytes_of(self, grid: str, cells: pl.DataFrame) -> int:
         """Rows and files that other grids share count in full."""
-        held = [*self.rows.values(), self.entries]
-        shared = sum(int(each.filter(belongs_to(cells, each))["bytes"].sum()) for each in held)
+        inventory = [*self.rows.values(), self.entries]
+        shared = sum(int(each.filter(belongs_to(cells, each))["bytes"].sum()) for each in inventory)
         return shared + sum(self.run_files(grid).values())
 
 
@@ -126,7 +130,7 @@ def belongs_to(cells: pl.DataFrame, rows: pl.DataFrame) -> pl.Expr:
     return pl.col(key).is_in(cells[key].implode()).fill_null(False)
 
 
-def compute_of(records: pl.DataFrame) -> float:
+def compute_seconds(records: pl.DataFrame) -> float:
     """In seconds. The cells of a trial share its time."""
     return float((records["seconds"] / records["trial_cells"]).sum())
 
@@ -138,7 +142,7 @@ def ids_of(tables: Sequence[pl.DataFrame]) -> pl.DataFrame:
     return pl.concat([pl.DataFrame(schema=schema), *ids])
 
 
-def united(ours: pl.DataFrame, theirs: pl.DataFrame) -> pl.DataFrame:
+def union_of_cells(ours: pl.DataFrame, theirs: pl.DataFrame) -> pl.DataFrame:
     """One grid can have other cells in another store or shard, such as more adaptive seeds."""
     groups = theirs.select("cell", "group").join(ours.select("cell", same="group"), "cell")
     groups = groups.unique("group")
@@ -181,7 +185,7 @@ def file_rows(
             yield name, len(content), found
 
 
-def _telling(table: Table) -> list[str]:
+def _owner_columns(table: Table) -> list[str]:
     if table is RECORDS:
         return [*table.identity, *_OF_RECORD]
     return list(table.columns) if table.of_record else table.identity
