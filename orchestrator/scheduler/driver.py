@@ -14,12 +14,12 @@ from orchestrator.errors import OrchError
 from orchestrator.grid.file.spec import Grid
 from orchestrator.scheduler.cluster.connection import Cluster
 from orchestrator.scheduler.folders.shared_files import SharedFiles
-from orchestrator.scheduler.interruptions import weigh_loss, weigh_stop
 from orchestrator.scheduler.live_feed import LiveFeed
 from orchestrator.scheduler.messages import Ending, Outcome, TrialSpec
 from orchestrator.scheduler.policy.decisions import EQUAL_FAILURES, Policy
 from orchestrator.scheduler.policy.forecast import Forecast, lengths_by_pace
-from orchestrator.scheduler.pool import Died, Event, Pool, Returned, Started, WorkerHandle
+from orchestrator.scheduler.policy.stops import Observed, Phase, StopReason, classify
+from orchestrator.scheduler.pool import Died, Event, Pool, Reported, Returned, Started, WorkerHandle
 from orchestrator.scheduler.recorder import Recorder
 from orchestrator.scheduler.worker_scaler import WorkerScaler
 
@@ -29,14 +29,16 @@ TICK_SECONDS = 0.25
 NODES_SECONDS = 2.0
 PAUSE_SECONDS = 2.0
 """A longer gap between ticks is the driver's own absence, which no deadline counts."""
-LAST_WORDS_SECONDS = 2.0
-"""A stop waits for a killed trial's output and values until `grace` ends, or at least this long."""
+WHOLE_JOB = 0.9
+"""A trial that ran for this share of a Slurm job's time has had all that a job can give it."""
 WARM_UP_SECONDS = 30
 """A worker's first trial says little about the others if it is shorter than this."""
 
 
 @dataclass(frozen=True)
 class Progress:
+    """How a run is going, for those who watch it."""
+
     failed: int
     running: list[dict[str, Any]]
     """As in `claims.Run`."""
@@ -44,6 +46,8 @@ class Progress:
 
 
 class Driver:
+    """Runs a queue of trials to its end, on one thread that never waits for a worker."""
+
     def __init__(
         self,
         grid: Grid,
@@ -56,13 +60,13 @@ class Driver:
     ) -> None:
         """`watch` is called a few times a second, and returns True to stop the run."""
         self.failed = 0
+        self.stopped = False
         self.clear_to_begin: Callable[[list[TrialSpec]], list[TrialSpec] | None] = lambda specs: (
             specs
         )
         """Which of these no other run has. None: begin nothing yet."""
         self.on_done: Callable[[str, float], None] = lambda trial, seconds: None
         self._aside: list[TrialSpec] = []
-        self._grace_ends = math.inf
         self._grid = grid
         self._cluster = cluster
         self._pool = pool
@@ -76,10 +80,6 @@ class Driver:
         self._shared_files = SharedFiles()
 
     @property
-    def stopped(self) -> bool:
-        return self._grace_ends < math.inf
-
-    @property
     def cpu_notice(self) -> str | None:
         return self._scaler.cpu_notice
 
@@ -87,7 +87,7 @@ class Driver:
         return self._scaler.capacity()
 
     def running(self) -> dict[str, TrialSpec]:
-        return {spec.trial: spec for slot in self._pool.busy() for spec, _ in slot.batch}
+        return {spec.trial: spec for worker in self._pool.busy() for spec, _ in worker.batch}
 
     def set_aside(self) -> set[str]:
         """The trials that were left to another run. They wait for `replace_queue`."""
@@ -110,15 +110,15 @@ class Driver:
         """Returns when the queue's trials have ended, or after a stop. It can be called again."""
         tick_at = nodes_at = time.monotonic()
         while self._policy.unfinished and not (self.stopped and not self._pool.busy()):
-            if (now := time.monotonic()) >= tick_at:
-                if (pause := now - tick_at) > PAUSE_SECONDS:
-                    self._grace_ends += pause
-                    for slot in self._pool.busy():
-                        slot.deadline += pause
+            now = time.monotonic()
+            if now >= tick_at:
+                if now - tick_at > PAUSE_SECONDS:
+                    for worker in self._pool.busy():
+                        worker.stop.deadline += now - tick_at
                 tick_at = now + TICK_SECONDS
                 if now >= nodes_at:
                     nodes_at = now + NODES_SECONDS
-                    self._look_at_nodes()
+                    self._scaler.look_at_nodes()
                 self._tick(now)
             for event in self._pool.events(TICK_SECONDS):
                 self._handle(event)
@@ -130,57 +130,33 @@ class Driver:
                 f"{halt.traceback or halt.cause}"
             )
 
-    def _look_at_nodes(self) -> None:
-        self._scaler.look_at_nodes()
-        for event in self._pool.give_up_on({node.id for node in self._scaler.nodes}):
-            self._handle(event)
-
     def _tick(self, now: float) -> None:
-        if self._watch(self._progress(self._pool.busy(), now)) or self.stopped:
-            self._stop()
-        self._pool.exchange_beats()
-        self._live.follow(self._pool.busy())
-        for slot in self._pool.busy():
-            if any(spec.trial in self._policy.unwanted for spec, _ in slot.batch):
-                self._pool.end_soon(slot)
-            if slot.beat and slot.beat.warning:
-                self._say(slot.beat.warning)
-            if slot.beat:
-                self._shared_files.note(slot.beat.trial, slot.beat.wrote)
-            if slot.beat and slot.beat.stopping:
-                self._pool.give_grace(slot)
-            if now > slot.deadline and not slot.dead:
-                self._end_overdue(slot)
+        if self._watch(self._progress(self._pool.busy(), now)):
+            self.stopped = True
+        for worker in self._pool.busy():
+            if any(spec.trial in self._policy.unwanted for spec, _ in worker.batch):
+                worker.stop.ask(StopReason.CANCELLED, time.monotonic())
+            elif self.stopped:
+                worker.stop.ask(StopReason.RUN_STOPPED, time.monotonic())
+        for event in self._pool.tend(alive_nodes={node.id for node in self._scaler.nodes}):
+            self._handle(event)
         self._dispatch()
         self._scaler.resize(stopped=self.stopped)
 
-    def _end_overdue(self, slot: WorkerHandle) -> None:
-        slot.overdue = True
-        late = Outcome.timed_out(self._grid.execution.timeout or 0)
-        self._pool.kill(slot, Outcome(Ending.STOPPED) if slot.stopping else late)
-
-    def _stop(self) -> None:
-        now = time.monotonic()
-        self._grace_ends = min(self._grace_ends, now + self._grid.execution.grace)
-        for slot in self._pool.busy():
-            self._pool.end_soon(slot)
-            if slot.dead:
-                slot.deadline = min(slot.deadline, max(self._grace_ends, now + LAST_WORDS_SECONDS))
-
     def _progress(self, busy: list[WorkerHandle], now: float) -> Progress:
         running: list[dict[str, Any]] = []
-        for slot in busy:
-            assert slot.info is not None
-            beat = slot.beat if slot.beat and slot.beat.trial == slot.batch[0][0].trial else None
+        for worker in busy:
+            assert worker.info is not None
+            spec, assignment = worker.batch[worker.index_of(worker.progress.attempt) or 0]
             running.append(
                 {
-                    "trial": slot.batch[0][0].trial,
-                    "host": slot.info.host,
-                    "seconds": now - slot.since,
-                    "step": beat and beat.step,
-                    "steps": beat and beat.steps,
-                    "seconds_left": beat and beat.seconds_left,
-                    "metrics": self._live.latest(slot),
+                    "trial": spec.trial,
+                    "host": worker.info.host,
+                    "seconds": now - worker.since,
+                    "step": worker.progress.step,
+                    "steps": worker.progress.steps,
+                    "seconds_left": worker.progress.seconds_left,
+                    "metrics": self._live.latest(assignment),
                 }
             )
         workers = min(self.capacity(), self._policy.unfinished)
@@ -193,73 +169,127 @@ class Driver:
     def _dispatch(self) -> None:
         self._record_failures()
         while self._scaler.idle and not self.stopped and (demand := self._policy.demand()):
-            slot = self._scaler.idle.pop()
-            if slot.request != demand[0]:
-                self._pool.retire(slot)
+            worker = self._scaler.idle.pop()
+            if worker.request != demand[0]:
+                self._pool.retire(worker)
                 continue
-            taken = self._policy.take(slot.request, len(self._pool.slots))
+            taken = self._policy.take(worker.request, len(self._pool.workers))
             if (specs := self.clear_to_begin(taken)) is None:
                 self._policy.give_back(taken)
-                self._scaler.idle.append(slot)
+                self._scaler.idle.append(worker)
                 return
             if len(specs) < len(taken):
                 self._aside += [spec for spec in taken if spec not in specs]
             if not specs:
-                self._scaler.idle.append(slot)
+                self._scaler.idle.append(worker)
                 continue
             title = f"{self._grid.name} {specs[0].label}"
             title += f" and {len(specs) - 1} more" if len(specs) > 1 else ""
             batch = [(spec, self._recorder.assignment(spec)) for spec in specs]
-            self._pool.assign(slot, batch, title)
+            self._pool.assign(worker, batch, title)
 
     def _handle(self, event: Event) -> None:
-        slot = event.slot
+        worker = event.worker
         match event:
-            case Started():
-                self._scaler.admit(slot, event.error)
+            case Started(error=error):
+                self._scaler.admit(worker, error)
+            case Reported(index=index, news=news):
+                spec, assignment = worker.batch[index]
+                self._live.add(assignment, news)
+                self._warn(spec, news.progress.warning, news.progress.wrote)
             case Returned(outcomes=outcomes):
-                seconds = (time.monotonic() - slot.since) / len(outcomes)
+                seconds = (time.monotonic() - worker.since) / len(outcomes)
                 for index, outcome in enumerate(outcomes):
-                    self._settle(slot, index, outcome, seconds)
-                self._policy.give_back([spec for spec, _ in slot.batch[len(outcomes) :]])
-                slot.batch, slot.warm = [], True
-                if outcomes[-1].worker_spent or slot.stopping:
-                    self._pool.retire(slot)
+                    self._settle(worker, index, outcome, seconds)
+                self._policy.give_back([spec for spec, _ in worker.batch[len(outcomes) :]])
+                worker.batch, worker.warm = [], True
+                if outcomes[-1].worker_spent or worker.stop.phase is not Phase.RUNNING:
+                    self._pool.retire(worker)
                 else:
-                    self._scaler.idle.append(slot)
-            case Died(outcome=outcome, culprit=culprit):
-                outcome.missed_checkpoint = True
-                self._settle(slot, culprit, outcome, 0)
-                self._policy.give_back([w for i, (w, _) in enumerate(slot.batch) if i != culprit])
+                    self._scaler.idle.append(worker)
+            case Died(outcome=outcome, index=index, node_gone=node_gone):
+                self._settle(worker, index, outcome, 0, node_gone=node_gone)
+                others = worker.batch[:index] + worker.batch[index + 1 :]
+                self._policy.give_back([spec for spec, _ in others])
 
-    def _settle(self, slot: WorkerHandle, index: int, outcome: Outcome, seconds: float) -> None:
-        spec, assignment = slot.batch[index]
-        assert slot.info is not None
-        if outcome.warning:
-            self._say(outcome.warning)
-        self._shared_files.note(spec.trial, outcome.wrote)
-        if outcome.ending != Ending.DONE and (slot.stopping or outcome.ending == Ending.STOPPED):
-            cancelled = spec.trial in self._policy.unwanted
-            weigh_stop(slot, spec, outcome, self._grid.execution.grace, cancelled=cancelled)
+    def _warn(self, spec: TrialSpec, warning: str | None, wrote: tuple[str, ...]) -> None:
+        if warning:
+            self._say(warning)
+        self._shared_files.note(spec.trial, wrote)
+
+    def _observe(
+        self, worker: WorkerHandle, index: int, outcome: Outcome, node_gone: bool
+    ) -> Observed:
+        assert worker.node is not None
+        spec, assignment = worker.batch[index]
+        slurm = self._cluster.provider
+        job_seconds = None if slurm is None else slurm.whole_life(worker.node)
+        ran = time.monotonic() - worker.since
+        filled_job = job_seconds is not None and ran >= WHOLE_JOB * job_seconds
+        saved, has_folder = outcome.saved, False
+        if not saved and (node_gone or filled_job):
+            # Its worker could not say what it left, so the store has to.
+            following = self._recorder.assignment(replace(spec, attempts=spec.attempts + 1))
+            saved = following.restore != assignment.restore
+            has_folder = following.folder is not None
+        return Observed(
+            outcome.ending,
+            reason=worker.stop.reason,
+            signalled=outcome.signalled,
+            killed_in=worker.stop.killed_in,
+            node_gone=node_gone,
+            uses_checkpoints=outcome.uses_checkpoints,
+            saved=saved,
+            has_folder=has_folder,
+            in_slurm_job=slurm is not None,
+            filled_job=filled_job,
+        )
+
+    def _apply_verdict(self, spec: TrialSpec, outcome: Outcome, seen: Observed) -> bool:
+        """Changes the outcome to what it counts as. Returns `Verdict.took_node`."""
+        verdict = classify(seen, self._grid.execution)
+        outcome.ending = verdict.ending
+        if verdict.cause is not None:
+            outcome.cause = outcome.site = verdict.cause
+        if verdict.missed_checkpoint:
+            advice = " If it does save checkpoints, raise `grace`." if seen.killed_in else ""
+            log.warning(
+                f"Trial {spec.trial[:8]} ({spec.label}) missed its checkpoint: {outcome.cause}. "
+                f"What it did since its last one is lost.{advice}"
+            )
+        return verdict.took_node
+
+    def _settle(
+        self,
+        worker: WorkerHandle,
+        index: int,
+        outcome: Outcome,
+        seconds: float,
+        *,
+        node_gone: bool = False,
+    ) -> None:
+        """Stores what an attempt left, and has the policy decide what becomes of its trial."""
+        spec, assignment = worker.batch[index]
+        assert worker.info is not None
+        self._warn(spec, outcome.warning, outcome.wrote)
         took_node = False
-        if outcome.ending in (Ending.STOPPED, Ending.LOST) and not (self.stopped or outcome.saved):
-            again = replace(spec, attempts=spec.attempts + 1)
-            next_attempt = functools.partial(self._recorder.assignment, again)
-            took_node = weigh_loss(slot, outcome, self._cluster.provider, assignment, next_attempt)
+        if outcome.ending != Ending.DONE:
+            seen = self._observe(worker, index, outcome, node_gone)
+            took_node = self._apply_verdict(spec, outcome, seen)
         if outcome.ending == Ending.DONE and spec.is_prerequisite and outcome.model is None:
             outcome.ending = Ending.ERROR
             outcome.cause = outcome.site = "a prerequisite must call trial.keep(...)"
             if outcome.stopped_early:
                 outcome.cause = f"`stop_if` ended this prerequisite: {outcome.stopped_early}"
         self._live.ended(assignment, outcome)
-        self._recorder.attempt_ended(spec, outcome, slot.info.host)
+        self._recorder.attempt_ended(spec, outcome, worker.info.host)
         if outcome.ending == Ending.DONE:
-            self._recorder.done(spec, assignment, outcome, slot.info)
+            self._recorder.done(spec, assignment, outcome, worker.info)
             self.on_done(spec.trial, math.inf if assignment.restore else outcome.seconds)
             whole = not (assignment.restore or assignment.kept or assignment.folder)
-            typical = slot.warm or self._grid.execution.fresh or seconds > WARM_UP_SECONDS
+            typical = worker.warm or self._grid.execution.fresh or seconds > WARM_UP_SECONDS
             self._forecast.finished(spec.trial, seconds if whole and typical else None)
-        self._policy.settle(spec, slot.request, outcome, slot.info.gpu_memory, took_node)
+        self._policy.settle(spec, worker.request, outcome, worker.info.gpu_memory, took_node)
 
     def _record_failures(self) -> None:
         for spec, outcome in self._policy.failed():
@@ -272,4 +302,4 @@ class Driver:
                     f"A trial failed ({' '.join(spec.traits) or spec.trial}): {outcome.cause}"
                 )
         if self._policy.halt is not None:
-            self._stop()
+            self.stopped = True

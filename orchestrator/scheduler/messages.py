@@ -14,7 +14,6 @@ from orchestrator.store.states import State
 from orchestrator.store.workload_notes import Stamp
 from orchestrator.trial import KeepModels, Logged, Params, Trial
 
-SIGTERM_CAUSE = "its worker received SIGTERM"
 NODE_ENDING = "ORCH_NODE_ENDING"
 """The variable that names a file which a Slurm job creates at SIGTERM, for its workers to see.
 
@@ -28,6 +27,8 @@ and the trial waits for the answer: None to go on, or why it ends there, as with
 
 
 class CellSpec(NamedTuple):
+    """One cell of a trial, with the fingerprints that its result will carry."""
+
     id: str
     params: str
     """A JSON object."""
@@ -111,6 +112,8 @@ class Ending(StrEnum):
 
 @dataclass(slots=True)
 class Outcome:
+    """How an attempt ended, and all that it produced."""
+
     ending: Ending
     seconds: float = 0.0
     cause: str = ""
@@ -119,8 +122,6 @@ class Outcome:
     """Equal for failures of one kind, whatever values their messages hold."""
     traceback: str = ""
     output: str = ""
-    printed: int = 0
-    """The output's bytes, with those that were left out."""
     values: dict[Logged, float | str] = field(default_factory=dict)
     points: str | None = None
     model: State | None = None
@@ -130,8 +131,9 @@ class Outcome:
     folder: State | None = None
     wrote: tuple[str, ...] = ()
     """Files in the working folder that trials share."""
-    missed_checkpoint: bool = False
-    """It was asked to stop, and broke off before it could save."""
+    uses_checkpoints: bool = False
+    signalled: bool = False
+    """Its worker got SIGTERM."""
     warning: str | None = None
     stopped_early: str | None = None
     """Why `stop_if` or its judge ended it. It is done all the same."""
@@ -170,20 +172,39 @@ class WorkerInfo:
     """It was given a GPU that torch cannot use."""
     packages: str = "{}"
     reaches_store: bool = True
-    can_checkpoint: bool = False
 
 
-class Heartbeat(NamedTuple):
-    """What a busy worker says twice a second."""
+class TrialProgress(NamedTuple):
+    """What a busy worker writes down several times a second."""
 
-    trial: str
-    step: int | None
-    steps: int | None
-    seconds_left: float | None
-    warning: str | None
+    attempt: int = 0
+    step: int | None = None
+    steps: int | None = None
+    seconds_left: float | None = None
+    warning: str | None = None
     stopping: bool = False
-    over: bool = False
+    returned: bool = False
     """The workload has returned, and only its results are still to be sent."""
-    worth_waiting_for: bool = True
-    """False for a running function that has shown no interest in checkpoints."""
+    uses_checkpoints: bool = False
     wrote: tuple[str, ...] = ()
+
+
+class Cursor(NamedTuple):
+    """How many bytes of an attempt's metrics and output have been read."""
+
+    attempt: int = 0
+    metrics: int = 0
+    output: int = 0
+
+
+MetricEntry = tuple[int | None, int | None, str, float | str]
+"""The fields of a `Logged` key, and the value."""
+
+
+class News(NamedTuple):
+    """What a node's agent has found of a running attempt since it was last asked."""
+
+    cursor: Cursor
+    progress: TrialProgress
+    metrics: list[MetricEntry]
+    output: bytes

@@ -13,6 +13,7 @@ from orchestrator.scheduler.messages import WorkerInfo
 from orchestrator.scheduler.policy.decisions import Policy
 from orchestrator.scheduler.policy.node_wait import NodeWait
 from orchestrator.scheduler.policy.resources import capacity, workers_wanted
+from orchestrator.scheduler.policy.stops import StopReason
 from orchestrator.scheduler.pool import Pool, WorkerHandle
 
 log = logging.getLogger(__name__)
@@ -55,8 +56,8 @@ class WorkerScaler:
     def look_at_nodes(self) -> None:
         self.nodes = self._cluster.nodes()
         for gone in self._draining - {node.id for node in self.nodes}:
-            self._pool.shunned.pop(gone, None)
-        self._policy.nodes = [n.size for n in self.nodes if n.id not in self._pool.shunned]
+            self._pool.excluded_nodes.pop(gone, None)
+        self._policy.nodes = [n.size for n in self.nodes if n.id not in self._pool.excluded_nodes]
 
     def resize(self, *, stopped: bool) -> None:
         """Starts and retires workers to suit the trials that wait."""
@@ -64,11 +65,11 @@ class WorkerScaler:
         request, ready = demand or (None, 0)
         if self._cluster.provider is not None and not stopped:
             self._tend(self._cluster.provider, ready)
-        slots = list(self._pool.slots.values())
-        starting = [slot for slot in slots if slot.info is None]
-        kept = [slot for slot in starting if slot.request == request][:ready]
-        for slot in set(starting) - set(kept):
-            self._pool.retire(slot)
+        workers = list(self._pool.workers.values())
+        starting = [worker for worker in workers if worker.info is None]
+        kept = [worker for worker in starting if worker.request == request][:ready]
+        for worker in set(starting) - set(kept):
+            self._pool.retire(worker)
         if request is None:
             # Others may want an existing cluster's resources while the last trials finish.
             while len(self.idle) > 1 and not self._cluster.embedded:
@@ -80,40 +81,44 @@ class WorkerScaler:
             if not capacity(request, self._policy.nodes):
                 raise OrchError(f"no trial can run on any node that joins: {self._unusable[-1]}")
         if self._cluster.provider is None:
-            self._node_wait.check(request, self._policy.nodes, any_shunned=bool(self._pool.shunned))
+            self._node_wait.check(
+                request, self._policy.nodes, any_shunned=bool(self._pool.excluded_nodes)
+            )
         started = [
-            slot.request for slot in slots if slot.info and slot.info.node not in self._draining
+            worker.request
+            for worker in workers
+            if worker.info and worker.info.node not in self._draining
         ]
-        limit = self._limit and self._limit - (len(slots) - len(starting) - len(started))
+        limit = self._limit and self._limit - (len(workers) - len(starting) - len(started))
         wanted = workers_wanted(request, ready, started, self._policy.nodes, limit, may_grow)
         for _ in range(wanted - len(kept)):
             self._pool.spawn(request)
 
-    def admit(self, slot: WorkerHandle, error: str | None) -> None:
+    def admit(self, worker: WorkerHandle, error: str | None) -> None:
         """Makes a worker that has started idle, unless no trial can run on its node."""
-        info = slot.info
+        info = worker.info
         if info is None:
-            if slot.since > self._start_failed_at:
+            if worker.since > self._start_failed_at:
                 self._start_failures += 1
                 self._start_failed_at = time.monotonic()
             if self._start_failures >= START_FAILURES:
                 raise OrchError(f"workers keep dying as they start:\n{error}")
         elif info.node in self._draining:
-            self._pool.retire(slot)
+            self._pool.retire(worker)
         elif info.problem and not info.blind_to_gpu:
-            self._shun(slot, info, info.problem)
+            self._shun(worker, info, info.problem)
         elif info.problem and self._may_find_gpus(but=info.node):
-            self._shun(slot, info, f"{_BLIND}: {info.problem}")
+            self._shun(worker, info, f"{_BLIND}: {info.problem}")
         elif info.problem and not self._asks_for_gpu:
             self._fall_back_on_cpus(info)
-            self._pool.retire(slot)
+            self._pool.retire(worker)
         else:
             if info.node not in self._sound_nodes:
                 self._sound_nodes.add(info.node)
                 self._unusable.clear()
             self._start_failures = 0
             self._node_wait.ever_started = True
-            self.idle.append(slot)
+            self.idle.append(worker)
             if not info.reaches_store:
                 self._say(
                     f"Workers on {info.host} cannot reach the store, so their checkpoints, "
@@ -121,7 +126,7 @@ class WorkerScaler:
                 )
 
     def _tend(self, provider: NodeProvider, ready: int) -> None:
-        busy = [slot.info.node for slot in self._pool.busy() if slot.info is not None]
+        busy = [worker.info.node for worker in self._pool.busy() if worker.info is not None]
         trials = min(len(busy) + ready, self._limit or self._policy.unfinished)
         ending = provider.tend(self.nodes, set(busy), self._policy.request(), trials)
         if new := set(ending) - self._draining:
@@ -132,37 +137,39 @@ class WorkerScaler:
     def _drain(self, node: str) -> None:
         """Has a node's trials checkpoint and go back to the queue, and gives it no more."""
         self._draining.add(node)
-        self._pool.shunned.setdefault(node, "it is being drained")
-        for slot in list(self._pool.slots.values()):
-            if slot.info is not None and slot.info.node == node:
-                if slot.batch:
-                    self._pool.ask_to_stop(slot)
+        self._pool.excluded_nodes.setdefault(node, "it is being drained")
+        for worker in list(self._pool.workers.values()):
+            if worker.node == node:
+                if worker.batch:
+                    worker.stop.ask(StopReason.NODE_ENDING, time.monotonic())
                 else:
-                    self.idle.remove(slot)
-                    self._pool.retire(slot)
+                    self.idle.remove(worker)
+                    self._pool.retire(worker)
 
-    def _shun(self, slot: WorkerHandle, info: WorkerInfo, problem: str) -> None:
+    def _shun(self, worker: WorkerHandle, info: WorkerInfo, problem: str) -> None:
         where = next((n.address for n in self.nodes if n.id == info.node), info.host)
         self._say(f"No trial will run on {where}: {problem}")
         if self._cluster.provider is not None:
             self._cluster.provider.refuse(info.node, problem)
-        elif info.node not in self._pool.shunned:
+        elif info.node not in self._pool.excluded_nodes:
             self._unusable.append(problem)
-        self._pool.shunned[info.node] = problem
-        self._pool.retire(slot)
+        self._pool.excluded_nodes[info.node] = problem
+        self._pool.retire(worker)
         self.look_at_nodes()
 
     def _may_find_gpus(self, but: str) -> bool:
         """Trials fail, or move to the CPU, only when the last node with GPUs proves of no use."""
-        others = {n.id for n in self.nodes if n.size.gpu} - {but, *self._pool.shunned}
-        return bool(others) or self._cluster.provider is not None or but in self._pool.shunned
+        others = {n.id for n in self.nodes if n.size.gpu} - {but, *self._pool.excluded_nodes}
+        return (
+            bool(others) or self._cluster.provider is not None or but in self._pool.excluded_nodes
+        )
 
     def _fall_back_on_cpus(self, info: WorkerInfo) -> None:
         self._policy.gpus_unusable = True
         self.cpu_notice = f"torch cannot use the GPU on {info.host}: {info.problem}"
         self._say(f"Trials run on all the CPU cores, because {self.cpu_notice}")
-        for node, problem in list(self._pool.shunned.items()):
+        for node, problem in list(self._pool.excluded_nodes.items()):
             if problem.startswith(_BLIND):
-                del self._pool.shunned[node]
+                del self._pool.excluded_nodes[node]
         self._unusable.clear()
         self.look_at_nodes()

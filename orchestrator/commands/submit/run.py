@@ -29,6 +29,7 @@ from orchestrator.store.grid_names import name_to_type
 from orchestrator.store.journal import Journal
 from orchestrator.store.runs.claims import Claim, run_file
 from orchestrator.terminal import say
+from orchestrator.words import duration
 
 S3_PATIENCE_SECONDS = 120
 """How long writes to an object store may keep failing. Finished trials wait in memory."""
@@ -90,7 +91,7 @@ class Run:
                 keep_models=self._grid.execution.keep_models,
                 retrain_since=since if self._options.rerun == "all" else 0,
             )
-            live = LiveFeed(self._plain_files, self._grid.name, self._options.shard, snapshot)
+            live = LiveFeed(self._plain_files, self._grid.name, self._options.shard)
             stack.callback(live.close)
             self._driver = Driver(
                 self._grid, self._cluster, pool, recorder, live, self._options.workers, self._watch
@@ -146,7 +147,8 @@ class Run:
         stop = self._signals.received or self._claim.stop_requested or bool(self._store_error)
         if stop and not self._told_of_stop:
             self._told_of_stop = True
-            say("Stopping: trials that can are checkpointing. Ctrl-C again leaves at once.")
+            grace = duration(self._grid.execution.grace)
+            say(f"Stopping: trials have {grace} to finish or save. Ctrl-C again leaves at once.")
         if not (stop or self.stopped):
             self._controller.tend()
         return stop

@@ -33,16 +33,14 @@ class TrialActor:
     def __repr__(self) -> str:
         return self._label
 
-    def start(
-        self, code: dict[str, Any], grid: bytes, setup: bytes, name: str, gpu: bool, board: Any
-    ) -> Any:
+    def start(self, code: dict[str, Any], grid: bytes, setup: bytes, name: str, gpu: bool) -> Any:
         placed, sources = install_snapshot(code, grid)
         from orchestrator.scheduler.worker.trial_loop import Worker
         from orchestrator.scheduler.worker.workspace import Workspace
 
         shared, store = pickle.loads(setup)
         self._workspace = Workspace(name, shared, gpu)
-        self._worker = Worker(self._workspace, store, board)
+        self._worker = Worker(self._workspace, store)
         return self._worker.start(placed, sources)
 
     def use_relay(self, mailbox: Any) -> None:
@@ -55,21 +53,20 @@ class TrialActor:
         self._workspace.close()
 
 
-class Board:
-    """Where busy workers post their progress, and learn that a stop was asked for."""
+class NodeAgent:
+    """Reads the files of its node's workers, asks them to stop, and clears up after dead ones."""
 
-    def __init__(self) -> None:
-        self._beats: dict[str, tuple[Any, ...]] = {}
-        self._stopping: set[str] = set()
+    def __init__(self, code: dict[str, Any]) -> None:
+        freeze(code["own"], code["packages"])
+        from orchestrator.scheduler.worker import inspection
 
-    def post(self, worker: str, beat: tuple[Any, ...]) -> bool:
-        self._beats[worker] = beat
-        return worker in self._stopping
+        self._inspection = inspection
 
-    def collect(self, stopping: set[str]) -> dict[str, tuple[Any, ...]]:
-        self._stopping = stopping
-        beats, self._beats = self._beats, {}
-        return beats
+    def poll(self, cursors: dict[str, Any], to_stop: set[str]) -> Any:
+        return self._inspection.poll(cursors, to_stop)
+
+    def examine(self, worker: str, timeout: float | None) -> Any:
+        return self._inspection.examine(worker, timeout)
 
 
 class RelayQueue:
@@ -97,10 +94,3 @@ def call_on_node(code: dict[str, Any], grid: bytes, call: bytes) -> Any:
     """Calls a pickled function with the grid as this node sees it."""
     placed, _ = install_snapshot(code, grid)
     return pickle.loads(call)(placed)
-
-
-def examine_dead_worker(code: dict[str, Any], worker: str, timeout: float | None) -> Any:
-    freeze(code["own"], code["packages"])
-    from orchestrator.scheduler.worker.trial_loop import clear_up_after
-
-    return clear_up_after(worker, timeout)

@@ -17,8 +17,8 @@ AGENT_PORTS = (
 )
 NO_CLOUD_PROBE = "ray_bootstrap_config.yaml"
 """With this file in HOME, the dashboard does not ask cloud metadata addresses where it runs."""
-BUSY_WORKER = re.compile(r"ray::(?!IDLE|DashboardAgent|RuntimeEnvAgent|NodeLogReader\b)")
-"""The title of a process that runs a task or an actor, other than the reader of live curves."""
+BUSY_WORKER = re.compile(r"ray::(?!IDLE|DashboardAgent|RuntimeEnvAgent|NodeAgent\b)")
+"""The title of a process that runs a task or an actor, other than the node's agent."""
 
 
 def on_loopback() -> AbstractContextManager[object]:

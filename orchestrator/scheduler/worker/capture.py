@@ -10,30 +10,30 @@ import os
 import sys
 import threading
 import time
-
-from orchestrator.scheduler.worker.crash_recorder import begun_attempt, worker_folder
+from pathlib import Path
 
 HEAD_BYTES = 16 << 10
 TAIL_BYTES = 240 << 10
 FLOOD_BYTES = 4 << 20
 """Beyond this, the middle of a trial's output is freed, and the worker's Ray log starts anew."""
 TEND_SECONDS = 0.2
-_FILE = "output"
+NEWEST_BYTES = 64 << 10
+"""The most of a running trial's output that is read at a time."""
 
 
-def left_output(worker: str) -> str:
+def read_output(path: Path) -> str:
     """What a dead worker's last attempt printed."""
-    with contextlib.suppress(FileNotFoundError), (worker_folder(worker) / _FILE).open("rb") as file:
+    with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
         return _head_and_tail(file.fileno())
     return ""
 
 
-def printed_since(worker: str, offset: int, most: int) -> tuple[int, int, bytes]:
-    """For another process on the node: the attempt, its bytes in all, and the newest of them."""
-    with (worker_folder(worker) / _FILE).open("rb") as file:
-        attempt, end = begun_attempt(worker), os.fstat(file.fileno()).st_size
-        start = min(end, max(offset, end - min(most, TAIL_BYTES)))
-        return attempt, end, os.pread(file.fileno(), end - start, start)
+def read_newest(path: Path, offset: int) -> tuple[int, bytes]:
+    """How many bytes a running attempt has printed, and the newest of those after `offset`."""
+    with path.open("rb") as file:
+        end = os.fstat(file.fileno()).st_size
+        start = min(end, max(offset, end - NEWEST_BYTES))
+        return end, os.pread(file.fileno(), end - start, start)
 
 
 def _head_and_tail(fd: int) -> str:
@@ -47,13 +47,13 @@ def _head_and_tail(fd: int) -> str:
 class OutputCapture:
     """Sends this process's output to a file, and copies it on to Ray's log for the dashboard."""
 
-    def __init__(self, worker: str) -> None:
+    def __init__(self, path: Path) -> None:
         self.printed = 0
         """The bytes since `clear`, as of the last `forward`."""
         self._ray_log = os.dup(1)
         self._in_ray_log = self._freed = 0
         new = os.O_RDWR | os.O_CREAT | os.O_EXCL | os.O_APPEND
-        self._fd = os.open(worker_folder(worker) / _FILE, new, 0o600)
+        self._fd = os.open(path, new, 0o600)
         self._lock = threading.Lock()
         self._streams = [_stream(1), _stream(2)]
         self._attach()
@@ -83,7 +83,7 @@ class OutputCapture:
     def read(self) -> str:
         """What was printed since `clear`.
 
-        It stays in the file for `left_output`: Ray kills an actor's children first, so an attempt
+        It stays in the file for `read_output`: Ray kills an actor's children first, so an attempt
         can end in an actor that will not live to return it.
         """
         self.forward()

@@ -14,8 +14,8 @@ from typing import Any
 
 from orchestrator.errors import OrchError
 from orchestrator.scheduler.folders.trial_folder import TrialFolder
-from orchestrator.scheduler.messages import Assignment, Ending, Heartbeat, Outcome, Stopped
-from orchestrator.scheduler.worker.spool import MetricSpool
+from orchestrator.scheduler.messages import Assignment, Ending, Outcome, Stopped, TrialProgress
+from orchestrator.scheduler.worker.live_metrics import LiveMetrics
 from orchestrator.store.files import Files
 from orchestrator.store.states import MODELS, State, read_state, write_state
 from orchestrator.trial import Cell, Logged, Params, Trial, Values
@@ -43,9 +43,9 @@ class ResumingTrial(Trial):
         )
         self.files = files
         self.saved = False
-        self.checkpoints = False
-        """Whether it has shown any interest in checkpoints."""
-        self.spool: MetricSpool | None = None
+        self.uses_checkpoints = False
+        """Whether it has called `restore`, `checkpoint_due` or `save`."""
+        self.live_metrics: LiveMetrics | None = None
         self._assignment = assignment
         self._ids = [cell.id for cell in assignment.cells]
         self._model_found = self.model
@@ -86,16 +86,16 @@ class ResumingTrial(Trial):
         self, metrics: Mapping[str, Any], step: int | None = None, cell: Cell | None = None
     ) -> None:
         Trial.record(self, metrics, step, cell)
-        if self.spool is not None and self.spool.credit > 0:
-            self.spool.write()
+        if self.live_metrics is not None and self.live_metrics.credit > 0:
+            self.live_metrics.write()
 
     @property
     def checkpoint_due(self) -> bool:
-        self.checkpoints = True
+        self.uses_checkpoints = True
         return time.monotonic() >= self._due_at or self._stop.is_set()
 
     def save(self, state: Any) -> None:
-        self.checkpoints = True
+        self.uses_checkpoints = True
         pickled = pickle.dumps((self._ids, self.values, self.point_tables, state))
         try:
             if self._folder is not None:
@@ -114,7 +114,7 @@ class ResumingTrial(Trial):
             raise Stopped
 
     def restore(self) -> Any:
-        self.checkpoints = True
+        self.uses_checkpoints = True
         source = self._assignment.checkpoint if self.saved else self._assignment.restore
         if source is None:
             return None
@@ -151,7 +151,7 @@ class ResumingTrial(Trial):
         write_state(self.files, model, self.model)
         return model
 
-    def beat(self) -> Heartbeat:
+    def current_progress(self) -> TrialProgress:
         """Called from another thread. The pace is taken between calls, so set-up does not count."""
         step, steps = self.position or (None, None)
         left = None
@@ -160,8 +160,14 @@ class ResumingTrial(Trial):
             since, first = self._paced_from = self._paced_from or (now, step)
             if step > first:
                 left = (steps - step) * (now - since) / (step - first)
-        return Heartbeat(
-            self._assignment.checkpoint.trial, step, steps, left, self.warning, self._stop.is_set()
+        return TrialProgress(
+            self._assignment.checkpoint.attempt,
+            step,
+            steps,
+            left,
+            self.warning,
+            stopping=self._stop.is_set(),
+            uses_checkpoints=self.uses_checkpoints,
         )
 
     def _start_over(self, reason: str) -> None:

@@ -64,8 +64,6 @@ class Runner:
         text = "\n".join(file.read_text(errors="replace") for file in self.code)
         # A folder is made only for a function that may look for it.
         self._reads_variable = "ORCH_DIR" in text
-        # It may first ask at the end of a long epoch.
-        self.mentions_checkpoints = command is not None or "checkpoint_due" in text
         self._in_own_folder = execution.workdir == "trial"
         self._upward = upward_paths(" ".join([text, *(grid.command or ())]))
         self._imports = imported_names(self.workload.files, grid.path.parent)

@@ -1,15 +1,13 @@
-"""What lives inside a submit's actor: trial after trial, with checkpoints and heartbeats."""
+"""What lives inside a submit's actor: trial after trial, with checkpoints and progress."""
 
 from __future__ import annotations
 
 import contextlib
 import errno
 import os
-import shutil
 import socket
 import threading
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,26 +16,23 @@ import ray
 from orchestrator.errors import OrchError
 from orchestrator.grid.file.spec import Grid
 from orchestrator.scheduler.folders.shared_files import WrittenFiles
-from orchestrator.scheduler.folders.trial_folder import drop_local_copy
 from orchestrator.scheduler.messages import (
     NODE_ENDING,
-    SIGTERM_CAUSE,
     Assignment,
     Ending,
     Outcome,
     WorkerInfo,
     params_of,
 )
-from orchestrator.scheduler.processes import WORKER_MARK, end_marked
-from orchestrator.scheduler.worker.capture import left_output
+from orchestrator.scheduler.processes import oom_kills
 from orchestrator.scheduler.worker.checkpointing import ResumingTrial
-from orchestrator.scheduler.worker.crash_recorder import begun_attempt, explain_death, worker_folder
+from orchestrator.scheduler.worker.live_metrics import LiveMetrics
 from orchestrator.scheduler.worker.relay import RelayedFiles
-from orchestrator.scheduler.worker.spool import MetricSpool, left_in_spool
 from orchestrator.scheduler.worker.workspace import Workspace
 from orchestrator.store.files import Files, FolderFiles, PatientFiles, open_files
 
-BEAT_SECONDS = 0.5
+REPORT_SECONDS = 0.25
+"""How often a worker writes down its progress, and looks for a request to stop."""
 BATCH_LIMIT_SECONDS = 0.25
 """A batch that turns out slower than this is cut short, and the rest goes back to the driver."""
 SIGNAL_SECONDS = 0.2
@@ -46,6 +41,8 @@ MODEL_PATIENCE_SECONDS = 120
 
 
 class StoreAddress(NamedTuple):
+    """Where the store is, and how a worker tells that it sees the same one as the driver."""
+
     url: str
     file: str
     text: str
@@ -60,13 +57,14 @@ class StoreAddress(NamedTuple):
 
 
 class Worker:
-    def __init__(self, workspace: Workspace, store: StoreAddress, board: Any) -> None:
+    """Runs the attempts that the driver assigns, and reports on them from a second thread."""
+
+    def __init__(self, workspace: Workspace, store: StoreAddress) -> None:
         self._workspace = workspace
         self._store = store
-        self._board = board
         self._trial: ResumingTrial | None = None
-        self._over = self._used = False
-        self._spool = MetricSpool(workspace.name)
+        self._returned = self._used = False
+        self._live_metrics = LiveMetrics(workspace.files)
 
     def start(self, grid: Grid, sources: dict[str, bytes]) -> WorkerInfo:
         workspace = self._workspace
@@ -77,11 +75,10 @@ class Worker:
             return WorkerInfo(node, host, problem=str(error))
         if files := self._store.reach():
             self.files = files
-        self._scratch = worker_folder(workspace.name)
         shared = workspace.folder if grid.command is None else grid.path.parent
         not_theirs = [workspace.setup.data, Path(self._store.url)]
         self._written = WrittenFiles(grid, shared, workspace.runner.code, not_theirs)
-        threading.Thread(target=self._keep_beating, daemon=True).start()
+        threading.Thread(target=self._keep_reporting, daemon=True).start()
         device, gpu_memory = workspace.gpu or ("cpu", 0)
         return WorkerInfo(
             node,
@@ -92,16 +89,10 @@ class Worker:
             blind_to_gpu=workspace.gpu_problem is not None,
             packages=workspace.runner.packages(),
             reaches_store=files is not None,
-            can_checkpoint=workspace.runner.workload.steps_capable,
         )
 
     def use_relay(self, mailbox: Any) -> None:
         self.files = RelayedFiles(self._store.url, mailbox, self._workspace.name)
-
-    @property
-    def worth_waiting_for(self) -> bool:
-        """Whether a stop would get a checkpoint or a result from it."""
-        return (trial := self._trial) is None or trial.checkpoints or self._over
 
     def run(self, assignments: list[Assignment]) -> list[Outcome]:
         """The outcomes of the first few, in order."""
@@ -113,44 +104,44 @@ class Worker:
                 break
         return outcomes
 
-    def attempt(
-        self, assignment: Assignment, make_trial: Callable[..., ResumingTrial] = ResumingTrial
-    ) -> Outcome:
+    def attempt(self, assignment: Assignment) -> Outcome:
         workspace, stop = self._workspace, self._workspace.runner.stop
         execution = workspace.setup.grid.execution
-        workspace.crash_recorder.begin(assignment.checkpoint.attempt)
+        workspace.crash_recorder.note("attempt", assignment.checkpoint.attempt)
         cells = params_of(assignment.cells)
-        self._over = False
+        self._returned = False
         self._written.begin(cells[0], assignment.seed)
-        self._trial = trial = make_trial(
+        self._trial = trial = ResumingTrial(
             assignment,
             workspace.runner.eval_values(cells),
             self.files,
             execution.checkpoint_every,
             stop,
             grid=workspace.setup.grid.name,
-            scratch=self._scratch,
+            scratch=workspace.files.folder,
             data=workspace.setup.data,
             gpu=workspace.gpu is not None,
         )
-        trial.checkpoints = workspace.runner.mentions_checkpoints
-        trial.spool = self._spool.begin(assignment.checkpoint.attempt, trial)
+        trial.uses_checkpoints = workspace.runner.script is not None
+        trial.live_metrics = self._live_metrics
+        self._live_metrics.begin(assignment.checkpoint.attempt, trial)
         # A script's timeout ends the script alone, so that its folder is kept.
         with workspace.crash_recorder.within(
             None if workspace.runner.script else execution.timeout
         ):
             outcome = workspace.attempt(cells[0], trial, assignment.judge)
-        self._over = True
-        self._spool.end()
-        outcome.saved = trial.saved
+        self._returned = True
+        outcome.saved, outcome.uses_checkpoints = trial.saved, trial.uses_checkpoints
         outcome.warning = trial.warning or outcome.warning
         outcome.wrote = self._written.look()
         trial.close_folder(outcome)
         if outcome.ending == Ending.DONE:
             self._store_model(trial, outcome)
         else:
-            self._weigh_failure(outcome)
+            self._note_circumstances(outcome)
         outcome.worker_spent |= outcome.ending != Ending.DONE or execution.fresh or stop.is_set()
+        # Last, so that a worker that is killed during an upload still leaves its curves.
+        self._live_metrics.end()
         self._trial, self._used = None, True
         return outcome
 
@@ -163,45 +154,31 @@ class Worker:
             outcome.ending, outcome.site = Ending.ERROR, "its model could not be stored"
             outcome.cause = f"{outcome.site}: {error}"
 
-    def _weigh_failure(self, outcome: Outcome) -> None:
-        """Takes off the trial what was not its own doing."""
+    def _note_circumstances(self, outcome: Outcome) -> None:
+        """Adds to an attempt without a result what may show that the trial was not at fault."""
         stop = self._workspace.runner.stop
-        if stop.wait(SIGNAL_SECONDS):
-            outcome.missed_checkpoint = outcome.ending != Ending.STOPPED
-            outcome.ending = Ending.STOPPED
-            if stop.signalled and not outcome.cause:
-                outcome.cause = outcome.site = SIGTERM_CAUSE
-        elif self._used and os.strerror(errno.EMFILE) in outcome.cause:
+        stop.wait(SIGNAL_SECONDS)
+        outcome.signalled = stop.signalled
+        if self._used and os.strerror(errno.EMFILE) in outcome.cause:
             # Earlier trials hold some of those files, and a new worker has none.
             outcome.ending = Ending.LOST
 
-    def _keep_beating(self) -> None:
-        ending = os.environ.get(NODE_ENDING)
+    def _keep_reporting(self) -> None:
+        workspace, node_ending = self._workspace, os.environ.get(NODE_ENDING)
         while True:
-            time.sleep(BEAT_SECONDS)
-            # Neither a restarting board nor a full disk may disturb the trial.
-            with contextlib.suppress(ray.exceptions.RayError, OSError):
-                if ending and Path(ending).exists():
-                    self._workspace.runner.stop.signalled = True
-                self._workspace.crash_recorder.alive()
-                if (trial := self._trial) is not None and self._board is not None:
-                    self._post(trial)
-
-    def _post(self, trial: ResumingTrial) -> None:
-        # Without task events, or these calls would bury the trials in the dashboard.
-        post = self._board.post.options(enable_task_events=False)
-        wrote, worth = self._written.look(hurried=False), self.worth_waiting_for
-        beat = trial.beat()._replace(over=self._over, worth_waiting_for=worth, wrote=wrote)
-        if ray.get(post.remote(self._workspace.name, tuple(beat)), timeout=5):
-            self._workspace.runner.stop.set()
-
-
-def clear_up_after(worker: str, timeout: float | None) -> tuple[int, Outcome]:
-    """On a dead worker's node: ends its children. Returns its last attempt, and how that ended."""
-    end_marked(WORKER_MARK, worker)
-    attempt, output = begun_attempt(worker), left_output(worker)
-    outcome = explain_death(worker, output, timeout)
-    outcome.output, outcome.values = output, left_in_spool(worker, attempt)
-    drop_local_copy(worker_folder(worker))
-    shutil.rmtree(worker_folder(worker), ignore_errors=True)
-    return attempt, outcome
+            time.sleep(REPORT_SECONDS)
+            self._live_metrics.tick()
+            # A full disk must not disturb the trial.
+            with contextlib.suppress(OSError):
+                if workspace.files.stop.exists():
+                    workspace.runner.stop.set()
+                if node_ending and Path(node_ending).exists():
+                    workspace.note_sigterm()
+                workspace.crash_recorder.note("oom_kills", oom_kills())
+                trial = self._trial
+                if trial is not None:
+                    wrote = self._written.look(hurried=False)
+                    progress = trial.current_progress()
+                    workspace.files.write_progress(
+                        progress._replace(returned=self._returned, wrote=wrote)
+                    )

@@ -8,7 +8,6 @@ import shutil
 import signal
 import sys
 import tempfile
-import threading
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,9 +18,10 @@ from orchestrator.scheduler.import_hook import hand_down
 from orchestrator.scheduler.messages import Ending, Judge, Outcome
 from orchestrator.scheduler.processes import WORKER_MARK, end_marked
 from orchestrator.scheduler.worker.capture import OutputCapture
-from orchestrator.scheduler.worker.crash_recorder import CrashRecorder, worker_folder
+from orchestrator.scheduler.worker.crash_recorder import CrashRecorder
 from orchestrator.scheduler.worker.process_cleanup import ProcessCleaner
 from orchestrator.scheduler.worker.runner import Runner, explain_command, thread_limits
+from orchestrator.scheduler.worker.worker_files import WorkerFiles
 from orchestrator.trial import Params, Trial
 
 if TYPE_CHECKING:
@@ -63,8 +63,10 @@ class Workspace:
     def __init__(self, name: str, setup: WorkerConfig, gpu: bool) -> None:
         self.name = name
         self.setup = setup
-        self.crash_recorder = CrashRecorder(name)
-        self.capture = OutputCapture(name)
+        self.files = WorkerFiles(name)
+        self.files.folder.mkdir(mode=0o700)
+        self.crash_recorder = CrashRecorder(self.files)
+        self.capture = OutputCapture(self.files.output)
         self._given_gpu = gpu
         os.environ.update(setup.environment, **thread_limits(setup.grid), **{WORKER_MARK: name})
         if not gpu:
@@ -79,14 +81,13 @@ class Workspace:
     def load(self, grid: Grid, sources: dict[str, bytes]) -> None:
         """`grid` and `sources` are as this node sees them. `OrchError`: no trial can run here."""
         # A script may have packages of its own with the names of orch's.
-        hand_down(worker_folder(self.name) / "python", with_packages=grid.command is None)
+        hand_down(self.files.folder / "python", with_packages=grid.command is None)
         self.runner = Runner(grid)
         self._check_data(grid)
         found = self.runner.gpu() if self._given_gpu else None
         self.gpu = None if isinstance(found, str) else found
         self.gpu_problem = found if isinstance(found, str) else None
-        if threading.current_thread() is threading.main_thread():
-            self._take_sigterm()
+        self._take_sigterm()
         self._cleaner = ProcessCleaner(sources) if grid.command is None else None
         self.capture.forward()
 
@@ -103,7 +104,7 @@ class Workspace:
         if left and outcome.ending == Ending.DONE and not self.setup.grid.execution.fresh:
             outcome.worker_spent = True
             outcome.warning = outcome.warning or LEFTOVERS.format(left)
-        outcome.output, outcome.printed = self.capture.read(), self.capture.printed
+        outcome.output = self.capture.read()
         if self.setup.grid.command is not None:
             explain_command(outcome)
         return outcome
@@ -111,14 +112,18 @@ class Workspace:
     def close(self) -> None:
         end_marked(WORKER_MARK, self.name, descendants=True)
         self.capture.close()
-        shutil.rmtree(worker_folder(self.name), ignore_errors=True)
+        shutil.rmtree(self.files.folder, ignore_errors=True)
+
+    def note_sigterm(self) -> None:
+        self.runner.stop.signalled = True
+        self.crash_recorder.note("signalled", 1)
 
     def _take_sigterm(self) -> None:
         """Slurm and systemd signal every process, and the driver may not live to pass it on."""
 
         def handle(*_: object) -> None:
-            self.runner.stop.signalled = True
-            self.crash_recorder.terminated()
+            self.note_sigterm()
+            # Such a function cannot save, and its children, which it may rely on, are gone.
             if not self.runner.workload.steps_capable:
                 os._exit(128 + signal.SIGTERM)
 

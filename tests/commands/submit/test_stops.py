@@ -77,7 +77,7 @@ def test_a_stop_waits_for_grace_and_names_the_trial_that_missed_it(cluster_lab):
     assert len(checkpoints(lab)) == 1
 
 
-def test_a_stop_does_not_wait_for_a_function_that_only_logs(cluster_lab):
+def test_a_function_without_checkpoints_is_stopped_with_its_output_and_curve(cluster_lab):
     lab = cluster_lab
     lab.write(
         "logs.py",
@@ -86,16 +86,43 @@ def test_a_stop_does_not_wait_for_a_function_that_only_logs(cluster_lab):
 
         def run(trial):
             trial.log(step=0, loss=1)
+            print("so far")
             pathlib.Path("began").touch()
             time.sleep(3600)
         """,
     )
-    lab.write("grid.yaml", "workload: logs.py:run\ngrace: 1h")
+    lab.write("grid.yaml", "workload: logs.py:run\ngrace: 1s")
     submit = lab.start("submit", "grid.yaml")
     wait_for((lab.folder / "began").exists)
     submit.terminate()
     assert "missed" not in lab.finish(submit, 130).stderr
     assert lab.export("--steps", "--unfinished")["loss"].to_list() == [1]
+    assert "): stopped\nso far" in lab.read("logs")
+
+
+def test_a_function_without_checkpoints_that_finishes_within_grace_keeps_its_result(cluster_lab):
+    lab = cluster_lab
+    lab.write(
+        "plain.py",
+        """
+        import pathlib, time
+
+        def run():
+            pathlib.Path("began").touch()
+            while not pathlib.Path("finish").exists():
+                time.sleep(0.02)
+            time.sleep(1)
+            return 7
+        """,
+    )
+    lab.write("grid.yaml", "workload: plain.py:run\ngrace: 5m")
+    submit = lab.start("submit", "grid.yaml")
+    wait_for((lab.folder / "began").exists)
+    submit.terminate()
+    next(line for line in submit.stderr if "Stopping" in line)
+    lab.write("finish", "")
+    lab.finish(submit, 130)
+    assert lab.export()["value"].to_list() == [7]
 
 
 def test_a_worker_that_alone_gets_sigterm_checkpoints_and_the_run_goes_on(cluster_lab):

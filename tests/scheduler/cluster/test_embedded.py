@@ -88,7 +88,7 @@ def test_its_dashboard_needs_the_token_and_shows_tasks_logs_and_counts(lab, shar
         tasks = json.loads(wait_for(lambda: once_up(f"{dashboard}/api/v0/tasks")))["data"][
             "result"
         ]["result"]
-        assert not [t for t in tasks if t["name"] in ("Board.post", "Board.collect")]
+        assert not [t for t in tasks if t["name"] == "NodeAgent.poll"]
         return [t for t in tasks if t["name"] == "shown lr=0.5 seed=0" and t["state"] == "RUNNING"]
 
     (task,) = wait_for(trial_tasks)

@@ -1,0 +1,77 @@
+"""The driver's way to its busy workers: one small actor on each node that reads their files."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+
+from orchestrator.scheduler.cluster.connection import by_value, on_node
+from orchestrator.scheduler.messages import Cursor
+
+POLL_SECONDS = 1.0
+IDLE_SECONDS = 20
+"""An agent with nothing to do then goes, or it would keep its node from being given back."""
+
+
+@dataclass
+class _Agent:
+    actor: Any
+    used: float
+    polled: float = 0.0
+    answer: Any = None
+    """The future of its latest poll."""
+
+
+class NodeAgents:
+    """Starts a node's agent when it is first needed, so a grid of short trials has none."""
+
+    def __init__(self, code: Any) -> None:
+        """`code` refers to the snapshot, from which an agent imports orch."""
+        self._code = code
+        self._class = ray.remote(
+            num_cpus=0,
+            max_restarts=-1,
+            max_task_retries=-1,
+            # Clearing up after one worker must not hold up another's stop.
+            max_concurrency=8,
+            # These calls would bury the trials in the dashboard.
+            enable_task_events=False,
+        )(by_value().NodeAgent)
+        self._agents: dict[str, _Agent] = {}
+
+    def __contains__(self, node: str) -> bool:
+        return node in self._agents
+
+    def poll(self, node: str, cursors: dict[str, Cursor], to_stop: set[str]) -> Any:
+        """The future of `inspection.poll` on that node, or None if it is too soon to ask again."""
+        agent, now = self._agent(node), time.monotonic()
+        if agent.answer is not None and not agent.answer.done():
+            return None
+        if now < agent.polled + POLL_SECONDS and not to_stop:
+            return None
+        agent.polled = now
+        agent.answer = agent.actor.poll.remote(cursors, to_stop).future()
+        return agent.answer
+
+    def examine(self, node: str, worker: str, timeout: float | None) -> Any:
+        """The future of `inspection.examine` on that node."""
+        return self._agent(node).actor.examine.remote(worker, timeout).future()
+
+    def release_idle(self, busy_nodes: set[str]) -> None:
+        for node, agent in list(self._agents.items()):
+            if node not in busy_nodes and time.monotonic() - agent.used > IDLE_SECONDS:
+                ray.kill(self._agents.pop(node).actor)
+
+    def close(self) -> None:
+        for agent in self._agents.values():
+            ray.kill(agent.actor)
+
+    def _agent(self, node: str) -> _Agent:
+        if node not in self._agents:
+            actor = self._class.options(label_selector=on_node(node)).remote(self._code)
+            self._agents[node] = _Agent(actor, 0)
+        self._agents[node].used = time.monotonic()
+        return self._agents[node]

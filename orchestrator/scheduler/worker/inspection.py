@@ -1,0 +1,65 @@
+"""What a node's agent does with the files of the workers on its node."""
+
+from __future__ import annotations
+
+import contextlib
+import shutil
+
+import psutil
+
+from orchestrator.scheduler.folders.trial_folder import drop_local_copy
+from orchestrator.scheduler.messages import Cursor, News, Outcome
+from orchestrator.scheduler.processes import WORKER_MARK, end_marked
+from orchestrator.scheduler.worker.capture import read_newest, read_output
+from orchestrator.scheduler.worker.crash_recorder import explain_death
+from orchestrator.scheduler.worker.live_metrics import read_metrics
+from orchestrator.scheduler.worker.worker_files import WorkerFiles
+from orchestrator.trial import Logged
+
+EXIT_SECONDS = 5
+"""How long a worker that Ray was told to kill may take to go."""
+
+
+def poll(cursors: dict[str, Cursor], to_stop: set[str]) -> dict[str, News]:
+    """Asks some workers to stop, and returns what each has written since its cursor."""
+    news = {}
+    for worker, cursor in cursors.items():
+        files = WorkerFiles(worker)
+        # A worker that has just ended has taken its files along.
+        with contextlib.suppress(OSError):
+            if worker in to_stop:
+                files.stop.touch()
+            news[worker] = _news(files, cursor)
+    return news
+
+
+def _news(files: WorkerFiles, cursor: Cursor) -> News:
+    attempt = files.read_notes().attempt
+    if attempt != cursor.attempt:
+        cursor = Cursor(attempt)
+    metrics_end, metrics = read_metrics(files.metrics(attempt), cursor.metrics)
+    output_end, output = read_newest(files.output, cursor.output)
+    cursor = Cursor(attempt, metrics_end, output_end)
+    return News(cursor, files.read_progress(attempt), metrics, output)
+
+
+def examine(worker: str, timeout: float | None) -> tuple[int, Outcome]:
+    """Clears up after a dead worker. Returns the attempt that it last began, and how that ended."""
+    files = WorkerFiles(worker)
+    notes = files.read_notes()
+    if notes.pid:
+        with contextlib.suppress(psutil.Error):
+            psutil.Process(notes.pid).wait(EXIT_SECONDS)
+    end_marked(WORKER_MARK, worker)
+
+    output = read_output(files.output)
+    outcome = explain_death(files, output, timeout)
+    outcome.output = output
+    _, metrics = read_metrics(files.metrics(notes.attempt), 0)
+    outcome.values = {Logged(*entry[:-1]): entry[-1] for entry in metrics}
+    outcome.signalled = bool(notes.signalled)
+    outcome.uses_checkpoints = files.read_progress(notes.attempt).uses_checkpoints
+
+    drop_local_copy(files.folder)
+    shutil.rmtree(files.folder, ignore_errors=True)
+    return notes.attempt, outcome
