@@ -14,6 +14,15 @@ from orchestrator.scheduler.messages import Cursor
 POLL_SECONDS = 1.0
 IDLE_SECONDS = 20
 """An agent with nothing to do then goes, or it would keep its node from being given back."""
+_OPTIONS: dict[str, Any] = {
+    "num_cpus": 0,
+    "max_restarts": -1,
+    "max_task_retries": -1,
+    # Clearing up after one worker must not hold up another's stop.
+    "max_concurrency": 8,
+    # These calls would bury the trials in the dashboard.
+    "enable_task_events": False,
+}
 
 
 @dataclass
@@ -31,15 +40,7 @@ class NodeAgents:
     def __init__(self, code: Any) -> None:
         """`code` refers to the snapshot, from which an agent imports orch."""
         self._code = code
-        self._class = ray.remote(
-            num_cpus=0,
-            max_restarts=-1,
-            max_task_retries=-1,
-            # Clearing up after one worker must not hold up another's stop.
-            max_concurrency=8,
-            # These calls would bury the trials in the dashboard.
-            enable_task_events=False,
-        )(by_value().NodeAgent)
+        self._class = ray.remote(by_value().NodeAgent)
         self._agents: dict[str, _Agent] = {}
 
     def __contains__(self, node: str) -> bool:
@@ -71,7 +72,7 @@ class NodeAgents:
 
     def _agent(self, node: str) -> _Agent:
         if node not in self._agents:
-            actor = self._class.options(label_selector=on_node(node)).remote(self._code)
+            actor = self._class.options(label_selector=on_node(node), **_OPTIONS).remote(self._code)
             self._agents[node] = _Agent(actor, 0)
         self._agents[node].used = time.monotonic()
         return self._agents[node]

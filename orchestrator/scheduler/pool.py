@@ -318,5 +318,5 @@ class Pool:
 def start_relay_queue() -> Any:
     """A `RelayQueue` on the driver's node, through which workers can call the driver."""
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
-    actor = ray.remote(num_cpus=0, max_concurrency=1_000_000)(by_value().RelayQueue)
-    return actor.options(scheduling_strategy=here).remote()
+    actor = ray.remote(by_value().RelayQueue)
+    return actor.options(num_cpus=0, max_concurrency=1_000_000, scheduling_strategy=here).remote()
