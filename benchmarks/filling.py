@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
+from orchestrator.description import Description
 from orchestrator.grid.file.reader import read_grid
 from orchestrator.planning.plan import expand_grid
 from orchestrator.planning.trial_queue import params_json
@@ -19,6 +22,22 @@ from orchestrator.store.tables import RECORDS, index_table
 from orchestrator.store.workload_notes import note_defaults
 
 
+def fill_slices(store: Path, grid_files: Sequence[Path], each: int) -> None:
+    """Saves `each` submits of each file, with `--set c=…` and a part of results for each."""
+    files = open_store(store)
+    create_store(files)
+    for number, file in enumerate(grid_files):
+        values = range(number * each, (number + 1) * each)
+        expansion, _ = expand_grid(files, read_grid(file, [f"c={list(values)}"]), store)
+        workload = expansion.description.workload
+        note_defaults(files, workload.name, workload.version, expansion.noted)
+        for c, cells in zip(values, expansion.cells.partition_by("param.c"), strict=True):
+            grid = replace(expansion.description, sets=() if c == values[0] else (f"c={c}",))
+            save_grid(files, grid, cells, alone=False)
+            write_part(files, RECORDS, _records(grid, cells, 1, 1))
+    index_table(files, RECORDS)
+
+
 def fill(store: Path, grid_file: Path, steps: int = 1, metrics: int = 1) -> None:
     """Stores a result for each cell that has none."""
     files = open_store(store)
@@ -28,31 +47,33 @@ def fill(store: Path, grid_file: Path, steps: int = 1, metrics: int = 1) -> None
     note_defaults(files, workload.name, workload.version, expansion.noted)
     save_grid(files, grid, expansion.cells)
     cells = cell_states(files, workload.name, expansion.cells).filter(pl.col("state") != "done")
-    generator = np.random.default_rng(0)
+    if cells.height:
+        sample = _records(grid, cells.head(10), steps, metrics)
+        for some in cells.iter_slices(SEAL_BYTES * sample.height // sample.estimated_size() + 1):
+            write_part(files, RECORDS, _records(grid, some, steps, metrics))
+    index_table(files, RECORDS)
+
+
+def _records(grid: Description, some: pl.DataFrame, steps: int, metrics: int) -> pl.DataFrame:
+    workload = grid.workload
+    generator = np.random.default_rng(int(some["cell"][0], 16))
     constants = {"format": FORMAT, "grid": grid.name, "workload": workload.name}
     constants |= {"version": workload.version, "host": "here", "device": "cpu", "packages": "{}"}
     constants |= {"attempts": 1, "trial_cells": 1, "points": None, "commit": None}
     constants |= {"peak_memory": 10**8, "peak_gpu_memory": None}
 
-    def records(some: pl.DataFrame) -> pl.DataFrame:
-        at = np.arange(some.height * steps * metrics)
-        values = pl.DataFrame({"value": generator.random(len(at))}).select(
-            step=pl.Series(at // metrics % steps) if steps > 1 else pl.lit(None, pl.Int64),
-            name=pl.Series([f"m{index}" for index in range(metrics)]).gather(at % metrics),
-            value="value",
-            text=pl.lit(None, pl.String),
-        )
-        rows = some.with_columns(
-            **{name: pl.lit(value) for name, value in constants.items()},
-            params=params_json(some),
-            metrics=values.to_struct().reshape((some.height, -1)).arr.to_list(),
-            seconds=generator.random(some.height),
-            finished=time.time_ns() // 1000 + pl.int_range(some.height),
-        )
-        return rows.select(*RECORDS.columns).cast(pl.Schema(RECORDS.columns))
-
-    if cells.height:
-        sample = records(cells.head(10))
-        for some in cells.iter_slices(SEAL_BYTES * sample.height // sample.estimated_size() + 1):
-            write_part(files, RECORDS, records(some))
-    index_table(files, RECORDS)
+    at = np.arange(some.height * steps * metrics)
+    values = pl.DataFrame({"value": generator.random(len(at))}).select(
+        step=pl.Series(at // metrics % steps) if steps > 1 else pl.lit(None, pl.Int64),
+        name=pl.Series([f"m{index}" for index in range(metrics)]).gather(at % metrics),
+        value="value",
+        text=pl.lit(None, pl.String),
+    )
+    rows = some.with_columns(
+        **{name: pl.lit(value) for name, value in constants.items()},
+        params=params_json(some),
+        metrics=values.to_struct().reshape((some.height, -1)).arr.to_list(),
+        seconds=generator.random(some.height),
+        finished=time.time_ns() // 1000 + pl.int_range(some.height),
+    )
+    return rows.select(*RECORDS.columns).cast(pl.Schema(RECORDS.columns))

@@ -1,4 +1,4 @@
-"""What reading costs: a small grid in a large store, long curves, and `status` at a million cells.
+"""What reading costs: a small grid in a large store, long curves, a million cells, many submits.
 
     python -m benchmarks.reading
 
@@ -88,7 +88,28 @@ def long_curves(folder: Path, repeats: int) -> None:
     print(f"\nreport of all 200: {cost} {verdict(cost.megabytes < 1500, '1.5 GB')}")
 
 
-CASES = {"grids": many_grids, "million": million, "curves": long_curves}
+def _fill_submits(folder: Path, store: str, files: int, each: int) -> None:
+    from benchmarks.filling import fill_slices
+
+    (folder / "work.py").write_text(WORKLOAD)
+    paths = [folder / f"grid{number}.yaml" for number in range(files)]
+    for number, path in enumerate(paths):
+        path.write_text(f"workload: work.py:run\n{grid(2, 2, 3, c=number * each)}")
+    fill_slices(folder / store, paths, each)
+
+
+def many_submits(folder: Path, repeats: int) -> None:
+    for files, each in ((1, 2000), (200, 10)):
+        store = f"of{files}"
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            pool.apply(_fill_submits, (folder, store, files, each))
+        print(f"\n2,000 submits of 12 cells each; grid files: {files}")
+        for words in (["ls"], ["status"], ["status", "grid0.yaml"], ["gc"]):
+            cost = min(orch(folder, *words, "--store", store) for _ in range(repeats))
+            print(f"  {' '.join(words)}: {cost} {verdict(cost.seconds < 5, '5 s')}")
+
+
+CASES = {"grids": many_grids, "million": million, "curves": long_curves, "submits": many_submits}
 
 
 def main(argv: list[str] | None = None) -> None:

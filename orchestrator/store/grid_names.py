@@ -9,6 +9,8 @@ from __future__ import annotations
 import itertools
 import os
 import time
+from collections import Counter
+from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -54,8 +56,14 @@ def find_name(files: Files, typed: str) -> str:
 
 def name_to_type(files: Files, name: str) -> str:
     """What `find_name` takes for this grid and no other."""
-    fitting = {grid.name: grid for grid in _fitting(files, name)}
-    return _label(fitting[name]) if len(fitting) > 1 and name in fitting else name
+    return names_to_type(_fitting(files, name)).get(name, name)
+
+
+def names_to_type(grids: Iterable[Description]) -> dict[str, str]:
+    """The same for each of the store's grids, given oldest first."""
+    latest = _by_name(grids).values()
+    stems = Counter(map(_stem, latest))
+    return {grid.name: _label(grid) if stems[grid.name] > 1 else grid.name for grid in latest}
 
 
 def name_for_file(files: Files, path: Path, text: str | None = None) -> str:
@@ -119,10 +127,14 @@ def _fitting(files: Files, typed: str) -> list[Description]:
 
 
 def _named_like(files: Files, stem: str) -> dict[str, Description]:
-    """For `stem` and each `stem@…`, its latest submit, or rather the latest that was not merged."""
-    submits = submits_named_like(files, stem)
-    submits.sort(key=lambda submit: submit.grid.origin is None)
-    return {submit.grid.name: submit.grid for submit in submits}
+    """The grids called `stem` or `stem@…`."""
+    return _by_name(submit.grid for submit in submits_named_like(files, stem))
+
+
+def _by_name(oldest_first: Iterable[Description]) -> dict[str, Description]:
+    """Each grid's latest submit, but a merged one only if there is no other."""
+    merged_first = sorted(oldest_first, key=lambda grid: grid.origin is None)
+    return {grid.name: grid for grid in merged_first}
 
 
 def _stem(grid: Description) -> str:

@@ -6,6 +6,7 @@ import hashlib
 import io
 import json
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -21,6 +22,8 @@ from orchestrator.store.grid_places import relocated
 from orchestrator.store.opening import read_json, write_json
 from orchestrator.store.parquet import DamagedFile, checksum, scanned
 from orchestrator.store.runs.claims import wait_for_upkeep
+
+SMALL_TABLE_BYTES = 100_000
 
 
 @dataclass(frozen=True)
@@ -76,17 +79,18 @@ def write_submit(files: Files, submit: Submit, cells: pl.DataFrame, *, alone: bo
     table = f"{stem}-{checksum(buffer.getvalue())}.cells"
     files.write(table, buffer.getvalue())
     write_json(files, f"{stem}.json", asdict(replace(submit, cells=table)))
-    for name in cell_files(files, submit) if alone else ():
+    for name in cell_files(files).get(f"{stem}.json", ()) if alone else ():
         if name != table:
             files.delete(name)
 
 
-def cell_files(files: Files, submit: Submit) -> list[str]:
-    """Its table of cells, and any that shards or a kill left beside it."""
-    stem = submit_file(submit.grid).removesuffix(".json")
-    return [
-        name for base in files.names("grids") if (name := f"grids/{base}").startswith(f"{stem}-")
-    ]
+def cell_files(files: Files) -> dict[str, list[str]]:
+    """For each `submit_file`, its table of cells and any that shards or a kill left beside it."""
+    tables = defaultdict(list)
+    for base in files.names("grids"):
+        if base.endswith(".cells"):
+            tables[f"grids/{base.rpartition('-')[0]}.json"].append(f"grids/{base}")
+    return tables
 
 
 def _is_constant(column: pl.Series) -> bool:
@@ -174,6 +178,8 @@ def read_cells(files: Files, submit: Submit) -> pl.DataFrame:
             return read_cells(files, newer)
     try:
         with scanned(submit.cells, content or b"") as rows:
+            if len(content or b"") < SMALL_TABLE_BYTES:
+                return rows.collect()
             # Most columns hold one value throughout, which need not be decoded for each cell.
             constant = json.loads(pl.read_parquet_metadata(content or b"").get("constant", "[]"))
             first = rows.head(1).collect()

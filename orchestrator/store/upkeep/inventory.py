@@ -16,9 +16,9 @@ import polars as pl
 
 from orchestrator.store.files import Files, file_name
 from orchestrator.store.folders import OPEN, TRIALS
-from orchestrator.store.grids import Submit, cell_files, read_cells, saved_submits
+from orchestrator.store.grids import Submit, cell_files, read_cells, saved_submits, submit_file
 from orchestrator.store.parquet import DamagedFile, scanned
-from orchestrator.store.runs.claims import shards_stem
+from orchestrator.store.runs.claims import live_claims, shards_stem
 from orchestrator.store.runs.live import LIVE
 from orchestrator.store.states import CHECKPOINTS, MODELS
 from orchestrator.store.tables import FOLDERS, RECORDS, TABLES, Table, aside_names, contents
@@ -56,13 +56,26 @@ class StoreInventory:
         for submit in saved_submits(self.files):
             cells = read_cells(self.files, submit)
             # Each shard's table has the seeds that its own groups have earned.
-            for name in cell_files(self.files, submit) if submit.grid.adaptive else ():
+            for name in self.tables_of(submit) if submit.grid.adaptive else ():
                 if name != submit.cells:
-                    cells = union_of_cells(
-                        cells, read_cells(self.files, replace(submit, cells=name))
-                    )
+                    of_shard = read_cells(self.files, replace(submit, cells=name))
+                    cells = union_of_cells(cells, of_shard)
             submits.append((submit, cells))
         return submits
+
+    @cached_property
+    def running(self) -> set[str]:
+        """The names of the saved grids that a submit is at work on."""
+        names = {submit.grid.name for submit, _ in self.submits}
+        claims = live_claims(self.files)
+        return {name for name in names if any(_is_grids_stem(stem, name) for stem in claims)}
+
+    def tables_of(self, submit: Submit) -> list[str]:
+        return self._cell_files.get(submit_file(submit.grid), [])
+
+    @cached_property
+    def _cell_files(self) -> dict[str, list[str]]:
+        return cell_files(self.files)
 
     @cached_property
     def entries(self) -> pl.DataFrame:
@@ -109,19 +122,27 @@ class StoreInventory:
 
     def run_files(self, grid: str) -> dict[str, int]:
         """With their sizes, those of the grid's shards included."""
-        prefixes = (f"{file_name(grid)}@", shards_stem(grid))
         return {
-            f"{folder}/{name}": entry.size
-            for folder in RUN_FOLDERS
-            for name, entry in self.files.walk(folder).items()
-            if name.startswith(prefixes) and "@" in name
+            name: size
+            for stem, sizes in self._run_files.items()
+            if _is_grids_stem(stem, grid)
+            for name, size in sizes.items()
         }
 
-    def bytes_of(self, grid: str, cells: pl.DataFrame) -> int:
-        """Rows and files that other grids share count in full."""
-        inventory = [*self.rows.values(), self.entries]
-        shared = sum(int(each.filter(belongs_to(cells, each))["bytes"].sum()) for each in inventory)
-        return shared + sum(self.run_files(grid).values())
+    @cached_property
+    def _run_files(self) -> dict[str, dict[str, int]]:
+        """By the part of their names before the `@`."""
+        by_stem: dict[str, dict[str, int]] = {}
+        for folder in RUN_FOLDERS:
+            for name, entry in self.files.walk(folder).items():
+                if "@" in name:
+                    by_stem.setdefault(name.partition("@")[0], {})[f"{folder}/{name}"] = entry.size
+        return by_stem
+
+
+def _is_grids_stem(stem: str, grid: str) -> bool:
+    """Whether a file's name that begins so is of this grid's run or of one of its shards."""
+    return stem == file_name(grid) or stem.startswith(shards_stem(grid))
 
 
 def belongs_to(cells: pl.DataFrame, rows: pl.DataFrame) -> pl.Expr:
@@ -138,8 +159,10 @@ def compute_seconds(records: pl.DataFrame) -> float:
 def ids_of(tables: Sequence[pl.DataFrame]) -> pl.DataFrame:
     """The `cell`, `trial` and `code` of all of these."""
     schema = pl.Schema(dict.fromkeys(("cell", "trial", "code"), pl.String))
-    ids = (table.select(schema.names()).cast(schema) for table in tables)
-    return pl.concat([pl.DataFrame(schema=schema), *ids])
+    if not tables:
+        return pl.DataFrame(schema=schema)
+    # Joined first, since a query for each of thousands of tables would take seconds.
+    return pl.concat(tables, how="diagonal_relaxed").select(schema.names()).cast(schema)
 
 
 def union_of_cells(ours: pl.DataFrame, theirs: pl.DataFrame) -> pl.DataFrame:

@@ -21,7 +21,6 @@ from orchestrator.store.folders import OPEN, TRIALS, folder_name
 from orchestrator.store.grid_places import as_merged
 from orchestrator.store.grids import Submit, submit_file, write_submit
 from orchestrator.store.journal import write_part
-from orchestrator.store.runs.claims import live_run
 from orchestrator.store.states import CHECKPOINTS, MODELS
 from orchestrator.store.tables import FOLDERS, LOGS, RECORDS, TABLES, Table, index_table
 from orchestrator.store.upkeep.id_translation import ID_SOURCE_COLUMNS, IdTranslation
@@ -247,10 +246,8 @@ class Transfer:
 
     @cached_property
     def _running(self) -> pl.DataFrame:
-        inventory = self._ours
-        return ids_of(
-            [c for submit, c in inventory.submits if live_run(inventory.files, submit.grid.name)]
-        )
+        submits, running = self._ours.submits, self._ours.running
+        return ids_of([cells for submit, cells in submits if submit.grid.name in running])
 
     def _parts(self, table: Table, wanted: pl.DataFrame) -> Iterator[pl.DataFrame]:
         """A part for each file of the source, which keeps each trial's rows together."""
@@ -324,7 +321,7 @@ class Transfer:
             same = next((ours for ours, _ in candidates if _is_same_grid(ours.grid, grid)), None)
             if same and not twin:
                 return replace(submit, grid=replace(grid, path=same.grid.path)), cells
-            if same and twin and not live_run(self._ours.files, name):
+            if same and twin and name not in self._ours.running:
                 return same, union_of_cells(twin[1], cells)
             name += "-" + hashlib.blake2b(grid.text.encode(), digest_size=3).hexdigest()
         return replace(submit, grid=replace(grid, name=name)), cells

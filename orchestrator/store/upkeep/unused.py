@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterator, Sequence
-from functools import cache
 
 import polars as pl
 
@@ -14,7 +13,7 @@ from orchestrator.grid.cells.filters import filter_cells, is_needed
 from orchestrator.store.drafts import DRAFTS, abandoned_drafts
 from orchestrator.store.files import FolderFiles
 from orchestrator.store.folders import OPEN, TRIALS
-from orchestrator.store.grids import Submit, cell_files, latest_submit, saved_names, submit_file
+from orchestrator.store.grids import Submit, latest_submit, submit_file
 from orchestrator.store.reading.history import shows_code
 from orchestrator.store.runs.claims import live_claims, live_run
 from orchestrator.store.runs.extended import read_extended
@@ -131,7 +130,7 @@ def find_garbage(inventory: StoreInventory) -> Removal:
     names = dict(entries.filter(~pl.col("name").is_in(in_use)).select("name", "bytes").iter_rows())
     codes = set(staying["code"])
     names |= {name: size for name, size, code in _archives(inventory) if code not in codes}
-    idle = [name for name in saved_names(inventory.files) if not live_run(inventory.files, name)]
+    idle = sorted({submit.grid.name for submit, _ in inventory.submits} - inventory.running)
     return Removal(rows, names | dict(_leftovers(inventory)), idle, staying["trial"])
 
 
@@ -152,7 +151,7 @@ def _refuse_damage(inventory: StoreInventory) -> None:
 
 
 def _files_of(inventory: StoreInventory, submit: Submit) -> list[str]:
-    return [submit_file(submit.grid), *cell_files(inventory.files, submit)]
+    return [submit_file(submit.grid), *inventory.tables_of(submit)]
 
 
 def _without(cells: pl.DataFrame, matching: pl.DataFrame) -> pl.DataFrame:
@@ -165,14 +164,11 @@ def _without(cells: pl.DataFrame, matching: pl.DataFrame) -> pl.DataFrame:
 
 def _running_ids(inventory: StoreInventory) -> pl.DataFrame:
     """The cells of running grids, those that an extension has dropped too, and running trials."""
-    is_running = cache(lambda name: live_run(inventory.files, name) is not None)
-    running = [pair for pair in inventory.submits if is_running(pair[0].grid.name)]
-    taken = (
-        read_extended(inventory.files, name) for name in {each.grid.name for each, _ in running}
-    )
-    cells = ids_of([cells for _, cells in running] + [each for each in taken if each is not None])
+    saved = [cells for each, cells in inventory.submits if each.grid.name in inventory.running]
+    extended = (read_extended(inventory.files, name) for name in inventory.running)
+    cells = ids_of(saved + [each for each in extended if each is not None])
     trials = [
-        entry["trial"] for run in live_claims(inventory.files).values() for entry in run.running
+        trial for run in live_claims(inventory.files).values() for trial in run.running_trials
     ]
     return pl.concat([cells, pl.DataFrame({"trial": trials}, {"trial": pl.String})], how="diagonal")
 

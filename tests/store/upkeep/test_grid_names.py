@@ -24,7 +24,7 @@ def test_two_files_of_one_name_are_two_grids_and_the_bare_name_is_refused(study,
     study.run("vision/sweep", "axes: {a: [1, 2]}")
     study.run("speech/sweep", "axes: {a: [2, 3]}")
     files = open_store(lab.folder / "results")
-    assert names(lab) == ["sweep", "sweep@speech"]
+    assert names(lab) == ["sweep@speech", "sweep@vision"]
     assert name_to_type(files, "sweep") == "sweep@vision"
     assert study.values("sweep@vision") == study.values("vision/sweep.yaml") == [(1, 1), (2, 2)]
     for command in ("status", "rm", "stop", "bundle"):
