@@ -13,7 +13,14 @@ import polars as pl
 
 from orchestrator.store.files import Files, file_name
 from orchestrator.store.parquet import DamagedFile, checksum, encoded, parse
-from orchestrator.store.tables import FAILURES, RECORDS, TABLES, Table, index_table, set_aside
+from orchestrator.store.tables import (
+    FAILURES,
+    RECORDS,
+    WRITING_ORDER,
+    Table,
+    index_table,
+    set_aside,
+)
 
 log = logging.getLogger(__name__)
 
@@ -57,14 +64,16 @@ def seal_leftovers(files: Files, grid: str, shards: str | None = None) -> None:
 
     `shards` is the grid's `shards_stem`, if none of them is running.
     """
-    names = [name for table in TABLES for name in files.names(table.journal)] if shards else []
+    names = (
+        [name for table in WRITING_ORDER for name in files.names(table.journal)] if shards else []
+    )
     theirs = {name.partition("@")[0] for name in names if shards and name.startswith(shards)}
     for stem in (file_name(grid), *theirs):
         seal_segments(files, stem)
 
 
 def seal_segments(files: Files, stem: str) -> None:
-    for table in TABLES:
+    for table in WRITING_ORDER:
         segments = []
         for base in files.names(table.journal):
             name = f"{table.journal}/{base}"
@@ -115,7 +124,11 @@ def _batch(entries: Sequence[_Entry]) -> _Batch:
     for entry in entries:
         rows.setdefault(entry.table.name, []).extend(entry.rows)
     return _Batch(
-        {table.name: table.frame(rows[table.name]) for table in TABLES if table.name in rows},
+        {
+            table.name: table.frame(rows[table.name])
+            for table in WRITING_ORDER
+            if table.name in rows
+        },
         [name for entry in entries for name in entry.obsolete],
         sum(entry.is_trial for entry in entries),
     )
@@ -159,7 +172,7 @@ class Journal:
         self._grid = file_name(grid)
         self._open: list[_Entry] = []
         self._unwritten: list[_Batch] = []
-        self._segments: dict[str, list[_Segment]] = {table.name: [] for table in TABLES}
+        self._segments: dict[str, list[_Segment]] = {table.name: [] for table in WRITING_ORDER}
         self._adding = threading.Lock()
         self._writing = threading.Lock()
         self._closed = threading.Event()
@@ -192,7 +205,7 @@ class Journal:
             del entries
             while self._unwritten:
                 batch = self._unwritten[0]
-                for table in TABLES:
+                for table in WRITING_ORDER:
                     if table.name in batch.frames:
                         self._add_segment(table, batch.frames[table.name], 0)
                         del batch.frames[table.name]
@@ -232,7 +245,7 @@ class Journal:
 
     def _merge(self) -> None:
         with self._writing:
-            for table in TABLES:
+            for table in WRITING_ORDER:
                 segments = self._segments[table.name]
                 while len(last := segments[-MERGE_COUNT:]) == MERGE_COUNT:
                     if last[0].merges != last[-1].merges:
@@ -243,7 +256,7 @@ class Journal:
 
     def _seal(self) -> bool:
         with self._writing:
-            tables = [table for table in TABLES if self._segments[table.name]]
+            tables = [table for table in WRITING_ORDER if self._segments[table.name]]
             for table in tables:
                 segments = self._segments[table.name]
                 write_part(self._files, table, _rows(segments))

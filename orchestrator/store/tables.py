@@ -36,11 +36,18 @@ class Table:
     """Columns of which one value can take megabytes."""
     of_record: bool = False
     """Each row adds to the record with its ids and `finished`, and comes and goes with it."""
+    told_apart_by: tuple[str, ...] = ()
+    """Further columns of its identity, where ids and `finished` can be equal in several rows."""
+
+    @property
+    def result_key(self) -> list[str]:
+        """The columns that say which result a row belongs to."""
+        return [column for column in ("cell", "trial", "finished") if column in self.columns]
 
     @property
     def identity(self) -> list[str]:
         """Rows that agree in these columns are copies of one row."""
-        return [column for column in ("cell", "trial", "finished") if column in self.columns]
+        return [*self.result_key, *self.told_apart_by]
 
     @property
     def journal(self) -> str:
@@ -158,8 +165,61 @@ CANCELLATIONS = Table(
 If the trial was being run again, `replaces` is the `finished` of the result that it was to replace.
 """
 
-TABLES = (FOLDERS, EARLY_STOPS, RECORDS, FAILURES, LOGS, CANCELLATIONS)
-"""In the order of writing, so that no record is durable before what belongs to it."""
+ACCEPTANCES = Table(
+    "acceptances",
+    ".part",
+    {
+        "cell": pl.String(),
+        "trial": pl.String(),
+        "code": pl.String(),
+        "data": pl.String(),
+        "accepted": TIME,
+        "finished": TIME,
+    },
+    of_record=True,
+    told_apart_by=("code", "accepted"),
+)
+"""A result also counts as one that ran with this `code` and `data`."""
+
+DEPENDENCIES = Table(
+    "dependencies",
+    ".part",
+    {
+        "code": pl.String(),
+        "files": pl.List(
+            pl.Struct(
+                {
+                    "path": pl.String,
+                    "digest": pl.String,
+                    "source": pl.String,
+                    "is_pattern": pl.Boolean,
+                }
+            )
+        ),
+        "declared": pl.String(),
+        "entry": pl.String(),
+        "folder": pl.String(),
+        "finished": TIME,
+    },
+    key="code",
+    told_apart_by=("code",),
+)
+"""What the results with this `code` read."""
+
+SOURCES = Table(
+    "sources",
+    ".part",
+    {"source": pl.String(), "text": pl.Binary(), "finished": TIME},
+    key="source",
+    bulky=frozenset({"text"}),
+    told_apart_by=("source",),
+)
+"""The texts of the code and configuration that results read."""
+
+TABLES = (ACCEPTANCES, FOLDERS, EARLY_STOPS, RECORDS, FAILURES, LOGS, CANCELLATIONS)
+"""Those whose rows belong to a cell or a trial."""
+WRITING_ORDER = (SOURCES, DEPENDENCIES, *TABLES)
+"""No record is durable before what belongs to it."""
 
 
 MOST_KEYS = 200_000

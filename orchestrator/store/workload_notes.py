@@ -105,6 +105,10 @@ class Accepted:
         for note in _read(files, "accepted", workload):
             self._join(note)
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._same_as
+
     def canonical(self, stamp: Stamp) -> Stamp:
         return Stamp(self._root(stamp.code), self._root(stamp.data))
 

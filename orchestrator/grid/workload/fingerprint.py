@@ -9,8 +9,8 @@ import sysconfig
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from orchestrator.dependencies.syntax import digest_of, parsed
 from orchestrator.grid.workload.revisions import Revision, declared_for
-from orchestrator.grid.workload.syntax import digest_of, parsed
 
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 _BLOCKS = ("body", "handlers", "orelse", "finalbody", "cases")

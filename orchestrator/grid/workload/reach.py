@@ -15,7 +15,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from orchestrator.grid.workload.syntax import digest_of, is_remark, parsed
+from orchestrator.dependencies.syntax import digest_of, is_remark, parsed
 
 EVERYTHING = "<everything>"
 _CLASSES, _MAIN_BLOCKS = "<classes>", "<main blocks>"

@@ -122,7 +122,7 @@ class Transfer:
             if table is not RECORDS:
                 rows = self._translated_rows(table, self._theirs.rows[table.name])
                 if table.of_record:
-                    rows = rows.join(self._taken, table.identity, "semi")
+                    rows = rows.join(self._taken, table.result_key, "semi")
                 elif table is not LOGS:
                     # Their failure or cancellation says nothing of what has finished or runs here.
                     rows = rows.filter(~belongs_to(done, rows), ~belongs_to(self._running, rows))

@@ -106,7 +106,7 @@ def find_garbage(inventory: StoreInventory) -> Removal:
         own = inventory.rows[table.name]
         if table.of_record:
             rows[table.name] = own.filter(~belongs_to(running_ids, own)).join(
-                kept, table.identity, "anti"
+                kept, table.result_key, "anti"
             )
         elif table is not RECORDS:
             rows[table.name] = own.filter(~belongs_to(staying, own))
