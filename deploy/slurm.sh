@@ -45,7 +45,8 @@ end_steps() {
 }
 
 start_ray() {
-    srun --nodes=1 --ntasks=1 --nodelist="$1" --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" \
+    srun --nodes=1 --ntasks=1 --nodelist="$1" --export=ALL \
+        --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" \
         python -P -m orchestrator.scheduler.slurm.job "$head:$port" --grace=300 "${@:2}" &
     steps+=("$!")
 }
@@ -75,7 +76,7 @@ PYTHON
 
 # Empty without a time limit, or if Slurm does not answer.
 seconds_left() {
-    squeue --noheader --jobs="$SLURM_JOB_ID" --format=%L | awk -F '[-:]' 'NF > 1 {
+    squeue --noheader --all --jobs="$SLURM_JOB_ID" --format=%L | awk -F '[-:]' 'NF > 1 {
         print $NF + 60 * $(NF - 1) + (NF > 2 ? 3600 * $(NF - 2) : 0) + (NF > 3 ? 86400 * $1 : 0)
     }' || true
 }
@@ -91,6 +92,15 @@ await_warning() {
 
 [[ $# -gt 0 && -n ${SLURM_JOB_ID:-} ]] || fail "usage: sbatch slurm.sh GRID [FLAG...]" 2
 command -v orch >/dev/null || fail "orch is not on PATH; activate its environment, then sbatch" 2
+
+# Variables such as SCANCEL_PARTITION would change what the commands below touch.
+redirecting=$(python -c 'from orchestrator.scheduler.slurm import client
+print(client.REDIRECTING_VARIABLES.pattern)')
+for name in $(compgen -e | grep -xE "$redirecting"); do
+    unset "$name"
+done
+# Ray refuses this variable. Each step gets its own from Slurm, and orch translates that one.
+unset ROCR_VISIBLE_DEVICES
 
 mapfile -t nodes < <(scontrol show hostnames "$SLURM_JOB_NODELIST")
 # This script runs on the first node. Its name need not resolve, and other jobs may share its ports.
@@ -144,6 +154,9 @@ kill "$timer" 2>/dev/null || true
 # A `--rerun all` goes on where it was.
 if $out_of_time && ((code != 0 && ${SLURM_RESTART_COUNT:-0} < most_requeues)); then
     end_steps
-    scontrol requeue "$SLURM_JOB_ID"
+    for _ in {1..10}; do
+        scontrol requeue "$SLURM_JOB_ID" && break
+        sleep 3
+    done
 fi
 exit "$code"

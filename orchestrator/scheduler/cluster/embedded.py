@@ -16,7 +16,7 @@ import sys
 import tempfile
 import threading
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -85,17 +85,14 @@ def embedded_environment(ip: str = LOOPBACK) -> dict[str, str]:
 
 @contextmanager
 def supervised_head(
-    environment: Mapping[str, str],
-    ip: str = LOOPBACK,
-    exit_command: Sequence[str] = (),
-    **settings: Any,
+    environment: Mapping[str, str], ip: str = LOOPBACK, **settings: Any
 ) -> Iterator[Embedded]:
-    """`settings` are those of `OwnNode.start`. `exit_command` is a command that runs at the end."""
+    """`settings` are those of `OwnNode.start`."""
     mark = uuid.uuid4().hex
     with (
         tempfile.TemporaryFile("w+") as errors,
         subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, json.dumps([ip, exit_command, settings])],
+            [sys.executable, "-P", "-m", __name__, json.dumps([ip, settings])],
             bufsize=0,
             env={**os.environ, **environment, CLUSTER_MARK: mark},
             stdin=subprocess.PIPE,
@@ -113,7 +110,7 @@ def supervised_head(
             end_marked(CLUSTER_MARK, mark)
 
 
-def _keep(ip: str, exit_command: list[str], settings: dict[str, Any]) -> None:
+def _keep(ip: str, settings: dict[str, Any]) -> None:
     # This process imports Ray and then only waits, so collecting would only delay the start.
     gc.disable()
     answers = os.fdopen(os.dup(1), "w", buffering=1)
@@ -126,8 +123,6 @@ def _keep(ip: str, exit_command: list[str], settings: dict[str, Any]) -> None:
         try:
             while os.read(0, 1) == _START_DASHBOARD:
                 dashboard_wanted.set()
-            if exit_command:
-                subprocess.run(exit_command, timeout=60, check=False)
         finally:
             node.clear_up()
             os._exit(0)

@@ -20,6 +20,8 @@ RAY_MEGABYTES = 1024
 """What a job gets for Ray's own processes, beyond the memory of its trials."""
 PACKED_TRIALS = 4
 """With `gpu: auto`, a job has the cores and memory for this many trials."""
+CORES_PER_GPU = 4
+"""Unless the user gives the cores. One core would starve a DataLoader's workers."""
 
 _SWITCHES = {"exclusive", "oversubscribe", "overcommit", "contiguous", "hold", "spread-job"}
 _REFUSED = {
@@ -30,6 +32,12 @@ _REFUSED = {
 }
 _IN_FULL = ("jobs", "job-name", "output", *" ".join(_REFUSED.values()).split())
 """sbatch takes the start of an option for the whole, and orch must know when these are set."""
+_GPU_COUNTS = ("gpus", "gpus-per-node", "gpus-per-socket", "gpus-per-task")
+_RESOURCE_LISTS = ("gres", "tres-per-task")
+_FORWARD_SIGTERM = (
+    """srun --overlap sh -c "trap 'kill -TERM $$' TERM; sleep infinity & wait" >/dev/null 2>&1 &"""
+)
+"""Pre-emption with `GraceTime` warns only a job's steps, so this step passes the warning on."""
 
 
 @dataclass(frozen=True)
@@ -49,9 +57,10 @@ class BatchScript:
         return str(self.options["output"]).replace("%j", job).replace("%x", self.name)
 
     def summary(self) -> str:
-        gpus = "gpu" in (self.options.get("gres") or "") or any("gpus" in k for k in self.options)
-        without = "" if gpus else ", with no GPU, since the grid's `resources` ask for none"
-        return f"Slurm gets up to {counted(self.most_jobs, 'job')} at a time{without}"
+        jobs = f"Slurm gets up to {counted(self.most_jobs, 'job')} at a time"
+        if _gpus_asked(self.options):
+            return jobs
+        return f"{jobs}, with no GPU, since the grid's `resources` ask for none"
 
     def flags(self) -> list[str]:
         return [f"--{k}" if v is None else f"--{k}={v}" for k, v in self.options.items()]
@@ -59,7 +68,8 @@ class BatchScript:
     def text(self, head: str) -> str:
         job = [sys.executable, "-P", "-m", f"{__package__}.job", head, f"--grace={self.grace:g}"]
         directives = [f"#SBATCH {shlex.quote(flag)}" for flag in self.flags()]
-        return "\n".join(["#!/bin/sh", *directives, f"exec {shlex.join(job)}", ""])
+        lines = ["#!/bin/sh", *directives, _FORWARD_SIGTERM, f"exec {shlex.join(job)}"]
+        return "\n".join(lines) + "\n"
 
 
 def batch_script(keys: str, grid: Grid, run: str) -> BatchScript:
@@ -74,14 +84,16 @@ def batch_script(keys: str, grid: Grid, run: str) -> BatchScript:
     resources = grid.execution.resources
     trials = _trials_a_job(resources)
     size: dict[str, str | None] = {}
-    if "cpus-per-gpu" not in given:
-        size["cpus-per-task"] = str(max(1, math.ceil(trials * resources.cpu)))
+    if resources.gpu and not _gpus_asked(given):
+        gpus = 1 if resources.gpu == "auto" else math.ceil(resources.gpu)
+        others = [entry for entry in _entries(given, "gres") if entry != "none"]
+        given["gres"] = ",".join([f"gpu:{gpus}", *others])
+    tres_cpu = any(re.match("cpu[:=]", entry) for entry in _entries(given, "tres-per-task"))
+    if "cpus-per-gpu" not in given and not tres_cpu:
+        for_gpus = CORES_PER_GPU * _gpus_asked(given) if resources.cpu == Resources.cpu else 0
+        size["cpus-per-task"] = str(max(1, for_gpus, math.ceil(trials * resources.cpu)))
     if resources.memory and not any(key == "mem" or key.startswith("mem-per") for key in given):
         size["mem"] = f"{math.ceil(trials * resources.memory / 2**20) + RAY_MEGABYTES}M"
-    gres = given.get("gres") or ""
-    if resources.gpu and "gpu" not in gres and not any(key.startswith("gpus") for key in given):
-        gpus = 1 if resources.gpu == "auto" else math.ceil(resources.gpu)
-        given["gres"] = f"gpu:{gpus},{gres}".rstrip(",")
     own: dict[str, str | None] = {
         "job-name": f"{label}-{run}",
         "output": f"{LOG_FOLDER}/%x-%j.log",
@@ -94,6 +106,26 @@ def batch_script(keys: str, grid: Grid, run: str) -> BatchScript:
     options["output"] = str(Path(options["output"] or "").expanduser().absolute())
     at_first = 1 if resources.gpu == "auto" else trials
     return BatchScript(int(jobs), at_first, grid.execution.grace, options)
+
+
+def _gpus_asked(options: dict[str, str | None]) -> int:
+    """How many GPUs these options ask for. Shards or an MPS share of a GPU count as one."""
+    counts = [sum(_count(entry) for entry in _entries(options, key)) for key in _GPU_COUNTS]
+    for key in _RESOURCE_LISTS:
+        entries = [re.sub("^gres[/:]", "", entry) for entry in _entries(options, key)]
+        counts.append(sum(_count(entry) for entry in entries if re.match("gpu($|[:=])", entry)))
+        counts += [1 for entry in entries if re.match("(shard|mps)($|[:=])", entry)]
+    return max(counts)
+
+
+def _entries(options: dict[str, str | None], key: str) -> list[str]:
+    return [entry for entry in (options.get(key) or "").split(",") if entry]
+
+
+def _count(entry: str) -> int:
+    """The count at the end of `2`, `a100:2` or `gpu:a100=2`, or 1 if there is none."""
+    last = re.split("[:=]", entry)[-1]
+    return int(last) if last.isdecimal() else 1
 
 
 def _trials_a_job(resources: Resources) -> int:
@@ -112,7 +144,8 @@ def _parsed(keys: str) -> dict[str, str | None]:
     for piece in filter(None, map(str.strip, keys.split(","))):
         name, equals, value = (part.strip() for part in piece.partition("="))
         name = name.lstrip("-").replace("_", "-")
-        if not equals and name not in _SWITCHES and key and given[key]:
+        is_resource = key == "tres-per-task" and (name == "cpu" or "/" in name)
+        if key and given[key] and (is_resource or not (equals or name in _SWITCHES)):
             given[key] = f"{given[key]},{piece}"
             continue
         if not re.fullmatch(r"[a-z][a-z-]+", name) or not (value or name in _SWITCHES):

@@ -9,17 +9,30 @@ import shutil
 import socket
 import subprocess
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from orchestrator.errors import InputError, OrchError
 from orchestrator.scheduler.processes import CLUSTER_MARK
-from orchestrator.scheduler.slurm.batch_script import BatchScript
+
+if TYPE_CHECKING:
+    from orchestrator.scheduler.slurm.batch_script import BatchScript
 
 HEAD_ADDRESS = "ORCH_HEAD_ADDRESS"
-PATIENCE_SECONDS = 60
+TIMEOUT_SECONDS = 60
+QUEUED = {"PENDING", "CONFIGURING"}
+ALIVE = {*QUEUED, "RUNNING", "SUSPENDED", "STOPPED", "RESIZING", "SIGNALING"}
+REDIRECTING_VARIABLES = re.compile(
+    r"S(QUEUE|CANCEL|INFO|CONTROL)_.*|SLURM_CLUSTERS|SBATCH_(CLUSTERS|ARRAY_INX|WAIT|GET_USER_ENV)"
+)
+"""These change which jobs a command touches. Defaults such as `SBATCH_ACCOUNT` still apply."""
 # A driver inside a job of its own must not hand that job's size and GPUs down.
-_NOT_INHERITED = re.compile(
-    rf"SLURM_(?!CONF|JWT|ACCOUNT).*|S(QUEUE|CANCEL|INFO)_.*|(CUDA|ROCR)_VISIBLE_DEVICES|{CLUSTER_MARK}"
+_VARIABLES_OF_A_JOB = re.compile(
+    rf"SLURM_(?!CONF|JWT|ACCOUNT).*|(CUDA|ROCR|HIP)_VISIBLE_DEVICES|{CLUSTER_MARK}"
+)
+_NO_ANSWER = re.compile(
+    "timed out|unable to contact|temporarily unavailable|standby|zero bytes|connection refused"
+    "|communication .* failure|message (send|receive) failure|authentication error",
+    re.IGNORECASE,
 )
 
 
@@ -27,13 +40,18 @@ class SlurmError(OrchError):
     pass
 
 
+class NoAnswer(SlurmError):
+    """The controller did not answer, so the command may or may not have taken effect."""
+
+
 class Listing(NamedTuple):
     """What squeue says of a job."""
 
     state: str
-    seconds_left: int | None
-    host: str
-    reason: str
+    seconds_left: int | None = None
+    host: str = ""
+    partitions: str = ""
+    reason: str = ""
 
 
 def submit(script: BatchScript, head: str, secrets: Mapping[str, str]) -> str:
@@ -51,26 +69,31 @@ def objection(script: BatchScript, head: str) -> str | None:
     try:
         if shutil.which("sbatch"):
             _call("sbatch", "--test-only", *script.flags(), text=script.text(head))
+    except NoAnswer:
+        return None
     except SlurmError as error:
         return str(error)
     return None
 
 
 def listings(name: str) -> dict[str, Listing]:
-    mine = (f"--user={os.getuid()}", f"--name={name}")
-    rows = _call("squeue", "--noheader", *mine, "--states=all", "--format=%i|%T|%L|%N|%r")
+    # Without `--all`, users do not see their own jobs in a hidden partition.
+    columns = "--format=%i|%T|%L|%N|%P|%r"
+    table = _call("squeue", "--noheader", "--all", "--states=all", columns, *_own_jobs(name))
+    rows = [row.split("|", 5) for row in table.splitlines() if row.count("|") >= 5]
     return {
-        job: Listing(state, _seconds(left), host, "" if reason == "None" else reason)
-        for job, state, left, host, reason in (row.split("|", 4) for row in rows.splitlines())
+        job: Listing(state, _seconds(left), host, partitions, "" if reason == "None" else reason)
+        for job, state, left, host, partitions, reason in rows
     }
 
 
-def cancel_command(name: str) -> list[str]:
-    return ["scancel", "--quiet", f"--user={os.getuid()}", f"--name={name}"]
+def cancel(name: str, *jobs: str) -> None:
+    """Cancels these jobs of the run, or all of its jobs if none is given."""
+    _call("scancel", "--quiet", *_own_jobs(name), *jobs)
 
 
-def cancel(name: str, jobs: list[str]) -> None:
-    _call(*cancel_command(name), *jobs)
+def _own_jobs(name: str) -> list[str]:
+    return [f"--user={os.getuid()}", f"--name={name}"]
 
 
 def address_for_nodes(partition: str | None) -> str:
@@ -81,8 +104,8 @@ def address_for_nodes(partition: str | None) -> str:
                 return str(probe.getsockname()[0])
         except OSError as error:
             raise InputError(f"{HEAD_ADDRESS}={chosen} is no address here: {error}") from error
-    among = [f"--partition={partition}"] if partition else []
-    peers = _call("sinfo", "--noheader", "--Node", "--format=%o", *among).split()[:3]
+    among = f"--partition={partition}" if partition else "--all"
+    peers = _call("sinfo", "--noheader", "--Node", "--format=%o", among).split()[:3]
     settings = _call("scontrol", "show", "config")
     peers += re.findall(r"^SlurmctldHost.*[ (]([^\s()]+)\)?$", settings, re.MULTILINE)
     for peer in peers:
@@ -110,7 +133,11 @@ def _seconds(text: str) -> int | None:
 
 
 def _call(*command: str, text: str = "", more: Mapping[str, str] | None = None) -> str:
-    inherited = {k: v for k, v in os.environ.items() if not _NOT_INHERITED.fullmatch(k)}
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if not (REDIRECTING_VARIABLES.fullmatch(name) or _VARIABLES_OF_A_JOB.fullmatch(name))
+    }
     try:
         done = subprocess.run(
             command,
@@ -118,14 +145,15 @@ def _call(*command: str, text: str = "", more: Mapping[str, str] | None = None) 
             env=inherited | dict(more or {}),
             capture_output=True,
             text=True,
-            timeout=PATIENCE_SECONDS,
+            timeout=TIMEOUT_SECONDS,
             start_new_session=True,
             check=False,
         )
     except FileNotFoundError:
         raise InputError(f"--slurm needs Slurm's {command[0]}, which is not on PATH") from None
     except subprocess.TimeoutExpired:
-        raise SlurmError(f"{command[0]} gave no answer in {PATIENCE_SECONDS} s") from None
+        raise NoAnswer(f"{command[0]} gave no answer in {TIMEOUT_SECONDS} s") from None
     if done.returncode:
-        raise SlurmError(done.stderr.strip() or f"{command[0]} exited with {done.returncode}")
+        message = done.stderr.strip() or f"{command[0]} exited with {done.returncode}"
+        raise NoAnswer(message) if _NO_ANSWER.search(message) else SlurmError(message)
     return done.stdout

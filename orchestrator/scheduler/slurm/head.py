@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import logging
 import os
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -11,23 +13,38 @@ from orchestrator.errors import InputError
 from orchestrator.scheduler.cluster.connection import Cluster, join_head, start_head
 from orchestrator.scheduler.slurm import client
 from orchestrator.scheduler.slurm.batch_script import BatchScript
-from orchestrator.scheduler.slurm.node_provider import SlurmNodeProvider
+from orchestrator.scheduler.slurm.final_cancel import cancelled_at_the_end
+from orchestrator.scheduler.slurm.node_provider import (
+    EAGER_POLL_SECONDS,
+    SlurmNodeProvider,
+    start_wait,
+)
+
+log = logging.getLogger(__name__)
 
 
 @contextmanager
 def slurm_cluster(script: BatchScript) -> Iterator[Cluster]:
-    try:
-        ip = client.address_for_nodes(script.options.get("partition"))
-    except client.SlurmError as error:
-        raise InputError(f"cannot reach Slurm: {error}") from error
+    ip = _head_address(script)
     if "%" not in str(logs := Path(script.log("")).parent):
         logs.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
-        # The keeper cancels the jobs, so that queued ones go too when the driver is killed.
-        exit_command = client.cancel_command(script.name)
-        head = start_head(stack, {}, ip, exit_command=exit_command, num_cpus=0, num_gpus=0)
+        head = start_head(stack, {}, ip, num_cpus=0, num_gpus=0)
         login = join_head(stack, head)
+        stack.enter_context(cancelled_at_the_end(script.name))
         token = os.environ.get("RAY_AUTH_TOKEN")
         token = token or Path(os.environ["RAY_AUTH_TOKEN_PATH"]).read_text().strip()
         provider = SlurmNodeProvider(script, head.address, {"RAY_AUTH_TOKEN": token})
         yield Cluster(False, head.dashboard, login, provider)
+
+
+def _head_address(script: BatchScript) -> str:
+    deadline = time.monotonic() + start_wait()
+    while True:
+        try:
+            return client.address_for_nodes(script.options.get("partition"))
+        except client.SlurmError as error:
+            if not isinstance(error, client.NoAnswer) or time.monotonic() > deadline:
+                raise InputError(f"cannot reach Slurm: {error}") from error
+            log.warning(f"Slurm does not answer, so orch asks again: {error}")
+            time.sleep(EAGER_POLL_SECONDS)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import logging
 import math
 import os
@@ -17,10 +16,16 @@ from typing import Any
 from orchestrator.errors import InputError, OrchError
 from orchestrator.scheduler.cluster.connection import Node
 from orchestrator.scheduler.policy.resources import ResourceRequest
-from orchestrator.scheduler.slurm import client
 from orchestrator.scheduler.slurm.batch_script import BatchScript
-from orchestrator.scheduler.slurm.client import Listing, SlurmError
+from orchestrator.scheduler.slurm.client import ALIVE, QUEUED, Listing
 from orchestrator.scheduler.slurm.job import JOB_LABEL
+from orchestrator.scheduler.slurm.job_queue import (
+    JobQueue,
+    Listed,
+    Rejected,
+    Submitted,
+    Unanswered,
+)
 from orchestrator.words import duration
 
 log = logging.getLogger(__name__)
@@ -33,16 +38,17 @@ LIMIT_MARGIN_SECONDS = 20
 SURPLUS_SECONDS = 15
 """Jobs are kept through a short lull, since a new one starts at the back of the queue."""
 START_WAIT = "ORCH_START_WAIT"
-SUBMITS_AT_ONCE = 10
 FAULTS = 3
 """This many rounds in a row in which jobs fail to start, and no more are submitted."""
 REMOVALS = 10
 """The same for jobs that someone else ends before they start."""
 
-_QUEUED = {"PENDING", "CONFIGURING"}
-_ALIVE = {*_QUEUED, "RUNNING", "SUSPENDED", "STOPPED", "RESIZING", "SIGNALING"}
 _REMOVED = {"CANCELLED", "PREEMPTED", "NODE_FAIL"}
 _HOPELESS = re.compile("PartitionTimeLimit|PartitionConfig|PerJob|BadConstraints|NeverSatisfied")
+
+
+def start_wait() -> float:
+    return float(os.environ.get(START_WAIT, 300))
 
 
 @dataclass
@@ -51,7 +57,7 @@ class _Job:
 
     id: str
     changed: float
-    listing: Listing = Listing("PENDING", None, "", "")  # noqa: RUF009
+    listing: Listing = Listing("PENDING")  # noqa: RUF009
     began: float | None = None
     limit: float = math.inf
     node: str | None = None
@@ -60,12 +66,11 @@ class _Job:
 
 
 class SlurmNodeProvider:
-    """A `NodeProvider` of nodes."""
+    """Keeps as many jobs in the queue as the waiting trials need."""
 
     def __init__(self, script: BatchScript, head: str, secrets: Mapping[str, str]) -> None:
         self._script = script
-        self._head = head
-        self._secrets = secrets
+        self._queue = JobQueue(script, head, secrets)
         self._jobs: dict[str, _Job] = {}
         self._ending: set[str] = set()
         self._whole_lives: dict[str, float] = {}
@@ -74,34 +79,37 @@ class SlurmNodeProvider:
         self._troubles: Counter[int] = Counter()
         """Rounds in a row with trouble, by the count at which that kind is too much."""
         self._last_trouble = ""
-        self._polled = self._needed = self._troubled = -math.inf
+        self._needed = self._troubled = -math.inf
         self._said: set[str] = set()
 
     def tend(
         self, nodes: Sequence[Node], busy: Collection[str], request: ResourceRequest, trials: int
     ) -> Collection[str]:
         now = time.monotonic()
-        self._meet(nodes, request, now)
-        eager = any(now - job.changed < 2 * POLL_SECONDS for job in self._jobs.values())
-        if now - self._polled >= (EAGER_POLL_SECONDS if eager else POLL_SECONDS):
-            self._poll(now)
+        self._take_answer(now)
+        self._match_nodes(nodes, request, now)
         for job in list(self._jobs.values()):
             self._follow(job, job.node in busy, now)
         useful = [job for job in self._jobs.values() if job.drained is None]
         wanted = math.ceil(trials / self._trials_a_job)
         if len(useful) <= wanted:
             self._needed = now
-            self._submit(min(wanted - len(useful), self._script.most_jobs - len(self._jobs)), now)
         elif now - self._needed > SURPLUS_SECONDS:
             spare = [job for job in reversed(useful) if job.node not in busy]
             spare.sort(key=lambda job: (job.node is not None, job.began is not None))
             self._give_back(spare[: len(useful) - wanted])
+        lacking = len(useful) < wanted and len(self._jobs) < self._script.most_jobs
+        eager = lacking or any(now - job.changed < 2 * POLL_SECONDS for job in self._jobs.values())
+        self._queue.start_next_command(
+            poll_seconds=EAGER_POLL_SECONDS if eager else POLL_SECONDS,
+            submit=lacking and self._may_submit(now),
+        )
         return self._ending
 
     def refuse(self, node: str, cause: str) -> None:
         for job in [job for job in self._jobs.values() if job.node == node]:
             self._give_back([job])
-            self._trouble(FAULTS, self._account(job, f"could run no trial: {cause}"))
+            self._trouble(FAULTS, self._describe_failure(job, f"could run no trial: {cause}"))
 
     def whole_life(self, node: str) -> float | None:
         return self._whole_lives.get(node)
@@ -119,8 +127,31 @@ class SlurmNodeProvider:
             for job in self._jobs.values()
         ]
 
-    def _meet(self, nodes: Sequence[Node], request: ResourceRequest, now: float) -> None:
+    def _take_answer(self, now: float) -> None:
+        match self._queue.answer():
+            case Submitted(job):
+                self._take_on(job, now)
+            case Rejected(message):
+                self._note_rejection(message, now)
+            case Listed(jobs, asked_at):
+                self._note_listings(jobs, asked_at)
+            case Unanswered(message):
+                self._say(f"Slurm does not answer, and the run goes on: {message}")
+
+    def _take_on(self, job: str, now: float) -> None:
+        """Follows a job from now on, whether sbatch, squeue or its own node told of it first."""
+        self._ever_accepted = True
+        if job in self._jobs or job in self._queue.cancelled:
+            return
+        if len(self._jobs) < self._script.most_jobs:
+            self._jobs[job] = _Job(job, now)
+        else:
+            self._queue.cancel(job)
+
+    def _match_nodes(self, nodes: Sequence[Node], request: ResourceRequest, now: float) -> None:
         for node in nodes:
+            if JOB_LABEL in node.labels:
+                self._take_on(node.labels[JOB_LABEL], now)
             job = self._jobs.get(node.labels.get(JOB_LABEL, ""))
             if job is None:
                 self._ending.add(node.id)
@@ -139,25 +170,31 @@ class SlurmNodeProvider:
             if job.node and job.node not in present and job.drained is None:
                 job.drained = job.changed = now
 
-    def _poll(self, now: float) -> None:
-        self._polled = now
-        try:
-            listings = client.listings(self._script.name)
-        except SlurmError as error:
-            self._say(f"Slurm does not answer, and the run goes on: {error}")
-            return
+    def _note_listings(self, listings: dict[str, Listing], asked_at: float) -> None:
+        for listed, listing in listings.items():
+            if listing.state in ALIVE:
+                self._take_on(listed, asked_at)
         for job in self._jobs.values():
-            job.listing = listing = listings.get(job.id, Listing("GONE", None, "", ""))
-            if listing.state == "RUNNING":
-                job.began = job.began or now
-                job.limit = math.inf if listing.seconds_left is None else now + listing.seconds_left
-            elif listing.state == "PENDING" and _HOPELESS.search(listing.reason):
-                raise InputError(
-                    f"Slurm will never start job {job.id}, for the reason {listing.reason}. "
-                    f"Change the keys of --slurm; it asked for {' '.join(self._script.flags())}"
-                )
+            # A node that is up shows that its job runs, whatever the list leaves out.
+            unlisted = job.listing if job.node and job.drained is None else Listing("GONE")
+            job.listing = listing = listings.get(job.id, unlisted)
+            if listing.state == "RUNNING" and job.id in listings:
+                job.began = job.began or time.monotonic()
+                left = listing.seconds_left
+                job.limit = math.inf if left is None else asked_at + left
             elif listing.state == "PENDING" and listing.reason:
-                self._say(f"Jobs wait in Slurm's queue, for the reason {listing.reason}.")
+                self._note_waiting(job)
+
+    def _note_waiting(self, job: _Job) -> None:
+        reason = job.listing.reason
+        # With several partitions, the reason can come from one that the job does not need.
+        hopeless = _HOPELESS.search(reason) and "," not in job.listing.partitions
+        if hopeless and not any(other.node for other in self._jobs.values()):
+            raise InputError(
+                f"Slurm will never start job {job.id}, for the reason {reason}. "
+                f"Change the keys of --slurm; it asked for {' '.join(self._script.flags())}"
+            )
+        self._say(f"Jobs wait in Slurm's queue, for the reason {reason}.")
 
     def _follow(self, job: _Job, busy: bool, now: float) -> None:
         state = job.listing.state
@@ -165,21 +202,20 @@ class SlurmNodeProvider:
             job.busy_since = now
             self._troubles.clear()
         if job.node is None:
-            patience = float(os.environ.get(START_WAIT, 300))
-            if state == "RUNNING" and now - (job.began or now) > patience:
+            if state == "RUNNING" and now - (job.began or now) > start_wait():
                 self._give_back([job])
-                late = f"had not joined after {duration(patience)} ({START_WAIT})"
-                self._trouble(FAULTS, self._account(job, late))
-            elif state not in _ALIVE and state != "COMPLETING":
+                late = f"had not joined after {duration(start_wait())} ({START_WAIT})"
+                self._trouble(FAULTS, self._describe_failure(job, late))
+            elif state not in ALIVE and state != "COMPLETING":
                 del self._jobs[job.id]
-                cause = self._account(job, f"ended as {state} before it joined")
+                cause = self._describe_failure(job, f"ended as {state} before it joined")
                 self._trouble(REMOVALS if state in _REMOVED else FAULTS, cause)
             return
         life = job.limit - (job.began or now)
         lead = min(self._script.grace + LIMIT_MARGIN_SECONDS, life / 2)
-        if job.drained is None and (now >= job.limit - lead or state not in _ALIVE):
+        if job.drained is None and (now >= job.limit - lead or state not in ALIVE):
             job.drained = now
-            if state in _ALIVE and job.busy_since is not None:
+            if state in ALIVE and job.busy_since is not None:
                 self._whole_lives[job.node] = now - job.busy_since
         if job.drained is not None:
             self._ending.add(job.node)
@@ -187,45 +223,40 @@ class SlurmNodeProvider:
                 self._give_back([job])
                 if job.busy_since is None:
                     kind = FAULTS if state in ("RUNNING", "FAILED", "TIMEOUT") else REMOVALS
-                    self._trouble(kind, self._account(job, "ended before it began a trial"))
+                    self._trouble(
+                        kind, self._describe_failure(job, "ended before it began a trial")
+                    )
                 else:
                     # Its place may be the one that Slurm lacked for another.
                     self._troubles.clear()
 
-    def _submit(self, count: int, now: float) -> None:
-        if count <= 0 or now - self._troubled < EAGER_POLL_SECONDS / 2:
-            return
-        if any(rounds >= most for most, rounds in self._troubles.items()):
-            if not any(job.node for job in self._jobs.values()):
-                raise OrchError(f"Slurm jobs keep failing to start. {self._last_trouble}")
-            self._say("No more jobs are submitted until one of the present ones starts or ends.")
-            return
-        for _ in range(min(count, SUBMITS_AT_ONCE)):
-            try:
-                job = client.submit(self._script, self._head, self._secrets)
-            except SlurmError as error:
-                if not self._ever_accepted:
-                    raise InputError(f"Slurm rejected the job: {error}") from error
-                if self._jobs and re.search("MaxSubmit|submit limit", str(error)):
-                    self._say(f"Slurm takes no more than {len(self._jobs)} of this run's jobs.")
-                    self._troubled = now + 2 * POLL_SECONDS
-                else:
-                    self._trouble(REMOVALS, f"Slurm rejected a job: {error}")
-                    self._troubled = now + POLL_SECONDS
-                return
-            self._ever_accepted = True
-            self._jobs[job] = _Job(job, now)
-            self._polled = max(self._polled, now - EAGER_POLL_SECONDS / 2)
+    def _may_submit(self, now: float) -> bool:
+        if now - self._troubled < EAGER_POLL_SECONDS / 2:
+            return False
+        if all(rounds < most for most, rounds in self._troubles.items()):
+            return True
+        if not any(job.node for job in self._jobs.values()):
+            raise OrchError(f"Slurm jobs keep failing to start. {self._last_trouble}")
+        self._say("No more jobs are submitted until one of the present ones starts or ends.")
+        return False
+
+    def _note_rejection(self, message: str, now: float) -> None:
+        # Slurm also says "submit limit" of a job that is too large, so that alone is not enough.
+        if re.search("(Max|Grp)Submit", message) or (self._jobs and "submit limit" in message):
+            self._say("You have as many jobs in Slurm's queue as it allows. More follow later.")
+            self._troubled = now + 2 * POLL_SECONDS
+        elif self._ever_accepted:
+            self._trouble(REMOVALS, f"Slurm rejected a job: {message}")
+            self._troubled = now + POLL_SECONDS
+        else:
+            raise InputError(f"Slurm rejected the job: {message}")
 
     def _give_back(self, jobs: list[_Job]) -> None:
-        if not jobs:
-            return
         for job in jobs:
             del self._jobs[job.id]
-        self._ending.update(job.node for job in jobs if job.node)
-        # One that is missed here is cancelled by name when the run ends.
-        with contextlib.suppress(SlurmError):
-            client.cancel(self._script.name, [job.id for job in jobs])
+            self._queue.cancel(job.id)
+            if job.node:
+                self._ending.add(job.node)
 
     def _trouble(self, most: int, cause: str) -> None:
         """Jobs that fail together are one round."""
@@ -236,7 +267,7 @@ class SlurmNodeProvider:
             log.warning(cause.partition("\n")[0])
         self._last_trouble = cause
 
-    def _account(self, job: _Job, what: str) -> str:
+    def _describe_failure(self, job: _Job, what: str) -> str:
         file = Path(self._script.log(job.id))
         who = f"Job {job.id}" + (f" on {job.listing.host}" if job.listing.host else "")
         try:
@@ -256,4 +287,4 @@ def _state(job: _Job) -> str:
         return "ending"
     if job.node is not None:
         return "running"
-    return "queued" if job.listing.state in _QUEUED else "starting"
+    return "queued" if job.listing.state in QUEUED else "starting"

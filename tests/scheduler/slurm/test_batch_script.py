@@ -1,3 +1,4 @@
+import re
 import sys
 from pathlib import Path
 
@@ -38,6 +39,41 @@ def test_a_job_is_sized_from_the_grid_and_takes_keys_as_people_type_them(
     lab, keys, resources, expected
 ):
     assert flags(lab, keys, resources) >= set(expected.split())
+
+
+@pytest.mark.parametrize(
+    ("keys", "added"),
+    [
+        ("gres=gpu", "--cpus-per-task=4"),
+        ("gres=gpu:a100:2,gpu:v100:1", "--cpus-per-task=12"),
+        ("gres=gres/gpu:2", "--cpus-per-task=8"),
+        ("gres=shard:1", "--cpus-per-task=4"),
+        ("gres=mps:50", "--cpus-per-task=4"),
+        ("gpus-per-node=h100:2", "--cpus-per-task=8"),
+        ("tres-per-task=gres/gpu:1", "--cpus-per-task=4"),
+        ("tres-per-task=cpu=4,gres/gpu=1", ""),
+        ("tres-per-task=gres/gpu:a100=1,cpu=2", ""),
+        ("gpus=1,cpus-per-gpu=2", ""),
+        ("gpus=1,cpus-per-task=1", ""),
+    ],
+)
+@pytest.mark.parametrize("resources", ["{}", "{gpu: 1}"])
+def test_any_request_for_a_gpu_gets_no_second_one_and_four_cores_for_each(
+    lab, keys, added, resources
+):
+    grid = read_grid(lab.write("g.yaml", f"workload: fld\nresources: {resources}"))
+    script = batch_script(keys, grid, "1")
+    given = {f"--{key}" for key in re.split(",(?=cpus-)", keys)} | set(added.split())
+    assert {flag for flag in script.flags() if re.search("gpu|gres|cpu", flag)} == given
+    assert "no GPU" not in script.summary()
+
+
+def test_a_resource_that_only_starts_like_gpu_is_no_gpu(lab):
+    assert "--gres=gpu:1,gpumem:20g" in flags(lab, "gres=gpumem:20g", "{gpu: 1}")
+
+
+def test_the_grids_own_cores_replace_the_four_for_a_gpu(lab):
+    assert "--cpus-per-task=2" in flags(lab, "time=1h", "{gpu: 1, cpu: 2}")
 
 
 def test_the_users_own_sizes_replace_ours(lab):

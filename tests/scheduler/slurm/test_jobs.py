@@ -4,6 +4,7 @@ import contextlib
 import os
 import random
 import shlex
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -12,7 +13,7 @@ import psutil
 import pytest
 
 from tests import manual
-from tests.lab import wait_for
+from tests.lab import ORCH, wait_for
 
 SCRIPT = Path(__file__).resolve().parents[3] / "deploy/slurm.sh"
 
@@ -36,7 +37,7 @@ def test_trials_outlast_scancel_and_the_time_limit_and_the_queue_ends_empty(site
     wait_for(lambda: len(attempts(site)) >= 2 or submit.poll() is not None)
     (cancelled, *_), (timed_out, lr, _) = attempts(site)[:2]
 
-    token = Path(os.environ["RAY_AUTH_TOKEN_PATH"]).read_text()
+    token = Path(site.environment["RAY_AUTH_TOKEN_PATH"]).read_text()
     public = [site.slurm("scontrol", "show", "job", timed_out)]
     public += [site.slurm("scontrol", "write", "batch_script", timed_out, "-")]
     public += [log.read_text() for log in (site.folder / "slurm-logs").iterdir()]
@@ -72,6 +73,71 @@ def test_status_shows_why_jobs_wait_and_a_killed_driver_leaves_none(site):
     assert "1 running, 1 queued (Resources)" in site.read("status")
     submit.kill()
     wait_for(lambda: len(site.queue()) == 1, "the run's jobs to end")
+
+
+def test_a_run_outlasts_a_hanging_controller_and_leaves_only_a_strangers_job(site):
+    site.write("hold", "")
+    site.write("g.yaml", "workload: count.py:run\nparams: {steps: 1, lr: 1}")
+    stranger = site.slurm("sbatch", "--parsable", "--hold", "--wrap=true").strip()
+    wrapper = f"""
+        #!/bin/sh
+        echo >>sbatch-calls
+        until [ -e paused ]; do sleep 0.1; done
+        {shutil.which("sbatch")} "$@" || {{ touch timed-out; exit 1; }}
+        """
+    site.write("bin/sbatch", wrapper).chmod(0o755)
+    habits = {
+        "PATH": f"{site.folder}/bin:{site.environment['PATH']}",
+        "SBATCH_CLUSTERS": "elsewhere",
+        "SBATCH_ARRAY_INX": "0-3",
+        "SBATCH_WAIT": "1",
+        "SCANCEL_PARTITION": "main",
+        "SQUEUE_PARTITION": "main",
+    }
+    habits = ["env", *(f"{name}={value}" for name, value in habits.items())]
+    submit = site.start("submit", "g.yaml", "--slurm", "partition=hidden", command=habits + ORCH)
+    wait_for(lambda: site.lines("sbatch-calls") or submit.poll() is not None)
+    site.controller.suspend()
+    site.write("paused", "")
+    wait_for(lambda: (site.folder / "timed-out").exists() or submit.poll() is not None)
+    site.controller.resume()
+    wait_for(lambda: attempts(site) or submit.poll() is not None)
+    assert len(site.lines("sbatch-calls")) == 1, "the job that timed out is the one that runs"
+
+    [(job, _, _)] = attempts(site)
+    # A queued job of the run, which nothing but a cancel can end.
+    name = site.slurm("squeue", "--all", "-h", f"--jobs={job}", "--format=%j").strip()
+    site.slurm("sbatch", "--hold", "--partition=hidden", f"--job-name={name}", "--wrap=true")
+    site.controller.suspend()
+    (site.folder / "hold").unlink()
+    assert "A background process keeps trying" in site.finish(submit).stderr
+    assert site.export()["total"].to_list() == [undisturbed(1, 1)]
+    site.controller.resume()
+    wait_for(lambda: site.queue() == [stranger], "the run's jobs to go")
+
+
+def test_a_job_waits_for_the_partition_that_fits_and_checkpoints_when_preempted(site):
+    site.write("hold", "")
+    site.write("g.yaml", "workload: count.py:run\nparams: {steps: 5, lr: 1}")
+    blocker = site.slurm("sbatch", "--parsable", "-N3", "--exclusive", "--wrap=sleep 1000").strip()
+    wait_for(lambda: site.queue("--states=RUNNING"))
+    keys = "partition=spot,short,time=10m,exclusive,jobs=1"
+    submit = site.start("submit", "g.yaml", "--slurm", keys)
+
+    def reasons():
+        return [job["reason"] for job in site.status().get("jobs", [])]
+
+    wait_for(lambda: len(site.queue()) > 1 or submit.poll() is not None)
+    wait_for(lambda: "PartitionTimeLimit" in reasons() or submit.poll() is not None)
+    site.slurm("scancel", blocker)
+    wait_for(lambda: attempts(site) or submit.poll() is not None)
+    # Slurm would end the job only after its GraceTime, which is longer than a test waits.
+    site.slurm("sbatch", "--partition=urgent", "--exclusive", "--wrap=true")
+    wait_for(lambda: len(attempts(site)) > 1 or submit.poll() is not None)
+    (site.folder / "hold").unlink()
+    site.finish(submit)
+    assert attempts(site)[1][2] > 0 and site.export()["total"].to_list() == [undisturbed(1, 5)]
+    wait_for(lambda: not site.queue(), "the run's jobs to go")
 
 
 def test_plan_passes_on_what_sbatch_objects_to_and_submits_nothing(site):
