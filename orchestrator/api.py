@@ -46,6 +46,7 @@ def submit(
     slurm: str | Mapping[str, object] | None = None,
     shard: str | None = None,
     extend: bool = False,
+    gpus: str | Sequence[int] | None = None,
     **keys: Any,
 ) -> dict[str, int]:
     """Runs what is missing, and returns the counts of `orch status --json`.
@@ -76,8 +77,10 @@ def submit(
     address = address or os.environ.get("RAY_ADDRESS")
     if isinstance(slurm, Mapping):
         slurm = ",".join(f"{key}={value}" for key, value in slurm.items())
+    if gpus is not None and not isinstance(gpus, str):
+        gpus = ",".join(map(str, gpus))
     options = RunOptions(
-        address, workers, rerun, bool(accept), detach, slurm, Shard.parse(shard), extend
+        address, workers, rerun, bool(accept), detach, slurm, Shard.parse(shard), extend, gpus
     )
     notebook_bar.quiet_about_widgets()
     with _as_a_command():

@@ -68,6 +68,7 @@ class RunOptions:
     slurm: str | None = None
     shard: Shard | None = None
     extend: bool = False
+    gpus: str | None = None
 
     def __post_init__(self) -> None:
         # Ray's own word for a new cluster on this machine.
@@ -77,4 +78,9 @@ class RunOptions:
             raise InputError(
                 "--slurm starts a Ray of its own beside this command, so it cannot go with "
                 "--detach, --address or $RAY_ADDRESS. To leave it running, use tmux or nohup."
+            )
+        if self.gpus is not None and (self.address or self.slurm is not None):
+            raise InputError(
+                "--gpus chooses among this machine's GPUs, so it cannot go with --slurm, "
+                "--address or $RAY_ADDRESS."
             )

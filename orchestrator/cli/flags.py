@@ -64,6 +64,14 @@ Workers = Annotated[
         min=1, metavar="N", help="Runs at most N trials at a time. Default: as many as fit."
     ),
 ]
+Gpus = Annotated[
+    str | None,
+    typer.Option(
+        metavar="0,1",
+        help="Uses exactly these GPUs of this machine, busy or not. Default: those on which "
+        "nobody else computes.",
+    ),
+]
 
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Goes ahead without asking.")]
 

@@ -44,6 +44,7 @@ def submit(
     slurm: SlurmKeys = None,
     shard: ShardText = None,
     workers: flags.Workers = None,
+    gpus: flags.Gpus = None,
     detach: Annotated[
         bool,
         typer.Option("--detach", help="Leaves the run to the cluster at --address, and returns."),
@@ -80,7 +81,7 @@ def submit(
     if detach and report:
         raise InputError("--detach leaves before there is a report; run `orch report` later")
     options = RunOptions(
-        address, workers, rerun, accept is not None, detach, slurm, Shard.parse(shard), extend
+        address, workers, rerun, accept is not None, detach, slurm, Shard.parse(shard), extend, gpus
     )
     # Before the imports, which take seconds on a shared file system.
     say(f"Loading {request.grid or 'the last grid'} and its workload.")
@@ -104,6 +105,7 @@ def plan(
         bool, typer.Option("--measure", help="Predicts the time, memory and disk that it takes.")
     ] = False,
     workers: flags.Workers = None,
+    gpus: flags.Gpus = None,
     slurm: SlurmKeys = None,
     shard: ShardText = None,
 ) -> None:
@@ -120,7 +122,7 @@ def plan(
     """
     from orchestrator.commands.plan import plan
 
-    plan(request, Shard.parse(shard), slurm, workers, measure=measure, as_json=as_json)
+    plan(request, Shard.parse(shard), slurm, workers, gpus, measure=measure, as_json=as_json)
 
 
 @flags.with_request()
@@ -162,7 +164,7 @@ def stop(request: Request) -> None:
 
 
 @flags.with_request()
-def try_(request: Request, trial: flags.TrialId = None) -> None:
+def try_(request: Request, trial: flags.TrialId = None, gpus: flags.Gpus = None) -> None:
     """Runs one trial in this terminal, for debugging.
 
     It takes the grid's first trial, unless --where or --trial chooses another. It starts no Ray and
@@ -176,4 +178,4 @@ def try_(request: Request, trial: flags.TrialId = None) -> None:
     """
     from orchestrator.commands.try_trial import try_trial
 
-    show(try_trial(request, trial))
+    show(try_trial(request, trial, gpus))

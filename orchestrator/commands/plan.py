@@ -18,6 +18,7 @@ def plan(
     shard: Shard | None,
     slurm: str | None,
     workers: int | None,
+    gpus: str | None,
     *,
     measure: bool,
     as_json: bool,
@@ -43,7 +44,7 @@ def plan(
         lines += [f"{script.summary()}, each with this script:", "", text.rstrip()]
         workers = workers or script.most_jobs * script.trials_a_job
     if measure and planned.to_run.height:
-        measured = estimate(planned, read, request.data, workers)
+        measured = estimate(planned, read, request.data, workers, gpus)
         facts["measured"] = vars(measured)
         lines += estimate_lines(measured)
     show(json.dumps(facts) if as_json else "\n".join(lines))

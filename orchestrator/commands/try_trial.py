@@ -24,17 +24,19 @@ from orchestrator.planning.plan import Expanded, expand_grid, grid_of, grid_to_r
 from orchestrator.planning.trial_lookup import submit_with, trial_named
 from orchestrator.planning.trial_queue import never_run, trial_table, works
 from orchestrator.request import Request
+from orchestrator.scheduler.gpus.allocator import free_gpus
 from orchestrator.scheduler.messages import params_of
 from orchestrator.scheduler.scripts.collector import BadMetrics
 from orchestrator.scheduler.scripts.launch import NO_METRICS, CommandFailed, Launch
 from orchestrator.scheduler.worker.runner import Runner, thread_limits
+from orchestrator.store.files import Files
 from orchestrator.store.opening import open_store
 from orchestrator.terminal import columns, say, settings
 from orchestrator.trial import Params, Rule, Trial
 from orchestrator.words import duration, with_flags
 
 
-def try_trial(request: Request, start: str | None = None) -> str:
+def try_trial(request: Request, start: str | None = None, gpus: str | None = None) -> str:
     """Runs a trial after its prerequisites, and returns its last metrics as a table.
 
     `start` is the start of its id. Without that it is the grid's first.
@@ -44,6 +46,11 @@ def try_trial(request: Request, start: str | None = None) -> str:
         grid = grid_of(submit_with(files, start, request.grid)[0], request)
     else:
         grid = grid_to_run(files, request)
+    with free_gpus(grid.execution.resources.gpu, gpus):
+        return _try(files, grid, request, start)
+
+
+def _try(files: Files, grid: Grid, request: Request, start: str | None) -> str:
     os.environ.update(thread_limits(grid))
     runner = Runner(grid)
     if runner.script is not None:

@@ -17,6 +17,7 @@ from orchestrator.planning.plan import Plan
 from orchestrator.planning.probe import Probes, Timing, run_probes
 from orchestrator.planning.trial_queue import works
 from orchestrator.scheduler.cluster.local_resources import local_cpus
+from orchestrator.scheduler.gpus.allocator import free_gpus
 from orchestrator.scheduler.policy.forecast import predict_seconds
 from orchestrator.store.journal import parts_after
 from orchestrator.terminal import say, settings
@@ -53,7 +54,9 @@ class Estimate:
     seconds_by_value: dict[str, float]
 
 
-def estimate(plan: Plan, grid: Grid, data: Path, workers: int | None) -> Estimate:
+def estimate(
+    plan: Plan, grid: Grid, data: Path, workers: int | None, gpus: str | None = None
+) -> Estimate:
     # A submit repeats all that this process has done so far.
     planning = time.time() - psutil.Process().create_time()
     to_run, stored = plan.to_run, plan.timed
@@ -62,10 +65,11 @@ def estimate(plan: Plan, grid: Grid, data: Path, workers: int | None) -> Estimat
     candidates = _worth_probing(to_run, stored, traits)
     probes = Probes([])
     if candidates.height:
-        say(f"Probing for up to {PROBE_SECONDS:g} s…")
         chosen = list(works(candidates, plan.cells))
         on_gpu = grid.execution.resources.gpu not in (0, None)
-        probes = run_probes(grid, data, chosen, 1 if on_gpu else here, PROBE_SECONDS)
+        with free_gpus(grid.execution.resources.gpu, gpus):
+            say(f"Probing for up to {PROBE_SECONDS:g} s…")
+            probes = run_probes(grid, data, chosen, 1 if on_gpu else here, PROBE_SECONDS)
     timings = _usable(probes.timings)
     probed = to_run.drop("seconds").join(
         pl.DataFrame(

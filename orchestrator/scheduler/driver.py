@@ -170,7 +170,7 @@ class Driver:
         self._record_failures()
         while self._scaler.idle and not self.stopped and (demand := self._policy.demand()):
             worker = self._scaler.idle.pop()
-            if worker.request != demand[0]:
+            if worker.request != demand[0] or not self._scaler.may_start_trial(worker):
                 self._pool.retire(worker)
                 continue
             taken = self._policy.take(worker.request, len(self._pool.workers))

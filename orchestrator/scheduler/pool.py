@@ -19,6 +19,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from orchestrator.scheduler.cluster.connection import by_value, on_node
 from orchestrator.scheduler.cluster.snapshot import Snapshot
+from orchestrator.scheduler.gpus.allocator import GpuLease
 from orchestrator.scheduler.messages import (
     Assignment,
     Cursor,
@@ -50,6 +51,8 @@ class WorkerHandle:
     name: str
     request: ResourceRequest
     actor: Any
+    lease: GpuLease | None = None
+    """Its GPUs, where orch chooses them and not Ray."""
     info: WorkerInfo | None = None
     """None until it has started."""
     batch: list[tuple[TrialSpec, Assignment]] = field(default_factory=list)
@@ -128,7 +131,7 @@ class Pool:
         self._answers: queue.SimpleQueue[Callable[[], Iterable[Event]]] = queue.SimpleQueue()
         self._closing: dict[Future[Any], Any] = {}
 
-    def spawn(self, request: ResourceRequest) -> None:
+    def spawn(self, request: ResourceRequest, lease: GpuLease | None) -> None:
         """Until a node has room the actor stays pending, which is what an autoscaler sees."""
         excluded = ",".join(self.excluded_nodes)
         actor = self._actor.options(
@@ -137,9 +140,10 @@ class Pool:
             memory=request.memory or None,
             label_selector=on_node(f"!in({excluded})") if excluded else None,
         ).remote(self._label)
-        worker = WorkerHandle(uuid.uuid4().hex, request, actor)
+        worker = WorkerHandle(uuid.uuid4().hex, request, actor, lease)
         self.workers[worker.name] = worker
-        call = actor.start.remote(*self._arguments, worker.name, request.gpu > 0)
+        chosen = lease.environment if lease else {}
+        call = actor.start.remote(*self._arguments, worker.name, chosen if request.gpu else None)
         self._await(worker, call.future(), self._started)
 
     def assign(

@@ -12,7 +12,7 @@ from orchestrator.scheduler.cluster.connection import Cluster, Node, NodeProvide
 from orchestrator.scheduler.messages import WorkerInfo
 from orchestrator.scheduler.policy.decisions import Policy
 from orchestrator.scheduler.policy.node_wait import NodeWait
-from orchestrator.scheduler.policy.resources import capacity, workers_wanted
+from orchestrator.scheduler.policy.resources import ResourceRequest, capacity, workers_wanted
 from orchestrator.scheduler.policy.stops import StopReason
 from orchestrator.scheduler.pool import Pool, WorkerHandle
 
@@ -35,6 +35,7 @@ class WorkerScaler:
         """Why trials run on the CPU although there is a GPU."""
         self._asks_for_gpu = execution.resources.gpu is not None
         self._cluster = cluster
+        self._gpus = cluster.gpus
         self._pool = pool
         self._policy = policy
         self._limit = limit
@@ -50,8 +51,17 @@ class WorkerScaler:
 
     def capacity(self) -> int:
         """How many trials can run at once on the nodes that there are now."""
-        room = capacity(self._policy.request(), self._policy.nodes)
+        nodes = self._policy.nodes
+        if self._gpus is not None:
+            nodes = [node._replace(gpu=len(self._gpus.usable())) for node in nodes]
+        room = capacity(self._policy.request(), nodes)
         return max(1, min(room, self._limit or room))
+
+    def may_start_trial(self, worker: WorkerHandle) -> bool:
+        """False if someone else has begun to compute on the worker's GPU."""
+        return (
+            self._gpus is None or worker.lease is None or self._gpus.may_start_trial(worker.lease)
+        )
 
     def look_at_nodes(self) -> None:
         self.nodes = self._cluster.nodes()
@@ -70,9 +80,11 @@ class WorkerScaler:
         kept = [worker for worker in starting if worker.request == request][:ready]
         for worker in set(starting) - set(kept):
             self._pool.retire(worker)
+        if self._gpus is not None:
+            self._gpus.keep_only([worker.lease for worker in self._pool.workers.values()])
         if request is None:
-            # Others may want an existing cluster's resources while the last trials finish.
-            while len(self.idle) > 1 and not self._cluster.embedded:
+            # Others may want a cluster's resources, or a server's GPUs, while the last trials end.
+            while len(self.idle) > 1 and (self.idle[-1].lease or not self._cluster.embedded):
                 self._pool.retire(self.idle.pop())
             return
         may_grow = not self._cluster.embedded and self._cluster.provider is None
@@ -91,8 +103,17 @@ class WorkerScaler:
         ]
         limit = self._limit and self._limit - (len(workers) - len(starting) - len(started))
         wanted = workers_wanted(request, ready, started, self._policy.nodes, limit, may_grow)
-        for _ in range(wanted - len(kept)):
-            self._pool.spawn(request)
+        self._spawn(request, wanted - len(kept))
+
+    def _spawn(self, request: ResourceRequest, count: int) -> None:
+        for _ in range(count):
+            lease = None
+            if self._gpus is not None and request.gpu:
+                lease = self._gpus.take(request.gpu)
+                if lease is None:
+                    self._gpus.announce_waiting()
+                    return
+            self._pool.spawn(request, lease)
 
     def admit(self, worker: WorkerHandle, error: str | None) -> None:
         """Makes a worker that has started idle, unless no trial can run on its node."""

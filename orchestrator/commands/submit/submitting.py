@@ -93,7 +93,7 @@ class _Submit:
         self._stack = stack
         self._cluster: Cluster | None = None
         self._connection = stack.enter_context(
-            Connection(self._options.address, self._grid, self._options.workers)
+            Connection(self._options.address, self._grid, self._options.workers, self._options.gpus)
         )
         keys = self._options.slurm
         self._slurm = None if keys is None else batch_script(keys, self._grid, uuid.uuid4().hex[:8])

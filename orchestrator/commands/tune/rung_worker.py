@@ -40,7 +40,9 @@ class RungWorker:
         self._execution = grid.execution
         # A worker's own timeout ends its process, and Tune could not say why.
         untimed = replace(grid, execution=replace(grid.execution, timeout=None))
-        self._workspace = Workspace(uuid.uuid4().hex, replace(setup, grid=untimed), shared["gpu"])
+        self._workspace = Workspace(
+            uuid.uuid4().hex, replace(setup, grid=untimed), {} if shared["gpu"] else None
+        )
         self._worker = Worker(self._workspace, store, shared["board"])
         info = self._worker.start(grid, sources)
         if not info.reaches_store:

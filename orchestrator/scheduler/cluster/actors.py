@@ -33,7 +33,9 @@ class TrialActor:
     def __repr__(self) -> str:
         return self._label
 
-    def start(self, code: dict[str, Any], grid: bytes, setup: bytes, name: str, gpu: bool) -> Any:
+    def start(
+        self, code: dict[str, Any], grid: bytes, setup: bytes, name: str, gpu: dict[str, str] | None
+    ) -> Any:
         placed, sources = install_snapshot(code, grid)
         from orchestrator.scheduler.worker.trial_loop import Worker
         from orchestrator.scheduler.worker.workspace import Workspace

@@ -24,8 +24,10 @@ from orchestrator.scheduler.cluster.embedded import (
     embedded_environment,
     supervised_head,
 )
-from orchestrator.scheduler.cluster.local_resources import local_cpus
+from orchestrator.scheduler.cluster.local_resources import amd_gpu_variables, local_cpus
 from orchestrator.scheduler.cluster.snapshot import Snapshot
+from orchestrator.scheduler.gpus.allocator import GpuAllocator, chosen_gpus, local_allocator
+from orchestrator.scheduler.gpus.nvml import environment_for
 from orchestrator.scheduler.policy.resources import ResourceRequest
 from orchestrator.scheduler.worker.runner import thread_limits
 
@@ -70,6 +72,8 @@ class Cluster:
     login: str
     """How to get the dashboard's token."""
     provider: NodeProvider | None = None
+    gpus: GpuAllocator | None = None
+    """Chooses each worker's GPUs in place of Ray, on an embedded cluster with NVIDIA GPUs."""
 
     def nodes(self) -> list[Node]:
         import ray
@@ -127,8 +131,11 @@ def by_value() -> Any:
 class Connection(ExitStack):
     """Without an address it starts a cluster, unless this process is connected to one already."""
 
-    def __init__(self, address: str | None, grid: Grid, workers: int | None) -> None:
+    def __init__(
+        self, address: str | None, grid: Grid, workers: int | None, gpus: str | None = None
+    ) -> None:
         super().__init__()
+        self._gpus = gpus
         self._address, self._grid, self._workers = address, grid, workers
         self._head: Embedded | None = None
 
@@ -136,7 +143,10 @@ class Connection(ExitStack):
         """Lets an embedded cluster come up while this process does something else."""
         if self._address is None and self._head is None and not _is_connected():
             cpus = _cpus(self._grid, self._workers)
-            self._head = start_head(self, thread_limits(self._grid), num_cpus=cpus)
+            environment = thread_limits(self._grid)
+            if self._gpus is not None:
+                environment |= environment_for(chosen_gpus(self._gpus))
+            self._head = start_head(self, environment, num_cpus=cpus)
             self._started_with = _start_variables()
 
     def cluster(self) -> Cluster:
@@ -149,8 +159,11 @@ class Connection(ExitStack):
         if self._address is None:
             self.start_early()
             assert self._head is not None
-            return Cluster(True, self._head.dashboard, join_head(self, self._head))
-        self.enter_context(environment_set(_DRIVER))
+            gpus = local_allocator(self._gpus)
+            if gpus is not None:
+                self.callback(gpus.close)
+            return Cluster(True, self._head.dashboard, join_head(self, self._head), gpus=gpus)
+        self.enter_context(environment_set(_DRIVER | amd_gpu_variables()))
         check_reachable(self._address)
         dashboard = _init(self._address, self).dashboard_url
         return Cluster(False, lambda: dashboard or None, _login())
@@ -166,7 +179,7 @@ def start_head(
     stack: ExitStack, environment: Mapping[str, str], ip: str = LOOPBACK, **settings: Any
 ) -> Embedded:
     """As `supervised_head` does, and with the variables that this process needs to join it."""
-    stack.enter_context(environment_set(_DRIVER | embedded_environment(ip)))
+    stack.enter_context(environment_set(_DRIVER | amd_gpu_variables() | embedded_environment(ip)))
     return stack.enter_context(supervised_head(environment, ip, **settings))
 
 

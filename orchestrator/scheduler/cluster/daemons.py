@@ -15,7 +15,12 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import OrchError
-from orchestrator.scheduler.cluster.local_resources import local_cpus, local_gpus, local_memory
+from orchestrator.scheduler.cluster.local_resources import (
+    amd_gpu_variables,
+    local_cpus,
+    local_gpus,
+    local_memory,
+)
 from orchestrator.scheduler.cluster.ray_internals import AGENT_PORTS, NO_CLOUD_PROBE, Daemons
 from orchestrator.scheduler.processes import CLUSTER_MARK, end_marked
 
@@ -51,7 +56,7 @@ class OwnNode:
         # Ray's socket paths must be short, so this ignores a long TMPDIR.
         parent = os.environ.get("RAY_TMPDIR", "/tmp")
         self.folder = Path(tempfile.mkdtemp(prefix="orch-", dir=parent))
-        os.environ.update(_DEFAULTS | dict(os.environ) | NO_USAGE_REPORTS)
+        os.environ.update(_DEFAULTS | dict(os.environ) | NO_USAGE_REPORTS | amd_gpu_variables())
         os.environ.pop("RAY_ADDRESS", None)
         self._mark = os.environ.setdefault(CLUSTER_MARK, uuid.uuid4().hex)
 

@@ -48,8 +48,21 @@ def local_gpus() -> int | None:
     if "SLURM_JOB_ID" in os.environ:
         # Not every site hides the GPUs that belong to other jobs.
         given = os.environ.get("CUDA_VISIBLE_DEVICES") or os.environ.get("ROCR_VISIBLE_DEVICES")
-        return 0 if given in (None, "", "NoDevFiles", "-1") else len(str(given).split(","))
+        return _device_count(given)
     return None
+
+
+def amd_gpu_variables() -> dict[str, str]:
+    """Ray refuses to start with `ROCR_VISIBLE_DEVICES` alone, which is what Slurm sets."""
+    given = os.environ.get("ROCR_VISIBLE_DEVICES")
+    if given is None or "HIP_VISIBLE_DEVICES" in os.environ:
+        return {}
+    # HIP counts only among the devices that ROCR leaves.
+    return {"HIP_VISIBLE_DEVICES": ",".join(map(str, range(_device_count(given))))}
+
+
+def _device_count(devices: str | None) -> int:
+    return 0 if devices in (None, "", "NoDevFiles", "-1") else len(str(devices).split(","))
 
 
 def _slurm(name: str) -> list[int]:

@@ -133,14 +133,14 @@ def chosen_gpus(text: str) -> list[Gpu]:
 
 
 @contextlib.contextmanager
-def free_gpus(amount: float | str | None, chosen: str | None) -> Iterator[dict[str, str]]:
-    """Waits for the GPUs of one trial that runs outside Ray, and gives the variables for them.
+def free_gpus(amount: float | str | None, chosen: str | None) -> Iterator[None]:
+    """Waits for the GPUs of one trial that runs outside Ray, and shows this process only those.
 
     `amount` is the grid's `resources.gpu`.
     """
     allocator = None if amount == 0 else local_allocator(chosen)
     if allocator is None:
-        yield {}
+        yield
         return
     wanted = 1 if amount is None or isinstance(amount, str) else amount
     if wanted > len(allocator.gpus):
@@ -150,4 +150,5 @@ def free_gpus(amount: float | str | None, chosen: str | None) -> Iterator[dict[s
         while (lease := allocator.take(wanted)) is None:
             allocator.announce_waiting()
             time.sleep(LOOK_SECONDS)
-        yield lease.environment
+        os.environ.update(lease.environment)
+        yield

@@ -14,11 +14,14 @@ from typing import TYPE_CHECKING
 
 from orchestrator.errors import OrchError
 from orchestrator.grid.file.spec import Grid
+from orchestrator.scheduler.gpus import nvml
+from orchestrator.scheduler.gpus.peak_memory import GpuMemorySampler
 from orchestrator.scheduler.import_hook import hand_down
 from orchestrator.scheduler.messages import Ending, Judge, Outcome
 from orchestrator.scheduler.processes import WORKER_MARK, end_marked
 from orchestrator.scheduler.worker.capture import OutputCapture
 from orchestrator.scheduler.worker.crash_recorder import CrashRecorder
+from orchestrator.scheduler.worker.gpu_check import UNKNOWN_GPU
 from orchestrator.scheduler.worker.process_cleanup import ProcessCleaner
 from orchestrator.scheduler.worker.runner import Runner, explain_command, thread_limits
 from orchestrator.scheduler.worker.worker_files import WorkerFiles
@@ -60,17 +63,18 @@ def worker_config(grid: Grid, data: Path, expansion: Expansion, *, embedded: boo
 
 
 class Workspace:
-    def __init__(self, name: str, setup: WorkerConfig, gpu: bool) -> None:
+    def __init__(self, name: str, setup: WorkerConfig, gpu: dict[str, str] | None) -> None:
+        """`gpu` holds the variables that choose its GPUs, if Ray has not. None gives it no GPU."""
         self.name = name
         self.setup = setup
         self.files = WorkerFiles(name)
         self.files.folder.mkdir(mode=0o700)
         self.crash_recorder = CrashRecorder(self.files)
         self.capture = OutputCapture(self.files.output)
-        self._given_gpu = gpu
+        self._given_gpu = gpu is not None
+        self._gpu_variables = {nvml.VISIBLE_DEVICES: ""} if gpu is None else gpu
         os.environ.update(setup.environment, **thread_limits(setup.grid), **{WORKER_MARK: name})
-        if not gpu:
-            os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        os.environ.update(self._gpu_variables)
         # Ray's daemons block these, and a workload's children would inherit that.
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT, signal.SIGHUP, signal.SIGTERM})
         sys.path += [folder for folder in setup.python_path if folder not in sys.path]
@@ -84,7 +88,14 @@ class Workspace:
         hand_down(self.files.folder / "python", with_packages=grid.command is None)
         self.runner = Runner(grid)
         self._check_data(grid)
+        if self._given_gpu:
+            # Again, since the workload's import may have set its own.
+            os.environ.update(self._gpu_variables)
         found = self.runner.gpu() if self._given_gpu else None
+        packed = self._given_gpu and grid.execution.resources.gpu == "auto"
+        self._sampled_gpus = nvml.visible_gpus() if packed else []
+        if found == UNKNOWN_GPU and self._sampled_gpus:
+            found = (self._sampled_gpus[0].name, self._sampled_gpus[0].memory)
         self.gpu = None if isinstance(found, str) else found
         self.gpu_problem = found if isinstance(found, str) else None
         self._take_sigterm()
@@ -99,7 +110,9 @@ class Workspace:
         self.capture.clear()
         if self._cleaner is not None:
             self._cleaner.begin()
-        outcome = self.runner.attempt(params, trial, judge)
+        with GpuMemorySampler(self._sampled_gpus) as sampler:
+            outcome = self.runner.attempt(params, trial, judge)
+        outcome.peak_gpu_memory = max(outcome.peak_gpu_memory, sampler.peak)
         left = self._cleaner and self._cleaner.clear()
         if left and outcome.ending == Ending.DONE and not self.setup.grid.execution.fresh:
             outcome.worker_spent = True

@@ -33,7 +33,7 @@ PARTITIONS = """
 PreemptType=preempt/partition_prio
 PreemptMode=CANCEL
 PartitionName=hidden Nodes=ALL Hidden=YES MaxTime=30 DefMemPerCPU=2000
-PartitionName=short Nodes=ALL MaxTime=1 DefMemPerCPU=2000 PriorityTier=2
+PartitionName=short Nodes=ALL MaxTime=1 DefMemPerCPU=2000 PriorityTier=0
 PartitionName=spot Nodes=n1 MaxTime=30 DefMemPerCPU=2000 GraceTime=600
 PartitionName=urgent Nodes=n1 MaxTime=30 DefMemPerCPU=2000 PriorityTier=3
 """
