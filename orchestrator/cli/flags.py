@@ -73,6 +73,14 @@ Gpus = Annotated[
     ),
 ]
 
+SlurmKeys = Annotated[
+    str | None,
+    typer.Option(
+        metavar="KEY=VALUE,...",
+        help="Runs each worker as a Slurm job. `jobs` is the most jobs at a time (default: 10), "
+        "and the other keys are long options of sbatch.",
+    ),
+]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Goes ahead without asking.")]
 
 
@@ -90,8 +98,11 @@ _COMMON = {
 }
 
 
-def with_request(*only: str) -> Callable[[Command], Command]:
-    """Gives a command the common flags, or only those named, in place of its `request`."""
+def with_request(*only: str, follows_run: bool = False) -> Callable[[Command], Command]:
+    """Gives a command the common flags, or only those named, in place of its `request`.
+
+    A command that `follows_run` is led to a search of `orch tune` too.
+    """
     common = [
         Parameter(name, Parameter.KEYWORD_ONLY, annotation=annotation, default=default)
         for name, (annotation, default) in _COMMON.items()
@@ -103,6 +114,10 @@ def with_request(*only: str) -> Callable[[Command], Command]:
         def with_flags(**given: Any) -> None:
             grid, store, data, sets, wheres = (given.pop(n, d) for n, (_, d) in _COMMON.items())
             request = Request(grid, store, data, tuple(sets or ()), tuple(wheres or ()))
+            if follows_run:
+                from orchestrator.planning.followed_grid import running_or_search
+
+                request = running_or_search(request)
             command(request=request, **given)
 
         own = signature(command, eval_str=True).parameters.values()

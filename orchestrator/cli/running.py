@@ -15,14 +15,6 @@ from orchestrator.terminal import say, show
 DRIVER_GC_THRESHOLD = 50_000
 """A driver's imports and rows make few cycles, and no trial runs in it, so it collects seldom."""
 
-SlurmKeys = Annotated[
-    str | None,
-    typer.Option(
-        metavar="KEY=VALUE,...",
-        help="Runs each worker as a Slurm job. `jobs` is the most jobs at a time (default: 10), "
-        "and the other keys are long options of sbatch.",
-    ),
-]
 ShardText = Annotated[
     str | None,
     typer.Option(metavar="I/N", help="Takes part I of N fixed parts of the grid, counting from 0."),
@@ -41,7 +33,7 @@ def submit(
             "http://HEAD:8265 from elsewhere. Default: starts one on this machine.",
         ),
     ] = None,
-    slurm: SlurmKeys = None,
+    slurm: flags.SlurmKeys = None,
     shard: ShardText = None,
     workers: flags.Workers = None,
     gpus: flags.Gpus = None,
@@ -106,7 +98,7 @@ def plan(
     ] = False,
     workers: flags.Workers = None,
     gpus: flags.Gpus = None,
-    slurm: SlurmKeys = None,
+    slurm: flags.SlurmKeys = None,
     shard: ShardText = None,
 ) -> None:
     """Checks a grid and its data, and counts the trials to run.
@@ -125,7 +117,7 @@ def plan(
     plan(request, Shard.parse(shard), slurm, workers, gpus, measure=measure, as_json=as_json)
 
 
-@flags.with_request()
+@flags.with_request(follows_run=True)
 def cancel(
     request: Request,
     trial: flags.TrialId = None,
@@ -146,7 +138,7 @@ def cancel(
     show(cancel_trials(open_store(request.store), request, trial))
 
 
-@flags.with_request("grid", "store")
+@flags.with_request("grid", "store", follows_run=True)
 def stop(request: Request) -> None:
     """Stops a running grid, after its trials have saved checkpoints.
 

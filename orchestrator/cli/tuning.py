@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli import flags
-from orchestrator.request import Request
+from orchestrator.request import Request, RunOptions
 from orchestrator.terminal import show
 
 
@@ -29,6 +29,8 @@ def tune(
             "Default: starts one on this machine.",
         ),
     ] = None,
+    slurm: flags.SlurmKeys = None,
+    gpus: flags.Gpus = None,
     workers: flags.Workers = None,
 ) -> None:
     """Searches hyper-parameters, and stops poor settings early.
@@ -40,11 +42,9 @@ def tune(
     Examples:
       orch tune study.yaml --select min:val_loss
       orch tune study.yaml --where algorithm=coral -o coral.yaml
+      orch tune study.yaml --slurm partition=gpu,time=4h,jobs=8
     """
     from orchestrator.commands.tune import command
 
-    show(
-        command.tune(
-            request, select=select, output=output, force=force, address=address, workers=workers
-        )
-    )
+    options = RunOptions(address, workers, slurm=slurm, gpus=gpus)
+    show(command.tune(request, options, select=select, output=output, force=force))

@@ -16,7 +16,7 @@ from orchestrator.terminal import say, show
 WATCH_SECONDS = 1.0
 
 
-@flags.with_request()
+@flags.with_request(follows_run=True)
 def status(
     request: Request,
     as_json: flags.Json = False,
@@ -56,7 +56,7 @@ def status(
         followed.update()
 
 
-@flags.with_request()
+@flags.with_request(follows_run=True)
 def logs(
     request: Request,
     failed: Annotated[
@@ -99,7 +99,7 @@ def logs(
         say(f'"{followed.grid.name}" is not running, so there is nothing to follow.')
 
 
-@flags.with_request()
+@flags.with_request(follows_run=True)
 def watch(
     request: Request,
     select: flags.Select = None,

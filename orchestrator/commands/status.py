@@ -17,6 +17,7 @@ from orchestrator.planning.trial_lookup import trial_labels
 from orchestrator.store.files import Files
 from orchestrator.store.reading.queries import cell_states, read_failures
 from orchestrator.store.runs.claims import Run, live_run
+from orchestrator.store.searches import is_search
 from orchestrator.store.trial_states import TrialState, count_trials, failed_lately, trial_states
 from orchestrator.terminal import CANCELLED_LINE, columns, early_line, stale_line
 from orchestrator.trial import Rule
@@ -36,6 +37,12 @@ class Status:
     """As in `Run.running`, with each trial's `settings`."""
     failures: list[dict[str, Any]]
     """For each kind: `cause`, `trials`, `traceback`, and one `trial` with its `settings`."""
+    is_search: bool
+
+    @property
+    def command(self) -> str:
+        """What runs the rest."""
+        return "`orch tune`" if self.is_search else "`orch submit`"
 
 
 def read_status(files: Files, grid: Description, cells: pl.DataFrame) -> Status:
@@ -66,6 +73,7 @@ def status_of(files: Files, grid: Description, states: pl.DataFrame, run: Run | 
         run,
         [running[trial] | {"settings": label} for trial, label in labels.items()],
         _failures(files, grid, states, failed_lately(run) & ~is_running),
+        is_search(files),
     )
 
 
@@ -107,8 +115,10 @@ def status_text(status: Status) -> str:
         lines += [_jobs_line(run.jobs)] if run.jobs else []
         lines += [run.dashboard_line] if run.dashboard else []
     elif grid.path is not None and (counts["pending"] or counts["failed"]):
-        lines.append("No submit is at work on it. `orch submit` does what is missing.")
-    if counts["stopped_early"]:
+        lines.append(f"No submit is at work on it. {status.command} does what is missing.")
+    if status.is_search:
+        lines.append(f"{counts['stopped_early']:,} of those that are done were stopped early.")
+    elif counts["stopped_early"]:
         lines.append(early_line(counts["stopped_early"]))
     if counts["cancelled"]:
         lines.append(CANCELLED_LINE)

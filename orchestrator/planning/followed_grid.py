@@ -2,15 +2,41 @@
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import replace
 
+from orchestrator.errors import InputError
 from orchestrator.grid.cells.filters import filter_cells
 from orchestrator.planning.grid_lookup import Opened, open_grid, open_latest
 from orchestrator.request import Request
 from orchestrator.store.files import Files, file_name
 from orchestrator.store.grid_names import name_to_type, requested_name
+from orchestrator.store.grids import latest_submit
+from orchestrator.store.opening import open_store
+from orchestrator.store.runs.claims import live_run
 from orchestrator.store.runs.extended import read_extended
+from orchestrator.store.searches import listed_searches
 from orchestrator.store.upkeep.inventory import union_of_cells
+from orchestrator.terminal import say
+
+
+def running_or_search(request: Request) -> Request:
+    """For commands that follow a run: a search of `orch tune` counts as its grid's latest run."""
+    files = open_store(request.store)
+    searches = [] if request.sets else listed_searches(files)
+    if not searches:
+        return request
+    runs = []
+    for store in (files, *searches):
+        with contextlib.suppress(InputError):
+            submit = latest_submit(store, requested_name(store, request))
+            is_live = live_run(store, submit.grid.name) is not None
+            runs.append((is_live, submit.submitted, store.url, submit.grid.name))
+    if not runs or max(runs)[2] == files.url:
+        return request
+    _, _, url, name = max(runs)
+    say(f"This is the search of `orch tune` on {name}.")
+    return replace(request, grid=name, store=url)
 
 
 def open_running(files: Files, request: Request) -> Opened:

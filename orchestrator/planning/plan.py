@@ -23,6 +23,7 @@ from orchestrator.planning.grid_edits import mention_edit
 from orchestrator.planning.shards import in_shard
 from orchestrator.planning.trial_queue import trial_table
 from orchestrator.request import Request, Rerun, Shard
+from orchestrator.scheduler.messages import Judge
 from orchestrator.store.files import Files
 from orchestrator.store.grid_names import requested_name
 from orchestrator.store.grids import latest_submit
@@ -118,6 +119,8 @@ class Plan:
     """Trials to run that were trained before, for other evaluations, and kept no model."""
     shard: Shard | None = None
     """With one, `cells` and `trials` are its part of the expansion."""
+    judge_for: Callable[[str], Judge | None] | None = None
+    """Gives a trial, by its id, what may end it early besides `stop_if`."""
 
     @property
     def to_run(self) -> pl.DataFrame:

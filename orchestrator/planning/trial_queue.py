@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 
 import polars as pl
 
 from orchestrator.description import PARAM, encode, param_names
-from orchestrator.scheduler.messages import CellSpec, TrialSpec
+from orchestrator.scheduler.messages import CellSpec, Judge, TrialSpec
 from orchestrator.store.workload_notes import Stamp
 
 FINAL_STRETCH = 1.25
@@ -87,7 +87,11 @@ def params_json(cells: pl.DataFrame) -> pl.Expr:
     return pl.lit("{") + inner + pl.lit("}")
 
 
-def works(trials: pl.DataFrame, cells: pl.DataFrame) -> Iterator[TrialSpec]:
+def works(
+    trials: pl.DataFrame,
+    cells: pl.DataFrame,
+    judge_for: Callable[[str], Judge | None] | None = None,
+) -> Iterator[TrialSpec]:
     """The trials' work in their order, made a slice at a time so that a large grid stays small."""
     traits = [column for column in trials.columns if column.startswith(PARAM)]
     labels = [f"{column.removeprefix(PARAM)}=" for column in traits]
@@ -125,4 +129,5 @@ def works(trials: pl.DataFrame, cells: pl.DataFrame) -> Iterator[TrialSpec]:
                 is_prerequisite,
                 tuple(dict.fromkeys(_stamp(row[2], row[3]) for row in own)),
                 retrain=retrain,
+                judge=judge_for(trial) if judge_for else None,
             )

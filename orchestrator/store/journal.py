@@ -13,6 +13,7 @@ import polars as pl
 
 from orchestrator.store.files import Files, file_name
 from orchestrator.store.parquet import DamagedFile, checksum, encoded, parse
+from orchestrator.store.searches import is_search
 from orchestrator.store.tables import (
     FAILURES,
     RECORDS,
@@ -49,7 +50,11 @@ def _between_seals(age: float) -> float:
 
 
 def write_part(files: Files, table: Table, rows: pl.DataFrame) -> None:
-    _write(files, f"{table.name}/", rows, table.suffix)
+    if table is RECORDS and is_search(files):
+        # They stay in the journal, so that no glob for `.parquet` in the user's store finds them.
+        _write(files, f"{table.journal}/", rows, ".segment")
+    else:
+        _write(files, f"{table.name}/", rows, table.suffix)
 
 
 def _write(files: Files, prefix: str, rows: pl.DataFrame, suffix: str) -> str:

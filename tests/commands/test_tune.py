@@ -1,22 +1,20 @@
 import json
 import math
-import signal
 from pathlib import Path
 
-import psutil
 import pytest
 
 from orchestrator.commands.tune.candidates import combinations_of, contests_of, numbered
 from orchestrator.commands.tune.command import tune
-from orchestrator.commands.tune.racing import RacingTrial, rung, score
+from orchestrator.commands.tune.rungs import RungJudge, score
 from orchestrator.commands.tune.tuned_grid import as_yaml, tuned_keys
 from orchestrator.errors import InputError
 from orchestrator.grid.cells.expansion import expand
 from orchestrator.grid.file.reader import read_grid
 from orchestrator.grid.workload.loading import load_workload
 from orchestrator.planning.trial_queue import params_json
-from orchestrator.request import Request
-from orchestrator.trial import Rule
+from orchestrator.request import Request, RunOptions
+from orchestrator.trial import Rule, Trial
 from tests.lab import wait_for
 from tests.manual import follow
 
@@ -76,20 +74,22 @@ def in_any_order(rows):
     ],
 )
 def test_rungs_fall_after_a_ninth_and_a_third_and_never_at_either_end(steps, compared_at):
-    seen = []
-    trial = RacingTrial(Rule("loss", "min"), max(steps), lambda _, step, value: seen.append(step))
+    trial, seen = Trial(), []
+    judge = RungJudge(Rule("loss", "min"), max(steps), lambda *_: seen.append(step) or True)
     for step in steps:
         trial.log(step=step, loss=1.0)
+        assert judge(trial, step) is None
     assert seen == compared_at
-    assert not any(rung(step, None) for step in steps)
 
 
 def test_a_metric_logged_for_each_cell_counts_once_all_have_it():
-    trial = RacingTrial(Rule("loss"), None, print, [{"M": 1}, {"M": 2}])
+    trial, asked = Trial([{"M": 1}, {"M": 2}]), []
+    judge = RungJudge(Rule("loss"), 9, lambda *question: asked.append(question))
     trial.log(step=1, cell=trial.cells[0], loss=1)
-    assert trial.curve == {}
+    assert judge(trial, 1) is None
     trial.log(step=1, cell=trial.cells[1], loss=3)
-    assert trial.curve == {1: 2}
+    assert judge(trial, 1) == "ASHA ruled it out by loss"
+    assert asked == [(1, 2)]
 
 
 def test_a_score_follows_the_rule_and_a_diverged_run_has_none():
@@ -161,8 +161,9 @@ def test_a_search_that_cannot_be_right_is_refused_before_it_starts(lab, options,
     request = Request(str(lab.write("g.yaml", GRID)), str(lab.folder / "results"), sets=sets)
     if "output" in options:
         options = options | {"output": lab.folder / options["output"]}
+    run = RunOptions(options.get("address"))
     with pytest.raises(InputError, match=message):
-        tune(request, **options)
+        tune(request, run, **{key: value for key, value in options.items() if key != "address"})
     assert {file.name for file in lab.folder.iterdir()} - {"__pycache__"} == {
         "g.yaml",
         "stepper.py",
@@ -176,8 +177,9 @@ def test_classify_is_never_tuned_on_its_target(lab, rule):
         params: {dataset: rotated_digits, sources: [0, 30], target: 60}
         search: {lr: {loguniform: [1e-4, 1e-2]}}
     """
+    request = Request(str(lab.write("g.yaml", text)), str(lab.folder / "results"))
     with pytest.raises(InputError, match="reads the target"):
-        tune(Request(str(lab.write("g.yaml", text)), str(lab.folder / "results")), select=rule)
+        tune(request, RunOptions(), select=rule)
 
 
 def test_each_algorithm_gets_its_best_sound_draw_for_fewer_steps(cluster_lab):
@@ -199,7 +201,7 @@ def test_each_algorithm_gets_its_best_sound_draw_for_fewer_steps(cluster_lab):
     assert tuned.select == Rule("loss", "min")
     assert "ASHA, for min:loss at seed 0" in tuned.text
     assert lab.plan("out/t.yaml")["cells"] == 8
-    assert told.stderr.count("failed: ValueError: a bad rate") == 2
+    assert told.stderr.count("): failed: ValueError: a bad rate") == 2
     reached = {(a, lr): int(step) for a, lr, step in map(str.split, lab.lines("steps"))}
     steps = [step for step in reached.values() if step]
     assert len(reached) == 22
@@ -273,43 +275,14 @@ def test_a_workload_without_the_curve_is_told_so_after_one_run(cluster_lab, body
 
 
 @pytest.mark.slow
-def test_ctrl_c_exits_130_and_leaves_no_file_or_process(lab):
-    lab.write(
-        "slow.py",
-        """
-        import os, pathlib, time
-        def train(trial, lr: float = 1):
-            pathlib.Path("pid").write_text(str(os.getpid()))
-            time.sleep(3600)
-        """,
-    )
-    lab.write("g.yaml", "workload: slow.py:train\nsearch: {lr: {uniform: [0, 1]}}")
-    for name in ("HOME", "TMPDIR"):
-        (lab.folder / name).mkdir()
-        lab.environment[name] = str(lab.folder / name)
-    process = lab.start("tune", "g.yaml", "--select", "min:loss")
-    wait_for(lambda: lab.lines("pid") or process.poll() is not None)
-    started = psutil.Process(process.pid).children(recursive=True)
-    process.send_signal(signal.SIGINT)
-
-    told = lab.finish(process, 130)
-    assert told.stdout == ""
-    assert told.stderr.splitlines()[1:] == ["Interrupted. No grid was written."]
-    assert not [p for p in started if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
-    left = {str(file.relative_to(lab.folder)) for file in lab.folder.rglob("*")}
-    assert {name for name in left if "__pycache__" not in name} == {
-        *("HOME", "TMPDIR", "g.yaml", "pid", "slow.py")
-    }
-
-
-@pytest.mark.slow
 def test_an_interrupted_search_goes_on_where_it_was_and_judges_as_before(cluster_lab):
     lab = cluster_lab
     lab.write(
         "w.py",
         """
-        import os, time
+        import os, signal, time
         def train(trial, width: int = 5):
+            signal.signal(signal.SIGUSR1, signal.SIG_IGN)
             for step in range(trial.restore() or 1, 10):
                 with open("steps", "a") as log:
                     print(width, step, file=log)
@@ -326,8 +299,12 @@ def test_an_interrupted_search_goes_on_where_it_was_and_judges_as_before(cluster
     command = ["tune", "g.yaml", "--select", "min:loss", "--workers", 1]
     process = lab.start(*command)
     wait_for(lambda: "2 5" in lab.lines("steps") or process.poll() is not None)
-    process.terminate()
+    wait_for(lambda: [each["step"] for each in lab.status()["running_trials"]] == [5])
+    assert "orch submit" not in lab.read("status", "g")
+    lab.read("stop")
     assert "The same command goes on from here" in lab.finish(process, 130).stderr
+
+    assert not list((lab.folder / "results").rglob("*.parquet"))
 
     lab.write("go", "")
     told = lab.orch(*command)

@@ -56,3 +56,12 @@ def test_its_cancelled_trial_goes_on_in_its_folder(cluster_lab):
     lab.write("go", "")
     lab.orch("submit", "walk.yaml", "--rerun", "cancelled")
     assert notes(lab) == ["rate 1\n", "rate 2\nrate 2\n", "rate 10\n"]
+
+
+def test_a_stored_search_goes_on_where_it_was(cluster_lab):
+    lab = with_store(cluster_lab, "format-1-search")
+    lab.write("go", "")
+    told = lab.orch("tune", "race.yaml", "--workers", 1)
+    assert "Going on from the 4 candidates" in told.stderr
+    assert lab.lines("steps") == ["2 6", "2 7", "2 8", "2 9", "8 1"]
+    assert "3 ran to the end, 3 stopped early" in told.stdout and "width=2" in told.stdout

@@ -28,6 +28,7 @@ from orchestrator.store.files import FolderFiles, PatientFiles
 from orchestrator.store.grid_names import name_to_type
 from orchestrator.store.journal import Journal
 from orchestrator.store.runs.claims import Claim, run_file
+from orchestrator.store.searches import outer_url
 from orchestrator.terminal import say
 from orchestrator.words import duration
 
@@ -118,8 +119,8 @@ class Run:
     def _announce_watch(self) -> None:
         if not self._told_of_watch:
             self._told_of_watch = True
-            usual = self._files.url == str(Path(DEFAULT_STORE).resolve())
-            store = [] if usual else ["--store", self._files.url]
+            url = outer_url(self._files)
+            store = [] if url == str(Path(DEFAULT_STORE).resolve()) else ["--store", url]
             name = name_to_type(self._files, self._grid.name)
             say(f"Curves and output: {shlex.join(['orch', 'watch', name, *store])}")
 

@@ -113,7 +113,7 @@ class RunController:
         waiting = to_run.filter(~theirs)
         if timed.height:
             waiting = waiting.with_columns(cost=predict_seconds(waiting, timed))
-        queue = works(in_running_order(waiting, driver.capacity()), plan.cells)
+        queue = works(in_running_order(waiting, driver.capacity()), plan.cells, plan.judge_for)
         self._unwanted = running.keys() - set(missing["trial"])
         driver.replace_queue(queue, waiting.height, Forecast(to_run, timed), self._unwanted)
         counts = plan.counts()
@@ -137,7 +137,7 @@ class RunController:
         known = self.total
         if not self._planner.grow() or not self.replan() or self.total <= known:
             return False
-        say(f"Intervals that are still too wide get {counted(self.total - known, 'more trial')}.")
+        say(self._planner.growth_note(self.total - known))
         return True
 
     def tend(self) -> None:

@@ -30,6 +30,7 @@ from orchestrator.store.grids import save_grid
 from orchestrator.store.runs.extended import save_extended
 from orchestrator.store.upkeep.saved_code import save_code
 from orchestrator.store.workload_notes import note_defaults
+from orchestrator.words import counted
 
 _UNMIXED = "The running submit keeps the code that it began with, and results must not mix the two."
 _REMEDY = "Undo the edit, or `orch stop` and submit again."
@@ -97,6 +98,9 @@ class RunPlanner:
         cells = grown.cells.update(stamps, on="group")
         self.adopt(replace(grown, cells=cells, description=first.description))
         return True
+
+    def growth_note(self, trials: int) -> str:
+        return f"Intervals that are still too wide get {counted(trials, 'more trial')}."
 
     def extend(self, extension: Extension, snapshot: Snapshot) -> list[str]:
         """Returns what its sender should know. `InputError` leaves the agenda as it was."""

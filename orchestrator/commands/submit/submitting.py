@@ -6,6 +6,7 @@ import errno
 import os
 import time
 import uuid
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -45,6 +46,7 @@ from orchestrator.store.opening import create_store, open_store
 from orchestrator.store.runs.claims import Claim, refuse_other_splits, shards_stem
 from orchestrator.store.runs.overlap import Overlap
 from orchestrator.store.runs.reruns import begin_rerun, end_rerun
+from orchestrator.store.searches import outer_url
 from orchestrator.terminal import say
 from orchestrator.words import counted, duration, moment
 
@@ -54,18 +56,31 @@ def submit(request: Request, options: RunOptions) -> tuple[str, int]:
     files = open_store(request.store)
     if options.extend and (name := hand_over(files, request, options)) is not None:
         return name, 0
-    grid = _with_jobs_grace(named_if_job(grid_to_run(files, request)))
+    grid = named_if_job(grid_to_run(files, request))
     refuse_other_splits(files, grid.name, options.shard)
     if options.detach or (options.address or "").startswith(("http://", "https://")):
+        grid = _with_jobs_grace(grid)
         snapshot = _snapshot(files, grid, request.data, None)
         return grid.name, submit_as_job(files, grid, request, options, snapshot)
     prepare_if_job(files)
     try:
-        with StopSignals() as signals, ExitStack() as stack:
-            submission = Submission(files, grid, request.data, options, signals)
-            return grid.name, _Submit(submission, stack).run()
+        return grid.name, submit_grid(files, grid, request.data, options)
     except NameTaken:
         return submit(request, options)
+
+
+def submit_grid(
+    files: Files,
+    grid: Grid,
+    data: Path,
+    options: RunOptions,
+    make_planner: Callable[..., RunPlanner] = RunPlanner,
+) -> int:
+    """Runs it with this process as the driver. Returns how many trials failed."""
+    try:
+        with StopSignals() as signals, ExitStack() as stack:
+            submission = Submission(files, _with_jobs_grace(grid), data, options, signals)
+            return _Submit(submission, stack).run(make_planner)
     except KeyboardInterrupt:
         raise Interrupted("Interrupted. The same command goes on from here.") from None
     except OSError as error:
@@ -98,7 +113,7 @@ class _Submit:
         keys = self._options.slurm
         self._slurm = None if keys is None else batch_script(keys, self._grid, uuid.uuid4().hex[:8])
 
-    def run(self) -> int:
+    def run(self, make_planner: Callable[..., RunPlanner]) -> int:
         started, files, options = time.monotonic(), self._files, self._options
         name, holder = self._grid.name, self._submission.holder
         # A submit that the store has seen before may be finished, and then needs no Ray.
@@ -110,7 +125,7 @@ class _Submit:
         if options.address is not None:
             snapshot = _snapshot(files, self._grid, self._data, None)
             place = (self._connected(), snapshot)
-        planner = RunPlanner(self._submission, place)
+        planner = make_planner(self._submission, place)
         expansion, warnings = planner.expand()
         for warning in warnings:
             say(f"warning: {warning}")
@@ -187,7 +202,7 @@ class _Submit:
 
 def _snapshot(files: Files, grid: Grid, data: Path, expansion: Expansion | None) -> Snapshot:
     code = load_workload(grid).files if expansion is None else expansion.files
-    snapshot = take_snapshot(grid, code, skip=[data.resolve(), Path(files.url)])
+    snapshot = take_snapshot(grid, code, skip=[data.resolve(), Path(outer_url(files))])
     if expansion is not None:
         workload = expansion.description.workload
         if code_fingerprint(list(map(Path, workload.files)), grid.path.parent) != workload.code:

@@ -72,11 +72,25 @@ def _nodes(setting: Setting) -> list[Node]:
     return [v if isinstance(v, Node) else Node(v, setting.place) for v in setting.values]
 
 
+def at_first_seed(grid: Grid) -> Grid:
+    """The grid whose trials are the candidates."""
+    return replace(
+        grid,
+        exclude=tuple(node for node in grid.exclude if "seed" not in node.value),
+        seeds=(grid.seeds[0],),
+        adaptive=None,
+        leave_one_out=False,
+        execution=replace(grid.execution, keep_models=False),
+        views=(),
+    )
+
+
 def numbered(grid: Grid, combinations: Sequence[Combination]) -> Grid:
     """The grid at its first seed, with a case for each combination, labelled by its number.
 
     `resolve` may change any value, so only a label leads from a cell back to what the grid said.
     """
+    grid = at_first_seed(grid)
 
     def numbers(wanted: Node) -> Node:
         labels = [encode(each.case.label) for each in combinations]
@@ -102,11 +116,7 @@ def numbered(grid: Grid, combinations: Sequence[Combination]) -> Grid:
         grid,
         cases=tuple(itertools.starmap(case, enumerate(combinations))),
         wheres=tuple(map(where, grid.wheres)),
-        exclude=tuple(entry(node) for node in grid.exclude if "seed" not in node.value),
-        seeds=(grid.seeds[0],),
-        adaptive=None,
-        leave_one_out=False,
-        views=(),
+        exclude=tuple(map(entry, grid.exclude)),
     )
 
 

@@ -2,41 +2,42 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
-from dataclasses import dataclass
-from functools import cached_property, partial
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from orchestrator.analysis.rules import parse_rule
+from orchestrator.commands.submit.submitting import submit_grid
 from orchestrator.commands.tune.candidates import (
     Combination,
     Contest,
+    at_first_seed,
     combinations_of,
     contests_of,
     numbered,
 )
-from orchestrator.commands.tune.contest_table import Standing, standings_table
+from orchestrator.commands.tune.endings import NoCurve
 from orchestrator.commands.tune.saving import checked_output, refusal, save
-from orchestrator.commands.tune.search_store import SearchStore
+from orchestrator.commands.tune.search import Search, SearchPlanner
+from orchestrator.commands.tune.standings import Standing, standings_table
 from orchestrator.commands.tune.tuned_grid import tuned_keys
 from orchestrator.description import Description
 from orchestrator.errors import InputError, Interrupted, OrchError
 from orchestrator.grid.cells.expansion import Expansion
 from orchestrator.grid.cells.ids import is_within
 from orchestrator.grid.file.spec import Grid
-from orchestrator.grid.workload.loading import load_workload
-from orchestrator.planning.plan import Expanded, expand_grid, grid_to_run
-from orchestrator.planning.trial_queue import never_run, trial_table, works
-from orchestrator.request import Request
-from orchestrator.scheduler.cluster.connection import Cluster, connect
-from orchestrator.scheduler.cluster.snapshot import Snapshot, take_snapshot
-from orchestrator.scheduler.messages import TrialSpec
-from orchestrator.scheduler.stop_signals import StopSignals
-from orchestrator.scheduler.worker.workspace import worker_config
-from orchestrator.store.opening import open_store
+from orchestrator.planning.plan import expand_grid, grid_to_run
+from orchestrator.request import Request, RunOptions
+from orchestrator.store.files import Files
+from orchestrator.store.grid_names import name_for_file
+from orchestrator.store.grids import saved_names
+from orchestrator.store.opening import create_store, open_store
+from orchestrator.store.searches import delete_search, list_search, search_store
+from orchestrator.store.workload_notes import note_defaults, noted_defaults
 from orchestrator.terminal import harmless, say
 from orchestrator.trial import Metric, Rule
 from orchestrator.words import counted, with_flags
@@ -44,12 +45,11 @@ from orchestrator.words import counted, with_flags
 
 def tune(
     request: Request,
+    options: RunOptions,
     *,
     select: str | None = None,
     output: Path | None = None,
     force: bool = False,
-    address: str | None = None,
-    workers: int | None = None,
 ) -> str:
     """Writes the tuned grid, and returns the winners as a table."""
     files = open_store(request.store)
@@ -59,57 +59,38 @@ def tune(
             f"{grid.path.name} has no search to tune. Add one, such as "
             "`search: {draws: 20, lr: {loguniform: [1e-5, 1e-2]}}`."
         )
-    if "://" in (address or ""):
+    if "://" in (options.address or ""):
         raise InputError("tune runs on a node of the cluster: give --address auto or HOST:6379")
     output = checked_output(grid, output, force)
-    skip = [request.data.resolve(), Path(files.url)]
-    store = None
-    try:
-        with StopSignals() as signals, ExitStack() as stack:
-            cluster = stack.enter_context(connect(address, grid, workers)) if address else None
-            snapshot = take_snapshot(grid, load_workload(grid).files, skip)
+    tuning = _prepare(files, grid, request.data, select)
+    if output.parent != grid.path.parent:
+        keys = tuning.keys([], output.parent)
+        keys.pop("report", None)
+        if why := refusal(files, request, output, keys):
+            raise InputError(f"the grid would not work in {output.parent}:\n{why}")
 
-            def expand(each: Grid, need_data: bool) -> Expanded:
-                place = partial(cluster.on_first_able_node, snapshot, each) if cluster else None
-                return expand_grid(files, each, request.data, place, need_data=need_data)
-
-            field = _field(grid, select, expand)
-            if output.parent != grid.path.parent:
-                keys = field.keys([], output.parent)
-                keys.pop("report", None)
-                if why := refusal(files, request, output, keys):
-                    raise InputError(f"the grid would not work in {output.parent}:\n{why}")
-            store = SearchStore(files, grid, field.rule)
-            count = sum(len(contest.candidates) for contest in field.raced)
-            settings = counted(len(field.raced), "setting")
-            say(f"Tuning {settings}, {count:,} candidates in all, for {field.goal}.")
-            if cluster is None:
-                snapshot = take_snapshot(grid, field.expansion.files, skip)
-                cluster = stack.enter_context(connect(None, grid, workers))
-            standings = _search(field, request, cluster, snapshot, workers, signals, store)
-    except (KeyboardInterrupt, Interrupted):
-        rest = " The same command goes on from here." if store and store.has_progress() else ""
-        raise Interrupted(f"Interrupted. No grid was written.{rest}") from None
-
-    rule = field.rule
-    keys = field.keys(standings, output.parent)
+    standings = _run(tuning, request.data, options)
+    rule, keys = tuning.rule, tuning.keys(standings, output.parent)
     if select is not None:
-        named = select in field.expansion.description.workload.rules
+        named = select in tuning.expansion.description.workload.rules
         keys["select"] = select if named else {rule.best: rule.metric}
     summary = standings_table(standings, rule)
     source = with_flags(grid.path.name, grid.sets, grid.wheres)
-    header = [f"Written by `orch tune {source}`: Ray Tune's ASHA, for {field.goal}.", summary]
+    header = [f"Written by `orch tune {source}`: Ray Tune's ASHA, for {tuning.goal}.", summary]
     save(files, request, output, list(map(harmless, header)), keys, force)
-    store.clear()
+    with contextlib.suppress(OSError):
+        delete_search(tuning.store)
     return f"{summary}\nWrote {os.path.relpath(output)}."
 
 
 @dataclass(frozen=True)
-class _Field:
+class _Tuning:
     """All that is known before the first candidate runs."""
 
     grid: Grid
     rule: Rule
+    store: Files
+    """The search's own."""
     combinations: list[Combination]
     expansion: Expansion
     contests: list[Contest]
@@ -117,12 +98,6 @@ class _Field:
     @property
     def raced(self) -> list[Contest]:
         return [contest for contest in self.contests if len(contest.candidates) > 1]
-
-    @cached_property
-    def works(self) -> dict[str, TrialSpec]:
-        cells = never_run(self.expansion.cells)
-        trials = trial_table(cells, self.expansion.description.workload.eval_only)
-        return {work.trial: work for work in works(trials, cells)}
 
     @property
     def goal(self) -> str:
@@ -136,41 +111,67 @@ class _Field:
         return tuned_keys(self.grid, self.combinations, draws, folder)
 
 
-def _field(grid: Grid, select: str | None, expand: Callable[[Grid, bool], Expanded]) -> _Field:
+def _prepare(files: Files, grid: Grid, data: Path, select: str | None) -> _Tuning:
     # The grid as it was written goes first, so that mistakes are told in its own words.
-    rule = _rule(expand(grid, False)[0].description, select)
+    described = expand_grid(files, grid, data, need_data=False)[0].description
+    rule = _rule(described, select)
+    store = _own_store(files, grid, rule)
+    # Ids depend on the defaults that a store has noted. A search keeps those that it began with.
+    has_begun = noted_defaults(store, described.workload.name, described.workload.version)
     combinations = combinations_of(grid)
-    expansion, warnings = expand(numbered(grid, combinations), True)
-    field = _Field(grid, rule, combinations, expansion, contests_of(expansion, combinations))
-    if not field.raced:
+    candidates = numbered(grid, combinations)
+    expansion, _ = expand_grid(store if has_begun else files, candidates, data, need_data=False)
+    contests = contests_of(expansion, combinations)
+    tuning = _Tuning(grid, rule, store, combinations, expansion, contests)
+    if not tuning.raced:
         raise InputError(f"{grid.path.name}: its search gives no two different candidates")
-    for warning in warnings:
-        say(f"warning: {warning}")
-    return field
+    return tuning
 
 
-def _search(
-    field: _Field,
-    request: Request,
-    cluster: Cluster,
-    snapshot: Snapshot,
-    workers: int | None,
-    signals: StopSignals,
-    store: SearchStore,
-) -> list[Standing]:
-    # These import Ray, which has to wait until `connect` has set the environment.
-    from orchestrator.commands.tune.searching import Search
-    from orchestrator.commands.tune.tuner import Tuner
+def _own_store(files: Files, grid: Grid, rule: Rule) -> Files:
+    """It is named for the grid's file, and for its folder too where another file has the name."""
+    stem = grid.path.stem
+    plain, qualified = (
+        search_store(files, name, rule, grid.sets, grid.wheres)
+        for name in (stem, f"{stem}@{grid.path.parent.name}")
+    )
+    is_taken = name_for_file(plain, grid.path, grid.text) != stem
+    return qualified if is_taken or saved_names(qualified) else plain
 
-    setup = worker_config(field.grid, request.data, field.expansion, embedded=cluster.embedded)
-    signals.trials_begin()
-    workload = field.expansion.description.workload.name
-    with closing(Tuner(cluster, snapshot, setup, store.files, workers, signals)) as tuner:
-        standings = Search(tuner, field.works, workload, field.rule, store).run(field.raced)
+
+def _run(tuning: _Tuning, data: Path, options: RunOptions) -> list[Standing]:
+    """Submits the candidates to the search's store."""
+    store, rule, raced = tuning.store, tuning.rule, tuning.raced
+    count = sum(len(contest.candidates) for contest in raced)
+    say(f"Tuning {counted(len(raced), 'setting')}, {count:,} candidates in all, for {tuning.goal}.")
+    create_store(store)
+    list_search(store)
+    workload = tuning.expansion.description.workload
+    note_defaults(store, workload.name, workload.version, tuning.expansion.noted)
+    search = Search(store, raced, rule)
+    grid = at_first_seed(tuning.grid)
+    grid = replace(
+        grid,
+        name=name_for_file(store, grid.path, grid.text),
+        select=rule,
+        places={"select": grid.place} | grid.places,
+    )
+    try:
+        submit_grid(
+            store, grid, data, replace(options, rerun="stale"), partial(SearchPlanner, search)
+        )
+    except Interrupted:
+        raise Interrupted(
+            "Interrupted. No grid was written. The same command goes on from here."
+        ) from None
+    except NoCurve:
+        delete_search(store)
+        raise
+    standings = search.standings()
     if not any(standing.winner for standing in standings):
         raise OrchError(
-            f"no candidate ran to the end with a number for {field.rule.metric}, so no grid was "
-            "written. `orch try` shows a failure's traceback."
+            f"no candidate ran to the end with a number for {rule.metric}, so no grid was "
+            "written. `orch logs` shows their output and tracebacks."
         )
     return standings
 

@@ -18,7 +18,7 @@ from orchestrator.terminal import say
 
 
 def checked_output(grid: Grid, given: Path | None, force: bool) -> Path:
-    output = given.expanduser() if given else grid.path.with_name(f"{grid.name}-tuned.yaml")
+    output = given.expanduser() if given else grid.path.with_name(f"{grid.path.stem}-tuned.yaml")
     output = output.parent.resolve() / output.name
     if output.resolve() == grid.path.resolve() or output.is_dir():
         raise InputError(f"-o must name a new grid file, and {output} is not one")
