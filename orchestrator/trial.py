@@ -16,9 +16,15 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from operator import itemgetter
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, TypeVar
+
+from orchestrator.metric_log.log import RENUMBERED, MetricLog
+from orchestrator.metric_log.rows import Logged as Logged
+from orchestrator.metric_log.rows import Row, Values, values_from
+
+_values_from = values_from
+"""The name under which stored checkpoints from before `MetricLog` find it."""
 
 Params = dict[str, Any]
 KeepModels = bool | Literal["selected"]
@@ -182,33 +188,6 @@ class Cell(Mapping[str, Any]):
         return f"Cell({self._values})"
 
 
-class Logged(NamedTuple):
-    """The key of one logged value. No cell: all cells. No step: every step."""
-
-    cell: int | None
-    step: int | None
-    name: str
-
-
-_logged = functools.partial(tuple.__new__, Logged)
-"""`Logged` from a tuple, in a third of the time."""
-
-
-class Values(dict[Logged, float | str]):
-    """Pickles as columns, which is many times faster than key by key."""
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _values_from, (
-            *(list(map(itemgetter(i), self)) for i in range(3)),
-            list(self.values()),
-        )
-
-
-def _values_from(cells: list[Any], steps: list[Any], names: list[str], values: list[Any]) -> Values:
-    keys = map(_logged, zip(cells, steps, names, strict=True))
-    return Values(zip(keys, values, strict=True))
-
-
 class Trial:
     """What a workload's `trial` parameter receives.
 
@@ -232,7 +211,7 @@ class Trial:
         self.data = data
         self.device = "cuda" if gpu else "cpu"
         self.keeps_model = keeps_model
-        self.values: dict[Logged, float | str] = Values()
+        self.metric_log = MetricLog()
         self.point_tables: dict[str, dict[str, list[float | str]]] = {}
         self.model = kept
         self.position: tuple[int, int | None] | None = None
@@ -243,6 +222,11 @@ class Trial:
         """Is told the step of whatever has just been logged."""
         self._prerequisites = prerequisites or {}
         self._checkpoint: bytes | None = None
+
+    @property
+    def values(self) -> Values:
+        """What has been logged, by cell, step and name."""
+        return self.metric_log.values
 
     @functools.cached_property
     def dir(self) -> Path:
@@ -263,13 +247,21 @@ class Trial:
             if step != int(step) or abs(step) >= 2**63:
                 raise ValueError(f"step must be a whole number, not {step!r}")
             step = int(step)
-            if self.position is None or self.position[1] is None:
-                self.position = (step, None)
         index = None if cell is None else cell._index
-        for name, value in flattened(metrics).items():
-            self.values[_logged((index, step, name))] = value
+        self.logged(self.metric_log.add(Row(step, flattened(metrics), index)))
+
+    def logged(self, step: int | None) -> None:
+        """Is called with the step of each row that joins the log."""
+        if step is not None and (self.position is None or self.position[1] is None):
+            self.position = (step, None)
         if self.after_record is not None:
             self.after_record(step)
+
+    def finish_log(self) -> None:
+        """Settles the steps of what was logged. orch calls it once the workload has ended."""
+        self.metric_log.finish()
+        if self.metric_log.renumbered:
+            self.warning = self.warning or RENUMBERED
 
     def points(self, name: str, **columns: Sequence[Any]) -> None:
         """Hands the report a scatter plot: `x`, `y`, and optionally `group`, drawn with hulls."""
@@ -290,13 +282,14 @@ class Trial:
 
     def save(self, state: Any) -> None:
         """Checkpoints `state` and all that was logged. If a stop was asked for, ends the trial."""
-        self._checkpoint = pickle.dumps((state, self.values, self.point_tables))
+        self._checkpoint = pickle.dumps((state, self.metric_log.saved(), self.point_tables))
 
     def restore(self) -> Any:
         """The state that was last saved, or None. What was logged up to then comes back too."""
         if self._checkpoint is None:
             return None
-        state, self.values, self.point_tables = pickle.loads(self._checkpoint)
+        state, rows, self.point_tables = pickle.loads(self._checkpoint)
+        self.metric_log.restore(map(Row._make, rows))
         return state
 
     def keep(self, model: Any) -> None:

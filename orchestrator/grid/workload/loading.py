@@ -22,7 +22,8 @@ from orchestrator.grid.workload import fresh_import
 from orchestrator.grid.workload.command import Command
 from orchestrator.grid.workload.parameters import Parameters, parameters_of
 from orchestrator.grid.workload.sent import parcel
-from orchestrator.trial import Contract, Trial, contract_of
+from orchestrator.metric_log.rows import Row
+from orchestrator.trial import flattened, Contract, Trial, contract_of
 
 ENTRY_POINTS = "orch.workloads"
 IMPORT_GC_THRESHOLD = 200_000
@@ -65,12 +66,10 @@ class Workload:
         if self.steps_capable:
             arguments["trial"] = trial
         result = self.function(**arguments)
-        # What it returns comes too late to stop it.
-        trial.after_record = None
+        if isinstance(result, numbers.Real) or getattr(result, "shape", None) == ():
+            result = {"value": result}
         if isinstance(result, Mapping):
-            trial.record(result)
-        elif isinstance(result, numbers.Real) or getattr(result, "shape", None) == ():
-            trial.record({"value": result})
+            trial.metric_log.add(Row(None, flattened(result), is_summary=True))
         elif result is not None:
             raise TypeError(
                 f"{self.name} returned a {type(result).__name__}; return a dict of metrics "

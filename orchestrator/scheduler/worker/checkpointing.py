@@ -18,7 +18,8 @@ from orchestrator.scheduler.messages import Assignment, Ending, Outcome, Stopped
 from orchestrator.scheduler.worker.live_metrics import LiveMetrics
 from orchestrator.store.files import Files
 from orchestrator.store.states import MODELS, State, read_state, write_state
-from orchestrator.trial import Cell, Logged, Params, Trial, Values
+from orchestrator.trial import Params, Trial
+from orchestrator.metric_log.rows import Logged, Row, Value
 
 
 class ResumingTrial(Trial):
@@ -82,10 +83,8 @@ class ResumingTrial(Trial):
                 outcome.ending, outcome.cause = Ending.ERROR, str(error)
                 outcome.site = "its folder could not be sent"
 
-    def record(
-        self, metrics: Mapping[str, Any], step: int | None = None, cell: Cell | None = None
-    ) -> None:
-        Trial.record(self, metrics, step, cell)
+    def logged(self, step: int | None) -> None:
+        Trial.logged(self, step)
         if self.live_metrics is not None and self.live_metrics.credit > 0:
             self.live_metrics.write()
 
@@ -96,7 +95,7 @@ class ResumingTrial(Trial):
 
     def save(self, state: Any) -> None:
         self.uses_checkpoints = True
-        pickled = pickle.dumps((self._ids, self.values, self.point_tables, state))
+        pickled = pickle.dumps((self._ids, self.metric_log.saved(), self.point_tables, state))
         try:
             if self._folder is not None:
                 # First, since the state may name files in it.
@@ -122,14 +121,16 @@ class ResumingTrial(Trial):
         if pickled is None:
             return self._start_over(f"{source.name} is damaged or gone")
         try:
-            ids, values, points, state = pickle.loads(pickled)
+            ids, saved, points, state = pickle.loads(pickled)
         except (AttributeError, ImportError) as error:
             return self._start_over(f"{source.name} no longer loads ({error})")
+        rows = _saved_rows(saved)
         if ids != self._ids:
-            if not set(ids) >= set(self._ids) and any(key.cell is not None for key in values):
+            if not set(ids) >= set(self._ids) and any(row.cell is not None for row in rows):
                 return self._start_over("its checkpoint lacks earlier steps of cells added since")
-            values = self._renumbered(values, ids)
-        self.values, self.point_tables = Values(values), points
+            rows = self._for_our_cells(rows, ids)
+        self.metric_log.restore(rows)
+        self.point_tables = points
         return state
 
     def prerequisite(self, name: str) -> Any:
@@ -174,10 +175,18 @@ class ResumingTrial(Trial):
         self.warning = f"trial {self._assignment.checkpoint.trial} starts over: {reason}"
         print(f"orch: {self.warning}", file=sys.stderr)
 
-    def _renumbered(self, values: dict[Logged, Any], ids: list[str]) -> dict[Logged, Any]:
+    def _for_our_cells(self, rows: list[Row], ids: list[str]) -> list[Row]:
+        """`ids` are the cells that the checkpoint's rows refer to."""
         index = {old: self._ids.index(cell) for old, cell in enumerate(ids) if cell in self._ids}
-        return {
-            key if key.cell is None else key._replace(cell=index[key.cell]): value
-            for key, value in values.items()
-            if key.cell is None or key.cell in index
-        }
+        return [
+            row if row.cell is None else row._replace(cell=index[row.cell])
+            for row in rows
+            if row.cell is None or row.cell in index
+        ]
+
+
+def _saved_rows(saved: list[tuple[Any, ...]] | dict[Logged, Value]) -> list[Row]:
+    """A checkpoint from before `MetricLog` holds values by key."""
+    if isinstance(saved, dict):
+        return [Row(step, {name: value}, cell) for (cell, step, name), value in saved.items()]
+    return list(map(Row._make, saved))

@@ -1,1 +1,1 @@
-"""Readers of the logs that scripts write: each gives the rows that are new since it last read."""
+"""Readers that turn what a script writes into rows. `metric_log` decides what the rows mean."""

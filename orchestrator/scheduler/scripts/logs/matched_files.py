@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from stat import S_ISREG
 from typing import NamedTuple
 
 from orchestrator.grid.file.metric_sources import Source
-from orchestrator.scheduler.scripts.logs.event_files import EventFile
-from orchestrator.scheduler.scripts.logs.rows import Reader, Row, Unreadable
-from orchestrator.scheduler.scripts.logs.text_files import Csv, JsonFile, JsonLog
+from orchestrator.metric_log.rows import Row
+from orchestrator.scheduler.scripts.logs.event_files import EventFile, rows_of_events
+from orchestrator.scheduler.scripts.logs.text_files import Content, Csv, JsonFile, JsonLog, TextFile
 
-_TEXT_READERS = {"csv": Csv, "jsonl": JsonLog, "json": JsonFile}
+_TEXT_READERS: dict[str, type[TextFile]] = {"csv": Csv, "jsonl": JsonLog, "json": JsonFile}
 
 
 class _Version(NamedTuple):
@@ -22,47 +22,83 @@ class _Version(NamedTuple):
     size: int
 
 
+def _any(path: Path) -> bool:
+    return True
+
+
 class MatchedFiles:
-    def __init__(self, source: Source, pattern: str) -> None:
+    """The readers of the files that are there now. A deleted file takes its rows with it."""
+
+    def __init__(self, source: Source, pattern: str, inherited: Mapping[str, Content]) -> None:
+        """`inherited` says, by path, what files held before the attempt."""
         self.source = source
         self.pattern = pattern
-        self.written: set[Path] = set()
-        """The files that this trial wrote."""
-        self._known: dict[Path, tuple[_Version, Reader]] = {}
-        self._this_attempt: set[Path] = set()
+        self.readers: dict[Path, TextFile | EventFile] = {}
+        """Oldest first."""
+        self._inherited = dict(inherited)
+        self._versions: dict[Path, _Version] = {}
 
-    def left_behind(self, folder: Path) -> Iterator[Row]:
-        """Passes over all that is there before an attempt. Gives what is in the trial's folder."""
+    def pass_over(self, carried_on: Collection[Path]) -> dict[str, Content]:
+        """Makes what the files hold now `inherited`, except in `carried_on`, and returns that."""
+        reader = self._reader_class()
         for path, version in self._found():
             with contextlib.suppress(FileNotFoundError):
-                reader = self._reader(path)
-                self._known[path] = version, reader
-                if path.is_relative_to(folder):
-                    self.written.add(path)
-                    yield from (row for row in reader.read(False) if isinstance(row, Row))
-                reader.skip()
+                if path not in carried_on:
+                    self._inherited[str(path)] = reader.content(path)
+                    self._versions[path] = version
+        return self._inherited
 
-    def read(self, final: bool) -> Iterator[tuple[Path, Row | Unreadable]]:
+    def read(self, final: bool, wanted: Callable[[Path], bool] = _any) -> bool:
+        """Returns whether any file may have changed."""
+        readers, changed = {}, False
         for path, version in self._found():
-            before, reader = self._known.get(path, (None, None))
-            if version == before and not (final and path in self._this_attempt):
+            if not wanted(path):
                 continue
+            before, reader = self._versions.get(path), self.readers.get(path)
+            if version == before and (reader is None or not final):
+                if reader is not None:
+                    readers[path] = reader
+                continue
+            if before is not None and before != version and version.size <= before.size:
+                # It was written anew, though perhaps with the same content.
+                self._inherited.pop(str(path), None)
+                reader = None
             with contextlib.suppress(FileNotFoundError):
-                if reader is None or (before and version != before and version.size <= before.size):
-                    reader = self._reader(path)
-                self._known[path] = version, reader
-                self.written.add(path)
-                self._this_attempt.add(path)
-                yield from ((path, row) for row in reader.read(final))
+                inherited = self._inherited.get(str(path))
+                reader = reader or self._reader_class()(path, self.source.step, inherited)
+                reader.read(final)
+                readers[path], self._versions[path], changed = reader, version, True
+        for path in self.readers.keys() - readers.keys():
+            self._inherited.pop(str(path), None)
+            del self._versions[path]
+            changed = True
+        self.readers = readers
+        return changed
 
-    def _reader(self, path: Path) -> Reader:
+    def logs(self, wanted: Callable[[Path], bool] = _any) -> dict[str, list[Row]]:
+        """The rows of those files, by a name for each log. All event files make one log."""
+        readers = {path: reader for path, reader in self.readers.items() if wanted(path)}
         if self.source.kind == "tensorboard":
-            return EventFile(path)
-        reader: Reader = _TEXT_READERS[self.source.kind](path, self.source.step)
-        return reader
+            events = [reader for reader in readers.values() if isinstance(reader, EventFile)]
+            return {self.pattern: rows_of_events(events)} if events else {}
+        return {f"{self.source.kind}:{path}": reader.rows for path, reader in readers.items()}
+
+    def without_steps(self) -> list[Path]:
+        """The files in which rows count themselves, and so go on counting if more are appended."""
+        return [
+            path
+            for path, reader in self.readers.items()
+            if reader.rows and all(row.step is None for row in reader.rows)
+        ]
+
+    def problems(self) -> list[str]:
+        return [why for reader in self.readers.values() for why in reader.problems]
+
+    def _reader_class(self) -> type[TextFile | EventFile]:
+        return EventFile if self.source.kind == "tensorboard" else _TEXT_READERS[self.source.kind]
 
     def _found(self) -> list[tuple[Path, _Version]]:
-        """Oldest first, so that the later of two values for one step counts."""
+        """Oldest first."""
         paths = _matches(self.pattern)
         if self.source.kind == "tensorboard":
             paths |= _matches(f"{self.pattern}/**/*tfevents*")

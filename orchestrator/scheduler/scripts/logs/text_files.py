@@ -5,66 +5,88 @@ from __future__ import annotations
 import csv
 import json
 import re
-from collections import deque
-from collections.abc import Iterator
+import zlib
 from pathlib import Path
 from typing import Any
 
-from orchestrator.scheduler.scripts.logs.rows import STEP_FIELDS, Row, Unreadable, row_of, value_of
+from orchestrator.metric_log.rows import Row, is_counter
+from orchestrator.scheduler.scripts.logs.fields import RowReader, value_of
+
+Content = tuple[int, int]
+"""A file's size and checksum."""
 
 _LINE_ENDS = (b"\n", b"\r")
 _DELIMITERS = ",\t;"
 _DECIMAL_COMMA = re.compile(r"^(\s*-?\d+),(\d+(?:[eE][-+]?\d+)?\s*)$")
 
 
-class _LineFile:
-    """Reads each line once, unless the file's first or latest lines show that it was rewritten."""
+class TextFile(RowReader):
+    """Its rows are those of the file as it is now, except what was there before the attempt."""
 
-    def __init__(self, path: Path, step_field: str | None, name: str | None = None) -> None:
+    def __init__(
+        self, path: Path, step_field: str | None, inherited: Content | None = None, name: str = ""
+    ) -> None:
+        super().__init__(step_field)
+        self.inherited = inherited
+        """What earlier processes wrote, for as long as the file starts with it."""
         self._path = path
-        self._step_field = step_field
         self._name = name or path.name
-        self._begin()
 
-    def read(self, final: bool) -> Iterator[Row | Unreadable]:
-        for line in self._new_lines(final):
+    @staticmethod
+    def content(path: Path) -> Content:
+        return _content(path.read_bytes())
+
+    def read(self, final: bool) -> None:
+        """`final`: the script has ended well, so the file is whole."""
+        raise NotImplementedError
+
+
+class _LineFile(TextFile):
+    """Parses each line once, unless the file was written anew."""
+
+    _parsed: bytes | None = None
+
+    def read(self, final: bool) -> None:
+        data = self._path.read_bytes()
+        if self._parsed is None or not data.startswith(self._parsed):
+            self._begin()
+            self._parsed = b""
+            if self.inherited and _content(data[: self.inherited[0]]) == self.inherited:
+                # For the header. A torn last line goes too, or it would spoil the next writer's.
+                self._parse(data[: self.inherited[0]], final=True)
+                self.rows, self.problems = [], []
+            else:
+                self.inherited = None
+        self._parse(data, final)
+
+    def _begin(self) -> None:
+        self.rows, self.problems = [], []
+        self._number = 0
+
+    def _parse(self, data: bytes, final: bool) -> None:
+        end = len(data) if final else max(map(data.rfind, _LINE_ENDS)) + 1
+        start = len(self._parsed or b"")
+        self._parsed = data[: max(start, end)]
+        for line in data[start:end].splitlines(keepends=True):
             self._number += 1
             try:
                 fields = self._fields(line.decode("utf-8-sig", "replace"))
                 if fields is not None:
-                    yield row_of(fields, self._step_field)
+                    self._add(fields)
             except (ValueError, csv.Error) as error:
                 if line.endswith(_LINE_ENDS) or self._number == 1:
-                    yield Unreadable(f"line {self._number} of {self._name}: {error}")
+                    self.leave_out(f"line {self._number} of {self._name}: {error}")
 
-    def skip(self) -> None:
-        # A torn last line goes too, or it would spoil the first line of the next writer.
-        deque(self.read(final=True), maxlen=0)
-
-    def _begin(self) -> None:
-        self._offset = self._number = 0
-        self._first = self._latest = b""
-
-    def _new_lines(self, final: bool) -> list[bytes]:
-        with self._path.open("rb") as file:
-            first = file.read(len(self._first))
-            file.seek(self._offset - len(self._latest))
-            if (first, file.read(len(self._latest))) != (self._first, self._latest):
-                self._begin()
-                file.seek(0)
-            lines = file.read().splitlines(keepends=True)
-        if lines and not lines[-1].endswith(_LINE_ENDS) and not final:
-            lines.pop()
-        if lines:
-            self._offset += sum(map(len, lines))
-            self._first, self._latest = self._first or lines[0], lines[-1]
-        return lines
+    def _add(self, fields: dict[str, Any]) -> None:
+        self.rows.append(self.row_of(fields))
 
     def _fields(self, line: str) -> dict[str, Any] | None:
         raise NotImplementedError
 
 
 class JsonLines(_LineFile):
+    """One object on each line, as in the file `ORCH_METRICS`."""
+
     def _fields(self, line: str) -> dict[str, Any] | None:
         if not line.strip():
             return None
@@ -81,7 +103,7 @@ class JsonLines(_LineFile):
 
 
 class JsonLog(JsonLines):
-    """One that was not written for us."""
+    """JSON Lines that were not written for orch, and may have numbers in quotes."""
 
     def _fields(self, line: str) -> dict[str, Any] | None:
         if self._number == 1 and line.strip()[:2] in ("{", "[", "[{"):
@@ -91,6 +113,8 @@ class JsonLog(JsonLines):
 
 
 class Csv(_LineFile):
+    """Rows under a header, which may come again."""
+
     def _begin(self) -> None:
         super()._begin()
         self._header: list[str] = []
@@ -124,39 +148,42 @@ class Csv(_LineFile):
     def _is_header(self, names: list[str]) -> bool:
         """A script that resumes often writes its header again, and some put a title above it."""
         new, old = set(filter(None, names)), set(filter(None, self._header))
-        is_fuller = len(new) > len(old) or bool(new & {*STEP_FIELDS, self._step_field})
+        is_fuller = len(new) > len(old) or self.step_field in new or any(map(is_counter, new))
         return bool(new & old) or (is_fuller and not self._has_rows)
 
 
-class JsonFile:
+class JsonFile(TextFile):
     """One final object, a list of rows, or a Hugging Face Trainer's state with its history."""
 
-    def __init__(self, path: Path, step_field: str | None) -> None:
-        self._path = path
-        self._step_field = step_field
-
-    def read(self, final: bool) -> Iterator[Row | Unreadable]:
+    def read(self, final: bool) -> None:
+        data = self._path.read_bytes()
+        if _content(data) == self.inherited:
+            return
+        self.inherited, self.problems = None, []
         try:
-            content = _with_numbers(json.loads(self._path.read_bytes()))
-            match content:
-                case {"log_history": list(rows)} | list(rows) if all(type(r) is dict for r in rows):
-                    yield from [row_of(fields, self._step_field) for fields in rows]
-                case dict():
-                    yield (
-                        row_of(content, self._step_field)
-                        if self._step_field
-                        else Row(None, content)
-                    )
-                case _:
-                    raise ValueError('expected an object, such as {"loss": 0.5}')
+            self.rows = self._rows(_with_numbers(json.loads(data)))
         except ValueError as error:
+            # Until the end it may be half written, and then its earlier rows stand.
             if final:
-                # mmcv, Detectron2 and Ray Tune give such files the suffix .json.
-                hint = ". For an object on each line, use `jsonl`" * ("Extra data" in str(error))
-                yield Unreadable(f"{self._path.name}: {error}{hint}")
+                why = f"{self._name}: {error}"
+                if "Extra data" in why:
+                    # mmcv, Detectron2 and Ray Tune give such files the suffix .json.
+                    why += ". For an object on each line, use `jsonl`"
+                self.rows, self.problems = [], [why]
 
-    def skip(self) -> None:
-        pass
+    def _rows(self, content: Any) -> list[Row]:
+        match content:
+            case {"log_history": list(rows)} | list(rows) if all(type(r) is dict for r in rows):
+                return list(map(self.row_of, rows))
+            case dict() if self.step_field:
+                return [self.row_of(content)]
+            case dict():
+                return [Row(None, self.values_of(content), is_summary=True)]
+        raise ValueError('expected an object, such as {"loss": 0.5}')
+
+
+def _content(data: bytes) -> Content:
+    return len(data), zlib.crc32(data)
 
 
 def _with_numbers(value: Any) -> Any:

@@ -1,0 +1,111 @@
+"""Which rows of a log go when a trial resumes, or is tried again.
+
+Where the new attempt takes up training, whatever was logged from there on was work that got lost.
+Step 0 does not say where that is, since many scripts log it at every start.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from itertools import takewhile
+
+from orchestrator.metric_log.rows import Row
+from orchestrator.metric_log.steps import CurveFinder, Series
+
+
+def continued(
+    earlier: Sequence[Row], later: Sequence[Row], *, from_checkpoint: bool = False
+) -> list[Row]:
+    """The log after an attempt that wrote `later`.
+
+    `from_checkpoint`: the earlier rows were saved with the state that the attempt goes on from.
+    """
+    if not earlier or not later:
+        return [*earlier, *later]
+    sources: defaultdict[str, tuple[list[Row], list[Row]]] = defaultdict(lambda: ([], []))
+    for index, rows in enumerate((earlier, later)):
+        for row in rows:
+            sources[row.source][index].append(row)
+    log: list[Row] = []
+    for old, new in sources.values():
+        old = _without_redone_steps(old, new)
+        old = _without_restated(old, new, from_checkpoint)
+        start = list(takewhile(lambda row: not row.step, new))
+        if any(row.step for row in old):
+            # This attempt's step 0 is a formality, or measures a model that is far past it.
+            new = [*_without(start, _series_at(old, 0), 0), *new[len(start) :]]
+        else:
+            old = _without(old, _series_at(start, 0), 0)
+        log += [*old, *new]
+    return log
+
+
+def _without_redone_steps(old: list[Row], new: list[Row]) -> list[Row]:
+    first_steps: dict[Series, int] = {}
+    counts: Counter[Series] = Counter()
+    for row in new:
+        for series in _series(row) if row.step else ():
+            first_steps.setdefault(series, row.step or 0)
+            counts[series] += 1
+    # For each metric, the position after its last value that the new attempt does not redo.
+    kept_until: dict[Series, int] = {}
+    for position, row in enumerate(old, 1):
+        for series in _series(row) if row.step else ():
+            if series in first_steps:
+                kept_until.setdefault(series, 0)
+                if (row.step or 0) < first_steps[series]:
+                    kept_until[series] = position
+    if not kept_until:
+        return old
+    # The metric that is logged most often tells best where training was taken up.
+    densest = max(kept_until, key=lambda series: (counts[series], -first_steps[series]))
+    start = min(kept_until.values())
+    kept = old[:start]
+    for position, row in enumerate(old[start:], start):
+        if row.step and position >= kept_until[densest] and row.step >= first_steps[densest]:
+            break
+        redone = [s for s in _series(row) if row.step and position >= kept_until.get(s, len(old))]
+        kept += _without([row], redone, row.step)
+    return kept
+
+
+def _without_restated(old: list[Row], new: list[Row], from_checkpoint: bool) -> list[Row]:
+    """Drops the values without a step that the new attempt gives again."""
+    again = _series_at(new, None)
+    if from_checkpoint or any(row.step is not None for row in old):
+        # A curve goes on. In a log without any steps it cannot, since rows count from 0 again.
+        curves = _curves(old) | _curves(new)
+        again = {(cell, name) for cell, name in again if name not in curves}
+    return _without(old, again, None)
+
+
+def _curves(rows: list[Row]) -> set[str]:
+    finder = CurveFinder()
+    for row in rows:
+        finder.finds_new(row)
+    return finder.names
+
+
+def _series(row: Row) -> list[Series]:
+    return [(row.cell, name) for name in row.metrics()]
+
+
+def _series_at(rows: list[Row], step: int | None) -> set[Series]:
+    return {series for row in rows if row.step == step for series in _series(row)}
+
+
+def _without(rows: list[Row], unwanted: Collection[Series], step: int | None) -> list[Row]:
+    """The rows without those metrics' values at that step. A row with no metric left goes."""
+    if not unwanted:
+        return rows
+    kept = []
+    for row in rows:
+        if row.step != step or not any(series in unwanted for series in _series(row)):
+            kept.append(row)
+            continue
+        values = {n: value for n, value in row.values.items() if (row.cell, n) not in unwanted}
+        rest = row._replace(values=values)
+        if rest.metrics():
+            kept.append(rest)
+    return kept

@@ -1,0 +1,206 @@
+"""Gives each row of a log its step.
+
+Afterwards a metric has at most one value at a step, its later values have higher steps, and values
+share a step only if they come from the same moment of training. Everything that reads results
+relies on these three facts.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+from orchestrator.metric_log.rows import (
+    EPOCH,
+    STEP,
+    Row,
+    Value,
+    Values,
+    is_counter,
+    logged_key,
+    same_value,
+)
+
+Series = tuple[int | None, str]
+"""A cell and a metric's name."""
+
+
+@dataclass(slots=True)
+class _Counter:
+    """How far one of a log's counters has got."""
+
+    count: int
+    step: int
+    """The step that `count` was given."""
+    offset: int = 0
+    """What is added to a count since the counter last started again."""
+
+
+class StepAssigner:
+    """Takes rows in the order of writing. A row keeps its writer's step wherever that is free."""
+
+    def __init__(self, curves: set[str], other_unit: Collection[Series] = ()) -> None:
+        """`curves` come from a `CurveFinder`, and `other_unit` from `counted_in_another_unit`."""
+        self.rows: list[Row] = []
+        self.steps: list[int | None] = []
+        """That of each row. None: the row holds at every step."""
+        self.values = Values()
+        self.renumbered = False
+        """Some row could not keep its step."""
+        self.late: set[str] = set()
+        """The metrics that were logged for steps that others had already passed."""
+        self._curves = curves
+        self._other_unit = other_unit
+        self._counters: dict[tuple[str, str, bool], _Counter] = {}
+        self._end: int | None = None
+        self._previous: dict[str, int] = {}
+        """The step of each source's latest row, once the source has counted steps."""
+        self._dense: set[str] = set()
+        """The metrics that come without a step more often than steps do."""
+        self._reached: defaultdict[int | None, dict[str, int]] = defaultdict(dict)
+        """The last step of each cell's metrics."""
+
+    def add(self, row: Row) -> int | None:
+        step: int | None
+        if row.step is not None:
+            step = self._previous[row.source] = self._step_for_count(row, row.step)
+        elif row.is_summary or self._curves.isdisjoint(row.values):
+            step = None
+        else:
+            step = self._step_without_count(row)
+        self.rows.append(row)
+        self.steps.append(step)
+        cell, values = row.cell, self.values
+        for name, value in row.values.items():
+            values[logged_key((cell, step, name))] = value
+        if step is None:
+            return None
+        reached = self._reached[cell]
+        if self._end is None or step >= self._end:
+            self._end = step
+            reached.update(dict.fromkeys(row.values, step))
+        else:
+            reached.update({name: max(step, reached.get(name, step)) for name in row.values})
+        if self.renumbered:
+            self._keep_count(row, step)
+        return step
+
+    def _step_for_count(self, row: Row, count: int) -> int:
+        other_unit = bool(self._other_unit) and any(
+            (row.cell, name) in self._other_unit for name in row.values
+        )
+        key = (row.source, row.counter, other_unit)
+        counter, end = self._counters.get(key), self._end
+        if end is None or (not self._counters and count == end and self._fits(row, end)):
+            self._counters[key] = _Counter(count, count)
+            return count
+        if counter is not None and count == counter.count and self._fits(row, counter.step):
+            return counter.step
+        is_behind = counter is not None and count < counter.count
+        if (is_behind or row.counter == EPOCH) and self._ends_the_epoch(row, count, end):
+            return end
+        if counter is None:
+            counter = self._counters[key] = _Counter(count, count)
+        elif is_behind:
+            if not self.renumbered and len(self._counters) == 1 and self._fits(row, count):
+                self.late.update(row.metrics())
+                return count
+            counter.offset = end + 1 - count
+        counter.count, counter.step = count, max(count + counter.offset, end + 1)
+        if counter.step != count and not self.renumbered:
+            self.renumbered = True
+            for earlier, step in zip(self.rows, self.steps, strict=True):
+                self._keep_count(earlier, step)
+        return counter.step
+
+    def _step_without_count(self, row: Row) -> int:
+        """Among rows with steps, it belongs to the one before it. Otherwise rows count from 0."""
+        previous = self._previous.get(row.source)
+        if previous is not None and self._dense.isdisjoint(row.values) and self._fits(row, previous):
+            return previous
+        reached = self._reached[row.cell]
+        self._dense.update(name for name in row.values if reached.get(name, math.nan) == self._end)
+        step = 0 if self._end is None else self._end + 1
+        if previous is not None:
+            self._previous[row.source] = step
+        return step
+
+    def _ends_the_epoch(self, row: Row, count: int, end: int) -> bool:
+        """Whether the row gives, as its step, the epoch of the training rows before it.
+
+        mmengine's validation rows do.
+        """
+        return (
+            self.values.get(logged_key((None, end, EPOCH))) == count
+            and self._previous.get(row.source) == end
+            and self.late.isdisjoint(row.values)
+            and self._fits(row, end)
+        )
+
+    def _fits(self, row: Row, step: int) -> bool:
+        """Whether the row can have that step without changing or preceding an earlier value."""
+        reached = self._reached[row.cell]
+        for name, value in row.values.items():
+            last = reached.get(name)
+            if last is None or last < step:
+                continue
+            there = self.values.get(logged_key((row.cell, step, name)))
+            if name == row.counter and there is None:
+                continue
+            if not same_value(there, value) or (last > step and not _only_counts(name, row)):
+                return False
+        return True
+
+    def _keep_count(self, row: Row, step: int | None) -> None:
+        """Makes the writer's step a metric. Any other counter is one already."""
+        if row.step is not None and row.counter == STEP:
+            self.values.setdefault(logged_key((None, step, STEP)), float(row.step))
+
+
+def _only_counts(name: str, row: Row) -> bool:
+    return name == row.counter or is_counter(name)
+
+
+class CurveFinder:
+    """Finds the metrics that are logged without a step, with more than one value."""
+
+    def __init__(self) -> None:
+        self.names: set[str] = set()
+        self._first: dict[Series, Value] = {}
+
+    def finds_new(self, row: Row) -> bool:
+        if row.step is not None or row.is_summary or self.names.issuperset(row.values):
+            return False
+        known = len(self.names)
+        for name, value in row.values.items():
+            if not same_value(self._first.setdefault((row.cell, name), value), value):
+                self.names.add(name)
+        return len(self.names) > known
+
+
+def counted_in_another_unit(rows: Iterable[Row]) -> set[Series]:
+    """The metrics whose steps trail the others' while training goes on, and never catch up.
+
+    That is how it looks when validation counts epochs and training counts batches. A curve that is
+    logged after training, or that ends where the others do, is in the same unit.
+    """
+    front: float = -math.inf
+    last: dict[Series, int] = {}
+    behind: set[Series] = set()
+    overtaken: set[Series] = set()
+    for row in rows:
+        if row.step is None:
+            continue
+        own = {(row.cell, name) for name in row.metrics()}
+        restarts = any(last.get(series, row.step) > row.step for series in own)
+        if restarts or (row.step > front and own.isdisjoint(behind) and own & last.keys()):
+            overtaken |= behind - own
+        if restarts or row.step >= front:
+            front = row.step
+            behind -= own
+        else:
+            behind |= own
+        last.update(dict.fromkeys(own, row.step))
+    return {series for series in overtaken if last[series] != front}
