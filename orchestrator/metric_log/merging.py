@@ -29,7 +29,7 @@ class _Chain:
 
 
 def merged(logs: Iterable[list[Row]], sources: Mapping[str, str]) -> list[Row]:
-    """`logs` come oldest first. `sources` has the `Row.source` that metrics had in earlier attempts.
+    """`logs` come oldest first. `sources` has each metric's `Row.source` in earlier attempts.
 
     Logs with a metric in common follow each other. Others are merged by step if their counters have
     the same name or end at the same count. Otherwise their rows never share a step.

@@ -118,7 +118,11 @@ class StepAssigner:
     def _step_without_count(self, row: Row) -> int:
         """Among rows with steps, it belongs to the one before it. Otherwise rows count from 0."""
         previous = self._previous.get(row.source)
-        if previous is not None and self._dense.isdisjoint(row.values) and self._fits(row, previous):
+        if (
+            previous is not None
+            and self._dense.isdisjoint(row.values)
+            and self._fits(row, previous)
+        ):
             return previous
         reached = self._reached[row.cell]
         self._dense.update(name for name in row.values if reached.get(name, math.nan) == self._end)

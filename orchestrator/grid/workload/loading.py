@@ -23,7 +23,7 @@ from orchestrator.grid.workload.command import Command
 from orchestrator.grid.workload.parameters import Parameters, parameters_of
 from orchestrator.grid.workload.sent import parcel
 from orchestrator.metric_log.rows import Row
-from orchestrator.trial import flattened, Contract, Trial, contract_of
+from orchestrator.trial import Contract, Trial, contract_of, flattened
 
 ENTRY_POINTS = "orch.workloads"
 IMPORT_GC_THRESHOLD = 200_000

@@ -23,6 +23,7 @@ FILE_SECONDS = 1
 """The least time between looks at log files."""
 REST_PER_LOOK = 30
 """After a look, so many times its duration passes before the next."""
+MOST_REST = 5
 OWN_FILE = "ORCH_METRICS"
 
 
@@ -58,7 +59,9 @@ class Collector:
         for files in self._left_behind:
             files.read(final=False, wanted=self._is_in_folder)
             before.logs |= files.logs()
-        self._earlier = continued(before.earlier, merged(before.logs.values(), _sources(before.earlier)))
+        self._earlier = continued(
+            before.earlier, merged(before.logs.values(), _sources(before.earlier))
+        )
         self._sources = _sources(self._earlier)
 
         self._files = [MatchedFiles(*each, {}) for each in globs.items()]
@@ -67,7 +70,7 @@ class Collector:
             attempt.inherited |= files.pass_over(carried_on=left.without_steps())
         self._history = history and HistoryWriter(history, trial.dir, attempt)
         self._look_at = self._files_at = 0.0
-        self._save_history()
+        self._save_history(changed=True)
 
     def collect(self, *, now: bool = False, final: bool = False) -> None:
         """`now`: also what is not yet due. `final`: the script has ended well."""
@@ -83,7 +86,7 @@ class Collector:
             for files in self._files:
                 changed |= files.read(final)
             self._files_at = started + FILE_SECONDS
-        self._save_history()
+        self._save_history(changed)
         if changed:
             logs = self._fleeting_logs()
             for files in self._files:
@@ -91,7 +94,7 @@ class Collector:
             rows = continued(self._earlier, merged(logs.values(), self._sources))
             for step in self._trial.metric_log.replace(rows):
                 self._trial.logged(step)
-        self._look_at = started + REST_PER_LOOK * (time.monotonic() - started)
+        self._look_at = started + min(MOST_REST, REST_PER_LOOK * (time.monotonic() - started))
         if self._own.problems:
             raise BadMetrics(self._own.problems[0], OWN_FILE)
 
@@ -109,8 +112,8 @@ class Collector:
     def _fleeting_logs(self) -> dict[str, list[Row]]:
         return {OWN_FILE: self._own.rows, "stdout": self.printed.rows}
 
-    def _save_history(self) -> None:
-        if self._history is not None:
+    def _save_history(self, changed: bool) -> None:
+        if self._history is not None and self._history.is_due(changed):
             logs = self._fleeting_logs()
             for files in self._files:
                 logs |= files.logs(lambda path: not self._is_in_folder(path))
@@ -137,7 +140,9 @@ class Collector:
     def _shortfalls(self) -> Iterator[tuple[str, Source]]:
         earlier = {name for row in self._earlier for name in row.values}
         for source, pattern in self._patterns.items():
-            if pattern not in self.printed.matched and earlier.isdisjoint(pattern.expression.groupindex):
+            if pattern not in self.printed.matched and earlier.isdisjoint(
+                pattern.expression.groupindex
+            ):
                 yield f"no line that the script printed matches '{source.where}'", source
         for files, left in zip(self._files, self._left_behind, strict=True):
             source, paths = files.source, [*files.readers, *left.readers]

@@ -48,9 +48,10 @@ class HistoryWriter:
         self._attempt = attempt
         self._begun = False
 
+    def is_due(self, logs_changed: bool) -> bool:
+        return logs_changed if self._begun else holds_something(self._folder)
+
     def save(self, logs: Mapping[str, list[Row]]) -> None:
-        if not (self._begun or holds_something(self._folder)):
-            return
         attempt = self._attempt
         entries: list[Any] = []
         if not self._begun:

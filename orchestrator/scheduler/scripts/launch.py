@@ -80,10 +80,9 @@ class Script:
             launch = self._launch(params, trial, metrics)
             if self.at_terminal is not None:
                 self.at_terminal(launch)
-            readers = list(collector.printed.values())
-            process = self._start(launch, piped=bool(readers))
+            process = self._start(launch, piped=bool(collector.printed.patterns))
             try:
-                with process, overheard(process, readers):
+                with process, overheard(process, collector.printed):
                     try:
                         self._follow(process, collector, should_end)
                     except BaseException:
@@ -120,15 +119,14 @@ class Script:
         return Launch(argv, command.working_folder(trial.dir), variables)
 
     def _start(self, launch: Launch, *, piped: bool) -> subprocess.Popen[bytes]:
-        pipe = subprocess.PIPE if piped else None
         try:
             return subprocess.Popen(
                 launch.argv,
                 cwd=launch.folder,
                 env=os.environ | launch.variables | {"PWD": str(launch.folder)},
                 stdin=None if self.at_terminal else subprocess.DEVNULL,
-                stdout=pipe,
-                stderr=pipe,
+                stdout=subprocess.PIPE if piped else None,
+                stderr=subprocess.STDOUT if piped else None,
             )
         except (FileNotFoundError, PermissionError) as error:
             raise CommandFailed(f'cannot run "{launch.argv[0]}": {error.strerror}') from None

@@ -8,18 +8,17 @@ import pickle
 import sys
 import threading
 import time
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import OrchError
+from orchestrator.metric_log.rows import Logged, Row, Value
 from orchestrator.scheduler.folders.trial_folder import TrialFolder
 from orchestrator.scheduler.messages import Assignment, Ending, Outcome, Stopped, TrialProgress
 from orchestrator.scheduler.worker.live_metrics import LiveMetrics
 from orchestrator.store.files import Files
 from orchestrator.store.states import MODELS, State, read_state, write_state
 from orchestrator.trial import Params, Trial
-from orchestrator.metric_log.rows import Logged, Row, Value
 
 
 class ResumingTrial(Trial):

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from orchestrator.grid.file.stop_conditions import StopCondition
 from orchestrator.grid.mistakes import did_you_mean
 from orchestrator.scheduler.messages import Judge, Stopped
-from orchestrator.trial import Logged, Trial, Values
+from orchestrator.trial import Logged, Trial
 
 
 class EarlyStop:
@@ -24,7 +24,7 @@ class EarlyStop:
         self._judge = judge
         self._trial = trial
         self._last_step = math.inf
-        self._stepless: dict[Logged, float | str] = {}
+        self._metric: str | None = None
         self._model_found = trial.model
         self._unseen = {condition.metric for condition in conditions}
 
@@ -39,6 +39,7 @@ class EarlyStop:
             return
         for condition in self._conditions:
             if cause := self._met(condition, step):
+                self._metric = condition.metric
                 self._end_at(step, cause, "`stop_if`")
                 return
         if self._judge is not None and self.cause is None and step is not None:
@@ -54,14 +55,7 @@ class EarlyStop:
     def cut_off(self) -> None:
         """Drops later values, so that the result does not depend on how soon a script ended."""
         trial = self._trial
-        kept = Values(
-            (key, value)
-            for key, value in trial.values.items()
-            if key.step is not None and key.step <= self._last_step
-        )
-        kept.update(self._stepless)
-        # A new mapping, since another thread may be reading the old one.
-        trial.values = kept
+        trial.metric_log.cut_after(int(self._last_step) if self.has_step else None, self._metric)
         # Half a training must not serve a later trial as a whole one.
         trial.model = self._model_found
 
@@ -77,8 +71,6 @@ class EarlyStop:
         )
 
     def _end_at(self, step: int | None, cause: str, ended_by: str) -> None:
-        if self.cause is None:
-            self._stepless = {k: v for k, v in self._trial.values.items() if k.step is None}
         self.cause = cause if step is None else f"{cause} at step {step:,}"
         self.ended_by = ended_by
         self._last_step = math.inf if step is None else step

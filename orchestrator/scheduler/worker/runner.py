@@ -84,6 +84,12 @@ class Runner:
 
     def call(self, params: Params, trial: Trial, judge: Judge | None = None) -> str | None:
         """Runs the workload. Returns why `stop_if` or the judge ended it, if either did."""
+        try:
+            return self._call_until_stopped(params, trial, judge)
+        finally:
+            trial.finish_log()
+
+    def _call_until_stopped(self, params: Params, trial: Trial, judge: Judge | None) -> str | None:
         conditions = self._grid.execution.stop_if
         early = EarlyStop(conditions, judge, trial)
         if conditions or judge is not None:

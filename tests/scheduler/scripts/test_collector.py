@@ -37,6 +37,7 @@ class Attempt:
 
     def end(self):
         self.collector.close(ended_well=True)
+        self.trial.finish_log()
         return self.curves()
 
 
