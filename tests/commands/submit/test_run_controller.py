@@ -55,7 +55,7 @@ def attempt(lab, stop_if, curve, how="plain", judge=None):
     [
         ("{loss: nan}", [1, NAN, 1], "plain", "loss was NaN at step 1", 2),
         ("{loss: .nan}", [1, -INF, 1], "catching", "loss was infinite at step 1", 2),
-        ("{loss: nan}", [1, NAN, 1], "stepless", "loss was NaN", 1),
+        ("{loss: nan}", [1, NAN, 1], "stepless", "loss was NaN at step 1", 2),
         ("{loss: {above: 10}}", [10, 11, 1], "plain", "loss was above 10 at step 1", 2),
         ("{loss: {above: 10}}", [-INF, NAN, 1], "plain", "loss was NaN at step 1", 2),
         ("{loss: {above: 10}}", [10, 11, 1], "by cell", "loss was above 10 at step 1", 2),

@@ -46,20 +46,21 @@ def attempt(tmp_path):
     return lambda *source, **keys: Attempt(tmp_path, *source, **keys)
 
 
-def test_the_step_is_the_field_step_else_epoch_which_stays_a_metric(attempt):
+@pytest.mark.parametrize(
+    ("fields", "step"),
+    [
+        ({"epoch": 0, "iter": 3, "step": 7}, 7),
+        ({"epoch": 0, "Iteration": 3}, 3),
+        ({"time/total_timesteps": 64}, 64),
+        ({"epoch": 1.5}, 2),
+        ({"epoch": "best"}, None),
+    ],
+)
+def test_the_step_is_the_finest_usual_counter_and_all_but_step_stay_metrics(attempt, fields, step):
     run = attempt()
-    run.report(
-        {"step": 7, "epoch": 0, "a": 1},
-        {"epoch": 1.5, "b": 1},
-        {"epoch": 2, "b": 2},
-        {"epoch": "best", "c": {"d": [3]}},
-    )
-    assert run.end() == {
-        "epoch": {7: 0, 2: 2, None: "best"},
-        "a": {7: 1},
-        "b": {2: 2},
-        "c.d.0": {None: 3},
-    }
+    run.report(fields | {"c": {"d": [3]}})
+    kept = {name: {step: value} for name, value in fields.items() if name != "step"}
+    assert run.end() == kept | {"c.d.0": {step: 3}}
 
 
 def test_lightnings_sparse_rows_new_headers_and_versions_give_one_curve_a_metric(attempt):
@@ -90,7 +91,7 @@ def test_lightnings_sparse_rows_new_headers_and_versions_give_one_curve_a_metric
         '#{"t_start": 1}\n   step,   loss\n      1,    0.5\n      2,   0.25\n',
         ',"step","loss"\n0,1,0.5\n1,2,0.25\n',
         "step,loss,lr\n1,0.5,NA\nloss,step\n0.25,2\n",
-        "step,loss\n1,0.5\n2,0.9\n2,0.25\n3",
+        "step,loss\n1,0.5\n2,0.25\n2,0.25\n3",
     ],
 )
 def test_a_csv_file_is_read_however_it_is_spelled(attempt, text):
@@ -149,6 +150,7 @@ def test_tensorboards_scalars_come_from_every_event_file_beneath(attempt):
             writer.add_scalar("val/loss", 0.1 * step, step)
             writer.add_scalars("acc", {"top1": step, "top5": 2 * step}, step)
     # torch's own writer names the folders of `add_scalars` like the last of these.
+    SummaryWriter(str(run.dir / "keras")).close()
     for split, value in (("train", 1), ("validation", 2), ("epoch_loss_test", 3)):
         with SummaryWriter(str(run.dir / "keras" / split)) as writer:
             writer.add_scalar("epoch_loss", value, 0)
@@ -174,11 +176,12 @@ def test_a_glob_does_not_search_a_linked_dataset(attempt, tmp_path, where):
     assert run.end() == {"loss": {1: 0.5}}
 
 
-def test_two_files_that_disagree_on_a_value_are_warned_of(attempt):
+def test_two_files_that_disagree_on_a_value_are_both_kept_and_warned_of(attempt):
     run = attempt("csv", "*.csv")
     run.write("train.csv", "step,loss\n1,0.5\n")
     run.write("val.csv", "step,loss\n1,0.7\n")
-    assert '"loss" different values' in run.trial.warning
+    assert run.end() == {"loss": {1: 0.5, 2: 0.7}, "step": {1: 1, 2: 1}}
+    assert "steps repeat" in run.trial.warning
 
 
 @pytest.mark.parametrize(

@@ -42,11 +42,12 @@ def test_numbers_are_read_from_prints_and_progress_bars_which_still_reach_the_lo
     assert {key[1:]: value for key, value in trial.values.items()} == {
         (1, "loss"): 0.333,
         (2, "loss"): 0.25,
-        (None, "accuracy"): 20,
+        (1, "accuracy"): 10,
+        (2, "accuracy"): 20,
         (None, "size"): 5,
     }
     printed = capfd.readouterr()
-    assert "accuracy: 10%" in printed.out and "\rEpoch 2" in printed.err
+    assert "accuracy: 10%" in printed.out and "\rEpoch 2" in printed.out
 
 
 def test_a_line_without_a_step_belongs_to_the_last_one_printed(script):
@@ -81,5 +82,5 @@ def test_a_stop_reaches_a_script_behind_a_shell_and_waits_for_its_checkpoint(scr
         ended = threads.submit(running.run, {}, trial)
         wait_for(lambda: trial.values)
         running.stop.set()
-    assert isinstance(ended.exception(), Stopped) and list(trial.values.values()) == [2]
+    assert isinstance(ended.exception(), Stopped) and list(trial.values.values()) == [1, 2]
     assert (trial.dir / "checkpoint").exists() and not (tmp_path / "evaluated").exists()
