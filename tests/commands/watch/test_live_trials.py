@@ -24,7 +24,6 @@ WORKLOAD = """
         for cell in trial.cells:
             trial.log(step=99, cell=cell, error=cell.target / 10)
         trial.log(step=99, loss=float("nan") if does == "grip" else 0.01)
-        trial.log(phase="warm")
         trial.log(phase="hot")
         print("before", does)
         if does == "crash":
