@@ -10,6 +10,7 @@ import tempfile
 import time
 import zipfile
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
@@ -26,7 +27,6 @@ from orchestrator.store.files import Files, FolderFiles
 from orchestrator.store.grids import Submit, saved_names, saved_submits
 from orchestrator.store.opening import create_store, open_store
 from orchestrator.store.reading.history import shows_code
-from orchestrator.store.tables import LOGS, TABLES
 from orchestrator.store.upkeep.bundle_files import BUNDLED
 from orchestrator.store.upkeep.saved_code import (
     BUILT_IN,
@@ -36,7 +36,7 @@ from orchestrator.store.upkeep.saved_code import (
     laid_out,
     saved_code,
 )
-from orchestrator.store.upkeep.transfer import Transfer
+from orchestrator.store.upkeep.transfer import Transfer, bare_cause
 from orchestrator.store.workload_notes import copy_defaults
 from orchestrator.terminal import say, show
 from orchestrator.words import counted, flag_words, size
@@ -56,6 +56,8 @@ def bundle(
     if output.suffix.lower() != ".zip":
         raise InputError(f"cannot write a bundle to {output}: name it .zip")
     results = report_results(files, grid, cells)
+    if not with_files:
+        results = _without_output(results)
     sources = _sources(files, results, cells, include)
     grid_file, placed = laid_out(grid, sources) if grid.path else ("", {})
     try:
@@ -87,6 +89,12 @@ def bundle(
         show("Left out: the trials' folders and kept models, which --files adds.")
 
 
+def _without_output(results: Results) -> Results:
+    cells = results.cells.with_columns(cause=bare_cause().cast(pl.Categorical))
+    beside = {name: _without_output(other) for name, other in results.beside.items()}
+    return replace(results, cells=cells, beside=beside)
+
+
 def _copy_results(
     files: Files, copy: Files, grid: Description, cells: pl.DataFrame, with_files: bool
 ) -> Transfer:
@@ -104,8 +112,7 @@ def _copy_results(
         copy,
         only=[(Submit(each, times.get(each.name, time.time_ns()), ""), own) for each, own in grids],
         history=shows_code(grid, cells),
-        # What trials printed can hold secrets.
-        tables=[table for table in TABLES if with_files or table is not LOGS],
+        output=with_files,
         folders=with_files,
         pickles=with_files,
     )

@@ -22,7 +22,7 @@ from orchestrator.store.grid_places import as_merged
 from orchestrator.store.grids import Submit, submit_file, write_submit
 from orchestrator.store.journal import write_part
 from orchestrator.store.states import CHECKPOINTS, MODELS
-from orchestrator.store.tables import FOLDERS, LOGS, RECORDS, TABLES, Table, index_table
+from orchestrator.store.tables import FAILURES, FOLDERS, LOGS, RECORDS, TABLES, Table, index_table
 from orchestrator.store.upkeep.id_translation import ID_SOURCE_COLUMNS, IdTranslation
 from orchestrator.store.upkeep.inventory import (
     StoreInventory,
@@ -51,18 +51,20 @@ class Transfer:
         current: pl.Series | None = None,
         only: Sequence[Saved] | None = None,
         history: bool = True,
-        tables: Sequence[Table] = TABLES,
+        output: bool = True,
         folders: bool = True,
         pickles: bool = False,
     ) -> None:
         """The target's cells that are `current` keep their results.
 
-        With `only`, just these grids go to a new store. Without `history`, no superseded result is.
+        With `only`, just these grids go to a new store. Without `history`, no superseded result does.
+        Without `output`, nothing that a trial printed or raised does, since it can hold secrets.
         """
         self._theirs, self._ours = StoreInventory(source), StoreInventory(target)
         self._current = pl.Series(dtype=pl.String) if current is None else current
         self._only, self._history = only, history
-        self._tables = tables
+        self._with_output = output
+        self._tables = [table for table in TABLES if output or table is not LOGS]
         self._with_folders, self._with_pickles = folders, pickles
         self._submits = self._theirs.submits if only is None else only
         self._translation = IdTranslation(source, target, (submit for submit, _ in self._submits))
@@ -261,6 +263,10 @@ class Transfer:
                 else self._translated_rows(table, rows)
             )
             rows = rows.join(wanted, table.identity, "semi", maintain_order="left")
+            if table is FAILURES and not self._with_output:
+                rows = rows.with_columns(
+                    cause=bare_cause(), site=bare_cause(), traceback=pl.lit("")
+                )
             if rows.height:
                 yield rows.filter(pl.struct(table.identity).is_first_distinct())
                 wanted = wanted.join(rows, table.identity, "anti")
@@ -325,6 +331,11 @@ class Transfer:
                 return same, union_of_cells(twin[1], cells)
             name += "-" + hashlib.blake2b(grid.text.encode(), digest_size=3).hexdigest()
         return replace(submit, grid=replace(grid, name=name)), cells
+
+
+def bare_cause() -> pl.Expr:
+    """A failure's `cause` up to where it quotes the trial, as in "ValueError"."""
+    return pl.col("cause").cast(pl.String).str.extract(r"""^([^:"'`(]*)""").str.strip_chars()
 
 
 def _is_same_grid(ours: Description, theirs: Description) -> bool:
