@@ -9,7 +9,7 @@ from orchestrator.commands.confirmation import (
     file_lines,
     left_out_lines,
     other_row_lines,
-    upkeep_of,
+    upkeep_claim,
 )
 from orchestrator.errors import InputError
 from orchestrator.planning.code_edits import with_code_now
@@ -39,7 +39,7 @@ def merge(other: str, store: str, *, trust: bool, yes: bool) -> None:
             raise InputError(f"cannot read {source.url}, so nothing was added: {error}") from error
         if not transfer.is_empty() and confirmed("Add these?", yes):
             create_store(target)
-            with upkeep_of(target):
+            with upkeep_claim(target):
                 transfer = planned()
                 transfer.run()
             show(f"Merged, with {counted(transfer.new_records.height, 'new result')}.")

@@ -57,8 +57,8 @@ class Transfer:
     ) -> None:
         """The target's cells that are `current` keep their results.
 
-        With `only`, just these grids go to a new store. Without `history`, no superseded result does.
-        Without `output`, nothing that a trial printed or raised does, since it can hold secrets.
+        With `only`, just these grids go to a new store. Without `history`, no superseded result
+        does. Without `output`, nothing that a trial printed or raised does: it can hold secrets.
         """
         self._theirs, self._ours = StoreInventory(source), StoreInventory(target)
         self._current = pl.Series(dtype=pl.String) if current is None else current
