@@ -17,7 +17,7 @@ from orchestrator.scheduler.folders.shared_files import SharedFiles
 from orchestrator.scheduler.live_feed import LiveFeed
 from orchestrator.scheduler.messages import Ending, Outcome, TrialSpec
 from orchestrator.scheduler.policy.decisions import EQUAL_FAILURES, Policy
-from orchestrator.scheduler.policy.forecast import Forecast, lengths_by_pace
+from orchestrator.scheduler.policy.forecast import Forecast
 from orchestrator.scheduler.policy.stops import Observed, Phase, StopReason, classify
 from orchestrator.scheduler.pool import Died, Event, Pool, Reported, Returned, Started, WorkerHandle
 from orchestrator.scheduler.recorder import Recorder
@@ -160,11 +160,7 @@ class Driver:
                 }
             )
         workers = min(self.capacity(), self._policy.unfinished)
-        paced = [entry for entry in running if entry["seconds_left"] is not None]
-        expected = lengths_by_pace(paced)
-        left = self._forecast.seconds_left(workers, sum(now - s.since for s in busy), expected)
-        slowest = max((entry["seconds_left"] for entry in paced), default=0)
-        return Progress(self.failed, running, None if left is None else max(left, slowest))
+        return Progress(self.failed, running, self._forecast.seconds_left(workers, running))
 
     def _dispatch(self) -> None:
         self._record_failures()

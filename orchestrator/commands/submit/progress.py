@@ -38,7 +38,11 @@ class ProgressDisplay:
         parts = [f"{done:,}/{total:,} trials done", f"{running:,} running"]
         if failed:
             parts.append(f"{failed:,} failed")
-        left = "timing…" if seconds_left is None else f"{duration(max(1, seconds_left))} left"
+        left = (
+            "time left unknown"
+            if seconds_left is None
+            else f"{duration(max(1, seconds_left))} left"
+        )
         parts.append(left)
         line = ", ".join(parts)
         now = time.monotonic()

@@ -6,8 +6,9 @@ been timed under any seed takes its own mean instead.
 
 from __future__ import annotations
 
+import heapq
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,9 @@ ROUNDS = 8
 MOST_TIMINGS = 5000
 SETTLING_SECONDS = 5
 """A trial's pace says little until it has run this long."""
+MOST_DOUBT = 1.5
+"""There is no estimate if overdue trials, by taking as long again, would stretch it this much."""
+MOST_SIMULATED = 1000
 
 
 def predict_seconds(trials: pl.DataFrame, timed: pl.DataFrame) -> pl.Series:
@@ -74,54 +78,87 @@ def lengths_by_pace(running: Iterable[Mapping[str, Any]]) -> dict[str, float]:
     return {
         entry["trial"]: entry["seconds_left"] * entry["steps"] / (entry["steps"] - entry["step"])
         for entry in running
-        if entry["seconds"] >= SETTLING_SECONDS and entry["step"] < entry["steps"]
+        if entry["seconds_left"] and entry["seconds"] >= SETTLING_SECONDS
+        if entry["step"] < entry["steps"]
     }
 
 
+def time_left(
+    to_run: pl.DataFrame, timed: pl.DataFrame, running: Sequence[Mapping[str, Any]], workers: int
+) -> float | None:
+    """Seconds until `to_run`, which includes the running trials, has ended. None if unknown."""
+    paced = lengths_by_pace(running)
+    spent = {entry["trial"]: entry["seconds"] for entry in running}
+    paced_left = [entry["seconds_left"] for entry in running if entry["trial"] in paced]
+    unpaced = to_run.filter(~pl.col("trial").is_in(list(paced)))
+
+    def lengths(assumed: Mapping[str, float]) -> pl.DataFrame:
+        known = pl.concat([timed, to_run.join(_timings({**paced, **assumed}), on="trial")])
+        trial = pl.col("trial")
+        return unpaced.select(
+            "trial",
+            seconds=trial.replace_strict(assumed, default=predict_seconds(unpaced, known)),
+            spent=trial.replace_strict(spent, default=None, return_dtype=pl.Float64),
+        )
+
+    def end_of(trials: pl.DataFrame) -> float:
+        left = (trials["seconds"] - trials["spent"]).drop_nulls().clip(0)
+        waiting = trials.filter(pl.col("spent").is_null())["seconds"]
+        return _last_end([*paced_left, *left], waiting, workers)
+
+    if timed.is_empty() and to_run.height == unpaced.height:
+        return None
+    expected = lengths({})
+    overdue = expected.filter(pl.col("spent") > pl.col("seconds"))["trial"]
+    if overdue.is_empty():
+        return end_of(expected)
+    # Of an overdue trial and those like it, only a lower bound is known.
+    soonest = end_of(lengths({trial: spent[trial] for trial in overdue}))
+    later = end_of(lengths({trial: 2 * spent[trial] for trial in overdue}))
+    return soonest if later <= MOST_DOUBT * soonest else None
+
+
+def _last_end(running: list[float], waiting: pl.Series, workers: int) -> float:
+    """When the last trial ends, if each worker takes the longest one as it comes free."""
+    free_at = sorted([*running, *[0.0] * (max(1, workers) - len(running))])
+    longest = waiting.top_k(MOST_SIMULATED).sort(descending=True)
+    for seconds in longest:
+        heapq.heapreplace(free_at, free_at[0] + seconds)
+    return max(*free_at, (sum(running) + float(waiting.sum())) / len(free_at))
+
+
 class Forecast:
-    """The time left in a run, refitted as trials finish."""
+    """The time left in a run, worked out anew as trials finish or overrun."""
 
     def __init__(self, to_run: pl.DataFrame, timed: pl.DataFrame) -> None:
         self._to_run = to_run.drop("seconds")
         self._timed = timed.select(*self._to_run.columns, "seconds")
         self._new: dict[str, float | None] = {}
-        self._work_left: float | None = None
+        self._ends_at: float | None = None
         self._refit_at = 0.0
 
     def finished(self, trial: str, seconds: float | None) -> None:
         """`seconds` is None for a trial that failed, or whose time is not typical."""
         self._new[trial] = seconds
-        if self._work_left is not None:
-            self._work_left -= seconds or 0
 
-    def seconds_left(
-        self, workers: int, spent: float, expected: Mapping[str, float]
-    ) -> float | None:
-        """`spent` is the time that the running trials have had so far.
-
-        `expected` gives some of their whole lengths, which serve until a trial has been timed.
-        """
+    def seconds_left(self, workers: int, running: Sequence[Mapping[str, Any]]) -> float | None:
+        """`running` is as in `claims.Run`."""
         now = time.monotonic()
-        if now >= self._refit_at and (
-            self._new or not self._timed.height or self._work_left is None
-        ):
-            self._refit(expected)
+        if now >= self._refit_at:
+            self._take_timings()
+            left = time_left(self._to_run, self._timed, running, workers)
+            self._ends_at = None if left is None else now + left
             # Refitting takes the driver's attention, so it gets a hundredth of the time.
             self._refit_at = now + 100 * (time.monotonic() - now)
-        if self._work_left is None:
+        if self._ends_at is None or self._ends_at <= now:
             return None
-        return max(0.0, self._work_left - spent) / max(1, workers)
+        return self._ends_at - now
 
-    def _refit(self, expected: Mapping[str, float]) -> None:
+    def _take_timings(self) -> None:
         new, self._new = _timings(self._new), {}
         timed = self._to_run.join(new.drop_nulls(), on="trial")
         self._timed = pl.concat([self._timed, timed]).tail(MOST_TIMINGS)
         self._to_run = self._to_run.join(new, on="trial", how="anti")
-        known = (
-            self._timed if self._timed.height else self._to_run.join(_timings(expected), on="trial")
-        )
-        if known.height:
-            self._work_left = float(predict_seconds(self._to_run, known).sum())
 
 
 def _timings(seconds: Mapping[str, float | None]) -> pl.DataFrame:

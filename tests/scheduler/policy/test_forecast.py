@@ -2,7 +2,7 @@ import polars as pl
 import pytest
 
 from orchestrator.planning.trial_queue import in_running_order
-from orchestrator.scheduler.policy.forecast import Forecast, lengths_by_pace, predict_seconds
+from orchestrator.scheduler.policy.forecast import lengths_by_pace, predict_seconds, time_left
 
 
 def table(rows):
@@ -38,10 +38,43 @@ def test_one_timing_and_cost_hints_predict_the_rest():
     )
 
 
+def entry(trial, seconds, step=None, steps=None):
+    left = None if steps is None else seconds * (steps - step) / step
+    return {"trial": trial, "seconds": seconds, "step": step, "steps": steps, "seconds_left": left}
+
+
 def test_time_left_is_unknown_until_a_trial_is_timed_or_shows_its_pace():
-    assert Forecast(TRUTH, TRUTH.clear()).seconds_left(2, 0, {}) is None
-    assert Forecast(TRUTH, TRUTH.clear()).seconds_left(2, 0, {"0": 10}) == pytest.approx(60)
-    assert Forecast(TRUTH, TRUTH).seconds_left(2, 5, {}) == (TRUTH["seconds"].sum() - 5) / 2
+    to_run = TRUTH.drop("seconds")
+    untimed = TRUTH.select(*to_run.columns, "seconds").clear()
+    assert time_left(to_run, untimed, [entry("0", 5)], 2) is None
+    assert time_left(to_run, untimed, [entry("0", 5, 1, 2)], 2) == pytest.approx(60)
+
+
+MIXED = table([(seconds, "a", seconds) for seconds in (30, 30, 30, 240, 240, 240)])
+MIXED = MIXED.select(pl.exclude("seconds"), "seconds")
+
+
+@pytest.mark.parametrize("now", [31, 45, 100, 239])
+def test_short_trials_give_no_estimate_for_long_ones_that_have_outlasted_them(now):
+    running = [entry("3", now), entry("4", now - 30), entry("5", now - 30)]
+    assert time_left(MIXED[3:].drop("seconds"), MIXED[:3], running, 3) is None
+
+
+def test_long_trials_get_an_estimate_from_their_pace_or_from_the_first_of_their_kind():
+    paced = [entry("3", 60, 60, 240), entry("4", 30, 30, 240), entry("5", 30, 30, 240)]
+    assert time_left(MIXED[3:].drop("seconds"), MIXED[:3], paced, 3) == pytest.approx(210)
+    running = [entry("4", 215), entry("5", 215)]
+    assert time_left(MIXED[4:].drop("seconds"), MIXED[:4], running, 2) == pytest.approx(25)
+
+
+def test_the_estimate_allows_for_idle_workers_at_the_end():
+    assert time_left(MIXED.drop("seconds"), MIXED, [], 4) == pytest.approx(240)
+
+
+def test_one_overdue_trial_does_not_hide_the_estimate_of_a_long_queue():
+    trials = table([(1, "a", 10)] * 120).select(pl.exclude("seconds"), "seconds")
+    left = time_left(trials[20:].drop("seconds"), trials[:20], [entry("20", 12)], 2)
+    assert left == pytest.approx(500, rel=0.05)
 
 
 def test_the_first_estimate_leaves_out_a_new_workers_set_up():
