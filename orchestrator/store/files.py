@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import hashlib
+import io
 import os
+import re
 import shutil
 import time
 import uuid
@@ -20,6 +23,12 @@ T = TypeVar("T")
 
 LONGEST_NAME = 120
 _READ_TRIES = 100
+_PIECE_BYTES = 32 << 20
+_CHECKSUMS = "AWS_REQUEST_CHECKSUM_CALCULATION"
+_REFUSED_CHECKSUM = re.compile(
+    "checksum|trailer|chunked|SHA256|ContentLength|NotImplemented|SIGNATURE_DOES_NOT_MATCH",
+    re.IGNORECASE,
+)
 
 
 class Entry(NamedTuple):
@@ -61,11 +70,23 @@ def inside(name: str) -> str:
 
 
 def _copy(content: bytes | BinaryIO, file: BinaryIO) -> None:
-    if isinstance(content, bytes | bytearray | memoryview):
-        file.write(content)
-    else:
-        content.seek(0)
-        shutil.copyfileobj(content, file, 8 << 20)
+    source = io.BytesIO(content) if isinstance(content, bytes) else content
+    source.seek(0)
+    while piece := source.read(_PIECE_BYTES):
+        file.write(piece)
+        # pyarrow uploads in the background, and would queue the whole file for a slow server.
+        file.flush()
+
+
+def _again_if_stale(read: Callable[[], T]) -> T:
+    """NFS answers ESTALE to a reader of a file that another machine has just replaced."""
+    for _ in range(_READ_TRIES):
+        try:
+            return read()
+        except OSError as error:
+            if error.errno != errno.ESTALE:
+                raise
+    return read()
 
 
 def file_name(name: str) -> str:
@@ -95,12 +116,12 @@ class FolderFiles:
 
     def read(self, name: str) -> bytes | None:
         try:
-            return self._path(name).read_bytes()
+            return _again_if_stale(self._path(name).read_bytes)
         except FileNotFoundError:
             return None
 
     def open(self, name: str) -> BinaryIO:
-        return self._path(name).open("rb")
+        return _again_if_stale(lambda: self._path(name).open("rb"))
 
     def write(self, name: str, content: bytes | BinaryIO, *, durable: bool = True) -> None:
         target = self._path(name)
@@ -111,7 +132,6 @@ class FolderFiles:
             with draft.open("wb") as file:
                 _copy(content, file)
                 if durable:
-                    file.flush()
                     os.fsync(file.fileno())
             draft.replace(target)
         finally:
@@ -150,7 +170,7 @@ class FolderFiles:
                         pending.append(f"{below}{entry.name}/")
                     elif entry.is_file(follow_symlinks=False):
                         with contextlib.suppress(FileNotFoundError):
-                            stat = entry.stat()
+                            stat = _again_if_stale(entry.stat)
                             found[below + entry.name] = Entry(stat.st_size, stat.st_mtime)
         return found
 
@@ -202,6 +222,17 @@ class S3Files:
         return file
 
     def write(self, name: str, content: bytes | BinaryIO, *, durable: bool = True) -> None:
+        try:
+            self._put(name, content)
+        except OSError as error:
+            if _CHECKSUMS in os.environ or not _REFUSED_CHECKSUM.search(str(error)):
+                raise
+            raise OSError(
+                f"{error}\nSome S3 servers refuse the checksums that are sent by default. "
+                f"Set {_CHECKSUMS}=when_required, on each node too."
+            ) from error
+
+    def _put(self, name: str, content: bytes | BinaryIO) -> None:
         # An ETag depends on the content alone, so it hides a file that changed and changed back.
         # This tells each write apart, in one of the few headers that pyarrow passes on.
         mark = {"Content-Type": f"application/octet-stream; write={uuid.uuid4().hex}"}
