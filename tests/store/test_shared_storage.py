@@ -8,8 +8,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+STALL_SECONDS = 4
 UPLOAD = """
-
 from orchestrator.store.files import open_files
 
 files = open_files("s3://lab/results")
@@ -21,7 +21,7 @@ print(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0])
 
 
 class StrictS3(BaseHTTPRequestHandler):
-    """Takes uploads slowly and drops them. It refuses checksums, as some servers do."""
+    """Stalls at an upload's start, and keeps nothing. It refuses checksums, as some servers do."""
 
     protocol_version = "HTTP/1.1"
 
@@ -30,8 +30,9 @@ class StrictS3(BaseHTTPRequestHandler):
             self.close_connection = True
             self.answer(501, "<Error><Code>NotImplemented</Code></Error>")
             return
+        self.server.first_part = self.server.first_part or time.monotonic()
+        time.sleep(max(0, self.server.first_part + STALL_SECONDS - time.monotonic()))
         self.server.parts.append(len(self.rfile.read(int(self.headers["Content-Length"]))))
-        time.sleep(0.05)
         self.answer(200, "")
 
     def do_POST(self):
@@ -53,7 +54,7 @@ class StrictS3(BaseHTTPRequestHandler):
 @pytest.fixture
 def strict_s3(lab):
     with ThreadingHTTPServer(("127.0.0.1", 0), StrictS3) as server:
-        server.parts = []
+        server.parts, server.first_part = [], None
         threading.Thread(target=server.serve_forever, daemon=True).start()
         lab.environment |= {
             "AWS_ENDPOINT_URL": f"http://127.0.0.1:{server.server_port}",
