@@ -93,7 +93,10 @@ def test_a_store_of_format_1_is_merged_bundled_and_collected_whole(lab):
     for source in ("results", "curve.zip"):
         merge(lab, source, "--store", f"from {source}")
         assert lab.export("--store", f"from {source}").equals(cells)
-        assert lab.status("--store", f"from {source}") == status
+    assert lab.status("--store", "from results") == status
+    # What a failed trial raised can hold secrets, so a bundle has only its kind.
+    bare = [failure | {"cause": "ValueError", "traceback": ""} for failure in status["failures"]]
+    assert lab.status("--store", "from curve.zip") == status | {"failures": bare}
 
 
 def test_links_within_a_trials_folder_arrive_as_copies_and_the_rest_is_named(study, lab):
