@@ -109,8 +109,7 @@ def status_text(status: Status) -> str:
         *grid.notes,
     ]
     if run is not None:
-        left = "" if run.seconds_left is None else f", about {duration(run.seconds_left)} left"
-        lines.append(f"Submitted by {run}{left}.")
+        lines.append(submitted_line(run))
         lines += [f"Running shards: {', '.join(run.shards)}."] if run.shards else []
         lines += [_jobs_line(run.jobs)] if run.jobs else []
         lines += [run.dashboard_line] if run.dashboard else []
@@ -138,6 +137,12 @@ def status_text(status: Status) -> str:
     if hidden := len(status.failures[SHOWN_CAUSES:]):
         lines += ["", f"And {counted(hidden, 'other cause')}: see `orch logs --failed`."]
     return "\n".join(lines)
+
+
+def submitted_line(run: Run) -> str:
+    if run.seconds_left is None:
+        return f"Submitted by {run}. The time left is not known yet."
+    return f"Submitted by {run}, about {duration(max(1, run.seconds_left))} left."
 
 
 def _jobs_line(jobs: list[dict[str, Any]]) -> str:

@@ -9,7 +9,7 @@ from orchestrator.errors import InputError
 from orchestrator.grid.cells.filters import filter_cells
 from orchestrator.planning.grid_lookup import Opened, open_grid, open_latest
 from orchestrator.request import Request
-from orchestrator.store.files import Files, file_name
+from orchestrator.store.files import Entry, Files, file_name
 from orchestrator.store.grid_names import name_to_type, requested_name
 from orchestrator.store.grids import latest_submit
 from orchestrator.store.opening import open_store
@@ -56,16 +56,31 @@ class FollowedGrid:
         self.grid, self.cells = open_running(files, request)
         self._files = files
         self._request = replace(request, grid=request.grid or name_to_type(files, self.grid.name))
-        self._saved: list[str] | None = None
-        self.update()
+        self._versions = self._current_versions()
+        self.is_gone = False
+        """The store has it no longer, as when its search has ended."""
 
     def update(self) -> bool:
-        """Whether a submit has saved other cells since the last call."""
-        prefix = f"{file_name(self.grid.name)}@"
-        # The name of a table of cells holds its checksum, and the old table goes last.
-        saved = [name for name in self._files.names("grids") if name.startswith(prefix)]
-        changed = self._saved not in (None, saved)
-        if changed:
+        """Whether it has changed since the last call, by a submit or in the file that was given."""
+        versions = self._current_versions()
+        if versions == self._versions:
+            return False
+        self.is_gone = not versions[0] and bool(self._versions[0] or self.is_gone)
+        self._versions = versions
+        if self.is_gone:
+            return False
+        try:
             self.grid, self.cells = open_running(self._files, self._request)
-        self._saved = saved
-        return changed
+        except InputError:
+            # The file may be half edited. Its next version is tried again.
+            return False
+        return True
+
+    def _current_versions(self) -> tuple[dict[str, Entry], int | None]:
+        """The sizes and times of its saved submits, and the time of the given file."""
+        prefix, edited = f"{file_name(self.grid.name)}@", None
+        saved = self._files.walk("grids")
+        if self._request.path is not None:
+            with contextlib.suppress(OSError):
+                edited = self._request.path.stat().st_mtime_ns
+        return {name: saved[name] for name in saved if name.startswith(prefix)}, edited

@@ -1,4 +1,4 @@
-"""How a run is doing, and a row for each trial that runs or has ended without a result."""
+"""How a run is doing, and a row for each trial that runs, has just ended, or has no result."""
 
 from __future__ import annotations
 
@@ -14,89 +14,115 @@ from orchestrator.commands.status import (
     metric_text,
     status_of,
     step_text,
+    submitted_line,
 )
+from orchestrator.commands.watch.output_excerpt import failure_lines, last_lines
 from orchestrator.planning.followed_grid import FollowedGrid
 from orchestrator.planning.trial_lookup import trial_labels
 from orchestrator.report.page.live_part import Overview, TrialRow
+from orchestrator.results import UNFINISHED_COLUMNS
 from orchestrator.store.files import Files
-from orchestrator.store.reading.queries import cell_states, read_logs
+from orchestrator.store.reading.queries import cell_states, read_logs, read_results
 from orchestrator.store.reading.unfinished_trials import Unfinished
 from orchestrator.store.runs.claims import Run, dead_run
 from orchestrator.store.trial_states import TrialState, last_attempt, trial_states
-from orchestrator.terminal import shown_lines
 from orchestrator.words import duration, moment
 
 MOST_RUNNING = 200
 MOST_ENDED = 50
+MOST_JUST_ENDED = 10
+"""So many trials keep their rows and curves after they have ended, even with a result."""
 METRIC_COLUMNS = 6
-OUTPUT_LINES = 20
-LINE_LENGTH = 300
 SILENT_SECONDS = 20
 STORING_SECONDS = 3
 """A trial that has left the run's list may take this long to get its result or its failure."""
 
 
-class Overseer:
+class OverviewBuilder:
     """Works each thing out again only when what it follows from has changed."""
 
     def __init__(self, files: Files, followed: FollowedGrid) -> None:
         self.values = pl.DataFrame()
-        """As `Results.unfinished`."""
+        """As `Results.unfinished`, with the curves of the trials that have just finished."""
         self.version = 0
         """Of `values`."""
         self._files = files
         self._followed = followed
         self._unfinished = Unfinished(files, followed.grid.name, sampled=True)
-        self._seen_running: dict[str, float] = {}
+        self._last_rows: dict[str, TrialRow] = {}
+        """Of the trials that run or have just ended, in the order in which they began."""
+        self._last_seen: dict[str, float] = {}
         self._saw_run = False
         self.read_states()
 
     def read_states(self) -> None:
         grid = self._followed.grid
         self._states = cell_states(self._files, grid.workload.name, self._followed.cells)
-        self._counted: tuple[Any, ...] | None = None
+        self._counted_for: tuple[Any, ...] | None = None
 
-    def look(self, run: Run | None, problems: Sequence[str]) -> Overview:
-        entries = {entry["trial"]: entry for entry in run.running} if run else {}
-        now = time.monotonic()
-        lately = {t: at for t, at in self._seen_running.items() if now - at < STORING_SECONDS}
-        self._seen_running = lately | dict.fromkeys(entries, now) if run else {}
-        logged = self._unfinished.update()
-        if self._counted != (key := (run and run.id, set(entries), set(self._seen_running))):
-            self._count(run)
-            self._counted = key
-        elif logged:
+    def build(self, run: Run | None, problems: Sequence[str]) -> Overview:
+        active = self._note_running(run)
+        has_logged = self._unfinished.update()
+        key = (run and run.id, run and run.running_trials, active)
+        if self._counted_for != key:
+            self._count(run, active)
+            self._counted_for = key
+        elif has_logged:
             self._take_values()
-        outputs = dict(self._unfinished.output().select("trial", "text").iter_rows())
-        running = [
-            _running_row(entries[each["trial"]], each["settings"], outputs.get(each["trial"], ""))
-            for each in self._status.running[:MOST_RUNNING]
-        ]
-        further = len(self._status.running) - len(running) + self._further_ended
+        entries = {entry["trial"]: entry for entry in run.running} if run else {}
+        outputs = self._live_outputs()
+        for each in self._status.running[:MOST_RUNNING]:
+            trial = each["trial"]
+            self._last_rows[trial] = _running_row(each | entries[trial], outputs.get(trial, ""))
+        # A trial that is being stored keeps its last row, and one that ends keeps its place.
+        shown = {t: row for t, row in self._last_rows.items() if t in active or t in self._ended}
+        rows = list((shown | self._ended).values())
+        further = max(0, len(self._status.running) - MOST_RUNNING) + self._further_ended
         sentence, alarming = self._sentence(run)
-        rows = [*running, *self._ended]
         names = foremost_metrics(self._followed.grid, (n for row in rows for n in row.metrics))
         columns, counts = names[:METRIC_COLUMNS], self._status.counts
         return Overview(
             counts, counts_line(counts), sentence, alarming, rows, further, columns, problems
         )
 
-    def _count(self, run: Run | None) -> None:
-        states = self._states
-        waiting = states.filter(pl.col("state") == "pending")["trial"]
-        storing = waiting.filter(waiting.is_in(list(self._seen_running)))
-        states = trial_states(states, run, running=storing.to_list())
-        self._status = status_of(self._files, self._followed.grid, states, run)
+    def _note_running(self, run: Run | None) -> set[str]:
+        """Returns the trials that run, or whose ending may not have reached the store yet."""
+        now, running = time.monotonic(), run.running_trials if run else set()
+        self._last_seen |= dict.fromkeys(running, now)
+        lately = [t for t, seen in self._last_seen.items() if now - seen < STORING_SECONDS]
+        ended = sorted(self._last_seen.keys() - set(lately), key=self._last_seen.__getitem__)
+        for trial in ended[:-MOST_JUST_ENDED]:
+            del self._last_seen[trial]
+            self._last_rows.pop(trial, None)
+        return set(lately) if run else set()
+
+    def _count(self, run: Run | None, active: set[str]) -> None:
+        grid, trial = self._followed.grid, pl.col("trial")
+        storing = self._states.filter(trial.is_in(active), state="pending")["trial"]
+        states = trial_states(self._states, run, running=storing.to_list())
+        self._status = status_of(self._files, grid, states, run)
         self._open = states.filter(pl.col("cell_state") != TrialState.DONE)
         self._unfinished.forget(states.filter(state="done").select("trial", "finished"))
+        just_done = states.filter(trial.is_in(list(self._last_rows)), trial_state=TrialState.DONE)
+        self._just_done = self._stored_values(just_done)
         self._take_values()
-        self._list_ended()
+        self._list_ended(just_done)
+
+    def _stored_values(self, done: pl.DataFrame) -> pl.DataFrame:
+        if done.is_empty():
+            return pl.DataFrame(schema=UNFINISHED_COLUMNS)
+        cells = done.unique("cell").select(self._followed.cells.columns)
+        results = read_results(self._files, self._followed.grid, cells, every_step=False)
+        return results.curves.with_columns(state=pl.lit("done")).select(*UNFINISHED_COLUMNS)
 
     def _take_values(self) -> None:
-        self.values = self._unfinished.values(self._open)
+        self.values = pl.concat([self._unfinished.values(self._open), self._just_done])
         self.version += 1
 
-    def _list_ended(self) -> None:
+    def _live_outputs(self) -> dict[str, str]:
+        return dict(self._unfinished.output().select("trial", "text").iter_rows())
+
+    def _list_ended(self, just_done: pl.DataFrame) -> None:
         has_begun = pl.col("trial").is_in(self._unfinished.rows["trial"].unique().implode())
         ended = (
             self._open.filter(pl.col("trial_state") != TrialState.RUNNING)
@@ -105,51 +131,51 @@ class Overseer:
             .unique("trial", keep="first", maintain_order=True)
         )
         self._further_ended = max(0, ended.height - MOST_ENDED)
-        ended = ended.head(MOST_ENDED)
+        ended = pl.concat([ended.head(MOST_ENDED), just_done.unique("trial", maintain_order=True)])
         is_shown = pl.col("trial").is_in(ended["trial"].implode())
         labels = trial_labels(self._followed.grid, self._states, is_shown)
         # A run that died has left its trials' output only among the live rows.
-        outputs = dict(self._unfinished.output().select("trial", "text").iter_rows())
+        outputs = self._live_outputs()
         for log in read_logs(self._files, ended["trial"]).to_dicts() if ended.height else ():
             output, traceback = log["output"] or "", log["traceback"] or ""
-            outputs[log["trial"]] = output + traceback * (traceback not in output)
-        values = self.values.join(self._open.select("cell", "trial"), on="cell").filter(is_shown)
+            outputs[log["trial"]] = output if traceback in output else output + traceback
+        cells = self._states.filter(is_shown).select("cell", "trial").unique()
+        values = self.values.join(cells, on="cell", maintain_order="left")
         logged = values.partition_by("trial", as_dict=True)
-        self._ended = [
-            TrialRow(
-                trial,
-                labels[trial],
-                state,
-                cause or "",
-                *_last_logged(logged.get((trial,), values.clear())),
-                _last_lines(outputs.get(trial, "")),
+        self._ended = {}
+        for trial, state, cause in ended.select("trial", last_attempt(), "cause").iter_rows():
+            excerpt = failure_lines if state == TrialState.FAILED else last_lines
+            step, metrics = _last_logged(logged.get((trial,), values.clear()))
+            lines = excerpt(outputs.get(trial, ""))
+            self._ended[trial] = TrialRow(
+                trial, labels[trial], state, cause or "", step, metrics, lines
             )
-            for trial, state, cause in ended.select("trial", last_attempt(), "cause").iter_rows()
-        ]
 
     def _sentence(self, run: Run | None) -> tuple[str, bool]:
-        """And whether it is bad news."""
+        """What to say of the submit, and whether that is bad news."""
         if run is not None:
             self._saw_run = True
             if (silence := time.time() - run.beat) > SILENT_SECONDS:
                 return f"The submit by {run} has been silent for {duration(silence)}.", True
-            left = "" if run.seconds_left is None else f", about {duration(run.seconds_left)} left"
-            return f"Submitted by {run}{left}.", False
-        counts = self._status.counts
-        rest = " `orch submit` does what is missing." * bool(counts["pending"] + counts["failed"])
+            return submitted_line(run), False
+        if self._followed.is_gone:
+            what = "The search has ended" if self._status.is_search else "The grid was removed"
+            return f"{what}, so this page stays as it was just before.", False
+        counts, rest = self._status.counts, ""
+        if counts["pending"] or counts["failed"]:
+            rest = f" {self._status.command} does what is missing."
         if dead := dead_run(self._files, self._followed.grid.name):
             when = moment(dead.beat)
             return f"The run has died: {dead} was last heard from at {when}.{rest}", True
         return ("The run has ended." if self._saw_run else "No submit is running.") + rest, False
 
 
-def _running_row(entry: Mapping[str, Any], settings: str, output: str) -> TrialRow:
-    left = "" if entry["seconds_left"] is None else f", {duration(entry['seconds_left'])} left"
+def _running_row(entry: Mapping[str, Any], output: str) -> TrialRow:
+    left = f", {duration(entry['seconds_left'])} left" if entry["seconds_left"] else ""
     metrics = {name: metric_text(value) for name, value in entry.get("metrics", {}).items()}
     where = f"{duration(entry['seconds'])} on {entry['host']}{left}"
-    return TrialRow(
-        entry["trial"], settings, "running", where, step_text(entry), metrics, _last_lines(output)
-    )
+    step, lines = step_text(entry), last_lines(output)
+    return TrialRow(entry["trial"], entry["settings"], "running", where, step, metrics, lines)
 
 
 def _last_logged(values: pl.DataFrame) -> tuple[str, dict[str, str]]:
@@ -161,8 +187,3 @@ def _last_logged(values: pl.DataFrame) -> tuple[str, dict[str, str]]:
         texts.setdefault(name, {})[metric_text(value if text is None else text)] = None
     highest = values["step"].max()
     return "" if highest is None else str(highest), {n: ", ".join(t) for n, t in texts.items()}
-
-
-def _last_lines(output: str) -> list[str]:
-    lines = shown_lines("\n".join(output.rstrip().split("\n")[-OUTPUT_LINES:]))
-    return [line[:LINE_LENGTH] for line in lines]

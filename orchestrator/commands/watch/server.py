@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable
 
 from aiohttp import web
 
-from orchestrator.commands.watch.watched import Watched
+from orchestrator.commands.watch.live_page import LivePage
 from orchestrator.errors import InputError, OrchError
 from orchestrator.request import Request
 from orchestrator.terminal import say, show
@@ -31,8 +31,8 @@ Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 def watch(request: Request, select: str | None, port: int | None) -> None:
     """Returns on Ctrl-C."""
     with _listener(port) as listener:
-        watched = Watched(request, select)
-        asyncio.run(_serve(watched, listener))
+        live = LivePage(request, select)
+        asyncio.run(_serve(live, listener))
 
 
 def _listener(port: int | None) -> socket.socket:
@@ -46,22 +46,22 @@ def _listener(port: int | None) -> socket.socket:
         ) from None
 
 
-async def _serve(watched: Watched, listener: socket.socket) -> None:
+async def _serve(live: LivePage, listener: socket.socket) -> None:
     token, port = secrets.token_hex(24), listener.getsockname()[1]
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    runner = web.AppRunner(_application(watched, token), access_log=None, shutdown_timeout=1)
+    runner = web.AppRunner(_application(live, token), access_log=None, shutdown_timeout=1)
     await runner.setup()
     await web.SockSite(runner, listener).start()
-    show(f"Watching {watched.name} at http://{HOST}:{port}/?token={token}", flush=True)
+    show(f"Watching {live.name} at http://{HOST}:{port}/?token={token}", flush=True)
     tunnel = f"ssh -L {port}:{HOST}:{port} {getpass.getuser()}@{socket.gethostname()}"
     say(f"From another machine, first run `{tunnel}`. Ctrl-C ends this, and the run goes on.")
     await stop.wait()
     await runner.cleanup()
 
 
-def _application(watched: Watched, token: str) -> web.Application:
+def _application(live: LivePage, token: str) -> web.Application:
     @web.middleware
     async def guarded(request: web.Request, handler: Handler) -> web.StreamResponse:
         given = request.query.get("token", "").encode(errors="replace")
@@ -78,10 +78,10 @@ def _application(watched: Watched, token: str) -> web.Application:
         return response
 
     async def page(request: web.Request) -> web.Response:
-        return web.Response(text=await asyncio.to_thread(watched.page), content_type="text/html")
+        return web.Response(text=await asyncio.to_thread(live.page), content_type="text/html")
 
     async def update(request: web.Request) -> web.Response:
-        return web.json_response(await asyncio.to_thread(watched.changes, request.query))
+        return web.json_response(await asyncio.to_thread(live.changes, request.query))
 
     application = web.Application(middlewares=[guarded])
     application.add_routes([web.get("/", page), web.get("/update", update)])

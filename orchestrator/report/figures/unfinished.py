@@ -26,16 +26,22 @@ from orchestrator.words import counted
 _MOST_CURVES = 200
 _MOST_POINTS = 10_000
 _MOST_FINISHED = 20
-_DASHES = {"running": "solid", "stopped": "dash", "cancelled": "dot", "failed": "dashdot"}
+_DASHES = {
+    "running": "solid",
+    "stopped": "dash",
+    "cancelled": "dot",
+    "failed": "dashdot",
+    "done": "solid",
+}
 
 Curve = dict[str, Any]
 """One trial's `trial`, `group`, `seed`, `draw` and `state`, and the lists `step` and `value`."""
 
 
-def unfinished_kind(study: Study, values: pl.DataFrame) -> Kind:
-    """`values` are as `Results.unfinished`. They change apart from the study while a grid runs."""
+def _curves(study: Study, values: pl.DataFrame) -> pl.DataFrame:
+    """A `Curve` in each row, with the metric's `name`. Those of running trials come first."""
     cells = study.selection.cells.select("cell", "group", "seed", "draw", "trial")
-    curves = (
+    return (
         values.drop_nulls(["step", "value"])
         .sort("step")
         .group_by("name", "cell", "state")
@@ -45,6 +51,11 @@ def unfinished_kind(study: Study, values: pl.DataFrame) -> Kind:
         .unique(["name", "trial", "value"], keep="first", maintain_order=True)
         .sort(pl.col("state") != "running", maintain_order=True)
     )
+
+
+def unfinished_kind(study: Study, values: pl.DataFrame) -> Kind:
+    """`values` are as `Results.unfinished`. They change apart from the study while a grid runs."""
+    curves = _curves(study, values)
     names = [n for n in in_order(study.results.grid, curves["name"]) if n != study.pool_metric]
     return Kind(
         "unfinished",
@@ -62,6 +73,10 @@ def _draw(all_curves: pl.DataFrame, scene: Scene) -> Sheet:
     study, axis = scene.study, _coloured_axis(scene)
     curves = all_curves.filter(pl.col("name") == scene.metric)
     drawn = curves.head(_MOST_CURVES).to_dicts()
+    left_out = curves.height - len(drawn)
+    finished = study.once(("finished curves", scene.metric), partial(_finished, scene))
+    trials = {curve["trial"] for curve in drawn if curve["state"] == "done"}
+    drawn = [*(curve for curve in finished if curve["trial"] not in trials), *drawn]
     shown = study.groups.filter(pl.col("group").is_in([curve["group"] for curve in drawn]))
     groups = {row.pop("group"): row for row in shown.drop("note").to_dicts()}
     if axis is not None:
@@ -80,20 +95,19 @@ def _draw(all_curves: pl.DataFrame, scene: Scene) -> Sheet:
         marks.append(mark)
         remarks += [f"{setting}: {remark}"] if remark else []
     keys = [
-        traces.legend_key(state, mode="lines", line={"color": canvas.INK, "dash": dash})
-        for state, dash in _DASHES.items()
+        traces.legend_key(state, mode="lines", line=_style(state, canvas.INK))
+        for state in _DASHES
         if any(curve["state"] == state for curve in drawn)
     ]
-    finished = study.once(("finished curves", scene.metric), partial(_finished, scene))
-    numbers = [value for line in [*finished, *lines] for value in line["y"] if value is not None]
+    numbers = [value for line in lines for value in line["y"] if value is not None]
     y = canvas.value_axis(scene.metric, numbers, scene.view.log_y)
     x = canvas.titled("step") | canvas.number_format(max(curve["step"][-1] for curve in drawn))
-    caption = ["Each line is one trial that has no result. None of them enters a mean."]
+    caption = ["Each line is one trial. The pale ones are done, and no other enters a mean."]
     if remarks:
         caption.append("A red cross is a curve's last number.")
-    if curves.height > len(drawn):
-        caption.append(f"Left out: {counted(curves.height - len(drawn), 'further curve')}.")
-    panel = ("", [*finished, *lines, *marks, *keys])
+    if left_out:
+        caption.append(f"Left out: {counted(left_out, 'further curve')}.")
+    panel = ("", [*lines, *marks, *keys])
     return Sheet(compose([panel], x, y, axis.name if axis else "", remarks=[remarks]), caption)
 
 
@@ -118,9 +132,9 @@ def _traces(series: Series, curve: Curve, most: int) -> tuple[Trace, Trace, str]
     end = next((i for i in range(len(points), 0, -1) if math.isfinite(points[i - 1][1])), 0)
     kept = evenly(points[:end], most)
     steps, values = [step for step, _ in kept], [value for _, value in kept]
-    style = {"color": series.colour, "width": 1.6, "dash": _DASHES.get(curve["state"], "dash")}
+    style = _style(curve["state"], series.colour)
     line = traces.scatter(series, steps, values, mode="lines", line=style, **traces.named(series))
-    marker: dict[str, Any] = {"color": series.colour, "size": 6}
+    marker: dict[str, Any] = {"color": style["color"], "size": 6}
     remark = ""
     if end < len(points):
         step, value = points[end]
@@ -130,17 +144,16 @@ def _traces(series: Series, curve: Curve, most: int) -> tuple[Trace, Trace, str]
     return line, mark, remark
 
 
-def _finished(scene: Scene) -> list[Trace]:
-    """Some finished trials in grey, which show what is usual."""
-    logged = scene.study.results.curves.filter(pl.col("name") == scene.metric).drop_nulls("step")
+def _style(state: str, colour: str) -> dict[str, Any]:
+    if state == "done":
+        return {"color": canvas.translucent(colour, 0.45), "width": 1}
+    return {"color": colour, "width": 1.6, "dash": _DASHES[state]}
+
+
+def _finished(scene: Scene) -> list[Curve]:
+    """Some finished trials, which show what is usual."""
+    logged = scene.study.results.curves.filter(pl.col("name") == scene.metric)
+    logged = logged.drop_nulls(["step", "value"]).with_columns(state=pl.lit("done"))
     chosen = scene.study.chosen.join(logged, on="cell", how="semi", maintain_order="left")["cell"]
     some = logged.filter(pl.col("cell").is_in(evenly(chosen.to_list(), _MOST_FINISHED)))
-    points: list[tuple[float | None, float | None]] = []
-    for curve in some.sort("step", "cell").partition_by("cell"):
-        points += [*evenly(curve.select("step", "value").rows(), 100), (None, None)]
-    if not points:
-        return []
-    steps, values = zip(*points, strict=True)
-    grey = {"color": canvas.translucent(canvas.GREY, 0.5), "width": 1}
-    key = traces.legend_key("finished trials", mode="lines", line=grey, hoverinfo="skip")
-    return [key | {"x": list(steps), "y": canvas.coordinates(values)}]
+    return _curves(scene.study, some).to_dicts()

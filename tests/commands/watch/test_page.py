@@ -1,6 +1,7 @@
 """`orch watch` in real Chromium, beside a real submit."""
 
 import re
+import signal
 import socket
 import urllib.error
 import urllib.request
@@ -113,6 +114,135 @@ def test_a_diverging_trial_is_seen_and_cancelled_and_a_value_added_while_the_run
     server.terminate()
     lab.finish(server)
     page.locator("#offline", has_text="does not answer").wait_for()
+
+
+STEERED = """
+    import copy, os, time
+
+    class Weights:
+        def __deepcopy__(self, memo):
+            return {}["first cause"]
+
+    def load():
+        nested = Weights()
+        for _ in range(20):
+            nested = [nested]
+        try:
+            copy.deepcopy(nested)
+        except KeyError as error:
+            raise RuntimeError("could not load") from error
+
+    def train(trial, lr: int):
+        step = 0
+        while not os.path.exists(f"finish{lr}"):
+            if lr == 3:
+                load()
+            loss = 1e6 if os.path.exists("diverge") else lr + 1 / (1 + step)
+            trial.log(step=step, loss=loss, n=1)
+            print(f"step {step}")
+            step += 1
+            time.sleep(0.1)
+"""
+PLOT = 'document.querySelector("#unfinished .plot")'
+
+
+def wait_for_update(page):
+    before = page.evaluate("versions.live")
+    wait_for(lambda: page.evaluate("versions.live") > before)
+
+
+def drag_across_plot(page):
+    box = page.locator("#unfinished .nsewdrag").bounding_box()
+    page.mouse.move(box["x"] + 100, box["y"] + 50)
+    page.mouse.down()
+    page.mouse.move(box["x"] + 400, box["y"] + 250, steps=4)
+    page.mouse.up()
+
+
+def check_that_updates_leave_the_reader_alone(lab, page):
+    plot = page.locator("#unfinished .plot")
+    drag_across_plot(page)
+    wait_for(lambda: page.evaluate(f"{PLOT}.layout.yaxis.autorange") is False)
+    zoom = page.evaluate(f"{PLOT}.layout.yaxis.range")
+    plot.locator("[data-title=Pan]").click()
+    page.focus("#unfinished select[name=metric]")
+    page.evaluate("""window.touched = [];
+        new MutationObserver((changes) => touched.push(...changes)).observe(
+            document.activeElement, {subtree: true, childList: true, attributes: true})""")
+    lab.write("diverge", "")
+    wait_for(lambda: page.evaluate(f"{PLOT}.data.some((trace) => trace.y.includes(1e6))"))
+    (lab.folder / "diverge").unlink()
+    assert page.evaluate("[document.activeElement.name, touched.length]") == ["metric", 0]
+    kept = f"(({{dragmode, yaxis}}) => [dragmode, yaxis.type, yaxis.range])({PLOT}._fullLayout)"
+    assert page.evaluate(kept) == ["pan", "linear", pytest.approx(zoom)]
+    plot.locator("[data-title='Reset axes']").click()
+    wait_for(lambda: page.evaluate(f"{PLOT}.layout.yaxis.range")[1] > 1e5)
+    page.check("#log-scale")
+    wait_for_update(page)
+    assert page.evaluate(f"{PLOT}.layout.yaxis.type") == "log"
+    assert page.evaluate(f"{PLOT}.layout.yaxis.range")[1] > 5
+
+    plot.scroll_into_view_if_needed()
+    box = plot.locator(".scatterlayer .point").first.bounding_box()
+    page.mouse.move(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
+    page.locator(".hovertext").wait_for()
+    wait_for_update(page)
+    page.locator(".hovertext").wait_for()
+
+    row = page.locator("#trials tbody", has_text="lr=1")
+    row.locator("summary").click()
+    row.locator("pre").select_text()
+    selected, step = page.evaluate("String(getSelection())"), row.locator("td").nth(3)
+    before = step.inner_text()
+    wait_for(lambda: step.inner_text() != before)
+    assert "step" in selected and page.evaluate("String(getSelection())") == selected
+    page.evaluate("getSelection().removeAllRanges()")
+    wait_for(lambda: row.locator("pre").inner_text().strip() != selected.strip())
+
+
+@pytest.mark.slow
+def test_the_page_is_updated_in_place_and_follows_the_run_to_its_end(cluster_lab, page):
+    lab = cluster_lab
+    lab.write("w.py", STEERED)
+    lab.write("g.yaml", "workload: w.py:train\naxes: {lr: [3, 1, 2]}\nretries: 0")
+    submit = lab.start("submit", "g.yaml")
+    wait_for(lambda: list(lab.folder.glob("results/grids/*.json")))
+    server, address = start_watching(lab, "--port", 0)
+    page.goto(address)
+    wait_for(lambda: {"1", "2"} <= set(curves(page)))
+    assert "The time left is not known yet" in page.inner_text("#progress")
+    check_that_updates_leave_the_reader_alone(lab, page)
+
+    failed = page.locator("#trials tbody", has_text="lr=3").locator("pre").text_content()
+    assert "KeyError: 'first cause'" in failed and "RuntimeError: could not load" in failed
+    assert "in __deepcopy__" in failed and "in load" in failed and "copy.py" not in failed
+
+    colour = f"{PLOT}.data.find((trace) => trace.name === '1').line.color"
+    red, green, blue = bytes.fromhex(page.evaluate(colour)[1:])
+    page.evaluate(f"window.firstPlot = {PLOT}")
+    row = page.locator("#trials tbody", has_text="lr=1")
+    row.locator("summary").focus()
+    lab.write("finish1", "")
+    wait_for(lambda: "done, trial" in curves(page)["1"][1])
+    assert page.evaluate(colour).startswith(f"rgba({red},{green},{blue},")
+    assert "done" in row.inner_text() and row.locator("pre").is_visible()
+    assert page.evaluate("document.activeElement.tagName") == "SUMMARY"
+    assert "cells done" not in page.inner_text("header")
+
+    lab.write("finish2", "")
+    lab.finish(submit, code=1)
+    page.locator("#progress", has_text="The run has ended.").wait_for()
+    page.locator("#view-1").wait_for()
+    assert page.evaluate(f"firstPlot === {PLOT}")
+
+    lab.edit("g.yaml", "[3, 1, 2]}", "[3, 1, 2]}\nselect: {min: loss}")
+    lab.orch("submit", "g.yaml", code=1)
+    wait_for(lambda: page.input_value("#rule") == "min:loss")
+
+    server.send_signal(signal.SIGSTOP)
+    page.locator("#offline", has_text="Not updated since").wait_for()
+    server.send_signal(signal.SIGCONT)
+    page.locator("#offline").wait_for(state="hidden")
 
 
 @pytest.mark.slow

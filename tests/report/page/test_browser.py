@@ -5,6 +5,7 @@ import pytest
 
 from orchestrator.description import View
 from orchestrator.report.page.assembly import build_report, render_page, write_report
+from orchestrator.report.page.templates import render
 from orchestrator.trial import Rule
 from tests.browser import browser, drawn_plot, open_report  # noqa: F401
 from tests.report import studies
@@ -155,6 +156,7 @@ def test_open_tables_and_hidden_curves_outlast_a_selector_and_new_results(opened
     place = "() => document.getElementById('view-1').getBoundingClientRect().top"
     before = page.evaluate(place)
     newer = render_page(build_report(sliced((5, 10, 20), seeds=4)), plotly=False)
+    page.add_script_tag(content=render("live_update.js"))
     page.evaluate("html => orch.update(html)", newer)
     assert page.evaluate(place) == pytest.approx(before, abs=1)
     assert kept() == ({"p"}, ["The numbers: size by group"])

@@ -43,26 +43,48 @@ function visibility(plot, trace) {
   return state.getAll(`${keyOf(plot)}.hide`).includes(curveOf(trace)) ? "legendonly" : true;
 }
 
+// A listener to the event "figure" may change the layout.
+function figureOf(plot) {
+  const figure = JSON.parse(plot.previousElementSibling.textContent);
+  // With a constant `uirevision`, plotly keeps the reader's tool when the data changes.
+  const layout = { ...figure.layout, ...(narrow.matches && figure.narrow), uirevision: 1 };
+  // Without dragging, a swipe scrolls the page.
+  const still = narrow.matches || touch.matches;
+  if (still) layout.dragmode = false;
+  plot.dispatchEvent(new CustomEvent("figure", { detail: layout, bubbles: true }));
+  const config = { ...CONFIG, ...(still && { displayModeBar: false }) };
+  return { data: figure.data, layout, config };
+}
+
 function draw(plot) {
   nearScreen.unobserve(plot);
   plot.drawing ??= (async () => {
-    const figure = JSON.parse(plot.previousElementSibling.textContent);
-    const layout = { ...figure.layout, ...(narrow.matches && figure.narrow) };
-    // Without dragging, a swipe scrolls the page.
-    const still = narrow.matches || touch.matches;
-    if (still) layout.dragmode = false;
-    // An axis turns logarithmic when a running trial diverges, and its range is then of exponents.
-    for (const [axis, ends] of zooms.get(keyOf(plot)) ?? []) {
-      const range = layout[axis]?.type === "log" ? ends.map(Math.log10) : [...ends];
-      if (layout[axis] && range.every(isFinite)) Object.assign(layout[axis], { range, autorange: false });
-    }
+    const figure = figureOf(plot);
+    const zoomed = zooms.get(keyOf(plot))?.length;
+    if (!zoomed) plot.source = JSON.stringify(figure);
     for (const trace of figure.data) trace.visible = visibility(plot, trace);
-    await Plotly.newPlot(plot, figure.data, layout, { ...CONFIG, ...(still && { displayModeBar: false }) });
+    await Plotly.newPlot(plot, figure);
+    // The zoom comes second, since "Reset axes" goes back to what was drawn first.
+    if (zoomed) await redraw(plot);
     plot.on("plotly_restyle", () => noteHidden(plot));
     plot.on("plotly_relayout", (change) => noteZoom(plot, change));
     plot.classList.add("drawn");
   })();
   return plot.drawing;
+}
+
+async function redraw(plot) {
+  const figure = figureOf(plot);
+  const source = JSON.stringify(figure);
+  if (source === plot.source) return;
+  plot.source = source;
+  for (const [name, ends] of zooms.get(keyOf(plot)) ?? []) {
+    const axis = figure.layout[name];
+    const range = axis?.type === "log" ? ends.map(Math.log10) : [...ends];
+    if (axis && range.every(isFinite)) Object.assign(axis, { range, autorange: false });
+  }
+  for (const trace of figure.data) trace.visible = visibility(plot, trace);
+  await Plotly.react(plot, figure);
 }
 
 function noteHidden(plot) {
@@ -111,7 +133,7 @@ function choose(view, wanted) {
 }
 
 function discard(part) {
-  for (const plot of all(".plot", part)) {
+  for (const plot of part.matches(".plot") ? [part] : all(".plot", part)) {
     nearScreen.unobserve(plot);
     Plotly.purge(plot);
   }
@@ -122,17 +144,23 @@ function show(view) {
   view.choice = choice;
   for (const select of all("select", view)) {
     select.parentElement.hidden = select.length < 2 || !(select.name in choice);
-    select.value = choice[select.name];
+    if (select.value !== choice[select.name]) select.value = choice[select.name];
   }
   if (view.shown === template) return;
   view.shown = template;
   const sheet = view.querySelector(".sheet");
   discard(sheet);
   sheet.replaceChildren(template.content.cloneNode(true));
-  view.querySelector("h2 .title").textContent = sheet.querySelector(".title").textContent;
-  const plot = sheet.querySelector(".plot");
+  furnish(view);
+}
+
+// Makes a view's title and button agree with its sheet, and has its figure drawn.
+function furnish(view) {
+  const [heading, title] = ["h2 .title", ".sheet .title"].map((part) => view.querySelector(part));
+  if (heading.textContent !== title.textContent) heading.textContent = title.textContent;
+  const plot = view.querySelector(".sheet .plot");
   view.querySelector(".save").hidden = !plot;
-  if (plot) nearScreen.observe(plot);
+  if (plot && !plot.drawing) nearScreen.observe(plot);
 }
 
 const folds = () => all("details").map((d) => [`${keyOf(d)}.${d.dataset.name}`, d]);
@@ -142,8 +170,8 @@ function render(change = () => {}) {
   for (const [name, fold] of folds()) if (!fold.closest("[hidden]")) unfolded.set(name, fold.open);
   change();
   const rule = document.getElementById("rule");
-  rule.value = state.get("rule");
-  rule.selectedIndex = Math.max(rule.selectedIndex, 0);
+  const index = Math.max([...rule.options].findIndex(({ value }) => value === state.get("rule")), 0);
+  if (rule.selectedIndex !== index) rule.selectedIndex = index;
   document.getElementById("seeds").checked = state.has("seeds");
   for (const part of all("[data-rule]")) part.hidden = part.dataset.rule !== rule.value;
   all(".view").forEach(show);
@@ -153,39 +181,6 @@ function render(change = () => {}) {
     if (plot.data.some((trace, i) => trace.visible !== visible[i])) Plotly.restyle(plot, { visible });
   }
   document.body.style.setProperty("--bar", `${document.querySelector("nav").offsetHeight}px`);
-}
-
-// Takes these parts from a newer page, and keeps the reader's choices, zoom and place.
-async function update(html, selectors = ["header", "nav", "main"]) {
-  const page = new DOMParser().parseFromString(html, "text/html");
-  const anchor = all("section[id]").find((section) => section.getBoundingClientRect().bottom > 0);
-  const [key, top] = anchor && scrollY ? [keyOf(anchor), anchor.getBoundingClientRect().top] : [];
-  const boxes = () =>
-    all("section[id]").flatMap((section) =>
-      all(".table, pre", section).map((box, index) => [`${keyOf(section)}.${index}`, box]),
-    );
-  const scrolled = new Map(boxes().map(([name, box]) => [name, [box.scrollLeft, box.scrollTop]]));
-  const drawn = new Set(all(".plot.drawn").map(keyOf));
-  render(() => selectors.forEach((s) => merge(document.querySelector(s), page.querySelector(s))));
-  for (const [name, box] of boxes()) if (scrolled.has(name)) box.scrollTo(...scrolled.get(name));
-  const same = all("section[id]").find((section) => keyOf(section) === key);
-  if (same) scrollBy(0, same.getBoundingClientRect().top - top);
-  await Promise.all(all(".plot").filter((plot) => drawn.has(keyOf(plot))).map(draw));
-}
-
-// Children that are as they were stay in place, so that their figures are not drawn again.
-function merge(part, fresh) {
-  const old = new Map([...part.children].map((child) => [child.source, child]));
-  const children = [...fresh.children].map(
-    (child) => old.get(child.outerHTML) ?? Object.assign(child, { source: child.outerHTML }),
-  );
-  for (const child of [...part.children].filter((child) => !children.includes(child))) {
-    discard(child);
-    child.remove();
-  }
-  children.forEach((child, index) => {
-    if (part.children[index] !== child) part.insertBefore(child, part.children[index] ?? null);
-  });
 }
 
 async function save(view) {
@@ -238,7 +233,7 @@ addEventListener("afterprint", () => {
   for (const svg of all(".main-svg")) svg.removeAttribute("viewBox");
 });
 
-window.orch = { render, update };
+window.orch = { render };
 render(readAddress);
 // After a reload, the browser knows the reader's place better.
 if (performance.getEntriesByType("navigation")[0]?.type !== "reload") goToSection();

@@ -5,11 +5,12 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from markupsafe import Markup
 
-from orchestrator.commands.watch.overview import Overseer
+from orchestrator.commands.watch.overview import OverviewBuilder
 from orchestrator.planning.followed_grid import FollowedGrid
 from orchestrator.planning.grid_lookup import report_results
 from orchestrator.report.page.assembly import Report, build_report, render_page
@@ -24,14 +25,14 @@ FRESH_SECONDS = 1.0
 """Several tabs share one look at the store within this time."""
 
 
-class Watched:
+class LivePage:
     def __init__(self, request: Request, select: str | None) -> None:
         self._files = files = open_store(request.store)
         self._select = select
         self._followed = FollowedGrid(files, request)
         self.name = self._followed.grid.name
         self._follow_tables()
-        self._overseer = Overseer(files, self._followed)
+        self._overviews = OverviewBuilder(files, self._followed)
         self._report = (0, self._build())
         self._live = (0, "")
         """Each with its version."""
@@ -69,13 +70,14 @@ class Watched:
                 self._follow_tables()
             if sum(table.rows().height for table in self._tables) or regrown:
                 self._outdated = True
-                self._overseer.read_states()
-            if self._outdated and not self._building and time.monotonic() >= self._build_at:
+                self._overviews.read_states()
+            may_build = not (self._building or self._followed.is_gone)
+            if self._outdated and may_build and time.monotonic() >= self._build_at:
                 self._outdated, self._building = False, True
                 threading.Thread(target=self._rebuild, daemon=True).start()
-            overview, values = self._overseer.look(run, self._problems), self._overseer.values
+            overview, values = self._overviews.build(run, self._problems), self._overviews.values
             number, report = self._report
-            if self._drawn_from != (now := (number, overview, self._overseer.version)):
+            if self._drawn_from != (now := (number, overview, self._overviews.version)):
                 html = render_live_part(report.study, values, overview)
                 self._live, self._drawn_from = (self._live[0] + 1, html), now
             self._look_at = time.monotonic() + FRESH_SECONDS
@@ -87,7 +89,10 @@ class Watched:
 
     def _build(self) -> Report:
         results = report_results(self._files, self._followed.grid, self._followed.cells)
-        return build_report(results, self._select)
+        report = build_report(results, self._select)
+        # The progress bar says this, and is more up to date.
+        notices = [each for each in report.health.notices if not each.startswith("Unfinished:")]
+        return replace(report, health=replace(report.health, notices=notices))
 
     def _rebuild(self) -> None:
         """On its own thread, so that a large report does not hold up the running trials' curves."""
