@@ -218,6 +218,8 @@ class Trial:
         """The latest step, and the number of steps where `progress` gave it."""
         self.warning: str | None = None
         """For whoever watches the run."""
+        self.needs_new_worker = False
+        """Set it when the process is no longer fit for other trials. This one still counts."""
         self.after_record: Callable[[int | None], None] | None = None
         """Is told the step of whatever has just been logged."""
         self._prerequisites = prerequisites or {}

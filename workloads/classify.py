@@ -15,9 +15,10 @@ from orchestrator.trial import Trial, workload
 from workloads import swad
 from workloads.datasets.tensors import Loader
 from workloads.kept import Kept, evaluate_kept, hold_if_selected, keep_models
-from workloads.speed.proof import tell_fallbacks
+from workloads.speed.capture import Recorder
+from workloads.speed.self_check import report_fallbacks
 from workloads.speed.speedups import autotuning, bf16_advice
-from workloads.speed.stepping import make_step
+from workloads.speed.stepping import Stepper
 from workloads.training import checkpoints, checks, pretraining, rules
 from workloads.training.assembly import Run, assemble
 from workloads.training.augment import AUGMENTATIONS
@@ -112,7 +113,8 @@ def classify(
         else:
             evaluate_kept(trial, run, kept)
             points = kept["points"]
-    tell_fallbacks(trial)
+    report_fallbacks(trial)
+    trial.needs_new_worker = Recorder.has_failed
     if points:
         trial.points("features", **points)
 
@@ -126,17 +128,15 @@ def _train(trial: Trial, run: Run, seed: int) -> dict[str, list[Any]]:
         tally.swad = swad.Swad(*(run.params[name] for name in swad.DEFAULTS))
     start = checkpoints.restore(trial, algorithm, tally)
     from_step = partial(batches, train, recipe.batch, augmentation, seed=seed, device=device)
+    step = Stepper(algorithm, run.speedups, partial(from_step, start=0))
 
     for done, (x, y) in zip(range(start, recipe.steps), from_step(start=start), strict=False):
         if done > start and trial.checkpoint_due:
             checkpoints.save(trial, done, algorithm, tally)
-        if done in (start, recipe.head_steps):
-            algorithm.freeze_features(done < recipe.head_steps)
-            step = make_step(algorithm, run.speedups, x, partial(from_step, start=0))
-
+        algorithm.freeze_features(done < recipe.head_steps)
         algorithm.set_lr(recipe.lr_after(done))
         tally.losses.append(step(x, y))
-        tell_fallbacks(trial)
+        report_fallbacks(trial)
         trial.progress(done + 1, recipe.steps)
         if tally.swad:
             tally.swad.add_step(done + 1, algorithm.model_tensors())

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
+from torch.nn.modules.batchnorm import _BatchNorm
 from torch.optim import Optimizer
 from torch.utils.checkpoint import checkpoint
 
@@ -143,7 +144,7 @@ class Algorithm(nn.Module):
         return {name: self.to_device(draws) for name, draws in self.step_draws(*y.shape).items()}
 
     def step_phase(self) -> Hashable:
-        """All that the next step's code takes from `updates`. Each value gets its own graph."""
+        """All that the next step's code takes from `updates`. Each value has its own check."""
         return None
 
     def before_update(self) -> None:
@@ -298,16 +299,24 @@ def _restore(optimizer: Optimizer, saved: dict[str, Any]) -> None:
         for ours, theirs in zip(optimizer.param_groups, saved["param_groups"], strict=True)
     ]
     optimizer.load_state_dict(saved | {"param_groups": groups})
+    match_state_layout(optimizer)
+
+
+def match_state_layout(optimizer: Optimizer) -> None:
+    """Lays each moment out like its weight, since a fused step pairs them in memory order."""
     for weight, state in optimizer.state.items():
-        # A fused step pairs a weight with its moments in memory order, so their layouts must match.
         moments = [name for name, value in state.items() if value.dim() > 1]
         state.update({name: torch.empty_like(weight).copy_(state[name]) for name in moments})
 
 
 @contextmanager
 def running_statistics_held(module: nn.Module) -> Iterator[None]:
-    """Batch norm still normalises by the batch, but does not learn from it."""
-    layers = [m for m in module.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm)]
+    """Batch norm still normalises by the batch, but does not learn from it.
+
+    Frozen layers learn nothing anyway. Changing their momentum would only make `torch.compile`
+    compile them again, in the middle of a chunked step's backward pass.
+    """
+    layers = [m for m in module.modules() if isinstance(m, _BatchNorm) and m.training]
     momenta = [layer.momentum for layer in layers]
     for layer in layers:
         layer.momentum = 0.0

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 import torch
 
@@ -15,6 +15,10 @@ T = TypeVar("T")
 
 class Recorder:
     """Its graphs share their scratch memory, so read one's results before replaying another."""
+
+    has_failed: ClassVar[bool] = False
+    """A capture broke off in this process. It can leave memory and streams in a state that torch
+    has no way to reset, so the worker is replaced after the trial."""
 
     def __init__(self) -> None:
         self._pool = torch.cuda.graph_pool_handle()
@@ -55,14 +59,15 @@ class Recorder:
                 result = work()
             finally:
                 graph.capture_end()
-        except RuntimeError:
-            _end_spoilt_capture()
+        except Exception:
+            Recorder.has_failed = True
+            _reset_generator()
             raise
         return graph.replay, result
 
 
-def _end_spoilt_capture() -> None:
-    """Until a capture ends well, the device's generator refuses to draw outside of one."""
+def _reset_generator() -> None:
+    """Makes an empty capture. After a failed one, the device's generator refuses to draw."""
     graph = torch.cuda.CUDAGraph()
     graph.capture_begin(capture_error_mode="thread_local")
     torch.zeros(1, device="cuda")

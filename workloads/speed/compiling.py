@@ -2,21 +2,82 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 
 import torch
 from torch import Tensor, nn
 
 from workloads.algorithms import Algorithm
-from workloads.speed import proof, state
+from workloads.speed import self_check, state
 from workloads.speed.graphs import release_graphs
+from workloads.speed.self_check import Batch, Measurement
 
-WHAT = "torch.compile"
-COMPILED_SHAPES = 64
+NAME = "torch.compile"
+MOST_VARIANTS = 64
+"""How often torch may compile one function: for each model, image size, precision and mode."""
+FIXED_BATCH_SIZES = 3
+"""A worker's first few batch sizes each get code of their own, which can be faster. All later ones
+share code that takes any size, so that a search over `batch` does not compile in every trial."""
 OPTIONS: dict[str, str | int | bool] = {"fallback_random": True}
 """Dropout inside a model then draws the numbers that it draws without compiling."""
+
+Forward = Callable[[nn.Module, Tensor], Tensor]
+
+
+class Compiler:
+    """A process's compiled code. The weights are its inputs, so later trials find it ready."""
+
+    def __init__(self) -> None:
+        self.has_failed = False
+        """The compiler itself raised an error, so nothing more is compiled in this process."""
+        self._fixed_sizes: defaultdict[torch.Size, set[int]] = defaultdict(set)
+        """By the shape of an image."""
+        self.for_one_size: Forward = torch.compile(_one_size, dynamic=False, options={**OPTIONS})
+        self._for_any_size: Forward = torch.compile(_any_size, dynamic=False, options={**OPTIONS})
+        torch._dynamo.config.recompile_limit = MOST_VARIANTS
+
+    def for_training(self, body: nn.Module, images: Tensor) -> Tensor:
+        """A batch size always gets the same code, as a chunk's second forward pass must."""
+        sizes = self._fixed_sizes[images.shape[1:]]
+        if len(sizes) < FIXED_BATCH_SIZES:
+            sizes.add(len(images))
+        if len(images) in sizes:
+            return self.for_one_size(body, images)
+        # The mark stays on a tensor, so it goes on a view and not on the caller's.
+        images = images.view_as(images)
+        torch._dynamo.maybe_mark_dynamic(images, 0)
+        return self._for_any_size(body, images)
+
+    def passes(self, key: Hashable, check: Callable[[], None]) -> bool:
+        """Whether to use the code that `check` compiles and tests. It runs once for each key."""
+        known = self_check.verdict(key)
+        if known is not None:
+            return known
+        return not self.has_failed and self_check.run(key, NAME, partial(self._run, check))
+
+    def _run(self, check: Callable[[], None]) -> None:
+        from torch._dynamo.exc import FailOnRecompileLimitHit, ShortenTraceback
+
+        try:
+            # Past its limit torch would otherwise run the ordinary code, and the check would pass.
+            with torch._dynamo.config.patch(fail_on_recompile_limit_hit=True):
+                check()
+        except FailOnRecompileLimitHit as error:
+            self.has_failed = True
+            raise RuntimeError(f"this worker has compiled {MOST_VARIANTS} variants") from error
+        except ShortenTraceback:
+            # The base of a back end's errors, and of those for a missing Triton or an old GPU.
+            self.has_failed = True
+            raise
+
+
+@cache
+def compiler() -> Compiler:
+    """Made at first use, since importing torch's compiler takes seconds."""
+    return Compiler()
 
 
 class Compilable(nn.Module):
@@ -28,34 +89,43 @@ class Compilable(nn.Module):
         self.compiles_evaluation = False
 
     def through(self, body: nn.Module, images: Tensor) -> Tensor:
-        compiles = self.compiles_training if self.training else self.compiles_evaluation
-        return (_compiled_apply() if compiles else _apply)(body, images)
+        if self.training and self.compiles_training:
+            return compiler().for_training(body, images)
+        if not self.training and self.compiles_evaluation:
+            return compiler().for_one_size(body, images)
+        features: Tensor = body(images)
+        return features
 
 
 def compile_training(
-    algorithm: Algorithm, x: Tensor, samples: Callable[[], Sequence[proof.Batch]]
-) -> None:
-    """Turns it on if a few updates on `samples` agree with ordinary ones."""
+    algorithm: Algorithm, x: Tensor, samples: Callable[[], Sequence[Batch]]
+) -> bool:
+    """Turns compiling on if the algorithm's current phase passes its check, and else off.
 
-    def updates(batches: Sequence[proof.Batch], *, compiled: bool) -> proof.Outcome:
-        twin = proof.twin(algorithm)
-        _compile(twin, "compiles_training", compiled)
-        return proof.outcome(twin, twin.update, batches)
+    Returns whether it is on. A check releases the worker's graphs, whose memory it needs.
+    """
 
-    def prove() -> None:
+    def measure(batches: Sequence[Batch], *, compiled: bool) -> Measurement:
+        copy = self_check.scratch_copy(algorithm)
+        _switch(copy, "compiles_training", compiled)
+        return self_check.measure_steps(copy, copy.update, batches)
+
+    def check() -> None:
         release_graphs()
         batches, rounding = samples(), _rounding(algorithm)
-        disturbed = [(proof.rounded(x, rounding), y) for x, y in batches]
-        proof.compare(
-            updates(batches, compiled=False),
-            updates(disturbed, compiled=False),
-            updates(batches, compiled=True),
+        noisy = [(self_check.perturbed(x, rounding), y) for x, y in batches]
+        self_check.compare(
+            measure(batches, compiled=False),
+            measure(noisy, compiled=False),
+            measure(batches, compiled=True),
             rounding,
         )
 
-    _compile(algorithm, "compiles_training", False)
-    kind = ("training", state.host_values(algorithm), algorithm.features_are_frozen, x.shape)
-    _compile(algorithm, "compiles_training", _trusted(kind, prove))
+    _switch(algorithm, "compiles_training", False)
+    key = ("training", state.fingerprint(algorithm), state.phase(algorithm), x.shape)
+    passed = compiler().passes(key, check)
+    _switch(algorithm, "compiles_training", passed)
+    return passed
 
 
 class CompiledEncoder:
@@ -64,67 +134,64 @@ class CompiledEncoder:
     def __init__(self, algorithm: Algorithm, chunk: int) -> None:
         self._algorithm = algorithm
         self._chunk = chunk
-        self._trusted: bool | None = None
+        self._passed: bool | None = None
 
     def __call__(self, images: Tensor) -> Tensor:
-        if self._trusted is None:
-            body = (repr(self._algorithm.body), self._algorithm.setup.bf16)
-            kind = ("evaluation", body, self._chunk, images.shape[1:])
-            self._trusted = _trusted(kind, lambda: self._prove(images))
-        return self._compiled(images) if self._trusted else self._algorithm.encode(images)
+        if self._passed is None:
+            # Without the dropout around it, which is not compiled.
+            model = getattr(self._algorithm.body, "body", self._algorithm.body)
+            bf16 = self._algorithm.setup.bf16
+            key = ("evaluation", state.digest(model), bf16, self._chunk, images.shape[1:])
+            self._passed = compiler().passes(key, partial(self._check, images))
+        return self._compiled(images) if self._passed else self._algorithm.encode(images)
 
     def _compiled(self, images: Tensor) -> Tensor:
-        if (count := len(images)) < self._chunk:
+        count = len(images)
+        if count < self._chunk:
             images = torch.cat([images, images.new_zeros(self._chunk - count, *images.shape[1:])])
         with _evaluation_compiled(self._algorithm):
             return self._algorithm.encode(images)[:count]
 
-    def _prove(self, images: Tensor) -> None:
-        def features(encode: Callable[[Tensor], Tensor], images: Tensor) -> proof.Outcome:
-            with state.streams_held(self._algorithm):
+    def _check(self, images: Tensor) -> None:
+        def measure(encode: Callable[[Tensor], Tensor], images: Tensor) -> Measurement:
+            with state.random_state_restored(self._algorithm):
                 return {"features": encode(images)}
 
         rounding = _rounding(self._algorithm)
-        proof.compare(
-            features(self._algorithm.encode, images),
-            features(self._algorithm.encode, proof.rounded(images, rounding)),
-            features(self._compiled, images),
+        self_check.compare(
+            measure(self._algorithm.encode, images),
+            measure(self._algorithm.encode, self_check.perturbed(images, rounding)),
+            measure(self._compiled, images),
             rounding,
         )
 
 
-def _trusted(kind: Hashable, prove: Callable[[], None]) -> bool:
-    known = proof.verdict(kind)
-    return proof.attempt(kind, WHAT, prove) if known is None else known
-
-
 def _rounding(algorithm: Algorithm) -> float:
-    """Fused kernels round in other places: to the 8 bits of bf16, or to the 11 of TF32."""
-    return 2.0**-7 if algorithm.setup.bf16 else 2.0**-10
+    """Fused kernels round in other places than the ordinary ones."""
+    return self_check.BF16_ROUNDING if algorithm.setup.bf16 else self_check.TF32_ROUNDING
 
 
-def _compile(algorithm: Algorithm, switch: str, on: bool) -> None:
+def _switch(algorithm: Algorithm, name: str, on: bool) -> None:
     for module in algorithm.modules():
         if isinstance(module, Compilable):
-            setattr(module, switch, on)
+            setattr(module, name, on)
 
 
 @contextmanager
 def _evaluation_compiled(algorithm: Algorithm) -> Iterator[None]:
-    _compile(algorithm, "compiles_evaluation", True)
+    _switch(algorithm, "compiles_evaluation", True)
     try:
         yield
     finally:
-        _compile(algorithm, "compiles_evaluation", False)
+        _switch(algorithm, "compiles_evaluation", False)
 
 
-def _apply(body: nn.Module, images: Tensor) -> Tensor:
+def _one_size(body: nn.Module, images: Tensor) -> Tensor:
     features: Tensor = body(images)
     return features
 
 
-@cache
-def _compiled_apply() -> Callable[[nn.Module, Tensor], Tensor]:
-    """The weights are inputs of the compiled code, so a later trial's model finds it ready."""
-    torch.compiler.config.recompile_limit = COMPILED_SHAPES
-    return torch.compile(_apply, dynamic=False, options={**OPTIONS})
+def _any_size(body: nn.Module, images: Tensor) -> Tensor:
+    """torch keeps compiled code by function, so in one it would also serve the fixed sizes."""
+    features: Tensor = body(images)
+    return features

@@ -11,16 +11,20 @@ from torch import Tensor
 
 from workloads.algorithms import Algorithm
 from workloads.algorithms.base import DeviceStep
-from workloads.speed import proof, state
+from workloads.speed import self_check, state
 from workloads.speed.capture import Recorder
+from workloads.speed.self_check import Batch, Measurement
 
-WHAT = "CUDA graphs"
-ROUNDING = 2.0**-20
-"""A graph runs the same kernels, so only the order of their atomic sums can differ."""
+NAME = "CUDA graphs"
+ROUNDING = self_check.TF32_ROUNDING
+"""A graph runs the same kernels, but their atomic sums come in another order, and rounding to TF32
+can magnify that difference in the last bit to one in the tenth."""
 
 
 @dataclass(frozen=True)
 class Graph:
+    """One recorded step, and the tensors through which it takes and gives its values."""
+
     replay: Callable[[], None]
     inputs: list[Tensor]
     objective: Tensor
@@ -50,7 +54,7 @@ _latest: dict[Hashable, Graphs] = {}
 
 
 def release_graphs() -> None:
-    """Their memory is as large as a step's, and serves nothing else while they last."""
+    """Frees the worker's graphs. They hold as much memory as a step, which nothing else can use."""
     while _latest:
         _, graphs = _latest.popitem()
         graphs.recorder.close()
@@ -64,12 +68,12 @@ class GraphedStep:
     """
 
     def __init__(
-        self, algorithm: Algorithm, x: Tensor, samples: Callable[[], Sequence[proof.Batch]]
+        self, algorithm: Algorithm, x: Tensor, samples: Callable[[], Sequence[Batch]]
     ) -> None:
         state.settle_optimizers(algorithm)
         self._algorithm = algorithm
         self._samples = samples
-        self._shape = (state.host_values(algorithm), x.shape, x.dtype)
+        self._shape = (state.fingerprint(algorithm), x.shape, x.dtype)
         self._fell_back = False
         own = state.all_tensors(algorithm)
         if self._shape not in _latest:
@@ -81,7 +85,7 @@ class GraphedStep:
             tensor.data = place
 
     def __call__(self, x: Tensor, y: Tensor, draws: dict[str, Tensor]) -> Tensor:
-        phase = (self._algorithm.features_are_frozen, self._algorithm.step_phase())
+        phase = state.phase(self._algorithm)
         by_phase = self._graphs.by_phase
         if not (self._fell_back or phase in by_phase or self._add_graph(phase, x, y, draws)):
             # For all phases, since an ordinary step may not fit beside another phase's graph.
@@ -92,48 +96,51 @@ class GraphedStep:
         return by_phase[phase].step(self._algorithm, x, y, draws)
 
     def _add_graph(self, phase: Hashable, x: Tensor, y: Tensor, draws: dict[str, Tensor]) -> bool:
-        algorithm, kind = self._algorithm, (self._shape, phase)
-        known = proof.verdict(kind)
+        """Records this phase, checks it unless that was done before, and returns if it can run."""
+        algorithm, key = self._algorithm, (self._shape, phase)
+        known = self_check.verdict(key)
 
         def record() -> None:
-            expected = None if known else self._ordinary_outcomes()
+            expected = None if known else self._measure_ordinary_steps()
             graph = self._record(x, y, draws)
             if expected is not None:
-                with state.undone(algorithm):
-                    found = _outcome(algorithm, partial(graph.step, algorithm), self._samples())
-                proof.compare(*expected, found, ROUNDING)
+                with state.restored(algorithm):
+                    found = _measure(algorithm, partial(graph.step, algorithm), self._samples())
+                self_check.compare(*expected, found, ROUNDING)
             self._graphs.by_phase[phase] = graph
 
         reported = dict(algorithm.metrics)
-        added = known is not False and proof.attempt(kind, WHAT, record)
+        added = known is not False and self_check.run(key, NAME, record)
         algorithm.metrics = reported
         return added
 
     def _record(self, x: Tensor, y: Tensor, draws: dict[str, Tensor]) -> Graph:
         algorithm = self._algorithm
         x, y, draws = x.clone(), y.clone(), {name: each.clone() for name, each in draws.items()}
-        with state.undone(algorithm):
+        with state.restored(algorithm):
             replay, objective = self._graphs.recorder.record(
                 partial(algorithm.device_step, x, y, draws)
             )
         metrics = {name: value.detach() for name, value in algorithm.metrics.items()}
         return Graph(replay, [x, y, *draws.values()], objective, metrics, algorithm)
 
-    def _ordinary_outcomes(self) -> tuple[proof.Outcome, proof.Outcome]:
+    def _measure_ordinary_steps(self) -> tuple[Measurement, Measurement]:
+        """On the sample batches as they are, and perturbed."""
+
+        def measure(batches: Sequence[Batch]) -> Measurement:
+            copy = self_check.scratch_copy(self._algorithm)
+            return _measure(copy, partial(_watched_step, copy), batches)
+
         batches = self._samples()
-        disturbed = [(proof.rounded(x, ROUNDING), y) for x, y in batches]
-        first, second = (
-            _outcome(twin, partial(_watched_step, twin), each)
-            for each in (batches, disturbed)
-            for twin in [proof.twin(self._algorithm)]
-        )
-        return first, second
+        noisy = [(self_check.perturbed(x, ROUNDING), y) for x, y in batches]
+        return measure(batches), measure(noisy)
 
 
-def _outcome(
-    algorithm: Algorithm, step: DeviceStep, batches: Sequence[proof.Batch]
-) -> proof.Outcome:
-    return proof.outcome(algorithm, lambda x, y: step(x, y, algorithm.send_draws(y)), batches)
+def _measure(algorithm: Algorithm, step: DeviceStep, batches: Sequence[Batch]) -> Measurement:
+    def with_draws(x: Tensor, y: Tensor) -> Tensor:
+        return step(x, y, algorithm.send_draws(y))
+
+    return self_check.measure_steps(algorithm, with_draws, batches)
 
 
 def _watched_step(algorithm: Algorithm, x: Tensor, y: Tensor, draws: dict[str, Tensor]) -> Tensor:
@@ -141,12 +148,12 @@ def _watched_step(algorithm: Algorithm, x: Tensor, y: Tensor, draws: dict[str, T
 
     def host() -> Hashable:
         places = tuple(tensor.data_ptr() for tensor in state.all_tensors(algorithm))
-        return state.host_values(algorithm), places
+        return state.fingerprint(algorithm), places
 
-    before, streams = host(), state.host_streams(algorithm)
+    before, streams = host(), state.host_random_state(algorithm)
     objective = algorithm.device_step(x, y, draws)
     if host() != before:
         raise ValueError("a step changes an attribute of the model or the algorithm")
-    if state.host_streams(algorithm) != streams:
+    if state.host_random_state(algorithm) != streams:
         raise ValueError("a step draws random numbers on the host")
     return objective

@@ -60,11 +60,12 @@ def choose_speedups(
 def gpu_defaults(
     network: nn.Module, params: Mapping[str, Any], images: int, steps: int
 ) -> Speedups:
-    """Compiles a model with normalisation layers once a worker has a minute's work of its shape.
+    """Compiles a model with normalisation layers once a worker has a minute's work for it.
 
-    The channels go last, except for group norm that is not compiled.
+    Batch sizes count together, since they can share code. The channels go last, except for group
+    norm that is not compiled.
     """
-    shape = (params["model"], params["size"], params["precision"], images)
+    shape = (params["model"], params["size"], params["precision"])
     step = max(arithmetic_seconds(params["model"], params["size"], images), SHORTEST_STEP_SECONDS)
     _seconds_by_shape[shape] += steps * step
     normalises = _has(network, _BatchNorm, nn.GroupNorm, nn.LayerNorm)
@@ -76,6 +77,11 @@ def gpu_defaults(
         graphs=True,
         compile=compiles,
     )
+
+
+def layout_needs_compiling(network: nn.Module) -> bool:
+    """Whether the defaults put this network's channels last only because it is to be compiled."""
+    return requested_speedups() is None and _has(network, nn.GroupNorm)
 
 
 def arithmetic_seconds(model: str, size: int, images: int) -> float:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 import random
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,9 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from workloads.algorithms import Algorithm
+from workloads.algorithms import ALGORITHMS, Algorithm
 
+_BUILT_IN = frozenset(ALGORITHMS.values())
 _MODULES_OWN = {"_parameters", "_buffers", "_modules"}
 _ALGORITHMS_OWN = _MODULES_OWN | {
     *("setup", "rng", "updates", "metrics", "device_draws"),
@@ -23,7 +24,7 @@ _ALGORITHMS_OWN = _MODULES_OWN | {
 
 
 def tensors(algorithm: Algorithm) -> dict[str, list[Tensor]]:
-    """All that outlasts a step, by kind."""
+    """The weights, the buffers and each kind of optimizer state, by name."""
     found: dict[str, list[Tensor]] = {
         "weights": list(algorithm.parameters()),
         "buffers": list(algorithm.buffers()),
@@ -37,6 +38,7 @@ def tensors(algorithm: Algorithm) -> dict[str, list[Tensor]]:
 
 
 def all_tensors(algorithm: Algorithm) -> list[Tensor]:
+    """Every tensor that outlasts a step, with the learning rates."""
     rates = [group["lr"] for each in algorithm.optimizers for group in each.param_groups]
     held = [tensor for kind in tensors(algorithm).values() for tensor in kind]
     return held + [rate for rate in rates if isinstance(rate, Tensor)]
@@ -65,21 +67,33 @@ def settle_optimizers(algorithm: Algorithm) -> None:
             group["lr"].fill_(rate)
 
 
-def host_values(algorithm: Algorithm) -> Hashable:
-    """All that a recording may have frozen. Two algorithms that agree on it can share one."""
+def phase(algorithm: Algorithm) -> Hashable:
+    """The steps of a trial that agree on this run the same code."""
+    return algorithm.features_are_frozen, algorithm.step_phase()
+
+
+def fingerprint(algorithm: Algorithm) -> bytes:
+    """A digest of all that a recording may have frozen. Algorithms with the same can share one."""
     modules = [
-        (type(module), _without(vars(module), _ALGORITHMS_OWN if top else _MODULES_OWN))
-        for module in algorithm.modules()
-        for top in [module is algorithm]
+        (type(each), _without(vars(each), _ALGORITHMS_OWN if each is algorithm else _MODULES_OWN))
+        for each in algorithm.modules()
     ]
     groups = [
         (type(optimizer), _without(group, {"params", "lr"}))
         for optimizer in algorithm.optimizers
         for group in optimizer.param_groups
     ]
-    setup = _without(vars(replace(algorithm.setup, seed=0)), {"model", "optimizer"})
+    setup = _without(vars(algorithm.setup), {"model", "optimizer", "seed"})
+    if type(algorithm) in _BUILT_IN:
+        # None of these reads it inside a step, so trials that differ in `N` share their graphs.
+        del setup["steps_per_epoch"]
     layouts = [(each.shape, each.stride(), each.dtype) for each in all_tensors(algorithm)]
-    return _comparable([modules, groups, setup, layouts])
+    return digest(_comparable([modules, groups, setup, layouts]))
+
+
+def digest(value: object) -> bytes:
+    """A short stand-in for the value's `repr`, for keys that a worker keeps all its life."""
+    return hashlib.blake2b(repr(value).encode(), digest_size=16).digest()
 
 
 def _without(values: Mapping[str, Any], names: set[str]) -> dict[str, Any]:
@@ -87,9 +101,11 @@ def _without(values: Mapping[str, Any], names: set[str]) -> dict[str, Any]:
 
 
 def _comparable(value: Any) -> Hashable:
-    """An object whose content is unknown equals only itself."""
-    if value is None or isinstance(value, str | int | float | type | torch.dtype):
+    """Plain values whose `repr` tells them apart. An unknown object equals only itself."""
+    if value is None or isinstance(value, str | int | float | torch.dtype):
         return value
+    if isinstance(value, type):
+        return value, id(value)
     if isinstance(value, tuple | list | set):
         return tuple(map(_comparable, value))
     if isinstance(value, dict):
@@ -99,7 +115,7 @@ def _comparable(value: Any) -> Hashable:
     return id(value), value._version if isinstance(value, Tensor) else None
 
 
-def host_streams(algorithm: Algorithm) -> str:
+def host_random_state(algorithm: Algorithm) -> str:
     """Changes with any draw that a recording would not make again."""
     states = [random.getstate(), algorithm.rng.bit_generator.state]
     states.append([np.asarray(part).tolist() for part in np.random.get_state()])
@@ -109,8 +125,8 @@ def host_streams(algorithm: Algorithm) -> str:
 
 
 @contextmanager
-def streams_held(algorithm: Algorithm) -> Iterator[None]:
-    """What is drawn inside is drawn again afterwards."""
+def random_state_restored(algorithm: Algorithm) -> Iterator[None]:
+    """Rewinds every random stream at the end, so that the block's draws are made again."""
     device = algorithm.head.weight.device
     python, numpy, own = random.getstate(), np.random.get_state(), algorithm.rng.bit_generator.state
     try:
@@ -123,11 +139,11 @@ def streams_held(algorithm: Algorithm) -> Iterator[None]:
 
 
 @contextmanager
-def undone(algorithm: Algorithm) -> Iterator[None]:
-    """Puts the tensors and the random streams back, in place."""
+def restored(algorithm: Algorithm) -> Iterator[None]:
+    """Puts the algorithm's tensors and the random streams back at the end, in place."""
     held = [tensor.detach() for tensor in all_tensors(algorithm)]
     saved = [tensor.clone() for tensor in held]
-    with streams_held(algorithm):
+    with random_state_restored(algorithm):
         try:
             yield
         finally:

@@ -6,7 +6,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 from workloads.algorithms import mmd
-from workloads.speed import compiling, graphs, proof, speedups
+from workloads.speed import compiling, graphs, self_check, speedups
 
 
 class Tape(TorchDispatchMode):
@@ -46,10 +46,10 @@ def _memory(value):
 
 @pytest.fixture(autouse=True)
 def _new_worker(monkeypatch):
-    monkeypatch.setattr(proof, "_verdicts", {})
-    monkeypatch.setattr(proof, "_warned", set())
+    monkeypatch.setattr(self_check, "_verdicts", {})
+    monkeypatch.setattr(self_check, "_warned_about", set())
     monkeypatch.setattr(graphs, "_latest", {})
-    proof._unsaid.clear()
+    self_check._new_warnings.clear()
     speedups._seconds_by_shape.clear()
 
 
@@ -82,15 +82,16 @@ def tapes(monkeypatch):
 @pytest.fixture
 def compile_with(monkeypatch):
     """Takes a back end for `torch.compile`, since the real one needs many seconds."""
-    real = torch.compile
+    real, limit = torch.compile, torch._dynamo.config.recompile_limit
 
     def compile(function, *, options, backend, **arguments):
         return real(function, backend=backend, **arguments)
 
     def use(backend):
         monkeypatch.setattr(torch, "compile", partial(compile, backend=backend))
-        compiling._compiled_apply.cache_clear()
+        compiling.compiler.cache_clear()
 
     yield use
-    compiling._compiled_apply.cache_clear()
+    compiling.compiler.cache_clear()
     torch.compiler.reset()
+    torch._dynamo.config.recompile_limit = limit

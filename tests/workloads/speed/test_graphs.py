@@ -1,6 +1,7 @@
 """Recorded steps, with a tape of torch's operations in the place of a CUDA graph."""
 
 import random
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from workloads.algorithms.irm import IRM
 from workloads.classify import classify
 from workloads.models.registry import MODELS, Architecture, _built_in
 from workloads.models.tinyconv import tinyconv
+from workloads.speed import capture
 from workloads.speed.speedups import Speedups
 from workloads.training import assembly
 
@@ -60,7 +62,7 @@ def test_each_phase_is_recorded_once_and_replays_the_ordinary_run_in_every_trial
     algorithm, run, tapes
 ):
     cell = {"algorithm": algorithm, "head_only": 0.25}
-    cells = [cell, cell | {"seed": 1, "lr": 2**-9, "sources": [5, 10, 80]}]
+    cells = [cell, cell | {"seed": 1, "lr": 2**-9, "sources": [5, 10, 80], "N": 60}]
     found = [run(GRAPHS, **each) for each in cells]
     assert_close(found, [run(ORDINARY, **each) for each in cells], rtol=0, atol=0)
     assert len(tapes) == {"irm": 3, "dann": 4, "cdann": 4}.get(algorithm, 2)
@@ -179,7 +181,7 @@ def test_a_model_that_cannot_be_recorded_trains_as_usual_with_one_warning(
 
 def test_a_graph_whose_numbers_differ_is_not_used(model_with, run, tapes, monkeypatch):
     # Two calls a round leave the ordinary and the disturbed steps in the same turn.
-    monkeypatch.setattr("workloads.speed.proof.RATES", (1e-4, 2e-4))
+    monkeypatch.setattr("workloads.speed.self_check.RATES", (1e-4, 2e-4))
     trial = Trial(keeps_model=True)
     run(GRAPHS, trial, falls_back=True, model=model_with(Alternates))
     assert "without CUDA graphs" in trial.warning and "where rounding explains" in trial.warning
@@ -227,3 +229,24 @@ def test_a_users_algorithm_is_recorded_only_if_it_says_so_itself(run, tapes, mon
     cell = {"algorithm": "reports", "head_only": 0.25}
     assert_close(run(GRAPHS, **cell), run(ORDINARY, **cell), rtol=0, atol=0)
     assert len(tapes) == 2
+
+
+@pytest.mark.parametrize("begun", [False, True])
+def test_only_a_capture_that_broke_off_asks_for_a_new_worker(begun, run, monkeypatch):
+    cuda_graph = Mock()
+    cuda_graph.capture_end.side_effect = RuntimeError("the capture was invalidated")
+
+    def record(self, work):
+        if not begun:
+            raise RuntimeError("called a synchronizing CUDA operation")
+        return self._capture(work)
+
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", lambda: cuda_graph)
+    monkeypatch.setattr(torch.cuda, "graph_pool_handle", lambda: None)
+    monkeypatch.setattr(capture, "_reset_generator", lambda: None)
+    monkeypatch.setattr(capture.Recorder, "record", record)
+    monkeypatch.setattr(capture.Recorder, "has_failed", False)
+    trial = Trial(keeps_model=True)
+    found = run(GRAPHS, trial, falls_back=True)
+    assert trial.needs_new_worker == begun
+    assert_close(found, run(ORDINARY), rtol=0, atol=0)

@@ -21,7 +21,8 @@ def test_a_gpu_gets_graphs_fused_optimizers_and_autotuning_by_default():
 
 def test_a_worker_compiles_once_it_has_enough_work_of_one_shape():
     assert [defaults("wrn-10-2", 25_000).compile for _ in range(3)] == [False, False, True]
-    assert not defaults("wrn-10-2", 25_000, images=64).compile
+    assert defaults("wrn-10-2", 1, images=64).compile
+    assert not defaults("smallconv", 1).compile
     assert defaults("wrn-16-4", 25_000).compile
     assert not defaults("mlp", 10**7).compile
 
