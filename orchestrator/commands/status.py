@@ -109,7 +109,7 @@ def status_text(status: Status) -> str:
         *grid.notes,
     ]
     if run is not None:
-        lines.append(submitted_line(run))
+        lines.append(submitted_line(run, status.is_search))
         lines += [f"Running shards: {', '.join(run.shards)}."] if run.shards else []
         lines += [_jobs_line(run.jobs)] if run.jobs else []
         lines += [run.dashboard_line] if run.dashboard else []
@@ -139,10 +139,11 @@ def status_text(status: Status) -> str:
     return "\n".join(lines)
 
 
-def submitted_line(run: Run) -> str:
+def submitted_line(run: Run, is_search: bool) -> str:
     if run.seconds_left is None:
         return f"Submitted by {run}. The time left is not known yet."
-    return f"Submitted by {run}, about {duration(max(1, run.seconds_left))} left."
+    stage = " in this stage of the search" if is_search else ""
+    return f"Submitted by {run}, about {duration(max(1, run.seconds_left))} left{stage}."
 
 
 def _jobs_line(jobs: list[dict[str, Any]]) -> str:

@@ -51,10 +51,14 @@ def start_asha(mode: str, known: dict[tuple[int, str], Scores]) -> Any:
     """Starts it on the driver's node, which no pre-emption takes. It ends with its last handle."""
     ray.cloudpickle.register_pickle_by_value(sys.modules[__name__])
     here = on_node(ray.get_runtime_context().get_node_id())
-    actor = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=3, label_selector=here)(Asha)
+    actor = ray.remote(num_cpus=0, label_selector=here)(Asha)
     return actor.remote(mode, known)
 
 
 def ask(asha: Any, setting: int, trial: str, rung: int, score: float) -> bool:
     goes_on = asha.goes_on.options(enable_task_events=False)
-    return bool(ray.get(goes_on.remote(setting, trial, rung, score)))
+    try:
+        return bool(ray.get(goes_on.remote(setting, trial, rung, score)))
+    except ray.exceptions.RayActorError:
+        # Running to the end costs only time, and failing would cost the candidate its chance.
+        return True

@@ -143,7 +143,8 @@ class OverviewBuilder:
         values = self.values.join(cells, on="cell", maintain_order="left")
         logged = values.partition_by("trial", as_dict=True)
         self._ended = {}
-        for trial, state, cause in ended.select("trial", last_attempt(), "cause").iter_rows():
+        why = pl.coalesce("cause", pl.when(trial_state=TrialState.DONE).then("stopped_early"))
+        for trial, state, cause in ended.select("trial", last_attempt(), why).iter_rows():
             excerpt = failure_lines if state == TrialState.FAILED else last_lines
             step, metrics = _last_logged(logged.get((trial,), values.clear()))
             lines = excerpt(outputs.get(trial, ""))
@@ -157,7 +158,7 @@ class OverviewBuilder:
             self._saw_run = True
             if (silence := time.time() - run.beat) > SILENT_SECONDS:
                 return f"The submit by {run} has been silent for {duration(silence)}.", True
-            return submitted_line(run), False
+            return submitted_line(run, self._status.is_search), False
         if self._followed.is_gone:
             what = "The search has ended" if self._status.is_search else "The grid was removed"
             return f"{what}, so this page stays as it was just before.", False

@@ -102,7 +102,7 @@ def _draw(all_curves: pl.DataFrame, scene: Scene) -> Sheet:
     numbers = [value for line in lines for value in line["y"] if value is not None]
     y = canvas.value_axis(scene.metric, numbers, scene.view.log_y)
     x = canvas.titled("step") | canvas.number_format(max(curve["step"][-1] for curve in drawn))
-    caption = ["Each line is one trial. The pale ones are done, and no other enters a mean."]
+    caption = ["Each line is one trial. Only the pale ones are done, and can enter a mean."]
     if remarks:
         caption.append("A red cross is a curve's last number.")
     if left_out:

@@ -246,3 +246,19 @@ def test_the_script_checkpoints_requeues_and_goes_on_with_a_rerun(site):
     print(*site.lines("job.log"), sep="\n")
     assert site.lines("begun") == ["False", "True", "True"]
     assert site.export().select("cpus", "mb", "open").rows() == [(2, 3000, 0)] * 2
+
+
+def test_a_search_runs_in_jobs_and_is_judged_beside_the_driver(site):
+    site.write(
+        "w.py",
+        """
+        import os
+        def train(trial, width: int = 2):
+            assert os.environ["SLURM_JOB_ID"]
+            for step in range(1, 10):
+                trial.log(step=step, loss=width)
+        """,
+    )
+    site.write("g.yaml", "workload: w.py:train\nsearch: {width: {choice: [1, 3]}}")
+    told = site.orch("tune", "g.yaml", "--select", "min:loss", "--slurm", "jobs=1")
+    assert "(width=3): stopped at step 1" in told.stderr and "width=1" in told.stdout
