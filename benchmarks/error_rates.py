@@ -14,22 +14,20 @@ from itertools import product
 import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
+from scipy.special import ndtr
 
 from orchestrator.analysis.adaptive import seed_totals
 from orchestrator.analysis.claims.effects import pair_up
 from orchestrator.analysis.selection import select
-from orchestrator.analysis.stats.comparisons import among_best, compare, doubling
-from orchestrator.analysis.stats.contrasts import contrasts
-from orchestrator.analysis.stats.intervals import (
-    Floats,
-    Integers,
-    critical_t,
-    interval,
-    picked_interval,
-)
+from orchestrator.analysis.stats.comparisons import compare, doubling
+from orchestrator.analysis.stats.contrasts import Pairs, contrasts, variations
+from orchestrator.analysis.stats.intervals import Intervals, critical_t, interval
+from orchestrator.analysis.stats.looks import open_comparisons, open_contenders, planned_looks
+from orchestrator.analysis.stats.ranking import rank
+from orchestrator.analysis.stats.samples import ALPHA, Flags, Floats, Integers, Sample
 from orchestrator.analysis.stats.scaling import ScalingFit, data_to_reach, fit_scaling
-from orchestrator.analysis.stats.trends import verdicts
-from orchestrator.analysis.summaries import summarize
+from orchestrator.analysis.stats.trends import Shapes, shapes
+from orchestrator.analysis.study import Study
 from orchestrator.description import (
     CELL_COLUMNS,
     PARAM,
@@ -38,6 +36,7 @@ from orchestrator.description import (
     WorkloadDescription,
 )
 from orchestrator.results import METRIC_COLUMNS, STATE_COLUMNS, Results
+from orchestrator.trial import TEST_PARTS
 
 Random = np.random.Generator
 
@@ -65,54 +64,96 @@ class Rate:
 
     @property
     def target(self) -> str:
-        bounds = [f"≥{self.at_least:.1%}"] * (self.at_least > 0)
-        bounds += [f"≤{self.at_most:.1%}"] * (self.at_most < 1)
-        return ", ".join(bounds)
+        bounds = (
+            (f"≥{self.at_least:.1%}", self.at_least > 0),
+            (f"≤{self.at_most:.1%}", self.at_most < 1),
+        )
+        return ", ".join(text for text, applies in bounds if applies) or "–"
 
 
 def draw(
     random: Random, repeats: int, means: ArrayLike, deviations: Floats, seeds: int, luck: float = 1
-) -> Floats:
+) -> Sample:
     """[repeats, points, seeds]. `luck` is the deviation of what a seed adds to all its points."""
     noise = random.normal(size=(repeats, len(deviations), seeds)) * deviations[:, None]
     noise += luck * random.normal(size=(repeats, 1, seeds))
-    return np.asarray(np.asarray(means)[..., None] + noise)
+    return Sample.of(np.asarray(means)[..., None] + noise)
+
+
+def covered(found: Intervals, truth: ArrayLike = 0) -> Flags:
+    return np.asarray((found.low <= truth) & (found.high >= truth))
+
+
+def unbeaten(grids: Sample) -> Flags:
+    """[repeats, rows]: which can still be the highest."""
+    return np.array([rank(grids[index], "higher").leading for index in range(len(grids.table))])
 
 
 def intervals(random: Random, repeats: int) -> Iterator[Rate]:
     for seeds in SEEDS:
-        found = interval(random.normal(size=(repeats, seeds)))
-        covered = np.mean((found.low <= 0) & (found.high >= 0))
-        yield Rate("An interval covers the mean", float(covered), 0.935, 0.965)
+        found = interval(Sample.of(random.normal(size=(repeats, seeds))))
+        yield Rate("An interval covers the mean", covered(found).mean(), 0.935, 0.965)
+
+
+def test_set(random: Random, repeats: int) -> Iterator[Rate]:
+    """A model errs where an image's difficulty, its seed's luck and noise add up to over a bar."""
+    bar, luck = 0.7, 0.07
+
+    def errors(difficulty: Floats, seeds: int) -> Sample:
+        count, _, images = difficulty.shape
+        noise = random.standard_normal((count, seeds, images), dtype=np.float32)
+        wrong = 0.85 * difficulty + 0.5 * noise > bar + luck * random.normal(size=(count, seeds, 1))
+        parts = wrong.reshape(count, seeds, TEST_PARTS, -1).mean(axis=-1)
+        return Sample.of(parts.mean(axis=-1), parts)
+
+    def images(count: int) -> Floats:
+        return random.standard_normal((repeats // 5, 1, count), dtype=np.float32)  # type: ignore[return-value]
+
+    truth = ndtr(-bar / np.linalg.norm([0.85, 0.5, luck]))
+    for count, seeds in product((100, 400, 2000), SEEDS):
+        sample = errors(images(count), seeds)
+        which, least = ("3 seeds", 0.92) if seeds == 3 else ("5 and 10 seeds", 0.935)
+        what = f"An interval with the test set covers the domain's error ({which})"
+        yield Rate(what, covered(interval(sample), truth).mean(), least)
+        if seeds == 10:
+            alone = covered(interval(Sample.of(sample.values)), truth).mean()
+            yield Rate("One over seeds alone does (10 seeds)", alone)
+    for count, seeds in product((100, 800), SEEDS):
+        # Two methods are equally good, but each finds some images harder than the other does.
+        common = 0.95 * images(count)
+        ours, theirs = (errors(common + 0.31 * images(count), seeds) for _ in range(2))
+        false = compare(ours.minus(theirs)[:, None]).sign.any(axis=-1).mean()
+        yield Rate("A false verdict between two methods on one test set", false, 0, 0.06)
 
 
 def comparisons(random: Random, repeats: int) -> Iterator[Rate]:
     for seeds in SEEDS:
-        values = draw(random, repeats * 4, 0, np.geomspace(1, 3, 9), seeds)
-        values = values.reshape(repeats, 4, 9, seeds)
-        rivals = values[:, :, 1:].reshape(repeats, -1, seeds)
-        baseline = np.repeat(values[:, :, 0], 8, axis=1)
-        false = compare(rivals, baseline).sign.any(axis=-1).mean()
+        grids = draw(random, repeats, 0, np.tile(np.geomspace(1, 3, 9), 4), seeds)
+        rivals = np.flatnonzero(np.arange(36) % 9)
+        signs = compare(grids.take(rivals).minus(grids.take(rivals // 9 * 9))).sign
+        false = signs.any(axis=-1).mean()
         yield Rate("Any false verdict among 9 equal algorithms on 4 targets", false, 0, 0.06)
-    lost = ~among_best(draw(random, repeats, 0, np.ones(9), 5), "higher")[:, 0]
-    yield Rate("A given one of 9 equal rows is not bold (5 seeds)", float(lost.mean()), 0, 0.05)
+    lost = 1 - unbeaten(draw(random, repeats // 10, 0, np.ones(9), 5)).mean()
+    yield Rate("A given one of 9 equal rows is not bold (5 seeds)", lost, 0, 0.05)
 
     domains, sizes = (axis.ravel() for axis in np.meshgrid([2, 4, 8], [100, 200, 400]))
     truth = -2 * np.log2(domains) - np.log2(sizes)
     grids = draw(random, repeats // 5, truth, 2 / np.sqrt(domains), 5)
-    found = [doubling(domains.tolist(), sizes.tolist(), grid) for grid in grids]
-    covered = np.mean(
-        [f is not None and f.difference.low <= -1 <= f.difference.high for f in found]
-    )
-    yield Rate("Doubling E minus doubling n is covered (5 seeds)", float(covered), 0.935, 0.965)
+    found = [doubling(domains.tolist(), sizes.tolist(), grids[i]) for i in range(repeats // 5)]
+    changes = [each.difference.change for each in found if each]
+    share = sum(change.low <= -1 <= change.high for change in changes) / len(found)
+    yield Rate("Doubling E minus doubling n is covered (5 seeds)", share, 0.935, 0.965)
 
 
 def trends(random: Random, repeats: int) -> Iterator[Rate]:
-    def called(verdict: Sequence[str], means: ArrayLike, deviations: Floats, seeds: int) -> float:
-        values = draw(random, repeats, means, deviations, seeds) / 100
-        return float(np.isin(verdicts(values), verdict).mean())
+    def judged(means: ArrayLike, deviations: Floats, seeds: int) -> Shapes:
+        return shapes(draw(random, repeats, means, deviations, seeds), tolerance=2)
 
-    both, moving = ["non-monotonic"], ["falling", "rising", "non-monotonic"]
+    def called(verdict: Sequence[str], means: ArrayLike, deviations: Floats, seeds: int) -> float:
+        return float(np.isin(judged(means, deviations, seeds).verdict, verdict).mean())
+
+    both = ["non-monotonic"]
+    moving = [*both, "falling", "rising", "partly falling", "partly rising"]
     drop = np.array([1, 0, 0, 0, 0, 0, 0])
     for deviations in (EVEN, TENFOLD):
         for what, verdict, means in (
@@ -128,7 +169,10 @@ def trends(random: Random, repeats: int) -> Iterator[Rate]:
     for dip in ([3, 2, 1, 0, 1, 2, 3], [3, 3, 3, 0, 3, 3, 3]):
         found = called(both, dip, EVEN, 10)
         yield Rate("A wide or narrow dip of 3 deviations is found (10 seeds)", found, 0.9)
-    found = called(["falling"], np.linspace(10, 0, POINTS), EVEN, 3)
+    for seeds in SEEDS:
+        false = np.mean(judged(np.linspace(10, 0, POINTS), EVEN, seeds).bend == "level")
+        yield Rate("A steady fall is said to level off", false, 0, 0.05)
+    found = called(["falling", "partly falling"], np.linspace(10, 0, POINTS), EVEN, 3)
     yield Rate("A steady fall of 10 deviations is found (3 seeds)", found, 0.8)
 
 
@@ -140,7 +184,8 @@ def scaling(random: Random, repeats: int) -> Iterator[Rate]:
     for deviations in (0.01 * EVEN, 0.04 * TENFOLD):
         for seeds in (5, 10):
             curves = draw(random, repeats // 10, law, deviations, seeds, luck=0.005)
-            fits = [fit for c in curves if isinstance(fit := fit_scaling(x, c), ScalingFit)]
+            tried = [fit_scaling(x, curves[index]) for index in range(repeats // 10)]
+            fits = [fit for fit in tried if isinstance(fit, ScalingFit)]
             reaches = [data_to_reach(fit, goal) for fit in fits]
             hits = {
                 "the floor": sum(fit.floor.low <= floor <= fit.floor.high for fit in fits),
@@ -149,7 +194,7 @@ def scaling(random: Random, repeats: int) -> Iterator[Rate]:
             }
             for what, count in hits.items():
                 # A curve that was declined counts as a miss.
-                share = count / len(curves)
+                share = count / len(tried)
                 yield Rate(f"A fit covers {what} (5 and 10 seeds){UNEVEN}", share, 0.92)
 
 
@@ -163,13 +208,9 @@ def effects(random: Random, repeats: int) -> Iterator[Rate]:
         means: ArrayLike, deviations: Floats, seeds: int, sizes: tuple[int, ...] = four
     ) -> tuple[Integers, Floats]:
         """Each contrast's sign, as it is reported, and whether it is said to depend."""
-        columns = [PARAM + name for name in "abcde"[: len(sizes)]]
-        groups = pl.DataFrame(list(np.ndindex(sizes)), schema=columns, orient="row")
-        groups = groups.with_row_index("group").cast(pl.String).with_columns(note=None)
-        pairs, _ = pair_up(groups, columns, dict.fromkeys(columns, "0"))
-        found = contrasts(pairs, draw(random, repeats // 4, means, deviations, seeds))
-        depends = np.any([parts.opposite for parts in found.parts], axis=0)
-        return found.tests.sign * ~depends, depends
+        found = contrasts(_pairs(sizes), draw(random, repeats // 4, means, deviations, seeds))
+        depends = np.any([split.opposite for split in found.splits], axis=0)
+        return found.claims.sign * ~depends, depends
 
     for deviations, seeds in product((even, tenfold), SEEDS):
         false = run(0, deviations, seeds)[0].any(axis=-1).mean()
@@ -192,20 +233,87 @@ def effects(random: Random, repeats: int) -> Iterator[Rate]:
     found = run(3 * a * (2 * c - 1), even, 5)[1][:, 0].mean()
     yield Rate("A reversal of 3 deviations is found (5 seeds)", found, 0.9)
 
+    def varies(means: ArrayLike) -> float:
+        pairs, grids = _pairs(four), draw(random, repeats // 40, means, even, 5)
+        found = (contrasts(pairs, grids[index]) for index in range(repeats // 40))
+        return float(np.mean([0 in variations(pairs, each) for each in found]))
+
+    yield Rate("An even effect is said to vary widely (5 seeds)", varies(a), 0, 0.05)
+    found = varies(a * (1 + 8 * b))
+    yield Rate("An effect of 1 deviation here and 9 there is said to vary (5 seeds)", found, 0.9)
+
+
+def _pairs(sizes: tuple[int, ...]) -> Pairs:
+    columns = [PARAM + name for name in "abcde"[: len(sizes)]]
+    groups = pl.DataFrame(list(np.ndindex(sizes)), schema=columns, orient="row")
+    groups = groups.with_row_index("group").cast(pl.String).with_columns(note=None)
+    return pair_up(groups, columns, dict.fromkeys(columns, "0"))[0]
+
 
 def best_setting(random: Random, repeats: int) -> Iterator[Rate]:
     for deviations, seeds in product((np.ones(100), np.geomspace(1, 0.1, 100)), SEEDS):
-        values = draw(random, repeats // 4, 0, deviations, seeds, luck=0)
-        found = picked_interval(values)
-        winner = np.arange(len(values)), found.mean.argmax(axis=-1)
-        covered = np.mean((found.low[winner] <= 0) & (found.high[winner] >= 0))
-        yield Rate(f"The winner of 100 equal settings is covered{UNEVEN}", covered, 0.935)
-        # The hardest case: the truly best is ahead by next to nothing.
-        kept = among_best(values, "higher", untested=True).mean(axis=0).min()
+        grids = draw(random, repeats // 4, 0, deviations, seeds, luck=0)
+        found = interval(grids).picked_from(100)
+        winner = np.arange(repeats // 4), found.mean.argmax(axis=-1)
+        share = covered(found)[winner].mean()
+        yield Rate(f"The winner of 100 equal settings is covered{UNEVEN}", share, 0.935)
+        # The hardest case: the truly best is ahead by next to nothing. Any row can be that one,
+        # so rows of like deviation are counted together.
+        kept = unbeaten(grids[: repeats // 100]).reshape(-1, 5, 20).mean(axis=(0, 2)).min()
         yield Rate(f"The truly best of 100 is first or a rival{UNEVEN}", kept, 0.95)
-    truth = np.where(np.arange(100) < 2, 0, -50)
-    rivals = among_best(draw(random, repeats // 4, truth, np.ones(100), 5), "higher", untested=True)
-    yield Rate("The same, with 98 far behind (5 seeds)", rivals[:, 0].mean(), 0.95)
+    truth = np.where(np.arange(20) < 2, 0, -50)
+    kept = unbeaten(draw(random, repeats // 10, truth, np.ones(20), 5))[:, :2].mean()
+    yield Rate("The same of 20, with 18 far behind (5 seeds)", kept, 0.95)
+
+
+def until_decided(random: Random, repeats: int) -> Iterator[Rate]:
+    looks = planned_looks(3, 30)
+
+    def seen(values: Floats, totals: Integers) -> Sample:
+        values = np.where(np.arange(looks[-1]) < totals[..., None], values, np.nan)
+        return Sample.of(values[..., : totals.max()], alpha=ALPHA / len(looks))
+
+    def against_baseline(gain: float, rivals: int) -> tuple[Integers, Integers, Flags]:
+        values = random.normal(size=(repeats, 1 + rivals, looks[-1]))
+        totals = np.full((repeats, rivals), looks[0])
+        for total in [*looks[1:], None]:
+            claims = compare(seen(gain + values[:, 1:] - values[:, :1], totals))
+            if total:
+                totals[open_comparisons(claims)] = total
+        return claims.sign, totals, covered(claims.changes, gain)
+
+    for rivals in (1, 8):
+        false = against_baseline(0, rivals)[0].any(axis=-1).mean()
+        yield Rate(
+            "Until decided: any false verdict among 1 or 8 against a baseline", false, 0, 0.06
+        )
+    for gain in (0.5, 2):
+        _, totals, held = against_baseline(gain, 1)
+        yield Rate("Until decided: the last interval covers the gain", held.mean(), 0.935)
+    yield Rate(
+        "Until decided: the cost of a gain of 2 deviations, against 30 seeds", totals.mean() / 30
+    )
+
+    def contest(means: Floats) -> tuple[bool, float]:
+        values = means[:, None] + random.normal(size=(len(means), looks[-1]))
+        totals = np.full(len(means), looks[0])
+        for total in looks[1:]:
+            in_question = open_contenders(rank(seen(values, totals), "higher"))
+            if not in_question.any():
+                break
+            totals[in_question] = total
+        kept = rank(seen(values, totals), "higher").leading[means.argmax()]
+        return kept, totals.mean() / looks[-1]
+
+    kept, cost = np.mean(
+        [contest(3 * random.normal(size=50)) for _ in range(repeats // 50)], axis=0
+    )
+    yield Rate("Until decided: the cost of the best of 50, against 30 seeds", cost, 0, 0.3)
+    close = np.mean([contest(np.zeros(10))[0] for _ in range(repeats // 50)])
+    for share in (kept, close):
+        yield Rate(
+            "Until decided: the truly best of those 50, or of 10 equals, is kept", share, 0.95
+        )
 
 
 def adaptive_seeds(random: Random, repeats: int) -> Iterator[Rate]:
@@ -216,12 +324,12 @@ def adaptive_seeds(random: Random, repeats: int) -> Iterator[Rate]:
         values = deviation * random.normal(size=(repeats // 4, adaptive.max))
         chosen = seed_totals(_results(values, np.full(len(values), adaptive.min), adaptive))
         totals = np.array([chosen[str(group)] for group in range(len(values))])
-        found = summarize(select(_results(values, totals, adaptive)), adaptive.metric)
-        covered = found.filter(pl.col("low") <= 0, pl.col("high") >= 0).height / len(values)
-        yield Rate("Adaptive seeds cover the mean (deviations 0.005 to 0.06)", covered, 0.935)
+        found = Study(select(_results(values, totals, adaptive))).summary("error")
+        share = found.filter(pl.col("low") <= 0, pl.col("high") >= 0).height / len(values)
+        yield Rate("Adaptive seeds cover the mean (deviations 0.005 to 0.06)", share, 0.935)
         used += totals.mean()
     counts = np.arange(2, 1000)
-    fixed = counts[critical_t(counts) * max(deviations) / np.sqrt(counts) <= adaptive.half_width][0]
+    fixed = counts[critical_t(counts) * max(deviations) / np.sqrt(counts) <= 0.01][0]
     what = f"Their cost, against a fixed {fixed} seeds"
     yield Rate(what, used / (fixed * len(deviations)), 0, 0.5)
 
@@ -247,12 +355,14 @@ PROCEDURES: dict[str, Callable[[Random, int], Iterator[Rate]]] = {
     procedure.__name__: procedure
     for procedure in (
         intervals,
+        test_set,
         comparisons,
         trends,
         scaling,
         effects,
         best_setting,
         adaptive_seeds,
+        until_decided,
     )
 }
 
@@ -281,7 +391,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         for rates in measure(name, options.repeats):
             ends = (f"{end(rate.measured for rate in rates):.1%}" for end in (min, max))
             met = all(rate.met for rate in rates)
-            target = rates[0].target + " (missed)" * (not met)
+            target = rates[0].target if met else f"{rates[0].target} (missed)"
             print(f"| {rates[0].what} | {'–'.join(dict.fromkeys(ends))} | {target} |")
             missed |= not met
     return int(missed)

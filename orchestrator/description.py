@@ -91,6 +91,10 @@ class View:
         "ci",
         "A table's ±: half the 95% interval (`ci`), standard error (`se`) or deviation (`sd`).",
     )
+    uncertainty: Literal["all", "seeds"] = key(
+        "all",
+        "`seeds` leaves [the test set](statistics.md#the-test-set) out of intervals and verdicts.",
+    )
     where: dict[str, tuple[str, ...]] = key(
         {}, "The values to keep, as in `{target: [15, 90]}`.", Form({"type": "object"}), shown="All"
     )
@@ -103,13 +107,12 @@ class View:
     better: Literal["lower", "higher"] | None = key(
         None,
         "`lower` or `higher`. Without it, findings say lower and higher, and nothing is bold.",
-        shown="What the workload declares",
+        shown="What the workload or `select` says",
     )
     tolerance: float = key(0.02, "A curve is flat if all its differences lie within this.", least=0)
     goal: float | None = key(
         None,
-        "A value of `y`. The findings say how much of `x` it takes, or that more will not reach "
-        "it.",
+        "A value of `y`. The findings say how much of `x` it takes, by the fitted law.",
     )
     log_x: bool | None = key(
         None,
@@ -148,8 +151,10 @@ class AdaptiveSeeds:
 
     min: int
     max: int
-    half_width: float
-    metric: str
+    half_width: float | None = None
+    metric: str | None = None
+    until: Literal["decided"] | None = None
+    """Takes the place of `half_width` and `metric`."""
 
 
 @dataclass(frozen=True)

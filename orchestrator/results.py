@@ -39,6 +39,12 @@ METRIC_COLUMNS: dict[str, pl.DataType] = {
     "text": pl.String(),
 }
 
+PART_COLUMNS: dict[str, pl.DataType] = {
+    **{name: METRIC_COLUMNS[name] for name in ("cell", "step", "name", "value")},
+    # The value's mean over each part of the test set.
+    "parts": pl.List(pl.Float64),
+}
+
 # "running", "stopped", "cancelled" or "failed".
 UNFINISHED_COLUMNS = METRIC_COLUMNS | {"state": pl.String()}
 
@@ -61,6 +67,8 @@ class Results:
     """Evenly spaced steps, where `metrics` was thinned: see `store.long_curves`."""
     unfinished: pl.DataFrame | None = None
     """`UNFINISHED_COLUMNS`, if asked for: what trials without a result logged. No mean reads it."""
+    parts: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=PART_COLUMNS))
+    """`PART_COLUMNS`, for the values that were logged as `Examples`."""
 
     @property
     def curves(self) -> pl.DataFrame:

@@ -36,6 +36,9 @@ CODE_FOLDER = "ORCH_CODE"
 MOST_PARTS = 1000
 """Of one nested metric, each of which becomes a column."""
 
+TEST_PARTS = 20
+"""Into which `Examples` divides a test set."""
+
 UNTESTED = "untested"
 """Log this metric at a step that training evaluated and a kept model cannot. A selection rule that
 needs the step then leaves the cell out."""

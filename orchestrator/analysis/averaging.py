@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from orchestrator.analysis.groups import dividing, varying_columns
-from orchestrator.analysis.summaries import MARKS
+from orchestrator.analysis.summaries import MARKS, NUMBERS
 from orchestrator.description import Description
 from orchestrator.grid.columns import column_of
 
@@ -27,12 +27,17 @@ class Averaging:
             return samples
         value, members = pl.col("value"), self.members.with_columns(size=pl.len().over("merged"))
         complete = pl.col("whole").all() & (value.count() == pl.col("size").first())
-        mean = (value if total else value * pl.col("weight")).sum()
+        mean = (NUMBERS if total else NUMBERS * pl.col("weight")).sum()
         return (
             samples.join(members, on="group", maintain_order="left")
             .with_columns(group="merged")
             .group_by("group", "seed", maintain_order=True)
-            .agg(pl.col("row").max(), pl.col(MARKS).any(), value=pl.when(complete).then(mean))
+            .agg(
+                pl.col("row").max(),
+                pl.col("origin").sum(),
+                pl.col(MARKS).any(),
+                pl.when(complete).then(mean),
+            )
             .with_columns(cancelled=pl.col("cancelled") & ~pl.col("failed"))
         )
 

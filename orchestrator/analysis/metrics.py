@@ -6,6 +6,7 @@ import re
 
 import polars as pl
 
+from orchestrator.analysis.rules import parse_rule
 from orchestrator.analysis.selection import Selection
 from orchestrator.analysis.stats.intervals import Better
 from orchestrator.analysis.summaries import metric_names
@@ -13,6 +14,7 @@ from orchestrator.description import param_names
 from orchestrator.trial import Metric
 
 _BOOKKEEPING = re.compile(r"(.*[_/.])?(epoch|step|iter|iteration|seed|time|second|lr)s?", re.I)
+_SPLIT = re.compile(r"(^|[_/. -])(train(ing)?|val(id(ation)?)?|dev|eval|test)($|[_/. -])", re.I)
 
 
 def ranked_metrics(selection: Selection) -> list[str]:
@@ -45,9 +47,22 @@ def constant_metrics(selection: Selection) -> set[str]:
 
 
 def direction(selection: Selection, metric: str) -> Better | None:
-    """What a view or the workload says. It is never guessed from a name."""
+    """What a view, the workload or a selection rule says. It is never guessed from a name alone.
+
+    A rule such as `min: val_loss` also speaks for that metric on another split, as `test_loss` is.
+    """
     grid = selection.grid
     for view in grid.views:
         if view.better and metric in ([view.y] if view.y else ranked_metrics(selection)[:1]):
             return view.better
-    return grid.workload.metrics.get(metric, Metric()).better
+    if declared := grid.workload.metrics.get(metric, Metric()).better:
+        return declared
+    own = [] if grid.select is None else [parse_rule(grid, grid.select)]
+    for rule in (*own, *selection.rules):
+        if rule.metric and _without_split(rule.metric) == _without_split(metric):
+            return "higher" if rule.best == "max" else "lower"
+    return None
+
+
+def _without_split(metric: str) -> str:
+    return _SPLIT.sub(" ", metric).strip().casefold() or metric

@@ -9,7 +9,7 @@ import polars as pl
 
 from orchestrator.analysis.leave_one_out import absent_runs, extra_scores, unfinished_runs
 from orchestrator.analysis.rules import LAST, named_rules, parse_rule, rule_name
-from orchestrator.analysis.stats.intervals import Floats
+from orchestrator.analysis.stats.samples import Floats
 from orchestrator.analysis.untested import untested_note, untested_rows
 from orchestrator.description import Description
 from orchestrator.errors import InputError

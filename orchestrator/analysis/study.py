@@ -11,10 +11,12 @@ import polars as pl
 
 from orchestrator.analysis.axes import Axis, read_axis
 from orchestrator.analysis.groups import encoded, group_frame
+from orchestrator.analysis.independence import independent_units
 from orchestrator.analysis.metrics import constant_metrics, direction, ranked_metrics
 from orchestrator.analysis.selection import Selection
 from orchestrator.analysis.stats.intervals import Better
-from orchestrator.analysis.summaries import in_order, samples, summarize_seeds
+from orchestrator.analysis.stats.samples import Sample
+from orchestrator.analysis.summaries import in_order, samples, summarize_seeds, to_sample
 from orchestrator.description import PARAM, encode
 from orchestrator.grid.columns import column_of, name_of
 from orchestrator.results import Results
@@ -102,8 +104,27 @@ class Study:
     def better(self, metric: str) -> Better | None:
         return self.once(("better", metric), lambda: direction(self.selection, metric))
 
+    @cached_property
+    def units(self) -> pl.DataFrame:
+        return independent_units(self.selection)
+
+    @property
+    def test_set(self) -> bool:
+        """Whether intervals allow for the test set where they can. The first view says."""
+        return all(view.uncertainty == "all" for view in self.results.grid.views[:1])
+
     def samples(self, metric: str) -> pl.DataFrame:
-        return self.once(("samples", metric), lambda: samples(self.selection, metric))
+        return self.samples_with(metric, self.test_set)
+
+    def samples_with(self, metric: str, test_set: bool) -> pl.DataFrame:
+        return self.once(
+            ("samples", metric, test_set),
+            lambda: samples(self.selection, metric, self.units, self.better(metric), test_set),
+        )
+
+    def sample(self, metric: str, groups: Sequence[str | None] | pl.Series) -> Sample:
+        """These groups, with their seeds lined up."""
+        return to_sample(self.results.grid, self.samples(metric), groups)
 
     def summary(self, metric: str) -> pl.DataFrame:
         return self.once(
@@ -113,6 +134,10 @@ class Study:
     @property
     def averaged_over(self) -> tuple[str, ...]:
         return ()
+
+    def members(self, groups: list[str]) -> list[str]:
+        """The selection's own groups behind these, which may be averages."""
+        return groups
 
     def rule_label(self, metric: str | None = None) -> str:
         """The rule's name, which says so wherever the rule peeks."""

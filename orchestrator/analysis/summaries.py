@@ -3,20 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
 from orchestrator.analysis.selection import Selection
-from orchestrator.analysis.stats.intervals import Floats, half_width, stein_total
+from orchestrator.analysis.stats.intervals import Better, critical_t, interval, stein_total
+from orchestrator.analysis.stats.looks import planned_looks
+from orchestrator.analysis.stats.samples import ALPHA, Reason, Sample
 from orchestrator.description import AdaptiveSeeds, Description
+from orchestrator.trial import TEST_PARTS
 
-MARKS = ("failed", "cancelled", "unscored", "partial", "stale", "stopped_early", "capped")
+MARKS = (
+    *("failed", "cancelled", "unscored", "partial", "stale", "left_out", "stopped_early"),
+    *("capped", "exploded", "pooled"),
+)
 """The flags that `samples` sets on a seed."""
 LOSSES = ("nan", "failed", "cancelled")
 """The ways to lose a seed that are not random, so that the other seeds flatter their group."""
+NUMBERS = pl.col("^(value|part[0-9]+)$")
+"""The columns of `samples` that an average or a change of unit applies to."""
 
 _FINITE = pl.when(pl.col("value").is_finite()).then("value")
+# How many times the usual size a value must be, to have exploded.
+_WILD_ALONE = 100
+_WILD_IN_EVERY_SEED = 1e6
 
 
 def in_order(grid: Description, names: pl.Series) -> list[str]:
@@ -31,17 +43,39 @@ def metric_names(selection: Selection) -> list[str]:
     return in_order(selection.grid, selection.values.drop_nulls("value")["name"])
 
 
-def samples(selection: Selection, metric: str) -> pl.DataFrame:
-    """`Selection.seeds` with all `MARKS`, and the metric's `value`: NaN, infinite or null too."""
+def look_count(grid: Description) -> int:
+    """How many tests of the same question share its error rate."""
+    if grid.adaptive is None or grid.adaptive.until is None:
+        return 1
+    return len(planned_looks(grid.adaptive.min, grid.adaptive.max))
+
+
+def samples(
+    selection: Selection, metric: str, units: pl.DataFrame, better: Better | None, test_set: bool
+) -> pl.DataFrame:
+    """`Selection.seeds` with all `MARKS`, and the metric's `value`: NaN, infinite or null too.
+
+    `units` gives the column `origin`, and pools the seeds that are one observation into one row.
+    With `test_set`, a metric that has parts gets the columns `part0` and so on.
+    """
     seeds, cells, capped = _values(selection, metric), selection.cells, pl.lit(False)
-    if adaptive := selection.grid.adaptive:
+    adaptive = selection.grid.adaptive
+    if adaptive and adaptive.until is None:
         over = seeds_needed(selection, adaptive).filter(pl.col("needed") > adaptive.max)
         capped = pl.col("group").is_in(over["group"].implode())
-    return seeds.with_columns(
-        stale=cells["stale"].gather(seeds["row"]).fill_null(False),
+    outdated = cells.select("group", "seed", "state").filter(pl.col("state") == "stale")
+    left_out = pl.lit(False)
+    if not outdated.is_empty():
+        seed = pl.struct("group", "seed")
+        left_out = pl.col("row").is_null() & seed.is_in(outdated.select(seed).to_series().implode())
+    seeds = seeds.with_columns(
+        stale=left_out | cells["stale"].gather(seeds["row"]).fill_null(False),
+        left_out=left_out,
         stopped_early=cells["stopped_early"].gather(seeds["row"]).is_not_null(),
         capped=capped,
+        exploded=_exploded(seeds, better),
     )
+    return _by_unit(_with_parts(selection, metric, seeds) if test_set else seeds, units)
 
 
 def _values(selection: Selection, metric: str) -> pl.DataFrame:
@@ -49,63 +83,131 @@ def _values(selection: Selection, metric: str) -> pl.DataFrame:
     return selection.seeds.join(values, on="row", how="left", maintain_order="left")
 
 
-def seed_matrix(samples: pl.DataFrame, groups: Sequence[str | None] | pl.Series) -> Floats:
-    """[groups, seeds], with NaN where there is no finite value.
+def _with_parts(selection: Selection, metric: str, seeds: pl.DataFrame) -> pl.DataFrame:
+    """Adds the parts that were logged with each selected value."""
+    logged = selection.results.parts.filter(pl.col("name") == metric)
+    if logged.is_empty():
+        return seeds
+    cells = selection.cells.select("cell", "row", selected_step="step")
+    at_selected_step = pl.col("step").eq_missing(pl.col("selected_step"))
+    parts = (
+        logged.join(cells, on="cell")
+        .join(seeds, on=["row", "value"], how="semi")
+        .sort(at_selected_step, "step", nulls_last=True)
+        .unique("row", keep="last")
+    )
+    columns = {
+        f"part{index}": pl.col("parts").list.get(index, null_on_oob=True).fill_null(np.nan)
+        for index in range(TEST_PARTS)
+    }
+    seeds = seeds.join(parts.select("row", "parts"), on="row", how="left", maintain_order="left")
+    return seeds.with_columns(**columns).drop("parts")
 
-    Columns are seeds in rising order, and line up within one call only: ask for all the groups that
-    are to be paired at once. A group may be repeated, and None gives a row of NaN.
+
+def _exploded(seeds: pl.DataFrame, better: Better | None) -> pl.Expr | pl.Series:
+    """Marks finite values so far beyond the rest that they would swamp every test.
+
+    The usual size is the median among the groups whose seeds agree, and at least 1. A group of
+    values that are large but agree, such as a count of FLOPs, needs far more to be marked.
+    """
+    size = _FINITE.abs()
+    if (seeds.select(size.max()).item() or 0) <= _WILD_ALONE:
+        return pl.lit(False)
+    groups = seeds.group_by("group").agg(
+        n=size.count().cast(pl.Int64),
+        size=size.quantile(0.5, "lower"),
+        spread=(_FINITE / size.max()).std() / (_FINITE / size.max()).mean().abs(),
+    )
+    n, spread = groups["n"].to_numpy(), groups["spread"].to_numpy()
+    # Seeds disagree if their deviation, and their interval too, exceed half of their mean.
+    agree = pl.Series(~((spread > 0.5) & (critical_t(n) * spread > np.sqrt(n) / 2)) & (n > 0))
+    usual = (groups.filter(agree) if agree.any() else groups)["size"].quantile(0.5, "lower")
+    steady = pl.col("group").is_in(groups["group"].filter(agree).implode())
+    factor = pl.when(steady).then(_WILD_IN_EVERY_SEED).otherwise(_WILD_ALONE)
+    bad = size if better is None else _FINITE if better == "lower" else -_FINITE
+    return (bad > factor * max(usual or 0, 1)).fill_null(False)
+
+
+def _by_unit(seeds: pl.DataFrame, units: pl.DataFrame) -> pl.DataFrame:
+    if units.is_empty():
+        return seeds.with_columns(origin=pl.lit(0, pl.Int64), pooled=False)
+    unit = pl.coalesce(pl.when(pl.col("value").is_finite()).then("unit"), "seed")
+    together = ["group", "seed", pl.col("value").is_finite()]
+    return (
+        seeds.join(units, on="row", how="left", maintain_order="left")
+        .with_columns(origin=pl.col("origin").max().over("group").fill_null(0), seed=unit)
+        .with_columns(
+            NUMBERS.mean().over(together),
+            pl.col(set(MARKS) - {"pooled"}).any().over(together),
+            pooled=pl.len().over(together) > 1,
+        )
+        .filter(pl.int_range(pl.len()).over(together) == 0)
+        .drop("unit")
+    )
+
+
+def to_sample(
+    grid: Description, seeds: pl.DataFrame, groups: Sequence[str | None] | pl.Series
+) -> Sample:
+    """Some groups' `samples`, as arrays.
+
+    Seeds are in rising order, and line up within one call only: ask for all the groups that are to
+    be paired at once. A group may be repeated, and None gives a row of NaN.
     """
     wanted = pl.DataFrame({"group": pl.Series(groups, dtype=pl.String)}).with_row_index("position")
-    found = samples.select("group", "seed", value=_FINITE).join(wanted, on="group").drop_nulls()
-    seeds, columns = np.unique(found["seed"].to_numpy(), return_inverse=True)
-    matrix = np.full((wanted.height, len(seeds)), np.nan)
-    matrix[found["position"].to_numpy(), columns] = found["value"].to_numpy()
-    return matrix
-
-
-def summarize(selection: Selection, metric: str) -> pl.DataFrame:
-    return summarize_seeds(selection.grid, samples(selection, metric))
+    found = seeds.filter(pl.col("value").is_finite()).join(wanted, on="group")
+    rows, numbers = found["position"].to_numpy(), found.select(NUMBERS)
+    names, columns = np.unique(found["seed"].to_numpy(), return_inverse=True)
+    table = np.full((wanted.height, len(names), numbers.width), np.nan)
+    table[rows, columns] = numbers.select("value", pl.exclude("value")).to_numpy()
+    sample = Sample.of(table[..., 0], table[..., 1:], ALPHA / look_count(grid))
+    if "origin" in found:
+        sample.origin[rows] = found["origin"].to_numpy()
+        sample.flaw[rows[found["exploded"].to_numpy()]] = Reason.EXPLODED
+    if grid.adaptive and grid.adaptive.until is None:
+        return replace(sample, first_stage=int((names < grid.adaptive.min).sum()))
+    return sample
 
 
 def summarize_seeds(grid: Description, seeds: pl.DataFrame) -> pl.DataFrame:
-    """A row for each `group` of some `samples`.
+    """A row for each `group` of some `samples`, with a count for each of the `MARKS`.
 
     `n` counts the seeds with a finite value; `mean`, `low` and `high` are theirs, and null where
-    they are too few. The other seeds are counted in `nan` (infinities too), `failed`, `cancelled`
-    and `missing` (pending, without this metric, or `unscored` by the rule). `finished` counts the
-    seeds that have a selected cell, `partial` those chosen from only some draws, `stale` those from
-    other code or data, and `stopped_early` those that `stop_if` ended.
-    `capped`: adaptive seeds stopped at `max`, short of the half-width.
+    they are too few. The other seeds are counted in `nan` (infinities too), `failed`, `cancelled`,
+    `left_out` (stale beside fresh ones) and `missing` (pending, without this metric, or `unscored`
+    by the rule). `finished` counts the seeds that have a selected cell. `copied` counts seeds that
+    all gave the same number, and `test_set` says that the interval allows for that too.
     """
-    first = _FINITE if grid.adaptive is None else _first_stage(grid.adaptive)
     groups = (
-        seeds.with_columns(finite=_FINITE, first=first)
-        .group_by("group", maintain_order=True)
+        seeds.group_by("group", maintain_order=True)
         .agg(
             pl.col(MARKS).sum(),
-            n=pl.col("finite").count(),
-            mean=pl.col("finite").mean(),
-            deviation=pl.col("first").std(),
-            estimated_from=pl.col("first").count(),
+            one_prerequisite=pl.col("origin").max() > 0,
             logged=pl.col("value").count(),
             finished=pl.col("row").count(),
             seeds=pl.len(),
         )
         .cast({pl.UInt32: pl.Int64})
     )
-    half = half_width(*(groups[name].to_numpy() for name in ("deviation", "estimated_from", "n")))
-    widths = pl.Series(half, nan_to_null=True)
-    return groups.select(
-        "group",
-        "n",
-        "mean",
-        "finished",
-        *MARKS,
-        low=pl.col("mean") - widths,
-        high=pl.col("mean") + widths,
-        nan=pl.col("logged") - pl.col("n"),
-        missing=pl.col("seeds") - pl.sum_horizontal("logged", "failed", "cancelled"),
-    ).cast({"capped": pl.Boolean})
+    if grid.adaptive is None and seeds["seed"].n_unique() * groups.height > 2 * seeds.height:
+        # Nothing is paired here, so groups with seeds of their own need no columns of their own.
+        seeds = seeds.with_columns(seed=pl.int_range(pl.len()).over("group"))
+    sample = to_sample(grid, seeds, groups["group"])
+    found = interval(sample)
+    ends = {
+        end: pl.Series(getattr(found, end), nan_to_null=True) for end in ("mean", "low", "high")
+    }
+    return (
+        groups.with_columns(
+            **ends,
+            n=found.n,
+            copied=found.n * (sample.flaw == Reason.COPIES),
+            test_set=found.parts > 1,
+            capped=pl.col("capped") > 0,
+            nan=pl.col("logged") - pl.Series(found.n),
+            missing=pl.col("seeds") - pl.sum_horizontal("logged", *LOSSES[1:], "left_out"),
+        )
+    ).drop("logged", "seeds")
 
 
 def seeds_needed(selection: Selection, adaptive: AdaptiveSeeds) -> pl.DataFrame:
@@ -113,6 +215,7 @@ def seeds_needed(selection: Selection, adaptive: AdaptiveSeeds) -> pl.DataFrame:
 
     The count is not yet held between `min` and `max`. It is 0 where there is no deviation to go by.
     """
+    assert adaptive.metric is not None and adaptive.half_width is not None
     groups = (
         _values(selection, adaptive.metric)
         .filter(pl.col("seed") < adaptive.min, pl.col("row").is_not_null(), ~pl.col("partial"))
@@ -123,7 +226,3 @@ def seeds_needed(selection: Selection, adaptive: AdaptiveSeeds) -> pl.DataFrame:
     deviation, first = groups["deviation"].to_numpy(), groups["first"].to_numpy()
     needed = pl.Series(stein_total(deviation, first, adaptive.half_width))
     return groups.select("group").with_columns(needed=needed.fill_nan(0))
-
-
-def _first_stage(adaptive: AdaptiveSeeds) -> pl.Expr:
-    return pl.when(pl.col("seed") < adaptive.min).then(_FINITE)

@@ -1,4 +1,4 @@
-"""A study as one view sees it: averaged over some axes, or with its metric in percent."""
+"""A study as one view sees it: averaged, in percent, or with intervals over seeds alone."""
 
 from __future__ import annotations
 
@@ -10,13 +10,15 @@ import polars as pl
 from orchestrator.analysis.averaging import Averaging, averaging
 from orchestrator.analysis.axes import Axis
 from orchestrator.analysis.study import Study
+from orchestrator.analysis.summaries import NUMBERS
 from orchestrator.description import View
 from orchestrator.grid.columns import column_of
 
 
 def seen_by(study: Study, view: View) -> Study:
     """With `percent`, the view must have its `y`."""
-    if not view.average_over and not view.percent:
+    same_intervals = (view.uncertainty == "all") == study.test_set
+    if same_intervals and not view.average_over and not view.percent:
         return study
     return study.once(("seen", repr(view)), lambda: _Viewed(study.selection, base=study, view=view))
 
@@ -43,6 +45,13 @@ class _Viewed(Study):
     def averaged_over(self) -> tuple[str, ...]:
         return self._averaging.over
 
+    @property
+    def test_set(self) -> bool:
+        return self.view.uncertainty == "all"
+
+    def members(self, groups: list[str]) -> list[str]:
+        return self._averaging.members.filter(pl.col("merged").is_in(groups))["group"].to_list()
+
     def axis(self, column: str) -> Axis:
         return self.base.axis(column)
 
@@ -51,8 +60,9 @@ class _Viewed(Study):
 
     def samples(self, metric: str) -> pl.DataFrame:
         def find() -> pl.DataFrame:
-            seeds = self._averaging.of(self.base.samples(metric), metric == self.pool_metric)
+            seeds = self.base.samples_with(metric, self.test_set)
+            seeds = self._averaging.of(seeds, metric == self.pool_metric)
             in_percent = self.view.percent and metric == self.view.y
-            return seeds.with_columns(pl.col("value") * 100) if in_percent else seeds
+            return seeds.with_columns(NUMBERS * 100) if in_percent else seeds
 
         return self.once(("samples", metric), find)

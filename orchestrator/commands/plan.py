@@ -30,6 +30,8 @@ def plan(
         say(f"warning: {warning}")
     planned = make_plan(files, expansion, shard=shard)
     facts: dict[str, object] = dict(planned.counts())
+    if read.adaptive:
+        facts["most_trials"] = planned.most_trials
     lines = plan_lines(planned)
     if planned.to_run.height:
         lines += advice_on(expansion, read, request.data)
@@ -46,5 +48,5 @@ def plan(
     if measure and planned.to_run.height:
         measured = estimate(planned, read, request.data, workers, gpus)
         facts["measured"] = vars(measured)
-        lines += estimate_lines(measured)
+        lines += estimate_lines(measured, planned)
     show(json.dumps(facts) if as_json else "\n".join(lines))

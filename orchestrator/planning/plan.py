@@ -85,11 +85,17 @@ def expand_grid(
 
     if grid.adaptive is None:
         return with_totals(grid, None)
-    from orchestrator.analysis.adaptive import seed_totals
+    from orchestrator.analysis.adaptive import require_question, seed_totals
 
-    whole = grid.without_seed_filters()
+    # Whether a setting is decided depends on all the others, whichever of them the flags keep.
+    whole = replace(grid, wheres=()) if grid.adaptive.until else grid.without_seed_filters()
     expansion, warnings = with_totals(whole, None)
-    results = read_results(files, expansion.description, expansion.cells, every_step=False)
+    known = expansion
+    if grid.adaptive.until:
+        require_question(expansion.description)
+        groups = expansion.cells["group"].drop_nulls().unique()
+        known, _ = with_totals(whole, dict.fromkeys(groups, grid.adaptive.max))
+    results = read_results(files, known.description, known.cells, every_step=False)
     totals = seed_totals(results)
     if totals or whole.wheres != grid.wheres:
         return with_totals(grid, totals)
@@ -129,6 +135,16 @@ class Plan:
     @property
     def timed(self) -> pl.DataFrame:
         return self.trials.filter(pl.col("seconds") > 0)
+
+    @property
+    def most_trials(self) -> int:
+        """All of its trials, if every group got the most seeds that it may."""
+        adaptive = self.expansion.description.adaptive
+        if adaptive is None:
+            return self.trials.height
+        seeds = self.cells.unique("trial")["seed"]
+        later = (adaptive.max - adaptive.min) * (seeds == adaptive.min - 1).sum()
+        return max(int((seeds < adaptive.min).sum() + later), self.trials.height)
 
     def counts(self) -> dict[str, int]:
         own = self.cells.select("role", "stale").filter(pl.col("role") == "cell")

@@ -33,7 +33,8 @@ def plan_lines(plan: Plan) -> list[str]:
     if grid.adaptive is not None and counts["to_run"]:
         lines.append(
             f"Seeds are adaptive: after its first {grid.adaptive.min}, "
-            f"a group may grow to {grid.adaptive.max}."
+            f"a group may grow to {grid.adaptive.max}. So from {counts['to_run']:,} to "
+            f"{plan.most_trials - counts['done'] - counts['cancelled']:,} trials are left to run."
         )
     if plan.repeats:
         lines.append(
@@ -45,11 +46,15 @@ def plan_lines(plan: Plan) -> list[str]:
     return lines
 
 
-def estimate_lines(found: Estimate) -> list[str]:
+def estimate_lines(found: Estimate, plan: Plan) -> list[str]:
     about = "at least" if found.at_least else "about"
     gpu = f", and {size(found.peak_gpu_memory)} on its GPU" if found.peak_gpu_memory else ""
+    compute = f"{about} {duration(found.compute_seconds)}"
+    if more := plan.most_trials - plan.trials.height:
+        most = found.compute_seconds * (1 + more / plan.to_run.height)
+        compute += f", and up to {duration(most)} with the most seeds"
     rows = [
-        ["Compute", f"{about} {duration(found.compute_seconds)}"],
+        ["Compute", compute],
         [
             "Wall time",
             f"{about} {duration(found.wall_seconds)} with {counted(found.workers, 'worker')}",

@@ -13,6 +13,7 @@ from collections import defaultdict
 import polars as pl
 
 from orchestrator.description import Description
+from orchestrator.errors import InputError
 from orchestrator.grid.cells.filters import is_needed
 from orchestrator.request import Shard
 
@@ -25,6 +26,11 @@ def in_shard(grid: Description, cells: pl.DataFrame, shard: Shard) -> pl.Series:
 
     A prerequisite goes with the trials that need it, and so can be in several shards.
     """
+    if grid.adaptive and grid.adaptive.until:
+        raise InputError(
+            "--shard cannot split a grid with `seeds: {until: decided}`, since each choice of "
+            "seeds needs the results of all settings. Submit it whole, or give it a count of seeds."
+        )
     is_cell, first_stage = pl.col("role") == "cell", cells
     if grid.adaptive and (cells.filter(is_cell)["seed"] < grid.adaptive.min).any():
         # Seeds that a group earns later follow it, and so cannot change the split.

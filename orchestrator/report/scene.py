@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from orchestrator.analysis.axes import Axis
 from orchestrator.analysis.labels import value_label
-from orchestrator.analysis.stats.intervals import Floats
+from orchestrator.analysis.stats.intervals import Estimate
+from orchestrator.analysis.stats.samples import Sample
 from orchestrator.analysis.study import Study
-from orchestrator.analysis.summaries import LOSSES, seed_matrix
+from orchestrator.analysis.summaries import LOSSES, to_sample
 from orchestrator.analysis.viewed import seen_by
 from orchestrator.description import View
 from orchestrator.grid.columns import column_of, name_of
 from orchestrator.report.axes import COLOURS, SYMBOLS, colour_of, symbol_of
 from orchestrator.report.layout import Layout, Places, Slice, lay_out
 from orchestrator.report.sheet import Sheet
-from orchestrator.report.wording import estimate, listed, span
+from orchestrator.report.wording import basis, estimate, joined, listed, span
 
 MARK = "†"
 FLAWS = {
@@ -33,9 +33,13 @@ FLAWS = {
     "unscored": ("left out by the selection rule", "seeds that the selection rule leaves out"),
     "partial": ("with draws missing", "seeds chosen from only some draws"),
     "stale": ("stale", "stale results"),
+    "left_out": ("stale and left out", "stale results that are left out"),
+    "exploded": ("exploded", "values over 100 times the usual size"),
+    "copied": ("gave the same number", "the same number in every seed, and so no interval"),
+    "pooled": ("pooled by prerequisite run", "seeds that share a prerequisite and count once"),
     "capped": ("stopped at the maximum of seeds", "a stop at the most seeds allowed"),
 }
-"""The columns of `summarize` that mark a group: their words after a count, and in a caption."""
+"""The summary's columns that mark a group: their words after a count, and in a caption."""
 
 
 @dataclass(frozen=True)
@@ -56,15 +60,34 @@ class Summary:
     high: float | None
     flaws: dict[str, int]
     """The counts of `FLAWS` that are not zero."""
-    caveat: str
-    """Why the group is marked, such as "2 failed". Empty if it is whole."""
+    test_set: bool = False
+    """The interval allows for the test set."""
+    one_prerequisite: bool = False
     pool: float | None = None
 
     @classmethod
     def of(cls, row: dict[str, Any], pool: float | None = None) -> Summary:
-        """From a row of `summarize`."""
-        flaws = _flaws(row)
-        return cls(row["n"], row["mean"], row["low"], row["high"], flaws, caveat(row), pool)
+        """From a row of `summarize_seeds`."""
+        counts = row | {
+            "missing": row["missing"] - row["unscored"],
+            "stale": row["stale"] - row["left_out"],
+        }
+        flaws = {flaw: counts[flaw] for flaw in FLAWS if counts[flaw] > 0}
+        ends = row["mean"], row["low"], row["high"]
+        return cls(row["n"], *ends, flaws, row["test_set"], row["one_prerequisite"], pool)
+
+    @property
+    def caveat(self) -> str:
+        """Why the group is marked, such as "2 failed". Empty if it has no flaw."""
+        return joined(
+            FLAWS[flaw][0] if flaw in ("stale", "capped") else f"{count} {FLAWS[flaw][0]}"
+            for flaw, count in self.flaws.items()
+        )
+
+    @property
+    def may_be_bold(self) -> bool:
+        """Divergence and early stops are not random, so the seeds that are left flatter a group."""
+        return not self.lost and "stopped_early" not in self.flaws
 
     @property
     def lost(self) -> int:
@@ -151,7 +174,7 @@ class Scene:
     @property
     def label(self) -> str:
         """The metric's name on an axis or in a title."""
-        return self.metric + " (%)" * (self.scale > 1)
+        return f"{self.metric} (%)" if self.scale > 1 else self.metric
 
     @cached_property
     def panels(self) -> list[Panel]:
@@ -207,21 +230,15 @@ class Scene:
         return self.own(self.study.samples(self.metric))
 
     @cached_property
-    def _seeds(self) -> dict[str | None, Floats]:
+    def _seeds(self) -> tuple[dict[str | None, int], Sample]:
         ids = [None, *(group.id for group in self.groups)]
-        return dict(zip(ids, seed_matrix(self.samples, ids), strict=True))
+        rows = {group: row for row, group in enumerate(ids)}
+        return rows, to_sample(self.study.results.grid, self.samples, ids)
 
-    def matrix(self, groups: Sequence[Group | None]) -> Floats:
-        """[groups, seeds], where all the matrices of a scene have the same seeds."""
-        return np.array([self._seeds[group.id if group else None] for group in groups])
-
-    def identical(self, groups: Sequence[Group]) -> bool:
-        """Whether several groups gave the very same number, seed for seed, in several seeds."""
-        if len(groups) < 2:
-            return False
-        first, *others = self.matrix(groups)
-        same = all(np.array_equal(first, other, equal_nan=True) for other in others)
-        return same and bool(np.isfinite(first).sum() > 1)
+    def sample(self, groups: Sequence[Group | None]) -> Sample:
+        """All the samples of a scene have the same seeds. None gives a row without any."""
+        rows, whole = self._seeds
+        return whole[[rows[group.id if group else None] for group in groups]]
 
     @cached_property
     def summaries(self) -> dict[str, Summary]:
@@ -234,15 +251,16 @@ class Scene:
             for row in self.own(self.study.summary(self.metric)).iter_rows(named=True)
         }
 
-    def basis(self, groups: Sequence[Group], n: int | None = None) -> str:
-        """Such as "n = 5, test pool 359": what a statement on these groups rests on."""
+    def basis(self, groups: Sequence[Group], *estimates: Estimate) -> str:
+        """Such as "n = 5, test pool 359": what these estimates about these groups rest on."""
         summaries = [self.summaries[group.id] for group in groups]
-        counts = [n] if n is not None else [summary.n for summary in summaries if summary.n]
         pools = [summary.pool for summary in summaries if summary.pool]
         caveats = [summary.caveat for summary in summaries if summary.caveat]
-        text = f"n = {span(counts or [0])}" + (f", test pool {span(pools)}" if pools else "")
-        if all(summary.n > 1 and summary.low == summary.high for summary in summaries):
-            text += ", the same in every seed"
+        text = basis(estimates, any(summary.one_prerequisite for summary in summaries))
+        if pools:
+            text += f", test pool {span(pools)}"
+        if all(set(summary.flaws) == {"copied"} for summary in summaries):
+            return f"{text}, the same in every seed"
         if len(caveats) > 1:
             return f"{text}; {MARK} {len(caveats)} groups are marked"
         return f"{text}; {MARK} {caveats[0]}" if caveats else text
@@ -278,28 +296,13 @@ class Kind:
         """What a figure holds fixed, which its saved file must say too."""
         study = scene.study
         chooses = self.reads_selection or study.selection.cells["draw"].n_unique() > 1
-        by_metric = chooses and any(rule.metric for rule in study.selection.rules)
-        return joined([scene.subject, f"selected by {study.rule_label(scene.metric)}" * by_metric])
+        if chooses and any(rule.metric for rule in study.selection.rules):
+            return joined([scene.subject, f"selected by {study.rule_label(scene.metric)}"])
+        return scene.subject
 
 
-def _flaws(row: dict[str, Any]) -> dict[str, int]:
-    counts = row | {"missing": row["missing"] - row["unscored"]}
-    return {flaw: counts[flaw] for flaw in FLAWS if counts[flaw] > 0}
-
-
-def caveat(row: dict[str, Any]) -> str:
-    """From a row of `summarize`."""
-    reasons = {flaw: f"{count} {FLAWS[flaw][0]}" for flaw, count in _flaws(row).items()}
-    if row["stale"]:
-        mixed = row["stale"] < row["finished"]
-        reasons["stale"] = "mixes stale and fresh results" if mixed else "stale"
-    if row["capped"]:
-        reasons["capped"] = FLAWS["capped"][0]
-    return joined(reasons.values())
-
-
-def joined(parts: Iterable[str]) -> str:
-    return ", ".join(filter(None, parts))
+def marked(text: str, flaw: object) -> str:
+    return text + MARK if flaw else text
 
 
 def noted(groups: Sequence[Group]) -> str:

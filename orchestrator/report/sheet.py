@@ -65,6 +65,8 @@ class Finding:
     """The columns whose effect it describes."""
     weight: Literal["minor", "plain", "asked"] = "plain"
     """A minor one never opens the report, and one that the grid asked for does if it fits."""
+    advice: str = ""
+    """A sentence on what would settle it. The opening keeps only its first."""
 
     @property
     def sentence(self) -> str:
@@ -72,7 +74,7 @@ class Finding:
         return f"{subject}{self.claim}{basis}."
 
     def __str__(self) -> str:
-        return f"{self.sentence} {self.more}".strip()
+        return " ".join(filter(None, [self.sentence, self.more, self.advice]))
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,7 @@ class Verdict:
 
     @property
     def decided(self) -> bool:
-        return self.answer != "undecided"
+        return self.answer not in ("undecided", "not compared")
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Protocol
 
-from orchestrator.analysis.labels import UNITS
+from orchestrator.analysis.axes import setting_text
+from orchestrator.analysis.labels import UNITS, value_label
+from orchestrator.analysis.stats.intervals import Estimate
 
 
 class Estimated(Protocol):
@@ -36,9 +38,11 @@ def centre(
         if size <= abs(mean) < 1000 * size and not decimals:
             ends = [None if end is None else end / size for end in (low, high)]
             return centre(mean / size, ends[0], ends[1], sign) + unit
-    if decimals is None and (decimals := _decimals(mean, low, high)) is not None:
-        decimals *= mean != round(mean) or _width(low, high) > 0
     if decimals is None:
+        decimals = _decimals(mean, low, high)
+        if decimals and mean == round(mean) and not _width(low, high):
+            decimals = 0
+    if decimals is None or abs(mean) >= 1e15:
         text = f"{mean:{sign}.3g}" if mean else "0"
     else:
         text = f"{mean:{sign},.{decimals}f}" if round(mean, decimals) else f"{0:.{decimals}f}"
@@ -57,7 +61,7 @@ def estimate(value: Estimated, sign: str = "-", decimals: int | None = None) -> 
     """Without brackets if there is no interval, or if it has no width."""
     mean, low, high = value.mean, value.low, value.high
     has_width = centre(low, low, high) != centre(high, low, high)
-    brackets = interval(low, high, sign, decimals) * has_width
+    brackets = interval(low, high, sign, decimals) if has_width else ""
     return f"{centre(mean, low, high, sign, decimals)} {brackets}".strip()
 
 
@@ -88,7 +92,7 @@ def _width(low: float | None, high: float | None) -> float:
     """0 without an interval. Equal values leave a width that is only rounding error."""
     if low is None or high is None or not math.isfinite(high - low):
         return 0
-    return (high - low) * (high - low > 1e-9 * max(abs(low), abs(high)))
+    return high - low if high - low > 1e-9 * max(abs(low), abs(high)) else 0
 
 
 def half_width(value: Estimated) -> float | None:
@@ -116,6 +120,33 @@ def among_survivors(n: int, lost: int) -> str:
 
 def about(question: str, subject: str) -> str:
     return f"{question} ({subject})" if subject else question
+
+
+def basis(estimates: Sequence[Estimate], one_prerequisite: bool = False) -> str:
+    """What a claim rests on, such as "n = 3 to 5, allowing for the test set"."""
+    measured = [each for each in estimates if each.n]
+    text = f"n = {span([each.n for each in measured] or [0])}"
+    if measured and all(each.test_set for each in measured):
+        text += ", allowing for the test set"
+    return f"{text}, given one prerequisite run" if one_prerequisite else text
+
+
+def place(settings: Mapping[str, str]) -> str:
+    return joined(setting_text(column, value) for column, value in settings.items())
+
+
+def values_text(column: str, values: Sequence[str | None], most: int = 4) -> str:
+    """Such as "target = 120 and 135"."""
+    return listed([setting_text(column, values[0]), *map(value_label, values[1:])], most)
+
+
+def enclosed(name: str) -> str:
+    """For a list, in which a name's own commas would be misread."""
+    return f"({name})" if ", " in name else name
+
+
+def joined(parts: Iterable[str]) -> str:
+    return ", ".join(filter(None, parts))
 
 
 def span(values: Sequence[float]) -> str:

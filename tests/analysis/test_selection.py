@@ -3,7 +3,7 @@ from math import isnan, nan
 import pytest
 
 from orchestrator.analysis.selection import select, usable_rules
-from orchestrator.analysis.summaries import samples, summarize
+from orchestrator.analysis.study import Study
 from orchestrator.commands.export import say_caveats
 from orchestrator.errors import InputError
 from orchestrator.trial import Metric, Rule
@@ -21,7 +21,7 @@ WORKLOAD = {
 
 
 def picked(rows, rule=None, metric="acc", **fields):
-    return samples(select(build_results(rows, **fields), rule), metric)["value"].to_list()
+    return Study(select(build_results(rows, **fields), rule)).samples(metric)["value"].to_list()
 
 
 def run(val, acc=(1, 2, 3), **columns):
@@ -68,7 +68,7 @@ def test_nan_never_wins_a_step_or_a_draw(rule):
 
 def test_a_cell_that_is_all_nan_stays_a_result():
     selection = select(build_results([run([nan] * 3, (1, 2, nan))]), "max:val")
-    assert isnan(samples(selection, "acc")["value"].item())
+    assert isnan(Study(selection).samples("acc")["value"].item())
     assert "NaN" in selection.notes[0]
 
 
@@ -100,14 +100,14 @@ def test_defaults_apply_to_each_cell_and_yield_to_the_grids_rule():
 def test_a_named_rule_leaves_out_the_cells_that_it_cannot_score():
     rows = [run([9, 0, 0], holdout=0.2), {"holdout": 0, "metrics": {"acc": 5}}]
     selection = select(build_results(rows), "max:val")
-    assert summarize(selection, "acc")["missing"].to_list() == [0, 1]
+    assert Study(selection).summary("acc")["missing"].to_list() == [0, 1]
     assert "left out" in selection.notes[0]
 
 
 @pytest.mark.parametrize("state", ["pending", "failed"])
 def test_a_seed_with_an_unfinished_draw_is_marked(state):
     results = build_results([run([1], draw=0), {"draw": 1, "state": state}])
-    summary = summarize(select(results, "max:val"), "acc")
+    summary = Study(select(results, "max:val")).summary("acc")
     assert summary.select("n", "partial", "failed").row(0) == (1, 1, 0)
 
 
@@ -129,7 +129,7 @@ def test_leave_one_out_goes_by_the_mean_of_the_extra_runs():
     extras = [run([], (9, 6, 0), target="a"), run([], (0, 6, 9), target="b")]
     results = build_results([run([9, 0, 0], extras=extras)], **WORKLOAD)
     selection = select(results, "leave_one_out")
-    assert samples(selection, "acc")["value"].to_list() == [2]
+    assert Study(selection).samples("acc")["value"].to_list() == [2]
     assert not selection.peeks("acc")
     assert usable_rules(results) == ["last", "source_val", "leave_one_out"]
 
@@ -139,7 +139,7 @@ def test_unfinished_leave_one_out_runs_are_named():
     with pytest.raises(InputError, match=r'target="b" \(pending\).*Submit the grid again'):
         picked(rows, "leave_one_out", **WORKLOAD)
     running = select(build_results(rows, select="leave_one_out", **WORKLOAD))
-    assert summarize(running, "acc")["n"].item() == 0
+    assert Study(running).summary("acc")["n"].item() == 0
     assert 'target="b"' in running.notes[0]
 
 

@@ -1,5 +1,6 @@
 """The best setting, the effects of axes, and averages over an axis."""
 
+from dataclasses import replace
 from math import nan
 
 import pytest
@@ -9,7 +10,8 @@ from orchestrator.analysis.claims.best import best_settings
 from orchestrator.analysis.claims.effects import axis_effects
 from orchestrator.analysis.groups import encoded, group_frame
 from orchestrator.analysis.selection import select
-from orchestrator.analysis.summaries import samples
+from orchestrator.analysis.study import Study
+from orchestrator.description import View
 from tests.report.studies import benchmark, crossed, language_models
 from tests.synthetic import build_results
 
@@ -17,9 +19,10 @@ pytestmark = pytest.mark.filterwarnings("error")
 
 
 def effects_of(results, metric="loss", given=None):
-    selection = select(results)
-    groups = encoded(group_frame(selection))
-    axes = axis_effects(groups, samples(selection, metric), given or {}, "lower")
+    study = Study(
+        select(replace(results, grid=replace(results.grid, views=(View(better="lower"),))))
+    )
+    axes = axis_effects(study, View(baseline=given or {}), study.groups, metric)
     return {axis.column.removeprefix("param."): axis for axis in axes}
 
 
@@ -41,7 +44,7 @@ def test_a_batch_size_is_a_setting_and_no_amount_of_data():
 
 def test_one_seed_tells_no_setting_from_the_first():
     best = best_settings(select(build_results(crossed(lambda _, e: {"loss": e}, 1, k="abc"))))
-    assert [setting.rival for setting in best.settings] == [True] * 3
+    assert [setting.beaten for setting in best.settings] == [False] * 3
 
 
 def test_the_best_algorithm_is_judged_over_datasets_that_count_alike():
@@ -56,7 +59,7 @@ def test_an_average_that_lacks_a_target_has_no_value(lack):
     rows += [{"by": "b", "target": "y", "state": "failed"}] * (lack == "failed")
     selection = select(build_results(rows))
     merged = averaging(selection.grid, encoded(group_frame(selection)), ["param.target"])
-    assert merged.of(samples(selection, "loss"))["value"].to_list() == [1, None]
+    assert merged.of(Study(selection).samples("loss"))["value"].to_list() == [1, None]
 
 
 def test_a_gain_too_small_for_any_one_setting_is_found_over_all_of_them():
@@ -64,7 +67,7 @@ def test_a_gain_too_small_for_any_one_setting_is_found_over_all_of_them():
     assert list(axes)[-1] == "lr"
     lion, sgd = axes["optimizer"].effects
     assert (lion.verdict, sgd.verdict) == ("better", "worse")
-    assert lion.change.low < -0.02 < lion.change.high
+    assert lion.claim.change.low < -0.02 < lion.claim.change.high
     assert (sgd.settings, sgd.left_out) == (16, 8)
 
 
@@ -90,7 +93,7 @@ def test_an_effect_that_is_reversed_somewhere_names_no_winner(gain, verdict):
 def test_the_baseline_is_the_given_one_or_the_first_that_did_not_diverge():
     results = build_results(crossed(lambda c, e: {"loss": e if c["k"] < 3 else nan}, k=[3, 2, 1]))
     assert effects_of(results)["k"].baseline == "2"
-    assert effects_of(results, given={"param.k": "1"})["k"].baseline == "1"
+    assert effects_of(results, given={"k": "1"})["k"].baseline == "1"
 
 
 def test_one_wild_value_does_not_hide_the_effect_of_another():
@@ -98,4 +101,4 @@ def test_one_wild_value_does_not_hide_the_effect_of_another():
         return {"loss": {1: noise / 50, 2: 0.1 + noise / 50, 3: 1e6 * noise}[cell["lr"]]}
 
     tame, wild = effects_of(build_results(crossed(measure, lr=[1, 2, 3])))["lr"].effects
-    assert (tame.verdict, wild.verdict) == ("worse", "undecided")
+    assert (tame.verdict, wild.verdict) == ("worse", "not compared")

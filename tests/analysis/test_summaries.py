@@ -6,7 +6,7 @@ from scipy import stats
 
 from orchestrator.analysis.adaptive import seed_totals
 from orchestrator.analysis.selection import select
-from orchestrator.analysis.summaries import samples, seed_matrix, summarize
+from orchestrator.analysis.study import Study
 from orchestrator.description import AdaptiveSeeds
 from orchestrator.errors import InputError
 from tests.synthetic import build_results
@@ -25,7 +25,7 @@ def seeds(values, group="a"):
 
 
 def summary(values, **fields):
-    return summarize(select(build_results(seeds(values), **fields)), "error").row(0, named=True)
+    return Study(select(build_results(seeds(values), **fields))).summary("error").row(0, named=True)
 
 
 def test_the_interval_is_scipys():
@@ -44,7 +44,7 @@ def test_lost_seeds_are_counted_by_cause():
 
 @pytest.mark.parametrize(
     ("values", "expected"),
-    [([2], (1, 2, None, None)), ([2, 2], (2, 2, 2, 2)), ([nan, nan], (0, None, None, None))],
+    [([2], (1, 2, None, None)), ([2, 2], (2, 2, None, None)), ([nan, nan], (0, None, None, None))],
 )
 def test_too_little_to_go_by_gives_no_made_up_interval(values, expected):
     found = summary(values)
@@ -53,7 +53,7 @@ def test_too_little_to_go_by_gives_no_made_up_interval(values, expected):
 
 def test_the_matrix_lines_seeds_up():
     results = build_results(seeds([1, {}, 3]) + seeds([inf, 5], "b"))
-    matrix = seed_matrix(samples(select(results), "error"), ["b", "a", None])
+    matrix = Study(select(results)).sample("error", ["b", "a", None]).values
     np.testing.assert_equal(matrix, [[nan, 5, nan], [1, nan, 3], [nan] * 3])
 
 
@@ -62,7 +62,12 @@ def test_totals_follow_steins_rule_within_their_bounds():
     results = build_results(rows + seeds([0, 1, {}], "running"), adaptive=ADAPTIVE)
     needed = np.ceil(stats.t.ppf(0.975, 2) ** 2)
     assert seed_totals(results) == {"a": needed, "still": 3, "wild": 50}
-    assert summarize(select(results), "error")["capped"].to_list() == [False, False, True, False]
+    assert Study(select(results)).summary("error")["capped"].to_list() == [
+        False,
+        False,
+        True,
+        False,
+    ]
 
 
 def test_later_seeds_change_neither_the_total_nor_the_deviation():

@@ -1,1 +1,1 @@
-"""Statements about many groups at once: the best of them, axes' effects, and averages."""
+"""The comparisons that a report makes of a study. Its sentences, tables and figures show these."""

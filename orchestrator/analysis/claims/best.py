@@ -5,28 +5,24 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import compress
 
-import numpy as np
 import polars as pl
 
 from orchestrator.analysis.averaging import averaging, conditions
-from orchestrator.analysis.groups import dividing, encoded, group_frame, varying_columns
-from orchestrator.analysis.metrics import direction, leading_metric
+from orchestrator.analysis.groups import dividing, varying_columns
+from orchestrator.analysis.metrics import leading_metric
 from orchestrator.analysis.selection import Selection
-from orchestrator.analysis.stats.comparisons import among_best
-from orchestrator.analysis.stats.intervals import (
-    Better,
-    Estimate,
-    Floats,
-    moments,
-    picked_interval,
-)
-from orchestrator.analysis.summaries import LOSSES, samples, seed_matrix, summarize_seeds
-from orchestrator.description import Description
-from orchestrator.grid.columns import name_of
+from orchestrator.analysis.stats.comparisons import Claim
+from orchestrator.analysis.stats.intervals import Better, Estimate, interval
+from orchestrator.analysis.stats.looks import open_contenders
+from orchestrator.analysis.stats.ranking import Ranking, rank
+from orchestrator.analysis.stats.samples import Floats, Reason, Sample
+from orchestrator.analysis.study import Study
+from orchestrator.analysis.summaries import LOSSES, summarize_seeds, to_sample
+from orchestrator.description import Description, View
+from orchestrator.grid.columns import column_of, name_of
 
 # A batch size or a width spans doublings too, so only its name can say that an axis is data.
 _AMOUNT = re.compile(
@@ -43,42 +39,86 @@ class Setting:
     """Several if it is an average."""
     estimate: Estimate
     """Its interval allows for having been picked from all the settings."""
-    rival: bool
-    """Not significantly worse than the first."""
+    beaten: bool
+    """Significantly worse than another."""
+    reason: Reason
+    """Why it was not tested against the first, if it is not beaten."""
+    in_question: bool
+    """More seeds could show whether it is the best."""
     lost: int
     """The seeds that failed, were cancelled, or gave NaN or infinity."""
     stopped_early: int
+    one_prerequisite: bool
     by_seed: Floats
+
+    @property
+    def rival(self) -> bool:
+        """It is the first, or a test does not tell it from that."""
+        return not self.beaten and not self.reason
 
 
 @dataclass(frozen=True)
 class Best:
     metric: str
     better: Better | None
-    """Without it, the settings run from the lowest mean up, and neither end is the best."""
+    """Without it, the settings run from the lowest up, and neither end is the best."""
     held: dict[str, str]
     """The amounts of data, at their largest values."""
     averaged_over: tuple[str, ...]
-    settings: list[Setting]
-    """Those with a number."""
     left_out: int
+    """The settings without a number."""
+    rows: pl.DataFrame
+    sample: Sample
 
     @cached_property
-    def like_last(self) -> list[Setting]:
-        """Those that the seeds do not tell from the last, from that one on."""
-        values = np.array([setting.by_seed for setting in self.settings])
-        worse: Better = "lower" if self.better == "higher" else "higher"
-        near = among_best(values[::-1], worse, untested=True)
-        return list(compress(self.settings[::-1], near))
+    def ranking(self) -> Ranking:
+        return rank(self.sample, self.better or "lower")
+
+    @cached_property
+    def settings(self) -> list[Setting]:
+        if self.rows.is_empty():
+            return []
+        ranking, found = self.ranking, interval(self.sample).picked_from(self.rows.height)
+        in_question, rows = open_contenders(ranking), self.rows.to_dicts()
+        return [
+            Setting(
+                {column: value for column, value in row["values"].items() if value is not None},
+                row["members"],
+                found.at(index),
+                bool(ranking.beaten[index]),
+                Reason(ranking.reason[index]),
+                bool(in_question[index]),
+                row["lost"],
+                row["stopped_early"],
+                row["one_prerequisite"],
+                self.sample.values[index],
+            )
+            for index in ranking.order
+            for row in [rows[index]]
+        ]
+
+    @cached_property
+    def from_highest(self) -> Best:
+        """The other end of an order whose better direction is unknown."""
+        return replace(self, better="higher")
+
+    def against_first(self, position: int) -> Claim:
+        """Of the setting at this place in `settings`."""
+        return self.ranking.from_first.at(self.ranking.order[position])
 
 
 def best_settings(
     selection: Selection, metric: str | None = None, better: Better | None = None
 ) -> Best:
     """Of all the grid's groups, by default in the metric that its report leads with."""
-    metric = metric or leading_metric(selection) or ""
-    groups, better = encoded(group_frame(selection)), better or direction(selection, metric)
-    return rank_settings(selection.grid, groups, samples(selection, metric), metric, better)
+    study, metric = Study(selection), metric or leading_metric(selection) or ""
+    return _rank_settings(study, study.groups, metric, better or study.better(metric))
+
+
+def rank_view(study: Study, view: View, groups: pl.DataFrame, metric: str) -> Best:
+    """Of some groups of the study as this view sees it. A table's average is what it ranks by."""
+    over = [column_of(view.across)] if view.average and view.across else []
+    return _rank_settings(study, groups, metric, study.better(metric), over)
 
 
 def contested(grid: Description, groups: pl.DataFrame, over: Sequence[str] = ()) -> list[str]:
@@ -87,15 +127,11 @@ def contested(grid: Description, groups: pl.DataFrame, over: Sequence[str] = ())
     return dividing(groups, apart)
 
 
-def rank_settings(
-    grid: Description,
-    groups: pl.DataFrame,
-    seeds: pl.DataFrame,
-    metric: str,
-    better: Better | None,
-    over: Sequence[str] = (),
+def _rank_settings(
+    study: Study, groups: pl.DataFrame, metric: str, better: Better | None, over: Sequence[str] = ()
 ) -> Best:
-    """Ranks `encoded` groups by their `samples`, on average over `over` and the `conditions`."""
+    """On average over `over` and the `conditions`."""
+    grid, seeds = study.results.grid, study.samples(metric)
     measured = pl.col("group").is_in(seeds.filter(pl.col("value").is_finite())["group"].implode())
     held = {}
     for column in _amounts(groups):
@@ -106,39 +142,15 @@ def rank_settings(
     seeds = merged.of(seeds.join(groups.select("group"), on="group", maintain_order="left"))
     columns = dividing(merged.groups, list(held))
 
-    values = seed_matrix(seeds, merged.groups["group"])
-    n, means, _ = moments(values)
-    order = np.argsort(-means if better == "higher" else means, kind="stable")[: (n > 0).sum()]
-    values = values[order]
-    found = picked_interval(values)
-    rivals = among_best(values, better or "lower", untested=True) if len(order) else order
-    counts = summarize_seeds(grid, seeds).select(
-        "group", "stopped_early", lost=pl.sum_horizontal(LOSSES)
-    )
-    members = (
-        merged.members.select(group="merged", own="group")
-        .group_by("group")
-        .agg(members=pl.col("own"))
-    )
+    members = merged.members.group_by(pl.col("merged")).agg(members="group")
     rows = (
-        merged.groups[order]
-        .select("group", *columns)
-        .join(counts, on="group", maintain_order="left")
-        .join(members, on="group", maintain_order="left")
+        merged.groups.join(summarize_seeds(grid, seeds), on="group", maintain_order="left")
+        .join(members, left_on="group", right_on="merged", maintain_order="left")
+        .filter(pl.col("n") > 0)
+        .with_columns(lost=pl.sum_horizontal(LOSSES), values=pl.struct(columns or pl.lit(None)))
     )
-    settings = [
-        Setting(
-            {column: row[column] for column in columns if row[column] is not None},
-            row["members"],
-            found.at(index),
-            bool(rivals[index]),
-            row["lost"],
-            row["stopped_early"],
-            values[index],
-        )
-        for index, row in enumerate(rows.iter_rows(named=True))
-    ]
-    return Best(metric, better, held, merged.over, settings, len(n) - len(order))
+    sample, left_out = to_sample(grid, seeds, rows["group"]), merged.groups.height - rows.height
+    return Best(metric, better, held, (*study.averaged_over, *merged.over), left_out, rows, sample)
 
 
 def _amounts(groups: pl.DataFrame) -> list[str]:

@@ -3,48 +3,53 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
 from orchestrator.analysis.groups import baselines, dividing
-from orchestrator.analysis.stats.contrasts import Contrasts, Pairs, contrasts
-from orchestrator.analysis.stats.intervals import Better, Estimate, Floats, moments
-from orchestrator.analysis.summaries import seed_matrix
-from orchestrator.grid.columns import name_of
+from orchestrator.analysis.stats.comparisons import Claim
+from orchestrator.analysis.stats.contrasts import Contrasts, Pairs, contrasts, variations
+from orchestrator.analysis.stats.intervals import Estimate, interval
+from orchestrator.analysis.stats.samples import Reason, Sample
+from orchestrator.analysis.study import Study
+from orchestrator.description import View
+from orchestrator.grid.columns import column_of, name_of
 
 Settings = dict[str, str]
 """Encoded values, by column."""
 
 
 @dataclass(frozen=True)
-class Reversal:
-    """Where a value is significantly below its baseline, and where above."""
+class Dependence:
+    """Two places in which a value's effect is not the same."""
 
-    below: Settings
-    above: Settings
+    places: tuple[Settings, Settings]
+    changes: tuple[Estimate, Estimate] | None = None
+    """The weakest and the strongest. None if it is reversed: it falls first and rises second."""
 
     @property
     def axes(self) -> list[str]:
-        columns = dict.fromkeys((*self.below, *self.above))
-        return [name_of(c) for c in columns if self.below.get(c) != self.above.get(c)]
+        first, second = self.places
+        return [name_of(c) for c in first | second if first.get(c) != second.get(c)]
 
 
 @dataclass(frozen=True)
 class Effect:
     value: str
-    change: Estimate
-    sign: int
-    """After Holm's correction. 0 if undecided, and if the effect is reversed somewhere."""
+    claim: Claim
+    """On average. It has no sign if the effect is reversed somewhere."""
     verdict: str
-    reversal: Reversal | None
-    settings: int
+    reversal: Dependence | None = None
+    variation: Dependence | None = None
+    """Where a significant effect differs so widely that its average is no answer."""
+    settings: int = 0
     """How many it is the mean over."""
-    left_out: int
-    """The settings in which no seed has a number on both sides."""
-    by_seed: Floats
+    left_out: int = 0
+    """The settings that have no pair of numbers, or none that can be tested."""
+    differences: Sample | None = None
 
 
 @dataclass(frozen=True)
@@ -58,47 +63,43 @@ class AxisEffects:
     """Of the variance between the groups' means."""
 
 
-def axis_effects(
-    groups: pl.DataFrame, samples: pl.DataFrame, given: Mapping[str, str], better: Better | None
-) -> list[AxisEffects]:
-    """The axes of the `encoded` groups, with the largest share first.
+def axis_effects(study: Study, view: View, groups: pl.DataFrame, metric: str) -> list[AxisEffects]:
+    """The axes of these groups, with the largest share first.
 
-    An axis's baseline is `given` by column, or else its first value that has a number.
+    An axis's baseline is that of this view, or else of the first view that gives it one, or else
+    its first value that has a number which did not explode.
     """
-    values = seed_matrix(samples, groups["group"])
-    n, means, _ = moments(values)
-    measured, columns = groups.filter(n > 0), dividing(groups)
+    views = reversed((view, *study.results.grid.views))
+    given = {column_of(name): value for each in views for name, value in each.baseline.items()}
+    sample, columns = study.sample(metric, groups["group"]), dividing(groups)
+    measured = sample.n > 0
+    tame = measured & (sample.flaw != Reason.EXPLODED)
     bases: Settings = {}
     for column in columns:
-        present = measured[column].drop_nulls().cast(pl.String)
+        values = groups[column].cast(pl.String)
+        present = pl.concat([values.filter(tame), values.filter(measured)]).drop_nulls()
         if len(present):
             bases[column] = given[column] if given.get(column) in present else present[0]
     pairs, subjects = pair_up(groups, columns, bases)
-    if not subjects:
-        return []
-    found = contrasts(pairs, values)
-    totals = np.bincount(pairs.contrast)
+    tested = dict(
+        zip(subjects, _effects(study, groups, metric, sample, pairs, subjects), strict=True)
+    )
 
     effects: dict[str, list[Effect]] = {}
-    for index, (column, value) in enumerate(subjects):
-        change, used = found.tests.differences.at(index), int(found.used[index])
-        reversal = _reversal(groups, columns, pairs, found, index)
-        sign = 0 if reversal else int(found.tests.sign[index])
-        verdict = verdict_of(change, sign, better)
-        if reversal:
-            verdict = f"depends on {' and '.join(reversal.axes)}"
-        left_out, by_seed = int(totals[index]) - used, found.by_seed[index]
-        effects.setdefault(column, []).append(
-            Effect(value, change, sign, verdict, reversal, used, left_out, by_seed)
-        )
+    for column, base in bases.items():
+        for value in groups[column].drop_nulls().cast(pl.String).unique(maintain_order=True):
+            if value != base:
+                alone = Effect(value, Claim.none(Reason.NO_COUNTERPART), "not compared")
+                effects.setdefault(column, []).append(tested.get((column, value), alone))
 
     # From the paired effects, so that settings which diverged do not shift a value's mean.
     with np.errstate(all="ignore"):
-        spreads = {
-            column: float(np.nanvar([0, *(effect.change.mean for effect in own)]))
-            for column, own in effects.items()
-        }
-        total = max(float(means[n > 0].var()), sum(spreads.values())) or 1
+        spreads = {}
+        for column, own in effects.items():
+            sizes = [e.claim.change.mean for e in own if e.claim.reason < Reason.EXPLODED]
+            spreads[column] = float(np.var([0, *sizes]))
+        between = interval(sample).mean[tame].var() if tame.any() else 0
+        total = max(float(between), sum(spreads.values())) or 1
     axes = [
         AxisEffects(c, bases[c], tuple(o for o in columns if o != c), own, spreads[c] / total)
         for c, own in effects.items()
@@ -106,14 +107,42 @@ def axis_effects(
     return sorted(axes, key=lambda axis: -axis.share)
 
 
-def verdict_of(change: Estimate, sign: int, better: Better | None) -> str:
-    """Of a paired difference, whose `sign` is 0 unless it is significant."""
-    if not change.n:
-        return "no value"
-    if not sign:
-        return "identical" if change.low == change.high == 0 else "undecided"
-    way = "higher" if sign > 0 else "lower"
-    return way if better is None else "better" if way == better else "worse"
+def _effects(
+    study: Study,
+    groups: pl.DataFrame,
+    metric: str,
+    sample: Sample,
+    pairs: Pairs,
+    subjects: Sequence[tuple[str, str]],
+) -> Iterator[Effect]:
+    if not subjects:
+        return
+    found, columns = contrasts(pairs, sample), dividing(groups)
+    varying, totals = variations(pairs, found), np.bincount(pairs.contrast)
+
+    def places(axis: int | None, two: tuple[int, int]) -> tuple[Settings, Settings]:
+        first, second = (
+            {
+                column: groups[column][int(pairs.ours[pair])]
+                or groups[column][int(pairs.theirs[pair])]
+                for index, column in enumerate(columns)
+                if pairs.context[pair, index] >= 0 and axis in (index, None)
+            }
+            for pair in two
+        )
+        return first, second
+
+    for index, (_, value) in enumerate(subjects):
+        claim, used = found.claims.at(index), int(found.used[index])
+        verdict, reversal, variation = claim.verdict(study.better(metric)), None, None
+        if opposite := _opposite(pairs, found, index):
+            claim, reversal = replace(claim, sign=0), Dependence(places(*opposite))
+            verdict = f"depends on {' and '.join(reversal.axes)}"
+        elif claim.sign and index in varying:
+            wide = varying[index]
+            variation = Dependence(places(wide.axis, wide.pairs), wide.changes)
+        left_out, differences = int(totals[index]) - used, found.claims.differences[index]
+        yield Effect(value, claim, verdict, reversal, variation, used, left_out, differences)
 
 
 def pair_up(
@@ -147,20 +176,13 @@ def pair_up(
     return Pairs(table[:, 0], table[:, 1], table[:, 2], table[:, 3:], weights), subjects
 
 
-def _reversal(
-    groups: pl.DataFrame, columns: Sequence[str], pairs: Pairs, found: Contrasts, index: int
-) -> Reversal | None:
-    parts = next((parts for parts in found.parts if parts.opposite[index]), None)
-    if parts is None:
-        return None
-
-    def where(sign: int) -> Settings:
-        pair = parts.pair[(pairs.contrast[parts.pair] == index) & (parts.sign == sign)][0]
-        sides = int(pairs.ours[pair]), int(pairs.theirs[pair])
-        return {
-            column: groups[column][sides[0]] or groups[column][sides[1]]
-            for axis, column in enumerate(columns)
-            if pairs.context[pair, axis] >= 0 and parts.axis in (axis, None)
-        }
-
-    return Reversal(where(-1), where(1))
+def _opposite(
+    pairs: Pairs, found: Contrasts, index: int
+) -> tuple[int | None, tuple[int, int]] | None:
+    """An axis along which the contrast is reversed, with a pair that falls and one that rises."""
+    for split in found.splits:
+        if split.opposite[index]:
+            own = pairs.contrast[split.pair] == index
+            falls, rises = (int(split.pair[own & (split.sign == way)][0]) for way in (-1, 1))
+            return split.axis, (falls, rises)
+    return None

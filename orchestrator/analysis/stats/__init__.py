@@ -1,1 +1,1 @@
-"""Functions of arrays. The last axis is the seed, and NaN is a seed without a finite value."""
+"""Functions of arrays. Most take a `Sample`, and NaN is a seed without a finite value."""

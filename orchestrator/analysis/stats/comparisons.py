@@ -1,47 +1,106 @@
-"""Comparisons paired by seed. The last axis of an array is the seed."""
+"""The one comparison behind every verdict: a t-test on the seeds that both sides have."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
-from orchestrator.analysis.stats.intervals import (
-    ALPHA,
-    Better,
-    Estimate,
-    Floats,
-    Integers,
-    Intervals,
-    difference,
-    estimate,
-    interval,
-    moments,
-)
+from orchestrator.analysis.stats.intervals import Better, Estimate, Intervals, interval
+from orchestrator.analysis.stats.samples import Flags, Floats, Integers, Reason, Sample
 
 
 @dataclass(frozen=True)
-class Comparisons:
-    differences: Intervals
-    """Value minus baseline, over the seeds that both have. These intervals are not corrected."""
-    p: Floats
-    """After Holm's correction. NaN for fewer than two pairs."""
-    sign: Integers
-    """1: significantly above the baseline. −1: significantly below. 0: undecided."""
+class Claim:
+    """What one comparison found."""
+
+    change: Estimate
+    """Ours minus theirs. Its interval is not corrected, and there is none without a test."""
+    p: float = math.nan
+    """After correction for its family."""
+    sign: int = 0
+    """1: significantly above. −1: significantly below. 0: neither."""
+    reason: Reason = Reason.NONE
+    """Why there was no test."""
+    identical: bool = False
+    """Both sides gave the same number, seed for seed."""
+
+    @classmethod
+    def none(cls, reason: Reason) -> Claim:
+        return cls(Estimate(0, math.nan, math.nan, math.nan), reason=reason)
+
+    @property
+    def undecided(self) -> bool:
+        return not (self.sign or self.reason or self.identical)
+
+    def verdict(self, better: Better | None) -> str:
+        if self.identical:
+            return "identical"
+        if self.reason:
+            return "no value" if self.reason == Reason.NO_SHARED_SEED else "not compared"
+        if not self.sign:
+            return "undecided"
+        way = "higher" if self.sign > 0 else "lower"
+        if better is None:
+            return way
+        return "better" if way == better else "worse"
+
+
+@dataclass(frozen=True)
+class Claims:
+    """An array of claims. Those along the last axis are a family, which shares one error rate."""
+
+    differences: Sample
+    changes: Intervals
+    reason: Integers
+    identical: Flags
+    alpha: float
+    weights: Floats | float
+
+    @cached_property
+    def p(self) -> Floats:
+        return holm(self.changes.p, self.weights)
+
+    @cached_property
+    def sign(self) -> Integers:
+        return np.where(self.p < self.alpha, np.sign(self.changes.mean), 0).astype(np.int64)
+
+    def at(self, index: int) -> Claim:
+        p, sign, reason = float(self.p[index]), int(self.sign[index]), Reason(self.reason[index])
+        return Claim(self.changes.at(index), p, sign, reason, bool(self.identical[index]))
 
 
 @dataclass(frozen=True)
 class Doubling:
     """The change in the metric for each doubling, on average over the grid."""
 
-    domains: Estimate
+    domains: Claim
     """Twice the domains, each as large as before."""
-    per_domain: Estimate
+    per_domain: Claim
     """The same domains, each twice as large."""
-    difference: Estimate
+    difference: Claim
     """The first minus the second. Both double the total."""
+
+
+def compare(differences: Sample, share: float = 1, weights: Floats | float = 1) -> Claims:
+    """Tests paired differences, such as `ours.minus(theirs)`, with Holm's correction.
+
+    The family gets this `share` of the sample's error rate, and its members share that by weight.
+    """
+    found = interval(differences)
+    too_few = np.select([found.n == 0, found.n == 1], [Reason.NO_SHARED_SEED, Reason.ONE_SEED])
+    reason = np.maximum(differences.flaw, too_few)
+    identical = (found.n > 1) & ~(np.abs(differences.values) > 0).any(axis=-1)
+    changes = found.without(reason != Reason.NONE)
+    return Claims(differences, changes, reason, identical, differences.alpha * share, weights)
+
+
+def compare_one(difference: Sample) -> Claim:
+    """A single difference, as a family of its own."""
+    return compare(difference[None]).at(0)
 
 
 def holm(p: Floats, weights: Floats | float = 1) -> Floats:
@@ -58,47 +117,21 @@ def holm(p: Floats, weights: Floats | float = 1) -> Floats:
     return corrected
 
 
-def compare(
-    values: Floats, baseline: Floats, alpha: float = ALPHA, weights: Floats | float = 1
-) -> Comparisons:
-    """Tests each row of [..., comparisons, seeds] against its baseline, as one family."""
-    differences = interval(difference(values, baseline))
-    p = holm(differences.p, weights)
-    sign = np.where(p < alpha, np.sign(differences.mean), 0).astype(np.int64)
-    return Comparisons(differences, p, sign)
-
-
-def among_best(values: Floats, better: Better, untested: bool = False) -> NDArray[np.bool_]:
-    """Which rows of [..., rows, seeds] are not significantly worse than the one with the best mean.
-
-    A row with too few seeds for a test is among them only with `untested`. So is the best, if no
-    row could be tested against it.
-    """
-    merit = values if better == "higher" else -values
-    n, mean, _ = moments(merit)
-    best = np.argmax(np.where(n > 0, mean, -np.inf), axis=-1)[..., None]
-    is_best = np.arange(values.shape[-2]) == best
-    rivals = np.where(is_best[..., None], np.nan, merit)
-    tests = compare(rivals, np.take_along_axis(merit, best[..., None], -2))
-    tested = (n > 0) if untested else np.isfinite(tests.p)
-    return np.where(is_best, tested.any(axis=-1, keepdims=True), tested & (tests.sign >= 0))
-
-
 def doubling(
-    domains: Sequence[float], per_domain: Sequence[float], values: Floats
+    domains: Sequence[float], per_domain: Sequence[float], points: Sample
 ) -> Doubling | None:
-    """More domains or larger ones? Regresses each seed of [points, seeds] on both logarithms.
+    """More domains or larger ones? Regresses each seed on both logarithms.
 
     For a total N, `per_domain` is N / E. Only the seeds that have every point count. None if the
-    points do not vary the two apart, or no seed has them all.
+    points that can be tested do not vary the two apart, or no seed has them all.
     """
     sizes = np.column_stack([domains, per_domain]).astype(float)
-    usable = np.isfinite(values).any(axis=-1) & (np.isfinite(sizes) & (sizes > 0)).all(axis=-1)
+    positive = (np.isfinite(sizes) & (sizes > 0)).all(axis=-1)
+    usable = (points.n > 0) & (points.flaw == Reason.NONE) & positive
     design = np.column_stack([np.log2(sizes[usable]), np.ones(usable.sum())])
-    complete = values[usable][:, np.isfinite(values[usable]).all(axis=0)]
-    if len(design) < 3 or complete.size == 0 or np.linalg.matrix_rank(design) < 3:
+    if len(design) < 3 or np.linalg.matrix_rank(design) < 3:
         return None
-    by_domains, by_size, _ = np.linalg.pinv(design) @ difference(complete, complete[:1])
-    return Doubling(
-        estimate(by_domains), estimate(by_size), estimate(difference(by_domains, by_size))
-    )
+    by_domains, by_size, _ = np.linalg.pinv(design)
+    slopes = (points[usable].contrast(w) for w in (by_domains, by_size, by_domains - by_size))
+    found = Doubling(*map(compare_one, slopes))
+    return found if found.difference.change.n else None

@@ -2,13 +2,25 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator.analysis.stats.comparisons import Comparisons, compare
-from orchestrator.analysis.stats.intervals import Floats, Integers, difference, moments
+from orchestrator.analysis.stats.comparisons import Claims, compare
+from orchestrator.analysis.stats.intervals import Estimate, moments
+from orchestrator.analysis.stats.samples import (
+    Flags,
+    Floats,
+    Integers,
+    Reason,
+    Sample,
+    difference,
+)
+
+_WIDELY = 0.5
+"""An effect differs widely if it is less than this share of itself somewhere else."""
 
 
 @dataclass(frozen=True)
@@ -27,65 +39,102 @@ class Pairs:
 
 
 @dataclass(frozen=True)
-class Parts:
+class Split:
     """Each contrast on its own at each value of one other axis, or in each single setting."""
 
     axis: int | None
     pair: Integers
-    """One of the pairs of each part."""
+    """One of the pairs of each of its pieces."""
+    differences: Sample
     sign: Integers
-    """[..., parts]: as in `Comparisons`."""
-    opposite: NDArray[np.bool_]
-    """[..., contrasts]: significantly above the baseline in one part, and below it in another."""
+    """[..., pieces]: as in `Claim`."""
+    opposite: Flags
+    """[..., contrasts]: significantly above the baseline in one piece, and below it in another."""
 
 
 @dataclass(frozen=True)
 class Contrasts:
-    by_seed: Floats
-    """[..., contrasts, seeds]: the mean difference over the pairs that have a number."""
-    tests: Comparisons
+    claims: Claims
     used: Integers
-    """[..., contrasts]: the pairs that have a number in some seed."""
-    parts: list[Parts]
+    """[..., contrasts]: the pairs that it is the mean over."""
+    splits: list[Split]
 
 
-def contrasts(pairs: Pairs, values: Floats) -> Contrasts:
-    """Tests the contrasts of [..., groups, seeds] as one family, with Holm's correction.
+@dataclass(frozen=True)
+class Variation:
+    """Where along one other axis an effect is weakest, and where strongest."""
 
-    Their parts are two more families, one by axis and one by setting. A false reversal takes an
+    axis: int | None
+    pairs: tuple[int, int]
+    changes: tuple[Estimate, Estimate]
+
+
+def contrasts(pairs: Pairs, groups: Sample) -> Contrasts:
+    """Tests the contrasts as one family, with Holm's correction.
+
+    Their pieces are two more families, one by axis and one by setting. A false reversal takes an
     error in one given direction, so the two together keep to one family's error rate.
     """
-    changes = difference(values[..., pairs.ours, :], values[..., pairs.theirs, :])
-    by_seed = _means(changes, pairs.contrast)
-    used = _sums(np.isfinite(changes).sum(axis=-1, keepdims=True) > 0, pairs.contrast)[..., 0]
+    changes = groups.take(pairs.ours).minus(groups.take(pairs.theirs))
+    overall, used = _means(changes, pairs.contrast)
 
-    splits = []
+    pieces = []
     for axis, codes in enumerate(pairs.context.T):
         if len(kept := np.flatnonzero(codes >= 0)):
             keys = pairs.contrast[kept] * (codes.max() + 1) + codes[kept]
-            _, first, part = np.unique(keys, return_index=True, return_inverse=True)
-            splits.append((axis, kept[first], _means(changes[..., kept, :], part)))
-    parts = []
+            _, first, piece = np.unique(keys, return_index=True, return_inverse=True)
+            pieces.append((axis, kept[first], _means(changes.take(kept), piece)[0]))
+    splits = []
 
-    def add(axis: int | None, pair: Integers, sign: Integers) -> None:
+    def add(axis: int | None, pair: Integers, differences: Sample, sign: Integers) -> None:
         above, below = (
-            _sums((sign == way)[..., None], pairs.contrast[pair], by_seed.shape[-2])[..., 0] > 0
-            for way in (1, -1)
+            _sums(sign == way, pairs.contrast[pair], -1, len(pairs.weights)) > 0 for way in (1, -1)
         )
-        parts.append(Parts(axis, pair, sign, above & below))
+        splits.append(Split(axis, pair, differences, sign, above & below))
 
-    if splits:
-        signs = _test(np.concatenate([means for _, _, means in splits], axis=-2)).sign
-        ends = np.cumsum([len(pair) for _, pair, _ in splits])[:-1]
-        for (axis, pair, _), sign in zip(splits, np.split(signs, ends, axis=-1), strict=True):
-            add(axis, pair, sign)
-    if len(splits) > 2:
-        add(None, np.arange(len(pairs.ours)), _test(changes).sign)
-    tests = _test(by_seed, _shares(by_seed, pairs.weights))
-    return Contrasts(by_seed, tests, used.astype(np.int64), parts)
+    if pieces:
+        table = np.concatenate([means.table for _, _, means in pieces], axis=-3)
+        flaw = np.concatenate([means.flaw for _, _, means in pieces], axis=-1)
+        signs = compare(Sample(table, flaw, np.zeros_like(flaw), groups.alpha)).sign
+        ends = np.cumsum([len(pair) for _, pair, _ in pieces])[:-1]
+        for each, sign in zip(pieces, np.split(signs, ends, axis=-1), strict=True):
+            add(*each, sign)
+    if len(pieces) > 2:
+        add(None, np.arange(len(pairs.ours)), changes, compare(changes).sign)
+    # A single axis has the very comparisons of a forest plot, and must get its verdicts.
+    weights = _shares(overall, pairs.weights) if pairs.context.shape[1] > 1 else 1
+    return Contrasts(compare(overall, weights=weights), used, splits)
 
 
-def _shares(by_seed: Floats, weights: Floats) -> Floats:
+def variations(pairs: Pairs, found: Contrasts) -> dict[int, Variation]:
+    """The contrasts of one grid whose size differs widely, and significantly, between settings.
+
+    The weakest and the strongest piece are picked from all, so their test has Bonferroni's
+    correction for every two pieces. Of several axes, the one with the widest gap is given.
+    """
+    ways, widest = np.sign(found.claims.changes.mean), np.zeros(len(pairs.weights))
+    varying = {}
+    for split in found.splits:
+        pieces, owner = compare(split.differences), pairs.contrast[split.pair]
+        size = ways[owner] * pieces.changes.mean
+        order = np.lexsort((size, owner))
+        order = order[pieces.reason[order] == Reason.NONE]
+        contrast, starts, counts = np.unique(owner[order], return_index=True, return_counts=True)
+        weak, strong = order[starts], order[starts + counts - 1]
+        p = compare(split.differences[strong].minus(split.differences[weak])).changes.p
+        tests = counts * (counts - 1) / 2 * len(found.splits)
+        wide = (p * tests < pieces.alpha) & (size[weak] < _WIDELY * size[strong])
+        for index, least, most in zip(contrast[wide], weak[wide], strong[wide], strict=True):
+            gap = size[most] - size[least]
+            if gap > widest[index] and (split.axis is not None or index not in varying):
+                widest[index] = gap
+                where = int(split.pair[least]), int(split.pair[most])
+                changes = pieces.changes.at(least), pieces.changes.at(most)
+                varying[int(index)] = Variation(split.axis, where, changes)
+    return varying
+
+
+def _shares(overall: Sample, weights: Floats) -> Floats:
     """Half of the error rate goes by `weights`, and half to where the differences are large.
 
     Idle axes then take little power from a real effect. Where there is none, normal differences'
@@ -93,28 +142,41 @@ def _shares(by_seed: Floats, weights: Floats) -> Floats:
     half keeps one wild value from starving the rest.
     """
     with np.errstate(all="ignore"):
-        n, squares, _ = moments(by_seed**2)
-        fixed, large = weights * (n > 1), np.where(n > 1, weights * squares, 0)
+        n, squares, _ = moments(overall.values**2)
+        tested = (n > 1) & (overall.flaw == Reason.NONE)
+        fixed, large = weights * tested, np.where(tested, weights * squares, 0)
         scale = fixed.sum(axis=-1, keepdims=True) / large.sum(axis=-1, keepdims=True)
         return np.asarray(weights + np.nan_to_num(large * scale))
 
 
-def _test(changes: Floats, weights: Floats | float = 1) -> Comparisons:
-    return compare(changes, np.zeros(1), weights=weights)
+def _means(changes: Sample, codes: Integers) -> tuple[Sample, Integers]:
+    """Within each seed, the mean of the pairs that have each code, and how many those are.
 
+    Pairs that cannot be tested are left out. If none can, the mean keeps them and their flaw.
+    """
+    present = changes.n > 0
+    sound = present & (changes.flaw == Reason.NONE)
+    kept = np.where((_sums(sound, codes, -1) > 0)[..., codes], sound, present)
+    flaw = np.zeros((*kept.shape[:-1], codes.max() + 1), dtype=np.int64)
+    for reason in np.unique(changes.flaw):
+        flaw[_sums(kept & (changes.flaw == reason), codes, -1) > 0] = reason
 
-def _means(changes: Floats, codes: Integers) -> Floats:
-    """Gains and losses are summed apart, so that those which cancel give exactly zero."""
-    finite = np.isfinite(changes)
-    gains, losses = (_sums(np.where(finite, way * changes, 0).clip(0), codes) for way in (1, -1))
+    counted = kept[..., None, None] & np.isfinite(changes.table[..., :1])
+    # Gains and losses are summed apart, so that those which cancel give exactly zero.
+    gains, losses = (
+        _sums(np.where(counted, way * changes.table, 0).clip(0), codes, -3) for way in (1, -1)
+    )
     with np.errstate(all="ignore"):
-        return np.asarray(difference(gains, losses) / _sums(finite, codes))
+        table = difference(gains, losses) / _sums(counted, codes, -3)
+    means = replace(changes, table=table, flaw=flaw, origin=np.zeros_like(flaw))
+    return means, _sums(kept, codes, -1).astype(np.int64)
 
 
-def _sums(values: Floats | NDArray[np.bool_], codes: Integers, count: int = 0) -> Floats:
-    """[..., rows, seeds] -> [..., codes, seeds]."""
+def _sums(values: NDArray[Any], codes: Integers, axis: int, count: int = 0) -> Floats:
+    """Adds up the entries along an axis that have the same code."""
     order = np.argsort(codes, kind="stable")
     present, starts = np.unique(codes[order], return_index=True)
-    sums = np.zeros((*values.shape[:-2], count or len(present), values.shape[-1]))
-    sums[..., present, :] = np.add.reduceat(values[..., order, :], starts, axis=-2, dtype=float)
-    return sums
+    rows = np.moveaxis(values, axis, 0)
+    sums = np.zeros((count or len(present), *rows.shape[1:]))
+    sums[present] = np.add.reduceat(rows[order], starts, dtype=float)
+    return np.moveaxis(sums, 0, axis)

@@ -9,8 +9,9 @@ from typing import Literal
 
 import numpy as np
 
-from orchestrator.analysis.stats.intervals import Estimate, Floats, critical_t, moments
-from orchestrator.analysis.stats.trends import curve_points, verdicts
+from orchestrator.analysis.stats.intervals import Estimate, critical_t, moments
+from orchestrator.analysis.stats.samples import Floats, Sample
+from orchestrator.analysis.stats.trends import shapes, testable
 
 _FEWEST_POINTS = 4
 _EXPONENTS = (0.02, 8.0)
@@ -52,18 +53,19 @@ class Reach:
 
 
 def fit_scaling(
-    x: Sequence[float] | Floats, values: Floats, rising: bool = False
+    x: Sequence[float] | Floats, curve: Sample, rising: bool = False
 ) -> ScalingFit | Declined:
-    """Fits the means of [points, seeds] by least squares. `rising` is for the likes of accuracy."""
-    points, values = curve_points(x, values, seeds=2)
-    positive = np.isfinite(points) & (points > 0)
-    points, values = points[positive], values[positive]
+    """Fits the points' means by least squares. `rising` is for the likes of accuracy."""
+    points = np.asarray(x, dtype=float)
+    kept = np.argsort(points)
+    kept = kept[(testable(curve) & np.isfinite(points) & (points > 0))[kept]]
+    points, curve = points[kept], curve[kept]
     if len(np.unique(points)) < _FEWEST_POINTS:
-        return Declined("it takes four points above zero, with two or more seeds each")
-    if verdicts(values).item() != ("rising" if rising else "falling"):
+        return Declined("it takes four points above zero, each with two or more seeds that differ")
+    if not shapes(curve[None]).verdict.item().endswith("rising" if rising else "falling"):
         return Declined(f"the curve is not shown to {'rise' if rising else 'fall'} throughout")
 
-    values = values[:, np.isfinite(values).any(axis=0)]
+    values = curve.values[:, np.isfinite(curve.values).any(axis=0)]
     laws = jackknife_laws(points, values)
     floor, height, alpha = laws[0]
     if not np.isfinite(laws).all() or (height < 0) != rising:

@@ -1,8 +1,8 @@
 """Whether a curve falls, rises, does both or stays flat.
 
-No deviation is pooled along a curve, since real ones are noisier at one end. Two exact tests share
-the error rate: every pair of points with Holm's correction, which finds a dip, and each seed's
-slope over the whole curve, which finds a steady change with few seeds.
+No deviation is pooled along a curve, since real ones are noisier at one end. Three tests share the
+error rate. Every pair of points, with Holm's correction, finds a step. Each seed's slope over the
+whole curve finds a steady change with few seeds. An inner point against both ends finds a turn.
 """
 
 from __future__ import annotations
@@ -14,139 +14,211 @@ from typing import Literal, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator.analysis.stats.comparisons import compare
-from orchestrator.analysis.stats.intervals import (
-    ALPHA,
-    Estimate,
-    Floats,
-    Integers,
-    difference,
-    estimate,
-    interval,
-)
+from orchestrator.analysis.stats.comparisons import Claim, Claims, compare, compare_one
+from orchestrator.analysis.stats.intervals import Estimate, Intervals, estimate
+from orchestrator.analysis.stats.samples import Flags, Floats, Integers, Reason, Sample
 
 Verdict = Literal[
-    "falling", "rising", "partly falling", "partly rising", "non-monotonic", "flat", "undecided"
+    "falling",
+    "rising",
+    "partly falling",
+    "partly rising",
+    "non-monotonic",
+    "flat",
+    "undecided",
+    "not compared",
 ]
 """Partly: it moves one way only, but the seeds do not tell its two ends apart."""
+Bend = Literal["", "valley", "peak", "level"]
+"""It falls and then rises, does the reverse, or levels off."""
 
 TOLERANCE = 0.02
-# Together these bound the chance of calling a flat curve anything else at 4.5%.
-_PAIRS_ALPHA = 0.025
-_SLOPE_ALPHA = 0.02
+# Shares of the error rate. The turn's test seldom errs alone, so that all three keep within it.
+_PAIRS_SHARE = 0.4
+_SLOPE_SHARE = 0.36
+_TURN_SHARE = 1
+_LEVEL = 1 / 3
+"""A curve has levelled off if its second half changes by less than this share of the whole."""
 # Pairs grow with the square of the points, so a longer curve is paired at evenly spaced ones.
 _PAIRED_POINTS = 40
+_NUMBERS_AT_ONCE = 1_000_000
+
+
+@dataclass(frozen=True)
+class Shapes:
+    """An entry for each of many curves."""
+
+    verdict: NDArray[np.str_]
+    bend: NDArray[np.str_]
+    at: Integers
+    """The point at which it bends."""
+    change: Floats
+    """From the first point that can be tested to the last."""
 
 
 @dataclass(frozen=True)
 class Change:
-    """The paired difference from one point of a curve to a later one."""
+    """The comparison of two points of a curve, alone and uncorrected."""
 
     start: float
     end: float
-    difference: Estimate
+    claim: Claim
     verdict: Verdict
-    """Of these two points alone, uncorrected."""
+    means: tuple[Estimate, Estimate]
+    """Of both points, on the seeds that they share."""
 
 
 @dataclass(frozen=True)
 class Trend:
     verdict: Verdict
-    overall: Change | None
-    """From the first point to the last, of those with two seeds if any two have. Else None."""
-    last_doubling: Change | None
-    """To the last point, from the nearest one at half its x or less. None if there is none."""
+    overall: Change | None = None
+    """From the first point to the last, of those that can be tested if any two can."""
+    last_step: Change | None = None
+    """To the last point, from the nearest one at half its x or less."""
+    bend: Bend = ""
+    legs: tuple[Change, ...] = ()
+    """From the first point to the bend, and from there to the last."""
+    clearest: Change | None = None
+    """Where a curve that partly falls or rises does so most clearly."""
 
 
-def trend(x: Sequence[float] | Floats, values: Floats, tolerance: float = TOLERANCE) -> Trend:
-    """Judges one curve of [points, seeds]. Points without any value are left out."""
-    points, values = curve_points(x, values, seeds=1)
+def trend(x: Sequence[float] | Floats, curve: Sample, tolerance: float = TOLERANCE) -> Trend:
+    """Judges one curve. Points without any value are left out."""
+    order = np.argsort(x)
+    order = order[curve.n[order] > 0]
+    points, curve = np.asarray(x, dtype=float)[order], curve[order]
     if len(points) < 2:
-        return Trend("undecided", None, None)
+        return Trend("not compared")
+    shape = shapes(curve[None], tolerance)
+    verdict, bend, at = cast(Verdict, shape.verdict.item()), shape.bend.item(), shape.at.item()
+    used = np.flatnonzero(testable(curve))
+    if len(used) < 2:
+        used = np.arange(len(points))
 
-    verdict = cast(Verdict, shapes(values[None], tolerance).item())
-    if len((tested := curve_points(points, values, seeds=2))[0]) > 1:
-        points, values = tested
+    def change(start: int, end: int) -> Change:
+        first, last = curve[start], curve[end]
+        alone = cast(Verdict, shapes(curve[None, [start, end]], tolerance).verdict.item())
+        means = estimate(first.shared_with(last)), estimate(last.shared_with(first))
+        claim = compare_one(last.minus(first))
+        return Change(float(points[start]), float(points[end]), claim, alone, means)
 
-    def change(start: int) -> Change:
-        ends = values[[start, -1]]
-        paired = estimate(difference(ends[1], ends[0]))
-        verdict = cast(Verdict, verdicts(ends, tolerance).item())
-        return Change(float(points[start]), float(points[-1]), paired, verdict)
+    first, last = used[0], used[-1]
+    halves = used[(points[used] > 0) & (points[used] <= points[last] / 2)]
+    clearest = None
+    if verdict.startswith("partly"):
+        earlier, later = (used[side] for side in _pairs(len(used)))
+        pairs = compare(curve[later].minus(curve[earlier])).changes
+        p = _one_way(pairs, -1 if verdict == "partly falling" else 1)
+        clearest = change(earlier[p.argmin()], later[p.argmin()]) if p.min() < curve.alpha else None
+    return Trend(
+        verdict,
+        change(first, last),
+        change(halves[-1], last) if len(halves) else None,
+        cast(Bend, bend),
+        (change(first, at), change(at, last)) if bend else (),
+        clearest,
+    )
 
-    halves = np.flatnonzero((points > 0) & (points <= points[-1] / 2))
-    return Trend(verdict, change(0), change(halves[-1]) if len(halves) else None)
+
+def testable(points: Sample) -> Flags:
+    return np.asarray((points.n > 1) & (points.flaw == Reason.NONE))
 
 
-def shapes(values: Floats, tolerance: float = TOLERANCE) -> NDArray[np.str_]:
-    """The `Verdict` of each of [curves, points, seeds], whose points are in order or NaN."""
-    found = np.full(len(values), "undecided", dtype="U14")
-    seeds = np.isfinite(values).sum(axis=-1).clip(max=2)
-    patterns, having = np.unique(seeds, axis=0, return_inverse=True)
+def shapes(curves: Sample, tolerance: float = TOLERANCE) -> Shapes:
+    """Judges [curves, points], whose points are in order, on those that can be tested."""
+    count = len(curves.table)
+    verdict, bend = np.full(count, "not compared", dtype="U14"), np.full(count, "", dtype="U6")
+    at, change = np.zeros(count, dtype=np.int64), np.full(count, np.nan)
+    usable = testable(curves)
+    patterns, having = np.unique(usable, axis=0, return_inverse=True)
     for index, pattern in enumerate(patterns):
-        # A point with one seed cannot be tested, and would leave only one seed with a slope.
-        if (pattern == 2).sum() < 2:
+        points, rows = np.flatnonzero(pattern), np.flatnonzero(having == index)
+        if len(points) < 2:
             continue
-        curves = values[having == index][:, pattern == 2]
-        own = verdicts(curves, tolerance).astype(found.dtype)
-        ends = interval(difference(curves[:, -1], curves[:, 0]))
-        own[(own == "falling") & ~(ends.high < 0)] = "partly falling"
-        own[(own == "rising") & ~(ends.low > 0)] = "partly rising"
-        own[(own == "flat") & (pattern == 1).any()] = "undecided"
-        found[having == index] = own
-    return found
+        size = len(rows) * len(_pairs(len(points))[0]) * curves.table[0, 0].size
+        for some in np.array_split(rows, min(size // _NUMBERS_AT_ONCE + 1, len(rows))):
+            own = _judge(curves[some].take(points), tolerance)
+            verdict[some], bend[some] = own.verdict, own.bend
+            at[some], change[some] = points[own.at], own.change
+    verdict[(verdict == "flat") & ((curves.n > 0) & ~usable).any(axis=-1)] = "undecided"
+    return Shapes(verdict, bend, at, change)
 
 
-def clearest(x: Sequence[float] | Floats, values: Floats, sign: int) -> tuple[float, float] | None:
-    """The two points of [points, seeds] that most clearly differ in this direction, if any do."""
-    points, values = curve_points(x, values, seeds=2)
-    earlier, later = _pairs(len(points))
-    changes = interval(difference(values[later], values[earlier]))
-    p = np.where((np.sign(changes.mean) == sign) & (changes.p < ALPHA), changes.p, np.inf)
-    best = p.argmin()
-    return (float(points[earlier[best]]), float(points[later[best]])) if p[best] < ALPHA else None
+def _judge(curves: Sample, tolerance: float) -> Shapes:
+    count = curves.flaw.shape[-1]
+    earlier, later = _pairs(count)
+    # With two points the slope is the one pair, which then gets the whole error rate.
+    share = 1 if count == 2 else _PAIRS_SHARE
+    pairs = compare(curves.take(later).minus(curves.take(earlier)), share)
+    slope = compare(curves.contrast(np.arange(count) - (count - 1) / 2)[:, None], _SLOPE_SHARE)
+    signs = np.hstack([pairs.sign, slope.sign])
+    falls, rises = (signs < 0).any(axis=-1), (signs > 0).any(axis=-1)
+
+    from_first = compare(curves.minus(curves.take([0]))).changes
+    to_last = compare(curves.take([-1]).minus(curves)).changes
+    (valley, bottom), (peak, top) = (_turn(from_first, to_last, way) for way in (-1, 1))
+    verdict = np.select(
+        [
+            (falls & rises) | valley | peak,
+            falls & (from_first.high[:, -1] < 0),
+            rises & (from_first.low[:, -1] > 0),
+            falls,
+            rises,
+            _is_flat(pairs, from_first, tolerance),
+            (pairs.reason == Reason.NONE).any(axis=-1),
+        ],
+        [
+            "non-monotonic",
+            "falling",
+            "rising",
+            "partly falling",
+            "partly rising",
+            "flat",
+            "undecided",
+        ],
+        "not compared",
+    )
+
+    middle, change = (count - 1) // 2, from_first.mean[:, -1]
+    late = [middle, count - 2]
+    level = (
+        np.isin(verdict, ["falling", "rising"])
+        & ~pairs.sign[:, earlier >= middle].any(axis=-1)
+        & ((to_last.low[:, late] <= 0) & (to_last.high[:, late] >= 0)).all(axis=-1)
+        & (np.abs(to_last.mean[:, middle]) + to_last.half[:, middle] < _LEVEL * np.abs(change))
+    )
+    bends = [valley & ~peak, peak & ~valley, level]
+    bend = np.select(bends, ["valley", "peak", "level"], "")
+    return Shapes(verdict, bend, np.select(bends, [bottom, top, middle]), change)
+
+
+def _turn(from_first: Intervals, to_last: Intervals, way: int) -> tuple[Flags, Integers]:
+    """Whether some inner point lies above both ends, or with −1 below, and the farthest that does.
+
+    The larger of its two one-sided p-values is corrected for the inner points and the two shapes.
+    """
+    inner = max(from_first.mean.shape[-1] - 2, 1)
+    p = np.maximum(_one_way(from_first, way), _one_way(to_last, -way)) / 2
+    turns = p * inner * 2 < from_first.alpha * _TURN_SHARE
+    farthest = np.where(turns, way * from_first.mean, -np.inf).argmax(axis=-1)
+    return np.asarray(turns.any(axis=-1)), farthest
+
+
+def _one_way(changes: Intervals, way: int) -> Floats:
+    """The two-sided p-values of the changes in this direction, and 1 for all others."""
+    return np.where((way * changes.mean > 0) & np.isfinite(changes.p), changes.p, 1)
+
+
+def _is_flat(pairs: Claims, from_first: Intervals, tolerance: float) -> Flags:
+    """All of these intervals must agree, so they need no correction."""
+    flat = ((pairs.changes.low >= -tolerance) & (pairs.changes.high <= tolerance)).all(axis=-1)
+    if from_first.mean.shape[-1] > _PAIRED_POINTS:
+        # Points that were not paired with each other are bounded through the first.
+        flat &= from_first.high.max(axis=-1) - from_first.low.min(axis=-1) <= tolerance
+    return np.asarray(flat)
 
 
 def _pairs(points: int) -> tuple[Integers, Integers]:
     paired = np.linspace(0, points - 1, min(points, _PAIRED_POINTS)).round().astype(int)
     earlier, later = np.triu_indices(len(paired), 1)
     return paired[earlier], paired[later]
-
-
-def curve_points(x: Sequence[float] | Floats, values: Floats, seeds: int) -> tuple[Floats, Floats]:
-    """The points that have at least so many seeds, by rising x."""
-    points = np.asarray(x, dtype=float)
-    order = np.argsort(points)
-    kept = order[np.isfinite(values[order]).sum(axis=-1) >= seeds]
-    return points[kept], values[kept]
-
-
-def verdicts(values: Floats, tolerance: float = TOLERANCE) -> NDArray[np.str_]:
-    """For each curve in [..., points, seeds], of two or more points in order. Never "partly"."""
-    points = values.shape[-2]
-    earlier, later = _pairs(points)
-    # With two points the slope is the one pair, which then gets the whole error rate.
-    alpha = ALPHA if points == 2 else _PAIRS_ALPHA
-    pairs = compare(values[..., later, :], values[..., earlier, :], alpha)
-
-    from_first = difference(values, values[..., :1, :])
-    with np.errstate(all="ignore"):
-        weighted = from_first * (np.arange(points) - (points - 1) / 2)[:, None]
-        up, down = weighted.clip(min=0).sum(axis=-2), -weighted.clip(max=0).sum(axis=-2)
-    slope = interval(difference(up, down))
-    sloped = slope.p < _SLOPE_ALPHA
-    falls = (pairs.sign < 0).any(axis=-1) | (sloped & (slope.mean < 0))
-    rises = (pairs.sign > 0).any(axis=-1) | (sloped & (slope.mean > 0))
-
-    # All of these intervals must agree, so they need no correction.
-    changes = pairs.differences
-    flat = ((changes.low >= -tolerance) & (changes.high <= tolerance)).all(axis=-1)
-    if points > _PAIRED_POINTS:
-        # Points that were not paired with each other are bounded through the first.
-        offsets = interval(from_first)
-        flat &= offsets.high.max(axis=-1) - offsets.low.min(axis=-1) <= tolerance
-    return np.select(
-        [falls & rises, falls, rises, flat],
-        ["non-monotonic", "falling", "rising", "flat"],
-        "undecided",
-    )

@@ -9,7 +9,8 @@ import polars as pl
 
 from orchestrator.analysis.groups import group_frame, varying_columns
 from orchestrator.analysis.selection import Selection
-from orchestrator.analysis.summaries import in_order, metric_names, summarize
+from orchestrator.analysis.study import Study
+from orchestrator.analysis.summaries import in_order, metric_names
 from orchestrator.description import PARAM, param_names
 from orchestrator.grid.columns import added_name
 
@@ -17,6 +18,11 @@ _SUMMARY_COLUMNS = [
     *("metric", "n", "mean", "low", "high"),
     *("nan", "failed", "missing", "partial", "stale", "capped", "peeks"),
 ]
+_RARE_COLUMNS = [
+    *("cancelled", "stopped_early", "left_out", "exploded"),
+    *("copied", "pooled", "one_prerequisite", "test_set"),
+]
+"""They are there only where some group has one."""
 
 
 def cell_frame(selection: Selection, steps: bool = False) -> pl.DataFrame:
@@ -57,13 +63,13 @@ def cell_frame(selection: Selection, steps: bool = False) -> pl.DataFrame:
 
 
 def summary_frame(selection: Selection) -> pl.DataFrame:
-    """A row for each group and metric. `summaries.summarize` explains the columns after `high`."""
+    """A row for each group and metric. `summarize_seeds` explains the columns after `high`."""
     groups = group_frame(selection)
-    rows = summary_rows(selection, groups)
+    rows = summary_rows(Study(selection), groups)
     varying = varying_columns(groups)
     decoded = [_decoded(rows[column]) for column in varying if column.startswith(PARAM)]
-    steered = [name for name in ("cancelled", "stopped_early") if rows[name].sum()]
-    table = rows.with_columns(decoded).select(*varying, *_SUMMARY_COLUMNS, *steered)
+    rare = [name for name in _RARE_COLUMNS if rows[name].sum()]
+    table = rows.with_columns(decoded).select(*varying, *_SUMMARY_COLUMNS, *rare)
     return named(table.iter_columns(), _plain_names(table))
 
 
@@ -75,11 +81,12 @@ def named(columns: Iterable[pl.Series], header: Sequence[str]) -> pl.DataFrame:
     return frame
 
 
-def summary_rows(selection: Selection, groups: pl.DataFrame) -> pl.DataFrame:
+def summary_rows(study: Study, groups: pl.DataFrame) -> pl.DataFrame:
     """`groups` with each metric's summary, but for a metric that a group finished without."""
+    selection = study.selection
     names = metric_names(selection)
     summaries = pl.concat(
-        summarize(selection, name).with_columns(metric=pl.lit(name), peeks=selection.peeks(name))
+        study.summary(name).with_columns(metric=pl.lit(name), peeks=selection.peeks(name))
         # Without any metric, one is made up for the sake of the columns.
         for name in names or [""]
     ).filter((pl.col("n") + pl.col("nan") > 0) | ((pl.col("finished") == 0) & bool(names)))

@@ -83,7 +83,7 @@ def best(
         "metric": metric,
         "better": better,
         **{name: getattr(first.estimate, name) for name in ("n", "mean", "low", "high")},
-        "rivals": sum(setting.rival for setting in ranking.settings[1:]),
+        "rivals": sum(not setting.beaten for setting in ranking.settings[1:]),
         "finding": str(best_finding(ranking)),
     }
     others = seeds[1:].filter(group=seeds["group"][0])
@@ -94,11 +94,7 @@ def _criterion(
     chosen: selection.Selection, metric: str | None, better: Better | None, *, rule_given: bool
 ) -> tuple[str, Better]:
     """The report's metric. Where its direction is unknown, the selection rule's will do."""
-    ruled: dict[str, Better] = {
-        rule.metric: "higher" if rule.best == "max" else "lower"
-        for rule in chosen.rules
-        if rule.metric is not None and not rule.extra_runs
-    }
+    ruled = [rule.metric for rule in chosen.rules if rule.metric and not rule.extra_runs]
     if metric is None:
         metric = leading_metric(chosen)
         if metric is None:
@@ -107,7 +103,7 @@ def _criterion(
         if (rule_given and undeclared) or not (better or direction(chosen, metric)):
             metric = next(iter(ruled), metric)
     selection.require_logged(chosen.results, metric, "--metric")
-    better = better or direction(chosen, metric) or ruled.get(metric)
+    better = better or direction(chosen, metric)
     if better is None:
         raise InputError(
             f"is a lower or a higher {metric} better? Say so with --better lower or --better "

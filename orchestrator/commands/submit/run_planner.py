@@ -100,7 +100,7 @@ class RunPlanner:
         return True
 
     def growth_note(self, trials: int) -> str:
-        return f"Intervals that are still too wide get {counted(trials, 'more trial')}."
+        return f"Groups that need more seeds get {counted(trials, 'more trial')}."
 
     def extend(self, extension: Extension, snapshot: Snapshot) -> list[str]:
         """Returns what its sender should know. `InputError` leaves the agenda as it was."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 from orchestrator.description import View
 from orchestrator.grid.file import forms
 from orchestrator.grid.file.schema import either, mapping, one_or_many, schema_of
@@ -16,13 +18,19 @@ RANGE = {
     "times": Key(int | float, "Multiplies each value for the next."),
 }
 FIRST_STAGE = 10
+FIRST_LOOK = 3
 ADAPTIVE = {
-    "min": Key(int, f"The seeds that every group runs first: {FIRST_STAGE} if left out.", least=2),
-    "max": Key(int, "The most seeds for one group.", least=2, required=True),
-    "half_width": Key(
-        float, "Half the width that the 95% interval should have.", 1.0, above=0, required=True
+    "min": Key(
+        int,
+        f"The seeds that every group runs first: {FIRST_STAGE}, or {FIRST_LOOK} with `until`.",
+        least=2,
     ),
-    "metric": Key(str, "The metric whose interval counts.", "", required=True),
+    "max": Key(int, "The most seeds for one group.", least=2, required=True),
+    "half_width": Key(float, "Half the width that the 95% interval should have.", above=0),
+    "metric": Key(str, "The metric whose interval counts."),
+    "until": Key(
+        Literal["decided"], "In place of those two: add seeds where the first view is undecided."
+    ),
 }
 DRAWS = Key(int, "How many settings to try. Draw 0 takes its values from `params`.", 20, least=1)
 VIEW = schema_of(View)
@@ -61,7 +69,7 @@ GRID = {
     ),
     "seeds": Key(
         Form(either(*forms.SEEDS.schema["anyOf"], mapping(ADAPTIVE)), forms.SEEDS.read),
-        "A count, a list, or [as many as an interval needs](#adaptive-seeds).",
+        "A count, a list, or [as many as a question needs](#adaptive-seeds).",
         range(1),
         "1",
     ),

@@ -9,7 +9,7 @@ from orchestrator.description import FROM_PYTHON, AdaptiveSeeds, View
 from orchestrator.errors import InputError
 from orchestrator.grid.file import document, wandb_sweeps
 from orchestrator.grid.file.cases import MOST_CELLS, check_size, read_cases
-from orchestrator.grid.file.declaration import ADAPTIVE, FIRST_STAGE, GRID
+from orchestrator.grid.file.declaration import ADAPTIVE, FIRST_LOOK, FIRST_STAGE, GRID
 from orchestrator.grid.file.section import Section
 from orchestrator.grid.file.spec import Execution, Grid
 from orchestrator.grid.mistakes import Mistakes, Place, did_you_mean, shown
@@ -148,10 +148,16 @@ def _adaptive(top: Section) -> AdaptiveSeeds | None:
     if node is None or not isinstance(node.value, dict):
         return None
     section = Section(node, "seeds", ADAPTIVE, top.mistakes)
-    if missing := [n for n, key in ADAPTIVE.items() if key.required and n not in section.nodes]:
-        top.mistakes.add(node.place, f"seeds: this form also needs {', '.join(missing)}")
+    until, by_width = "until" in section.nodes, ("half_width", "metric")
+    needed = ("max",) if until else ("max", *by_width)
+    if missing := [name for name in needed if name not in section.nodes]:
+        other = "" if missing == ["max"] else ' (or max and "until: decided")'
+        top.mistakes.add(node.place, f"seeds: this form also needs {', '.join(missing)}{other}")
+    if until and (extra := [name for name in by_width if name in section.nodes]):
+        reason = "it decides the question of the report's first view, in that view's y"
+        top.mistakes.add(node.place, f'seeds: "until" takes no {" or ".join(extra)}; {reason}')
     most = section["max"] or MOST_CELLS
-    least = section["min"] or min(FIRST_STAGE, most)
+    least = section["min"] or min(FIRST_LOOK if until else FIRST_STAGE, most)
     if not least <= most <= MOST_CELLS:
         top.mistakes.add(node.place, f"seeds: max must be from min ({least}) to {MOST_CELLS:,}")
-    return AdaptiveSeeds(least, most, section["half_width"], section["metric"])
+    return AdaptiveSeeds(least, most, section["half_width"], section["metric"], section["until"])

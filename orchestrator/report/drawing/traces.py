@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from orchestrator.analysis.stats.intervals import Estimate, Floats
+from orchestrator.analysis.stats.intervals import Estimate
+from orchestrator.analysis.stats.samples import Floats
 from orchestrator.report.axes import COLOURS, SYMBOLS
 from orchestrator.report.drawing.canvas import (
     INK,
@@ -114,7 +115,7 @@ def dots(series: Series, rows: Sequence[Dot]) -> list[Trace]:
         [row.at for row in rows],
         [row.hover for row in rows],
         mode="markers+text",
-        text=[MARK * row.marked for row in rows],
+        text=[MARK if row.marked else "" for row in rows],
         textposition="bottom right",
         marker=marker(series, 9) | {"symbol": "circle", "color": fills},
         cliponaxis=False,

@@ -14,8 +14,9 @@ from orchestrator.report import wording
 from orchestrator.report.figures.text import tallies
 from orchestrator.report.findings import summary
 from orchestrator.report.layout import Places
-from orchestrator.report.scene import MARK, Kind, Scene, caveat, joined
+from orchestrator.report.scene import MARK, Kind, Scene, Summary
 from orchestrator.report.sheet import Entry, Sheet, Table
+from orchestrator.report.wording import joined
 
 _MOST_ROWS = 200
 _MOST_METRICS = 6
@@ -61,7 +62,8 @@ def draw(scene: Scene) -> Sheet:
     header = [axis.name for axis in (*scene.shown, *map(other.axis, unshared))]
     caption = [
         f"Means with 95% intervals. The columns after {scene.metric} are from the grid {name}"
-        + (f", at the same {names}." if shared else ".")
+        + (f", at the same {names}." if shared else "."),
+        "They allow for the test set only where results were stored with its parts.",
     ]
     if total > _MOST_ROWS or len(scene.groups) > _MOST_ROWS:
         caption.append(f"Left out: all but the first {_MOST_ROWS} rows.")
@@ -79,7 +81,7 @@ def _settings(study: Study) -> pl.DataFrame:
 def _means(study: Study, metric: str, groups: list[str]) -> dict[str, Entry]:
     entries = {}
     for row in study.summary(metric).filter(pl.col("group").is_in(groups)).to_dicts():
-        ends, marked = (row["low"], row["high"]), caveat(row)
+        ends, marked = (row["low"], row["high"]), Summary.of(row).caveat
         detail = joined([wording.interval(*ends), f"n = {row['n']}", marked and f"{MARK} {marked}"])
         mean = wording.centre(row["mean"], *ends) if row["n"] else "no value"
         entries[row["group"]] = Entry(mean, detail)

@@ -41,7 +41,7 @@ class _Frame:
 
 def draw(scene: Scene) -> Sheet:
     frame, seeds = _frame(scene), _seeds_per_group(scene)
-    curves: list[trend_findings.Judged] = []
+    curves: list[trend_findings.JudgedCurve] = []
     panels = []
     for panel in scene.panels:
         below: list[Trace] = []
@@ -167,7 +167,7 @@ def _seeds(scene: Scene, series: Series, at: dict[str, float], most: int) -> Tra
     return traces.seed_points(series, [at[row[0]] for row in rows], [row[2] for row in rows], hover)
 
 
-def _law(scene: Scene, frame: _Frame, curve: trend_findings.Judged) -> list[Trace]:
+def _law(scene: Scene, frame: _Frame, curve: trend_findings.JudgedCurve) -> list[Trace]:
     fit = curve.fit
     if not isinstance(fit, scaling.ScalingFit) or not trend_findings.is_pinned(scene, curve):
         return []

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import polars as pl
+import numpy as np
 
 from orchestrator.analysis.axes import setting_text
-from orchestrator.analysis.claims.effects import AxisEffects, axis_effects
+from orchestrator.analysis.claims.effects import AxisEffects, Effect, axis_effects
 from orchestrator.analysis.labels import value_label
 from orchestrator.analysis.study import Study
-from orchestrator.description import View
-from orchestrator.grid.columns import column_of, name_of
+from orchestrator.grid.columns import name_of
 from orchestrator.report.axes import evenly
 from orchestrator.report.drawing import canvas, traces
 from orchestrator.report.drawing.panels import compose
 from orchestrator.report.findings.effect_findings import effect_findings
+from orchestrator.report.findings.limits import coverage, explained
 from orchestrator.report.layout import WHOLE
-from orchestrator.report.scene import MARK, Kind, Scene
+from orchestrator.report.scene import Kind, Scene, marked
 from orchestrator.report.sheet import Sheet, Table, Verdict
 from orchestrator.report.wording import about, estimate, listed
 
@@ -25,15 +25,8 @@ _MOST_ROWS = 40
 _MOST_LISTED = 200
 
 
-def effects_of(study: Study, view: View, groups: pl.DataFrame, metric: str) -> list[AxisEffects]:
-    """An axis's baseline is that of this view, or else of the first view that gives it one."""
-    views = reversed((view, *study.results.grid.views))
-    given = {column_of(name): value for each in views for name, value in each.baseline.items()}
-    return axis_effects(groups, study.samples(metric), given, study.better(metric))
-
-
 def draw(scene: Scene) -> Sheet:
-    axes = effects_of(scene.study, scene.view, scene.slice.groups, scene.metric)
+    axes = axis_effects(scene.study, scene.view, scene.slice.groups, scene.metric)
     if not axes:
         return Sheet(caption=[f"No two groups with a finite {scene.metric} differ in one axis."])
     dots: list[traces.Dot] = []
@@ -43,22 +36,23 @@ def draw(scene: Scene) -> Sheet:
             match = (
                 f"{setting_text(axis.column, effect.value)} against {value_label(axis.baseline)}"
             )
-            told = f"{estimate(effect.change, '+')}: {effect.verdict}" if effect.change.n else ""
-            basis = f"n = {effect.change.n}, over {effect.settings:,} settings"
+            change, differences = effect.claim.change, effect.differences
+            told = f"{estimate(change, '+')}: {_verdict(effect)}" if change.n else _verdict(effect)
+            basis = f"n = {change.n}, over {effect.settings:,} settings"
             hover = canvas.lines(scene.subject, match, told, basis)
-            filled = bool(effect.sign)
-            dots.append(traces.Dot(len(dots), effect.change, effect.by_seed, hover, filled))
-            labels.append(match + (MARK * bool(effect.left_out) if told else " (no value)"))
+            seeds = np.zeros(0) if differences is None else differences.values
+            dots.append(traces.Dot(len(dots), change, seeds, hover, bool(effect.claim.sign)))
+            labels.append(marked(match, effect.left_out) if change.n else f"{match} (no value)")
             question = about(f"the effect of {match} on {scene.metric}", scene.subject)
-            if effect.change.n:
-                verdicts.append(Verdict(question, effect.verdict, estimate(effect.change, "+")))
+            if change.n:
+                verdicts.append(Verdict(question, effect.verdict, estimate(change, "+")))
     plot = compose(
         [("", [traces.zero_line(len(dots)), *traces.dots(traces.PLAIN, dots)])],
         canvas.titled(f"change in {scene.label}"),
         canvas.row_axis(labels),
         height=max(28 * len(labels), 90),
     )
-    caption = effects_caption(axes)
+    caption = effects_caption(scene.study, axes)
     caption += ["Filled markers are significant, and † marks a mean that leaves settings out."]
     if len(dots) < sum(len(axis.effects) for axis in axes):
         caption.append(
@@ -68,40 +62,40 @@ def draw(scene: Scene) -> Sheet:
     return Sheet(plot, caption, [table], effect_findings(scene, axes), verdicts)
 
 
-def effects_caption(axes: Sequence[AxisEffects]) -> list[str]:
+def effects_caption(study: Study, axes: Sequence[AxisEffects]) -> list[str]:
     columns = dict.fromkeys(c for axis in axes for c in (axis.column, *axis.others))
     names = listed([name_of(column) for column in columns], most=20)
     over = f", averaged within each seed over the other axes among {names}"
-    return [
-        f"Differences from each axis's baseline{over * (len(columns) > 1)}.",
+    effects = [effect for axis in axes for effect in axis.effects]
+    caption = [
+        f"Differences from each axis's baseline{over if len(columns) > 1 else ''}.",
         "The 95% Student's t intervals are not corrected, and the verdicts have Holm's correction.",
+        *coverage(study, (e.claim.change.test_set for e in effects if e.claim.change.n)),
         "Axes are in the order of their share of the variance between means.",
-        "A setting is left out where a side failed or diverged in every seed."
-        * any(effect.left_out for axis in axes for effect in axis.effects),
     ]
+    if any(effect.left_out for effect in effects):
+        caption.append("A setting is left out where a side has no number or cannot be compared.")
+    return caption
+
+
+def _verdict(effect: Effect) -> str:
+    if effect.variation:
+        return f"{effect.verdict} on average, but varies with {listed(effect.variation.axes)}"
+    return explained(effect.verdict, effect.claim)
 
 
 def effects_table(axes: Sequence[AxisEffects], most_values: int) -> Table:
-    header = [
-        "Axis",
-        "Value",
-        "Baseline",
-        "Share",
-        "Difference",
-        "n",
-        "Settings",
-        "Left out",
-        "Verdict",
-    ]
+    header = ["Axis", "Value", "Baseline", "Share", "Difference"]
+    header += ["n", "Settings", "Left out", "Verdict"]
     rows = [
         [
             name_of(axis.column),
             value_label(effect.value),
             value_label(axis.baseline),
             f"{axis.share:.0%}",
-            estimate(effect.change, "+") if effect.change.n else "–",
-            *(f"{count:,}" for count in (effect.change.n, effect.settings, effect.left_out)),
-            effect.verdict,
+            estimate(effect.claim.change, "+") if effect.claim.change.n else "–",
+            *(f"{count:,}" for count in (effect.claim.change.n, effect.settings, effect.left_out)),
+            _verdict(effect),
         ]
         for axis in axes
         for effect in evenly(axis.effects, max(most_values, 2))

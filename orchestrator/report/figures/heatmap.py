@@ -10,10 +10,11 @@ from orchestrator.report.drawing import canvas
 from orchestrator.report.drawing.canvas import Trace
 from orchestrator.report.drawing.panels import compose
 from orchestrator.report.findings import failures, summary
+from orchestrator.report.findings.limits import BECAUSE, advice
 from orchestrator.report.layout import Places
-from orchestrator.report.scene import MARK, Group, Kind, Panel, Scene, joined
+from orchestrator.report.scene import MARK, Group, Kind, Panel, Scene, marked
 from orchestrator.report.sheet import Finding, Sheet, Verdict
-from orchestrator.report.wording import about, estimate, number
+from orchestrator.report.wording import about, estimate, joined, number
 
 DOMAINS = "E"
 AMOUNTS = ("N", "per_domain")
@@ -63,10 +64,8 @@ def _tiles(scene: Scene, panel: Panel) -> Trace:
 
     def written(group: Group) -> str:
         found = scene.summaries[group.id]
-        return canvas.lines(
-            (number(found.mean) if found.n else found.absence) + MARK * bool(found.caveat),
-            group.note or "",
-        )
+        text = number(found.mean) if found.n else found.absence
+        return canvas.lines(marked(text, found.caveat), group.note or "")
 
     tiles = {
         "type": "heatmap",
@@ -100,30 +99,32 @@ def draw_surface(scene: Scene) -> Sheet:
 def _doubling(scene: Scene, panel: Panel) -> tuple[Finding, Verdict] | None:
     axes = {a.name: a for a in (scene.layout.x, scene.layout.series) if a and a.numeric}
     amount = next((name for name in AMOUNTS if name in axes), None)
-    if amount is None or DOMAINS not in axes or scene.identical(panel.groups):
+    if amount is None or DOMAINS not in axes or scene.sample(panel.groups).identical:
         return None
     pairs = [(g, g.values[PARAM + DOMAINS], g.values[PARAM + amount]) for g in panel.groups]
     points = [(group, float(e), float(size)) for group, e, size in pairs if e and size and float(e)]
     groups = [group for group, _, _ in points]
     sizes = [size / e if amount == "N" else size for _, e, size in points]
-    found = points and doubling([e for _, e, _ in points], sizes, scene.matrix(groups))
+    found = points and doubling([e for _, e, _ in points], sizes, scene.sample(groups))
     if not found:
         return None
 
     by_domains, by_size, difference = (
-        estimate(change, "+") for change in (found.domains, found.per_domain, found.difference)
+        estimate(c.change, "+") for c in (found.domains, found.per_domain, found.difference)
     )
     better = scene.study.better(scene.metric)
     way = "higher" if found.difference.sign > 0 else "lower"
     more, larger = "doubling the domains", "doubling each domain's size"
-    if found.difference.sign == 0:
+    if reason := found.difference.reason:
+        answer, claim = "not compared", f"there is no verdict, because {BECAUSE[reason]}"
+    elif found.difference.sign == 0:
         answer, claim = "undecided", f"the seeds do not tell {more} from {larger}"
     elif better is None:
         answer, claim = f"{way} with domains", f"{more} leaves {scene.metric} {way} than {larger}"
     else:
         answer, loser = (more, larger) if way == better else (larger, more)
         claim = f"{answer} is better for {scene.metric} than {loser}"
-    basis = f"difference {difference}; {scene.basis(groups, found.difference.n)}"
+    basis = f"difference {difference}; {scene.basis(groups, found.difference.change)}"
     detail = (
         f"On average over the grid, {scene.metric} changes by {by_domains} for twice "
         f"the domains and by {by_size} for twice the size."
@@ -132,7 +133,8 @@ def _doubling(scene: Scene, panel: Panel) -> tuple[Finding, Verdict] | None:
     verdict = Verdict(
         about("the choice of more or larger domains", panel.subject), answer, difference
     )
-    return Finding(subject, claim, basis, detail, weight="asked"), verdict
+    tip = advice(scene.study, [found.difference])
+    return Finding(subject, claim, basis, detail, weight="asked", advice=tip), verdict
 
 
 HEATMAP = Kind(

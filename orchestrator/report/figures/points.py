@@ -10,7 +10,7 @@ import polars as pl
 from scipy.spatial import ConvexHull, QhullError
 
 from orchestrator.analysis.labels import value_label
-from orchestrator.analysis.stats.intervals import Floats
+from orchestrator.analysis.stats.samples import Floats
 from orchestrator.analysis.study import Study
 from orchestrator.description import View, encode
 from orchestrator.report.axes import COLOURS, SYMBOLS, evenly
@@ -18,8 +18,9 @@ from orchestrator.report.drawing import canvas, traces
 from orchestrator.report.drawing.canvas import Trace
 from orchestrator.report.drawing.panels import compose
 from orchestrator.report.layout import Places
-from orchestrator.report.scene import Kind, Scene, Series, joined
+from orchestrator.report.scene import Kind, Scene, Series
 from orchestrator.report.sheet import Sheet
+from orchestrator.report.wording import joined
 
 _MOST_POINTS = 2000
 """Of one set. Its hull is that of all."""

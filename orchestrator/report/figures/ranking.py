@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from orchestrator.analysis.claims.best import Best, Setting, rank_settings
+from orchestrator.analysis.claims.best import Best, Setting, rank_view
 from orchestrator.analysis.labels import value_label
-from orchestrator.grid.columns import column_of, name_of
+from orchestrator.grid.columns import name_of
 from orchestrator.report.drawing import canvas, traces
 from orchestrator.report.drawing.panels import compose
 from orchestrator.report.findings.best_finding import best_finding, best_verdicts, name, scope
+from orchestrator.report.findings.limits import BECAUSE, advice, coverage, test_set_advice
 from orchestrator.report.layout import WHOLE
-from orchestrator.report.scene import MARK, Kind, Scene, joined
+from orchestrator.report.scene import MARK, Kind, Scene, marked
 from orchestrator.report.sheet import Sheet, Table
-from orchestrator.report.wording import centre, estimate, interval
+from orchestrator.report.wording import centre, estimate, interval, joined
 from orchestrator.words import counted
 
 _MOST_DRAWN = 16
@@ -22,18 +23,16 @@ _MOST_LISTED = 200
 
 def draw(scene: Scene) -> Sheet:
     study, view = scene.study, scene.view
-    over = [column_of(view.across)] if view.average and view.across else []
-    better = study.better(scene.metric)
-    best = rank_settings(
-        study.results.grid, scene.slice.groups, scene.samples, scene.metric, better, over
-    )
-    heading = scope(best)
-    best = replace(best, averaged_over=(*study.averaged_over, *best.averaged_over))
-    findings = [best_finding(best, scene.fixed)]
+    best = rank_view(study, view, scene.slice.groups, scene.metric)
+    better, finding = best.better, best_finding(best, scene.fixed)
     if not best.settings:
-        return Sheet(caption=[f"No setting has a finite {scene.metric}."], findings=findings)
-    near = {id(each) for each in (() if better else best.like_last)}
-    near |= {id(each) for each in best.settings if each.rival}
+        return Sheet(caption=[f"No setting has a finite {scene.metric}."], findings=[finding])
+    rivals = [best.against_first(i) for i, each in enumerate(best.settings) if i and each.rival]
+    # Adaptive seeds decide the first view's baseline if it has one, and otherwise the best.
+    adaptable = bool(better) and not any(each.baseline for each in study.results.grid.views[:1])
+    tip = advice(study, rivals, adaptable) or test_set_advice([best.settings[0].estimate])
+    ends = best.settings if better else [*best.settings, *best.from_highest.settings]
+    near = {each.groups[0] for each in ends if each.rival}
     columns = list(dict.fromkeys(column for each in best.settings for column in each.values))
     drawn = _ends(best, _MOST_DRAWN)
     dots = [
@@ -46,15 +45,15 @@ def draw(scene: Scene) -> Sheet:
                 f"{scene.label} {estimate(each.estimate)}",
                 joined([f"n = {each.estimate.n}", _flaws(each)]),
             ),
-            id(each) in near,
+            each.groups[0] in near,
         )
         for at, each in enumerate(drawn)
     ]
     labels = [
-        joined(map(value_label, each.values.values())) + MARK * bool(_flaws(each)) for each in drawn
+        marked(joined(map(value_label, each.values.values())), _flaws(each)) for each in drawn
     ]
     plot = compose(
-        [(heading, traces.dots(traces.PLAIN, dots))],
+        [(scope(best), traces.dots(traces.PLAIN, dots))],
         canvas.titled(scene.label),
         canvas.row_axis(labels, joined(map(name_of, columns))),
         height=max(26 * len(labels), 90),
@@ -66,9 +65,12 @@ def draw(scene: Scene) -> Sheet:
         f"{counted(len(best.settings), 'setting')} (Bonferroni's correction), so they are wider "
         "than in other figures.",
         f"Filled markers: not told apart from {end} (paired by seed, Holm's correction).",
-        f"{MARK}: lost seeds or stopped early." * any(map(_flaws, drawn)),
-        f"Left out: {counted(best.left_out, 'setting')} without a number." * bool(best.left_out),
+        *coverage(study, (each.estimate.test_set for each in best.settings)),
     ]
+    if any(map(_flaws, drawn)):
+        caption.append(f"{MARK}: lost seeds, stopped early or not compared.")
+    if best.left_out:
+        caption.append(f"Left out: {counted(best.left_out, 'setting')} without a number.")
     if len(drawn) < len(best.settings):
         caption.append(
             f"The figure shows {len(drawn)} settings, and the table up to {_MOST_LISTED}."
@@ -79,14 +81,16 @@ def draw(scene: Scene) -> Sheet:
             centre(each.estimate.mean, each.estimate.low, each.estimate.high),
             interval(each.estimate.low, each.estimate.high),
             str(each.estimate.n),
-            "no" if id(each) in near else "yes",
+            "no" if each.groups[0] in near else "–" if each.reason else "yes",
             _flaws(each),
         ]
         for each in _ends(best, _MOST_LISTED)
     ]
     header = [*map(name_of, columns), "Mean", "95% interval", "n", f"Told from {end}", MARK]
     table = Table("The numbers: settings by their means", header, rows, folded=True)
-    return Sheet(plot, caption, [table], findings, best_verdicts(best, scene.subject))
+    return Sheet(
+        plot, caption, [table], [replace(finding, advice=tip)], best_verdicts(best, scene.subject)
+    )
 
 
 def _ends(best: Best, most: int) -> list[Setting]:
@@ -98,7 +102,8 @@ def _ends(best: Best, most: int) -> list[Setting]:
 
 def _flaws(setting: Setting) -> str:
     counts = {"lost": setting.lost, "stopped early": setting.stopped_early}
-    return joined(f"{count} {word}" for word, count in counts.items() if count)
+    flaws = [f"{count} {word}" for word, count in counts.items() if count]
+    return joined([*flaws, f"not compared: {BECAUSE[setting.reason]}" if setting.reason else ""])
 
 
 def _title(scene: Scene) -> str:

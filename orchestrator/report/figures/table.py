@@ -3,24 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from orchestrator.analysis.axes import Axis
 from orchestrator.analysis.labels import value_label
-from orchestrator.analysis.stats.intervals import Estimate, Floats, average, estimate, moments
-from orchestrator.analysis.stats.standings import BOLD, standings
+from orchestrator.analysis.stats.intervals import Estimate, interval
+from orchestrator.analysis.stats.ranking import Ranking, rank
+from orchestrator.analysis.stats.samples import Reason, Sample
 from orchestrator.report import wording
 from orchestrator.report.findings import summary
+from orchestrator.report.findings.limits import not_compared
 from orchestrator.report.layout import Places
 from orchestrator.report.published import Value, published_for
-from orchestrator.report.scene import MARK, Group, Kind, Panel, Scene, Summary, joined, noted
+from orchestrator.report.scene import MARK, Group, Kind, Panel, Scene, Summary, marked, noted
 from orchestrator.report.sheet import Entry, Sheet, Table, Verdict
+from orchestrator.report.wording import joined
 
+BOLD = (
+    "Bold: not significantly worse than another {}, on the seeds that they share and with Holm's "
+    "correction, and with no seed lost or stopped early."
+)
 _SPREADS = {
     "ci": "± is half the width of the 95% confidence interval (Student's t)",
-    "se": "± is the standard error of the mean",
+    "se": "± is the standard error of the mean over seeds",
     "sd": "± is the standard deviation over seeds",
 }
 
@@ -28,10 +35,9 @@ _SPREADS = {
 @dataclass(frozen=True)
 class _Cell:
     summary: Summary
-    seeds: Floats
-    note: str
-    leading: bool
-    bold: bool
+    seeds: Sample
+    name: str
+    note: str = ""
 
 
 @dataclass(frozen=True)
@@ -42,10 +48,17 @@ class _Column:
     """One for each row."""
     like: Group | None
     """One of its groups. None for the average."""
+    ranking: Ranking | None
+    """None without a known direction."""
+
+    def is_bold(self, row: int) -> bool:
+        cell, ranking = self.cells[row], self.ranking
+        return bool(cell and ranking and ranking.leading[row] and cell.summary.may_be_bold)
 
 
 def draw(scene: Scene) -> Sheet:
     tables, verdicts = [], []
+    untested: dict[str, Reason] = {}
     axes = [axis for axis in (scene.layout.series, *scene.layout.partial) if axis]
     for panel in scene.panels:
         columns = _columns(scene, panel)
@@ -59,13 +72,16 @@ def draw(scene: Scene) -> Sheet:
         labels = len(starts[0])
         tables.append(Table(panel.title, header, body + quoted, labels=labels, quoted=len(quoted)))
         names = [joined(start) for start in starts]
-        ranked = (c for c in columns if any(cell and cell.leading for cell in c.cells))
-        verdicts += [_verdict(scene, names, column) for column in ranked]
+        for column in columns:
+            if column.ranking and len(column.ranking.order) > 1:
+                verdicts.append(_verdict(scene, names, column, column.ranking))
+                untested |= _untested(column, column.ranking)
     caption = summary.caption(scene, _SPREADS[scene.view.spread], MARK)
     if scene.view.average and scene.layout.x:
         caption.append("The average is taken within each seed, over the seeds with every column.")
     if verdicts:
         caption.append(BOLD.format("in its column"))
+        caption += [f"{clause}." for clause in not_compared(untested.items())]
     if any(table.quoted for table in tables):
         caption.append(
             f"Quoted rows are {published_for(scene).label} values with their own ±. They were not "
@@ -80,48 +96,51 @@ def _columns(scene: Scene, panel: Panel) -> list[_Column]:
     values = [value for value in scene.values_on(x) if value in present]
     by_value = [{group.on(x): group for group in series.groups} for series in panel.series]
     crossed = [[row.get(value) for value in values] for row in by_value]
-    seeds = scene.matrix([group for row in crossed for group in row])
-    seeds = seeds.reshape(len(crossed), len(values), seeds.shape[-1])
-    found = [[scene.summaries[group.id] if group else None for group in row] for row in crossed]
-    # A run that was stopped early is no fairer a sample than the survivors of divergence.
-    lost = [[bool(s and (s.lost or "stopped_early" in s.flaws)) for s in row] for row in found]
-    averaged = scene.view.average and x is not None
-    ranked = standings(seeds, np.array(lost), scene.study.better(scene.metric), averaged)
-
-    def cell(row: int, index: int, mean: Summary, by_seed: Floats, note: str = "") -> _Cell:
-        leading, bold = bool(ranked.leading[row, index]), bool(ranked.bold[row, index])
-        return _Cell(mean, by_seed, note, leading, bold)
+    seeds = scene.sample([group for row in crossed for group in row])
+    seeds = seeds[np.arange(len(seeds.table)).reshape(len(crossed), len(values))]
+    better = scene.study.better(scene.metric)
 
     columns = []
     for index, value in enumerate(values):
-        groups = [row[index] for row in crossed]
+        groups, rows = [row[index] for row in crossed], seeds.take(index)
         own = [group for group in groups if group]
         note = noted(own)
         cells = [
-            cell(row, index, scene.summaries[g.id], seeds[row, index], "" if note else g.note or "")
+            _Cell(scene.summaries[g.id], rows[row], scene.setting(g), "" if note else g.note or "")
             if g
             else None
             for row, g in enumerate(groups)
         ]
+        label = value_label(value) + note if x else scene.label
         subject = joined([panel.subject, x.setting(value) + note if x else ""])
-        columns.append(
-            _Column(value_label(value) + note if x else scene.label, subject, cells, own[0])
-        )
-    if averaged and x:
-        means = [
-            cell(row, -1, _average(found[row], estimate(by_seed)), by_seed)
-            for row, by_seed in enumerate(average(seeds))
+        columns.append(_Column(label, subject, cells, own[0], better and rank(rows, better)))
+    if scene.view.average and x:
+        rows = seeds.average()
+        found = interval(rows)
+        cells = [
+            _Cell(
+                _average([scene.summaries[g.id] for g in row if g], found.at(i)),
+                rows[i],
+                f"the average of {panel.series[i].subject}",
+            )
+            for i, row in enumerate(crossed)
         ]
         subject = joined([panel.subject, f"average over {x.name}"])
-        columns.append(_Column("Average", subject, [*means], None))
+        columns.append(_Column("Average", subject, cells, None, better and rank(rows, better)))
     return columns
 
 
-def _average(row: Sequence[Summary | None], mean: Estimate) -> Summary:
-    parts = [part for part in row if part]
-    flaws = {flaw: count for part in parts for flaw, count in part.flaws.items()}
-    caveat = joined(dict.fromkeys(part.caveat for part in parts))
-    return Summary(mean.n, mean.mean, mean.low, mean.high, flaws, caveat)
+def _average(row: Sequence[Summary], mean: Estimate) -> Summary:
+    flaws = {flaw: count for entry in row for flaw, count in entry.flaws.items()}
+    return Summary(mean.n, mean.mean, mean.low, mean.high, flaws, mean.test_set)
+
+
+def _untested(column: _Column, ranking: Ranking) -> dict[str, Reason]:
+    """The entries that are not bold for lack of a test. The caption speaks of one seed anyway."""
+    cells = ((column.cells[row], Reason(ranking.reason[row])) for row in ranking.order)
+    return {
+        wording.enclosed(c.name): reason for c, reason in cells if c and reason > Reason.ONE_SEED
+    }
 
 
 def _digits(scene: Scene) -> int | None:
@@ -137,27 +156,27 @@ def _entries(scene: Scene, columns: Sequence[_Column]) -> list[list[str | Entry]
     typical = wording.table_decimals([cell.summary for cell in present])
     decimals, digits = dict(zip(map(id, present), typical, strict=True)), _digits(scene)
 
-    def entry(cell: _Cell | None) -> str | Entry:
+    def entry(column: _Column, row: int) -> str | Entry:
+        cell = column.cells[row]
         if cell is None:
             return "–"
-        found, marked = cell.summary, bool(cell.summary.caveat)
+        found, flawed = cell.summary, bool(cell.summary.caveat)
         if not found.n:
-            return Entry(found.absence, cell.note, marked=marked)
+            return Entry(found.absence, cell.note, marked=flawed)
         places = decimals[id(cell)] if digits is None else digits
         spread = wording.half_width(found)
         if spread and scene.view.spread != "ci":
-            spread = float(moments(cell.seeds)[2]) / (
-                found.n**0.5 if scene.view.spread == "se" else 1
-            )
+            error = float(interval(replace(cell.seeds, first_stage=None)).seed_error)
+            spread = error if scene.view.spread == "se" else error * found.n**0.5
         return Entry(
             wording.centre(found.mean, found.low, found.high, decimals=places),
-            joined([f"n = {found.n}" * marked, cell.note]),
-            cell.bold,
+            joined([f"n = {found.n}" if flawed else "", cell.note]),
+            column.is_bold(row),
             "" if spread is None else wording.centre(spread, None, None, decimals=places),
-            marked,
+            flawed,
         )
 
-    return [list(row) for row in zip(*(map(entry, c.cells) for c in columns), strict=True)]
+    return [[entry(column, row) for column in columns] for row in range(len(columns[0].cells))]
 
 
 def _quoted_rows(
@@ -191,15 +210,13 @@ def _quoted_rows(
     return body
 
 
-def _verdict(scene: Scene, names: Sequence[str], column: _Column) -> Verdict:
-    cells = {name: cell for name, cell in zip(names, column.cells, strict=True) if cell}
-    leaders = {name: cell for name, cell in cells.items() if cell.leading}
-    sign = 1 if scene.study.better(scene.metric) == "higher" else -1
-    best = max(leaders, key=lambda name: sign * (leaders[name].summary.mean or 0))
-    answer = joined(name + MARK * (not cell.bold) for name, cell in leaders.items())
-    decided = len(leaders) < sum(cell.summary.n > 1 for cell in cells.values())
+def _verdict(scene: Scene, names: Sequence[str], column: _Column, ranking: Ranking) -> Verdict:
+    unbeaten = [row for row in sorted(ranking.order) if not ranking.beaten[row]]
+    answer = joined(marked(names[row], not column.is_bold(row)) for row in unbeaten)
     question = wording.about(f"the best row for {scene.metric}", column.subject)
-    return Verdict(question, answer if decided else "undecided", f"{best}: {cells[best].summary}")
+    first = column.cells[ranking.order[0]]
+    detail = f"{names[ranking.order[0]]}: {first and first.summary}"
+    return Verdict(question, answer if ranking.beaten.any() else "undecided", detail)
 
 
 TABLE = Kind(

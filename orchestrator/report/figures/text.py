@@ -9,9 +9,9 @@ import polars as pl
 from orchestrator.analysis.study import Study
 from orchestrator.report.findings.summary import corner, crossed_title
 from orchestrator.report.layout import Places
-from orchestrator.report.scene import Kind, Panel, Scene, joined
+from orchestrator.report.scene import Kind, Panel, Scene
 from orchestrator.report.sheet import Entry, Finding, Sheet, Table
-from orchestrator.report.wording import listed
+from orchestrator.report.wording import joined, listed
 from orchestrator.words import counted
 
 _LONGEST = 200

@@ -9,7 +9,7 @@ import polars as pl
 from orchestrator.analysis.labels import spelled
 from orchestrator.analysis.stats.intervals import interval
 from orchestrator.analysis.study import Study
-from orchestrator.analysis.summaries import in_order, seed_matrix
+from orchestrator.analysis.summaries import in_order, to_sample
 from orchestrator.report.axes import COLOURS, evenly
 from orchestrator.report.drawing import canvas, traces
 from orchestrator.report.drawing.canvas import Trace
@@ -62,7 +62,7 @@ def draw(scene: Scene) -> Sheet:
     legend = scene.layout.series.name if scene.layout.series else ""
     caption = [
         "Means over the seeds with a finite value at each step; hover labels give their number.",
-        "Bands are 95% Student's t intervals, which take two seeds.",
+        "Bands are 95% Student's t intervals over seeds alone, which take two that differ.",
     ]
     if any(history["step"].n_unique() > most for history in by_group.values()):
         caption.append(f"Left out: all but {most} evenly spaced steps of a curve.")
@@ -75,10 +75,9 @@ def draw(scene: Scene) -> Sheet:
 def _history(scene: Scene, series: Series, history: pl.DataFrame, most: int) -> list[Trace]:
     """The band, each seed's line, the mean, and a cross if a seed diverged."""
     steps = evenly(history["step"].unique().sort().to_list(), most)
-    seeds = seed_matrix(
-        history.with_columns(group=pl.col("step").cast(pl.String)), [*map(str, steps)]
-    )
-    means = interval(seeds)
+    by_step = history.select("seed", "value", group=pl.col("step").cast(pl.String))
+    sample = to_sample(scene.study.results.grid, by_step, [*map(str, steps)])
+    seeds, means = sample.values, interval(sample)
     points = [means.at(index) for index in range(len(steps))]
     setting = scene.setting(series.groups[0])
     hover = [

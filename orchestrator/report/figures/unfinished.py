@@ -19,8 +19,9 @@ from orchestrator.report.drawing import canvas, traces
 from orchestrator.report.drawing.canvas import Trace
 from orchestrator.report.drawing.panels import compose
 from orchestrator.report.layout import WHOLE
-from orchestrator.report.scene import Kind, Scene, Series, joined
+from orchestrator.report.scene import Kind, Scene, Series
 from orchestrator.report.sheet import Sheet
+from orchestrator.report.wording import joined
 from orchestrator.words import counted
 
 _MOST_CURVES = 200

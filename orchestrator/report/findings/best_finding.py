@@ -6,10 +6,19 @@ from collections.abc import Sequence
 
 from orchestrator.analysis.axes import setting_text
 from orchestrator.analysis.claims.best import Best, Setting
+from orchestrator.analysis.stats.samples import Reason
 from orchestrator.grid.columns import name_of
-from orchestrator.report.scene import joined
+from orchestrator.report.findings.limits import BECAUSE, not_compared
 from orchestrator.report.sheet import Finding, Verdict
-from orchestrator.report.wording import about, among_survivors, estimate, listed, span
+from orchestrator.report.wording import (
+    about,
+    among_survivors,
+    basis,
+    enclosed,
+    estimate,
+    joined,
+    listed,
+)
 
 _NAMED_RIVALS = 3
 
@@ -21,41 +30,75 @@ def best_finding(best: Best, subject: str = "") -> Finding:
         subject = f"A{subject[1:]}" if subject.startswith("averaged over ") else f"At {subject}"
     if not settings:
         return Finding(subject, f"{metric} has no finite value in any setting")
-    first, rivals = settings[0], [setting for setting in settings[1:] if setting.rival]
-    basis = f"n = {span([setting.estimate.n for setting in settings])}"
+    first = settings[0]
+    rests_on = basis([setting.estimate for setting in settings], first.one_prerequisite)
     if len(settings) == 1:
-        only = f" with {name(first)}, the only setting that has a number" * bool(first.values)
-        return Finding(subject, f"{metric} is {_value(first)}{only}", basis)
-    seeds = "the seeds do not" if first.estimate.n > 1 else "one seed cannot"
-    if first.estimate.n > 1:
-        basis += f"; {'the interval allows' if best.better else 'intervals allow'} for picking"
-        basis += f" among {len(settings):,} settings"
-    if best.better is None:
-        last, *like_last = best.like_last
-        claim = (
-            f"{metric} is lowest with {name(first)} ({_value(first)}) and highest with "
-            f"{name(last)} ({_value(last)})"
-        )
-        ends = (("the lowest", first, rivals), ("the highest", last, like_last))
-        close = [f"{end} from {_rivals(one, near, best)}" for end, one, near in ends if near]
-        if len(rivals) == len(settings) - 1:
-            close = ["the lowest from any other setting"]
-        but = f", but {seeds} tell {', or '.join(close)}" * bool(close)
-        return Finding(subject, claim + but, basis)
-    claim = f"{name(first)} has the best mean {metric}, {_value(first)}"
-    if rivals:
-        return Finding(
-            subject, f"{claim}, but {seeds} tell it from {_rivals(first, rivals, best)}", basis
-        )
-    rest = name(settings[1], first) if len(settings) == 2 else "every other setting"
-    return Finding(subject, f"{claim}, and is significantly better than {rest}", basis)
+        only = f" with {name(first)}, the only setting that has a number" if first.values else ""
+        return Finding(subject, f"{metric} is {_value(first)}{only}", rests_on)
+    if first.estimate.low < first.estimate.high:
+        rests_on += f"; {'the interval allows' if best.better else 'intervals allow'} for picking"
+        rests_on += f" among {len(settings):,} settings"
+
+    claim = _winner(best) if best.better else _both_ends(best)
+    if first.reason == Reason.ONE_SEED:
+        claim += ", but one seed cannot tell it from any other setting"
+    elif first.reason:
+        claim += f", but there is no verdict, because {BECAUSE[first.reason]}"
+    else:
+        untested = not_compared((enclosed(name(each)), each.reason) for each in settings)
+        claim = "; ".join([claim + _standing(best, bool(untested)), *untested])
+    return Finding(subject, claim, rests_on)
+
+
+def _winner(best: Best) -> str:
+    first = best.settings[0]
+    if _is_outscored(best):
+        shared = "on the seeds that settings share"
+        return f"{name(first)} has the best {best.metric} {shared}, and a mean of {_value(first)}"
+    return f"{name(first)} has the best mean {best.metric}, {_value(first)}"
+
+
+def _both_ends(best: Best) -> str:
+    first, last = best.settings[0], best.from_highest.settings[0]
+    claim = f"{best.metric} is lowest with {name(first)} ({_value(first)})"
+    if last.groups != first.groups:
+        claim += f" and highest with {name(last)} ({_value(last)})"
+    if _is_outscored(best) or _is_outscored(best.from_highest):
+        claim += ", on the seeds that settings share"
+    return claim
+
+
+def _is_outscored(best: Best) -> bool:
+    """Whether another setting has a better mean than the first, owing to other seeds."""
+    way = 1 if best.better == "higher" else -1
+    means = [way * s.estimate.mean for s in best.settings if s.reason != Reason.EXPLODED]
+    return bool(means) and max(means) > means[0]
+
+
+def _standing(best: Best, some_untested: bool) -> str:
+    first, *others = best.settings
+    rivals = [setting for setting in others if setting.rival]
+    but = f", but {'the results' if first.estimate.test_set else 'the seeds'} do not tell"
+    if best.better and rivals:
+        return f"{but} it from {_rivals(first, rivals, best)}"
+    if best.better:
+        beaten = [setting for setting in others if setting.beaten]
+        rest = name(beaten[0], first) if len(beaten) == 1 else "every other setting"
+        compared = " that was compared" if some_untested and len(beaten) > 1 else ""
+        return f", and is significantly better than {rest}{compared}"
+    if len(rivals) == len(others):
+        return f"{but} the lowest from any other setting"
+    last, *below = best.from_highest.settings
+    ends = (("the lowest", first, rivals), ("the highest", last, [s for s in below if s.rival]))
+    close = [f"{end} from {_rivals(one, near, best)}" for end, one, near in ends if near]
+    return f"{but} {', or '.join(close)}" if close else ""
 
 
 def best_verdicts(best: Best, subject: str) -> list[Verdict]:
     if best.better is None or len(best.settings) < 2:
         return []
-    near = [setting for setting in best.settings if setting.rival]
-    answer = listed(sorted(f"({name(s)})" if len(s.values) > 1 else name(s) for s in near), 4, "or")
+    near = [setting for setting in best.settings if not setting.beaten]
+    answer = listed(sorted(enclosed(name(setting)) for setting in near), 4, "or")
     question = about(f"the best setting for {best.metric}", subject)
     detail = f"{name(best.settings[0])}: {estimate(best.settings[0].estimate)}"
     return [Verdict(question, answer if len(near) < len(best.settings) else "undecided", detail)]
@@ -75,10 +118,10 @@ def name(setting: Setting, beside: Setting | None = None) -> str:
 
 
 def _value(setting: Setting) -> str:
-    found = setting.estimate
-    lost = among_survivors(found.n, setting.lost)
-    early = f", with {setting.stopped_early} stopped early"
-    return estimate(found) + f" only{lost}" * bool(lost) + early * bool(setting.stopped_early)
+    text = estimate(setting.estimate)
+    if setting.lost:
+        text += f" only{among_survivors(setting.estimate.n, setting.lost)}"
+    return f"{text}, with {setting.stopped_early} stopped early" if setting.stopped_early else text
 
 
 def _rivals(setting: Setting, rivals: Sequence[Setting], best: Best) -> str:
@@ -88,5 +131,5 @@ def _rivals(setting: Setting, rivals: Sequence[Setting], best: Best) -> str:
         return f"{len(rivals):,} other settings"
     same = all(setting.values.items() & rival.values.items() for rival in rivals)
     names = [name(rival, setting if same else None) for rival in rivals]
-    names = [f"({text})" if ", " in text and len(names) > 1 else text for text in names]
-    return "the same setting with " * same + listed(names, last="or")
+    text = names[0] if len(names) == 1 else listed([*map(enclosed, names)], last="or")
+    return f"the same setting with {text}" if same else text

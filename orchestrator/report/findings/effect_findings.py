@@ -2,178 +2,147 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
-from itertools import compress
 
-import numpy as np
 import polars as pl
 
 from orchestrator.analysis.averaging import conditions
-from orchestrator.analysis.axes import Axis, setting_text
-from orchestrator.analysis.claims.effects import AxisEffects, Effect, Settings
-from orchestrator.analysis.groups import dividing
+from orchestrator.analysis.axes import setting_text
+from orchestrator.analysis.claims.curves import curves_along
+from orchestrator.analysis.claims.effects import AxisEffects, Effect
 from orchestrator.analysis.labels import value_label
-from orchestrator.analysis.stats import intervals
-from orchestrator.analysis.stats.comparisons import among_best
-from orchestrator.analysis.stats.intervals import Better, Estimate
-from orchestrator.analysis.stats.trends import shapes
-from orchestrator.analysis.summaries import LOSSES, seed_matrix
-from orchestrator.report.scene import Scene, joined
+from orchestrator.analysis.stats.samples import Reason
+from orchestrator.analysis.summaries import LOSSES
+from orchestrator.grid.columns import name_of
+from orchestrator.report.findings.limits import BECAUSE, advice, not_compared
+from orchestrator.report.findings.shape_findings import describe_curves
+from orchestrator.report.scene import Scene
 from orchestrator.report.sheet import Finding
-from orchestrator.report.wording import centre, estimate, listed, shared_decimals, span
+from orchestrator.report.wording import basis, estimate, joined, listed, place, values_text
 
-_IGNORED = "which the workload may be ignoring"
-_TURN = 0.1
-"""The share of its range by which a curve must come back for a sentence to say so."""
-_MOVES = {"falling": "falls", "rising": "rises"}
+_MOST_NAMED = 3
 
 
 def effect_findings(scene: Scene, axes: Sequence[AxisEffects]) -> list[Finding]:
     """By share, but with what is only tested on last, and the idle axes together at the end."""
     tested_on = conditions(scene.study.results.grid)
     summary = scene.own(scene.study.summary(scene.metric))
-    counts = [effect.change.n for axis in axes for effect in axis.effects if effect.change.n]
-    averaged = bool(scene.study.averaged_over) or any(axis.others for axis in axes)
-    basis = joined(
-        [
-            f"n = {span(counts or [0])}",
-            "in percentage points" * (scene.scale > 1),
-            "averaged over the other axes" * averaged,
-            "without the lost runs" * bool(summary.select(pl.sum_horizontal(LOSSES).sum()).item()),
-        ]
-    )
-    findings = []
-    idle: dict[str, list[str]] = {}
+    effects = [effect for axis in axes for effect in axis.effects]
+    lost = summary.select(pl.sum_horizontal(LOSSES).sum()).item()
+    untested = any(effect.left_out and not effect.claim.reason for effect in effects)
+    notes = {
+        "in percentage points": scene.scale > 1,
+        "averages are over the other axes": any(axis.others for axis in axes),
+        f"averaged over {listed([*map(name_of, scene.study.averaged_over)])}": (
+            scene.study.averaged_over
+        ),
+        "without the runs that were lost or cannot be compared": lost or untested,
+    }
+    counted = basis([e.claim.change for e in effects], summary["one_prerequisite"].any())
+    rests_on = joined([counted, *(note for note, applies in notes.items() if applies)])
+
+    sentences: list[tuple[str, list[AxisEffects]]] = []
+    idle: dict[str, list[AxisEffects]] = {}
     for axis in sorted(axes, key=lambda axis: axis.column in tested_on):
-        if any(effect.sign or effect.reversal for effect in axis.effects):
-            claim = _along_numbers(scene, axis) or _by_value(scene, axis)
-            findings.append(Finding(scene.fixed, claim, basis, axes=(axis.column,)))
+        if pattern := _idleness(axis.effects):
+            idle.setdefault(pattern, []).append(axis)
         else:
-            idle.setdefault(_idleness(axis.effects), []).append(axis.column)
-    for pattern, columns in idle.items():
-        names = listed([scene.study.axis(column).name for column in columns], last="or")
-        claim = pattern.format(metric=scene.metric, names=names)
-        findings.append(Finding(scene.fixed, claim, basis, axes=tuple(columns)))
-    return findings
+            sentences.append((_describe(scene, axis), [axis]))
+    for pattern, own in idle.items():
+        names = listed([name_of(axis.column) for axis in own], last="or")
+        sentences.append((pattern.format(metric=scene.metric, names=names), own))
+    return [
+        Finding(
+            scene.fixed,
+            claim,
+            rests_on,
+            axes=tuple(axis.column for axis in own),
+            advice=advice(scene.study, [e.claim for axis in own for e in axis.effects]),
+        )
+        for claim, own in sentences
+    ]
 
 
-def _idleness(effects: Sequence[Effect]) -> str:
-    most = max(effect.change.n for effect in effects)
-    if most == 0:
-        return "{metric} has no two values of {names} to compare"
-    if most == 1:
+def _idleness(effects: Sequence[Effect]) -> str | None:
+    """A pattern for the axes whose values all have the same lack of a verdict."""
+    claims = [effect.claim for effect in effects]
+    reason, *others = {claim.reason for claim in claims}
+    if all(claim.identical for claim in claims):
+        ignored = "which the workload may be ignoring"
+        return "{metric} is identical, seed for seed, at any {names}, " + ignored
+    if others or any(effect.claim.sign or effect.reversal for effect in effects):
+        return None
+    if reason == Reason.ONE_SEED:
         return "{metric} has one seed, and it takes two to show an effect of {names}"
-    if all(effect.verdict == "identical" for effect in effects if effect.change.n):
-        return "{metric} is identical, seed for seed, at any {names}, " + _IGNORED
+    if reason:
+        return "{metric} has no verdict on {names}, because " + BECAUSE[reason]
     return "{metric} shows no clear effect of {names}"
 
 
-def _by_value(scene: Scene, found: AxisEffects) -> str:
-    """Compares each value with the baseline."""
-    axis, metric = scene.study.axis(found.column), scene.metric
+def _describe(scene: Scene, axis: AxisEffects) -> str:
+    study, tolerance, claim = scene.study, scene.view.tolerance * scene.scale, None
+    moves = any(effect.claim.sign or effect.reversal for effect in axis.effects)
+    curves = moves and curves_along(study, scene.slice.groups, scene.metric, axis, tolerance)
+    if curves:
+        varies = any(effect.reversal or effect.variation for effect in axis.effects)
+        claim = describe_curves(scene.metric, study.axis(axis.column), curves, varies)
+    untested = [effect for effect in axis.effects if not effect.claim.identical]
+    reasons = not_compared((setting_text(axis.column, e.value), e.claim.reason) for e in untested)
+    return "; ".join([*([claim] if claim else _by_value(scene.metric, axis)), *reasons])
+
+
+def _by_value(metric: str, axis: AxisEffects) -> list[str]:
+    """Clauses that compare the values with the baseline. The first names the metric and axis."""
+    baseline = value_label(axis.baseline)
+    steady = [effect for effect in axis.effects if effect.claim.sign and not effect.variation]
+    steady.sort(key=lambda effect: (effect.claim.sign, -abs(effect.claim.change.mean)))
     clauses: list[str] = []
-    for sign, way in ((-1, "lower"), (1, "higher")):
-        if own := [effect for effect in found.effects if effect.sign == sign]:
-            own.sort(key=lambda effect: -abs(effect.change.mean))
-            ends = own[-1].change, own[0].change
-            sizes = [centre(abs(e.mean), e.low, e.high, "-", shared_decimals(*ends)) for e in ends]
-            size = _size(own[0].change) if len(own) == 1 else " to ".join(dict.fromkeys(sizes))
-            clauses.append(f"{size} {way} with {_values(axis, own, not clauses)}")
-    baseline = value_label(found.baseline)
-    claims = [f"{metric} is {' and '.join(clauses)} than with {baseline}"] if clauses else []
-    if turned := [effect for effect in found.effects if effect.reversal]:
-        reversal = turned[0].reversal
-        assert reversal is not None
-        lead = "while its change" if claims else f"{metric}'s change"
-        example = f", for {value_label(turned[0].value)}" * (len(turned) > 1)
-        claims.append(
-            f"{lead} from {axis.setting(found.baseline)} to {_values(axis, turned, False)} depends "
-            f"on {listed(reversal.axes)}: it falls at {_place(reversal.below)} and rises at "
-            f"{_place(reversal.above)}{example}"
+
+    def named(effects: Sequence[Effect]) -> str:
+        values = [effect.value for effect in effects]
+        return (
+            listed([*map(value_label, values)], 4) if clauses else values_text(axis.column, values)
         )
-    if unclear := [effect for effect in found.effects if effect.verdict == "undecided"]:
-        claims.append(f"with no clear difference for {_values(axis, unclear, False)}")
-    return ", ".join(claims)
+
+    def size(effect: Effect) -> str:
+        return estimate(abs(effect.claim.change))
+
+    for sign, way in ((-1, "lower"), (1, "higher")):
+        own = [effect for effect in steady if effect.claim.sign == sign]
+        if len(own) > _MOST_NAMED:
+            ends = " down to ".join(
+                f"{size(e)} for {value_label(e.value)}" for e in (own[0], own[-1])
+            )
+            clauses.append(f"{way} with {named(own)} (by {ends})")
+            continue
+        for effect in own:
+            clauses.append(f"{size(effect)} {way} with {named([effect])}")
+    if clauses:
+        clauses = [f"{metric} is {listed(clauses)} than with {baseline}"]
+
+    dependent = [effect for effect in axis.effects if effect.reversal or effect.variation]
+    for effect in dependent[:2]:
+        start = baseline if clauses else setting_text(axis.column, axis.baseline)
+        change = f"change from {start} to {value_label(effect.value)} {_dependence(effect)}"
+        clauses.append(f"its {change}" if clauses else f"{metric}'s {change}")
+    if dependent[2:]:
+        clauses.append(f"it also differs between settings for {named(dependent[2:])}")
+    for verdict, said in (
+        ("undecided", "not clearly different from"),
+        ("identical", "the same as"),
+    ):
+        if own := [effect for effect in axis.effects if effect.verdict == verdict]:
+            clause = f"{named(own)} {'is' if len(own) == 1 else 'are'} {said} {baseline}"
+            clauses.append(clause if clauses else f"in {metric}, {clause}")
+    return clauses
 
 
-def _along_numbers(scene: Scene, found: AxisEffects) -> str | None:
-    """Describes the curve along an axis of three numbers or more, if it has a clear shape."""
-    axis, metric = scene.study.axis(found.column), scene.metric
-    changes = {effect.value: effect.by_seed for effect in found.effects if effect.change.n}
-    if not axis.numeric or len(changes) < 2:
-        return None
-    changes[found.baseline] = np.zeros_like(found.effects[0].by_seed)
-    values = sorted(changes, key=float)
-    curve = np.array([changes[value] for value in values])
-    [shape] = shapes(curve[None], scene.view.tolerance * scene.scale)
-    counts, unfinished = _curves(scene, axis)
-    total = counts.total()
-    if turned := next((effect.reversal for effect in found.effects if effect.reversal), None):
-        moves = [f"{verb} in {counts[way]:,}" for way, verb in _MOVES.items() if counts[way]]
-        claim = f"{metric}'s change with {axis.name} depends on {listed(turned.axes)}"
-        return claim + f": it {listed(moves)} of {total:,} settings" * bool(moves)
-    means = intervals.moments(curve)[1]
-    extremes: dict[Better, int] = {"lower": int(means.argmin()), "higher": int(means.argmax())}
-    if shape in _MOVES:
-        # Few seeds show one side of a learning rate's valley, and only hint at the other.
-        first, last = sorted(extremes.values())
-        turn = _TURN * np.ptp(means)
-        start = first if abs(means[first] - means[0]) > turn else 0
-        end = last if abs(means[last] - means[-1]) > turn else len(values) - 1
-        change = _size(intervals.estimate(curve[end] - curve[start]))
-        course = f"by {change} from {value_label(values[start])} to {value_label(values[end])}"
-        course += ", and may turn outside that range" * (end - start < len(values) - 1)
-        settings = f"{total:,} settings{' that finished' * unfinished}"
-        where = f" in all {settings}" if counts[shape] == total else " on average"
-        where += f" (clearly in {counts[shape]:,} of {settings})" * (0 < counts[shape] < total)
-        return f"{metric} {_MOVES[shape]} with {axis.name}{where * (total > 1)}, {course}"
-    inner = [way for way, index in extremes.items() if 0 < index < len(values) - 1]
-    if shape != "non-monotonic" or not inner:
-        return None
-    way = max(inner, key=lambda way: way == scene.study.better(metric))
-    at = extremes[way]
-    near = compress(values, among_best(curve, way, untested=True))
-    rivals = listed([value_label(value) for value in near if value != values[at]], 3, "or")
-    other = values[0] if values[at] == found.baseline else found.baseline
-    change = _size(intervals.estimate(curve[at] - changes[other]))
-    return (
-        f"{metric} is {'lowest' if way == 'lower' else 'highest'} at {axis.setting(values[at])}"
-        f"{f' (or perhaps {rivals})' * bool(rivals)}, {change} {way} than at {value_label(other)}"
-    )
-
-
-def _curves(scene: Scene, axis: Axis) -> tuple[Counter[str], bool]:
-    """How many settings' own curves have each shape, and whether some have no value at all."""
-    groups = scene.slice.groups.drop_nulls(axis.column)
-    others = dividing(groups, [axis.column])
-    curve = pl.struct(others).rank("dense") - 1 if others else pl.lit(0)
-    point = pl.col(axis.column).cast(pl.String).cast(pl.Float64).rank("dense") - 1
-    curves, points = groups.select(curve.alias("curve"), point).to_numpy().T
-    seeds = seed_matrix(scene.samples, groups["group"])
-    size = (curves.max() + 1, points.max() + 1)
-    # Settings that each have values of their own form no curves.
-    if int(size[0]) * int(size[1]) > 20 * len(seeds):
-        return Counter(), False
-    values = np.full((*size, seeds.shape[-1]), np.nan)
-    values[curves, points] = seeds
-    measured = np.isfinite(values).any(axis=(1, 2))
-    found = shapes(values[measured], scene.view.tolerance * scene.scale)
-    return Counter(found.tolist()), not measured.all()
-
-
-def _size(change: Estimate) -> str:
-    """Without its sign, which the sentence gives in words."""
-    if change.mean < 0:
-        change = Estimate(change.n, -change.mean, -change.high, -change.low)
-    return estimate(change)
-
-
-def _values(axis: Axis, effects: Sequence[Effect], named: bool) -> str:
-    first, *rest = (effect.value for effect in effects)
-    lead = axis.setting(first) if named else value_label(first)
-    return listed([lead, *map(value_label, rest)], most=4)
-
-
-def _place(settings: Settings) -> str:
-    return joined(setting_text(column, value) for column, value in settings.items())
+def _dependence(effect: Effect) -> str:
+    found = effect.reversal or effect.variation
+    assert found is not None
+    first, second = map(place, found.places)
+    how = f"it falls at {first} and rises at {second}"
+    if found.changes:
+        weak, strong = (estimate(change, "+") for change in found.changes)
+        how = f"it is {weak} at {first} and {strong} at {second}"
+    return f"depends on {listed(found.axes)}: {how}"

@@ -1,4 +1,4 @@
-"""What went wrong: the runs that diverged, failed, were cancelled or were stopped early."""
+"""What went wrong: runs that diverged, exploded, failed, were cancelled or were stopped early."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ import polars as pl
 from orchestrator.analysis.groups import dividing
 from orchestrator.analysis.labels import spelled, value_label
 from orchestrator.analysis.study import Study
-from orchestrator.report.scene import Group, Panel, Scene, joined
+from orchestrator.report.scene import Group, Panel, Scene
 from orchestrator.report.sheet import Finding, Table
-from orchestrator.report.wording import listed
+from orchestrator.report.wording import about, joined, listed, number
 from orchestrator.words import counted
 
 MOST_SETTINGS = 200
@@ -103,7 +103,9 @@ def remarks(scene: Scene, panel: Panel, in_training: bool = False) -> list[str]:
             values = (
                 [x.setting(hurt[0].on(x)), *(value_label(g.on(x)) for g in hurt[1:])] if x else []
             )
-            where = joined([series.label, listed(values, 3) * (len(hurt) < len(series.groups))])
+            where = joined(
+                [series.label, listed(values, 3) if len(hurt) < len(series.groups) else ""]
+            )
             said.append((where, losses(scene, hurt, in_training)))
     everywhere = [where for where, _ in said] == [series.label for series in panel.series]
     if everywhere and len({text for _, text in said}) == 1:
@@ -122,17 +124,22 @@ def summarize_failures(study: Study, metric: str | None) -> FailureSummary:
     cells = study.selection.cells
     runs = diverged(study).sort(pl.col("name") != (metric or ""), maintain_order=True)
     runs = runs.unique("cell", keep="first").rename({"step": "onset"})
+    huge = study.samples(metric or "").filter("exploded")
+    huge = huge.select("row", huge="value", huge_metric=pl.lit(metric))
     state = pl.col("state").cast(pl.String)
     kind = (
         pl.when(state.is_in(["failed", "cancelled"]))
         .then(state)
         .when(pl.col("name").is_not_null())
         .then(pl.lit("diverged"))
+        .when(pl.col("huge").is_not_null())
+        .then(pl.lit("exploded"))
         .when(pl.col("stopped_early").is_not_null())
         .then(pl.lit("stopped early"))
     )
     hurt = (
-        cells.select("cell", "group", "seed", "state", "cause", "stopped_early")
+        cells.select("cell", "row", "group", "seed", "state", "cause", "stopped_early")
+        .join(huge, on="row", how="left", maintain_order="left")
         .join(runs, on="cell", how="left", maintain_order="left")
         .with_columns(kind=kind, cause=pl.coalesce("cause", "stopped_early").cast(pl.String))
         .drop_nulls("kind")
@@ -153,7 +160,8 @@ def summarize_failures(study: Study, metric: str | None) -> FailureSummary:
         rows.append([setting or "all", part["kind"][0], seeds, _cause(part)])
     total = hurt.n_unique(["group", "kind"])
     title = "Settings with failed, diverged or stopped runs"
-    title += f" (the first {MOST_SETTINGS} of {total:,})" * (total > MOST_SETTINGS)
+    if total > MOST_SETTINGS:
+        title += f" (the first {MOST_SETTINGS} of {total:,})"
     table = Table(title, ["Setting", "What happened", "Seeds", "Cause"], rows)
     claim = "; ".join(clauses)
     return FailureSummary(Finding("", claim[0].upper() + claim[1:]), table)
@@ -167,10 +175,12 @@ def _clause(study: Study, groups: pl.DataFrame, hurt: pl.DataFrame) -> str:
     count = f"all {total:,}" if hurt.height == total > 1 else f"{hurt.height:,} of {total:,}"
     where = listed([study.axis(column).setting(value) for column, value in shared.items()])
     kind, cause = hurt["kind"][0], _cause(hurt)
-    verb = f"{'was' if hurt.height == 1 else 'were'} " * (kind in ("cancelled", "stopped early"))
-    cause = cause[:_LONGEST_CAUSE] + "…" * (len(cause) > _LONGEST_CAUSE)
-    clause = f"{count} {'cell' if total == 1 else 'cells'}{f' with {where}' * bool(where)}"
-    return f"{clause} {verb}{kind}{f' ({cause})' * bool(cause)}"
+    if kind in ("cancelled", "stopped early"):
+        kind = f"{'was' if hurt.height == 1 else 'were'} {kind}"
+    if len(cause) > _LONGEST_CAUSE:
+        cause = cause[:_LONGEST_CAUSE] + "…"
+    cells = f"{count} {'cell' if total == 1 else 'cells'}"
+    return about(f"{cells} with {where} {kind}" if where else f"{cells} {kind}", cause)
 
 
 def _cause(hurt: pl.DataFrame) -> str:
@@ -178,8 +188,10 @@ def _cause(hurt: pl.DataFrame) -> str:
         names = listed(hurt["name"].unique(maintain_order=True).to_list(), most=3)
         word, steps = _word(hurt["value"].to_list()), hurt["onset"].drop_nulls().to_list()
         return f"{word} in {names}{_since(steps)}"
-    causes = hurt["cause"].drop_nulls().unique(maintain_order=True)
-    return "" if causes.is_empty() else "such as " * (len(causes) > 1) + str(causes[0])
+    if hurt["kind"][0] == "exploded":
+        return f"{hurt['huge_metric'][0]} reached {number(max(hurt['huge'], key=abs))}"
+    first, *others = hurt["cause"].drop_nulls().unique(maintain_order=True).to_list() or [""]
+    return f"such as {first}" if others else str(first)
 
 
 def _word(values: Sequence[float]) -> str:
@@ -189,4 +201,4 @@ def _word(values: Sequence[float]) -> str:
 def _since(steps: Sequence[int]) -> str:
     if not steps:
         return ""
-    return f" from step {spelled(min(steps))}" + " or later" * (min(steps) < max(steps))
+    return f" from step {spelled(min(steps))}" + (" or later" if min(steps) < max(steps) else "")

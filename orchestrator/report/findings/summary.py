@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from orchestrator.analysis.labels import value_label
+from orchestrator.analysis.stats import intervals
 from orchestrator.report.drawing.canvas import lines
 from orchestrator.report.findings.failures import losses
+from orchestrator.report.findings.limits import coverage, test_set_advice
 from orchestrator.report.published import published_for
 from orchestrator.report.scene import FLAWS, MARK, Group, Scene, Summary, noted
 from orchestrator.report.sheet import Finding, Table
@@ -61,22 +63,20 @@ def hover(scene: Scene, group: Group) -> str:
     return lines(scene.setting(group), f"{scene.label} {summary}", summary.basis)
 
 
-def caption(scene: Scene, intervals: str, marks: str) -> list[str]:
-    """`intervals` says how a figure shows those, and `marks` what it sets on a flawed group."""
+def caption(scene: Scene, spread: str, marks: str) -> list[str]:
+    """`spread` says how a figure shows intervals, and `marks` what it sets on a flawed group."""
     summaries = scene.summaries.values()
     counts = [summary.n for summary in summaries if summary.n]
     if not counts:
         return [f"No group here has a finite {scene.metric}."]
-    sentences = [f"Means over {span(counts)} seeds."] if max(counts) > 1 else []
-    if sentences and intervals:
-        stein = ", by Stein's two-stage rule" if scene.study.results.grid.adaptive else ""
-        sentences.append(f"{intervals}{stein}.")
+    sentences = []
+    if max(counts) > 1:
+        sentences = [f"Means over {span(counts)} seeds.", f"{spread}."]
+        sentences += coverage(scene.study, (each.test_set for each in summaries if each.n))
     if min(counts) == 1:
         sentences.append(ONE_SEED)
     if pools := [summary.pool for summary in summaries if summary.pool]:
-        sentences.append(
-            f"Intervals cover the luck of the seed, not that of the test pool of {span(pools)}."
-        )
+        sentences.append(f"The test pool holds {span(pools)} examples.")
     if any(summary.caveat for summary in summaries):
         sentences.append(flaws_note(marks, summaries))
     return sentences
@@ -91,12 +91,14 @@ def extremes(scene: Scene, subject: str, groups: Sequence[Group]) -> Finding:
     """Describes the lowest and highest mean, without a claim that they differ."""
     summaries, metric = scene.summaries, scene.metric
     means = {g.id: mean for g in groups if (mean := summaries[g.id].mean) is not None}
-    basis = scene.basis(groups)
     if not means:
         cause = losses(scene, groups)
-        return Finding(subject, f"{metric} has no finite value" + f": {cause}" * bool(cause))
-    if scene.identical(groups):
+        return Finding(subject, ": ".join(filter(None, [f"{metric} has no finite value", cause])))
+    if scene.sample(groups).identical:
         return sameness(scene, subject, groups)
+    found = intervals.interval(scene.sample(groups))
+    estimates = [found.at(index) for index in range(len(groups))]
+    basis = scene.basis(groups, *estimates)
     ordered = sorted((g for g in groups if g.id in means), key=lambda group: means[group.id])
     lowest, highest = ordered[0], ordered[-1]
     if all(summaries[group.id].n == 1 for group in ordered):
@@ -105,30 +107,27 @@ def extremes(scene: Scene, subject: str, groups: Sequence[Group]) -> Finding:
     decimals = shared_decimals(summaries[lowest.id], summaries[highest.id])
 
     def described(group: Group) -> str:
-        found, place = summaries[group.id], scene.place(group) if len(groups) > 1 else ""
-        value = estimate(found, decimals=decimals)
-        return value + f" at {place}" * bool(place) + among_survivors(found.n, found.lost)
+        own, place = summaries[group.id], scene.place(group) if len(groups) > 1 else ""
+        value = " at ".join(filter(None, [estimate(own, decimals=decimals), place]))
+        return value + among_survivors(own.n, own.lost)
 
-    if lowest is highest:
-        return Finding(subject, f"{metric} is {described(lowest)}", basis)
-    if means[lowest.id] == means[highest.id]:
-        return Finding(
-            subject,
-            f"all {len(means)} groups have the mean {metric} of {described(lowest)}",
-            basis,
-        )
     claim = f"mean {metric} ranges from {described(lowest)} to {described(highest)}"
-    return Finding(subject, claim, basis)
+    if lowest is highest:
+        claim = f"{metric} is {described(lowest)}"
+    elif means[lowest.id] == means[highest.id]:
+        claim = f"all {len(means)} groups have the mean {metric} of {described(lowest)}"
+    return Finding(subject, claim, basis, advice=test_set_advice(estimates))
 
 
 def sameness(scene: Scene, subject: str, groups: Sequence[Group]) -> Finding:
-    """For groups that are `Scene.identical`."""
+    """For groups that are `Sample.identical`."""
     names = listed([a.name for a in scene.shown if len({group.on(a) for group in groups}) > 1])
     claim = (
         f"{scene.metric} is identical, seed for seed, at every {names}, which the workload "
         "may be ignoring"
     )
-    return Finding(subject, claim, f"mean {scene.summaries[groups[0].id]}; {scene.basis(groups)}")
+    mean = intervals.estimate(scene.sample(groups)[0])
+    return Finding(subject, claim, f"mean {estimate(mean)}; {scene.basis(groups, mean)}")
 
 
 def crossed_title(scene: Scene) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from markupsafe import Markup
@@ -61,7 +61,10 @@ def build_report(results: Results, rule: str | Rule | None = None) -> Report:
     failures = summarize_failures(lead, leading_metric(lead.selection))
     caveats = [Linked(failures.finding, "health", "Health")] if failures.finding else []
     changed = [Linked(changes.finding, "rules", "Compare")] if changes and changes.count else []
-    rules = [_under_rule(study, sections, caveats + changed * (study is lead)) for study in studies]
+    rules = [
+        _under_rule(study, sections, caveats + (changed if study is lead else []))
+        for study in studies
+    ]
     health = check_health(results, failures.table)
     return Report(lead, health, problems, rules, unread, sections, changes)
 
@@ -86,7 +89,7 @@ def write_report(results: Results, path: Path, rule: str | Rule | None = None) -
     lines = [*report.health.notices, *report.problems, *lead.warnings]
     if report.unread_rules or any(section.notes for section in report.sections):
         lines.append("The page's figures show only part of the results; it says what is left out.")
-    lines += [linked.finding.sentence for linked in lead.opening]
+    lines += [str(replace(linked.finding, more="")) for linked in lead.opening]
     # A terminal would act on the control characters in a user's text.
     return ["".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in lines]
 

@@ -66,7 +66,12 @@ def opening(
             first, effects, room = [*first, *own], rest, room - len(own)
     if not first and not effects:
         first = [each for found in findings for each in found][:room]
-    return [*first, *_packed(effects, room), *closing]
+    chosen = [*first, *_packed(effects, room), *closing]
+    advised = next((each for each in chosen if each.finding.advice), None)
+    return [
+        each if each is advised else replace(each, finding=replace(each.finding, advice=""))
+        for each in chosen
+    ]
 
 
 def _packed(effects: Sequence[Linked], room: int) -> list[Linked]:
@@ -95,4 +100,4 @@ def _direction(study: Study, sections: Sequence[Section]) -> list[Linked]:
     key = key or "`report: {better: lower}` (or `higher`)"
     file = PurePath(grid.file or "").name
     claim = f"The grid does not say whether lower or higher {metric} is better, so add {key}"
-    return [Linked(Finding("", claim + f" and run `orch report {file}`" * bool(file)))]
+    return [Linked(Finding("", f"{claim} and run `orch report {file}`" if file else claim))]

@@ -197,7 +197,8 @@ def _default_views(study: Study) -> Iterator[View]:
 
 def _like(view: View) -> View:
     """Shows the same numbers."""
-    return View(y=view.y, where=view.where, average_over=view.average_over, percent=view.percent)
+    same = ("y", "where", "average_over", "percent", "uncertainty")
+    return View(**{key: getattr(view, key) for key in same})
 
 
 def _further_views(study: Study, planned: list[Planned]) -> Iterator[tuple[Kind, View]]:

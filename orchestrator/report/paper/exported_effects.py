@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from dataclasses import astuple, replace
+from dataclasses import replace
 
 import polars as pl
 
-from orchestrator.analysis.claims.effects import AxisEffects
+from orchestrator.analysis.claims.effects import AxisEffects, axis_effects
 from orchestrator.analysis.selection import Selection
 from orchestrator.analysis.study import Study
 from orchestrator.analysis.viewed import seen_by
 from orchestrator.description import View
 from orchestrator.grid.columns import name_of
-from orchestrator.report.figures.effect_plot import effects_caption, effects_of, effects_table
+from orchestrator.report.figures.effect_plot import effects_caption, effects_table
+from orchestrator.report.findings.limits import BECAUSE
 from orchestrator.report.paper.printed_tables import MOST_GROUPS, Printed, provisos
 
 _COLUMNS: dict[str, pl.DataType] = {
@@ -24,6 +25,7 @@ _COLUMNS: dict[str, pl.DataType] = {
     "verdict": pl.String(),
     "share": pl.Float64(),
     **dict.fromkeys(("settings", "left_out"), pl.Int64()),
+    **dict.fromkeys(("varies_with", "reason"), pl.String()),
 }
 
 
@@ -31,10 +33,12 @@ def effects_frame(selection: Selection) -> pl.DataFrame:
     rows = [
         (
             *(name_of(axis.column), _plain(effect.value), _plain(axis.baseline), metric),
-            *astuple(effect.change),
+            *(getattr(effect.claim.change, name) for name in ("n", "mean", "low", "high")),
             *(effect.verdict, axis.share, effect.settings, effect.left_out),
+            effect.variation and ", ".join(effect.variation.axes),
+            BECAUSE.get(effect.claim.reason),
         )
-        for metric, axes in _by_metric(selection)
+        for _, metric, axes in _by_metric(selection)
         for axis in axes
         for effect in axis.effects
     ]
@@ -45,19 +49,21 @@ def printed_effects(selection: Selection) -> list[Printed]:
     return [
         Printed(
             replace(effects_table(axes, MOST_GROUPS), title=f"Effects on {metric}"),
-            [*filter(None, effects_caption(axes)), *provisos(selection, [metric])],
+            [*effects_caption(study, axes), *provisos(selection, [metric])],
         )
-        for metric, axes in _by_metric(selection)
+        for study, metric, axes in _by_metric(selection)
         if axes
     ]
 
 
-def _by_metric(selection: Selection) -> Iterator[tuple[str, list[AxisEffects]]]:
+def _by_metric(selection: Selection) -> Iterator[tuple[Study, str, list[AxisEffects]]]:
     """Over the whole grid, unless it has a view of effects that says otherwise."""
-    view = next((view for view in selection.grid.views if view.kind == "effects"), View())
+    views = selection.grid.views
+    whole = View(uncertainty=views[0].uncertainty) if views else View()
+    view = next((view for view in views if view.kind == "effects"), whole)
     study = seen_by(Study(selection), replace(view, percent=False))
     for metric in study.metrics:
-        yield metric, effects_of(study, view, study.matching(view.where), metric)
+        yield study, metric, axis_effects(study, view, study.matching(view.where), metric)
 
 
 def _plain(encoded: str) -> str:

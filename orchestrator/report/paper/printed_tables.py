@@ -13,19 +13,19 @@ import polars as pl
 from orchestrator.analysis.groups import dividing, varying_columns
 from orchestrator.analysis.labels import value_label
 from orchestrator.analysis.selection import Selection
-from orchestrator.analysis.stats.standings import BOLD, standings
+from orchestrator.analysis.stats.ranking import rank
 from orchestrator.analysis.study import Study
-from orchestrator.analysis.summaries import seed_matrix
 from orchestrator.analysis.tables.frames import summary_rows
 from orchestrator.description import PARAM, Description, View
 from orchestrator.errors import InputError
 from orchestrator.grid.columns import column_of, name_of
-from orchestrator.report.figures.table import TABLE
+from orchestrator.report.figures.table import BOLD, TABLE
+from orchestrator.report.findings.limits import coverage
 from orchestrator.report.findings.summary import ONE_SEED, flaws_note
 from orchestrator.report.published import published_for
-from orchestrator.report.scene import MARK, Summary, joined
+from orchestrator.report.scene import MARK, Summary
 from orchestrator.report.sheet import Entry, Table
-from orchestrator.report.wording import centre, table_decimals
+from orchestrator.report.wording import centre, joined, table_decimals
 
 _log = logging.getLogger(__name__)
 
@@ -64,7 +64,7 @@ def _view_tables(study: Study, view: View) -> Iterator[Printed]:
             _log.warning(problem)
         sheet = TABLE.draw(scene)
         fixed = [study.axis(column).setting(value) for column, value in scene.slice.fixed.items()]
-        about = TABLE.title(scene) + f", {scene.subject}" * bool(scene.subject)
+        about = joined([TABLE.title(scene), scene.subject])
         notes = [f"{about}.", *filter(None, sheet.caption), *provisos(study.selection, [metric])]
         for table in sheet.tables:
             if not table.folded:
@@ -75,7 +75,7 @@ def _view_tables(study: Study, view: View) -> Iterator[Printed]:
 def _listing(study: Study) -> Printed:
     selection, groups, needed = study.selection, study.groups, dividing(study.groups)
     varying = [column for column in varying_columns(groups) if column in needed]
-    members = summary_rows(selection, groups).with_row_index("line")
+    members = summary_rows(study, groups).with_row_index("line")
     summaries = [Summary.of(member) for member in members.iter_rows(named=True)]
     apart = _incomparable(selection.grid, groups)
     bold = np.zeros(members.height, dtype=bool)
@@ -85,9 +85,9 @@ def _listing(study: Study) -> Printed:
         decimals |= dict(zip(lines, table_decimals([summaries[i] for i in lines]), strict=True))
         if better := study.better(metric):
             for rivals in of_metric.partition_by(apart) if apart else [of_metric]:
-                seeds = seed_matrix(study.samples(metric), rivals["group"])[:, None]
-                lost = np.array([[summaries[line].lost > 0] for line in rivals["line"]])
-                bold[rivals["line"]] = standings(seeds, lost, better).bold[:, 0]
+                leading = rank(study.sample(metric, rivals["group"]), better).leading
+                whole = [summaries[line].may_be_bold for line in rivals["line"]]
+                bold[rivals["line"]] = leading & whole
 
     rows: list[list[str | Entry]] = []
     for line, (*values, metric) in enumerate(members.select(*varying, "metric").iter_rows()):
@@ -99,6 +99,7 @@ def _listing(study: Study) -> Printed:
         entry = Entry(mean, strong=bool(bold[line]), marked=bool(found.caveat))
         rows.append([*map(value_label, values), metric, str(found.n), entry, low, high])
     notes = ["Means over seeds, with 95% intervals."]
+    notes += coverage(study, (found.test_set for found in summaries if found.n))
     if bold.any():
         notes.append(BOLD.format(f"at the same {', '.join(['metric', *map(name_of, apart)])}"))
     if any(found.n == 1 for found in summaries):

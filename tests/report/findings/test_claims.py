@@ -115,5 +115,7 @@ def test_the_ends_of_a_curve_have_the_same_decimals(report):
 def test_an_undecided_trend_whose_ends_differ_says_why(report):
     # Alone, the difference between the ends has p = 0.029.
     gains = {1: [0, 0, 0], 2: [3, -3, 0], 3: [1.0, 1.3, 0.7]}
-    rows = crossed(lambda cell, _: {"gain": gains[cell["N"]][cell["seed"]]}, 3, N=gains)
+    rows = crossed(
+        lambda cell, _: {"gain": gains[cell["N"]][cell["seed"]] + cell["seed"]}, 3, N=gains
+    )
     assert "undecided after correcting for all pairs" in report(build_results(rows)).said

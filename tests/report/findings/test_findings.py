@@ -23,7 +23,7 @@ def test_a_fall_is_given_in_numbers_with_its_floor(report):
     far = written.on("target = 90:")
     assert "error falls from 0.799 at N = 20 to 0.764 at N = 1,280" in far
     assert "n = 5, test pool 359" in far
-    low, high = map(float, re.search(r"Fitted floor \S+ \[(\S+), (\S+)\]", far).groups())
+    low, high = map(float, re.search(r"floor would be \S+ \[(\S+), (\S+)\]", far).groups())
     assert 0.7 < low <= 0.76 <= high
 
 
@@ -48,7 +48,7 @@ def test_a_floor_that_the_curve_has_passed_is_not_quoted(report):
 
 def test_a_goal_gets_a_range_or_a_refusal(report):
     written = report(studies.sample_size(views=(View(x="N", y="error", goal=0.05),)))
-    assert "more N will not reach 0.05" in written.on("target = 90:")
+    assert "no practical value of N would reach 0.05" in written.on("target = 90:")
     near = re.search(r"about \S+ \[(\S+), (\S+)\]", written.on("target = 15:"))
     low, high = (float(end.replace(",", "")) for end in near.groups())
     assert low <= 20 * (0.4 / 0.04) ** (1 / 0.7) <= high
@@ -97,7 +97,7 @@ def test_a_direction_is_never_guessed_from_a_name(report, better, word):
 def test_holms_correction_covers_the_slices_that_selectors_hide(report):
     def measure(cell, _):
         # Alone, this difference has p = 0.029.
-        return {"loss": [1.0, 1.3, 0.7][cell["seed"]] * (cell["by"] == "b")}
+        return {"loss": [1.0, 1.3, 0.7][cell["seed"]] * (cell["by"] == "b") + cell["seed"]}
 
     def results(settings):
         rows = crossed(measure, 3, by=["a", "b"], k=range(settings))
@@ -125,18 +125,18 @@ def test_all_nan_is_counted_and_nothing_is_concluded(report):
     assert finding.startswith("loss has no finite value")
 
 
-def test_groups_that_lost_seeds_or_mix_stale_results_are_marked(report):
+def test_groups_that_lost_seeds_or_have_stale_results_are_marked(report):
     rows = crossed(falling, N=[1, 2, 4, 8])
     rows[0] = {"N": 1, "seed": 0, "state": "failed", "cause": "ValueError: no luck"}
     rows[1] = {"N": 1, "seed": 1}
-    rows[5]["stale"] = True
+    rows[5] = {"N": 2, "seed": 0, "state": "stale", "stale": True}
     written = report(build_results(rows, sets=("N=[1, 2, 4, 8]",), text="workload: train"))
     assert [line.split()[0] for line in written.lines[:2]] == ["Unfinished:", "Stale:"]
     assert "n = 3; † 2 groups are marked" in written.lines[2]
     assert written.lines[3] == "1 of 5 cells with N = 1 failed (ValueError: no luck)."
     for expected in (
         "1 failed, 1 missing",
-        "mixes stale and fresh results",
+        "1 stale and left out",
         "1 ValueError: no luck N = 1, seed = 0",
         "orch submit study.yaml --set 'N=[1, 2, 4, 8]' workload: train",
     ):

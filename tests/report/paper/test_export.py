@@ -80,7 +80,7 @@ def test_a_table_view_is_laid_out_with_its_average_and_the_best_in_bold(tmp_path
     lines = exported(paper(), tmp_path / "out.md").splitlines()
     assert "| algorithm | 0 | 1 | Average |" in lines
     assert "| erm | **0.710 ± 0.025** | **0.810 ± 0.025** | **0.760 ± 0.025** |" in lines
-    assert "| mmd | 0.200 ± 0.000 | 0.300 ± 0.000 | 0.250 ± 0.000 |" in lines
+    assert "| mmd | 0.200† | 0.300† | 0.250† |" in lines
 
 
 def test_a_listing_compares_algorithms_at_the_same_target(tmp_path):

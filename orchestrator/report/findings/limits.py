@@ -1,0 +1,75 @@
+"""What a claim's interval covers, why a comparison has no verdict, and what would settle one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from orchestrator.analysis.stats.comparisons import Claim
+from orchestrator.analysis.stats.intervals import Estimate
+from orchestrator.analysis.stats.samples import Reason
+from orchestrator.analysis.study import Study
+from orchestrator.analysis.summaries import look_count
+from orchestrator.report.wording import listed
+
+BECAUSE = {
+    Reason.ONE_SEED: "a test takes two seeds on both sides",
+    Reason.PREREQUISITE: "seeds that share one prerequisite run are one observation",
+    Reason.COPIES: "seeds that all gave the same number are one observation",
+    Reason.EXPLODED: "some runs exploded",
+    Reason.NO_SHARED_SEED: "no seed has a number on both sides",
+    Reason.NO_COUNTERPART: "the two sides have no setting of the other axes in common",
+}
+_SUGGESTED_MOST = 30
+
+
+def not_compared(names: Iterable[tuple[str, Reason]]) -> list[str]:
+    """A clause for each reason among these. Names without a reason are passed over."""
+    by_reason: dict[Reason, list[str]] = {}
+    for name, reason in names:
+        if reason:
+            by_reason.setdefault(reason, []).append(name)
+    return [
+        f"{listed(own, 4)} {'is' if len(own) == 1 else 'are'} not compared, because {BECAUSE[why]}"
+        for why, own in by_reason.items()
+    ]
+
+
+def explained(verdict: str, claim: Claim) -> str:
+    return f"{verdict}: {BECAUSE[claim.reason]}" if verdict == "not compared" else verdict
+
+
+def advice(study: Study, claims: Sequence[Claim], adaptable: bool = False) -> str:
+    """`adaptable`: they are the kind of question that adaptive seeds can decide."""
+    changes = [claim.change for claim in claims if claim.undecided]
+    if limited := test_set_advice(changes or [c.change for c in claims if not c.reason]):
+        return limited
+    if not changes or not adaptable or look_count(study.results.grid) > 1:
+        return ""
+    least = max(3, *(change.n for change in changes))
+    seeds = f"{{min: {least}, max: {max(_SUGGESTED_MOST, 3 * least)}, until: decided}}"
+    return f"To settle this, use `seeds: {seeds}` and not simply more seeds."
+
+
+def test_set_advice(estimates: Sequence[Estimate]) -> str:
+    if estimates and all(each.test_bound for each in estimates):
+        return "More seeds would no longer narrow this much, but more test examples would."
+    return ""
+
+
+def coverage(study: Study, test_set: Iterable[bool]) -> list[str]:
+    """For a caption. `test_set` says of each interval whether it allows for that."""
+    kinds, grid = set(test_set), study.results.grid
+    if kinds == {True}:
+        sentences = ["Intervals and verdicts allow for the luck of the seeds and of the test set."]
+    elif True in kinds:
+        sentences = ["Intervals and verdicts allow for the test set only where results have parts."]
+    else:
+        why = ", since no parts of the test set were stored" if study.test_set else ""
+        sentences = [f"Intervals and verdicts are over seeds alone{why}."]
+    if (looks := look_count(grid)) > 1:
+        sentences.append(f"They also allow for the {looks} looks of `until: decided`.")
+    elif grid.adaptive and not grid.adaptive.until:
+        sentences.append("The intervals of means follow Stein's two-stage rule.")
+    if study.units["origin"].sum():
+        sentences.append("They leave out the luck of a prerequisite run that all seeds share.")
+    return sentences
