@@ -16,17 +16,19 @@ def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s" if seconds >= 9.5 else f"{seconds:.2g} s"
     if seconds < 90 * 60:
-        return f"{seconds / 60:.{int(seconds < 600)}f} min"
+        return f"{seconds / 60:.1f} min" if seconds < 600 else f"{seconds / 60:.0f} min"
     return f"{seconds / 3600:.1f} h" if seconds < 48 * 3600 else f"{seconds / 86400:.1f} days"
 
 
 def moment(seconds: float, *, exact: bool = True) -> str:
     """The local date and time, so many seconds after 1970. Unless `exact`, to the minute."""
-    return time.strftime("%Y-%m-%d %H:%M" + ":%S" * exact, time.localtime(seconds))
+    return time.strftime(
+        "%Y-%m-%d %H:%M:%S" if exact else "%Y-%m-%d %H:%M", time.localtime(seconds)
+    )
 
 
 def size(count: int) -> str:
-    """Of so many bytes."""
+    """A number of bytes in words, such as "1.5 MB"."""
     power = min(4, int(math.log(max(1, count) / 0.9995, 1000)))
     return f"{count / 1000**power:.3g} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
 

@@ -1,6 +1,6 @@
 """`orch data`: fetches and verifies the datasets of the built-in workloads."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,6 +10,7 @@ import typer
 from orchestrator.cli import flags
 from orchestrator.errors import InputError, OrchError
 from orchestrator.request import DEFAULT_DATA
+from orchestrator.terminal import columns, show
 
 app = typer.Typer(
     help="Downloads or checks a dataset of the built-in workloads.", no_args_is_help=True
@@ -65,26 +66,19 @@ def check(
     """
     with _working() as progress:
         inventory = _catalog().check(name, Path(data), progress)
-    _print_counts(inventory.classes, inventory.counts)
+    show(_counts_table(inventory.classes, inventory.counts))
     if inventory.problems:
         raise InputError("\n".join([f"{name} cannot be used as it is:", *inventory.problems]))
     typer.echo(f"All {sum(map(sum, inventory.counts.values())):,} images are readable.")
 
 
-def _print_counts(classes: list[str], counts: dict[str, list[int]]) -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
-    table = Table(box=box.SIMPLE, show_footer=True, show_edge=False)
-    table.add_column("class", "total")
-    for domain, column in counts.items():
-        table.add_column(Text(domain), str(sum(column)), justify="right")
-    for name, *row in zip(classes, *counts.values(), strict=True):
-        table.add_row(Text(name), *map(str, row))
-    # Wider than any terminal: a table that was squeezed to fit would cut names and counts short.
-    Console(width=10_000).print(table)
+def _counts_table(classes: list[str], counts: dict[str, list[int]]) -> str:
+    rows: list[Sequence[object]] = [
+        ["class", *counts],
+        *zip(classes, *counts.values(), strict=True),
+    ]
+    rows.append(["total", *map(sum, counts.values())])
+    return columns([list(map(str, row)) for row in rows])
 
 
 def _catalog() -> Any:

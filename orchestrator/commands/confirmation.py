@@ -86,7 +86,7 @@ def left_out_lines(transfer: Transfer) -> list[str]:
     """What the source's trial folders hold and the target will not."""
     lines = []
     if links := transfer.stray_links:
-        more = f" and {len(links) - SHOWN_LINKS:,} more" * (len(links) > SHOWN_LINKS)
+        more = f" and {len(links) - SHOWN_LINKS:,} more" if len(links) > SHOWN_LINKS else ""
         lines.append(
             "Left out: symbolic links that lead to no file in their trial's folder: "
             f"{', '.join(links[:SHOWN_LINKS])}{more}."

@@ -122,7 +122,7 @@ def _call(runner: Runner, params: Params, trial: Trial) -> None:
 
 @contextlib.contextmanager
 def _ctrl_c_left_to_the_script() -> Iterator[None]:
-    """The terminal sends it to both. A debugger in the script takes it as a pause, and goes on."""
+    """Ignores Ctrl-C unless it ends the script, whose debugger may take it as a pause."""
     heard: list[int] = []
     before = signal.signal(signal.SIGINT, lambda number, _: heard.append(number))
     try:
@@ -149,7 +149,7 @@ def _say_launch(launch: Launch, grid: Grid) -> None:
 
 
 def _table(trial: Trial, select: str | Rule | None) -> str:
-    """Says at which steps the values are: the one that the grid's own rule selects, or the last."""
+    """Each cell's metrics at the step that the grid's own rule selects, or else at the last."""
     names = list(dict.fromkeys(name for _, _, name in trial.values))
     rule = select if isinstance(select, Rule) else Rule()
     rows = [["", *names]]
@@ -172,7 +172,8 @@ def _table(trial: Trial, select: str | Rule | None) -> str:
         if index == 0 and any(step is not None for step in steps.values()):
             selected = f"values that {rule.best}:{rule.metric} selects"
             say(f"These are the {'last values' if chosen is None else selected}{_places(steps)}.")
-    return columns([row[0 if any(r[0] for r in rows) else 1 :] for row in rows])
+    is_labelled = any(row[0] for row in rows)
+    return columns(rows if is_labelled else [row[1:] for row in rows])
 
 
 def _selected_step(logged: dict[tuple[int | None, str], float | str], rule: Rule) -> int | None:

@@ -30,6 +30,7 @@ def checked_output(grid: Grid, given: Path | None, force: bool) -> Path:
 
 
 def refusal(files: Files, request: Request, path: Path, keys: Mapping[str, Any]) -> str | None:
+    """Why a grid with these keys would be refused at this path, if it would."""
     try:
         expand_grid(files, read_grid(path, text=as_yaml([], keys)), request.data, need_data=False)
     except InputError as error:
@@ -40,7 +41,8 @@ def refusal(files: Files, request: Request, path: Path, keys: Mapping[str, Any])
 def save(
     files: Files, request: Request, path: Path, header: list[str], keys: dict[str, Any], force: bool
 ) -> None:
-    if "report" in keys and (why := refusal(files, request, path, keys)):
+    why = refusal(files, request, path, keys) if "report" in keys else None
+    if why:
         without = {key: value for key, value in keys.items() if key != "report"}
         if not refusal(files, request, path, without):
             say(f"warning: `report` is left out, since it names what the new grid lacks:\n{why}")

@@ -66,9 +66,10 @@ class LivePage:
                 return
             # Asked first, so that a run which has ended has left all of its results.
             run = live_run(self._files, self.name)
-            if regrown := self._followed.update():
+            is_edited = self._followed.update()
+            if is_edited:
                 self._follow_tables()
-            if sum(table.rows().height for table in self._tables) or regrown:
+            if sum(table.rows().height for table in self._tables) or is_edited:
                 self._outdated = True
                 self._overviews.read_states()
             may_build = not (self._building or self._followed.is_gone)
@@ -77,9 +78,10 @@ class LivePage:
                 threading.Thread(target=self._rebuild, daemon=True).start()
             overview, values = self._overviews.build(run, self._problems), self._overviews.values
             number, report = self._report
-            if self._drawn_from != (now := (number, overview, self._overviews.version)):
+            sources = (number, overview, self._overviews.version)
+            if self._drawn_from != sources:
                 html = render_live_part(report.study, values, overview)
-                self._live, self._drawn_from = (self._live[0] + 1, html), now
+                self._live, self._drawn_from = (self._live[0] + 1, html), sources
             self._look_at = time.monotonic() + FRESH_SECONDS
 
     def _follow_tables(self) -> None:

@@ -36,10 +36,11 @@ def _advice(name: str, flag: str | None, column: pl.Series, code: bytes) -> str 
     texts = column.unique().cast(pl.String).drop_nulls().sort()
     option = f"{{--{name}}}"
     if flag is not None:
-        renamed = f", and call the parameter {flag[2:]}" * (flag != f"--{name}")
+        renamed = f", and call the parameter {flag[2:]}" if flag != f"--{name}" else ""
         in_place = f"{{{flag}}} in place of {flag} {{{name}}}{renamed}"
         option = in_place if flag.startswith("--") else option
-    if lists := texts.filter(texts.str.starts_with("[")).head(1).to_list():
+    lists = texts.filter(texts.str.starts_with("["))
+    if len(lists):
         return (
             f"{{{name}}} gives the one argument {lists[0]}. For a list's items as separate "
             f"arguments, write {{*{name}}}, or {option}"

@@ -49,7 +49,7 @@ def cross(
 
 
 def _grouped(first: pl.DataFrame, cases: tuple[Case, ...], identity: Identity) -> pl.DataFrame:
-    """Later draws inherit the group of draw 0, whatever `resolve` derives from their values."""
+    """Adds `group` to the cells of draw 0. Later draws inherit it, whatever `resolve` derives."""
     alike: dict[tuple[str, ...], list[int]] = {}
     for index, case in enumerate(cases):
         alike.setdefault(tuple(case.spaces), []).append(index)

@@ -20,14 +20,14 @@ from orchestrator.grid.cells.binding import Binder
 from orchestrator.grid.cells.command_warnings import command_warnings
 from orchestrator.grid.cells.crossing import cross
 from orchestrator.grid.cells.exclusion import read_exclusion
-from orchestrator.grid.cells.filters import filter_cells, telling_names
+from orchestrator.grid.cells.filters import distinguishing_names, filter_cells
 from orchestrator.grid.cells.ids import Identity
 from orchestrator.grid.cells.resolution import Resolver, stack
 from orchestrator.grid.cells.view_keys import bind_views, read_views
 from orchestrator.grid.cells.warnings import (
+    int_float_twins,
+    select_warnings,
     short_ranges,
-    twin_numbers,
-    unserved_rule,
     without_wandb_spellings,
 )
 from orchestrator.grid.file.cases import check_size
@@ -100,8 +100,8 @@ def expand(
     bound_views = bind_views(views, cells, grid, workload, mistakes)
     searched = tuple(dict.fromkeys(name for case in cases for name in case.spaces))
     axes = _axes(cases, settings, cells)
-    warnings += twin_numbers(cells, binder.places)
-    warnings += unserved_rule(select, cells, grid, workload)
+    warnings += int_float_twins(cells, binder.places)
+    warnings += select_warnings(select, cells, grid, workload)
     if grid.leave_one_out:
         cells = stack([cells, *resolver.extras(cells)])
     cells = _with_notes(resolver.with_prerequisites(cells), hooks)
@@ -161,8 +161,8 @@ def _axes(cases: tuple[Case, ...], settings: pl.DataFrame, cells: pl.DataFrame) 
     axes: list[str] = []
     for name in sorted(lines, key=lines.__getitem__):
         own = settings.drop((PARAM + other for other in lines if other != name), strict=False)
-        if telling_names(name, own):
-            axes += telling_names(name, undrawn)
+        if distinguishing_names(name, own):
+            axes += distinguishing_names(name, undrawn)
     return tuple(dict.fromkeys(axes))
 
 

@@ -59,11 +59,12 @@ def is_needed(cells: pl.DataFrame, by: pl.Expr) -> pl.Expr:
 
 
 def find_column(name: str, cells: pl.DataFrame) -> str:
-    """A parameter named like a column of ours is reached as `param.NAME`."""
+    """The column that a name means. A parameter named `seed`, `case` or `draw` is `param.NAME`."""
     if name in OWN_COLUMNS and not (PARAM + name in cells and cells[name].is_null().all()):
         return name
     is_mapping = any(leaf.startswith(f"{name}.") for leaf in param_names(cells))
-    if is_mapping and (inner := telling_names(name, cells)):
+    inner = distinguishing_names(name, cells) if is_mapping else []
+    if inner:
         return PARAM + inner[0]
     for column in (PARAM + name, name):
         if column.startswith(PARAM) and column in cells:
@@ -71,7 +72,7 @@ def find_column(name: str, cells: pl.DataFrame) -> str:
     raise ValueError(unknown("parameter", name, [*param_names(cells), *OWN_COLUMNS]))
 
 
-def telling_names(name: str, cells: pl.DataFrame) -> list[str]:
+def distinguishing_names(name: str, cells: pl.DataFrame) -> list[str]:
     """The few dotted names within a parameter that suffice to tell its values apart."""
     within = [leaf for leaf in param_names(cells) if is_within(leaf, [name])]
     # Text says more to a reader than a number that merely comes with it.
@@ -126,8 +127,8 @@ def matching(wanted: Node, present: Sequence[str], *, any_order: bool = True) ->
 
 def no_match(name: str, wanted: Node, present: Sequence[str]) -> str:
     values = [json.loads(text) for text in present]
-    hint = "."
-    if isinstance(word := wanted.value, str):
+    hint, word = ".", wanted.value
+    if isinstance(word, str):
         hint = "; a list needs brackets." if "," in word else did_you_mean(word, values)
     return f"no cell has {name} {shown(wanted.plain())}{hint} Its values: {listed(values)}"
 

@@ -17,7 +17,7 @@ from orchestrator.grid.workload.hooks import ROWS_AT_ONCE, Hooks
 from orchestrator.trial import Params
 
 LONGEST_CHAIN = 20
-"""Of prerequisites. A longer one is taken for a cycle."""
+"""A longer chain of prerequisites is taken for a cycle."""
 
 
 def stack(tables: Sequence[pl.DataFrame]) -> pl.DataFrame:
@@ -26,7 +26,7 @@ def stack(tables: Sequence[pl.DataFrame]) -> pl.DataFrame:
 
 @contextlib.contextmanager
 def _without_collection() -> Iterator[None]:
-    """The collector would walk the growing list of rows again and again, and free none."""
+    """Pauses the garbage collector, which would walk the growing list of rows again and again."""
     was_on = gc.isenabled()
     gc.disable()
     try:

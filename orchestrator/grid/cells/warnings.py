@@ -20,24 +20,24 @@ from orchestrator.trial import Metric, Rule
 
 
 def short_ranges(grid: Grid) -> list[str]:
-    warnings = (
-        f"{setting.place}: {name}: the range ends at {axis.at(axis.size - 1)} and never lands on "
-        f"{axis.stop}; change `to`, or list the values"
+    return [
+        f"{setting.place}: {name}: the range ends at {setting.values.last} and never lands on "
+        f"{setting.values.stop}; change `to`, or list the values"
         for case in grid.cases
         for name, setting in case.settings.items()
-        if isinstance(axis := setting.values, Range) and axis.falls_short
-    )
-    return list(dict.fromkeys(warnings))
+        if isinstance(setting.values, Range) and setting.values.falls_short
+    ]
 
 
 def without_wandb_spellings(
     case: Case, workload: Workload, mistakes: Mistakes, warnings: list[str]
 ) -> Case:
-    """Finds the likes of `{values: [1, 2]}` where the parameter does not say it is a mapping."""
+    """Refuses W&B's `{values: [1, 2]}` and its like, unless the parameter takes a mapping."""
     settings = dict(case.settings)
     for name, setting in case.settings.items():
         nodes = setting.values if isinstance(setting.values, tuple) else ()
-        if len(nodes) != 1 or not is_parameter(given := nodes[0].plain()):
+        given = nodes[0].plain() if len(nodes) == 1 else None
+        if not is_parameter(given):
             continue
         try:
             kinds = members(workload.parameters.annotation(name))
@@ -59,10 +59,10 @@ def without_wandb_spellings(
     return replace(case, settings=settings)
 
 
-def twin_numbers(
+def int_float_twins(
     cells: pl.DataFrame, places: Mapping[tuple[str, str | None], Place]
 ) -> Iterator[str]:
-    """Where no annotation makes 1 and 1.0 one value. Some functions do tell them apart."""
+    """Warns of 1 beside 1.0 on an axis without an annotation, where they are two cells."""
     for name in param_names(cells):
         texts = cells[PARAM + name].unique().cast(pl.String).drop_nulls()
         wholes = texts.filter(texts.str.ends_with(".0")).str.strip_suffix(".0")
@@ -74,10 +74,10 @@ def twin_numbers(
             )
 
 
-def unserved_rule(
+def select_warnings(
     select: str | Rule | None, cells: pl.DataFrame, grid: Grid, workload: Workload
 ) -> Iterator[str]:
-    """What the grid's selection rule would turn out to lack once all training is done."""
+    """Warns if the grid's selection rule reads a metric or runs that the grid will not give."""
     rule = workload.contract.rules.get(select) if isinstance(select, str) else select
     if rule is None or rule.metric is None:
         return

@@ -42,7 +42,8 @@ def split(command: str | Sequence[str]) -> tuple[str, ...]:
             "and quote a value to keep its spelling"
         )
     for argument in arguments:
-        if (match := _SPREAD.search(argument)) and match[0] != argument:
+        match = _SPREAD.search(argument)
+        if match and match[0] != argument:
             raise ValueError(f"{match[0]} gives whole arguments, so put spaces around it")
     return tuple(arguments)
 

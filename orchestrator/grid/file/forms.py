@@ -37,8 +37,9 @@ def _timeout(node: Node) -> float | None:
 
 
 def spelled_seconds(text: str) -> float | None:
-    """Of a time with units, such as 1h30m. None for any other text."""
-    if not text or not (match := _DURATION.fullmatch(text)):
+    """The seconds in a time with units, such as 1h30m. None for any other text."""
+    match = _DURATION.fullmatch(text)
+    if not text or not match:
         return None
     amounts = zip(match.groups("0"), _UNITS.values(), strict=True)
     return sum(float(amount) * unit for amount, unit in amounts)

@@ -26,6 +26,7 @@ from orchestrator.grid.values.canonical import LARGEST_EXACT, plain
 from orchestrator.grid.values.node import Node, number
 
 TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_BOOLEANS = TRUTH | {"1": True, "0": False}
 # As a number, each of 007, 3.10, 2024_01 and a very long fraction would lose some of its digits.
 _NAME_LIKE = re.compile(r"^[-+]?0\d|\.\d+0$|_(?!\d{3}(?!\d))|\.0*[1-9]\d{17}")
 
@@ -76,8 +77,8 @@ def _scalar(given: Any, value: Any, kind: Any) -> Any:
         return None
     if kind is str and isinstance(value, str | int | float):
         return getattr(given, "text", None) or str(value)
-    if kind is bool and (word := str(value).lower()) in (*TRUTH, "0", "1"):
-        return TRUTH.get(word, word == "1")
+    if kind is bool and str(value).lower() in _BOOLEANS:
+        return _BOOLEANS[str(value).lower()]
     if kind in (int, float) and not isinstance(value, bool):
         amount = _amount(value) if isinstance(value, str) else value
         if isinstance(amount, numbers.Real) and (kind is float or float(amount).is_integer()):
@@ -114,7 +115,8 @@ def _unannotated(given: Any, value: Any, kind: Any) -> Any:
         return {key: build(item, kind) for key, item in value.items()}
     if kind is Any and value == "None" and isinstance(given, Node) and not given.quoted:
         return None
-    if isinstance(given, Node) and isinstance(value, str) and (amount := number(value)) is not None:
+    amount = number(value) if isinstance(given, Node) and isinstance(value, str) else None
+    if amount is not None:
         intact = str(amount) == value or (kind is Any and not _NAME_LIKE.search(value))
         return amount if intact else value
     return value

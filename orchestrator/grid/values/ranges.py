@@ -28,7 +28,7 @@ class Range:
             raise ValueError(
                 "`times` must be above 0, with `from` and `to` both above 0 or both below"
             )
-        if self.step == int(self.geometric) or self._steps() < 0:
+        if self.step == (1 if self.geometric else 0) or self._steps() < 0:
             key = "times" if self.geometric else "step"
             raise ValueError(f"{key} {self.step} never leads from {self.start} to {self.stop}")
 
@@ -44,6 +44,10 @@ class Range:
     @property
     def falls_short(self) -> bool:
         return self._steps() - (self.size - 1) > _SLACK
+
+    @property
+    def last(self) -> int | float:
+        return self.at(self.size - 1)
 
     def at(self, index: int) -> int | float:
         value = self.start * self.step**index if self.geometric else self.start + self.step * index
