@@ -169,7 +169,7 @@ class Driver:
             if worker.request != demand[0] or not self._scaler.may_start_trial(worker):
                 self._pool.retire(worker)
                 continue
-            taken = self._policy.take(worker.request, len(self._pool.workers))
+            taken = self._policy.take(worker.request, len(self._pool.workers), worker.last_trial)
             if (specs := self.clear_to_begin(taken)) is None:
                 self._policy.give_back(taken)
                 self._scaler.idle.append(worker)
@@ -198,6 +198,8 @@ class Driver:
                 for index, outcome in enumerate(outcomes):
                     self._settle(worker, index, outcome, seconds)
                 self._policy.give_back([spec for spec, _ in worker.batch[len(outcomes) :]])
+                if self._grid.command is None:
+                    worker.last_trial = worker.batch[len(outcomes) - 1][0]
                 worker.batch, worker.warm = [], True
                 if outcomes[-1].worker_spent or worker.stop.phase is not Phase.RUNNING:
                     self._pool.retire(worker)

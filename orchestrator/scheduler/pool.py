@@ -64,6 +64,8 @@ class WorkerHandle:
     cursor: Cursor = field(default_factory=Cursor)
     warm: bool = False
     """It has run a trial, and so has loaded what a worker loads once."""
+    last_trial: TrialSpec | None = None
+    """The latest that ran in its own process, as a script's trials do not."""
     awaited: Future[Any] | None = None
     """The one call whose answer still matters."""
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import islice
 
 from orchestrator.grid.file.spec import Execution
 from orchestrator.scheduler.messages import Ending, Outcome, TrialSpec
@@ -23,6 +24,10 @@ BATCH_SECONDS = 0.05
 """Trials much shorter than a round trip to an actor go out together, about this much at a time."""
 BATCH_EVIDENCE = 50
 LARGEST_BATCH = 100
+SHORT_GPU_SECONDS = 60
+"""A GPU trial shorter than this gains from the graphs that its worker recorded for the last one."""
+LOOKAHEAD = 2000
+"""How far down the queue a worker looks for another seed of its last trial."""
 
 
 class Policy:
@@ -55,6 +60,8 @@ class Policy:
         self._nodes_taken: Counter[str] = Counter()
         self._first: dict[str, str | None] = {}
         self._recent_seconds: deque[float] = deque(maxlen=BATCH_EVIDENCE)
+        self._short_gpu_trials: Counter[tuple[str, ...]] = Counter()
+        """How many have finished, by their traits."""
         self._memory = MemoryEstimator()
         self._packing = GpuPacker()
         self._saw_gpu = False
@@ -96,11 +103,18 @@ class Policy:
             return None
         return self.request(level), len(self._queues[level]) + (self._unread if level == 0 else 0)
 
-    def take(self, request: ResourceRequest, workers: int = 1) -> list[TrialSpec]:
-        """The next trials for an idle worker: usually one, and none if it has the wrong share."""
+    def take(
+        self, request: ResourceRequest, workers: int = 1, last: TrialSpec | None = None
+    ) -> list[TrialSpec]:
+        """The next trials for an idle worker: usually one, and none if it has the wrong share.
+
+        `last` is the trial that the worker ran before.
+        """
         level = self._next_level()
         if level is None or self.request(level) != request:
             return []
+        if last is not None:
+            self._bring_next_seed_forward(last, level)
         batch = [self._start(level)]
         size = self._batch_size(workers)
         while len(batch) < size and self._next_level() == level:
@@ -134,6 +148,8 @@ class Policy:
         if outcome.ending == Ending.DONE:
             self._recent_seconds.append(outcome.seconds)
             self._memory.finished(spec, level)
+            if request.gpu and outcome.seconds < SHORT_GPU_SECONDS:
+                self._short_gpu_trials[spec.traits] += 1
             if packs and level == 0:
                 peak = outcome.peak_gpu_memory / gpu_memory if gpu_memory else 0
                 self._packing.finished(per_gpu, spec.cost, outcome.seconds, peak)
@@ -161,6 +177,34 @@ class Policy:
         failed, self._failed = self._failed, []
         return failed
 
+    def _bring_next_seed_forward(self, last: TrialSpec, level: int) -> None:
+        """Gives a worker the shape of its last short GPU trial again, in rounds of seeds.
+
+        The rounds have 1, 2, 4, ... seeds, so that part of a run still draws a whole figure.
+        """
+        finished = self._short_gpu_trials[last.traits]
+        # True at 0, 1, 3, 7, ...
+        between_rounds = (finished + 1).bit_count() == 1
+        if between_rounds:
+            return
+        self._read_sources(LOOKAHEAD)
+        queue = self._queues[level]
+        for index, spec in enumerate(islice(queue, LOOKAHEAD)):
+            if spec.traits == last.traits:
+                del queue[index]
+                queue.appendleft(spec)
+                return
+
+    def _read_sources(self, count: int) -> None:
+        """Reads trials until `count` wait at the lowest level, or none is left."""
+        while len(self._queues[0]) < count and self._sources:
+            spec = next(self._sources[0], None)
+            if spec is None:
+                self._sources.popleft()
+            else:
+                self._unread -= 1
+                self._admit(spec)
+
     def _start(self, level: int) -> TrialSpec:
         spec = self._queues[level].popleft()
         spec.attempts += 1
@@ -174,18 +218,13 @@ class Policy:
         if execution.fresh or execution.timeout or len(self._recent_seconds) < BATCH_EVIDENCE:
             return 1
         affordable = BATCH_SECONDS / max(*self._recent_seconds, 1e-6)
-        return int(min(LARGEST_BATCH, affordable, self._unread / (4 * workers)))
+        waiting = self._unread + len(self._queues[0])
+        return int(min(LARGEST_BATCH, affordable, waiting / (4 * workers)))
 
     def _next_level(self) -> int | None:
         """The lowest level whose first trial belongs there by all that has been learned."""
         while True:
-            while not self._queues[0] and self._sources:
-                spec = next(self._sources[0], None)
-                if spec is None:
-                    self._sources.popleft()
-                else:
-                    self._unread -= 1
-                    self._admit(spec)
+            self._read_sources(1)
             level = min((level for level, queue in self._queues.items() if queue), default=None)
             if level is None:
                 return None

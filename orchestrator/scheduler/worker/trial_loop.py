@@ -139,6 +139,7 @@ class Worker:
             self._store_model(trial, outcome)
         else:
             self._note_circumstances(outcome)
+        outcome.worker_spent |= trial.needs_new_worker
         outcome.worker_spent |= outcome.ending != Ending.DONE or execution.fresh or stop.is_set()
         # Last, so that a worker that is killed during an upload still leaves its curves.
         self._live_metrics.end()

@@ -179,6 +179,24 @@ def test_editing_code_during_a_run_changes_nothing_in_it(cluster_lab):
     assert (results["value"].to_list(), results["pid"].n_unique()) == ([1, 1, 1], 3)
 
 
+def test_a_trial_that_asks_for_a_new_worker_is_its_workers_last(cluster_lab):
+    lab = cluster_lab
+    lab.write(
+        "unfit.py",
+        """
+        import os
+
+        def run(trial, i: int):
+            trial.needs_new_worker = i == 2
+            return {"pid": os.getpid()}
+        """,
+    )
+    lab.write("grid.yaml", "workload: unfit.py:run\naxes: {i: [1, 2, 3]}")
+    lab.orch("submit", "grid.yaml", "--workers", 1)
+    first, second, third = lab.export().sort("i")["pid"]
+    assert first == second != third
+
+
 KEEPING = """
 from orchestrator import workload
 

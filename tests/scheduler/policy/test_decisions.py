@@ -1,3 +1,6 @@
+from collections import Counter
+from itertools import cycle, islice
+
 import pytest
 
 from orchestrator.grid.file.spec import Execution, Resources
@@ -208,3 +211,31 @@ def test_a_trial_that_takes_its_node_down_gets_more_room_and_at_last_fails():
     hopeless = policy_of(trials(1))
     assert len(drain(hopeless, fits_in(9))) == 3 * 3 + 10
     assert "more memory" in hopeless.failed()[0][1].cause
+
+
+def settings_by_worker(node, seconds, workers):
+    """Runs 12 settings with 7 seeds, queued seed by seed. Lists (worker, setting) as they start."""
+    queue = [TrialSpec(f"{i}-{s}", s, traits=(f"i={i}",)) for s in range(7) for i in range(12)]
+    policy, last, started = policy_of(queue, node), [None] * workers, []
+    for worker in islice(cycle(range(workers)), len(queue)):
+        if last[worker]:
+            policy.settle(last[worker], policy.request(), Outcome(Ending.DONE, seconds))
+        [last[worker]] = policy.take(policy.request(), workers, last[worker])
+        started.append((worker, last[worker].traits))
+    return started
+
+
+@pytest.mark.parametrize("workers", [1, 5])
+def test_a_gpu_worker_repeats_a_short_setting_once_every_setting_has_a_seed(workers):
+    started = settings_by_worker(GPU_NODE, 5, workers)
+    assert len({setting for _, setting in started[:12]}) == 12
+    assert set(Counter(setting for _, setting in started).values()) == {7}
+    repeats = sum(started[i] == started[i - workers] for i in range(workers, len(started)))
+    # Rounds of 1, 2 and 4 seeds allow 4 repeats in 7.
+    assert repeats >= (48 if workers == 1 else 36)
+
+
+@pytest.mark.parametrize(("node", "seconds"), [(CPU_NODE, 5), (GPU_NODE, 600)])
+def test_other_trials_keep_the_queues_order(node, seconds):
+    settings = [setting for _, setting in settings_by_worker(node, seconds, 5)]
+    assert settings == [(f"i={i}",) for i in range(12)] * 7
