@@ -55,7 +55,7 @@ class Search:
         due = [trial for trial in chain(*turns) if trial]
 
         trial = pl.col("trial")
-        needed = plan.trials.filter("is_prerequisite")["trial"] if due else []
+        needed = plan.trials.filter("is_prerequisite")["trial"].to_list() if due else []
         order = pl.DataFrame({"trial": [*self.endings, *needed, *due]}).unique(maintain_order=True)
         has_result = trial.is_in([t for t, ending in self.endings.items() if not ending.failure])
         missing = pl.col("missing") & ~has_result

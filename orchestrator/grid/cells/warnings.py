@@ -36,7 +36,7 @@ def without_wandb_spellings(
     settings = dict(case.settings)
     for name, setting in case.settings.items():
         nodes = setting.values if isinstance(setting.values, tuple) else ()
-        given = nodes[0].plain() if len(nodes) == 1 else None
+        given: Any = nodes[0].plain() if len(nodes) == 1 else None
         if not is_parameter(given):
             continue
         try:

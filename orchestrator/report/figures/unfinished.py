@@ -82,7 +82,8 @@ def _draw(all_curves: pl.DataFrame, scene: Scene) -> Sheet:
     groups = {row.pop("group"): row for row in shown.drop("note").to_dicts()}
     if axis is not None:
         drawn.sort(key=lambda curve: axis.ranks[groups[curve["group"]][axis.column]])
-    lines, marks, remarks = [], [], []
+    lines: list[Trace] = []
+    marks, remarks = [], []
     for curve in drawn:
         group = groups[curve["group"]]
         settings = [study.axis(c).setting(value) for c, value in group.items() if value is not None]
