@@ -15,6 +15,8 @@ import os
 import pickle
 import sys
 import tokenize
+from collections.abc import Callable
+from importlib import import_module
 from importlib.abc import SourceLoader
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import module_from_spec, spec_from_file_location
@@ -23,6 +25,8 @@ from types import ModuleType
 from typing import Any
 
 _HANDED_DOWN = "snapshot.pickle"
+_COPIES = {"import_hook.py": "sitecustomize.py", "loader_workers.py": "_orch_loader_workers.py"}
+"""The files of this folder that a trial's Pythons import, and their names there."""
 
 
 class FrozenSources(SourceLoader):
@@ -85,6 +89,31 @@ def freeze(sources: dict[str, bytes], packages: dict[str, str]) -> FrozenSources
     return finder
 
 
+class _AfterImport:
+    def __init__(self, name: str, then: Callable[[Any], object]) -> None:
+        self._name, self._then = name, then
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path) if name == self._name else None
+        if spec is not None and spec.loader is not None:
+            execute = spec.loader.exec_module
+
+            def execute_and_then(module: ModuleType) -> None:
+                execute(module)
+                self._then(module)
+
+            spec.loader.exec_module = execute_and_then  # type: ignore[method-assign]
+        return spec
+
+
+def after_import(name: str, then: Callable[[Any], object]) -> None:
+    """Calls `then` with an installed module: now if it is imported, and otherwise once it is."""
+    if name in sys.modules:
+        then(sys.modules[name])
+    else:
+        sys.meta_path.insert(0, _AfterImport(name, then))
+
+
 def hand_down(folder: Path, *, with_packages: bool) -> None:
     """Makes every Python that this process starts, however indirectly, see the same code."""
     sources: dict[str, bytes] = {}
@@ -95,7 +124,9 @@ def hand_down(folder: Path, *, with_packages: bool) -> None:
             sources.update(vars(finder)["sources"])
             packages.update(vars(finder)["packages"] if with_packages else {})
     folder.mkdir()
-    (folder / "sitecustomize.py").write_bytes(sources.get(__file__) or Path(__file__).read_bytes())
+    for name, copy in _COPIES.items():
+        file = Path(__file__).with_name(name)
+        (folder / copy).write_bytes(sources.get(str(file)) or file.read_bytes())
     (folder / _HANDED_DOWN).write_bytes(pickle.dumps((sources, packages, sys.prefix), protocol=4))
     others = os.environ.get("PYTHONPATH")
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(folder), others]))
@@ -103,6 +134,8 @@ def hand_down(folder: Path, *, with_packages: bool) -> None:
 
 def _enter_child() -> None:
     here = Path(__file__)
+    for name, patch in import_module("_orch_loader_workers").PATCHES.items():
+        after_import(name, patch)
     sys.path[:] = [entry for entry in sys.path if entry != str(here.parent)]
     sources, packages, prefix = pickle.loads(here.with_name(_HANDED_DOWN).read_bytes())
     script = Path(getattr(sys, "argv", [""])[0]).resolve()

@@ -72,7 +72,9 @@ class NodeAgents:
 
     def _agent(self, node: str) -> _Agent:
         if node not in self._agents:
-            actor = self._class.options(label_selector=on_node(node), **_OPTIONS).remote(self._code)
+            actor = self._class.options(label_selector=on_node(node), **_OPTIONS).remote(
+                [self._code]
+            )
             self._agents[node] = _Agent(actor, 0)
         self._agents[node].used = time.monotonic()
         return self._agents[node]

@@ -11,23 +11,24 @@ import socket
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.grid.workload.command import Command
-from orchestrator.scheduler.messages import Stopped
+from orchestrator.scheduler.messages import Stop, Stopped
 from orchestrator.scheduler.processes import OomWatch
 from orchestrator.scheduler.scripts.collector import BadMetrics, Collector
 from orchestrator.scheduler.scripts.logs.printed import overheard
-from orchestrator.scheduler.scripts.termination import end_script
+from orchestrator.scheduler.scripts.script_processes import Background, end_script
 from orchestrator.trial import Params, Trial
 
 POLL_SECONDS = 0.02
 PORTS = range(20_000, 32_768)
 """Above those of Ray's workers, and below those that Linux hands out by itself."""
+TORCHRUN_GRACE = "TORCH_ELASTIC_SHUTDOWN_TIMEOUT"
+"""How many seconds after SIGTERM torchrun kills its workers. Left alone, it is 30."""
 NO_METRICS = (
     "it reported no metric. Say where its numbers are with the grid key `metrics`, as in "
     r"metrics: {stdout: 'loss (?P<loss>\S+)'}, or have it append a line such as "
@@ -54,7 +55,7 @@ class Launch:
 @dataclass
 class Script:
     command: Command
-    stop: threading.Event
+    stop: Stop
     grace: float
     """Seconds that it gets to end by itself after SIGTERM."""
     timeout: float | None = None
@@ -81,13 +82,17 @@ class Script:
             if self.at_terminal is not None:
                 self.at_terminal(launch)
             process = self._start(launch, piped=bool(collector.printed.patterns))
+            mark = ("ORCH_METRICS", str(metrics))
             try:
                 with process, overheard(process, collector.printed):
+                    background, has_left = Background(mark, trial), True
                     try:
-                        self._follow(process, collector, should_end)
-                    except BaseException:
-                        end_script(process, ("ORCH_METRICS", str(metrics)), trial.dir, self.grace)
-                        raise
+                        self._follow(process, collector, background, should_end)
+                        has_left = bool(background.left)
+                    finally:
+                        if has_left:
+                            signalled = self.stop.signalled
+                            end_script(process, mark, trial.dir, self.grace, signalled=signalled)
             except (CommandFailed, MemoryError, Stopped):
                 # Its last numbers are kept, and cannot hide why it ended.
                 with contextlib.suppress(BadMetrics):
@@ -107,6 +112,8 @@ class Script:
             "PET_MASTER_PORT": port,
             "PYTHONUNBUFFERED": "1",
         }
+        if TORCHRUN_GRACE not in os.environ:
+            variables[TORCHRUN_GRACE] = str(math.ceil(self.grace))
         if not {"VIRTUAL_ENV", "CONDA_PREFIX"} & os.environ.keys():
             # With no environment activated, `python` means the one that runs orch.
             folders = [str(Path(sys.executable).parent), *os.get_exec_path()]
@@ -132,16 +139,24 @@ class Script:
             raise CommandFailed(f'cannot run "{launch.argv[0]}": {error.strerror}') from None
 
     def _follow(
-        self, process: subprocess.Popen[bytes], collector: Collector, should_end: Callable[[], bool]
+        self,
+        process: subprocess.Popen[bytes],
+        collector: Collector,
+        background: Background,
+        should_end: Callable[[], bool],
     ) -> None:
         memory, deadline = OomWatch(), time.monotonic() + (self.timeout or math.inf)
-        while (code := process.poll()) is None and not self.stop.is_set():
+        while True:
+            code = process.poll()
+            if self.stop.is_set() or code or (code == 0 and not background.at_work()):
+                break
             if time.monotonic() > deadline:
                 raise CommandTimedOut
             memory.kill_just_now()
             # A shared disk that fails for a moment must not end hours of training.
             with contextlib.suppress(OSError):
                 collector.collect()
+            background.note_metrics()
             if should_end():
                 raise Stopped
             time.sleep(POLL_SECONDS)

@@ -157,9 +157,8 @@ class Worker:
 
     def _note_circumstances(self, outcome: Outcome) -> None:
         """Adds to an attempt without a result what may show that the trial was not at fault."""
-        stop = self._workspace.runner.stop
-        stop.wait(SIGNAL_SECONDS)
-        outcome.signalled = stop.signalled
+        self._workspace.runner.stop.wait(SIGNAL_SECONDS)
+        outcome.signalled = self._workspace.signalled
         if self._used and os.strerror(errno.EMFILE) in outcome.cause:
             # Earlier trials hold some of those files, and a new worker has none.
             outcome.ending = Ending.LOST
@@ -175,6 +174,7 @@ class Worker:
                     workspace.runner.stop.set()
                 if node_ending and Path(node_ending).exists():
                     workspace.note_sigterm()
+                    workspace.runner.stop.set()
                 workspace.crash_recorder.note("oom_kills", oom_kills())
                 trial = self._trial
                 if trial is not None:

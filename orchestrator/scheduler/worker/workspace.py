@@ -14,9 +14,10 @@ from typing import TYPE_CHECKING
 
 from orchestrator.errors import OrchError
 from orchestrator.grid.file.spec import Grid
+from orchestrator.scheduler import loader_workers
 from orchestrator.scheduler.gpus import nvml
 from orchestrator.scheduler.gpus.peak_memory import GpuMemorySampler
-from orchestrator.scheduler.import_hook import hand_down
+from orchestrator.scheduler.import_hook import after_import, hand_down
 from orchestrator.scheduler.messages import Ending, Judge, Outcome
 from orchestrator.scheduler.processes import WORKER_MARK, end_marked
 from orchestrator.scheduler.worker.capture import OutputCapture
@@ -71,6 +72,8 @@ class Workspace:
         self.files.folder.mkdir(mode=0o700)
         self.crash_recorder = CrashRecorder(self.files)
         self.capture = OutputCapture(self.files.output)
+        self.signalled = False
+        """This process has had a SIGTERM, or its Slurm job has."""
         self._given_gpu = gpu is not None
         self._gpu_variables = {nvml.VISIBLE_DEVICES: ""} if gpu is None else gpu
         os.environ.update(setup.environment, **thread_limits(setup.grid), **{WORKER_MARK: name})
@@ -128,7 +131,7 @@ class Workspace:
         shutil.rmtree(self.files.folder, ignore_errors=True)
 
     def note_sigterm(self) -> None:
-        self.runner.stop.signalled = True
+        self.signalled = True
         self.crash_recorder.note("signalled", 1)
 
     def _take_sigterm(self) -> None:
@@ -136,6 +139,7 @@ class Workspace:
 
         def handle(*_: object) -> None:
             self.note_sigterm()
+            self.runner.stop.signalled = True
             # Such a function cannot save, and its children, which it may rely on, are gone.
             if not self.runner.workload.steps_capable:
                 os._exit(128 + signal.SIGTERM)
@@ -146,6 +150,8 @@ class Workspace:
 
         signal.signal(signal.SIGTERM, handle)
         os.register_at_fork(after_in_child=leave_to_child)
+        for name, patch in loader_workers.PATCHES.items():
+            after_import(name, patch)
 
     def _check_data(self, grid: Grid) -> None:
         contract = self.runner.workload.contract

@@ -49,15 +49,67 @@ def checkpoints(lab):
     return list((lab.folder / "results/checkpoints").glob("*"))
 
 
-def test_sigterm_to_every_process_at_once_leaves_a_checkpoint(lab):
-    submit = start(lab, ["quick"], "--set", "grace=5m")
+def terminate_all(submit):
+    """As Slurm and systemd do. Returns the submit's descendants."""
     family = psutil.Process(submit.pid).children(recursive=True)
     for process in [*family, psutil.Process(submit.pid)]:
         with contextlib.suppress(psutil.NoSuchProcess):
             process.terminate()
+    return family
+
+
+def test_sigterm_to_every_process_leaves_a_checkpoint_of_a_function_with_a_loader(lab):
+    lab.write(
+        "w.py",
+        """
+        import pathlib, time
+        from torch.utils.data import DataLoader
+
+        def train(trial):
+            for step in DataLoader(range(10**6), num_workers=1):
+                pathlib.Path("began").touch()
+                if trial.checkpoint_due:
+                    time.sleep(1)
+                    trial.save(int(step))
+        """,
+    )
+    lab.write("grid.yaml", "workload: w.py:train\ngrace: 5m")
+    submit = lab.start("submit", "grid.yaml")
+    wait_for(lambda: (lab.folder / "began").exists() or submit.poll() is not None)
+    family = terminate_all(submit)
     assert "missed" not in lab.finish(submit, 130).stderr
     assert (lab.status()["failed"], len(checkpoints(lab))) == (0, 1)
     assert not psutil.wait_procs(family, 60)[1]
+
+
+def test_a_scripts_loaders_outlast_that_sigterm_and_still_end_with_the_script(lab):
+    lab.write(
+        "train.py",
+        """
+        import os, pathlib, signal
+        from torch.utils.data import DataLoader
+
+        if __name__ == "__main__":
+            heard = []
+            signal.signal(signal.SIGTERM, lambda *_: heard.append(True))
+            loaders = [
+                iter(DataLoader(range(10**6), num_workers=1, multiprocessing_context=how))
+                for how in ("fork", "spawn", "forkserver")
+            ]
+            while not heard:
+                list(map(next, loaders))
+                pathlib.Path("began").touch()
+            for _ in range(200):
+                list(map(next, loaders))
+            pathlib.Path(os.environ["ORCH_DIR"], "checkpoint").touch()
+        """,
+    )
+    lab.write("grid.yaml", "command: python train.py\ngrace: 1h")
+    submit = lab.start("submit", "grid.yaml")
+    wait_for(lambda: (lab.folder / "began").exists() or submit.poll() is not None)
+    terminate_all(submit)
+    lab.finish(submit, 130)
+    assert list(lab.folder.glob("results/trials/*/checkpoint")), lab.read("logs")
 
 
 def test_a_stop_waits_for_grace_and_names_the_trial_that_missed_it(cluster_lab):

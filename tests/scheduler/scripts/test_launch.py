@@ -2,14 +2,15 @@
 
 import sys
 import textwrap
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 
 from orchestrator.grid.file.metric_sources import Source
 from orchestrator.grid.workload.command import Command
-from orchestrator.scheduler.messages import Stopped
+from orchestrator.scheduler.messages import Stop, Stopped
+from orchestrator.scheduler.scripts import script_processes
 from orchestrator.scheduler.scripts.collector import BadMetrics
 from orchestrator.scheduler.scripts.launch import Script
 from orchestrator.trial import Trial
@@ -22,7 +23,7 @@ def script(tmp_path):
         (tmp_path / "train.py").write_text(textwrap.dedent(code))
         sources = tuple(Source("stdout", pattern) for pattern in patterns)
         command = Command(words, tmp_path, frozenset(), sources)
-        return Script(command, threading.Event(), grace=PATIENCE)
+        return Script(command, Stop(), grace=PATIENCE)
 
     return script
 
@@ -84,3 +85,39 @@ def test_a_stop_reaches_a_script_behind_a_shell_and_waits_for_its_checkpoint(scr
         running.stop.set()
     assert isinstance(ended.exception(), Stopped) and list(trial.values.values()) == [1, 2]
     assert (trial.dir / "checkpoint").exists() and not (tmp_path / "evaluated").exists()
+
+
+def test_a_trial_goes_on_while_its_commands_child_reports_or_computes(
+    script, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(script_processes, "IDLE_SECONDS", (2, PATIENCE))
+    monkeypatch.setattr(script_processes, "BUSY_CORES", 0.01)
+    code = """
+        import time
+        for step in range(10):
+            print("step", step, "loss", step)
+            time.sleep(0.1)
+        until = time.monotonic() + 3
+        while time.monotonic() < until:
+            pass
+        print("step 10 loss 10")
+    """
+    (tmp_path / "run.sh").write_text(f"{sys.executable} train.py &")
+    pattern = r"step (?P<step>.+) loss (?P<loss>.+)"
+    script(code, pattern, words=("bash", "run.sh")).run({}, trial := Trial())
+    assert list(trial.values.values()) == list(range(11))
+
+
+def test_an_idle_process_that_a_command_leaves_is_named_and_ended(script, tmp_path, monkeypatch):
+    monkeypatch.setattr(script_processes, "IDLE_SECONDS", (0.3, 0.3))
+    monkeypatch.setattr(script_processes, "NOTICE_SECONDS", 0)
+    (tmp_path / "run.sh").write_text("sleep 600 & echo $! > pid; echo loss 1")
+    script("", r"loss (?P<loss>.+)", words=("bash", "run.sh")).run({}, trial := Trial())
+    assert list(trial.values.values()) == [1] and "The command exited and left" in trial.warning
+    wait_for(lambda: not psutil.pid_exists(int((tmp_path / "pid").read_text())))
+
+
+def test_torchrun_is_told_to_wait_for_its_workers_as_long_as_the_grace(script):
+    code = "import os; print('waits', os.environ['TORCH_ELASTIC_SHUTDOWN_TIMEOUT'])"
+    script(code, r"waits (?P<waits>.+)").run({}, trial := Trial())
+    assert list(trial.values.values()) == [PATIENCE]
