@@ -3,26 +3,22 @@
 from __future__ import annotations
 
 import json
-import time
 from dataclasses import replace
 
 import polars as pl
 
-from orchestrator.commands.stop import patience
-from orchestrator.errors import InputError, OrchError
+from orchestrator.errors import InputError
 from orchestrator.grid.cells.filters import filter_cells
 from orchestrator.planning.followed_grid import open_running
 from orchestrator.planning.trial_lookup import trial_named
 from orchestrator.request import Request
 from orchestrator.store.cancellations import cancel_cells, take_back
 from orchestrator.store.files import Files
-from orchestrator.store.journal import FLUSH_SECONDS
 from orchestrator.store.reading.queries import cell_states
-from orchestrator.store.runs.claims import Run, live_run
+from orchestrator.store.runs.claims import Run, live_run, live_runs
+from orchestrator.store.runs.inbox import ask
 from orchestrator.store.trial_states import RerunRequest, TrialState, trial_states
 from orchestrator.words import counted
-
-POLL_SECONDS = 0.3
 
 
 def cancel(files: Files, request: Request, trial: str | None) -> str:
@@ -47,13 +43,12 @@ def cancel(files: Files, request: Request, trial: str | None) -> str:
     unfinished = open_cells["trial"].unique()
     running = 0
     if run is not None and not unfinished.is_empty():
-        seen = _wait_for_end(files, grid.name, set(unfinished))
-        # A trial can finish before the run ends it, and its result is written a moment later.
-        time.sleep(2 * FLUSH_SECONDS)
+        ask(files, live_runs(files, grid.name), "cancel", trials=unfinished.to_list())
+        # Some may have finished within their grace.
         asked = unfinished
         unfinished = _unfinished(files, grid.workload.name, cells, run)["trial"].unique()
         take_back(files, asked.filter(~asked.is_in(unfinished.implode())))
-        running = len(seen & set(unfinished))
+        running = len(run.running_trials & set(unfinished))
     if unfinished.is_empty():
         return f"Nothing was cancelled: {counted(len(trials), 'trial')} matched, all finished."
     finished = len(trials) - len(unfinished)
@@ -81,16 +76,3 @@ def _with_followers(cells: pl.DataFrame, trials: set[str]) -> set[str]:
     dropped = cells.filter(gone, role="cell")["cell"].implode()
     idle = pl.col("extra_for").is_in(dropped).fill_null(False).all().over("trial")
     return trials | set(cells.filter(idle)["trial"])
-
-
-def _wait_for_end(files: Files, grid: str, trials: set[str]) -> set[str]:
-    """Returns those of them that were running."""
-    began, seen = time.monotonic(), set()
-    while run := live_run(files, grid):
-        if not (running := trials & run.running_trials):
-            break
-        if time.monotonic() - began > patience(run):
-            raise OrchError(f"the trials are cancelled, but {run} has not ended them")
-        seen |= running
-        time.sleep(POLL_SECONDS)
-    return seen

@@ -8,27 +8,22 @@ from orchestrator.errors import OrchError
 from orchestrator.request import Request
 from orchestrator.store.files import Files
 from orchestrator.store.grid_names import requested_name
-from orchestrator.store.runs.claims import Run, live_run, request_stop
-
-STOP_PATIENCE_SECONDS = 75
-"""Longer than a lease, so that a holder which died on another host is seen to be gone."""
-
-
-def patience(run: Run) -> float:
-    """How many seconds the run may take to end its trials."""
-    return STOP_PATIENCE_SECONDS + (run.grace or 0)
+from orchestrator.store.runs.claims import is_running, live_runs
+from orchestrator.store.runs.inbox import PATIENCE_SECONDS, POLL_SECONDS, ask
 
 
 def stop(files: Files, request: Request) -> str:
-    """Asks the grid's run to stop, and waits until it has."""
+    """Asks the grid's run to stop, and waits until the grid can be submitted again."""
     name = requested_name(files, request)
-    run = live_run(files, name)
-    if run is None:
+    runs = live_runs(files, name)
+    if not runs:
         return f'"{name}" is not running.'
-    request_stop(files, name, run)
-    deadline = time.monotonic() + patience(run)
-    while (now := live_run(files, name)) and now.id == run.id:
-        if time.monotonic() > deadline:
-            raise OrchError(f'"{name}" was asked to stop, but is still held by {run}')
-        time.sleep(0.2)
+    if not ask(files, runs, "stop"):
+        return f'"{name}" ended before it could answer. `orch status` shows how far it came.'
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    for holder, run in runs.items():
+        while is_running(files, holder, run):
+            if time.monotonic() > deadline:
+                raise OrchError(f'"{name}" has stopped its trials, but is still held by {run}')
+            time.sleep(POLL_SECONDS)
     return f'"{name}" has stopped. `orch submit` goes on from there.'

@@ -7,8 +7,7 @@ from orchestrator.errors import InputError
 from orchestrator.planning.plan import expand_grid, grid_to_run, make_plan
 from orchestrator.request import Request, Shard
 from orchestrator.store.opening import open_store
-from orchestrator.store.runs.claims import Claim, live_run, refuse_other_splits, request_stop
-from tests.lab import wait_for
+from orchestrator.store.runs.claims import Claim, live_run, refuse_other_splits
 
 WORKLOAD = """
 import random
@@ -74,18 +73,15 @@ def test_more_shards_than_trials_leaves_some_with_nothing_to_do(lab):
 
 
 @pytest.mark.parametrize("grid", ["g", "长" * 40])
-def test_shards_of_one_split_run_together_and_are_seen_and_stopped_as_one(tmp_path, grid):
+def test_shards_of_one_split_run_together_and_are_seen_as_one(tmp_path, grid):
     files = open_store(tmp_path)
-    with Claim(files, grid, Shard(0, 2)) as first:
+    with Claim(files, grid, Shard(0, 2)):
         refuse_other_splits(files, grid, Shard(1, 2))
         for other in (None, Shard(0, 2), Shard(1, 3)):
             with pytest.raises(InputError, match=r"shard 0/2 of .* already running"):
                 refuse_other_splits(files, grid, other)
-        with Claim(files, grid, Shard(1, 2)) as second:
-            run = live_run(files, grid)
-            assert run.shards == ["0/2", "1/2"]
-            request_stop(files, grid, run)
-            wait_for(lambda: first.stop_requested and second.stop_requested)
+        with Claim(files, grid, Shard(1, 2)):
+            assert live_run(files, grid).shards == ["0/2", "1/2"]
     assert live_run(files, grid) is None
 
 

@@ -16,7 +16,8 @@ from orchestrator.store import journal as journal_module
 from orchestrator.store.grids import latest_submit, read_cells, save_grid, saved_submit
 from orchestrator.store.journal import Journal, seal_leftovers, write_part
 from orchestrator.store.opening import create_store, open_store, write_json
-from orchestrator.store.runs.claims import Claim, live_run, request_stop
+from orchestrator.store.runs.claims import Claim, live_run
+from orchestrator.store.runs.inbox import Inbox, ask
 from orchestrator.store.states import CHECKPOINTS, State, list_states, read_state, write_state
 from orchestrator.store.tables import RECORDS, read_table
 from orchestrator.store.workload_notes import Accepted, Stamp, note_defaults, noted_defaults
@@ -140,14 +141,13 @@ with Claim(files, "grid"):
     assert (cells_in(files), files.names(RECORDS.journal)) == (["a"], [])
 
 
-def test_a_stop_reaches_the_holder_and_not_the_next(files):
-    with Claim(files, "grid") as claim:
-        request_stop(files, "grid", live_run(files, "grid"))
-        wait_for(lambda: claim.stop_requested)
-    request_stop(files, "grid", claim.run)
-    with Claim(files, "grid") as later:
-        wait_for(lambda: live_run(files, "grid").beat > later.run.beat + 0.5)
-        assert not later.stop_requested
+def test_a_request_reaches_the_holder_and_its_answer_comes_back(files):
+    with Claim(files, "grid") as claim, ThreadPoolExecutor() as threads:
+        asked = threads.submit(ask, files, {"grid": claim.run}, "stop")
+        inbox = Inbox(files, "grid", claim.run.id)
+        [message] = wait_for(lambda: inbox.take(files.names("runs")))
+        inbox.answer(message, text="stopped")
+        assert asked.result() == [{"text": "stopped"}]
 
 
 @pytest.mark.parametrize(

@@ -40,6 +40,8 @@ the first trials, from which the time left is estimated, have the cores to thems
 
 
 class Run:
+    """Puts the driver together from its parts, and shows its progress."""
+
     def __init__(
         self, submission: Submission, cluster: Cluster, claim: Claim, controller: RunController
     ) -> None:
@@ -52,7 +54,7 @@ class Run:
         self._plain_files = self._files
         if not isinstance(self._files, FolderFiles):
             self._files = PatientFiles(self._files, S3_PATIENCE_SECONDS)
-        self._told_of_stop = self._told_of_watch = False
+        self._told_of_watch = False
         self._dashboard_at = math.inf if cluster.embedded else 0
         self._gauge = Gauge("orch_trials", "A grid's trials, by state.", ("grid", "state"))
 
@@ -97,11 +99,12 @@ class Run:
             self._driver = Driver(
                 self._grid, self._cluster, pool, recorder, live, self._options.workers, self._watch
             )
-            stack.enter_context(self._controller.of(self._driver, self._journal, snapshot))
+            stack.enter_context(self._controller.controlling(self._driver, self._journal, snapshot))
             self._display = ProgressDisplay()
             stack.callback(self._display.close)
             self._signals.trials_begin()
             yield
+        self._controller.acknowledge_stops()
         if self._driver.cpu_notice:
             say(f"warning: These trials ran on the CPU, because {self._driver.cpu_notice}")
 
@@ -145,11 +148,10 @@ class Run:
         for state, count in counts.items():
             self._gauge.set(count, {"grid": self._grid.name, "state": state})
         self._store_error = self._store_error or self._journal.error
-        stop = self._signals.received or self._claim.stop_requested or bool(self._store_error)
-        if stop and not self._told_of_stop:
-            self._told_of_stop = True
+        stop = self.stopped or self._signals.received or self._store_error is not None
+        self._controller.tend(stopping=stop)
+        stop = stop or self._controller.stop_requested
+        if stop and not self.stopped:
             grace = duration(self._grid.execution.grace)
             say(f"Stopping: trials have {grace} to finish or save. Ctrl-C again leaves at once.")
-        if not (stop or self.stopped):
-            self._controller.tend()
         return stop

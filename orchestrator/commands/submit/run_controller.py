@@ -1,6 +1,6 @@
-"""Keeps a run's queue in step with the store: cancellations, extensions and overlapping runs.
+"""Keeps a run's queue in step with its inbox, with the store, and with runs that share its trials.
 
-Each of them has the run plan again, and the new plan replaces the trials that wait.
+Every change has the run plan again, and the new plan replaces the trials that wait.
 """
 
 from __future__ import annotations
@@ -14,11 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import polars as pl
 
-from orchestrator.commands.submit.extension import (
-    answer_extension,
-    take_extension,
-    waiting_extensions,
-)
+from orchestrator.commands.submit.extension import Extension
 from orchestrator.commands.submit.run_planner import RunPlanner
 from orchestrator.errors import OrchError
 from orchestrator.planning.plan import Plan
@@ -28,7 +24,7 @@ from orchestrator.scheduler.messages import TrialSpec
 from orchestrator.scheduler.policy.forecast import Forecast, predict_seconds
 from orchestrator.store.files import Files
 from orchestrator.store.journal import Journal
-from orchestrator.store.runs.extended import drop_extended
+from orchestrator.store.runs.inbox import Inbox, Message
 from orchestrator.store.runs.overlap import Overlap
 from orchestrator.store.tables import CANCELLATIONS
 from orchestrator.terminal import say
@@ -38,12 +34,14 @@ if TYPE_CHECKING:
     # It brings Ray, which a submit with nothing to run does without.
     from orchestrator.scheduler.driver import Driver
 
-POLL_SECONDS = 1.5
+POLL_SECONDS = 1.0
 PLANNING_SHARE = 0.2
 """Of the driver's time, at most, for plans that rivals' results ask for."""
 
 
 class Listing(NamedTuple):
+    """The names in the two folders of the store where something can change for a run."""
+
     runs: list[str]
     cancellations: list[str]
 
@@ -53,21 +51,24 @@ class Listing(NamedTuple):
 
 
 class RunController:
-    def __init__(
-        self, files: Files, grid: str, run: str, planner: RunPlanner, overlap: Overlap
-    ) -> None:
+    """Gives the driver its queue, and replaces that whenever the plan changes."""
+
+    def __init__(self, files: Files, holder: str, run: str, planner: RunPlanner) -> None:
         """Make it before the first plan, so that nothing falls between the two."""
         self.total = 0
         """The trials that are done, failed or still to run."""
+        self.cancelled = 0
         self._files = files
-        self._address = (grid, run)
         self._planner = planner
-        self._overlap = overlap
-        # A run that was killed has left its own.
-        drop_extended(files, grid)
+        self._inbox = Inbox(files, holder, run)
+        self._overlap = Overlap(files, holder, run)
         self._listing = self._handled = Listing.of(files)
-        self._done_besides = self.cancelled = 0
+        self._stops: list[Message] = []
+        self._cancels: list[Message] = []
+        """Requests that are answered once their trials have ended."""
+        self._done_elsewhere = 0
         self._outgrown: set[str] = set()
+        """Running trials that have gained cells, and so have to run again when they end."""
         self._unwanted: set[str] = set()
         """Running trials that are asked to end. One that finishes instead changes the counts."""
         self._plan_at = 0.0
@@ -75,10 +76,15 @@ class RunController:
 
     @property
     def done(self) -> int:
-        return self._done_besides + self._journal.stored
+        return self._done_elsewhere + self._journal.stored
+
+    @property
+    def stop_requested(self) -> bool:
+        return bool(self._stops)
 
     @contextlib.contextmanager
-    def of(self, driver: Driver, journal: Journal, snapshot: Snapshot) -> Iterator[None]:
+    def controlling(self, driver: Driver, journal: Journal, snapshot: Snapshot) -> Iterator[None]:
+        """Lists the store on another thread meanwhile, since that can be slow."""
         self._driver, self._journal, self._snapshot = driver, journal, snapshot
         driver.clear_to_begin, driver.on_done = self._clear_to_begin, self._overlap.finished
         ended = threading.Event()
@@ -96,8 +102,11 @@ class RunController:
         finally:
             ended.set()
             thread.join()
-            with contextlib.suppress(OSError):
-                drop_extended(self._files, self._address[0])
+
+    def acknowledge_stops(self) -> None:
+        """Call it once the journal is closed."""
+        for message in self._stops:
+            self._inbox.answer(message)
 
     def follow(self, plan: Plan) -> int:
         """Returns how many trials now wait."""
@@ -118,7 +127,7 @@ class RunController:
         driver.replace_queue(queue, waiting.height, Forecast(to_run, timed), self._unwanted)
         counts = plan.counts()
         self.total, self.cancelled = counts["done"] + counts["to_run"], counts["cancelled"]
-        self._done_besides = counts["done"] - self._journal.stored
+        self._done_elsewhere = counts["done"] - self._journal.stored
         return waiting.height
 
     def replan(self) -> int:
@@ -140,41 +149,63 @@ class RunController:
         say(self._planner.growth_note(self.total - known))
         return True
 
-    def tend(self) -> None:
-        """Call it a few times a second."""
-        due = bool(self._outgrown - self._driver.running().keys())
-        if (listing := self._listing) is not self._handled:
-            before, self._handled = self._handled, listing
-            for name in waiting_extensions(listing.runs, *self._address):
-                self._extend(name)
-            if listing.cancellations != before.cancellations:
-                cancelled = self.cancelled
-                self.replan()
-                if self.cancelled > cancelled:
-                    say(f"Cancelled {counted(self.cancelled - cancelled, 'trial')}.")
+    def tend(self, *, stopping: bool) -> None:
+        """Call it a few times a second. A run that is stopping takes on nothing more."""
+        before, listing = self._handled, self._listing
+        self._handled = listing
+        messages = [] if listing is before else self._inbox.take(listing.runs)
+        self._stops += [message for message in messages if message.kind == "stop"]
+        if stopping or self._stops:
+            return
+        cancels = [message for message in messages if message.kind == "cancel"]
+        # A cancellation holds for every grid, and only its own grid's run is sent a request.
+        if cancels or listing.cancellations != before.cancellations:
+            self._drop_cancelled()
+        self._cancels += cancels
+        for message in messages:
+            if message.kind == "extend":
+                self._extend(message)
+        if listing is not before:
             self._overlap.look(listing.runs)
             if self._overlap.active:
                 self._exchange([])
-            released = self._driver.set_aside() - self._overlap.running_elsewhere()
-            due |= bool(released) and time.monotonic() >= self._plan_at
-        outdated = self._overlap.outdated or self._unwanted - self._driver.running().keys()
-        if due or (outdated and time.monotonic() >= self._plan_at):
+        if self._plan_is_outdated(has_looked=listing is not before):
             self.replan()
+        self._acknowledge_cancels()
 
-    def _extend(self, name: str) -> None:
-        if (extension := take_extension(self._files, name)) is None:
-            return
-        try:
-            lines = self._planner.extend(extension, self._snapshot)
-        except OrchError as error:
-            answer_extension(self._files, name, str(error), refused=True)
-            return
-        left = self.total - self._done_besides
+    def _plan_is_outdated(self, *, has_looked: bool) -> bool:
+        running = self._driver.running().keys()
+        if self._outgrown - running:
+            return True
+        released = has_looked and self._driver.set_aside() - self._overlap.running_elsewhere()
+        changed = released or self._overlap.outdated or self._unwanted - running
+        return bool(changed) and time.monotonic() >= self._plan_at
+
+    def _drop_cancelled(self) -> None:
+        before = self.cancelled
         self.replan()
-        more = max(0, self.total - self._done_besides - left, len(self._outgrown))
+        if self.cancelled > before:
+            say(f"Cancelled {counted(self.cancelled - before, 'trial')}.")
+
+    def _acknowledge_cancels(self) -> None:
+        ending = self._unwanted & self._driver.running().keys()
+        for message in [each for each in self._cancels if ending.isdisjoint(each.body["trials"])]:
+            self._journal.flush()
+            self._inbox.answer(message)
+            self._cancels.remove(message)
+
+    def _extend(self, message: Message) -> None:
+        try:
+            lines = self._planner.extend(Extension(**message.body), self._snapshot)
+        except OrchError as error:
+            self._inbox.answer(message, text=str(error), refused=True)
+            return
+        left = self.total - self._done_elsewhere
+        self.replan()
+        more = max(0, self.total - self._done_elsewhere - left, len(self._outgrown))
         lines.append(f"Extended: the running submit has {counted(more, 'more trial')} to run.")
         say(lines[-1])
-        answer_extension(self._files, name, "\n".join(lines), refused=False)
+        self._inbox.answer(message, text="\n".join(lines), refused=False)
 
     def _clear_to_begin(self, batch: list[TrialSpec]) -> list[TrialSpec] | None:
         if not self._overlap.active:

@@ -44,7 +44,6 @@ from orchestrator.store.grids import saved_names, saved_submit
 from orchestrator.store.journal import seal_leftovers
 from orchestrator.store.opening import create_store, open_store
 from orchestrator.store.runs.claims import Claim, refuse_other_splits, shards_stem
-from orchestrator.store.runs.overlap import Overlap
 from orchestrator.store.runs.reruns import begin_rerun, end_rerun
 from orchestrator.store.searches import outer_url
 from orchestrator.terminal import say
@@ -144,8 +143,7 @@ class _Submit:
             claim.publish(rerun_since=planner.since)
         elif options.rerun == "cancelled":
             planner.take_back_cancellations()
-        overlap = self._stack.enter_context(Overlap(files, holder, claim.run.id))
-        controller = RunController(files, name, claim.run.id, planner, overlap)
+        controller = RunController(files, holder, claim.run.id, planner)
         plan = planner.plan(repair=True)
         if options.accept_stale:
             accept_stale(files, plan)

@@ -11,6 +11,7 @@ import socket
 import threading
 import time
 import uuid
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import IO, Any, Self
@@ -33,6 +34,8 @@ SETTLE_SECONDS = 0.5
 """Without a lock, of two claims that are written within this time only the later one holds."""
 UPKEEP = "/upkeep"
 """What `rm`, `gc` and `merge` claim. No grid's file can have this name."""
+_RUN_FILES = (".request", ".answer", ".todo", ".held", ".cells")
+"""The files of `inbox`, `overlap` and `extended`, which last no longer than their run."""
 
 
 @dataclass(frozen=True)
@@ -53,8 +56,7 @@ class Run:
     """For each Slurm job: `id`, `state`, `host`, `reason` and `seconds_left`."""
     shards: list[str] = field(default_factory=list)
     """Such as "0/8". There are several only in what `live_run` joins."""
-    grace: float | None = None
-    """None in a run of a release that cannot be steered."""
+    grace: float = 0
     rerun: str | None = None
     rerun_since: int | None = None
     """When the `--rerun all` that it goes on with began, in nanoseconds."""
@@ -77,10 +79,6 @@ class Run:
 
 def run_file(grid: str) -> str:
     return f"runs/{file_name(grid)}.json"
-
-
-def _stop_file(grid: str) -> str:
-    return f"runs/{file_name(grid)}.stop"
 
 
 def _last_run(files: Files, stem: str) -> Run | None:
@@ -136,7 +134,7 @@ def _claims(files: Files, grid: str) -> list[str]:
 
 
 def live_run(files: Files, grid: str) -> Run | None:
-    """The same as one run."""
+    """The grid's run, or its running shards joined into one."""
     runs = sorted(live_runs(files, grid).values(), key=lambda run: run.started)
     if not runs or not runs[0].shards:
         return runs[0] if runs else None
@@ -157,7 +155,14 @@ def live_claims(files: Files) -> dict[str, Run]:
     return {stem: run for stem in stems if (run := holder_of(files, stem))}
 
 
+def is_running(files: Files, holder: str, run: Run) -> bool:
+    """Whether this very run still has the claim `holder`."""
+    now = holder_of(files, file_name(holder))
+    return now is not None and now.id == run.id
+
+
 def holder_of(files: Files, stem: str) -> Run | None:
+    """The live run that has a claim. `stem` is the claim's `file_name`."""
     run = _last_run(files, stem)
     if run is None or (locked := _is_locked(files, stem)):
         return run
@@ -188,11 +193,6 @@ def _try_lock(file: IO[str], kind: int) -> bool | None:
     except OSError:
         return None
     return True
-
-
-def request_stop(files: Files, grid: str, run: Run) -> None:
-    for claim, each in (live_runs(files, grid) if run.shards else {grid: run}).items():
-        files.write(_stop_file(claim), each.id.encode(), durable=False)
 
 
 def refuse_other_splits(files: Files, grid: str, shard: Shard | None) -> None:
@@ -257,7 +257,6 @@ class Claim:
             shards=[str(shard)] if shard else [],
             **facts,
         )
-        self.stop_requested = False
         self._files = files
         self._grid = claim_name(grid, shard)
         self._lock: IO[str] | None = None
@@ -274,6 +273,8 @@ class Claim:
             time.sleep(SETTLE_SECONDS)
             if (last := _last_run(self._files, stem)) and last.id != self.run.id:
                 raise _refusal(self._grid, last)
+        # Those of a run that was killed, and answers that nobody waited for.
+        self._delete_run_files(lambda name: self.run.id not in name)
         self._thread.start()
         return self
 
@@ -281,13 +282,20 @@ class Claim:
         self._released.set()
         self._thread.join()
         with contextlib.suppress(OSError):
+            self._delete_run_files(lambda name: not name.endswith(".answer"))
+        with contextlib.suppress(OSError):
             self._files.delete(run_file(self._grid))
-            self._files.delete(_stop_file(self._grid))
         if self._lock is not None:
             self._lock.close()
 
     def publish(self, **changes: Any) -> None:
         self.run = replace(self.run, **changes)
+
+    def _delete_run_files(self, which: Callable[[str], bool]) -> None:
+        prefix = f"{file_name(self._grid)}@"
+        for name in self._files.names("runs"):
+            if name.startswith(prefix) and name.endswith(_RUN_FILES) and which(name):
+                self._files.delete(f"runs/{name}")
 
     def _acquire(self, path: Path) -> IO[str] | None:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -311,6 +319,4 @@ class Claim:
         while not self._released.wait(BEAT_SECONDS):
             # A store that cannot be written is the journal's to report.
             with contextlib.suppress(OSError):
-                if self._files.read(_stop_file(self._grid)) == self.run.id.encode():
-                    self.stop_requested = True
                 self._beat()

@@ -24,7 +24,3 @@ def read_extended(files: Files, grid: str) -> pl.DataFrame | None:
     """None unless such a run is going on."""
     content = files.read(_name(grid))
     return pl.read_parquet(content) if content and live_run(files, grid) else None
-
-
-def drop_extended(files: Files, grid: str) -> None:
-    files.delete(_name(grid))

@@ -11,7 +11,6 @@ import contextlib
 import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Self
 
 import numpy as np
 import polars as pl
@@ -37,7 +36,7 @@ class _Rival:
 
 
 class Overlap:
-    """Enter it before the run plans, while holding the grid's claim."""
+    """Make it before the run plans, while holding the grid's claim."""
 
     def __init__(self, files: Files, holder: str, run: str) -> None:
         self.outdated = False
@@ -52,15 +51,7 @@ class Overlap:
         self._planned_for: set[str] = set()
         self._finished: list[str] = []
         self._published: dict[str, list[str]] = {}
-
-    def __enter__(self) -> Self:
-        self._delete_own()
-        self._at_first = set(_lists(self._files.names("runs")))
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        with contextlib.suppress(OSError):
-            self._delete_own()
+        self._at_first = set(_lists(files.names("runs")))
 
     @property
     def active(self) -> bool:
@@ -139,11 +130,6 @@ class Overlap:
     def _is_live(self, stem: str, run: str) -> bool:
         holder = holder_of(self._files, stem)
         return holder is not None and holder.id == run
-
-    def _delete_own(self) -> None:
-        for name in self._files.names("runs"):
-            if name.endswith((".todo", ".held")) and name.startswith(f"{self._stem}@"):
-                self._files.delete(f"runs/{name}")
 
 
 def _lists(listing: Sequence[str]) -> list[str]:
