@@ -63,7 +63,9 @@ class Execution:
         TIME,
         shown="`5m`",
     )
-    grace: float = key(9, "How long a stop waits for checkpoints.", TIME, shown="`9s`")
+    grace: float = key(
+        9, "How long a stopped trial gets to finish or save a checkpoint.", TIME, shown="`9s`"
+    )
     stop_if: tuple[StopCondition, ...] = key(
         (),
         "[Ends a trial early](guides/watching.md#stop-a-trial-early), as in `{loss: nan}`.",
