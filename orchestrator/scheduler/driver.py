@@ -118,7 +118,7 @@ class Driver:
                 tick_at = now + TICK_SECONDS
                 if now >= nodes_at:
                     nodes_at = now + NODES_SECONDS
-                    self._scaler.look_at_nodes()
+                    self._look_at_nodes()
                 self._tick(now)
             for event in self._pool.events(TICK_SECONDS):
                 self._handle(event)
@@ -130,6 +130,11 @@ class Driver:
                 f"{halt.traceback or halt.cause}"
             )
 
+    def _look_at_nodes(self) -> None:
+        self._scaler.look_at_nodes()
+        for event in self._pool.give_up_on_others({node.id for node in self._scaler.nodes}):
+            self._handle(event)
+
     def _tick(self, now: float) -> None:
         if self._watch(self._progress(self._pool.busy(), now)):
             self.stopped = True
@@ -138,7 +143,7 @@ class Driver:
                 worker.stop.ask(StopReason.CANCELLED, time.monotonic())
             elif self.stopped:
                 worker.stop.ask(StopReason.RUN_STOPPED, time.monotonic())
-        for event in self._pool.tend(alive_nodes={node.id for node in self._scaler.nodes}):
+        for event in self._pool.tend():
             self._handle(event)
         self._dispatch()
         self._scaler.resize(stopped=self.stopped)

@@ -170,14 +170,18 @@ class Pool:
         self._closing[closed] = worker.actor
         self._when_done(closed, self._closed)
 
-    def tend(self, alive_nodes: set[str]) -> Iterator[Died]:
-        """Enforces deadlines, gives up on workers whose node is gone, and polls the others."""
+    def give_up_on_others(self, alive_nodes: set[str]) -> list[Died]:
+        """Drops the busy workers of all other nodes. An old list would lack nodes that are new."""
+        return [self._lost(worker) for worker in self.busy() if worker.node not in alive_nodes]
+
+    def tend(self) -> Iterator[Died]:
+        """Enforces the busy workers' deadlines, and polls those that live."""
         now = time.monotonic()
         by_node = defaultdict(list)
         for worker in self.busy():
             assert worker.node is not None
             overdue, dead = now > worker.stop.deadline, worker.stop.phase is Phase.DEAD
-            if worker.node not in alive_nodes or (overdue and dead):
+            if overdue and dead:
                 yield self._lost(worker)
             elif overdue:
                 self._examine(worker, overdue=True)
