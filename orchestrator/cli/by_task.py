@@ -7,7 +7,7 @@ from typing import Any
 from typer.core import TyperGroup
 
 TASKS = {
-    "Set up a grid": ("new", "plan", "try", "data", "schema"),
+    "Set up a grid": ("new", "init", "plan", "try", "data", "schema"),
     "Run it": ("submit", "tune", "cancel", "stop"),
     "Watch it": ("status", "logs", "watch"),
     "Use the results": ("report", "export", "show"),

@@ -1,9 +1,10 @@
-"""`orch new` and `orch schema`."""
+"""`orch new`, `orch init` and `orch schema`."""
 
 from __future__ import annotations
 
 import json
 import shlex
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -36,6 +37,25 @@ def new(
     files = write_new(name, from_)
     typer.echo(f"Wrote {' and '.join(map(str, files))}. Run it with:")
     typer.echo(f"  orch submit {shlex.quote(str(files[0]))} --report")
+
+
+def init(
+    script: Annotated[Path, typer.Argument(metavar="SCRIPT", help="Your training script.")],
+) -> None:
+    """Writes a grid for a script that you already have.
+
+    It suggests how to pass parameters, and where the script logs its numbers. The script is not
+    run, and no file is overwritten.
+
+    \b
+    Example:
+      orch init train.py
+    """
+    from orchestrator.grid.file.starter import write_for_script
+
+    grid = write_for_script(script)
+    typer.echo(f"Wrote {grid}. Add your axes, and run one trial with:")
+    typer.echo(f"  orch try {shlex.quote(str(grid))}")
 
 
 def schema() -> None:

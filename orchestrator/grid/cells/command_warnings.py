@@ -63,7 +63,7 @@ def _shared_logs(grid: Grid, command: Command, cells: pl.DataFrame) -> Iterator[
         apart = command.uses("dir", [source.where]) or (
             command.in_own_folder and not source.where.startswith(("/", "~", "{here}"))
         )
-        if source.kind == "stdout" or apart:
+        if not source.is_files or apart:
             continue
         names = (name if name == "seed" else PARAM + name for name in command.named_by(source))
         paths = cells.select("role", *(name for name in names if name in cells)).n_unique()

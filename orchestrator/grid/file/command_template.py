@@ -88,8 +88,7 @@ def option(name: str, value: Any) -> list[str]:
 
 def override(name: str, value: Any) -> list[str]:
     """`name=value`, as Hydra reads it."""
-    is_group = "/" in name and type(value) in (int, float)
-    return [f"{name}={_hydra(str(value) if is_group else value)}"]
+    return [f"{name}={_hydra(value)}"]
 
 
 def _items(value: Any) -> list[str]:

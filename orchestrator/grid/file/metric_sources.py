@@ -22,24 +22,39 @@ _KINDS = {
 
 @dataclass(frozen=True)
 class Source:
+    """One place where a script leaves its numbers."""
+
     kind: str
     where: str
     """A path with placeholders, or for `stdout` a regular expression."""
     step: str | None = None
     """The field that holds the step."""
 
+    @property
+    def is_files(self) -> bool:
+        return self.kind not in ("stdout", WANDB.kind)
+
     def __str__(self) -> str:
+        if self == WANDB:
+            return self.kind
         return f"{self.kind}: {self.where}" + (f", step: {self.step}" if self.step else "")
 
 
+WANDB = Source("wandb", "")
+
+
 def _source(node: Node) -> Source:
+    if node.value == WANDB.kind:
+        return WANDB
     entries = node.value if isinstance(node.value, dict) else {}
+    if WANDB.kind in entries:
+        raise ValueError("wandb takes no settings; write `metrics: wandb`")
     if stray := [key for key in entries if key not in (*_KINDS, "step")]:
         raise ValueError(unknown("source", stray[0], [*_KINDS, "step"]))
     kinds = [kind for kind in entries if kind in _KINDS]
     if len(kinds) != 1:
         raise ValueError(
-            'expected a source such as {csv: "{dir}/metrics.csv"}, or a list of them, '
+            'expected wandb, a source such as {csv: "{dir}/metrics.csv"}, or a list of them, '
             f"not {shown(node.plain())}"
         )
     [kind] = kinds
@@ -66,12 +81,13 @@ def _check_pattern(source: Source) -> None:
         raise ValueError(r"stdout needs a named group for each metric, as in 'loss (?P<loss>\S+)'")
 
 
-_STEP = Key(str, "The field that holds the step. Default: step, else epoch.")
+_STEP = Key(str, "The field that holds the step. Default: a usual counter, such as step or epoch.")
 _ONE = either(
+    {"const": WANDB.kind, "description": "The numbers that the script gives wandb.log."},
     *(
         mapping({kind: Key(str, says, required=True), "step": _STEP})
         for kind, says in _KINDS.items()
-    )
+    ),
 )
 SOURCES = Form(
     either(_ONE, {"type": "array", "items": _ONE}), lambda node: tuple(map(_source, node.items()))

@@ -39,7 +39,7 @@ def read_grid(
             f"{path.name}: this is not a grid; a grid has keys such as `workload: train.py:train`"
         )
     if wandb_sweeps.is_sweep(root.value):
-        raise InputError(f"{source}: {wandb_sweeps.sweep_message(root.plain())}")
+        raise InputError(f"{source}: {wandb_sweeps.sweep_message(root)}")
     root, flags = apply_sets(root, sets, mistakes, shadowed)
     top = Section(root, "", GRID, mistakes)
     workload, template = top["workload"], top["command"]

@@ -1,12 +1,14 @@
-"""The files that `orch new` writes."""
+"""The files that `orch new` and `orch init` write."""
 
 from __future__ import annotations
 
 import re
+import shlex
 from pathlib import Path
 
 from orchestrator.errors import InputError
 from orchestrator.grid.file.reader import read_grid
+from orchestrator.grid.file.writer import flow
 from orchestrator.grid.mistakes import shown, unknown
 
 GRID = """\
@@ -50,6 +52,32 @@ def train(N: int, lr: float, noise: float = 0.5, steps: int = 200, seed: int = 0
     return {"error": abs(slope - 2), "slope": slope}
 '''
 
+SCRIPT_GRID = """\
+command: {command}
+
+# axes:                     # every combination of the script's parameters
+#   lr: [0.001, 0.01]
+# seeds: 3                  # and pass {{seed}} in the command
+# select: {{min: val_loss}}   # which step of a trial counts; without this, the last
+
+{metrics}
+"""
+
+_IN_OWN_FOLDER = "workdir: trial              # each trial writes its logs in its own folder\n"
+_LOGGERS = {
+    r"^\s*(import .*\bwandb\b|from wandb\b)|WandbLogger|report_to.*wandb": (
+        "metrics: wandb              # what the script gives wandb.log; nothing is sent"
+    ),
+    r"SummaryWriter|TensorBoard": _IN_OWN_FOLDER + 'metrics: {tensorboard: "{dir}"}',
+    r"CSVLogger": _IN_OWN_FOLDER + 'metrics: {csv: "{dir}/**/*.csv"}',
+    r"": (
+        "# Make this match what the script prints. Each named group is a metric.\n"
+        r"metrics: {stdout: 'loss[ :=]+(?P<loss>\S+)'}"
+    ),
+}
+"""The key `metrics`, for the first of these expressions that a script's source matches."""
+_PARSERS = r"\b(argparse|click|typer|tyro|fire|absl|HfArgumentParser|sys\.argv)\b"
+
 
 def bundled_grids() -> dict[str, Path]:
     """A wheel has them inside the package, and a checkout beside it."""
@@ -66,16 +94,20 @@ def write_new(name: str, bundled: str | None) -> list[Path]:
             f"{shown(name)} cannot name a grid, since it starts with a dot; try: orch new my-study"
         )
     files = _starter(grid) if bundled is None else _copy(grid, bundled)
+    _write_all(files)
+    return list(files)
+
+
+def _write_all(files: dict[Path, bytes]) -> None:
     try:
         if taken := [str(file) for file in files if file.exists() or file.is_symlink()]:
-            raise InputError(f"{taken[0]} exists already; choose another name, or remove it")
+            raise InputError(f"{taken[0]} exists already, and is left as it is")
         for file, content in files.items():
             file.parent.mkdir(parents=True, exist_ok=True)
             with file.open("xb") as stream:
                 stream.write(content)
     except OSError as error:
-        raise InputError(f"cannot write {error.filename or grid}: {error.strerror}") from None
-    return list(files)
+        raise InputError(f"cannot write {error.filename or min(files)}: {error.strerror}") from None
 
 
 def _starter(grid: Path) -> dict[Path, bytes]:
@@ -95,3 +127,34 @@ def _copy(grid: Path, bundled: str) -> dict[Path, bytes]:
         if (source.parent / table).is_file() and not (grid.parent / table).exists():
             files[grid.parent / table] = (source.parent / table).read_bytes()
     return files
+
+
+def write_for_script(script: Path) -> Path:
+    """Writes a grid beside an existing script, from what the script's source suggests."""
+    try:
+        source = script.read_text(errors="replace")
+    except OSError as error:
+        raise InputError(
+            f"cannot read the script {script}: {error.strerror}. For an example to start from, "
+            "run: orch new study"
+        ) from None
+    if script.suffix != ".py":
+        raise InputError(f"{script} is not a Python script. Write its grid by hand, with `command`.")
+    # From the working folder, where that is how the script is run.
+    is_below = script.resolve().is_relative_to(Path.cwd())
+    path = script.resolve().relative_to(Path.cwd()) if is_below else Path(script.name)
+    grid = (Path() if is_below else script.parent) / f"{script.stem}.yaml"
+    text = SCRIPT_GRID.format(
+        command=flow(f"python {shlex.quote(str(path))} {_arguments(source)}", "command"),
+        metrics=next(text for sign, text in _LOGGERS.items() if re.search(sign, source, re.M)),
+    )
+    _write_all({grid: text.encode()})
+    return grid
+
+
+def _arguments(source: str) -> str:
+    if "hydra.main" in source:
+        return "{overrides} hydra.run.dir={dir}"
+    if re.search(r"\b(wandb|run)\.config\b", source) and not re.search(_PARSERS, source):
+        return "{wandb_config}"
+    return "{args}"

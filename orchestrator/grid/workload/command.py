@@ -21,10 +21,12 @@ from orchestrator.grid.file.command_template import (
 )
 from orchestrator.grid.file.metric_sources import Source
 from orchestrator.grid.file.spec import Grid
+from orchestrator.grid.file.wandb_arguments import JSON_FILE, SPELLINGS, WandbArguments
 from orchestrator.grid.mistakes import did_you_mean, unknown
+from orchestrator.grid.workload.hydra_groups import is_group_choice
 
 _PLACES = ("dir", "here", "port")
-_THE_REST = {"args": option, "overrides": override}
+_THE_REST = {"args", "overrides"}
 _SCRIPTS = (".py", ".sh", ".R", ".r", ".jl", ".js", ".lua", ".pl", ".rb")
 _HYDRA_MAIN = re.compile(rb"hydra\.main\([^)]*")
 _CONFIGS = (".yaml", ".yml", ".toml", ".gin")
@@ -48,7 +50,7 @@ class Command:
         names = frozenset(name for case in grid.cases for name in (*case.settings, *case.spaces))
         sources, in_own_folder = grid.execution.metrics, grid.execution.workdir == "trial"
         command = cls(grid.command, grid.path.parent, names, sources, in_own_folder, grid.subfolder)
-        for rest in _THE_REST.keys() - names:
+        for rest in _THE_REST - names:
             marked = f"{{{rest}}}"
             if any(rest in placeholders([word]) and word != marked for word in grid.command):
                 raise ValueError(f"{marked} gives whole arguments, so put spaces around it")
@@ -76,30 +78,45 @@ class Command:
 
     @property
     def takes_any(self) -> bool:
-        return any(self._rest(word) for word in self.template)
+        return any(self._rest(word) or WandbArguments.of(word) for word in self.template)
 
     def uses(self, place: str, texts: Sequence[str]) -> bool:
         """Whether one of the texts names `dir`, `here` or `port` in our sense."""
         return place not in self.parameters and place in placeholders(texts)
 
     def named_by(self, source: Source) -> list[str]:
-        return [] if source.kind == "stdout" else self._parameters_in([source.where])
+        return self._parameters_in([source.where]) if source.is_files else []
 
     def argv(self, params: Mapping[str, Any], seed: int, **places: object) -> list[str]:
         """`places` are the values of `dir` and `port`. One that is left out keeps its braces."""
         values, named = self._values(params, seed, places), self.named
+        others = {name: value for name, value in params.items() if name not in named}
         argv: list[str] = []
         for word in self._anchored() if self.in_own_folder else self.template:
-            if rest := self._rest(word):
-                others = (pair for pair in params.items() if pair[0] not in named)
-                argv += (argument for pair in others for argument in _THE_REST[rest](*pair))
+            rest, wandb = self._rest(word), WandbArguments.of(word)
+            if rest:
+                spell = option if rest == "args" else self._override
+                argv += (argument for pair in others.items() for argument in spell(*pair))
+            elif wandb and wandb.macro == JSON_FILE:
+                argv.append(str(places.get(JSON_FILE, word)))
+            elif wandb and wandb.macro == "args_json":
+                argv += SPELLINGS[wandb.macro](self.wandb_config(params, seed) or {})
+            elif wandb:
+                argv += SPELLINGS[wandb.macro](wandb.config(others))
             else:
                 argv += arguments_for(word, values)
         return argv
 
+    def wandb_config(self, params: Mapping[str, Any], seed: int) -> dict[str, Any] | None:
+        """What W&B's agent would put into `wandb.config`, if the command is spelled as for it."""
+        wandb = next(filter(None, map(WandbArguments.of, self.template)), None)
+        if wandb is None:
+            return None
+        return wandb.config({**params, "seed": seed} if "seed" in self.named else params)
+
     def pattern(self, source: Source, params: Mapping[str, Any], seed: int, folder: Path) -> str:
         """The glob of a source's files for a trial with that folder, or its regular expression."""
-        if source.kind == "stdout":
+        if not source.is_files:
             return source.where
         filled = fill(source.where, self._values(params, seed, {"dir": folder}), glob.escape)
         return str(Path(glob.escape(str(self.working_folder(folder))), Path(filled).expanduser()))
@@ -150,11 +167,18 @@ class Command:
 
         return [anchored(word, index == 0) for index, word in enumerate(self.template)]
 
+    def _override(self, name: str, value: Any) -> list[str]:
+        is_choice = type(value) in (int, float) and (
+            "/" in name or is_group_choice(name, str(value), self.template, self.here)
+        )
+        return override(name, str(value) if is_choice else value)
+
     def _rest(self, word: str) -> str | None:
-        return next((n for n in _THE_REST.keys() - self.parameters if word == f"{{{n}}}"), None)
+        return next((n for n in _THE_REST - self.parameters if word == f"{{{n}}}"), None)
 
     def _parameters_in(self, texts: Sequence[str]) -> list[str]:
         ours = {*_PLACES, *_THE_REST} - self.parameters
+        texts = [text for text in texts if not WandbArguments.of(text)]
         return [name for name in placeholders(texts, self.parameters) if name not in ours]
 
     def _values(

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 
-from orchestrator.grid.file.metric_sources import Source
+from orchestrator.grid.file.metric_sources import WANDB, Source
 from orchestrator.metric_log.attempts import continued
 from orchestrator.metric_log.merging import merged
 from orchestrator.metric_log.rows import Row
@@ -17,6 +17,7 @@ from orchestrator.scheduler.scripts.history import Attempt, HistoryWriter, last_
 from orchestrator.scheduler.scripts.logs.matched_files import MatchedFiles
 from orchestrator.scheduler.scripts.logs.printed import Pattern, PrintedLines
 from orchestrator.scheduler.scripts.logs.text_files import JsonLines
+from orchestrator.scheduler.scripts.logs.wandb_calls import WandbCalls
 from orchestrator.trial import Trial
 
 FILE_SECONDS = 1
@@ -25,6 +26,10 @@ REST_PER_LOOK = 30
 """After a look, so many times its duration passes before the next."""
 MOST_REST = 5
 OWN_FILE = "ORCH_METRICS"
+NO_WANDB_NUMBERS = (
+    "the script gave wandb no number. Check that its W&B logging is on, and that any wrapper "
+    "adds to PYTHONPATH and does not replace it"
+)
 
 
 class BadMetrics(Exception):
@@ -43,16 +48,15 @@ class Collector:
     ) -> None:
         """Made before the script starts. `sources` gives each one's glob or regular expression."""
         self._trial = trial
-        self._own_file = own_file
         self._own = JsonLines(own_file, None, name=OWN_FILE)
-        self._own_size = 0
         self._patterns = {
             source: Pattern(re.compile(pattern), source.step)
             for source, pattern in sources.items()
             if source.kind == "stdout"
         }
         self.printed = PrintedLines(list(self._patterns.values()))
-        globs = {source: glob for source, glob in sources.items() if source not in self._patterns}
+        self._wandb = WandbCalls(own_file.with_name(WANDB.kind)) if WANDB in sources else None
+        globs = {source: glob for source, glob in sources.items() if source.is_files}
 
         before = last_attempt(history)
         self._left_behind = [MatchedFiles(*each, before.inherited) for each in globs.items()]
@@ -78,10 +82,10 @@ class Collector:
         if not now and started < self._look_at:
             return
         changed = self.printed.read() or now
-        size = self._own_file.stat().st_size
-        if size != self._own_size or final:
-            self._own.read(final)
-            self._own_size, changed = size, True
+        for appended in filter(None, [self._own, self._wandb]):
+            if final or appended.has_grown():
+                appended.read(final)
+                changed = True
         if now or started >= self._files_at:
             for files in self._files:
                 changed |= files.read(final)
@@ -110,7 +114,9 @@ class Collector:
         return path.is_relative_to(self._trial.dir)
 
     def _fleeting_logs(self) -> dict[str, list[Row]]:
-        return {OWN_FILE: self._own.rows, "stdout": self.printed.rows}
+        """Those that end with this attempt."""
+        wandb = self._wandb.log() if self._wandb else []
+        return {OWN_FILE: self._own.rows, "stdout": self.printed.rows, WANDB.kind: wandb}
 
     def _save_history(self, changed: bool) -> None:
         if self._history is not None and self._history.is_due(changed):
@@ -128,6 +134,7 @@ class Collector:
                     "`orch export --steps` shows them."
                 )
         problems = {"what it printed": self.printed.problems}
+        problems[WANDB.kind] = self._wandb.problems if self._wandb else []
         problems |= {str(files.source): files.problems() for files in self._files}
         for source, causes in problems.items():
             for cause in causes:
@@ -139,6 +146,8 @@ class Collector:
 
     def _shortfalls(self) -> Iterator[tuple[str, Source]]:
         earlier = {name for row in self._earlier for name in row.values}
+        if self._wandb and not (self._wandb.log() or earlier):
+            yield NO_WANDB_NUMBERS, WANDB
         for source, pattern in self._patterns.items():
             if pattern not in self.printed.matched and earlier.isdisjoint(
                 pattern.expression.groupindex

@@ -16,11 +16,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from orchestrator.grid.file.metric_sources import WANDB
 from orchestrator.grid.workload.command import Command
 from orchestrator.scheduler.messages import Stop, Stopped
 from orchestrator.scheduler.processes import OomWatch
 from orchestrator.scheduler.scripts.collector import BadMetrics, Collector
 from orchestrator.scheduler.scripts.logs.printed import overheard
+from orchestrator.scheduler.scripts.logs.wandb_calls import hand_over_config, prepare_wandb
 from orchestrator.scheduler.scripts.script_processes import Background, end_script
 from orchestrator.trial import Params, Trial
 
@@ -31,6 +33,7 @@ TORCHRUN_GRACE = "TORCH_ELASTIC_SHUTDOWN_TIMEOUT"
 """How many seconds after SIGTERM torchrun kills its workers. Left alone, it is 30."""
 NO_METRICS = (
     "it reported no metric. Say where its numbers are with the grid key `metrics`, as in "
+    "metrics: wandb or "
     r"metrics: {stdout: 'loss (?P<loss>\S+)'}, or have it append a line such as "
     '{"loss": 0.5} to the file named in the environment variable ORCH_METRICS.'
 )
@@ -118,11 +121,25 @@ class Script:
             # With no environment activated, `python` means the one that runs orch.
             folders = [str(Path(sys.executable).parent), *os.get_exec_path()]
             variables["PATH"] = os.pathsep.join(folders)
+        python_path = [os.environ.get("PYTHONPATH", "")]
         if command.in_own_folder:
             # For `python -m`, which looks in the working folder.
-            folders = [os.environ.get("PYTHONPATH", ""), str(command.here)]
-            variables["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
-        argv = command.argv(params, trial.seed, dir=trial.dir, port=port)
+            python_path.append(str(command.here))
+        if WANDB in command.sources:
+            stand_in = metrics.with_name(WANDB.kind)
+            variables |= prepare_wandb(stand_in, trial.dir)
+            python_path.insert(0, str(stand_in))
+        if len(python_path) > 1:
+            variables["PYTHONPATH"] = os.pathsep.join(filter(None, python_path))
+        config, config_file = (
+            command.wandb_config(params, trial.seed),
+            metrics.with_name("args.json"),
+        )
+        if config is not None:
+            variables |= hand_over_config(config, config_file)
+        argv = command.argv(
+            params, trial.seed, dir=trial.dir, port=port, args_json_file=config_file
+        )
         return Launch(argv, command.working_folder(trial.dir), variables)
 
     def _start(self, launch: Launch, *, piped: bool) -> subprocess.Popen[bytes]:

@@ -45,9 +45,11 @@ class _LineFile(TextFile):
     """Parses each line once, unless the file was written anew."""
 
     _parsed: bytes | None = None
+    _size = 0
 
     def read(self, final: bool) -> None:
         data = self._path.read_bytes()
+        self._size = len(data)
         if self._parsed is None or not data.startswith(self._parsed):
             self._begin()
             self._parsed = b""
@@ -58,6 +60,10 @@ class _LineFile(TextFile):
             else:
                 self.inherited = None
         self._parse(data, final)
+
+    def has_grown(self) -> bool:
+        """Whether it is worth reading, for a file that is as a rule only appended to."""
+        return self._path.stat().st_size != self._size
 
     def _begin(self) -> None:
         self.rows, self.problems = [], []
