@@ -213,16 +213,25 @@ def _values_at(logged: pl.DataFrame, chosen: pl.DataFrame) -> pl.DataFrame:
     if logged["step"].null_count() < logged.height:
         wanted = chosen["step"].gather(rows)
         # A returned value comes after every logged one, but yields to the selected step's own.
-        lateness = pl.when(step == wanted).then(np.inf).when(step.is_null()).then(1e300)
-        logged = logged.with_columns(lateness=lateness.otherwise(step)).filter(
-            wanted.is_null() | step.is_null() | (step == wanted)
-        )
-        logged = pl.concat(
-            part.filter(_is_highest(part["row"], part["lateness"]))
-            for part in logged.partition_by("name") or [logged]
-        )
+        lateness = pl.when(step == pl.col("wanted")).then(np.inf).when(step.is_null()).then(1e300)
+        logged = logged.with_columns(wanted=wanted).with_columns(lateness=lateness.otherwise(step))
+        logged = pl.concat(map(_at_wanted_step, logged.partition_by("name") or [logged]))
     served = chosen["scored"].is_not_null().gather(logged["row"])
     return logged.select("row", "name", "value", "text").filter(served)
+
+
+def _at_wanted_step(metric: pl.DataFrame) -> pl.DataFrame:
+    """Each row's value of one metric at its `wanted` step, or without one its last.
+
+    A value without a step holds at every step only if the metric has no curve. Beside a curve, it
+    is from the end of training.
+    """
+    step, wanted = pl.col("step"), pl.col("wanted")
+    holds = step.is_null()
+    if 0 < metric["step"].null_count() < metric.height:
+        holds &= step.count().over("row") == 0
+    metric = metric.filter(wanted.is_null() | (step == wanted) | holds)
+    return metric.filter(_is_highest(metric["row"], metric["lateness"]))
 
 
 def _passed_over(logged: pl.DataFrame, chosen: pl.DataFrame, values: pl.DataFrame) -> list[str]:
@@ -245,7 +254,7 @@ def _passed_over(logged: pl.DataFrame, chosen: pl.DataFrame, values: pl.DataFram
         f"{', '.join(names[:5])}{more} {'has' if len(names) == 1 else 'have'} no value at the "
         f"selected step in {counted(lacking['row'].n_unique(), 'cell')}, only at other steps. "
         "`orch export --steps` shows every step, and `--select last` each metric's last value. "
-        "A value that is returned, or logged without a step, holds at every step."
+        "A value that is returned, or logged once without a step, holds at every step."
     ]
 
 

@@ -137,7 +137,52 @@ def domainbed(
     Example:
       orch import domainbed sweep_output --name pacs-sweep
     """
-    from orchestrator.commands.import_domainbed import import_domainbed
+    from orchestrator.commands.importing import store_import
+    from orchestrator.importing.domainbed_sweep import read_sweep
 
-    for line in import_domainbed(folder, name or folder.resolve().name, store):
+    for line in store_import(read_sweep(folder, name or folder.resolve().name), store):
+        show(line)
+
+
+@import_app.command("csv")
+def csv_(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A table with a row for each run.")],
+    params: Annotated[
+        list[str],
+        typer.Option("--params", metavar="A,B", help="The columns that are parameters."),
+    ],
+    name: Annotated[
+        str | None,
+        typer.Option("--name", metavar="NAME", help="The grid's name. Default: the file's."),
+    ] = None,
+    seed: Annotated[
+        str | None,
+        typer.Option(
+            "--seed",
+            metavar="COLUMN",
+            help="The column that tells repeats apart. Default: one named seed.",
+        ),
+    ] = None,
+    step: Annotated[
+        str | None,
+        typer.Option(
+            "--step", metavar="COLUMN", help="The column of steps, if a run has several rows."
+        ),
+    ] = None,
+    store: flags.Store = DEFAULT_STORE,
+) -> None:
+    """Reads runs from a CSV file, such as W&B's export.
+
+    They become a grid in the store, on which `status`, `report` and `export` work. The columns
+    that you do not name are its metrics.
+
+    \b
+    Example:
+      orch import csv wandb_export.csv --name last-year --params model,lr
+    """
+    from orchestrator.commands.importing import store_import
+    from orchestrator.importing.csv_runs import read_csv_runs
+
+    names = [part.strip() for given in params for part in given.split(",") if part.strip()]
+    for line in store_import(read_csv_runs(file, name or file.stem, names, seed, step), store):
         show(line)

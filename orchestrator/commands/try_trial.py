@@ -164,6 +164,9 @@ def _table(trial: Trial, select: str | Rule | None) -> str:
         chosen = _selected_step(logged, rule)
         order = sorted(logged, key=lambda key: (key[0] == chosen, key[0] is None, key[0]))
         steps = {name: step for step, name in order}
+        curves = {name for step, name in logged if step is not None}
+        elsewhere = [n for n in steps if chosen not in (None, steps[n]) and n in curves]
+        steps = {name: step for name, step in steps.items() if name not in elsewhere}
         values = [logged[steps[name], name] if name in steps else "" for name in names]
         label = settings(
             {name: json.dumps(v, default=str) for name, v in cell.items() if v is not None}
@@ -172,6 +175,8 @@ def _table(trial: Trial, select: str | Rule | None) -> str:
         if index == 0 and any(step is not None for step in steps.values()):
             selected = f"values that {rule.best}:{rule.metric} selects"
             say(f"These are the {'last values' if chosen is None else selected}{_places(steps)}.")
+            if elsewhere:
+                say(f"Logged only at other steps, and so left empty: {', '.join(elsewhere)}.")
     is_labelled = any(row[0] for row in rows)
     return columns(rows if is_labelled else [row[1:] for row in rows])
 

@@ -4,23 +4,33 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import re
+import statistics
+from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-
-import polars as pl
+from typing import Any
 
 from orchestrator.analysis.axes import Axis
 from orchestrator.analysis.labels import value_label
 from orchestrator.analysis.study import Study
-from orchestrator.description import View
+from orchestrator.csv_table import WANDB_COLUMNS, Line, Table, TableError, read_table
+from orchestrator.description import View, param_names
 from orchestrator.grid.columns import column_of
+from orchestrator.grid.mistakes import did_you_mean
 from orchestrator.report.scene import Group, Scene
+
+_OWN_COLUMNS = ("spread", "selection", "seed")
+_REMARKS = ("source", "paper", "reference", "citation", "note", "notes", "comment")
+"""Columns for the file's own readers."""
 
 
 @dataclass(frozen=True)
 class Value:
+    """One published number."""
+
     settings: dict[str, str]
     """By column of the groups, as the file writes them."""
     mean: float
@@ -32,6 +42,8 @@ class Value:
 
 @dataclass(frozen=True)
 class Published:
+    """The values of one file, or why there are none."""
+
     label: str = ""
     values: list[Value] = field(default_factory=list)
     problem: str = ""
@@ -61,56 +73,144 @@ def published_for(scene: Scene) -> Published:
 def read_published(study: Study, view: View, metric: str) -> Published:
     """A file that cannot be used costs the report only its values, and `problem` says why."""
     path = Path(study.results.grid.path or "").parent / (view.published or "")
-
-    def refuse(reason: str) -> Published:
-        return Published(problem=f"No published values are shown: {path} {reason}")
-
-    if not path.is_file():
-        return refuse("is missing. `published` is relative to the grid's folder.")
     try:
-        table = pl.read_csv(path.read_bytes(), infer_schema=False)
-        if metric not in table.columns:
-            return refuse(f'has no column "{metric}", only {", ".join(table.columns)}.')
-    except (OSError, pl.exceptions.PolarsError) as error:
-        return refuse(f"cannot be read: {str(error).splitlines()[0]}")
-    rows = [{name: (text or "").strip() for name, text in row.items()} for row in table.to_dicts()]
-    rows = [row for row in rows if row[metric]]
+        if not path.is_file():
+            raise TableError("it is missing. `published` is relative to the grid's folder")
+        return _read(path, study, view, metric)
+    except TableError as error:
+        return Published(problem=f"No published values are shown. {path}: {error}.")
 
-    label = "published"
-    if rules := [rule for row in rows if (rule := row.get("selection"))]:
-        ours = study.selection.name
-        rule = ours if ours in rules else next(filter(ours.startswith, rules), rules[0])
-        rows, label = [row for row in rows if row["selection"] == rule], f"published ({rule})"
+
+def _read(path: Path, study: Study, view: View, metric: str) -> Published:
     # A table quotes the rows that this grid did not run, even if it ran only one.
     listed = view.down if view.kind == "table" else ()
-    axes = [c for c in table.columns if c in listed or column_of(c) in study.groups.columns]
-    for column in table.columns:
-        if column_of(column) in study.averaged_over:
-            rows = [row for row in rows if not row[column]]
-            if not rows:
-                return refuse(f"has values for each {column}, but the view averages over it.")
-        elif column not in axes and (constant := study.constant(column)) is not None:
-            rows = [r for r in rows if not r[column] or comparable(r[column]) == _ours(constant)]
-    if not rows:
-        return refuse("has no row with this grid's parameters.")
-    if len(rows) > len({tuple(comparable(row[column]) for column in axes) for row in rows}):
-        return refuse("has several rows for one group. Name its columns after parameters.")
-    try:
-        numbers = [
-            (float(r[metric]), float(r["spread"]) if r.get("spread") else None) for r in rows
-        ]
-    except ValueError as error:
-        return refuse(f"cannot be read: {error}")
-    # Papers print percentages, and workloads log fractions. A file may hold either.
-    are_fractions = all(abs(mean) <= 1 for mean, _ in numbers)
-    scale = 100 if view.percent and metric == view.y and are_fractions else 1
-    values = [
-        Value(
-            {column_of(c): row[c] for c in axes if row[c]}, scale * mean, spread and scale * spread
-        )
-        for row, (mean, spread) in zip(rows, numbers, strict=True)
-    ]
+    params = [*listed, *param_names(study.selection.cells), "case"]
+    table = read_table(path, [metric, *params, *_OWN_COLUMNS])
+    numbers = table.column(metric)
+    if numbers is None:
+        raise TableError(f'it has no column "{metric}", only {", ".join(table.columns)}')
+    columns = _parameter_columns(table, params)
+    _refuse_strays(table, study, params, columns)
+    lines = [line for line in table.lines if numbers in line.cells and not table.unfinished(line)]
+    lines, label = _of_one_rule(table, lines, study.selection.name)
+
+    axes = {n: c for n, c in columns.items() if n in listed or column_of(n) in study.groups.columns}
+    for name, column in columns.items():
+        if column_of(name) in study.averaged_over:
+            lines = [line for line in lines if column not in line.cells]
+            if not lines:
+                raise TableError(f"it has values for each {name}, but the view averages over it")
+        elif name not in axes and (constant := study.constant(name)) is not None:
+            lines = [
+                line
+                for line in lines
+                if column not in line.cells
+                or comparable(_setting(table, line, column)) == _ours(constant)
+            ]
+    if not lines:
+        raise TableError("it has no row with this grid's parameters")
+
+    groups: defaultdict[tuple[Any, ...], list[tuple[Line, Value]]] = defaultdict(list)
+    for line in lines:
+        given = {name: column for name, column in axes.items() if column in line.cells}
+        settings = {column_of(name): _setting(table, line, c) for name, c in given.items()}
+        key = tuple((column, comparable(text)) for column, text in settings.items())
+        groups[key].append((line, Value(settings, *_mean_and_spread(table, line, numbers))))
+    values = [_over_seeds(table, group) for group in groups.values()]
+    if view.percent and metric == view.y:
+        values = _as_percentages(values, marked=all("%" in line.cells[numbers] for line in lines))
     return Published(label, values)
+
+
+def _parameter_columns(table: Table, params: list[str]) -> dict[str, str]:
+    """The column of each parameter that has one. `n` and `N` may both be parameters."""
+    found = {name: table.column(name) for name in params}
+    return {n: c for n, c in found.items() if c is not None and (c == n or c not in params)}
+
+
+def _refuse_strays(table: Table, study: Study, params: list[str], columns: dict[str, str]) -> None:
+    """A misspelt parameter would put its rows' numbers under every value of the real one."""
+    known = [*study.selection.logged, *_OWN_COLUMNS, *_REMARKS]
+    if table.is_wandb_export:
+        varying = [name for name in params if column_of(name) in study.groups.columns]
+        if columns.keys() >= set(varying):
+            # It has a column for all of a run's config and summary.
+            return
+        known += WANDB_COLUMNS
+    named = {*columns.values(), *map(table.column, known)}
+    for column in table.columns:
+        if column not in named:
+            unused = [name for name in params if name not in columns and name != "case"]
+            raise TableError(
+                f'its column "{column}" is no parameter or metric of this grid'
+                f"{did_you_mean(column, [*unused, 'spread'])} Rename it or delete it. The "
+                f"parameters that have no column are: {', '.join(unused) or 'none'}"
+            )
+
+
+def _of_one_rule(table: Table, lines: list[Line], ours: str) -> tuple[list[Line], str]:
+    """The lines of our selection rule or else of the file's first, and a label that says which."""
+    column = table.column("selection") or ""
+    rules = [line.cells[column].lower() for line in lines if column in line.cells]
+    if not rules:
+        return lines, "published"
+    rule = ours if ours in rules else next(filter(ours.lower().startswith, rules), rules[0])
+    return [x for x in lines if x.cells.get(column, "").lower() == rule], f"published ({rule})"
+
+
+def _setting(table: Table, line: Line, column: str) -> str:
+    """As the file writes it, but with a decimal point."""
+    text = line.cells[column]
+    number = table.number(line, column) if "," in text else None
+    return text if number is None else f"{number:.15g}"
+
+
+def _mean_and_spread(table: Table, line: Line, column: str) -> tuple[float, float | None]:
+    def number(column: str, text: str) -> float:
+        found = table.number(line, column, text)
+        if found is None or not math.isfinite(found):
+            raise TableError(f'line {line.number}: "{text}" in the column {column} is no number')
+        return found
+
+    mean, _, spread = line.cells[column].partition("±")
+    if spread:
+        # The sign in 86.2 ± 0.3% is meant for both.
+        unit = "%" if "%" in mean + spread else ""
+        mean, spread = (part.replace("%", "").strip() + unit for part in (mean, spread))
+        return number(column, mean), number(column, spread)
+    spreads = table.column("spread") or ""
+    spread = line.cells.get(spreads, "").removeprefix("±")
+    if "%" in mean and spread and "%" not in spread:
+        raise TableError(f"line {line.number}: write % after both the value and its spread")
+    return number(column, mean), number(spreads, spread) if spread else None
+
+
+def _over_seeds(table: Table, group: list[tuple[Line, Value]]) -> Value:
+    """A group's one value, or the mean of its runs if each has another seed."""
+    (first, value), *others = group
+    if all((other.mean, other.spread) == (value.mean, value.spread) for _, other in others):
+        return value
+    seeds = {line.cells.get(table.column("seed") or "") for line, _ in group}
+    if len(seeds - {None}) < len(group):
+        raise TableError(
+            f"it has several rows for one group, such as lines {first.number} and "
+            f"{others[0][0].number}. Keep one, or give each another `seed` to have their mean"
+        )
+    return Value(value.settings, statistics.fmean(each.mean for _, each in group), None)
+
+
+def _as_percentages(values: list[Value], marked: bool) -> list[Value]:
+    """Papers print percentages, and workloads log fractions. A file may hold either."""
+    fractions = [abs(value.mean) for value in values if abs(value.mean) <= 1]
+    others = [abs(value.mean) for value in values if abs(value.mean) > 1]
+    if marked or not others:
+        return [Value(v.settings, 100 * v.mean, v.spread and 100 * v.spread) for v in values]
+    if any(fractions) and min(others) > 10 * max(fractions):
+        raise TableError(
+            f"{max(fractions):g} looks like a fraction and {min(others):g} like a percentage. "
+            "Write all values in one unit, or put % after each"
+        )
+    return values
 
 
 def _ours(encoded: str) -> float | str:

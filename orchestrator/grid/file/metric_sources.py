@@ -54,7 +54,7 @@ def _source(node: Node) -> Source:
     kinds = [kind for kind in entries if kind in _KINDS]
     if len(kinds) != 1:
         raise ValueError(
-            'expected wandb, a source such as {csv: "{dir}/metrics.csv"}, or a list of them, '
+            'expected a source such as wandb or {csv: "{dir}/metrics.csv"}, or a list of them, '
             f"not {shown(node.plain())}"
         )
     [kind] = kinds

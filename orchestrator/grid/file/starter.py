@@ -139,7 +139,9 @@ def write_for_script(script: Path) -> Path:
             "run: orch new study"
         ) from None
     if script.suffix != ".py":
-        raise InputError(f"{script} is not a Python script. Write its grid by hand, with `command`.")
+        raise InputError(
+            f"{script} is not a Python script. Write its grid by hand, with `command`."
+        )
     # From the working folder, where that is how the script is run.
     is_below = script.resolve().is_relative_to(Path.cwd())
     path = script.resolve().relative_to(Path.cwd()) if is_below else Path(script.name)

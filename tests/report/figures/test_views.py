@@ -119,10 +119,11 @@ def test_published_values_are_those_of_the_rule_within_our_range(report, shared)
     ("content", "cause"),
     [
         (None, "is missing"),
-        ("", "cannot be read"),
-        ("N,loss\n1,low\n", "cannot be read"),
+        ("", "it is empty"),
+        ("N,loss\n1,low\n", 'line 2: "low" in the column loss is no number'),
         ("N,error\n1,0.5\n", 'has no column "loss"'),
-        ("n,loss\n1,0.5\n2,0.4\n", "several rows for one group"),
+        ("N,loss\n1,0.5\n1,0.4\n", "several rows for one group, such as lines 2 and 3"),
+        ("size,loss\n1,0.5\n", '"size" is no parameter or metric'),
         ("N,dataset,loss\n1,other,0.5\n", "no row with this grid's parameters"),
     ],
 )

@@ -5,8 +5,8 @@ import shutil
 import polars as pl
 import pytest
 
-from orchestrator.domainbed import read_sweep
 from orchestrator.errors import InputError
+from orchestrator.importing.domainbed_sweep import read_sweep
 from orchestrator.results import STATE_COLUMNS, Results
 from tests.synthetic import cell_table, summary_table
 

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +12,16 @@ import numpy as np
 import polars as pl
 
 from orchestrator.description import (
-    CELL_COLUMNS,
     PARAM,
     Description,
     View,
     WorkloadDescription,
     encode,
+    param_names,
 )
-from orchestrator.domainbed.run_folders import Remarks, Run, read_runs
 from orchestrator.errors import InputError
+from orchestrator.importing.domainbed_runs import Remarks, Run, read_runs
+from orchestrator.importing.imported import ImportedGrid, cell_frame, content_id
 from orchestrator.results import METRIC_COLUMNS
 from orchestrator.trial import Metric, Rule
 
@@ -49,17 +49,7 @@ _ABSENT = "Leave-one-out runs that the sweep lacks, which count as pending"
 _UNUSED = "Runs with several test environments that no rule reads, which are left out"
 
 
-@dataclass(frozen=True)
-class Sweep:
-    description: Description
-    cells: pl.DataFrame
-    """`CELL_COLUMNS` and the parameters. A cell without metrics is an unfinished run."""
-    metrics: pl.DataFrame
-    left_out: tuple[str, ...] = ()
-    """Each run that gives no numbers, and why."""
-
-
-def read_sweep(folder: Path, name: str) -> Sweep:
+def read_sweep(folder: Path, name: str) -> ImportedGrid:
     """Reads every `results.jsonl` at or below the folder."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Give the --output_dir of a DomainBed sweep.")
@@ -100,9 +90,8 @@ def read_sweep(folder: Path, name: str) -> Sweep:
             envs = run.args["test_envs"]
             remarks.left_out.append(f"{run.place}: no rule reads a run with test_envs {envs} here")
 
-    params = list(dict.fromkeys(key for row in rows for key in row if key.startswith(PARAM)))
-    cells = pl.DataFrame(rows, schema=CELL_COLUMNS | dict.fromkeys(params, pl.Categorical()))
-    names = [column.removeprefix(PARAM) for column in params]
+    cells = cell_frame(rows)
+    names = param_names(cells)
     searched = tuple(name for name in names if name.startswith("hparams."))
     description = Description(
         name=name,
@@ -113,7 +102,7 @@ def read_sweep(folder: Path, name: str) -> Sweep:
         views=(_VIEW,),
         notes=tuple(f"{what}: {count:,}." for what, count in counts.items() if count),
     )
-    return Sweep(description, cells, pl.concat(metrics.values()), tuple(remarks.left_out))
+    return ImportedGrid(description, cells, pl.concat(metrics.values()), tuple(remarks.left_out))
 
 
 def _told_apart(runs: list[Run], remarks: Remarks) -> list[Run]:
@@ -169,9 +158,9 @@ def _cell(run: Run, target: int) -> dict[str, Any]:
     params = fixed | {f"hparams.{name}": value for name, value in sorted(run.hparams.items())}
     trial = _trial_id(run)
     return {
-        "cell": _digest([trial, target]),
+        "cell": content_id([trial, target]),
         "trial": trial,
-        "group": _digest(fixed),
+        "group": content_id(fixed),
         "seed": args["trial_seed"],
         "draw": args["hparams_seed"],
         **{PARAM + name: encode(value) for name, value in params.items()},
@@ -194,8 +183,4 @@ def _metrics(run: Run, target: int, cell: str) -> pl.DataFrame:
 
 
 def _trial_id(run: Run) -> str:
-    return _digest([_WORKLOAD.name, run.args, run.hparams, run.accuracies])
-
-
-def _digest(content: Any) -> str:
-    return hashlib.blake2b(encode(content).encode(), digest_size=10).hexdigest()
+    return content_id([_WORKLOAD.name, run.args, run.hparams, run.accuracies])

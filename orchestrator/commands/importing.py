@@ -1,14 +1,13 @@
-"""`orch import domainbed`: another tool's results become a grid in the store."""
+"""`orch import`: another tool's results become a grid in the store."""
 
 from __future__ import annotations
 
 import time
-from pathlib import Path
 
 import polars as pl
 
-from orchestrator.domainbed import read_sweep
 from orchestrator.errors import InputError
+from orchestrator.importing.imported import ImportedGrid
 from orchestrator.planning.trial_queue import params_json
 from orchestrator.store.grids import latest_submit, save_grid, saved_names
 from orchestrator.store.journal import write_part
@@ -20,18 +19,17 @@ from orchestrator.words import counted
 MOST_REASONS = 50
 
 
-def import_domainbed(folder: Path, name: str, store: str) -> list[str]:
-    """Returns what to tell the user. Importing a sweep again adds only its new runs."""
-    files = open_store(store)
+def store_import(imported: ImportedGrid, store: str) -> list[str]:
+    """Returns what to tell the user. Importing the same runs again adds only the new ones."""
+    files, name = open_store(store), imported.description.name
     if name in saved_names(files) and not latest_submit(files, name).grid.is_imported:
         raise InputError(f'the store already has a submitted grid "{name}"; choose another --name')
-    sweep = read_sweep(folder, name)
-    workload = sweep.description.workload
+    workload = imported.description.workload
     create_store(files)
-    new = cell_states(files, workload.name, sweep.cells, repair=True).filter(
+    new = cell_states(files, workload.name, imported.cells, repair=True).filter(
         pl.col("state") != "done"
     )
-    metrics = sweep.metrics.group_by("cell").agg(
+    metrics = imported.metrics.group_by("cell").agg(
         metrics=pl.struct("step", pl.col("name").cast(pl.String), "value", "text")
     )
     known = (
@@ -54,10 +52,10 @@ def import_domainbed(folder: Path, name: str, store: str) -> list[str]:
             for column, kind in RECORDS.columns.items()
         )
         write_part(files, RECORDS, records)
-    save_grid(files, sweep.description, sweep.cells)
-    finished = sweep.cells.filter(pl.col("role") == "cell").join(metrics, on="cell").height
-    reasons = [f"Left out {line}." for line in sweep.left_out[:MOST_REASONS]]
-    if more := len(sweep.left_out[MOST_REASONS:]):
+    save_grid(files, imported.description, imported.cells)
+    finished = imported.cells.filter(pl.col("role") == "cell").join(metrics, on="cell").height
+    reasons = [f"Left out {line}." for line in imported.left_out[:MOST_REASONS]]
+    if more := len(imported.left_out[MOST_REASONS:]):
         reasons.append(f"Left out {counted(more, 'more run')}.")
-    imported = f'Imported "{name}": {counted(finished, "finished cell")}.'
-    return [imported, *sweep.description.notes, *reasons]
+    headline = f'Imported "{name}": {counted(finished, "finished cell")}.'
+    return [headline, *imported.description.notes, *reasons]
