@@ -79,7 +79,7 @@ class Execution:
         (), "Paths from the grid's folder to link into each trial's folder.", INPUTS
     )
     metrics: tuple[Source, ...] = key(
-        (), "[Where a script logs its metrics](guides/scripts.md#metrics).", SOURCES, shown="None"
+        (), "[Where a script logs its metrics](metrics.md).", SOURCES, shown="None"
     )
 
 
