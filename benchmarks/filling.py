@@ -12,14 +12,25 @@ import polars as pl
 
 from orchestrator.description import Description
 from orchestrator.grid.file.reader import read_grid
+from orchestrator.planning.accepting import record_of_today
 from orchestrator.planning.plan import expand_grid
 from orchestrator.planning.trial_queue import params_json
+from orchestrator.store.dependencies import DependencyWriter, write_dependencies
+from orchestrator.store.files import Files
 from orchestrator.store.grids import save_grid
 from orchestrator.store.journal import SEAL_BYTES, write_part
 from orchestrator.store.opening import FORMAT, create_store, open_store
+from orchestrator.store.reading.freshness import Freshness
 from orchestrator.store.reading.queries import cell_states
 from orchestrator.store.tables import RECORDS, index_table
 from orchestrator.store.workload_notes import note_defaults
+
+
+def store_todays_record(files: Files, grid: Description) -> str:
+    """The `code` of a result whose trial read what the workload's import statements name."""
+    record, texts = record_of_today(Freshness(files, grid), None)
+    write_dependencies(files, DependencyWriter(files).new_rows(record, texts))
+    return record.id
 
 
 def fill_slices(store: Path, grid_files: Sequence[Path], each: int) -> None:
@@ -31,10 +42,11 @@ def fill_slices(store: Path, grid_files: Sequence[Path], each: int) -> None:
         expansion, _ = expand_grid(files, read_grid(file, [f"c={list(values)}"]), store)
         workload = expansion.description.workload
         note_defaults(files, workload.name, workload.version, expansion.noted)
+        code = store_todays_record(files, expansion.description)
         for c, cells in zip(values, expansion.cells.partition_by("param.c"), strict=True):
             grid = replace(expansion.description, sets=() if c == values[0] else (f"c={c}",))
             save_grid(files, grid, cells, alone=False)
-            write_part(files, RECORDS, _records(grid, cells, 1, 1))
+            write_part(files, RECORDS, _records(grid, cells.with_columns(code=pl.lit(code)), 1, 1))
     index_table(files, RECORDS)
 
 
@@ -46,8 +58,10 @@ def fill(store: Path, grid_file: Path, steps: int = 1, metrics: int = 1) -> None
     create_store(files)
     note_defaults(files, workload.name, workload.version, expansion.noted)
     save_grid(files, grid, expansion.cells)
-    cells = cell_states(files, workload.name, expansion.cells).filter(pl.col("state") != "done")
+    cells = cell_states(files, grid, expansion.cells).filter(pl.col("state") != "done")
     if cells.height:
+        if not workload.has_revisions:
+            cells = cells.with_columns(code=pl.lit(store_todays_record(files, grid)))
         sample = _records(grid, cells.head(10), steps, metrics)
         for some in cells.iter_slices(SEAL_BYTES * sample.height // sample.estimated_size() + 1):
             write_part(files, RECORDS, _records(grid, some, steps, metrics))

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
 import polars as pl
@@ -39,7 +40,8 @@ CELL_COLUMNS: dict[str, pl.DataType] = {
     "extra_for": pl.String(),
     # A JSON object from a prerequisite's name to its trial's id; null without any.
     "needs": pl.Categorical(),
-    # The fingerprints that a fresh result would have. `data` is null where it is not known.
+    # The fingerprints of a built-in workload's revisions, and of the data as the workload's hook
+    # gives it. Each is empty where there is none, and `data` is null where it is not known.
     "code": pl.Categorical(),
     "data": pl.Categorical(),
     "cost": pl.Float64(),
@@ -168,11 +170,9 @@ class WorkloadDescription:
     files: tuple[str, ...] = ()
     """Where its code starts, as absolute paths."""
     code: str = ""
-    """The fingerprint of those files and what they import."""
-    entries: tuple[str, ...] | None = None
-    """The names in those files that are called from outside. A script has none."""
-    reached: str | None = None
-    """The fingerprint of the part of that code which can run, where the rest can be told apart."""
+    """The fingerprint of those files and what they import, which may decide its cells."""
+    has_revisions: bool | None = None
+    """Whether declared revisions stand for its source. An earlier release did not say."""
 
 
 @dataclass(frozen=True)
@@ -196,6 +196,14 @@ class Description:
     """What a reader of the results should know, such as runs that an import left out."""
     origin: str | None = None
     """For a grid that was merged from another store, the path that it had there. Never opened."""
+    track: tuple[str, ...] = ()
+    stop_if: tuple[tuple[str, float, float, int | None], ...] | None = None
+    """The fields of each `StopCondition`. An earlier release did not save them."""
+
+    @property
+    def folder(self) -> Path | None:
+        """The only place from which the files that its results read are looked for."""
+        return None if self.path is None else Path(self.path).parent
 
     @property
     def is_imported(self) -> bool:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -13,8 +15,11 @@ STATE_COLUMNS: dict[str, pl.DataType] = {
     # "done", "failed", "cancelled" or "pending". A failed cell has a `cause`, which is one line.
     "state": pl.Categorical(),
     "cause": pl.Categorical(),
-    # Done, but under other code or data than the grid has now.
+    # It has a result, but from other files than the grid has now. In `Results`, such a cell has the
+    # state "stale" and no metrics if its group's mean would otherwise mix versions.
     "stale": pl.Boolean(),
+    # Why it is stale: a JSON list of phrases such as "src/model.py changed".
+    "changed": pl.Categorical(),
     # Done, but `stop_if` ended its trial, as in "loss was NaN at step 120".
     "stopped_early": pl.Categorical(),
     # The provenance of a done cell. `seconds` is its share of the trial's time; `packages` is JSON.
@@ -74,3 +79,20 @@ class Results:
     def curves(self) -> pl.DataFrame:
         """The values to draw over steps, in `METRIC_COLUMNS`."""
         return self.metrics if self.sample is None else self.sample
+
+    def package_conflicts(self) -> dict[str, list[str]]:
+        """The packages of which the results that count ran under several versions."""
+        versions = defaultdict(set)
+        for text in self.cells.filter(state="done")["packages"].drop_nulls().unique():
+            for package, version in json.loads(text).items():
+                versions[package].add(version)
+        return {name: sorted(own) for name, own in sorted(versions.items()) if len(own) > 1}
+
+
+def count_changes(cells: pl.DataFrame) -> dict[str, int]:
+    """How many of these cells' results each change made stale, commonest first."""
+    counts: Counter[str] = Counter()
+    stale = cells.select("cell", "changed").drop_nulls().unique()
+    for text, results in stale.group_by("changed").len().iter_rows():
+        counts.update(dict.fromkeys(json.loads(text), results))
+    return dict(sorted(counts.items(), key=lambda pair: (-pair[1], pair[0])))

@@ -84,11 +84,3 @@ def early_line(count: int) -> str:
         f"`stop_if` ended {count:,} of the trials that are done. "
         "`orch submit --rerun early` runs those again."
     )
-
-
-def stale_line(count: int) -> str:
-    return (
-        f"{count:,} {'result is' if count == 1 else 'results are'} stale: the workload's code or "
-        "data has changed since. Submit with `--rerun stale` to redo them, or with "
-        "`--accept stale` if the edit was harmless."
-    )

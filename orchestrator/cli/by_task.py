@@ -10,7 +10,7 @@ TASKS = {
     "Set up a grid": ("new", "init", "plan", "try", "data", "schema"),
     "Run it": ("submit", "tune", "cancel", "stop"),
     "Watch it": ("status", "logs", "watch"),
-    "Use the results": ("report", "export", "show"),
+    "Use the results": ("report", "export", "show", "diff"),
     "Look after the store": ("ls", "rm", "gc", "merge", "bundle", "import"),
 }
 

@@ -1,4 +1,4 @@
-"""The command that leads from a row of results to its trial."""
+"""The commands that lead from results to their trials and files."""
 
 from __future__ import annotations
 
@@ -62,3 +62,17 @@ def show(
     # JSON has no NaN or Infinity, so they become text.
     strict = json.loads(json.dumps(facts), parse_constant=str)
     terminal.show(json.dumps(strict) if as_json else trial_text(facts))
+
+
+@flags.with_request()
+def diff(request: Request) -> None:
+    """Shows how the files that stale results read have changed since.
+
+    \b
+    Examples:
+      orch diff
+      orch diff study --where model=small
+    """
+    from orchestrator.commands.diff import diff_text
+
+    terminal.show(diff_text(request))

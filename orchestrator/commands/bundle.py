@@ -32,9 +32,9 @@ from orchestrator.store.upkeep.saved_code import (
     BUILT_IN,
     Sources,
     add_to_zip,
+    code_as_read,
     code_on_disk,
     laid_out,
-    saved_code,
 )
 from orchestrator.store.upkeep.transfer import Transfer, bare_cause
 from orchestrator.store.workload_notes import copy_defaults
@@ -142,29 +142,19 @@ def _sources(
 
 def _code_as_it_ran(files: Files, results: Results, cells: pl.DataFrame) -> Sources:
     grid = results.grid
-    on_disk = {code: sources for code, sources, _ in code_on_disk(grid, cells)}
-    last_runs = results.cells.group_by("ran_code").agg(pl.col("finished").max().dt.epoch("ns"))
+    last_runs = results.cells.group_by(ran="ran_code").agg(pl.col("finished").max()).drop_nulls()
     ran: Sources = {}
     differing = False
-    for code, finished in last_runs.drop_nulls().sort("finished").rows():
-        if found := saved_code(files, code):
-            best = max(
-                found, key=lambda each: (each.saved < finished, each.grid == grid.name, each.saved)
-            )
-            differing |= any(ran.get(name, text) != text for name, text in best.sources.items())
-            ran |= best.sources
-        elif code not in on_disk:
-            say(
-                f"warning: the code with the fingerprint {code} was not saved and has changed "
-                "since, so a rerun may give other numbers."
-            )
+    for sources in code_as_read(files, last_runs.sort("finished")["ran"].to_list()):
+        differing |= any(ran.get(name, text) != text for name, text in sources.items())
+        ran |= sources
     if differing:
         say(
             "warning: the results ran under several versions of the code. The newest is beside the "
             f"grid, and all are in {BUNDLED}/code."
         )
     # The code of now serves cells that have not run, and the results of a release that saved none.
-    return {name: text for each in on_disk.values() for name, text in each.items()} | ran
+    return code_on_disk(grid, cells) | ran
 
 
 def _named_files(grid: Description, cells: pl.DataFrame, folder: Path) -> Iterator[Path]:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import polars as pl
 
+from orchestrator.description import Description
 from orchestrator.errors import InputError
 from orchestrator.grid.cells.filters import filter_cells
 from orchestrator.planning.followed_grid import open_running
@@ -38,7 +39,7 @@ def cancel(files: Files, request: Request, trial: str | None) -> str:
 
     cells = cells.filter(pl.col("trial").is_in(trials))
     run = live_run(files, grid.name)
-    open_cells = _unfinished(files, grid.workload.name, cells, run)
+    open_cells = _unfinished(files, grid, cells, run)
     cancel_cells(files, open_cells)
     unfinished = open_cells["trial"].unique()
     running = 0
@@ -46,7 +47,7 @@ def cancel(files: Files, request: Request, trial: str | None) -> str:
         ask(files, live_runs(files, grid.name), "cancel", trials=unfinished.to_list())
         # Some may have finished within their grace.
         asked = unfinished
-        unfinished = _unfinished(files, grid.workload.name, cells, run)["trial"].unique()
+        unfinished = _unfinished(files, grid, cells, run)["trial"].unique()
         take_back(files, asked.filter(~asked.is_in(unfinished.implode())))
         running = len(run.running_trials & set(unfinished))
     if unfinished.is_empty():
@@ -60,10 +61,12 @@ def cancel(files: Files, request: Request, trial: str | None) -> str:
     )
 
 
-def _unfinished(files: Files, workload: str, cells: pl.DataFrame, run: Run | None) -> pl.DataFrame:
+def _unfinished(
+    files: Files, grid: Description, cells: pl.DataFrame, run: Run | None
+) -> pl.DataFrame:
     """The cells that have no result, or whose result the run is to replace."""
     rerun = RerunRequest.of(run) if run else None
-    states = trial_states(cell_states(files, workload, cells), rerun=rerun)
+    states = trial_states(cell_states(files, grid, cells), rerun=rerun)
     return states.filter(pl.col("cell_state") != TrialState.DONE)
 
 

@@ -8,11 +8,12 @@ from orchestrator.analysis import selection
 from orchestrator.analysis.tables.unfinished_rows import with_unfinished
 from orchestrator.errors import InputError
 from orchestrator.planning.grid_lookup import open_results
+from orchestrator.planning.stale_text import stale_lines
 from orchestrator.planning.trial_lookup import with_folders
 from orchestrator.request import Request
 from orchestrator.store.opening import open_store
 from orchestrator.store.reading.history import History
-from orchestrator.terminal import say, show, stale_line
+from orchestrator.terminal import say, show
 from orchestrator.words import counted
 
 
@@ -55,7 +56,13 @@ def say_caveats(chosen: selection.Selection, steps: bool = False) -> None:
     if chosen.peeks():
         say(f"note: the rule {chosen.name} peeks at the target.")
     own = chosen.cells
-    if unfinished := int((own["state"] != "done").sum()):
+    if unfinished := int((~own["state"].is_in(["done", "stale"])).sum()):
         say(f"warning: no result yet for {unfinished:,} of {counted(own.height, 'cell')}.")
-    if stale := int(own["stale"].sum()):
-        say(f"warning: {stale_line(stale)}")
+    if lines := stale_lines(own):
+        say("warning: " + "\n".join(lines))
+    if left_out := int((own["state"] == "stale").sum()):
+        results = counted(left_out, "stale result")
+        say(f"warning: left out {results}, so that no mean mixes versions.")
+    for package, versions in chosen.results.package_conflicts().items():
+        listed = ", ".join(versions)
+        say(f"warning: the results ran under different versions of {package}: {listed}.")

@@ -26,7 +26,7 @@ def store_import(imported: ImportedGrid, store: str) -> list[str]:
         raise InputError(f'the store already has a submitted grid "{name}"; choose another --name')
     workload = imported.description.workload
     create_store(files)
-    new = cell_states(files, workload.name, imported.cells, repair=True).filter(
+    new = cell_states(files, imported.description, imported.cells, repair=True).filter(
         pl.col("state") != "done"
     )
     metrics = imported.metrics.group_by("cell").agg(

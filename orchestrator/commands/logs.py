@@ -21,7 +21,7 @@ def log_texts(
     files: Files, grid: Description, cells: pl.DataFrame, *, failed: bool, trial: str | None
 ) -> Iterator[str]:
     """The attempts of each chosen trial that has a log. `trial` is the start of an id."""
-    states = cell_states(files, grid.workload.name, cells)
+    states = cell_states(files, grid, cells)
     which = pl.col("failed_at").is_not_null() if failed else pl.lit(True)
     if trial is not None:
         which &= pl.col("trial") == trial_named(cells, trial, grid.name)

@@ -49,8 +49,8 @@ def _current(files: Files) -> pl.Series:
     """The cells that some saved grid has a result for which is not stale."""
     found = [pl.Series(dtype=pl.String)]
     for submit in saved_submits(files):
-        cells = with_code_now(files, submit.grid, read_cells(files, submit))
-        states = cell_states(files, submit.grid.workload.name, cells, brief=True)
+        cells = with_code_now(submit.grid, read_cells(files, submit))
+        states = cell_states(files, submit.grid, cells, brief=True)
         found.append(
             states.select("cell", "state", "stale").filter(state="done", stale=False)["cell"]
         )

@@ -13,13 +13,14 @@ from typing import Any
 import polars as pl
 
 from orchestrator.description import Description
+from orchestrator.planning.stale_text import stale_lines
 from orchestrator.planning.trial_lookup import trial_labels
 from orchestrator.store.files import Files
 from orchestrator.store.reading.queries import cell_states, read_failures
 from orchestrator.store.runs.claims import Run, live_run
 from orchestrator.store.searches import is_search
 from orchestrator.store.trial_states import TrialState, count_trials, failed_lately, trial_states
-from orchestrator.terminal import CANCELLED_LINE, columns, early_line, stale_line
+from orchestrator.terminal import CANCELLED_LINE, columns, early_line
 from orchestrator.trial import Rule
 from orchestrator.words import counted, duration, with_flags
 
@@ -38,6 +39,8 @@ class Status:
     failures: list[dict[str, Any]]
     """For each kind: `cause`, `trials`, `traceback`, and one `trial` with its `settings`."""
     is_search: bool
+    stale: pl.DataFrame
+    """The cells whose results are stale, with their states."""
 
     @property
     def command(self) -> str:
@@ -48,7 +51,7 @@ class Status:
 def read_status(files: Files, grid: Description, cells: pl.DataFrame) -> Status:
     # The run is read first: a trial that finishes in between then counts as running, not pending.
     run = live_run(files, grid.name)
-    states = cell_states(files, grid.workload.name, cells, brief=True)
+    states = cell_states(files, grid, cells, brief=True)
     return status_of(files, grid, trial_states(states, run), run)
 
 
@@ -74,6 +77,7 @@ def status_of(files: Files, grid: Description, states: pl.DataFrame, run: Run | 
         [running[trial] | {"settings": label} for trial, label in labels.items()],
         _failures(files, grid, states, failed_lately(run) & ~is_running),
         is_search(files),
+        states.filter(own, "stale"),
     )
 
 
@@ -121,8 +125,7 @@ def status_text(status: Status) -> str:
         lines.append(early_line(counts["stopped_early"]))
     if counts["cancelled"]:
         lines.append(CANCELLED_LINE)
-    if counts["stale"]:
-        lines.append(stale_line(counts["stale"]))
+    lines += stale_lines(status.stale)
     if status.running:
         lines += ["", _running_table(grid, status.running)]
     for failure in status.failures[:SHOWN_CAUSES]:

@@ -90,7 +90,8 @@ def _python(content: bytes) -> bytes:
 
 
 def _yaml(content: bytes) -> bytes:
-    from ruamel.yaml import YAML, YAMLError
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
 
     try:
         events = list(YAML(typ="safe", pure=True).parse(content))

@@ -116,6 +116,8 @@ def _walk(folder: str, rest: Sequence[str], followed: set[str]) -> Iterator[str]
             continue
         if wanted is not None and not wanted.fullmatch(entry.name):
             continue
+        if entry.is_symlink() and not os.path.exists(entry):  # noqa: PTH110
+            continue
         if entry.is_file():
             yield entry.path
         elif entry.is_dir() and _is_first_visit(entry, followed):

@@ -81,8 +81,8 @@ class Project:
                 files[path] = read._replace(digest=self._newest.get(path, read.digest))
         for entry in self.track.added:
             if entry not in files:
-                digest = self._digest(anchored(entry, self.folder), True)
-                files[entry] = Read(digest or ABSENT, is_pattern=True)
+                digest = self._digest(anchored(entry, self.folder), True) or ABSENT
+                files[entry] = Read(digest, is_pattern=True)
         for file in added:
             path = os.path.relpath(file, self.folder)
             if path not in files and not self.track.leaves_out(str(file)):

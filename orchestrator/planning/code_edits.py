@@ -1,4 +1,4 @@
-"""Sets a grid's code as it is now against the store, which accepts edits to unreached code."""
+"""What an edit of a workload's code means for a saved grid's cells."""
 
 from __future__ import annotations
 
@@ -10,31 +10,9 @@ from pathlib import Path
 import polars as pl
 
 from orchestrator.description import Description, WorkloadDescription
-from orchestrator.grid.workload.fingerprint import code_fingerprint, is_installed, source_files
-from orchestrator.grid.workload.references import fingerprinted, with_code
+from orchestrator.grid.workload.references import with_revisions
 from orchestrator.grid.workload.revisions import FILE_NAME, declared_for
-from orchestrator.store.files import Files
-from orchestrator.store.workload_notes import Accepted, Stamp
-
-
-def note_reached(files: Files, workload: WorkloadDescription) -> None:
-    """Joins this source to every other that differs from it only in what is never reached."""
-    if workload.reached is not None:
-        accepted = Accepted(files, workload.name)
-        reached, code = Stamp.of(workload.reached, None), Stamp.of(workload.code, None)
-        if accepted.canonical(reached) != accepted.canonical(code):
-            accepted.accept([(reached, code)])
-
-
-def as_if_noted(files: Files, workload: WorkloadDescription, cells: pl.DataFrame) -> pl.DataFrame:
-    """For commands that write nothing: cells with a `code` that the store can recognise."""
-    if workload.reached is None:
-        return cells
-    accepted, reached = Accepted(files, workload.name), Stamp.of(workload.reached, None)
-    if accepted.canonical(reached) in (reached, accepted.canonical(Stamp.of(workload.code, None))):
-        return cells
-    own = pl.when(pl.col("code") == workload.code).then(pl.lit(workload.reached, pl.Categorical))
-    return cells.with_columns(code=own.otherwise("code"))
+from orchestrator.grid.workload.sources import code_fingerprint, is_installed, source_files
 
 
 def is_edited(grid: Description) -> bool:
@@ -44,22 +22,16 @@ def is_edited(grid: Description) -> bool:
     return folder is not None and code_fingerprint(files, folder) != grid.workload.code
 
 
-def with_code_now(files: Files, grid: Description, cells: pl.DataFrame) -> pl.DataFrame:
-    """A saved submit's cells, with the fingerprints of their code as it is, if it is here."""
-    folder = _folder_of_code(grid)
-    if folder is None or ((cells["code"] == grid.workload.code).all() and not is_edited(grid)):
-        return cells
-    now, named = with_code(cells, list(map(Path, grid.workload.files)), folder)
-    if not all(file.is_file() for file in named):
-        return cells
-    return as_if_noted(files, fingerprinted(grid.workload, folder), now)
+def with_code_now(grid: Description, cells: pl.DataFrame) -> pl.DataFrame:
+    """A saved submit's cells, with the revisions of a built-in workload as they are now."""
+    declared = declared_for(list(map(Path, grid.workload.files))) if grid.path else None
+    return cells if declared is None else with_revisions(cells, declared)
 
 
-def with_own_code(grid: Description, cells: pl.DataFrame) -> tuple[Description, pl.DataFrame]:
-    """For cells that were made on a node, whose disk may hold other code than the snapshot."""
-    folder = Path(grid.path or "").parent
-    cells, _ = with_code(cells, list(map(Path, grid.workload.files)), folder)
-    return replace(grid, workload=fingerprinted(grid.workload, folder)), cells
+def with_own_code(grid: Description) -> Description:
+    """For a grid that was expanded on a node, whose disk may hold other code than the snapshot."""
+    code = code_fingerprint(list(map(Path, grid.workload.files)), Path(grid.path or "").parent)
+    return replace(grid, workload=replace(grid.workload, code=code))
 
 
 def warn_of_unseen_edits(workload: WorkloadDescription) -> None:

@@ -9,7 +9,7 @@ import polars as pl
 from orchestrator.description import Description
 from orchestrator.errors import InputError
 from orchestrator.grid.cells.filters import filter_cells
-from orchestrator.planning.code_edits import as_if_noted, is_edited, with_code_now
+from orchestrator.planning.code_edits import is_edited, with_code_now
 from orchestrator.planning.grid_edits import mention_edit
 from orchestrator.planning.slices import slice_note
 from orchestrator.request import Request
@@ -103,8 +103,7 @@ def _expanded(files: Files, request: Request) -> Opened:
     from orchestrator.planning.plan import expand_grid, grid_to_run
 
     expansion, _ = expand_grid(files, grid_to_run(files, request), request.data, need_data=False)
-    grid = expansion.description
-    return grid, as_if_noted(files, grid.workload, expansion.cells)
+    return expansion.description, expansion.cells
 
 
 def _saved_as_it_is_now(files: Files, request: Request) -> Opened | None:
@@ -121,7 +120,7 @@ def _saved_as_it_is_now(files: Files, request: Request) -> Opened | None:
 
 
 def _saved(files: Files, submit: Submit) -> Opened:
-    return submit.grid, with_code_now(files, submit.grid, read_cells(files, submit))
+    return submit.grid, with_code_now(submit.grid, read_cells(files, submit))
 
 
 def _narrowed(opened: Opened, request: Request) -> Opened:

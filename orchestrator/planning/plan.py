@@ -18,7 +18,7 @@ from orchestrator.grid.cells.filters import is_needed
 from orchestrator.grid.file.spec import Grid
 from orchestrator.grid.workload.loading import load_workload
 from orchestrator.grid.workload.shadowing import read_with_flags
-from orchestrator.planning.code_edits import as_if_noted, warn_of_unseen_edits
+from orchestrator.planning.code_edits import warn_of_unseen_edits
 from orchestrator.planning.grid_edits import mention_edit
 from orchestrator.planning.shards import in_shard
 from orchestrator.planning.trial_queue import trial_table
@@ -27,10 +27,11 @@ from orchestrator.scheduler.messages import Judge
 from orchestrator.store.files import Files
 from orchestrator.store.grid_names import requested_name
 from orchestrator.store.grids import latest_submit
+from orchestrator.store.reading.freshness import Freshness
 from orchestrator.store.reading.queries import cell_states, read_results, trained_trials
-from orchestrator.store.states import MODELS, list_states, usable_state
+from orchestrator.store.reading.reusable_states import ReusableStates, Usable
 from orchestrator.store.trial_states import RerunRequest, TrialState, trial_states
-from orchestrator.store.workload_notes import Accepted, Defaults, Stamp, noted_defaults
+from orchestrator.store.workload_notes import Defaults, noted_defaults
 
 Expanded = tuple[Expansion, list[str]]
 """A grid's cells, checked against their data, and the warnings of that check."""
@@ -123,6 +124,8 @@ class Plan:
     trials: pl.DataFrame
     repeats: int
     """Trials to run that were trained before, for other evaluations, and kept no model."""
+    models: dict[str, Usable]
+    """The kept models that can serve, by trial."""
     shard: Shard | None = None
     """With one, `cells` and `trials` are its part of the expansion."""
     judge_for: Callable[[str], Judge | None] | None = None
@@ -171,19 +174,26 @@ def make_plan(
     rerun: Rerun | None = None,
     *,
     since: int | None = None,
+    began: int | None = None,
     repair: bool = False,
     shard: Shard | None = None,
 ) -> Plan:
-    """`since` is when the run began, in nanoseconds. What has finished since is not rerun."""
-    workload = expansion.description.workload
-    cells = as_if_noted(files, workload, expansion.cells)
+    """`began` is when the run began, and `since` that or the start of the rerun that it resumes.
+
+    Both are in nanoseconds. What has finished since is not rerun, unless another run left it stale.
+    """
+    grid, cells = expansion.description, expansion.cells
+    workload = grid.workload
     if shard is not None:
         cells = cells.filter(in_shard(expansion.description, cells, shard))
-    cells = cell_states(files, workload.name, cells, repair=repair)
-    cells = trial_states(cells, rerun=RerunRequest(rerun, since or time.time_ns()))
+    freshness = Freshness(files, grid)
+    cells = cell_states(files, grid, cells, repair=repair, freshness=freshness)
+    now = time.time_ns()
+    cells = trial_states(cells, rerun=RerunRequest(rerun, since or now, (grid.name, began or now)))
     if (cells["state"] == "done").any():
         warn_of_unseen_edits(workload)
-    models = _trials_with_models(files, workload.name, cells)
+    kept = ReusableStates(freshness, began).kept_models(cells)
+    models = list(kept)
     is_prerequisite = pl.col("role") == "prerequisite"
     lacks_model = is_prerequisite & ~pl.col("trial").is_in(models)
     is_open = pl.col("cell_state").is_in([TrialState.PENDING, TrialState.FAILED])
@@ -198,16 +208,4 @@ def make_plan(
         trial = pl.col("trial")
         trained = trial.is_in(trained_trials(files).implode()) & ~trial.is_in(models)
         repeats = trials.filter("missing", trained, ~pl.col("is_prerequisite")).height
-    return Plan(expansion, cells, trials, repeats, shard)
-
-
-def _trials_with_models(files: Files, workload: str, cells: pl.DataFrame) -> list[str]:
-    """Those that kept a model under the code and data of now. A stale one must feed no new cell."""
-    models = list_states(files, MODELS)
-    accepted = Accepted(files, workload)
-    keeping = cells.select("trial", "code", "data").filter(pl.col("trial").is_in(list(models)))
-    return [
-        trial
-        for trial, code, data in keeping.unique().iter_rows()
-        if usable_state(models[trial], [Stamp.of(code, data)], accepted)
-    ]
+    return Plan(expansion, cells, trials, repeats, kept, shard)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from orchestrator.planning.estimate import Estimate
 from orchestrator.planning.plan import Plan
-from orchestrator.terminal import CANCELLED_LINE, columns, early_line, stale_line
+from orchestrator.planning.stale_text import stale_lines
+from orchestrator.terminal import CANCELLED_LINE, columns, early_line
 from orchestrator.words import counted, duration, size, with_flags
 
 SHOWN_VALUES = 8
@@ -41,8 +42,7 @@ def plan_lines(plan: Plan) -> list[str]:
             f"{counted(plan.repeats, 'training')} would repeat, only to evaluate new cells. "
             "With `keep_models: true`, cells that are added later need no training."
         )
-    if stale := plan.cells.filter("stale", missing=False)["cell"].n_unique():
-        lines.append(stale_line(stale))
+    lines += stale_lines(plan.cells.filter(missing=False))
     return lines
 
 

@@ -17,15 +17,15 @@ def saved_states(inventory: StoreInventory) -> Iterator[tuple[Description, pl.Da
     alike: dict[object, list[int]] = {}
     for number, (submit, _) in enumerate(inventory.submits):
         grid = submit.grid
-        alike.setdefault((grid.name, grid.path, repr(grid.workload)), []).append(number)
+        alike.setdefault(
+            (grid.name, grid.path, repr((grid.workload, grid.track, grid.stop_if))), []
+        ).append(number)
     for numbers in alike.values():
         grid = inventory.submits[numbers[-1]][0].grid
         tables = [inventory.submits[number][1] for number in numbers]
-        cells = with_code_now(
-            inventory.files, grid, pl.concat(tables, how="diagonal", rechunk=True)
-        )
+        cells = with_code_now(grid, pl.concat(tables, how="diagonal", rechunk=True))
         owners = pl.DataFrame({"submit": numbers, "rows": [table.height for table in tables]})
         cells = cells.hstack(
             owners.select(pl.col("submit").repeat_by("rows").explode().drop_nulls())
         )
-        yield grid, cell_states(inventory.files, grid.workload.name, cells, brief=True)
+        yield grid, cell_states(inventory.files, grid, cells, brief=True)

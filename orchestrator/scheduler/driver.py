@@ -22,6 +22,7 @@ from orchestrator.scheduler.policy.stops import Observed, Phase, StopReason, cla
 from orchestrator.scheduler.pool import Died, Event, Pool, Reported, Returned, Started, WorkerHandle
 from orchestrator.scheduler.recorder import Recorder
 from orchestrator.scheduler.worker_scaler import WorkerScaler
+from orchestrator.store.reading.reusable_states import Usable
 
 log = logging.getLogger(__name__)
 
@@ -97,10 +98,15 @@ class Driver:
         return self._policy.given_up
 
     def replace_queue(
-        self, specs: Iterable[TrialSpec], count: int, forecast: Forecast, unwanted: Collection[str]
+        self,
+        specs: Iterable[TrialSpec],
+        count: int,
+        forecast: Forecast,
+        unwanted: Collection[str],
+        kept: dict[str, Usable],
     ) -> None:
         """`specs` replace all that are not running. Running trials that are `unwanted` end."""
-        self._recorder.look_at_store()
+        self._recorder.look_at_store(kept)
         self._policy.give_back(self._aside)
         self._policy.clear()
         self._policy.add(specs, count)

@@ -25,8 +25,13 @@ from types import ModuleType
 from typing import Any
 
 _HANDED_DOWN = "snapshot.pickle"
-_COPIES = {"import_hook.py": "sitecustomize.py", "loader_workers.py": "_orch_loader_workers.py"}
+_COPIES = {
+    "import_hook.py": "sitecustomize.py",
+    "loader_workers.py": "_orch_loader_workers.py",
+    "observing/audit_hook.py": "_orch_audit_hook.py",
+}
 """The files of this folder that a trial's Pythons import, and their names there."""
+_NEVER_IMPORTED = (".yaml", ".yml", ".json", ".toml")
 
 
 class FrozenSources(SourceLoader):
@@ -115,7 +120,10 @@ def after_import(name: str, then: Callable[[Any], object]) -> None:
 
 
 def hand_down(folder: Path, *, with_packages: bool) -> None:
-    """Makes every Python that this process starts, however indirectly, see the same code."""
+    """Makes every Python that this process starts, however indirectly, see the same code.
+
+    Each of them also installs the audit hook.
+    """
     sources: dict[str, bytes] = {}
     packages: dict[str, str] = {}
     for finder in sys.meta_path:
@@ -125,8 +133,9 @@ def hand_down(folder: Path, *, with_packages: bool) -> None:
             packages.update(vars(finder)["packages"] if with_packages else {})
     folder.mkdir()
     for name, copy in _COPIES.items():
-        file = Path(__file__).with_name(name)
+        file = Path(__file__).parent / name
         (folder / copy).write_bytes(sources.get(str(file)) or file.read_bytes())
+    sources = {path: text for path, text in sources.items() if not path.endswith(_NEVER_IMPORTED)}
     (folder / _HANDED_DOWN).write_bytes(pickle.dumps((sources, packages, sys.prefix), protocol=4))
     others = os.environ.get("PYTHONPATH")
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(folder), others]))
@@ -136,6 +145,7 @@ def _enter_child() -> None:
     here = Path(__file__)
     for name, patch in import_module("_orch_loader_workers").PATCHES.items():
         after_import(name, patch)
+    audit_hook = import_module("_orch_audit_hook")
     sys.path[:] = [entry for entry in sys.path if entry != str(here.parent)]
     sources, packages, prefix = pickle.loads(here.with_name(_HANDED_DOWN).read_bytes())
     script = Path(getattr(sys, "argv", [""])[0]).resolve()
@@ -146,6 +156,7 @@ def _enter_child() -> None:
         options = getattr(sys, "orig_argv", sys.argv)[1 : -len(sys.argv)]
         os.execv(sys.executable, [sys.executable, *options, __file__, *sys.argv])
     freeze(sources, packages if sys.prefix == prefix else {})
+    audit_hook.observe_child()
     # The one that this file hides.
     spec = PathFinder.find_spec("sitecustomize")
     if spec is not None and spec.loader is not None:

@@ -10,6 +10,7 @@ from enum import StrEnum
 from operator import attrgetter
 from typing import NamedTuple
 
+from orchestrator.dependencies.record import Dependencies
 from orchestrator.store.states import State
 from orchestrator.store.workload_notes import Stamp
 from orchestrator.trial import KeepModels, Logged, Params, Trial
@@ -80,6 +81,19 @@ class Assignment(NamedTuple):
     folder: State | None = None
     """The folder that an earlier attempt left."""
     judge: Judge | None = None
+    earlier: Dependencies | None = None
+    """What the checkpoint, folder and models that it goes on from were made from."""
+
+
+class Observed(NamedTuple):
+    """What a finished attempt read and imported."""
+
+    record: Dependencies
+    texts: dict[str, bytes]
+    """Those of its files' texts that this worker has not sent before, by `Read.source`."""
+    packages: str
+    """A JSON object of versions."""
+    warning: str | None = None
 
 
 class Stopped(BaseException):
@@ -129,6 +143,9 @@ class Outcome:
     saved: bool = False
     """The attempt wrote a checkpoint, or a file in its folder."""
     folder: State | None = None
+    observed: Observed | None = None
+    notes: tuple[str, ...] = ()
+    """The names of the notes that it left beside its checkpoint and folder."""
     wrote: tuple[str, ...] = ()
     """Files in the working folder that trials share."""
     uses_checkpoints: bool = False
@@ -170,7 +187,6 @@ class WorkerInfo:
     gpu_memory: int = 0
     blind_to_gpu: bool = False
     """It was given a GPU that torch cannot use."""
-    packages: str = "{}"
     reaches_store: bool = True
 
 

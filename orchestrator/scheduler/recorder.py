@@ -6,25 +6,28 @@ import functools
 import subprocess
 import time
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from orchestrator.dependencies.record import Dependencies
 from orchestrator.description import Description
 from orchestrator.scheduler.folders.folder_chooser import FolderChooser
 from orchestrator.scheduler.messages import Assignment, Ending, Outcome, TrialSpec, WorkerInfo
+from orchestrator.store.dependencies import DependencyWriter
 from orchestrator.store.files import Files
 from orchestrator.store.journal import Journal
 from orchestrator.store.opening import FORMAT
+from orchestrator.store.reading.freshness import Freshness
 from orchestrator.store.reading.queries import last_finished
+from orchestrator.store.reading.reusable_states import ReusableStates, Usable
 from orchestrator.store.states import (
     CHECKPOINTS,
     MODELS,
     State,
     list_states,
-    usable_state,
 )
 from orchestrator.store.tables import EARLY_STOPS, FAILURES, LOGS, RECORDS
-from orchestrator.store.workload_notes import Accepted
 from orchestrator.trial import KeepModels
 
 
@@ -44,7 +47,11 @@ class Recorder:
         self._journal = journal
         self._keep_models = keep_models
         self._retrain_since = retrain_since
-        self._accepted = Accepted(files, grid.workload.name)
+        self._description = grid
+        self._began = time.time_ns()
+        self._dependencies = DependencyWriter(files)
+        self._made: dict[str, Usable] = {}
+        """The models that this run's trials kept."""
         self._grid = grid.name
         self._last_attempt = 0
         self._constants = {
@@ -55,12 +62,14 @@ class Recorder:
             "commit": _commit(Path(grid.workload.files[0]).parent) if grid.workload.files else None,
         }
 
-    def look_at_store(self) -> None:
-        """Call it after each plan, since other runs may have left checkpoints and models."""
+    def look_at_store(self, kept: dict[str, Usable]) -> None:
+        """Call it with each plan's models, since other runs may have left those and checkpoints."""
         files, since = self._files, self._retrain_since
+        self._reusable = ReusableStates(Freshness(files, self._description), self._began)
         self._checkpoints = list_states(files, CHECKPOINTS)
         self._models = list_states(files, MODELS)
-        self._folders = FolderChooser(files, self._journal, self._grid, self._accepted, since)
+        self._folders = FolderChooser(files, self._journal, self._grid, self._reusable, since)
+        self._kept = kept | self._made
         self._finished = functools.cache(lambda: last_finished(files, list(self._models)))
 
     def assignment(self, spec: TrialSpec) -> Assignment:
@@ -71,16 +80,25 @@ class Recorder:
         attempt = self._last_attempt = max(
             time.time_ns(), self._last_attempt + 1, *(state.attempt + 1 for state in earlier)
         )
+        recent = [state for state in earlier if state.attempt >= self._retrain_since]
+        restore = self._reusable.newest_usable(recent, spec.stamps)
+        kept = None if spec.retrain else self._kept.get(spec.trial)
+        if kept is not None and kept.state.attempt < self._retrain_since:
+            kept = None
+        folder = self._folders.to_resume(spec)
+        prerequisites = {name: self._kept[trial] for name, trial in spec.needs.items()}
+        used = [each.read for each in (restore, kept, folder, *prerequisites.values()) if each]
         return Assignment(
             spec.seed,
             spec.cells,
             State(CHECKPOINTS, spec.trial, attempt, spec.stamps[0]),
-            self._usable(earlier, spec),
+            restore.state if restore else None,
             self._keep_models or spec.is_prerequisite,
-            None if spec.retrain else self._kept(spec),
-            {name: self._models[trial][-1] for name, trial in spec.needs.items()},
-            self._folders.to_resume(spec),
+            kept.state if kept else None,
+            {name: model.state for name, model in prerequisites.items()},
+            folder.state if folder else None,
             spec.judge,
+            functools.reduce(Dependencies.joined, used) if used else None,
         )
 
     def attempt_ended(self, spec: TrialSpec, outcome: Outcome, host: str) -> None:
@@ -98,17 +116,33 @@ class Recorder:
     def done(
         self, spec: TrialSpec, assignment: Assignment, outcome: Outcome, worker: WorkerInfo
     ) -> None:
-        obsolete = [state.name for state in self._checkpoints.pop(spec.trial, [])]
+        observed = outcome.observed
+        assert observed is not None
+        record = observed.record
+        if assignment.earlier is not None:
+            record = record.joined(assignment.earlier)
+        codes = {
+            declared: self._stored(record, declared, observed.texts)
+            for declared in {cell.code for cell in spec.cells}
+        }
+        checkpoints = self._checkpoints.pop(spec.trial, [])
+        obsolete = [name for state in checkpoints for name in (state.name, state.note)]
         if outcome.saved:
             obsolete.append(assignment.checkpoint.name)
-        if (model := outcome.model) is not None and model != assignment.kept:
-            obsolete += [s.name for s in self._models.get(spec.trial, []) if s != model]
-            self._models[spec.trial] = [model]
+        obsolete += outcome.notes
+        others = [state for state in self._models.get(spec.trial, []) if state != outcome.model]
+        if outcome.model is None or outcome.model == assignment.kept:
+            # A model whose own result was never stored would later be taken for this result's.
+            others = [s for s in others if s.attempt > self._finished().get(spec.trial, 0)]
+        obsolete += [state.name for state in others]
+        if outcome.model is not None and outcome.model != assignment.kept:
+            self._models[spec.trial] = [outcome.model]
+            self._kept[spec.trial] = self._made[spec.trial] = Usable(outcome.model, record)
         common = self._constants | {
             "trial": spec.trial,
             "seed": spec.seed,
             "points": outcome.points,
-            "packages": worker.packages,
+            "packages": observed.packages,
             "host": worker.host,
             "device": worker.device,
             "attempts": spec.attempts,
@@ -121,7 +155,8 @@ class Recorder:
         obsolete += self._folders.finished(outcome.folder or assignment.folder, common["finished"])
         rows = [
             common
-            | {"cell": c.id, "params": c.params, "code": c.code, "data": c.data, "metrics": metrics}
+            | {"cell": c.id, "params": c.params, "code": codes[c.code], "data": c.data}
+            | {"metrics": metrics}
             for c, metrics in zip(spec.cells, _metrics(outcome, len(spec.cells)), strict=True)
         ]
         if cause := outcome.stopped_early:
@@ -140,14 +175,13 @@ class Recorder:
         }
         self._journal.add(FAILURES, [failure | {"cell": cell.id} for cell in spec.cells])
 
-    def _kept(self, spec: TrialSpec) -> State | None:
-        """A model whose result was never stored must not stand in for the training."""
-        model = self._usable(self._models.get(spec.trial, []), spec)
-        return model if model and model.attempt < self._finished().get(spec.trial, 0) else None
-
-    def _usable(self, states: list[State], spec: TrialSpec) -> State | None:
-        recent = [state for state in states if state.attempt >= self._retrain_since]
-        return usable_state(recent, spec.stamps, self._accepted)
+    def _stored(self, record: Dependencies, declared: str, texts: dict[str, bytes]) -> str:
+        """Stores the record if it is new, and returns the `code` of its results."""
+        if declared:
+            record = replace(record, declared=declared)
+        for table, rows in self._dependencies.new_rows(record, texts):
+            self._journal.add(table, rows)
+        return record.id
 
 
 def _now() -> int:

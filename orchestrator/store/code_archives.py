@@ -5,16 +5,18 @@ Those sources are taken as what a result with that fingerprint read.
 
 from __future__ import annotations
 
+import hashlib
 import io
 import json
 import os
 import re
 import zipfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from orchestrator.dependencies.digests import content_digest
 from orchestrator.dependencies.record import UNSTEADY, Dependencies, Read
+from orchestrator.dependencies.syntax import digest_of, parsed
 from orchestrator.errors import InputError
 from orchestrator.store.files import Files, inside
 
@@ -32,6 +34,17 @@ def fingerprint_of(archive: str) -> str | None:
 
 def archived_codes(files: Files) -> set[str]:
     return set(filter(None, map(fingerprint_of, files.names(CODE))))
+
+
+def released_fingerprint(sources: Iterable[Path]) -> str:
+    """What an earlier release would call these files. It saved none for `orch tune`."""
+    digests = []
+    for file in sources:
+        content = file.read_bytes()
+        tree = parsed(content) if file.suffix == ".py" else None
+        plain = hashlib.blake2b(content, digest_size=16).digest()
+        digests.append(plain if tree is None else digest_of(tree))
+    return hashlib.blake2b(b"".join(sorted(digests)), digest_size=8).hexdigest()
 
 
 def archived_dependencies(files: Files, codes: Collection[str]) -> dict[str, Dependencies]:

@@ -52,7 +52,7 @@ def history_name(state: State) -> str:
 
 def marker_files(state: State) -> list[str]:
     """What goes once the folder's trial is stored."""
-    return [history_name(state), state.name]
+    return [history_name(state), state.name, state.note]
 
 
 def write_marker(files: Files, state: State, marker: Marker) -> None:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import json
 import zlib
-from collections.abc import Sequence
 from typing import NamedTuple
 
+from orchestrator.dependencies.record import Dependencies
 from orchestrator.store.files import Files
-from orchestrator.store.workload_notes import Accepted, Stamp
+from orchestrator.store.workload_notes import Stamp
 
 CHECKPOINTS = "checkpoints"
 MODELS = "models"
+OBSERVED = "observed"
 
 
 class State(NamedTuple):
@@ -24,6 +26,10 @@ class State(NamedTuple):
     def name(self) -> str:
         return f"{self.folder}/{self.trial}-{self.attempt}-{self.stamp.code}-{self.stamp.data}.pkl"
 
+    @property
+    def note(self) -> str:
+        return f"{OBSERVED}/{self.trial}-{self.attempt}.json"
+
 
 def list_states(files: Files, folder: str) -> dict[str, list[State]]:
     """Each trial's states, oldest first."""
@@ -36,12 +42,18 @@ def list_states(files: Files, folder: str) -> dict[str, list[State]]:
     return states
 
 
-def usable_state(states: Sequence[State], now: Sequence[Stamp], accepted: Accepted) -> State | None:
-    """The newest that was made under one of these stamps, accepted edits apart."""
-    if not states:
+def write_note(files: Files, state: State, record: Dependencies) -> None:
+    """Notes what a checkpoint or an unfinished folder was made from."""
+    files.write(state.note, json.dumps(record.as_row() | {"stamp": state.stamp}).encode())
+
+
+def read_note(files: Files, state: State) -> tuple[Dependencies, Stamp] | None:
+    """None if it is missing or damaged. After `--accept stale` its stamp is not the state's."""
+    try:
+        note = json.loads(files.read(state.note) or b"")
+        return Dependencies.from_row(note), Stamp(*note["stamp"])
+    except (ValueError, TypeError, KeyError):
         return None
-    current = set(map(accepted.canonical, now))
-    return next((s for s in reversed(states) if accepted.canonical(s.stamp) in current), None)
 
 
 def write_state(files: Files, state: State, pickled: bytes) -> None:

@@ -31,6 +31,8 @@ class RerunRequest(NamedTuple):
     """The value of `--rerun`."""
     since: int
     """When it began, in nanoseconds. What has finished since is not run again."""
+    own: tuple[str, int] | None = None
+    """For a running submit, its grid and when it began. That is later if it resumes a rerun."""
 
     @classmethod
     def of(cls, run: Run) -> RerunRequest:
@@ -105,4 +107,9 @@ def _is_rerun(rerun: RerunRequest | None) -> pl.Expr:
     }.get(rerun.kind or "", pl.lit(False))
     # Another run may have finished it under other code, and that is not the result asked for.
     is_new = pl.col("finished").dt.epoch("ns") >= rerun.since
-    return pl.when(is_new).then("stale").otherwise(asked)
+    is_own = pl.lit(False)
+    if rerun.own is not None:
+        # Its own results are stale after an edit meanwhile, and would be so again if it redid them.
+        grid, began = rerun.own
+        is_own = (pl.col("ran_for") == grid) & (pl.col("finished").dt.epoch("ns") >= began)
+    return pl.when(is_new).then(pl.col("stale") & ~is_own.fill_null(False)).otherwise(asked)

@@ -1,4 +1,4 @@
-"""What a store remembers about a workload: first defaults, and edits declared harmless.
+"""What a store remembers about a workload: first defaults, and earlier releases' acceptances.
 
 Notes are files that are only ever added, so that grids which share a store need no lock.
 """
@@ -96,11 +96,9 @@ def _short(kind: str, fingerprint: str | None) -> str:
 
 
 class Accepted:
-    """Which fingerprints count as one, because the edits between them were declared harmless."""
+    """Which fingerprints an earlier release counted as one, for the whole store."""
 
     def __init__(self, files: Files, workload: str) -> None:
-        self._files = files
-        self._workload = workload
         self._same_as: dict[str, str] = {}
         for note in _read(files, "accepted", workload):
             self._join(note)
@@ -111,17 +109,6 @@ class Accepted:
 
     def canonical(self, stamp: Stamp) -> Stamp:
         return Stamp(self._root(stamp.code), self._root(stamp.data))
-
-    def assume(self, edits: Iterable[tuple[Stamp, Stamp]]) -> list[tuple[str, str]]:
-        """Counts each old stamp as its new one from now on, in this object alone."""
-        pairs = sorted({pair for old, new in edits for pair in zip(old, new, strict=True)})
-        pairs = [(old, new) for old, new in pairs if old != new]
-        self._join(pairs)
-        return pairs
-
-    def accept(self, edits: Iterable[tuple[Stamp, Stamp]]) -> None:
-        if pairs := self.assume(edits):
-            _add(self._files, "accepted", self._workload, pairs)
 
     def _join(self, pairs: Iterable[tuple[str, str]]) -> None:
         for old, new in pairs:

@@ -20,7 +20,7 @@ from orchestrator.store.runs.claims import Claim, live_run
 from orchestrator.store.runs.inbox import Inbox, ask
 from orchestrator.store.states import CHECKPOINTS, State, list_states, read_state, write_state
 from orchestrator.store.tables import RECORDS, read_table
-from orchestrator.store.workload_notes import Accepted, Stamp, note_defaults, noted_defaults
+from orchestrator.store.workload_notes import Stamp, note_defaults, noted_defaults
 from orchestrator.trial import Rule
 from tests.lab import wait_for
 
@@ -197,15 +197,6 @@ def test_a_long_command_can_be_a_workloads_version(files):
     assert note_defaults(files, "train", command, {"value": None})
     assert noted_defaults(files, "train", command) == {"value": None}
     assert noted_defaults(files, "train", command + "s") == {}
-
-
-def test_accepted_edits_chain(files):
-    first, second, third, other = (Stamp.of(code, "") for code in "abcd")
-    Accepted(files, "w").accept([(first, second)])
-    Accepted(files, "w").accept([(second, third)])
-    same = Accepted(files, "w").canonical
-    assert same(first) == same(third) != same(other)
-    assert Accepted(files, "another").canonical(first) == first
 
 
 def test_a_damaged_checkpoint_reads_as_none(files):

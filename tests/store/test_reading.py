@@ -72,7 +72,7 @@ def test_thinned_curves_decide_every_rule_alike_and_keep_their_seeds_in_step(tmp
             loss = math.nan if step > 3332 or step == 1001 else round(draw.random(), 2)
             metrics += [(step, "loss", loss, None), (step, "acc", draw.random(), None)]
             metrics += [(step, "rare", draw.random(), None)] * (step % 3 == 1)
-        rows.append({"cell": cell, "metrics": metrics, "finished": 2**60 // 500})
+        rows.append({"cell": cell, "code": "", "metrics": metrics, "finished": 2**60 // 500})
     write_part(files, RECORDS, RECORDS.frame(rows))
     whole, thin = (read_results(files, grid, cells, every_step=each) for each in (True, False))
     assert thin.metrics.height < whole.metrics.height / 4
@@ -135,10 +135,10 @@ def test_stores_with_other_defaults_that_were_copied_together_are_refused(tmp_pa
     shutil.copytree(tmp_path / "other" / copied, files.root / copied, dirs_exist_ok=True)
     cause = "a is 1 in one and 2 in another" if copied == "." else "different defaults for work:run"
     with pytest.raises(InputError, match=cause):
-        cell_states(files, "work:run", open_latest(files, "one")[1])
+        cell_states(files, *open_latest(files, "one"))
 
 
 def test_notes_that_disagree_after_a_race_are_no_reason_to_refuse(tmp_path):
     files = filled(tmp_path, "one", "axes: {a: [1, 2]}")
     assert not note_defaults(files, "work:run", "1", {"a": "2", "new": None})
-    assert set(cell_states(files, "work:run", open_latest(files, "one")[1])["state"]) == {"done"}
+    assert set(cell_states(files, *open_latest(files, "one"))["state"]) == {"done"}

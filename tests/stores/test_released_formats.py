@@ -18,7 +18,7 @@ def first(cluster_lab):
 
 def test_a_store_of_format_1_opens_whole(first):
     status = first.status()
-    assert (status["cells"], status["done"], status["failed"], status["stale"]) == (12, 4, 2, 0)
+    assert (status["cells"], status["done"], status["failed"], status["stale"]) == (12, 4, 2, 8)
     cells = first.export().sort("size", "seed", "target")
     assert cells["error"].to_list() == [0.5, 1, 1, 1.5, 1, 1.5, 1.5, 2]
     assert set(cells["kind"]) == {"é"} and set(cells["verdict"]) == {"fine"}
@@ -29,7 +29,11 @@ def test_a_store_of_format_1_opens_whole(first):
 @pytest.mark.broad
 def test_its_finished_cells_stay_finished_and_its_models_still_serve(first):
     plan = first.plan("curve.yaml")
-    assert (plan["done"], plan["to_run"], plan["stale"]) == (4, 2, 0)
+    assert (plan["done"], plan["to_run"], plan["stale"]) == (4, 2, 8)
+    said = first.orch("submit", "curve.yaml", "--where", "size=[1, 2]").stderr
+    assert "saved none of the source" in said and "0 to run" in said
+    first.orch("submit", "curve.yaml", "--where", "size=[1, 2]", "--accept", "stale")
+    assert first.plan("curve.yaml")["stale"] == 0
     assert first.plan("curve.yaml", "--set", "target=7")["repeated_trainings"] == 0
     first.orch("submit", "curve.yaml", "--set", "target=7", "--where", "size=2")
     assert first.export()["error"].to_list() == [8, 8.5]

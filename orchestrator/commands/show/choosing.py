@@ -40,7 +40,7 @@ class Choice:
 def by_id(files: Files, request: Request, start: str) -> Choice:
     if request.path is None and not request.sets:
         grid, cells = submit_with(files, start, request.grid)
-        cells = with_code_now(files, grid, cells)
+        cells = with_code_now(grid, cells)
     else:
         grid, cells = open_grid(files, request)
     trial = trial_named(cells, start, grid.name)

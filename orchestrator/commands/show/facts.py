@@ -56,6 +56,7 @@ def trial_facts(
         "grid": grid.name,
         "state": first["trial_state"],
         **{name: first[name] for name in ("cause", "stale", "seed", "host", "attempts")},
+        "changed": json.loads(first["changed"] or "[]"),
         "seconds": results.cells["seconds"].head(own.height).sum() or None,
         **cells[0],
         "cells": cells,

@@ -48,7 +48,7 @@ def _heading(facts: dict[str, Any]) -> str:
     took = f" in {duration(facts['seconds'])}" if facts["seconds"] else ""
     where = f" on {facts['host']}" if facts["host"] else ""
     tries = f", at attempt {facts['attempts']}" if (facts["attempts"] or 1) > 1 else ""
-    stale = " It is stale: the code or data has changed since." if facts["stale"] else ""
+    stale = f" It is stale: {'; '.join(facts['changed'])}." if facts["stale"] else ""
     return f"{start} finished{took}{where}{tries}.{stale}"
 
 

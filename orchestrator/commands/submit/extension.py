@@ -11,8 +11,8 @@ from dataclasses import asdict, dataclass
 
 from orchestrator.errors import InputError, Interrupted
 from orchestrator.grid.file.reader import read_grid
-from orchestrator.grid.workload.fingerprint import code_fingerprint
 from orchestrator.grid.workload.loading import load_workload
+from orchestrator.grid.workload.sources import code_fingerprint
 from orchestrator.planning.plan import grid_source
 from orchestrator.request import Request, RunOptions
 from orchestrator.store.files import Files

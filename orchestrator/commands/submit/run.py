@@ -12,6 +12,7 @@ from pathlib import Path
 from ray.util.metrics import Gauge
 
 from orchestrator.commands.submit.progress import ProgressDisplay
+from orchestrator.commands.submit.ray_job import as_submitted
 from orchestrator.commands.submit.run_controller import RunController
 from orchestrator.commands.submit.submission import Submission
 from orchestrator.planning.plan import Plan
@@ -80,9 +81,10 @@ class Run:
             self._journal = Journal(self._files, self._holder)
             stack.callback(self._journal.close)
             embedded = self._cluster.embedded
+            home = as_submitted(plan.expansion.description).folder or self._grid.path.parent
             pool = Pool(
                 snapshot,
-                worker_config(self._grid, self._data, plan.expansion, embedded=embedded),
+                worker_config(self._grid, home, self._data, plan.expansion, embedded=embedded),
                 StoreAddress(self._files.url, run_file(self._holder), self._claim.run.id),
             )
             # An embedded cluster's keeper ends every process anyway.

@@ -124,7 +124,9 @@ class RunController:
             waiting = waiting.with_columns(cost=predict_seconds(waiting, timed))
         queue = works(in_running_order(waiting, driver.capacity()), plan.cells, plan.judge_for)
         self._unwanted = running.keys() - set(missing["trial"])
-        driver.replace_queue(queue, waiting.height, Forecast(to_run, timed), self._unwanted)
+        driver.replace_queue(
+            queue, waiting.height, Forecast(to_run, timed), self._unwanted, plan.models
+        )
         counts = plan.counts()
         self.total, self.cancelled = counts["done"] + counts["to_run"], counts["cancelled"]
         self._done_elsewhere = counts["done"] - self._journal.stored

@@ -16,19 +16,20 @@ from orchestrator.errors import InputError
 from orchestrator.grid.cells.expansion import Expansion
 from orchestrator.grid.cells.resolution import stack
 from orchestrator.grid.file.spec import Execution, Grid
-from orchestrator.grid.workload.fingerprint import code_fingerprint, source_files
 from orchestrator.grid.workload.loading import load_workload
+from orchestrator.grid.workload.references import named_code
 from orchestrator.grid.workload.shadowing import read_with_flags
+from orchestrator.grid.workload.sources import code_fingerprint, source_files
 from orchestrator.keys import keys_of
-from orchestrator.planning.code_edits import note_reached, with_own_code
+from orchestrator.planning.code_edits import with_own_code
 from orchestrator.planning.plan import Expanded, Plan, expand_grid, make_plan
 from orchestrator.planning.slices import whole_size
+from orchestrator.privacy import shareable
 from orchestrator.scheduler.cluster.connection import Cluster
 from orchestrator.scheduler.cluster.snapshot import Snapshot
 from orchestrator.store.cancellations import take_back
 from orchestrator.store.grids import save_grid
 from orchestrator.store.runs.extended import save_extended
-from orchestrator.store.upkeep.saved_code import save_code
 from orchestrator.store.workload_notes import note_defaults
 from orchestrator.words import counted
 
@@ -39,7 +40,7 @@ _REMEDY = "Undo the edit, or `orch stop` and submit again."
 class RunPlanner:
     def __init__(self, submission: Submission, place: tuple[Cluster, Snapshot] | None) -> None:
         """`place` is given where the grid has to be expanded on a node, which has the data."""
-        self.since = time.time_ns()
+        self.since = self._began = time.time_ns()
         """When the run began, or the `--rerun all` that it goes on with."""
         self._files, self._grid, self._data, self._options, _ = submission
         self._execution = self._grid.execution
@@ -57,19 +58,17 @@ class RunPlanner:
         # The node may have worked on a copy, in a folder that means nothing here.
         files = load_workload(grid).files
         described = located(expansion.description, grid.path, files)
-        described, cells = with_own_code(described, expansion.cells)
-        return replace(expansion, cells=cells, description=described, files=files), warnings
+        files = (*files, *named_code(expansion.cells, files, grid.path.parent))
+        return replace(expansion, description=with_own_code(described), files=files), warnings
 
     def adopt(self, expansion: Expansion) -> None:
         """Saves it in the store, as the grid that is running."""
         workload = expansion.description.workload
         while not note_defaults(self._files, workload.name, workload.version, expansion.noted):
             expansion, _ = self.expand()
-        note_reached(self._files, expansion.description.workload)
         described = as_submitted(expansion.description)
         whole = whole_size(self._files, self._grid, expansion.noted, self._data)
         save_grid(self._files, described, expansion.cells, whole, alone=self._options.shard is None)
-        save_code(self._files, expansion.description, expansion.cells)
         self._expansion = expansion
 
     def take_back_cancellations(self) -> None:
@@ -84,6 +83,7 @@ class RunPlanner:
             expansion,
             options.rerun,
             since=self.since,
+            began=self._began,
             repair=repair,
             shard=options.shard,
         )
@@ -159,4 +159,6 @@ def _joined(newer: pl.DataFrame, older: pl.DataFrame) -> pl.DataFrame:
 
 def _differing(files: list[Path], snapshot: Snapshot) -> list[Path]:
     frozen = snapshot.user | snapshot.own
-    return [file for file in files if frozen.get(str(file)) != file.read_bytes()]
+    shared = shareable(files, Path(snapshot.essential[0]))
+    known = (file for file in files if str(file) in frozen or file in shared)
+    return [file for file in known if frozen.get(str(file)) != file.read_bytes()]

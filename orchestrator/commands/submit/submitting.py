@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.commands.submit.extension import hand_over
-from orchestrator.commands.submit.housekeeping import accept_stale, drop_spent_checkpoints
+from orchestrator.commands.submit.housekeeping import drop_spent_checkpoints
 from orchestrator.commands.submit.ray_job import (
     named_if_job,
     prepare_if_job,
@@ -25,8 +25,9 @@ from orchestrator.description import Description
 from orchestrator.errors import InputError, Interrupted, OrchError
 from orchestrator.grid.cells.expansion import Expansion
 from orchestrator.grid.file.spec import Grid
-from orchestrator.grid.workload.fingerprint import code_fingerprint
 from orchestrator.grid.workload.loading import load_workload
+from orchestrator.grid.workload.sources import code_fingerprint
+from orchestrator.planning.accepting import accept_stale
 from orchestrator.planning.plan import (
     Plan,
     grid_to_run,
@@ -146,7 +147,7 @@ class _Submit:
         controller = RunController(files, holder, claim.run.id, planner)
         plan = planner.plan(repair=True)
         if options.accept_stale:
-            accept_stale(files, plan)
+            accept_stale(files, plan.expansion.description, plan.cells)
             plan = planner.plan()
         drop_spent_checkpoints(files, plan)
         for line in plan_lines(plan):
@@ -166,7 +167,10 @@ class _Submit:
         planner: RunPlanner,
         started: float,
     ) -> int:
-        snapshot = _snapshot(self._files, self._grid, self._data, plan.expansion)
+        is_local = self._options.address is None and self._slurm is None
+        snapshot = _snapshot(
+            self._files, self._grid, self._data, plan.expansion, stays_here=is_local
+        )
         cluster = self._connected()
         from orchestrator.commands.submit.run import Run
 
@@ -198,9 +202,13 @@ class _Submit:
         planner.since = began
 
 
-def _snapshot(files: Files, grid: Grid, data: Path, expansion: Expansion | None) -> Snapshot:
+def _snapshot(
+    files: Files, grid: Grid, data: Path, expansion: Expansion | None, *, stays_here: bool = False
+) -> Snapshot:
     code = load_workload(grid).files if expansion is None else expansion.files
-    snapshot = take_snapshot(grid, code, skip=[data.resolve(), Path(outer_url(files))])
+    snapshot = take_snapshot(
+        grid, code, skip=[data.resolve(), Path(outer_url(files))], stays_here=stays_here
+    )
     if expansion is not None:
         workload = expansion.description.workload
         if code_fingerprint(list(map(Path, workload.files)), grid.path.parent) != workload.code:

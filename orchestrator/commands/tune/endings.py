@@ -17,9 +17,10 @@ from orchestrator.errors import OrchError
 from orchestrator.grid.mistakes import did_you_mean
 from orchestrator.scheduler.messages import TrialSpec
 from orchestrator.store.files import Files
+from orchestrator.store.reading.freshness import Freshness
 from orchestrator.store.reading.queries import read_results
-from orchestrator.store.states import list_states, read_state, usable_state
-from orchestrator.store.workload_notes import Accepted
+from orchestrator.store.reading.reusable_states import ReusableStates
+from orchestrator.store.states import list_states, read_state
 from orchestrator.trial import Rule
 
 _PICKLED = "ended"
@@ -58,7 +59,7 @@ def read_endings(
     files: Files, grid: Description, cells: pl.DataFrame, metric: str
 ) -> dict[str, Ending]:
     """Those of the trials of these cells, which are done. A metric is averaged over their cells."""
-    results = read_results(files, grid, cells)
+    results = read_results(files, grid, cells, for_means=False)
     sized = results.cells.select("cell", "trial", size=pl.len().over("trial"))
     stepped = results.metrics.drop_nulls(["step", "value"]).join(sized, on="cell")
     last_steps = dict(stepped.group_by("trial").agg(pl.col("step").max()).iter_rows())
@@ -95,13 +96,15 @@ def _why_no_curve(workload: str, metric: str, logged: list[str]) -> str:
     )
 
 
-def pickled_endings(files: Files, workload: str, specs: Iterable[TrialSpec]) -> dict[str, Ending]:
+def pickled_endings(
+    files: Files, grid: Description, specs: Iterable[TrialSpec]
+) -> dict[str, Ending]:
     """Those that an earlier release stored as pickles, under the code and data of now."""
-    states, accepted = list_states(files, _PICKLED), Accepted(files, workload)
+    states, reusable = list_states(files, _PICKLED), ReusableStates(Freshness(files, grid))
     endings = {}
     for spec in specs if states else ():
-        state = usable_state(states.get(spec.trial, []), spec.stamps, accepted)
-        content = read_state(files, state) if state else None
+        usable = reusable.newest_usable(states.get(spec.trial, []), spec.stamps)
+        content = read_state(files, usable.state) if usable else None
         if content:
             saved = _AttributeReader(io.BytesIO(content)).load()
             endings[spec.trial] = Ending(saved.curve, saved.stopped_at, scores=saved.scores)

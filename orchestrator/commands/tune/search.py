@@ -85,7 +85,7 @@ class Search:
             self._announce(new)
         else:
             specs = works(plan.trials, plan.cells)
-            new = pickled_endings(self._files, grid.workload.name, specs) | new
+            new = pickled_endings(self._files, grid, specs) | new
             if earlier := len(new.keys() & self._setting_of.keys()):
                 say(f"Going on from the {counted(earlier, 'candidate')} that had ended.")
         self._has_planned = True

@@ -57,7 +57,7 @@ class OverviewBuilder:
 
     def read_states(self) -> None:
         grid = self._followed.grid
-        self._states = cell_states(self._files, grid.workload.name, self._followed.cells)
+        self._states = cell_states(self._files, grid, self._followed.cells)
         self._counted_for: tuple[Any, ...] | None = None
 
     def build(self, run: Run | None, problems: Sequence[str]) -> Overview:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import MISSING, dataclass, field
+from dataclasses import MISSING, astuple, dataclass, field
 from pathlib import Path
 
 import polars as pl
@@ -35,7 +35,9 @@ from orchestrator.grid.file.spec import Case, Grid
 from orchestrator.grid.mistakes import Mistakes, Place, unknown
 from orchestrator.grid.workload.hooks import ROWS_AT_ONCE, Hooks
 from orchestrator.grid.workload.loading import Workload
-from orchestrator.grid.workload.references import fingerprinted, with_code
+from orchestrator.grid.workload.references import named_code, with_revisions
+from orchestrator.grid.workload.revisions import declared_for
+from orchestrator.grid.workload.sources import code_fingerprint
 from orchestrator.trial import Rule
 
 
@@ -109,7 +111,7 @@ def expand(
     if not cells["seed"].is_sorted():
         cells = cells.sort("seed", maintain_order=True)
     folder = grid.path.parent
-    cells, references = with_code(cells, workload.files, folder)
+    cells = with_revisions(cells, declared_for(workload.files))
     if not grid.sets:
         warnings += [
             f"{place}: this entry of exclude matches no cell" for place in exclusion.idle()
@@ -117,7 +119,7 @@ def expand(
     warnings += command_warnings(grid, workload, cells)
     description = Description(
         name=grid.name,
-        workload=fingerprinted(_described(workload), folder),
+        workload=_described(workload, folder),
         summary=grid.summary,
         path=str(grid.path),
         text=grid.text,
@@ -128,12 +130,14 @@ def expand(
         select=select,
         adaptive=grid.adaptive,
         views=bound_views,
+        track=grid.execution.track,
+        stop_if=tuple(map(astuple, grid.execution.stop_if)),
     )
     return Expansion(
         cells=_shaped(cells, order=workload.defaults),
         description=description,
         noted=dict.fromkeys(param_names(cells)) | dict(resolver.identity.noted),
-        files=tuple(dict.fromkeys([*workload.files, *references])),
+        files=tuple(dict.fromkeys([*workload.files, *named_code(cells, workload.files, folder)])),
         places=binder.places,
         warnings=tuple(dict.fromkeys(warnings)),
     )
@@ -187,7 +191,7 @@ def _with_notes(cells: pl.DataFrame, hooks: Hooks) -> pl.DataFrame:
     return cells.with_columns(note=pl.Series(notes, dtype=pl.Categorical).gather(index))
 
 
-def _described(workload: Workload) -> WorkloadDescription:
+def _described(workload: Workload, folder: Path) -> WorkloadDescription:
     contract = workload.contract
     return WorkloadDescription(
         name=workload.name,
@@ -197,5 +201,6 @@ def _described(workload: Workload) -> WorkloadDescription:
         rules=dict(contract.rules),
         default_rules=tuple(contract.default_rules),
         files=tuple(map(str, workload.files)),
-        entries=workload.entries,
+        code=code_fingerprint(workload.files, folder),
+        has_revisions=declared_for(workload.files) is not None,
     )

@@ -101,6 +101,17 @@ def _inputs(node: Node) -> tuple[str, ...]:
     return tuple(map(str, paths))
 
 
+def _track(node: Node) -> tuple[str, ...]:
+    patterns = []
+    for item in node.items():
+        text = build(item, str).strip()
+        sign, path = ("!", text[1:].strip()) if text.startswith("!") else ("", text)
+        if not path:
+            raise ValueError('expected a pattern such as data/*.parquet or "!notes.yaml"')
+        patterns.append(sign + normpath(path))
+    return tuple(dict.fromkeys(patterns))
+
+
 def _isolation(node: Node) -> bool:
     return bool(build(node, Literal["reuse", "fresh"]) == "fresh")
 
@@ -115,6 +126,7 @@ ISOLATION = Form({"enum": ["reuse", "fresh"]}, _isolation)
 LABEL = Form(either(str, float), lambda node: build(node, str))
 RULE = Form(either(str, *_BEST), _select)
 SEEDS = Form(either({"type": "integer", "minimum": 1}, _SEED_LIST), _seeds)
+TRACK = Form(one_or_many(str), _track)
 SIZE = Form(either(str, int), _bytes)
 TIME = Form(either(str, float), _seconds)
 TIME_OR_NONE = Form(TIME.schema, _timeout)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from orchestrator.grid.file.forms import GPU, INPUTS, ISOLATION, SIZE, TIME, TIME_OR_NONE
+from orchestrator.grid.file.forms import GPU, INPUTS, ISOLATION, SIZE, TIME, TIME_OR_NONE, TRACK
 from orchestrator.grid.file.metric_sources import SOURCES, Source
 from orchestrator.grid.file.stop_conditions import STOP_IF, StopCondition
 from orchestrator.grid.mistakes import Mistake, Place
@@ -78,6 +79,12 @@ class Execution:
     inputs: tuple[str, ...] = key(
         (), "Paths from the grid's folder to link into each trial's folder.", INPUTS
     )
+    track: tuple[str, ...] = key(
+        (),
+        "Files that [results depend on](stale-results.md#track) though orch cannot observe it, as "
+        'in `[data/*.parquet, "!notes.yaml"]`. A pattern with `!` leaves files out.',
+        TRACK,
+    )
     metrics: tuple[Source, ...] = key(
         (), "[Where a script logs its metrics](metrics.md).", SOURCES, shown="None"
     )
@@ -147,6 +154,10 @@ class Grid:
         return self.places["command" if self.command else "workload"]
 
     @property
+    def parcel(self) -> Path:
+        return parcel_path(self.path)
+
+    @property
     def subfolder(self) -> Path:
         """Where in its folder a trial runs: deep enough that an input `../data` is inside too."""
         depth = max((Path(name).parts.count("..") for name in self.execution.inputs), default=0)
@@ -156,3 +167,9 @@ class Grid:
         """With all seeds and draws of its groups, which adaptive seeds are decided on."""
         kept = (w for w in self.wheres if w.partition("=")[0].strip() not in ("seed", "draw"))
         return replace(self, wheres=tuple(kept))
+
+
+def parcel_path(grid: Path) -> Path:
+    """The file that takes a function from a notebook or a running script to the grid's workers."""
+    stem = re.sub(r"[^A-Za-z0-9_]", lambda odd: f"_{ord(odd[0]):x}_", grid.stem)
+    return grid.parent / ".orch" / f"sent_{stem}.py"

@@ -1,1 +1,1 @@
-"""What a function or script accepts, and the fingerprint of its code."""
+"""What a function or script accepts, and where its code is."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import glob
-import os
 import re
 import shlex
 from collections.abc import Mapping, Sequence
@@ -28,7 +27,6 @@ from orchestrator.grid.workload.hydra_groups import is_group_choice
 _PLACES = ("dir", "here", "port")
 _THE_REST = {"args", "overrides"}
 _SCRIPTS = (".py", ".sh", ".R", ".r", ".jl", ".js", ".lua", ".pl", ".rb")
-_HYDRA_MAIN = re.compile(rb"hydra\.main\([^)]*")
 _CONFIGS = (".yaml", ".yml", ".toml", ".gin")
 
 
@@ -151,8 +149,6 @@ class Command:
         elif "/" in template[0] and not Path(template[0]).is_absolute():
             scripts = [folder / template[0]]
         configs = [folder / arg.rpartition("=")[2] for arg in fixed if arg.endswith(_CONFIGS)]
-        if scripts and scripts[0].is_file():
-            configs += _hydra_configs(scripts[0])
         return name, tuple(dict.fromkeys(f.resolve() for f in scripts + configs if f.is_file()))
 
     def _anchored(self) -> list[str]:
@@ -186,16 +182,3 @@ class Command:
     ) -> dict[str, Any]:
         ours = {name: str(value) for name, value in {"here": self.here, **places}.items()}
         return {**ours, **params, "seed": seed}
-
-
-def _hydra_configs(script: Path) -> list[Path]:
-    """The files that the script's `@hydra.main` names."""
-    main = _HYDRA_MAIN.search(script.read_bytes())
-    given = dict(
-        re.findall(rb"""config_(path|name)\s*=\s*["']([^"']*)""", main[0] if main else b"")
-    )
-    folder = (script.parent / os.fsdecode(given.get(b"path", b""))).resolve()
-    if not script.resolve().is_relative_to(folder):
-        return sorted(folder.rglob("*.yaml"))
-    # This folder also holds grids, and the copies that Hydra writes of each run's configuration.
-    return [folder / (os.fsdecode(given.get(b"name", b"")).removesuffix(".yaml") + ".yaml")]

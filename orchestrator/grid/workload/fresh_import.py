@@ -10,7 +10,7 @@ from importlib import machinery
 from pathlib import Path
 from types import CodeType
 
-from orchestrator.grid.workload.fingerprint import is_installed
+from orchestrator.grid.workload.sources import is_installed
 from orchestrator.trial import CODE_FOLDER
 
 KEPT = ("__main__", "__mp_main__", "orchestrator", "workloads")

@@ -41,8 +41,6 @@ class Workload:
     steps_capable: bool
     function: Callable[..., Any] | None = None
     command: Command | None = None
-    entries: tuple[str, ...] = ()
-    """The names in `files` that are called from outside. A script has none."""
 
     @functools.cached_property
     def defaults(self) -> dict[str, str | None]:
@@ -146,11 +144,11 @@ def _function_workload(reference: str, folder: Path) -> Workload:
         raise ValueError(f"{source}: {unknown('function', attribute, own)}")
     name = name or f"{module.__name__.rpartition('.')[2]}:{attribute}"
     files = (Path(module.__file__).resolve(),) if getattr(module, "__file__", None) else ()
-    return _of_function(function, name, files, (attribute,))
+    return _of_function(function, name, files)
 
 
 def _sent_workload(grid: Grid) -> Workload:
-    file, folder = parcel.parcel_path(grid.path), grid.path.parent
+    file, folder = grid.parcel, grid.path.parent
     if not file.is_file():
         raise ValueError(
             "__main__ is the script or notebook that calls orchestrator.submit. Submit this grid "
@@ -161,12 +159,10 @@ def _sent_workload(grid: Grid) -> Workload:
         sent = parcel.unpack(module, folder)
     except Exception as error:
         raise ValueError(f"cannot unpickle {grid.workload}:\n{users_traceback(error)}") from None
-    return _of_function(sent.function, sent.workload, (file.resolve(), *sent.files), sent.entries)
+    return _of_function(sent.function, sent.workload, (file.resolve(), *sent.files))
 
 
-def _of_function(
-    function: Callable[..., Any], name: str, files: tuple[Path, ...], entries: tuple[str, ...]
-) -> Workload:
+def _of_function(function: Callable[..., Any], name: str, files: tuple[Path, ...]) -> Workload:
     contract = contract_of(function)
     parameters = parameters_of(function)
     for eval_only in contract.eval_only:
@@ -181,7 +177,6 @@ def _of_function(
         takes_seed="seed" in taken or parameters.rest is not None,
         steps_capable="trial" in taken,
         function=function,
-        entries=entries,
     )
 
 

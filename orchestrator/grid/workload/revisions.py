@@ -6,11 +6,15 @@ import hashlib
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from orchestrator.errors import InputError
 
+if TYPE_CHECKING:
+    from orchestrator.description import WorkloadDescription
+
 FILE_NAME = "orch-revisions.toml"
+BUILT_IN = ("classify", "divergence", "fld", "bernoulli")
 
 
 class Revision(NamedTuple):
@@ -28,6 +32,16 @@ class Declared(NamedTuple):
     packages: dict[str, str]
     """The module that holds the class NAME of a parameter's value `PREFIX:NAME`, by prefix."""
 
+    @property
+    def marks(self) -> list[str]:
+        """A value that names some code holds one of these."""
+        return [".py:", *(f"{prefix}:" for prefix in self.packages)]
+
+    def fingerprint(self, revisions: Sequence[Revision]) -> str:
+        """For a cell that has these of its revisions. Results store it, so it must never change."""
+        digests = sorted([*self.first, *(each.digest for each in revisions)])
+        return hashlib.blake2b(b"".join(digests), digest_size=8).hexdigest()
+
 
 def declared_for(files: Sequence[Path]) -> Declared | None:
     """What the file beside a workload's says of it, if anything."""
@@ -38,6 +52,16 @@ def declared_for(files: Sequence[Path]) -> Declared | None:
         return None if table is None else _declared(file.parent, **table)
     except (ValueError, TypeError, AttributeError) as error:
         raise InputError(f"{file} is not a table of revisions: {error}") from None
+
+
+def has_revisions(workload: WorkloadDescription) -> bool:
+    if workload.has_revisions is not None:
+        return workload.has_revisions
+    # An earlier release did not say.
+    files = list(map(Path, workload.files))
+    if files and files[0].is_file():
+        return declared_for(files) is not None
+    return workload.version.isdecimal() and workload.name in BUILT_IN
 
 
 def _declared(folder: Path, first: str = "", revisions: Any = (), packages: Any = ()) -> Declared:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import itertools
+import logging
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -12,7 +13,10 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from orchestrator.grid.file.spec import Grid
-from orchestrator.grid.workload.fingerprint import source_files
+from orchestrator.grid.workload.sources import is_installed, source_files
+from orchestrator.privacy import withheld
+
+log = logging.getLogger(__name__)
 
 PACKAGES = ("orchestrator", "workloads")
 
@@ -59,18 +63,42 @@ class Snapshot:
         return moved, {f"{root}{path}": content for path, content in self.user.items()}
 
 
-def take_snapshot(grid: Grid, files: Sequence[Path], skip: Sequence[Path]) -> Snapshot:
-    """`files` are where the workload's code starts. Nothing under a `skip` folder is taken."""
+def take_snapshot(
+    grid: Grid, files: Sequence[Path], skip: Sequence[Path], *, stays_here: bool
+) -> Snapshot:
+    """`files` are where the workload's code starts. Nothing under a `skip` folder is taken.
+
+    Unless it `stays_here`, on this machine, it has no file that is private.
+    """
+    folder = grid.path.parent
     folders = [_package_folder(package) for package in PACKAGES]
     found = (f for top in folders for kind in ("*.py", "*.toml") for f in top.rglob(kind))
     own = {str(file): file.read_bytes() for file in found}
-    nearby = itertools.islice(_nearby(grid.path.parent, {*skip, *folders}), NEARBY_FILES)
-    imported = [file for file in source_files(files, grid.path.parent) if str(file) not in own]
-    user = {str(file): file.read_bytes() for file in {*imported, *nearby} if str(file) not in own}
+    imported = [file for file in source_files(files, folder) if str(file) not in own]
+    near = _nearby(_project_folders(folder, imported), {*skip, *folders})
+    taken = {*imported, *itertools.islice(near, NEARBY_FILES)}
+    private = {} if stays_here else withheld(taken - {grid.parcel}, folder)
+    for file in filter(private.__contains__, imported):
+        if not is_installed(file):
+            log.warning(
+                f"{file} is not sent to the cluster, since it is {private[file]}. "
+                "The nodes need it at that path, as on a shared disk."
+            )
+    user = {str(file): file.read_bytes() for file in taken - private.keys() if str(file) not in own}
     user[str(grid.path)] = grid.text.encode()
-    packages = {folder.name: str(folder.parent) for folder in folders}
-    essential = tuple(map(str, [grid.path.parent, *imported]))
+    packages = {each.name: str(each.parent) for each in folders}
+    essential = tuple(map(str, [folder, *imported]))
     return Snapshot(own, packages, dict(sorted(user.items())), essential)
+
+
+def _project_folders(folder: Path, imported: Sequence[Path]) -> list[Path]:
+    """The grid's folder and, for a grid in a folder such as `grids/`, the project around that."""
+    checkouts = (each for each in folder.parents if (each / ".git").exists())
+    beside = (file for file in imported if folder not in file.parents and not is_installed(file))
+    is_spread = any(folder.parent in file.parents for file in beside)
+    top = folder.parent if is_spread else next(checkouts, folder)
+    is_own = not (folder / ".git").exists() and not Path.home().is_relative_to(top)
+    return [folder, top] if is_own and top != folder else [folder]
 
 
 def _write(file: Path, content: bytes) -> None:
@@ -88,7 +116,12 @@ def _package_folder(package: str) -> Path:
     return Path(spec.origin).resolve().parent
 
 
-def _nearby(top: Path, skip: set[Path]) -> Iterator[Path]:
+def _nearby(tops: Sequence[Path], skip: set[Path]) -> Iterator[Path]:
+    for top in tops:
+        yield from _below(top, skip | set(tops))
+
+
+def _below(top: Path, skip: set[Path]) -> Iterator[Path]:
     folders = [top]
     # The list grows as it is walked, so the nearest folders come first.
     for folder in itertools.islice(folders, NEARBY_FOLDERS):

@@ -9,27 +9,27 @@ from orchestrator.scheduler.messages import TrialSpec
 from orchestrator.store.files import Files
 from orchestrator.store.folders import OPEN, marker_files, read_marker
 from orchestrator.store.journal import Journal
+from orchestrator.store.reading.reusable_states import ReusableStates, Usable
 from orchestrator.store.runs.claims import live_run
-from orchestrator.store.states import State, list_states, usable_state
+from orchestrator.store.states import State, list_states
 from orchestrator.store.tables import FOLDERS
-from orchestrator.store.workload_notes import Accepted
 
 log = logging.getLogger(__name__)
 
 
 class FolderChooser:
     def __init__(
-        self, files: Files, journal: Journal, grid: str, accepted: Accepted, since: int
+        self, files: Files, journal: Journal, grid: str, reusable: ReusableStates, since: int
     ) -> None:
         """Folders that began before `since`, in nanoseconds, are left as they are."""
         self._files = files
         self._journal = journal
         self._grid = grid
-        self._accepted = accepted
+        self._reusable = reusable
         self._since = since
         self._open = list_states(files, OPEN)
 
-    def to_resume(self, spec: TrialSpec) -> State | None:
+    def to_resume(self, spec: TrialSpec) -> Usable | None:
         if spec.attempts > 1:
             self._open = list_states(self._files, OPEN)
         if spec.trial not in self._open:
@@ -37,14 +37,14 @@ class FolderChooser:
         states = [
             s for s in self._open[spec.trial] if s.attempt >= self._since and self._is_free(s)
         ]
-        state = usable_state(states, spec.stamps, self._accepted)
-        if states and state is None:
+        usable = self._reusable.newest_usable(states, spec.stamps)
+        if states and usable is None:
             log.warning(
                 "Unfinished trials start again in empty folders, because the code or data has "
                 "changed since they began. To resume after a harmless edit, give `--accept stale` "
                 "to the first submit after it."
             )
-        return state
+        return usable
 
     def finished(self, state: State | None, finished: Any) -> list[str]:
         """Call it before the record is added. Returns the files that go once that is durable."""

@@ -64,6 +64,7 @@ class Script:
     timeout: float | None = None
     at_terminal: Callable[[Launch], None] | None = None
     """With this, the script gets our standard input, and this is told how it is started."""
+    first_in_path: Path | None = None
 
     def run(
         self,
@@ -121,6 +122,9 @@ class Script:
             # With no environment activated, `python` means the one that runs orch.
             folders = [str(Path(sys.executable).parent), *os.get_exec_path()]
             variables["PATH"] = os.pathsep.join(folders)
+        if self.first_in_path is not None:
+            others = variables.get("PATH", os.pathsep.join(os.get_exec_path()))
+            variables["PATH"] = os.pathsep.join([str(self.first_in_path), others])
         python_path = [os.environ.get("PYTHONPATH", "")]
         if command.in_own_folder:
             # For `python -m`, which looks in the working folder.

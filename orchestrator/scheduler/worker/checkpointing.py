@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import pickle
@@ -15,6 +16,7 @@ from orchestrator.errors import OrchError
 from orchestrator.metric_log.rows import Logged, Row, Value
 from orchestrator.scheduler.folders.trial_folder import TrialFolder
 from orchestrator.scheduler.messages import Assignment, Ending, Outcome, Stopped, TrialProgress
+from orchestrator.scheduler.observing.notes import Notes
 from orchestrator.scheduler.worker.live_metrics import LiveMetrics
 from orchestrator.store.files import Files
 from orchestrator.store.states import MODELS, State, read_state, write_state
@@ -46,6 +48,7 @@ class ResumingTrial(Trial):
         self.uses_checkpoints = False
         """Whether it has called `restore`, `checkpoint_due` or `save`."""
         self.live_metrics: LiveMetrics | None = None
+        self.notes: Notes | None = None
         self._assignment = assignment
         self._ids = [cell.id for cell in assignment.cells]
         self._model_found = self.model
@@ -68,6 +71,8 @@ class ResumingTrial(Trial):
             self._folder = TrialFolder(
                 self.files, self._assignment, *self._owner, self._every, self._stop, warn
             )
+            if self.notes is not None:
+                self.notes.follow(self._folder.state, self._folder.path)
         return self._folder
 
     def close_folder(self, outcome: Outcome) -> None:
@@ -75,6 +80,9 @@ class ResumingTrial(Trial):
             return
         outcome.saved |= self._folder.changed
         try:
+            if self.notes is not None and outcome.ending != Ending.DONE:
+                with contextlib.suppress(OSError):
+                    self.notes.write(self._folder.state)
             outcome.folder = self._folder.close()
         except OSError as error:
             outcome.warning = str(error)
@@ -99,6 +107,8 @@ class ResumingTrial(Trial):
             if self._folder is not None:
                 # First, since the state may name files in it.
                 self._folder.send(at_rest=True)
+            if self.notes is not None:
+                self.notes.write(self._assignment.checkpoint)
             write_state(self.files, self._assignment.checkpoint, pickled)
             if self._assignment.restore is not None and not self.saved:
                 self.files.delete(self._assignment.restore.name)

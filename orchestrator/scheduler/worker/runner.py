@@ -8,7 +8,6 @@ import importlib
 import importlib.metadata
 import json
 import os
-import platform
 import re
 import sys
 import time
@@ -18,8 +17,8 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.grid.file.spec import Grid
-from orchestrator.grid.workload.fingerprint import imported_names, source_files
 from orchestrator.grid.workload.loading import load_workload
+from orchestrator.grid.workload.sources import imported_names, source_files
 from orchestrator.scheduler.folders.inputs import linked_inputs, outside_warning, upward_paths
 from orchestrator.scheduler.messages import Ending, Judge, Outcome, Stop, Stopped
 from orchestrator.scheduler.scripts.collector import BadMetrics
@@ -173,15 +172,6 @@ class Runner:
         if self._grid.command is not None or self._grid.execution.resources.gpu == 0:
             return False
         return isinstance(gpu := self.gpu(), tuple) and gpu != UNKNOWN_GPU
-
-    def packages(self) -> str:
-        """The versions of Python and of what the workload imports, as JSON."""
-        versions = {"python": platform.python_version()}
-        for name in sorted((self._imports | {"orch", "ray"}) - sys.stdlib_module_names):
-            with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-                stated = getattr(sys.modules.get(name), "__version__", None)
-                versions[name] = str(stated or importlib.metadata.version(name))
-        return json.dumps(versions)
 
 
 def explain_command(outcome: Outcome) -> None:

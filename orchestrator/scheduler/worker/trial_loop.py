@@ -24,6 +24,7 @@ from orchestrator.scheduler.messages import (
     WorkerInfo,
     params_of,
 )
+from orchestrator.scheduler.observing.notes import Notes
 from orchestrator.scheduler.processes import oom_kills
 from orchestrator.scheduler.worker.checkpointing import ResumingTrial
 from orchestrator.scheduler.worker.live_metrics import LiveMetrics
@@ -70,7 +71,7 @@ class Worker:
         workspace = self._workspace
         node, host = ray.get_runtime_context().get_node_id(), socket.gethostname()
         try:
-            workspace.load(grid, sources)
+            workspace.load(grid, sources, self._store.url)
         except OrchError as error:
             return WorkerInfo(node, host, problem=str(error))
         if files := self._store.reach():
@@ -87,7 +88,6 @@ class Worker:
             gpu_memory=gpu_memory,
             problem=workspace.gpu_problem,
             blind_to_gpu=workspace.gpu_problem is not None,
-            packages=workspace.runner.packages(),
             reaches_store=files is not None,
         )
 
@@ -111,6 +111,8 @@ class Worker:
         cells = params_of(assignment.cells)
         self._returned = False
         self._written.begin(cells[0], assignment.seed)
+        workspace.observe(cells[0], assignment.seed)
+        notes = Notes(workspace.observer, self.files, assignment.earlier)
         self._trial = trial = ResumingTrial(
             assignment,
             workspace.runner.eval_values(cells),
@@ -123,7 +125,7 @@ class Worker:
             gpu=workspace.gpu is not None,
         )
         trial.uses_checkpoints = workspace.runner.script is not None
-        trial.live_metrics = self._live_metrics
+        trial.live_metrics, trial.notes = self._live_metrics, notes
         self._live_metrics.begin(assignment.checkpoint.attempt, trial)
         # A script's timeout ends the script alone, so that its folder is kept.
         with workspace.crash_recorder.within(
@@ -134,8 +136,12 @@ class Worker:
         outcome.saved, outcome.uses_checkpoints = trial.saved, trial.uses_checkpoints
         outcome.warning = trial.warning or outcome.warning
         outcome.wrote = self._written.look()
+        notes.end()
         trial.close_folder(outcome)
+        outcome.notes = tuple(notes.written)
         if outcome.ending == Ending.DONE:
+            outcome.observed = workspace.observer.finish()
+            outcome.warning = outcome.warning or outcome.observed.warning
             self._store_model(trial, outcome)
         else:
             self._note_circumstances(outcome)

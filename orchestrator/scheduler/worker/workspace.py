@@ -14,11 +14,14 @@ from typing import TYPE_CHECKING
 
 from orchestrator.errors import OrchError
 from orchestrator.grid.file.spec import Grid
+from orchestrator.grid.workload.loading import load_workload
 from orchestrator.scheduler import loader_workers
 from orchestrator.scheduler.gpus import nvml
 from orchestrator.scheduler.gpus.peak_memory import GpuMemorySampler
 from orchestrator.scheduler.import_hook import after_import, hand_down
 from orchestrator.scheduler.messages import Ending, Judge, Outcome
+from orchestrator.scheduler.observing.observer import Observer
+from orchestrator.scheduler.observing.python_shims import write_shims
 from orchestrator.scheduler.processes import WORKER_MARK, end_marked
 from orchestrator.scheduler.worker.capture import OutputCapture
 from orchestrator.scheduler.worker.crash_recorder import CrashRecorder
@@ -43,6 +46,8 @@ class WorkerConfig:
     """What all workers of a run have in common."""
 
     grid: Grid
+    home: Path
+    """The grid's folder for the user. A job's grid lies in a copy."""
     data: Path
     folder: Path
     """The driver's working folder."""
@@ -52,14 +57,16 @@ class WorkerConfig:
     """A pickled `Expansion` with a cell for each data fingerprint, where nodes may differ."""
 
 
-def worker_config(grid: Grid, data: Path, expansion: Expansion, *, embedded: bool) -> WorkerConfig:
+def worker_config(
+    grid: Grid, home: Path, data: Path, expansion: Expansion, *, embedded: bool
+) -> WorkerConfig:
     if embedded:
         # The embedded cluster's daemons were given another in place of the user's own.
         own = {"TMPDIR": tempfile.gettempdir()}
-        return WorkerConfig(grid, data, Path.cwd(), own, sys.path)
+        return WorkerConfig(grid, home, data, Path.cwd(), own, sys.path)
     cells = expansion.cells.unique("data", keep="first").head(DATA_SAMPLE)
     return WorkerConfig(
-        grid, data, Path.cwd(), data_sample=pickle.dumps(replace(expansion, cells=cells))
+        grid, home, data, Path.cwd(), data_sample=pickle.dumps(replace(expansion, cells=cells))
     )
 
 
@@ -85,12 +92,16 @@ class Workspace:
         self.folder = setup.folder if setup.folder.is_dir() else Path.cwd()
         os.chdir(self.folder)
 
-    def load(self, grid: Grid, sources: dict[str, bytes]) -> None:
+    def load(self, grid: Grid, sources: dict[str, bytes], store: str) -> None:
         """`grid` and `sources` are as this node sees them. `OrchError`: no trial can run here."""
         # A script may have packages of its own with the names of orch's.
         hand_down(self.files.folder / "python", with_packages=grid.command is None)
-        self.runner = Runner(grid)
-        self._check_data(grid)
+        self.observer = Observer(grid, self.setup.home, sources, self.files.folder)
+        workload = load_workload(grid)
+        with self.observer.paused():
+            self.runner = Runner(grid)
+            self._check_data(grid)
+        self.observer.loaded(workload, self.setup.data, store)
         if self._given_gpu:
             # Again, since the workload's import may have set its own.
             os.environ.update(self._gpu_variables)
@@ -105,11 +116,17 @@ class Workspace:
         self._cleaner = ProcessCleaner(sources) if grid.command is None else None
         self.capture.forward()
 
+    def observe(self, params: Params, seed: int) -> None:
+        """Call it before each attempt's trial is made."""
+        os.chdir(self.folder)
+        self.observer.begin(params, seed)
+        if self.runner.script is not None and self.observer.activity.named.sets_python_path:
+            self.runner.script.first_in_path = write_shims(self.files.folder / "python")
+
     def attempt(self, params: Params, trial: Trial, judge: Judge | None) -> Outcome:
         if self.gpu_problem and self.setup.grid.execution.resources.gpu:
             cause = f"the grid asks for a GPU that torch cannot use: {self.gpu_problem}"
             return Outcome.of(Ending.ERROR, cause)
-        os.chdir(self.folder)
         self.capture.clear()
         if self._cleaner is not None:
             self._cleaner.begin()

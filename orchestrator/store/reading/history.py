@@ -11,8 +11,9 @@ from orchestrator.description import PARAM, Description, param_names
 from orchestrator.grid.columns import CODE_AXIS, added_name
 from orchestrator.results import Results
 from orchestrator.store.files import Files
-from orchestrator.store.reading.queries import read_records, results_of, steered
-from orchestrator.store.workload_notes import Accepted, Stamp
+from orchestrator.store.reading.freshness import Freshness
+from orchestrator.store.reading.queries import judged, read_records, results_of, with_states
+from orchestrator.store.reading.versions import current_results, version_labels
 
 History = Literal["runs", "codes"]
 """Every run, or what is fit for statistics: of a cell's runs under one code only the newest, and
@@ -33,13 +34,16 @@ def read_history(
     """A cell is listed once for each of its results, with the oldest code first."""
     every_run = history == "runs"
     records = read_records(files, grid.workload.name, cells, every_step=every_step)
-    records = records.unique(["cell", "finished"]).sort("finished")
-    label = pl.col("code").cast(pl.String)
-    if not every_run:
-        label = label.replace(_newest_alike(files, grid, records["code"]))
+    freshness = Freshness(files, grid)
+    records = judged(freshness, cells, records.unique(["cell", "finished"])).sort("finished")
+    codes = records["ran_code" if every_run else "version"].cast(pl.String)
+    labels = version_labels(codes.drop_nulls().unique(maintain_order=True), freshness)
+    label = pl.lit(codes.replace(labels))
+    current = current_results(records, freshness).select("cell", "finished", is_current=True)
+    records = records.join(current, ["cell", "finished"], "left", maintain_order="left")
     records = records.with_columns(label=label.fill_null("unknown")).with_columns(
         repeat=pl.int_range(pl.len()).reverse().over("cell", "label"),
-        superseded=pl.col("finished") < pl.col("finished").max().over("cell"),
+        superseded=pl.col("is_current").is_null(),
     )
     records = records.filter(every_run | (pl.col("repeat") == 0)).with_columns(
         run=pl.format("@{}#{}", "label", "repeat"), began=pl.col("finished").min().over("label")
@@ -52,7 +56,8 @@ def read_history(
         .sort("began", "order", "repeat", descending=[False, False, True], nulls_last=True)
     )
     # A cell without a result is missing from the results of the present code.
-    label = pl.coalesce("label", pl.col("code").cast(pl.String), pl.lit("unknown"))
+    present = records.filter(~pl.col("stale"))["label"].last() or "present"
+    label = pl.col("label").fill_null(str(present))
     run = pl.coalesce("run", pl.format("@{}#0", label))
     taken = {
         *param_names(cells),
@@ -68,22 +73,12 @@ def read_history(
         cell=pl.when(pl.col("run").is_not_null()).then(pl.col("cell") + run).otherwise("cell"),
         group=pl.col("group") + run,
         extra_for=pl.col("extra_for") + run,
-        # Older code is what was asked for here, and no reason to warn.
-        code=pl.when("superseded").then(pl.col("label").cast(pl.Categorical)).otherwise("code"),
     ).select(*cells.columns, *(PARAM + name for name in added))
-    records = records.with_columns(cell=pl.col("cell") + pl.col("run"))
-    records = records.drop("label", "repeat", "superseded", "run", "began")
-    axes = (*grid.axes, next(iter(added)))
-    results = results_of(files, replace(grid, axes=axes), listed, records)
-    # The store knows early stops by the cells' own ids.
-    early = steered(files, runs, results.cells["finished"])["stopped_early"]
-    return replace(results, cells=results.cells.with_columns(early))
-
-
-def _newest_alike(files: Files, grid: Description, codes: pl.Series) -> dict[str, str]:
-    """For each of these codes, oldest first, the newest that counts as the same."""
-    accepted = Accepted(files, grid.workload.name)
-    in_order = codes.drop_nulls().reverse().unique(maintain_order=True).reverse()
-    kinds = {code: accepted.canonical(Stamp.of(code, None)) for code in in_order}
-    newest = {kind: code for code, kind in kinds.items()}
-    return {code: newest[kind] for code, kind in kinds.items()}
+    records = records.with_columns(
+        cell=pl.col("cell") + pl.col("run"),
+        # Older code is what was asked for here, and no reason to warn.
+        stale=pl.col("stale") & ~pl.col("superseded"),
+        changed=pl.when(~pl.col("superseded")).then("changed"),
+    )
+    states = with_states(files, listed, records.drop("metrics", "points"))
+    return results_of(replace(grid, axes=(*grid.axes, next(iter(added)))), states, records)

@@ -1,4 +1,4 @@
-"""A grid as a query on the store: its cells, joined with their newest records."""
+"""A grid as a query on the store: its cells, joined with the results that count for them."""
 
 from __future__ import annotations
 
@@ -10,12 +10,14 @@ from orchestrator.description import Description
 from orchestrator.results import METRIC_COLUMNS, STATE_COLUMNS, Results
 from orchestrator.store.cancellations import read_cancellations
 from orchestrator.store.files import Files
+from orchestrator.store.reading.early_stops import serving, with_early_stops
+from orchestrator.store.reading.freshness import Freshness
 from orchestrator.store.reading.id_checks import ID_COLUMNS, check_records, refuse_if_mixed
 from orchestrator.store.reading.long_curves import even_sample, thinned
-from orchestrator.store.tables import EARLY_STOPS, FAILURES, LOGS, RECORDS, read_table
-from orchestrator.store.workload_notes import Accepted, Stamp
+from orchestrator.store.reading.versions import current_results, mixed_in
+from orchestrator.store.tables import FAILURES, LOGS, RECORDS, read_table
 
-_LABELS = ["code", "data", "commit", "packages", "host", "device"]
+_LABELS = ["grid", "code", "data", "commit", "packages", "host", "device"]
 _STAMPED = ["code", "data", "finished"]
 _PROVENANCE = [*_LABELS, "attempts", "seconds", "trial_cells", "peak_memory", "finished"]
 _RESULT = [*_PROVENANCE, "metrics", "points"]
@@ -24,37 +26,57 @@ MOST_CHECKED = 2000
 
 
 def cell_states(
-    files: Files, workload: str, cells: pl.DataFrame, *, repair: bool = False, brief: bool = False
+    files: Files,
+    grid: Description,
+    cells: pl.DataFrame,
+    *,
+    repair: bool = False,
+    brief: bool = False,
+    freshness: Freshness | None = None,
 ) -> pl.DataFrame:
     """The cells with `STATE_COLUMNS`, `finished`, and `failed_at` if that is last.
 
     `is_cancelled` is their trial's mark, and `to_replace` says that a rerun of the result was
     cancelled, and is still owed. `store.trial_states` makes one state of all these.
+    `ran_for` is the grid that made the result, and `version` the code that it counts as.
     `brief` leaves their provenance null, but for the fingerprints.
     """
     columns = _STAMPED if brief else _PROVENANCE
-    records = newest(read_records(files, workload, cells, columns, repair=repair))
-    return _with_states(files, workload, cells, records, repair)
+    freshness = freshness or Freshness(files, grid)
+    records = read_records(files, grid.workload.name, cells, columns, repair=repair)
+    records = current_results(judged(freshness, cells, records), freshness)
+    return with_states(files, cells, records, repair=repair)
 
 
 def read_results(
-    files: Files, grid: Description, cells: pl.DataFrame, *, every_step: bool = True
+    files: Files,
+    grid: Description,
+    cells: pl.DataFrame,
+    *,
+    every_step: bool = True,
+    for_means: bool = True,
 ) -> Results:
-    """Without `every_step`, long curves are thinned to what rules and figures need."""
+    """Without `every_step`, long curves are thinned to what rules and figures need.
+
+    `for_means` leaves no group with metrics from two versions.
+    """
+    freshness = Freshness(files, grid)
     records = read_records(files, grid.workload.name, cells, every_step=every_step)
-    return results_of(files, grid, cells, newest(records))
+    records = current_results(judged(freshness, cells, records), freshness)
+    states = with_states(files, cells, records.drop("metrics", "points"))
+    left_out = mixed_in(states, freshness)
+    if for_means and left_out.any():
+        records = records.filter(~pl.col("cell").is_in(states["cell"].filter(left_out).implode()))
+        state = pl.when(left_out).then(pl.lit("stale", pl.Categorical)).otherwise("state")
+        states = states.with_columns(state=state)
+    return results_of(grid, states, records)
 
 
-def results_of(
-    files: Files, grid: Description, cells: pl.DataFrame, records: pl.DataFrame
-) -> Results:
-    """`records` are those of `read_records`, one for each cell."""
-    workload = grid.workload.name
-    records = records.join(cells.select("cell"), on="cell", how="semi")
-    sample = even_sample(records, cells)
+def results_of(grid: Description, states: pl.DataFrame, records: pl.DataFrame) -> Results:
+    """`records` are those of the done cells, one for each."""
+    sample = even_sample(records, states)
     metrics = records.select("cell", "metrics").explode("metrics").drop_nulls().unnest("metrics")
     points = dict(records.select("cell", "points").drop_nulls().iter_rows())
-    states = _with_states(files, workload, cells, records.drop("metrics", "points"), False)
     return Results(
         grid,
         states,
@@ -62,6 +84,17 @@ def results_of(
         points,
         sample=None if sample is None else sample.cast(pl.Schema(METRIC_COLUMNS)),
     )
+
+
+def judged(freshness: Freshness, cells: pl.DataFrame, records: pl.DataFrame) -> pl.DataFrame:
+    """Those of `read_records` that can serve these cells, with `Freshness.judge`'s columns."""
+    now = cells.select("cell", "code", "data", is_wanted=True)
+    if now["cell"].hash().n_unique() < now.height:
+        now = now.unique("cell", keep="last")
+    records = records.rename({"code": "ran_code", "data": "ran_data"})
+    records = records.hstack(rows_of(records["cell"], now)).filter("is_wanted")
+    records = serving(freshness.grid, with_early_stops(freshness.files, records))
+    return freshness.judge(records).drop("code", "data", "is_wanted")
 
 
 def read_failures(files: Files, cells: pl.Series | None = None) -> pl.DataFrame:
@@ -88,18 +121,6 @@ def read_logs(files: Files, trials: pl.Series) -> pl.DataFrame:
         files, LOGS, list(LOGS.columns), keys=trials, shrink=lambda rows: rows.filter(wanted)
     )
     return logs.unique(["trial", "finished"]).sort("finished")
-
-
-def fingerprint_edits(states: pl.DataFrame) -> dict[tuple[str | None, ...], tuple[Stamp, Stamp]]:
-    """For each distinct (ran_code, ran_data, code, data) of done cells, the old and new stamp."""
-    stamps = states.select("ran_code", "ran_data", "code", "data")
-    edits = {}
-    for row in stamps.filter(states["finished"].is_not_null()).unique().iter_rows():
-        ran_code, ran_data, code, data = row
-        # Where the data cannot be seen now, nothing says that it changed.
-        now = Stamp.of(code, ran_data if data is None else data)
-        edits[row] = (Stamp.of(ran_code, ran_data), now)
-    return edits
 
 
 def read_records(
@@ -165,25 +186,25 @@ def rows_of(ids: pl.Series, rows: pl.DataFrame) -> pl.DataFrame:
     return others[at]
 
 
-def _with_states(
-    files: Files, workload: str, cells: pl.DataFrame, records: pl.DataFrame, repair: bool
+def with_states(
+    files: Files, cells: pl.DataFrame, records: pl.DataFrame, *, repair: bool = False
 ) -> pl.DataFrame:
+    """`records` are `judged`, with at most one for each cell."""
     failures = read_table(
         files, FAILURES, ["cell", "cause", "finished"], keys=cells["cell"], repair=repair
     )
     failures = newest(failures).rename({"finished": "failed_at"}).cast({"cause": pl.Categorical})
     found = (
-        cells.select("cell", "code", "data")
-        .hstack(rows_of(cells["cell"], records).rename({"code": "ran_code", "data": "ran_data"}))
+        rows_of(cells["cell"], records)
         .hstack(rows_of(cells["cell"], failures))
         .with_columns(
             pl.lit(None, RECORDS.columns[name]).alias(name)
             for name in _PROVENANCE
-            if name not in records.columns
+            if name not in (*records.columns, *_STAMPED)
         )
     )
     done = pl.col("finished").is_not_null()
-    found = found.hstack(steered(files, cells, found["finished"]))
+    found = found.hstack(_cancellations(files, cells, found["finished"]))
     cancelled = pl.col("is_cancelled")
     failed = pl.col("failed_at").is_not_null() & (done | ~cancelled)
     failed_last = failed & (~done | (pl.col("failed_at") > pl.col("finished")))
@@ -195,50 +216,26 @@ def _with_states(
         .when(failed)
         .then(pl.lit("failed", pl.Categorical))
         .otherwise(pl.lit("pending", pl.Categorical)),
-        stale=_stale(found, Accepted(files, workload)) & done,
+        stale=pl.col("stale").fill_null(False),
+        ran_for="grid",
         cause=pl.when(~done & failed).then("cause"),
         failed_at=pl.when(failed_last).then("failed_at"),
         seconds=pl.col("seconds") / pl.col("trial_cells"),
     )
-    return cells.hstack(
-        states.select(*STATE_COLUMNS, "finished", "failed_at", "is_cancelled", "to_replace").cast(
-            pl.Schema(STATE_COLUMNS)
-        )
-    )
+    further = ["finished", "failed_at", "is_cancelled", "to_replace"]
+    further += ["ran_for", "version", "version_data"]
+    return cells.hstack(states.select(*STATE_COLUMNS, *further).cast(pl.Schema(STATE_COLUMNS)))
 
 
-def steered(files: Files, cells: pl.DataFrame, finished: pl.Series) -> pl.DataFrame:
-    """`stopped_early`, `is_cancelled` and `to_replace` of each cell, given its `finished`."""
-    early = read_table(files, EARLY_STOPS, ["cell", "cause", "finished"], keys=cells["cell"])
-    early = early.select("cell", "finished", stopped_early=pl.col("cause").cast(pl.Categorical))
-    known = cells.select("cell", "trial", finished=finished)
-    cancellations = read_cancellations(files).drop("finished")
-    for rows, on in ((early, ["cell", "finished"]), (cancellations, ["trial"])):
-        if rows.is_empty():
-            known = known.hstack(rows.drop(on).clear(known.height))
-        else:
-            known = known.join(rows.unique(on), on, "left", maintain_order="left")
+def _cancellations(files: Files, cells: pl.DataFrame, finished: pl.Series) -> pl.DataFrame:
+    """`is_cancelled` and `to_replace` of each cell, given its `finished`."""
+    known = cells.select("trial", finished=finished)
+    rows = read_cancellations(files).drop("finished").unique("trial")
+    if rows.is_empty():
+        known = known.hstack(rows.drop("trial").clear(known.height))
+    else:
+        known = known.join(rows, "trial", "left", maintain_order="left")
     return known.select(
-        "stopped_early",
         is_cancelled=pl.col("cancelled").fill_null(False),
         to_replace=(pl.col("finished") <= pl.col("replaces")).fill_null(False),
     )
-
-
-def _stale(found: pl.DataFrame, accepted: Accepted) -> pl.Series:
-    keys = ["ran_code", "ran_data", "code", "data"]
-    stale = pl.DataFrame(
-        [
-            (*row, True)
-            for row, (old, new) in fingerprint_edits(found).items()
-            if accepted.canonical(old) != accepted.canonical(new)
-        ],
-        schema={**dict.fromkeys(keys, pl.Categorical), "stale": pl.Boolean},
-        orient="row",
-    )
-    if stale.is_empty():
-        return pl.repeat(False, found.height, eager=True)
-    marked = found.select(keys).join(
-        stale, on=keys, how="left", nulls_equal=True, maintain_order="left"
-    )
-    return marked["stale"].fill_null(False)

@@ -1,112 +1,50 @@
-"""The code that ran: a zip for each fingerprint, of the files that the workload imports or names.
-
-Other files near the grid are left out, since they may be secrets.
-"""
+"""The code for a bundle: as results read it, and as it is now."""
 
 from __future__ import annotations
 
-import hashlib
-import io
-import json
 import os
 import re
 import time
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import polars as pl
 
 from orchestrator.description import Description
-from orchestrator.errors import InputError
-from orchestrator.grid.workload.fingerprint import is_installed, source_files
-from orchestrator.grid.workload.references import with_code
+from orchestrator.grid.workload.references import named_code
 from orchestrator.grid.workload.revisions import FILE_NAME, declared_for
+from orchestrator.grid.workload.sources import is_installed, source_files
+from orchestrator.store.dependencies import read_dependencies, sources_of
 from orchestrator.store.files import Files, inside
 
-CODE = "code"
 BUILT_IN = "built-in"
 """For what ran of a checkout's own workloads. Beside the grid it would hide the installed ones."""
 
 Sources = dict[str, bytes]
 """Files by their path from the grid's folder, which may begin with `..`."""
 
-_NAME = re.compile(r"([0-9a-f]+)-[0-9a-f]+\.zip")
 _SCRIPT = re.compile(rb"(?<![\w./-])[\w./-]{1,200}\.(?:py|sh)\b")
 
 
-class Saved(NamedTuple):
-    saved: int
-    """Nanoseconds since 1970."""
-    grid: str
-    """The name of the grid that first ran it."""
-    sources: Sources
-    """Without that grid's file."""
-
-
-def fingerprint_of(archive: str) -> str | None:
-    match = _NAME.fullmatch(archive)
-    return match[1] if match else None
-
-
-def save_code(files: Files, grid: Description, cells: pl.DataFrame) -> None:
-    present = files.names(CODE)
-    for code, sources, uncounted in code_on_disk(grid, cells):
-        # A fingerprint counts neither where the files lie, nor what all of them hold.
-        rest = repr([sorted(sources), sorted(uncounted.items())]).encode()
-        name = f"{code}-{hashlib.blake2b(rest, digest_size=4).hexdigest()}.zip"
-        if name not in present:
-            grid_file, placed = laid_out(grid, sources)
-            buffer = io.BytesIO()
-            with zipfile.ZipFile(buffer, "w") as archive:
-                archive.comment = json.dumps([time.time_ns(), grid.name, grid_file]).encode()
-                add_to_zip(archive, placed)
-            files.write(f"{CODE}/{name}", buffer.getvalue())
-
-
-def code_on_disk(grid: Description, cells: pl.DataFrame) -> Iterator[tuple[str, Sources, Sources]]:
-    """For each of the cells' fingerprints that the files on this machine still have.
-
-    All of its files come first, and then those among them that the fingerprint does not count.
-    """
+def code_on_disk(grid: Description, cells: pl.DataFrame) -> Sources:
+    """What the workload and the cells' values import now, for cells that have not run."""
     own = list(map(Path, grid.workload.files))
-    if grid.path is None or not all(file.is_file() for file in own):
-        return
-    folder = Path(grid.path).parent
-    for code in cells["code"].drop_nulls().unique():
-        cell = cells[(cells["code"] == code).arg_max() or 0]
-        starts = [*own, *with_code(cell, own, folder)[1]]
-        counted = _sources(grid, starts, folder)
-        sources = _sources(grid, _with_called_scripts(starts, folder), folder)
-        uncounted = {
-            path: content
-            for path, content in sources.items()
-            if path not in counted or path.startswith(f"{BUILT_IN}/")
-        }
-        # After the reading, so that an edit made meanwhile is not saved under this fingerprint.
-        if with_code(cell, own, folder)[0]["code"].item() == code:
-            yield code, sources, uncounted
+    if grid.folder is None or not all(file.is_file() for file in own):
+        return {}
+    starts = [*own, *named_code(cells, own, grid.folder)]
+    return _sources(grid, _with_called_scripts(starts, grid.folder), grid.folder)
 
 
-def saved_code(files: Files, code: str) -> list[Saved]:
-    """Oldest first. There are several only if they differ in what the fingerprint leaves out."""
-    found = []
-    for name in files.names(CODE):
-        if fingerprint_of(name) == code and (content := files.read(f"{CODE}/{name}")):
-            try:
-                with zipfile.ZipFile(io.BytesIO(content)) as archive:
-                    saved, grid, grid_file = json.loads(archive.comment)
-                    folder = Path(inside(grid_file)).parent
-                    sources = {
-                        os.path.relpath(inside(member), folder): archive.read(member)
-                        for member in archive.namelist()
-                        if member != grid_file
-                    }
-            except (zipfile.BadZipFile, ValueError, TypeError) as error:
-                raise InputError(f"{files.url}/{CODE}/{name} is damaged ({error})") from error
-            found.append(Saved(saved, grid, sources))
-    return sorted(found, key=lambda each: each.saved)
+def code_as_read(files: Files, codes: Sequence[str]) -> list[Sources]:
+    """The saved texts of what the results with each of these codes read."""
+    records = read_dependencies(files, codes)
+    texts = sources_of(files, records.values())
+    return [
+        {path: texts[r.source] for path, r in records[code].files.items() if r.source in texts}
+        for code in codes
+        if code in records
+    ]
 
 
 def laid_out(grid: Description, sources: Sources) -> tuple[str, Sources]:

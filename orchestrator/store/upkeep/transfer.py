@@ -15,6 +15,8 @@ import polars as pl
 
 from orchestrator.description import Description
 from orchestrator.errors import InputError
+from orchestrator.store.code_archives import CODE, fingerprint_of
+from orchestrator.store.dependencies import copy_dependencies
 from orchestrator.store.files import Files
 from orchestrator.store.folder_contents import Stored, folder_contents, links_in
 from orchestrator.store.folders import OPEN, TRIALS, folder_name
@@ -22,7 +24,16 @@ from orchestrator.store.grid_places import as_merged
 from orchestrator.store.grids import Submit, submit_file, write_submit
 from orchestrator.store.journal import write_part
 from orchestrator.store.states import CHECKPOINTS, MODELS
-from orchestrator.store.tables import FAILURES, FOLDERS, LOGS, RECORDS, TABLES, Table, index_table
+from orchestrator.store.tables import (
+    ACCEPTANCES,
+    FAILURES,
+    FOLDERS,
+    LOGS,
+    RECORDS,
+    TABLES,
+    Table,
+    index_table,
+)
 from orchestrator.store.upkeep.id_translation import ID_SOURCE_COLUMNS, IdTranslation
 from orchestrator.store.upkeep.inventory import (
     StoreInventory,
@@ -31,7 +42,6 @@ from orchestrator.store.upkeep.inventory import (
     ids_of,
     union_of_cells,
 )
-from orchestrator.store.upkeep.saved_code import CODE, fingerprint_of
 from orchestrator.store.workload_notes import copy_accepted, note_defaults
 
 Saved = tuple[Submit, pl.DataFrame]
@@ -201,6 +211,8 @@ class Transfer:
         for name, (original, _) in copies.items():
             with source.open(original) as file:
                 target.write(name, file)
+        accepted = self.new_rows.get(ACCEPTANCES.name, ACCEPTANCES.frame([]))
+        copy_dependencies(source, target, {*self._taken["code"], *accepted["code"]})
         for table in sorted(self._tables, key=lambda table: table is RECORDS):
             for rows in self._parts(table, new_rows[table.name]):
                 write_part(target, table, rows)

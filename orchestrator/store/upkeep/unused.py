@@ -10,6 +10,7 @@ import polars as pl
 
 from orchestrator.errors import InputError
 from orchestrator.grid.cells.filters import filter_cells, is_needed
+from orchestrator.store.code_archives import CODE, fingerprint_of
 from orchestrator.store.drafts import DRAFTS, abandoned_drafts
 from orchestrator.store.files import FolderFiles
 from orchestrator.store.folders import OPEN, TRIALS
@@ -21,8 +22,6 @@ from orchestrator.store.states import CHECKPOINTS, MODELS
 from orchestrator.store.tables import FOLDERS, RECORDS, TABLES
 from orchestrator.store.upkeep.inventory import RUN_FOLDERS, StoreInventory, belongs_to, ids_of
 from orchestrator.store.upkeep.removal import Removal
-from orchestrator.store.upkeep.saved_code import CODE, fingerprint_of
-from orchestrator.store.workload_notes import Accepted, Stamp
 from orchestrator.words import with_flags
 
 LEFTOVER_SECONDS = 7 * 86400
@@ -125,7 +124,7 @@ def find_garbage(inventory: StoreInventory) -> Removal:
     in_use = [
         *resumable["name"],
         *needed.filter(folder=TRIALS).join(folders, ["trial", "attempt"], "semi")["name"],
-        *_usable_models(inventory, needed.filter(folder=MODELS), staying),
+        *needed.filter(folder=MODELS).join(staying, "trial", "semi")["name"],
     ]
     names = dict(entries.filter(~pl.col("name").is_in(in_use)).select("name", "bytes").iter_rows())
     codes = set(staying["code"])
@@ -182,25 +181,6 @@ def _resumable(entries: pl.DataFrame, used: pl.DataFrame, records: pl.DataFrame)
         .join(ends, on="trial", how="left")
         .filter(belongs_to(unfinished, entries) | (pl.col("attempt") > pl.col("end").fill_null(0)))
     )
-
-
-def _usable_models(
-    inventory: StoreInventory, models: pl.DataFrame, staying: pl.DataFrame
-) -> Iterator[str]:
-    """Those that were trained by the code of a saved grid or of a result that stays."""
-    workloads = {submit.grid.workload.name for submit, _ in inventory.submits}
-    accepted = [Accepted(inventory.files, workload) for workload in workloads]
-    codes = staying.select("trial", "code").unique().group_by("trial").agg("code")
-    for name, own, wanted in (
-        models.join(codes, "trial").select("name", "code", "code_right").rows()
-    ):
-        stamps = [Stamp.of(code, None) for code in wanted]
-        if any(
-            each.canonical(stamp._replace(code=own)) == each.canonical(stamp)
-            for each in accepted
-            for stamp in stamps
-        ):
-            yield name
 
 
 def _archives(inventory: StoreInventory) -> Iterator[tuple[str, int, str]]:

@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 
 import orchestrator
+from benchmarks.filling import store_todays_record
 from orchestrator.planning.plan import expand_grid, grid_to_run
 from orchestrator.planning.trial_queue import params_json
 from orchestrator.request import Request
@@ -17,7 +18,6 @@ from orchestrator.store.journal import write_part
 from orchestrator.store.opening import create_store, open_store
 from orchestrator.store.states import MODELS, State, write_state
 from orchestrator.store.tables import FOLDERS, RECORDS, index_table
-from orchestrator.store.upkeep.saved_code import save_code
 from orchestrator.store.workload_notes import Stamp, note_defaults
 
 
@@ -52,11 +52,11 @@ class Study:
         create_store(files)
         note_defaults(files, "work:run", "1", expansion.noted)
         save_grid(files, grid, cells)
-        save_code(files, grid, cells)
         began, now = time.time_ns(), datetime.now(UTC)
         common = {"grid": grid.name, "workload": "work:run", "version": "1", "finished": now}
         common |= {"seconds": 60.0, "trial_cells": 1, "data": ""}
-        own = cells.select("cell", "trial", "seed", "code", "param.a", params=params_json(cells))
+        common["code"] = store_todays_record(files, grid)
+        own = cells.select("cell", "trial", "seed", "param.a", params=params_json(cells))
         rows = [
             common | row | {"metrics": [(None, "y", value + int(row["param.a"]), None)]}
             for row in own.unique("cell", maintain_order=True).to_dicts()

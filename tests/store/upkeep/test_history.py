@@ -1,18 +1,11 @@
-import zipfile
-
 import polars as pl
 
 import orchestrator
-from benchmarks.filling import fill
-from orchestrator.grid.file.reader import read_grid
 from orchestrator.planning.grid_lookup import open_results
-from orchestrator.planning.plan import expand_grid
 from orchestrator.request import Request
 from orchestrator.store.journal import write_part
 from orchestrator.store.opening import open_store
 from orchestrator.store.tables import EARLY_STOPS
-from orchestrator.store.upkeep.saved_code import save_code
-from orchestrator.store.workload_notes import Accepted, Stamp
 
 
 def test_history_has_every_run_and_its_statistics_count_a_seed_once(study, lab):
@@ -38,10 +31,6 @@ def test_history_has_every_run_and_its_statistics_count_a_seed_once(study, lab):
     page = (lab.folder / "grid.html").read_text()
     assert page.count(old) > 1 and "View 1" not in page
 
-    files = open_store(lab.folder / "results")
-    Accepted(files, "work:run").accept([(Stamp.of(old, ""), Stamp.of(new, ""))])
-    assert lab.export("--history", "--summary").select("n", "mean").rows() == [(2, 21)]
-
 
 def test_an_early_stop_stays_with_its_own_result_through_history_merge_and_gc(study, lab):
     study.run("grid", "seeds: 1")
@@ -62,39 +51,6 @@ def test_a_parameter_named_code_keeps_its_column(study, lab):
     study.run("grid", "seeds: 1")
     row = lab.export("--history").row(0, named=True)
     assert row["code"] == "x" and row["orch.code"] == lab.records()["code"].item()
-
-
-def test_each_fingerprints_code_is_saved_once_without_its_neighbours(study, lab):
-    lab.write("secrets.json", "{}")
-    lab.write("unused.py", "KEY = 1")
-    for text in ("SCALE = 1", "SCALE = 1  # The same.", "SCALE = 2"):
-        lab.write("parts/scale.py", text)
-        study.code(body="import parts.scale")
-        study.run("grid", "seeds: 1")
-    saved = []
-    for code in lab.export("--history")["code"].unique(maintain_order=True):
-        (file,) = lab.folder.glob(f"results/code/{code}*")
-        with zipfile.ZipFile(file) as archive:
-            assert archive.namelist() == ["grid.yaml", "parts/scale.py", "work.py"]
-            saved.append(archive.read("parts/scale.py"))
-    assert saved == [b"SCALE = 1", b"SCALE = 2"]
-
-
-def test_the_scripts_that_a_shell_script_runs_are_saved_as_they_ran(lab):
-    lab.write("run.sh", '#!/bin/sh\npython "$(dirname "$0")/train.py" --keys keys.txt')
-    lab.write("train.py", "import model")
-    lab.write("keys.txt", "a key")
-    grid = lab.write("grid.yaml", "command: sh run.sh")
-    files = open_store(lab.folder / "results")
-    for width in (1, 2):
-        lab.write("model.py", f"WIDTH = {width}")
-        expansion, _ = expand_grid(files, read_grid(grid), lab.folder)
-        save_code(files, expansion.description, expansion.cells)
-        fill(files.root, grid)
-    assert "mentions keys.txt" in lab.orch("bundle").stderr
-    with zipfile.ZipFile(lab.folder / "grid.zip") as archive:
-        assert archive.read("model.py") == b"WIDTH = 1" and "keys.txt" not in archive.namelist()
-        assert archive.getinfo("run.sh").external_attr >> 16 & 0o100
 
 
 def test_a_slice_says_how_large_the_whole_grid_is_and_how_to_get_it(study, lab):

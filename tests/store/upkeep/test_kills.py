@@ -59,7 +59,7 @@ def crowded(study):
 def results_with_folders(store, name):
     files = open_store(store)
     grid, cells = open_latest(files, name)
-    states = cell_states(files, "work:run", cells).filter(state="done")
+    states = cell_states(files, grid, cells).filter(state="done")
     assert all(files.walk(folder) for folder in result_folders(files, states))
     return set(read_results(files, grid, cells).metrics["value"])
 

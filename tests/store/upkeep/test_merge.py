@@ -33,7 +33,7 @@ def test_other_defaults_give_each_value_its_own_result_and_twice_equals_once(stu
     assert study.values("theirs") == [(2, 12), (2, 12), (3, 13), (3, 13)]
     assert study.values("ours.yaml", set={"a": [1, 2, 3]}) == [(1, 1), (2, 12), (3, 13)]
     files = open_store(lab.folder / "results")
-    states = cell_states(files, "work:run", open_latest(files, "theirs")[1])
+    states = cell_states(files, *open_latest(files, "theirs"))
     assert {files.read(f"{name}/inner/value") for name in result_folders(files, states)} == {b"10"}
     assert {json.loads(text)["p"] for text in states["needs"].drop_nulls()} < set(states["trial"])
 

@@ -19,13 +19,14 @@ from typing import Any
 
 import cloudpickle
 
+from orchestrator.dependencies.digests import PARCEL_HEADER
 from orchestrator.errors import InputError
-from orchestrator.grid.workload import reach
-from orchestrator.grid.workload.fingerprint import is_installed
+from orchestrator.grid.file.spec import parcel_path
 from orchestrator.grid.workload.fresh_import import KEPT
 from orchestrator.grid.workload.loading import ENTRY_POINTS
 from orchestrator.grid.workload.sent import parcel
 from orchestrator.grid.workload.sent.contents import CACHED, Contents, is_importable, is_named
+from orchestrator.grid.workload.sources import is_installed
 
 MOST_BYTES = 64_000_000
 """Every worker gets a copy, and as text it must fit the 100 MiB that a Ray job can upload."""
@@ -66,23 +67,21 @@ def pack(function: Callable[..., Any], grid: Path) -> None:
             "with @functools.cache, which each worker then runs once."
         )
     files, roots = _users_modules(contents)
-    any_name = contents.words & {"getattr", "vars", "__dict__", "eval", "exec", "globals"}
     label = {
         "workload": f"{_home(function, grid)}:{name}",
         "fingerprint": contents.fingerprint,
         "python": sys.implementation.cache_tag,
         "files": sorted(os.path.relpath(file, grid.parent) for file in files),
         "roots": sorted(os.path.relpath(root, grid.parent) for root in roots),
-        "reaches": [reach.EVERYTHING] if any_name else sorted(reach.found_by(contents.words)),
     }
     imports = "".join(f"    import {module}\n" for module in _imports(contents.modules, grid))
     text = (
-        "# A function that was given to orchestrator.submit, as a pickle.\n"
+        f"{PARCEL_HEADER}"
         f'"{base64.b64encode(pickled).decode()}"\n'
         f"LABEL = {label!r}\n"
         f"def what_it_imports():\n{imports}    pass\n"
     )
-    _write(parcel.parcel_path(grid), text)
+    _write(parcel_path(grid), text)
     parcel.in_this_process[contents.fingerprint] = function
 
 

@@ -1,6 +1,6 @@
 """A function by value in a Python file, which from then on is a workload's file like any other.
 
-The pickle is the file's docstring. Its bytes differ each time, and fingerprints ignore docstrings.
+The pickle is the file's docstring. Its bytes differ each time, so the file's digest is its label's.
 """
 
 from __future__ import annotations
@@ -10,13 +10,11 @@ import functools
 import inspect
 import linecache
 import pickle
-import re
 import sys
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
-FOLDER = ".orch"
 MAIN = "__main__:"
 """How the key `workload` starts for a function in a parcel."""
 
@@ -29,12 +27,6 @@ class Parcel(NamedTuple):
     workload: str
     files: list[Path]
     """The user's modules that it uses."""
-    entries: tuple[str, ...]
-
-
-def parcel_path(grid: Path) -> Path:
-    stem = re.sub(r"[^A-Za-z0-9_]", lambda odd: f"_{ord(odd[0]):x}_", grid.stem)
-    return grid.parent / FOLDER / f"sent_{stem}.py"
 
 
 def cached(function: Any, parameters: dict[str, Any]) -> Any:
@@ -63,4 +55,4 @@ def unpack(module: ModuleType, folder: Path) -> Parcel:
             text = [lines.get(number, "\n") for number in range(1, max(lines) + 1)]
             linecache.cache.setdefault(file, (0, None, text, file))
     files = [(folder / file).resolve() for file in label["files"]]
-    return Parcel(function, label["workload"], files, ("LABEL", *label["reaches"]))
+    return Parcel(function, label["workload"], files)

@@ -1,16 +1,19 @@
-"""Finds a workload's source files by reading them, and hashes what they mean."""
+"""The files that a workload's import statements name, for what is needed before a trial runs.
+
+They are sent to workers first, and can change a grid's cells. What a result depends on is observed.
+"""
 
 from __future__ import annotations
 
 import ast
 import functools
-import hashlib
 import sysconfig
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from orchestrator.dependencies.syntax import digest_of, parsed
-from orchestrator.grid.workload.revisions import Revision, declared_for
+from orchestrator.dependencies.digests import file_digest, hashed
+from orchestrator.dependencies.syntax import parsed
+from orchestrator.grid.workload.revisions import declared_for
 
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 _BLOCKS = ("body", "handlers", "orelse", "finalbody", "cases")
@@ -32,26 +35,12 @@ def source_files(files: Sequence[Path], folder: Path) -> list[Path]:
 
 
 def code_fingerprint(files: Sequence[Path], folder: Path) -> str:
-    """Of a workload as a whole, with every revision that is declared for it."""
+    """Changes when the workload may give a grid other cells. The first file is the workload's."""
     declared = declared_for(files)
-    return fingerprint_with(files, folder, declared.revisions if declared else ())
-
-
-def fingerprint_with(files: Sequence[Path], folder: Path, revisions: Sequence[Revision]) -> str:
-    """The first file is the workload's. No declaration stands for the others."""
-    declared = declared_for(files)
-
-    def counts(file: Path) -> bool:
-        return declared is None or file in files[1:] or not file.is_relative_to(declared.folder)
-
-    sources = filter(counts, source_files(list(filter(counts, files)), folder))
-    digests = [*(_digest(*_source(file)) for file in sources), *(each.digest for each in revisions)]
-    return combined([*digests, *(declared.first if declared else ())])
-
-
-def combined(digests: Iterable[bytes]) -> str:
-    """Where the files lie, and so their order, does not count."""
-    return hashlib.blake2b(b"".join(sorted(digests)), digest_size=8).hexdigest()
+    if declared is not None:
+        return declared.fingerprint(declared.revisions)
+    digests = sorted(str(file_digest(str(file))) for file in source_files(files, folder))
+    return hashed(" ".join(digests).encode())
 
 
 def imported_names(files: Sequence[Path], folder: Path) -> set[str]:
@@ -96,12 +85,6 @@ def _imported_files(file: Path, roots: list[Path], package: str | None) -> Itera
 
 def _source(file: Path) -> tuple[bytes, bool]:
     return file.read_bytes(), file.suffix == ".py"
-
-
-@functools.lru_cache(maxsize=1024)
-def _digest(content: bytes, is_python: bool) -> bytes:
-    tree = parsed(content) if is_python else None
-    return hashlib.blake2b(content, digest_size=16).digest() if tree is None else digest_of(tree)
 
 
 @functools.lru_cache(maxsize=1024)

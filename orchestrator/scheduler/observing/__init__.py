@@ -1,0 +1,1 @@
+"""Finds out which files and packages a trial used."""

@@ -1,0 +1,291 @@
+"""Appends to a log each file that this Python runs, reads or writes, at the moment that it does.
+
+So the log is complete even if the process is killed. This file imports nothing of orch and runs on
+older Pythons too, since every Python that a trial starts loads a copy. The hook runs at each
+`open` and each import, so it works on text: `pathlib` would take several times as long.
+"""
+
+# ruff: noqa: PTH100, PTH116, PTH118, PTH122, PTH123, PTH208
+
+from __future__ import annotations
+
+import contextlib
+import marshal
+import os
+import stat
+import sys
+import time
+from _thread import get_ident
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+VARIABLE = "ORCH_OBSERVE"
+"""Holds the `Settings` for the Pythons that a trial starts."""
+
+MODULE, READ, UPDATE, WRITE, RENAME = "module", "read", "update", "write", "rename"
+"""Kinds of event. An update opens a file for reading and writing, as `numpy.memmap` does."""
+MANY = "many"
+"""The process has read many files with the suffix in `detail` below this folder."""
+PACKAGE = "package"
+"""It imported the name in `detail` from this folder of installed packages."""
+PYTHON = "python"
+"""A Python of the version in `detail` began."""
+
+MOST_CHILDREN = 100
+"""A folder in which more files or subfolders are read is logged as a whole."""
+COPIED_BYTES = 1 << 20
+LENGTH_BYTES = 4
+
+_SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/run", "/var/run", "/System", "/Library", "/nix/store")
+_PREFIXES = ("/", "/usr", "/usr/local", sys.prefix, sys.base_prefix)
+_IN_PREFIX = ("bin", "sbin", "lib", "lib64", "libexec", "include", "share", "etc", "ssl", "cuda")
+_DATA_IN_SYSTEM = ("/dev/shm/", "/run/media/")
+_CACHE_VARIABLES = (
+    *("XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "HF_DATASETS_CACHE", "TORCH_HOME", "ORCH_CACHE"),
+    *("TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR", "TRITON_CACHE_DIR", "MPLCONFIGDIR"),
+    *("NUMBA_CACHE_DIR", "PYTHONPYCACHEPREFIX"),
+)
+_NEVER = ("/__pycache__/", "/torchinductor_", ".egg-info/", ".dist-info/", "/.cache/")
+_PACKAGE_FOLDERS = ("/site-packages/", "/dist-packages/")
+
+
+class Settings(NamedTuple):
+    log: str
+    project: str
+    """The grid's folder."""
+    copied: tuple[str, ...]
+    """The suffixes of the files whose content is logged too, since it may be edited any time."""
+    skipped: tuple[str, ...]
+    """Further folders that are never logged."""
+
+    def encoded(self) -> str:
+        return marshal.dumps(tuple(self), 2).hex()
+
+
+class Event(NamedTuple):
+    kind: str
+    path: str
+    at: int
+    """Nanoseconds since 1970, as are the file's own times."""
+    size: int = -1
+    """-1 if there was no such file."""
+    modified: int = -1
+    changed: int = -1
+    """Unlike `modified`, this is new after a file was copied or unpacked."""
+    detail: Any = None
+    """For a file, its content if that was copied."""
+
+
+class Places:
+    """Tells the user's own files from those of the system, the installation and caches."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._project = settings.project + "/"
+        system = [*_SYSTEM, *(os.path.join(a, b) for a in _PREFIXES for b in _IN_PREFIX)]
+        system += [os.path.join(sys.prefix, "pyvenv.cfg")]
+        system += [os.environ[name] for name in _CACHE_VARIABLES if os.environ.get(name)]
+        folders = (os.path.abspath(folder) + "/" for folder in [*system, *settings.skipped])
+        # Nothing that holds the project is a system folder or a cache.
+        self._skipped = tuple(folder for folder in folders if not self._project.startswith(folder))
+        self._holds_packages: dict[str, bool] = {}
+
+    def is_users(self, path: str) -> bool:
+        path += "/"
+        if path.startswith(self._skipped) and not path.startswith(_DATA_IN_SYSTEM):
+            return False
+        within = path[len(self._project) - 1 :] if path.startswith(self._project) else path
+        return not any(mark in within for mark in _NEVER) and self.package_folder(path) is None
+
+    def package_folder(self, path: str) -> str | None:
+        """The folder of installed packages that holds this path, with its closing slash."""
+        if path.startswith(self._project) and not any(mark in path for mark in _PACKAGE_FOLDERS):
+            entries = [entry for entry in sys.path if str(entry).startswith(self._project)]
+        else:
+            entries = sys.path
+        for mark in _PACKAGE_FOLDERS:
+            if mark in path and mark not in self._project:
+                return path[: path.index(mark) + len(mark)]
+        for entry in entries:
+            folder = f"{entry}/"
+            if entry and path.startswith(folder) and self._is_pip_target(folder):
+                return folder
+        return None
+
+    def _is_pip_target(self, folder: str) -> bool:
+        if folder not in self._holds_packages:
+            names = []
+            with contextlib.suppress(OSError):
+                names = [] if self._project.startswith(folder) else os.listdir(folder)
+            self._holds_packages[folder] = any(name.endswith(".dist-info") for name in names)
+        return self._holds_packages[folder]
+
+
+class Hook:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._places = Places(settings)
+        self._busy: set[int] = set()
+        """The threads whose opens are ours, and not the trial's."""
+        self._packages: set[tuple[str, str]] = set()
+        self._copied: set[tuple[Any, ...]] = set()
+        self._seen: set[tuple[Any, ...]] = set()
+        self._children: dict[tuple[str, str], set[str]] = {}
+        self._crowded: set[tuple[str, str]] = set()
+
+    def install(self) -> None:
+        handlers: dict[str, Callable[..., None]] = {
+            "open": self._opened,
+            "exec": self._ran,
+            "import": self._imported,
+            "ctypes.dlopen": self._loaded,
+            "sqlite3.connect": self._connected,
+            "os.rename": self._renamed,
+        }
+
+        def hear(event: str, arguments: tuple[Any, ...]) -> None:
+            if event in handlers:
+                handlers[event](*arguments)
+
+        self._log(Event(PYTHON, sys.executable, time.time_ns(), detail=sys.version.split()[0]))
+        sys.addaudithook(hear)
+
+    def note_imported(self) -> None:
+        """Logs the packages that this process imported before the hook was there."""
+        for name, module in list(sys.modules.items()):
+            file = None if "." in name else getattr(module, "__dict__", {}).get("__file__")
+            if isinstance(file, str):
+                self._note_package(file)
+
+    def forget(self) -> None:
+        """Makes it log again what it has logged before, for a new trial in this process."""
+        if self._seen:
+            self._seen, self._children, self._crowded = set(), {}, set()
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """What this thread opens meanwhile is not logged. What it imports is."""
+        was_busy = get_ident() in self._busy
+        self._busy.add(get_ident())
+        try:
+            yield
+        finally:
+            if not was_busy:
+                self._busy.discard(get_ident())
+
+    def _opened(self, file: Any, _mode: Any, flags: int) -> None:
+        if get_ident() in self._busy or isinstance(file, int):
+            return
+        if flags & (os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND):
+            self._note(WRITE, file)
+        else:
+            self._note(UPDATE if flags & os.O_RDWR else READ, file)
+
+    def _ran(self, code: Any) -> None:
+        """Python runs a module's code even where a cached .pyc spared it opening the source."""
+        file = getattr(code, "co_filename", "<")
+        if not file.startswith("<") and not self._note_package(file):
+            self._note(MODULE, file)
+
+    def _imported(self, _name: str, file: Any, *_: Any) -> None:
+        """Only a compiled extension comes with its file."""
+        if isinstance(file, str) and not self._note_package(file):
+            self._note(MODULE, file)
+
+    def _loaded(self, library: Any) -> None:
+        if library is not None and "/" in str(library):
+            self._note(MODULE, library)
+
+    def _connected(self, database: Any) -> None:
+        if get_ident() not in self._busy:
+            self._note(UPDATE, database)
+
+    def _renamed(self, _old: Any, new: Any, *_: Any) -> None:
+        if get_ident() not in self._busy:
+            self._note(RENAME, new)
+
+    def _note_package(self, file: str) -> bool:
+        folder = self._places.package_folder(file)
+        if folder is None:
+            return False
+        name = file[len(folder) :].partition("/")[0].partition(".")[0]
+        if (folder, name) not in self._packages:
+            self._packages.add((folder, name))
+            self._log(Event(PACKAGE, folder, time.time_ns(), detail=name))
+        return True
+
+    def _note(self, kind: str, file: Any) -> None:
+        try:
+            given = os.fsdecode(file)
+            # After a link, `..` does not lead where the text suggests.
+            path = os.path.realpath(given) if ".." in given else os.path.abspath(given)
+        except (TypeError, ValueError, OSError):
+            return
+        folder, _, name = path.rpartition("/")
+        suffix = os.path.splitext(name)[1]
+        if kind == READ and self._crowded and self._is_crowded(folder, suffix):
+            return
+        if not self._places.is_users(path):
+            return
+        facts = _facts(path)
+        key = (kind, path) if kind in (WRITE, RENAME) else (kind, path, facts)
+        if facts is None or key in self._seen:
+            return
+        self._seen.add(key)
+        content = self._copy(path, facts) if kind in (MODULE, READ) else None
+        self._log(Event(kind, path, time.time_ns(), *facts, detail=content))
+        if kind == READ and facts[0] >= 0 and suffix != ".py":
+            self._count(path, suffix)
+
+    def _copy(self, path: str, facts: tuple[int, int, int]) -> bytes | None:
+        is_text = path.lower().endswith(self._settings.copied) and 0 <= facts[0] <= COPIED_BYTES
+        if is_text and (path, facts) not in self._copied:
+            with contextlib.suppress(OSError), self.paused(), open(path, "rb") as file:
+                self._copied.add((path, facts))
+                return file.read()
+        return None
+
+    def _is_crowded(self, folder: str, suffix: str) -> bool:
+        while folder and (folder, suffix) not in self._crowded:
+            folder = folder.rpartition("/")[0]
+        return bool(folder)
+
+    def _count(self, path: str, suffix: str) -> None:
+        folder, _, name = path.rpartition("/")
+        while not (self._settings.project + "/").startswith(folder + "/"):
+            children = self._children.setdefault((folder, suffix), set())
+            if name in children:
+                return
+            children.add(name)
+            if len(children) > MOST_CHILDREN:
+                self._crowded.add((folder, suffix))
+                self._log(Event(MANY, folder, time.time_ns(), detail=suffix))
+            folder, _, name = folder.rpartition("/")
+
+    def _log(self, event: Event) -> None:
+        """Any other error fails the trial, since its result would lack a dependency."""
+        content = marshal.dumps(tuple(event), 2)
+        entry = len(content).to_bytes(LENGTH_BYTES, "big") + content
+        # It is opened anew each time, as a program may close or reuse any descriptor.
+        with self.paused(), contextlib.suppress(FileNotFoundError):
+            log = os.open(self._settings.log, os.O_WRONLY | os.O_APPEND)
+            try:
+                if os.write(log, entry) < len(entry):
+                    raise OSError(f"no space is left for {self._settings.log}")
+            finally:
+                os.close(log)
+
+
+def _facts(path: str) -> tuple[int, int, int] | None:
+    """The size and times of a file. None for a folder, a pipe or the like."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return -1, -1, -1
+    if not stat.S_ISREG(status.st_mode):
+        return None
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def observe_child() -> None:
+    if VARIABLE in os.environ:
+        Hook(Settings(*marshal.loads(bytes.fromhex(os.environ[VARIABLE])))).install()

@@ -1,0 +1,85 @@
+"""What earlier trials read in a worker's process, which a later one may get from a cache."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping
+from pathlib import PurePath
+from typing import Any
+
+from orchestrator.dependencies.record import Read
+
+Files = dict[str, Read]
+
+
+class CarryOver:
+    """All of it counts for a later trial, with one exception.
+
+    A file belongs to a parameter's value if it is named after it, as `conf/small.yaml` is after
+    `model: small`. It does not count for a trial that has another value and used that one's file.
+    """
+
+    def __init__(self, imported_by: Callable[[Collection[str]], Collection[str]]) -> None:
+        """`imported_by` gives the modules that the import statements of some modules name."""
+        self._imported_by = imported_by
+        self._common: Files = {}
+        self._owned: defaultdict[str, dict[str, Files]] = defaultdict(dict)
+        """By parameter, and then by the word of its value."""
+        self._homes: dict[str, Files] = {}
+
+    @property
+    def depends_on_values(self) -> bool:
+        return bool(self._owned)
+
+    def add(self, files: Files, values: Mapping[str, Any]) -> None:
+        words = _words(values)
+        for path, read in files.items():
+            if path not in self._homes:
+                owner = _owner(path, words)
+                self._homes[path] = (
+                    self._owned[owner].setdefault(words[owner], {}) if owner else self._common
+                )
+            self._homes[path][path] = read
+
+    def discard(self, paths: Collection[str]) -> None:
+        for path in self._homes.keys() & paths:
+            del self._homes.pop(path)[path]
+
+    def counted(self, values: Mapping[str, Any], opened: Collection[str]) -> Files:
+        """For a trial with these values, which itself `opened` those files."""
+        files, words = dict(self._common), _words(values)
+        for name, by_word in self._owned.items():
+            own = by_word.get(words.get(name, ""), {})
+            # A module is run only once, so a later trial cannot be seen to use it.
+            has_own = any(path in opened or path.endswith(".py") for path in own) or any(
+                _owner(path, words) == name and path not in self._homes for path in opened
+            )
+            for word in by_word.keys() & words.values() if has_own else by_word:
+                files |= by_word[word]
+        if self._owned:
+            modules = [path for path in (*files, *opened) if path.endswith(".py")]
+            for path in self._homes.keys() & self._imported_by(modules):
+                files[path] = self._homes[path][path]
+        return files
+
+
+def _words(values: Mapping[str, Any]) -> dict[str, str]:
+    """`small` for the values `small`, `conf/small.yaml` and `small.py:Model`."""
+    words = {}
+    for name, value in values.items():
+        if type(value) is int:
+            words[name] = str(value)
+        elif isinstance(value, str) and PurePath(value.partition(":")[0]).stem:
+            words[name] = PurePath(value.partition(":")[0]).stem
+    return words
+
+
+def _owner(path: str, words: Mapping[str, str]) -> str | None:
+    """The parameter whose word stands last in the path."""
+    ends = {
+        name: found.end()
+        for name, word in words.items()
+        for found in re.finditer(rf"(?<![A-Za-z0-9]){re.escape(word)}(?![A-Za-z0-9])", path)
+    }
+    return max(ends, key=ends.__getitem__, default=None)

@@ -1,0 +1,79 @@
+"""Which of a cell's results counts, and which of a group's may share a mean."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+
+import polars as pl
+
+from orchestrator.store.reading.freshness import Freshness, Version
+
+_VERSION = ["version", "version_data"]
+
+
+def current_results(judged: pl.DataFrame, freshness: Freshness) -> pl.DataFrame:
+    """For each cell its newest result, unless that is stale and an undone edit made another fresh.
+
+    An older result must be known to be of another version. Otherwise it may only seem fresh because
+    its record lacks the file that changed.
+    """
+    # Distinct hashes prove distinct cells, and are several times quicker to count.
+    if judged["cell"].hash().n_unique() == judged.height:
+        return judged
+    judged = judged.sort("finished")
+    newest = judged.unique("cell", keep="last")
+    rivals = judged.filter(~pl.col("stale")).join(
+        newest.filter("stale").select("cell", new="version", new_data="version_data"),
+        "cell",
+        maintain_order="left",
+    )
+    if rivals.is_empty():
+        return newest
+    conflict = functools.cache(freshness.conflict)
+    pairs = rivals.select(*_VERSION, "new", "new_data").iter_rows()
+    wins = pl.Series([conflict(Version(*row[:2]), Version(*row[2:])) for row in pairs])
+    return pl.concat([newest, rivals.filter(wins).select(newest.columns)]).unique(
+        "cell", keep="last"
+    )
+
+
+def mixed_in(states: pl.DataFrame, freshness: Freshness) -> pl.Series:
+    """Marks the results that would mix versions in their group's mean.
+
+    Those are the stale ones of a group that has a fresh one. In a group without any, they are the
+    ones that conflict with a newer one.
+    """
+    if not states["stale"].any():
+        return pl.repeat(False, states.height, eager=True)
+    done = states.with_row_index("position").filter(pl.col("finished").is_not_null())
+    wholly_stale = pl.col("stale").all().over("group")
+    positions = done.filter("stale", ~wholly_stale)["position"].to_list()
+    several = pl.struct(_VERSION).n_unique().over("group") > 1
+    undecided = done.filter(wholly_stale, several).sort("finished", descending=True)
+    conflict = functools.cache(freshness.conflict)
+    kept: dict[tuple[str | None, ...], set[Version]] = {}
+    # Cells whose fingerprints differ today, as by seed, are no versions of each other.
+    for position, *row in undecided.select("position", *_VERSION, "group", "code", "data").rows():
+        version, others = Version(*row[:2]), kept.setdefault(tuple(row[2:]), set())
+        if version in others or not any(conflict(version, other) for other in others):
+            others.add(version)
+        else:
+            positions.append(position)
+    return pl.repeat(False, states.height, eager=True).scatter(positions, True)
+
+
+def version_labels(codes: Iterable[str], freshness: Freshness) -> dict[str, str]:
+    """One label for all codes that read the same version of a project. Give the oldest first."""
+    labels: dict[str, str] = {}
+    members: dict[str, list[Version]] = {}
+    for code in codes:
+        version = Version(code, None)
+        fitting = (
+            label
+            for label in reversed(members)
+            if not any(freshness.conflict(version, other) for other in members[label])
+        )
+        labels[code] = next(fitting, code)
+        members.setdefault(labels[code], []).append(version)
+    return labels

@@ -1,0 +1,219 @@
+"""What a script's result depends on. The scripts are real, and run without Ray."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from unittest import mock
+
+import pytest
+
+from orchestrator.dependencies.project import Project
+from orchestrator.dependencies.record import Read
+from orchestrator.grid.file.reader import read_grid
+from orchestrator.grid.workload import fresh_import
+from orchestrator.grid.workload.loading import load_workload
+from orchestrator.scheduler.import_hook import hand_down
+from orchestrator.scheduler.observing.carry_over import CarryOver
+from orchestrator.scheduler.observing.observer import Observer
+from orchestrator.scheduler.observing.python_shims import write_shims
+
+
+@pytest.fixture
+def lab(lab):
+    lab.folder = lab.folder / "project"
+    return lab
+
+
+def observe(lab, command, keys="", meanwhile=None, **params):
+    """`meanwhile` is called when the script prints a line, and the script then gets one."""
+    text = f"command: {json.dumps(command)}\nparams: {json.dumps(params)}\n{keys}"
+    grid = read_grid(lab.write("grid.yaml", text))
+    scratch = Path(tempfile.mkdtemp(dir=lab.folder.parent))
+    with mock.patch.dict(os.environ, lab.environment), fresh_import.borrowed():
+        hand_down(scratch / "python", with_packages=False)
+        observer, workload = Observer(grid, lab.folder, {}, scratch), load_workload(grid)
+        observer.loaded(workload, lab.folder / "data", str(lab.folder / "results"))
+        observer.begin(params, 0)
+        folders = [str(Path(sys.executable).parent), os.environ["PATH"]]
+        if observer.activity.named.sets_python_path:
+            folders.insert(0, str(write_shims(scratch / "python")))
+        os.environ["PATH"] = os.pathsep.join(folders)
+        pipes = dict.fromkeys(["stdin", "stdout"], subprocess.PIPE)
+        with subprocess.Popen(workload.argv(params, 0), cwd=lab.folder, **pipes) as script:
+            if meanwhile:
+                script.stdout.readline()
+                meanwhile()
+            script.communicate(b"\n")
+        assert script.returncode in (0, -9)
+        return observer.finish()
+
+
+def changes(lab, observed, track=()):
+    entry = observed.record.entry and lab.folder / observed.record.entry
+    return list(map(str, Project(lab.folder, entry, track).changes(observed.record)))
+
+
+def test_all_that_any_python_behind_a_wrapper_reads_counts_even_if_it_is_killed(lab):
+    lab.write(
+        "run.sh", 'export PYTHONPATH=src\n# python old.py\nexec python "$(dirname "$0")/a.py"'
+    )
+    lab.write(
+        "a.py",
+        """
+        import importlib, os, subprocess, sys
+        importlib.import_module("proj." + "model")
+        subprocess.run([sys.executable, "-c", "open('child' + '.txt').read()"], check=True)
+        if os.fork() == 0:
+            open("fork" + "ed.csv").read()
+            os._exit(0)
+        os.wait()
+        open("conf/é [1].yaml").read()
+        os.kill(os.getpid(), 9)
+        """,
+    )
+    used = {"src/proj/model.py", "child.txt", "forked.csv", "conf/é [1].yaml"}
+    for name in (*used, "old.py", "src/proj/unused.py", "conf/unused.yaml"):
+        lab.write(name, "1")
+    # The second time, the module has a .pyc.
+    first, second = observe(lab, "bash run.sh"), observe(lab, "bash run.sh")
+    assert set(first.record.files) == {"run.sh", "a.py", *used}
+    assert first.record.id == second.record.id and first.warning is None
+    assert changes(lab, first) == []
+    lab.write("src/proj/model.py", "1  # The same.")
+    lab.write("child.txt", "2")
+    (lab.folder / "forked.csv").unlink()
+    (lab.folder / "conf/é [1].yaml").unlink()
+    assert changes(lab, first) == ["child.txt changed", "conf/é [1].yaml is gone"]
+
+
+def test_outputs_hidden_files_caches_and_installed_packages_do_not_count(lab):
+    lab.write("run.sh", "sed s/1/$RANDOM/ base.yaml > made_$$.yaml\npython a.py made_$$.yaml out")
+    lab.write(
+        "a.py",
+        """
+        import os, sys, mylib, other_name
+        open("own.txt", "w").write("1")
+        open("draft", "w").write("1")
+        os.replace("draft", "out/renamed.txt")
+        os.system("echo 1 > be" + "st.pt")
+        names = ["own.txt", "out/renamed.txt", "best.pt", ".env", "cache/a.txt", "results/a.txt"]
+        for name in [*names, sys.argv[1], "grid.yaml", "/etc/passwd", os.__file__]:
+            open(name).read()
+        """,
+    )
+    libraries = ["mylib.py", "other_name/__init__.py", "mylib-1.5.dist-info/METADATA"]
+    for name in (".env", "cache/CACHEDIR.TAG", "cache/a.txt", "results/a.txt", "out/old.csv"):
+        lab.write(name, "1")
+    for name in libraries:
+        lab.write(f"../libraries/{name}", "")
+    lab.write("../libraries/Some_Thing-2.dist-info/RECORD", "other_name/__init__.py,,")
+    lab.write("base.yaml", "a: 1")
+    lab.environment["PYTHONPATH"] = str(lab.folder.parent / "libraries")
+    observed = observe(lab, "bash run.sh")
+    assert set(observed.record.files) == {"run.sh", "a.py", "base.yaml"}
+    assert json.loads(observed.packages).items() >= {("mylib", "1.5"), ("some-thing", "2")}
+
+
+def test_a_file_counts_as_it_was_read_and_not_as_it_is_when_the_trial_ends(lab):
+    lab.write("a.py", "open('c.yaml').read(); open('d.csv').read(); print(flush=True); input()")
+    files = {"c.yaml": "a: 1", "d.csv": "1"}
+    for name, text in files.items():
+        lab.write(name, text)
+    observed = observe(lab, "python a.py", meanwhile=lambda: [lab.write(n, "22") for n in files])
+    assert changes(lab, observed) == ["c.yaml changed", "d.csv changed while the trial ran"]
+    lab.write("c.yaml", "a: 1")
+    assert changes(lab, observed) == ["d.csv changed while the trial ran"]
+
+
+def test_a_configuration_that_was_looked_for_counts_once_it_is_there(lab):
+    lab.write("a.py", "try: open('local.yaml')\nexcept OSError: pass")
+    observed = observe(lab, "python a.py")
+    assert changes(lab, observed) == []
+    lab.write("local.yaml", "a: 1")
+    assert changes(lab, observed) == ["local.yaml is new"]
+
+
+def test_named_and_tracked_files_cover_what_is_read_natively(lab):
+    lab.write("a.py", "open('conf/used.yaml').read(); open('data/meta.json').read()")
+    names = ["conf/used.yaml", "conf/unused.yaml", "data/meta.json", "data/x.parquet", "one.bin"]
+    for name in (*names, "extra/1.csv", "extra/notes.csv"):
+        lab.write(name, "1")
+    track = ["extra/*.csv", "!extra/notes.csv", "!conf/used.yaml", "typo/*"]
+    command = "python a.py --conf conf --data=data --init {init}"
+    observed = observe(lab, command, f"track: {json.dumps(track)}", init="one.bin")
+    assert '"typo/*"' in observed.warning
+    for name in (*names, "extra/1.csv", "extra/notes.csv"):
+        lab.write(name, "2")
+    changed = ["data/**/*.parquet", "data/meta.json", "extra/1.csv", "one.bin"]
+    assert changes(lab, observed, track) == [f"{name} changed" for name in changed]
+    lab.write("extra/1.csv", "1")
+    lab.write("extra/2.csv", "1")
+    found = changes(lab, observed, [*track, "later.txt"])
+    assert {"extra/*.csv changed", "later.txt was not tracked then"} < set(found)
+
+
+@pytest.mark.parametrize(("folders", "each"), [(2, 150), (150, 2), (20, 20)])
+def test_many_files_make_a_small_record(lab, folders, each):
+    for index in range(folders * each):
+        lab.write(f"images/{index % folders}/{index}.png", "1")
+    lab.write("a.py", "import glob\nfor name in glob.glob('images/*/*'): open(name).read()")
+    observed = observe(lab, "python a.py")
+    assert len(observed.record.files) <= 21 and changes(lab, observed) == []
+    lab.write("images/1/1.png", "2")
+    assert len(changes(lab, observed)) == 1
+
+
+def test_a_python_that_cannot_be_observed_is_named_and_its_imports_count(lab):
+    lab.write("a.py", "import model")
+    lab.write("model.py", "")
+    observed = observe(lab, "python -E a.py")
+    assert set(observed.record.files) == {"a.py", "model.py"}
+    assert "could not observe the Python that ran a.py" in observed.warning
+
+
+def test_ignored_files_are_hashed_and_not_copied(lab):
+    lab.write("a.py", "open('keys.json').read(); open('../outside.yaml').read()")
+    lab.write(".gitignore", "keys.json")
+    for name in ("keys.json", "../outside.yaml"):
+        lab.write(name, '"dummy"')
+    observed = observe(lab, "python a.py")
+    assert set(observed.record.files) == {"a.py", "keys.json", "../outside.yaml"}
+    assert list(observed.texts.values()) == [(lab.folder / "a.py").read_bytes()]
+
+
+def test_a_moved_project_still_sees_its_own_files_and_the_data_that_stayed(lab):
+    data = lab.write("../disk/x.txt", "1")
+    lab.write("a.py", f"import model; open({str(data)!r}).read()")
+    lab.write("model.py", "A = 1")
+    observed, old = observe(lab, "python a.py"), lab.folder
+    lab.folder = shutil.copytree(old, old.parent / "deeper/copy")
+    (old / "model.py").write_text("A = 2")
+    assert changes(lab, observed) == []
+    data.write_text("2")
+    lab.write("model.py", "A = 3")
+    assert changes(lab, observed) == ["../disk/x.txt changed", "model.py changed"]
+
+
+def test_what_an_earlier_trial_read_counts_unless_a_later_one_read_its_own_instead():
+    imports = {"wide.py": ["small.py"]}
+    carried = CarryOver(lambda modules: [name for m in modules for name in imports.get(m, ())])
+
+    def trial(opened, **values):
+        own = dict.fromkeys(opened.split(), Read(""))
+        counted = carried.counted(values, own) | own
+        carried.add(own, values)
+        return " ".join(sorted(counted))
+
+    assert trial("a.yaml data.csv", config="a") == "a.yaml data.csv"
+    assert trial("b.yaml", config="b") == "b.yaml data.csv"
+    assert trial("a.yaml", config="a") == "a.yaml data.csv"
+    # It opened nothing, so all may have come from a cache.
+    assert trial("", config="a") == "a.yaml b.yaml data.csv"
+    carried.discard(["a.yaml", "b.yaml", "data.csv"])
+    assert trial("small.py", model="small") == "small.py"
+    assert trial("deep.py", model="deep") == trial("", model="deep") == "deep.py"
+    assert trial("wide.py", model="wide") == "small.py wide.py"
