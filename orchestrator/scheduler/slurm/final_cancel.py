@@ -54,18 +54,16 @@ def cancelled_at_the_end(name: str) -> Iterator[None]:
 def _cancel_until_none_is_left(name: str) -> None:
     deadline = time.monotonic() + GIVE_UP_SECONDS
     pause = FIRST_PAUSE_SECONDS
-    was_empty = False
-    while time.monotonic() < deadline:
-        is_empty = _cancel_and_check(name)
-        # It looks twice, since a busy controller can still accept a job that was sent before.
-        if is_empty and was_empty:
+    while not _cancel_and_check(name):
+        if time.monotonic() > deadline:
             return
-        if is_empty:
-            with contextlib.suppress(BrokenPipeError):
-                os.write(sys.stdout.fileno(), b"done")
-        was_empty = is_empty
         time.sleep(pause)
         pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
+    with contextlib.suppress(BrokenPipeError):
+        os.write(sys.stdout.fileno(), b"done")
+    # Once more, since a busy controller can still accept a job that was sent before.
+    time.sleep(FIRST_PAUSE_SECONDS)
+    _cancel_and_check(name)
 
 
 def _cancel_and_check(name: str) -> bool:

@@ -29,7 +29,9 @@ def run(trial, lr: float, steps: int):
 """
 
 
+# Only the backfill scheduler shows the reason of a partition that does not fit, so it runs often.
 PARTITIONS = """
+SchedulerParameters=batch_sched_delay=0,sched_interval=600,bf_interval=1
 PreemptType=preempt/partition_prio
 PreemptMode=CANCEL
 PartitionName=hidden Nodes=ALL Hidden=YES MaxTime=30 DefMemPerCPU=2000

@@ -123,12 +123,7 @@ def test_a_job_waits_for_the_partition_that_fits_and_checkpoints_when_preempted(
     wait_for(lambda: site.queue("--states=RUNNING"))
     keys = "partition=spot,short,time=10m,exclusive,jobs=1"
     submit = site.start("submit", "g.yaml", "--slurm", keys)
-
-    def reasons():
-        return [job["reason"] for job in site.status().get("jobs", [])]
-
-    wait_for(lambda: len(site.queue()) > 1 or submit.poll() is not None)
-    wait_for(lambda: "PartitionTimeLimit" in reasons() or submit.poll() is not None)
+    next(line for line in submit.stderr if "PartitionTimeLimit" in line)
     site.slurm("scancel", blocker)
     wait_for(lambda: attempts(site) or submit.poll() is not None)
     # Slurm would end the job only after its GraceTime, which is longer than a test waits.
