@@ -57,8 +57,10 @@ class StepAssigner:
         self._end: int | None = None
         self._previous: dict[str, int] = {}
         """The step of each source's latest row, once the source has counted steps."""
-        self._dense: set[str] = set()
-        """The metrics that come without a step more often than steps do."""
+        self._dense: dict[str, int] = {}
+        """For a metric that came without a step twice in a row, `_counts` when it last did."""
+        self._counts = 0
+        """How often a counter has moved on."""
         self._reached: defaultdict[int | None, dict[str, int]] = defaultdict(dict)
         """The last step of each cell's metrics."""
 
@@ -93,7 +95,7 @@ class StepAssigner:
         )
         key = (row.source, row.counter, other_unit)
         counter, end = self._counters.get(key), self._end
-        if end is None or (not self._counters and count == end and self._fits(row, end)):
+        if end is None or (count == end and not self._counters and self._can_join(row, end)):
             self._counters[key] = _Counter(count, count)
             return count
         if counter is not None and count == counter.count and self._fits(row, counter.step):
@@ -104,10 +106,11 @@ class StepAssigner:
         if counter is None:
             counter = self._counters[key] = _Counter(count, count)
         elif is_behind:
-            if not self.renumbered and len(self._counters) == 1 and self._fits(row, count):
+            if not self.renumbered and len(self._counters) == 1 and self._can_join(row, count):
                 self.late.update(row.metrics())
                 return count
             counter.offset = end + 1 - count
+        self._counts += 1
         counter.count, counter.step = count, max(count + counter.offset, end + 1)
         if counter.step != count and not self.renumbered:
             self.renumbered = True
@@ -118,14 +121,13 @@ class StepAssigner:
     def _step_without_count(self, row: Row) -> int:
         """Among rows with steps, it belongs to the one before it. Otherwise rows count from 0."""
         previous = self._previous.get(row.source)
-        if (
-            previous is not None
-            and self._dense.isdisjoint(row.values)
-            and self._fits(row, previous)
-        ):
+        # Batches that are logged between two validations belong to neither.
+        is_dense = any(self._dense.get(name, -2) >= self._counts - 1 for name in row.values)
+        if previous is not None and not is_dense and self._fits(row, previous):
             return previous
         reached = self._reached[row.cell]
-        self._dense.update(name for name in row.values if reached.get(name, math.nan) == self._end)
+        again = (name for name in row.values if reached.get(name, math.nan) == self._end)
+        self._dense.update(dict.fromkeys(again, self._counts))
         step = 0 if self._end is None else self._end + 1
         if previous is not None:
             self._previous[row.source] = step
@@ -142,6 +144,10 @@ class StepAssigner:
             and self.late.isdisjoint(row.values)
             and self._fits(row, end)
         )
+
+    def _can_join(self, row: Row, step: int) -> bool:
+        """A row that only announces a step joins no earlier one, since its values are to come."""
+        return bool(row.metrics()) and self._fits(row, step)
 
     def _fits(self, row: Row, step: int) -> bool:
         """Whether the row can have that step without changing or preceding an earlier value."""
@@ -168,20 +174,33 @@ def _only_counts(name: str, row: Row) -> bool:
 
 
 class CurveFinder:
-    """Finds the metrics that are logged without a step, with more than one value."""
+    """Finds the metrics that are logged without a step, and then again with another value."""
 
     def __init__(self) -> None:
         self.names: set[str] = set()
         self._first: dict[Series, Value] = {}
+        self._holding: set[str] = set()
+        """Those that have so far had one value without a step."""
 
     def finds_new(self, row: Row) -> bool:
-        if row.step is not None or row.is_summary or self.names.issuperset(row.values):
+        if row.is_summary:
             return False
-        known = len(self.names)
-        for name, value in row.values.items():
-            if not same_value(self._first.setdefault((row.cell, name), value), value):
-                self.names.add(name)
-        return len(self.names) > known
+        if row.step is not None:
+            if self._holding.isdisjoint(row.values):
+                return False
+            found = self._holding.intersection(row.metrics())
+        elif self.names.issuperset(row.values):
+            return False
+        else:
+            found = set()
+            for name in row.values.keys() - self.names:
+                value = row.values[name]
+                self._holding.add(name)
+                if not same_value(self._first.setdefault((row.cell, name), value), value):
+                    found.add(name)
+        self.names |= found
+        self._holding -= found
+        return bool(found)
 
 
 def counted_in_another_unit(rows: Iterable[Row]) -> set[Series]:
@@ -191,20 +210,23 @@ def counted_in_another_unit(rows: Iterable[Row]) -> set[Series]:
     logged after training, or that ends where the others do, is in the same unit.
     """
     front: float = -math.inf
-    last: dict[Series, int] = {}
+    last_step: dict[Series, int] = {}
+    last_position: dict[Series, int] = {}
     behind: set[Series] = set()
     overtaken: set[Series] = set()
-    for row in rows:
+    for position, row in enumerate(rows):
         if row.step is None:
             continue
         own = {(row.cell, name) for name in row.metrics()}
-        restarts = any(last.get(series, row.step) > row.step for series in own)
-        if restarts or (row.step > front and own.isdisjoint(behind) and own & last.keys()):
-            overtaken |= behind - own
+        restarts = any(last_step.get(series, row.step) > row.step for series in own)
+        if behind and (restarts or (row.step > front and own.isdisjoint(behind))):
+            since = max((last_position[s] for s in own & last_position.keys()), default=position)
+            overtaken |= {series for series in behind if last_position[series] > since}
         if restarts or row.step >= front:
             front = row.step
             behind -= own
         else:
             behind |= own
-        last.update(dict.fromkeys(own, row.step))
-    return {series for series in overtaken if last[series] != front}
+        last_step.update(dict.fromkeys(own, row.step))
+        last_position.update(dict.fromkeys(own, position))
+    return {series for series in overtaken if last_step[series] != front}

@@ -48,23 +48,28 @@ class EventFile(RowReader):
         for event in () if self.inherited else self._loader.Load():
             if event.session_log.status == event.session_log.START:
                 self.events.append(_Event(event.wall_time, self._path.parent, Row(event.step, {})))
-            for value in event.summary.value:
-                self._take(event, value)
+            numbers = self._numbers(event)
+            if numbers:
+                row = Row(event.step, self.values_of(numbers))
+                self.events.append(_Event(event.wall_time, self._path.parent, row))
 
-    def _take(self, event: Any, value: Any) -> None:
+    def _numbers(self, event: Any) -> dict[str, float]:
         from tensorboard.util.tensor_util import make_ndarray
 
-        # Some writers say what a tag is only with its first value.
-        if value.metadata.plugin_data.plugin_name == "scalars" and value.tag not in self._scalars:
-            self._scalars[value.tag] = self._name(value.tag)
-        if value.tag == "_hparams_/experiment":
-            self._drop_announced(value.metadata.plugin_data.content, event.step)
-        elif value.tag in self._scalars:
-            # Through text, so that a float32 0.1 does not become 0.10000000149.
-            number = float(str(make_ndarray(value.tensor).reshape(())[()]))
-            if (value.tag, number) != ("hp_metric", -1):
-                row = Row(event.step, self.values_of({self._scalars[value.tag]: number}))
-                self.events.append(_Event(event.wall_time, self._path.parent, row))
+        numbers = {}
+        for value in event.summary.value:
+            tag, plugin = value.tag, value.metadata.plugin_data
+            # Some writers say what a tag is only with its first value.
+            if plugin.plugin_name == "scalars" and tag not in self._scalars:
+                self._scalars[tag] = self._name(tag)
+            if tag == "_hparams_/experiment":
+                self._drop_announced(plugin.content, event.step)
+            elif tag in self._scalars:
+                # Through text, so that a float32 0.1 does not become 0.10000000149.
+                number = float(str(make_ndarray(value.tensor).reshape(())[()]))
+                if (tag, number) != ("hp_metric", -1):
+                    numbers[self._scalars[tag]] = number
+        return numbers
 
     def _drop_announced(self, experiment: bytes, step: int) -> None:
         """`log_hyperparams` writes a stand-in for each metric, and then names those metrics."""
@@ -112,7 +117,7 @@ def _without_placeholders(rows: list[Row]) -> list[Row]:
     Lightning logs every nth step so, and step 0 is then none of them.
     """
     starts: defaultdict[str, list[Row]] = defaultdict(list)
-    for row in rows:
+    for row in (row for row in rows if len(row.values) == 1):
         start = starts[next(iter(row.values))]
         if len(start) < 3:
             start.append(row)

@@ -45,8 +45,8 @@ class PrintedLines(RowReader):
         self._unfinished = b""
         self._after_return = False
         self._bar = 0
-        self._last_stepped: dict[Pattern | None, Row] = {}
-        """By pattern, and under None for all of them."""
+        self._step: int | None = None
+        """The one that was printed last."""
         self._drawn: dict[frozenset[str], tuple[object, int]] = {}
         """For the metrics of a bar: the step or bar of their latest row, and its position."""
 
@@ -100,23 +100,17 @@ class PrintedLines(RowReader):
             except ValueError as error:
                 self.leave_out(f"in the output, {error}")
                 continue
-            if row.step is not None:
-                self._last_stepped[pattern] = self._last_stepped[None] = row
             if rows and _can_join(rows[-1], row):
                 rows[-1] = _joined(rows[-1], row)
             else:
                 rows.append(row)
-        # With `epoch …|test …`, a test's line belongs to the epoch that was printed last.
-        last = self._last_stepped.get(line.matches[0][0])
-        if last is None:
-            return rows
-        count = {name: value for name, value in last.values.items() if name.lower() == last.counter}
-        return [_joined(last._replace(values=count), r) if r.step is None else r for r in rows]
+        return rows
 
     def _add(self, row: Row, bar: int | None) -> None:
+        if row.step is not None:
+            self._step = row.step
         if bar is not None:
-            last = row if row.step is not None else self._last_stepped.get(None)
-            moment = ("bar", bar) if last is None else last.step
+            moment = ("bar", bar) if self._step is None else self._step
             names = frozenset(row.values)
             # Later drawings often show more metrics than the first.
             for shown, (its_moment, position) in list(self._drawn.items()):

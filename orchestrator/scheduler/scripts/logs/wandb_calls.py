@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import json
 import os
 import statistics
@@ -9,7 +10,6 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from importlib import resources
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from orchestrator.metric_log.rows import STEP, Row
+from orchestrator.scheduler.scripts.logs import wandb_stand_in
 from orchestrator.scheduler.scripts.logs.text_files import JsonLines
 from orchestrator.scheduler.scripts.logs.wandb_stand_in import CALLS
 
@@ -32,8 +33,7 @@ _SUMMARIES: dict[str, Callable[[list[float]], float]] = {
 def prepare_wandb(folder: Path, trial_folder: Path) -> dict[str, str]:
     """Puts the stand-in into `folder`, for PYTHONPATH. Returns the other variables to set."""
     folder.mkdir()
-    stand_in = resources.files(__package__).joinpath("wandb_stand_in.py")
-    (folder / "wandb.py").write_bytes(stand_in.read_bytes())
+    (folder / "wandb.py").write_text(inspect.getsource(wandb_stand_in), encoding="utf-8")
     (folder / CALLS).touch()
     defaults = {
         "WANDB_MODE": "offline",
