@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from orchestrator.planning.grid_lookup import open_grid
-from orchestrator.privacy import LARGEST_BYTES
+from orchestrator.privacy import shareable
 from orchestrator.request import Request
 from orchestrator.store.dependencies import sources_of
 from orchestrator.store.opening import open_store
@@ -51,19 +51,24 @@ def diff_text(request: Request) -> str:
         for change in json.loads(changed):
             edits[of_files.get(change, _Edit(change))] += results
     texts = sources_of(files, filter(None, map(freshness.record, stale["version"])))
+    # A merged result can name any file, and a private one is not to be shown.
+    places = {Path(edit.place) for edit in edits if edit.place and edit.source in texts}
+    shown = shareable(places, grid.folder) if grid.folder else []
     return "\n\n".join(
-        "\n".join([f"{edit.change} ({counted(results, 'stale result')})", *_lines(edit, texts)])
+        "\n".join(
+            [f"{edit.change} ({counted(results, 'stale result')})", *_lines(edit, texts, shown)]
+        )
         for edit, results in sorted(edits.items(), key=lambda pair: (pair[0].change, -pair[1]))
     )
 
 
-def _lines(edit: _Edit, texts: dict[str, bytes]) -> list[str]:
+def _lines(edit: _Edit, texts: dict[str, bytes], shown: list[Path]) -> list[str]:
     if edit.place is None:
         return []
-    if edit.source not in texts or Path(edit.place).stat().st_size > LARGEST_BYTES:
-        return ["  Only a hash of it was stored, so there are no lines to compare."]
     if edit.path.startswith(".orch/"):
         return ["  It holds the function that was given from Python, with all that this uses."]
+    if edit.source not in texts or Path(edit.place) not in shown:
+        return ["  Only a hash of it was stored, so there are no lines to compare."]
     then, now = texts[edit.source], Path(edit.place).read_bytes()
     return list(
         difflib.unified_diff(

@@ -22,7 +22,7 @@ class Change(NamedTuple):
     """Completes a sentence that begins with the path."""
 
     def __str__(self) -> str:
-        return f"{self.path} {self.what}"
+        return f"{self.path} {self.what}".encode(errors="backslashreplace").decode()
 
 
 class Project:

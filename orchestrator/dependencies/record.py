@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -53,7 +54,7 @@ class Dependencies:
         return replace(self, files=files)
 
     def as_row(self) -> dict[str, Any]:
-        files = [(path, *read) for path, read in sorted(self.files.items())]
+        files = [(_storable(path), *read) for path, read in sorted(self.files.items())]
         return {
             "files": files,
             "declared": self.declared,
@@ -63,5 +64,15 @@ class Dependencies:
 
     @classmethod
     def from_row(cls, row: Mapping[str, Any]) -> Dependencies:
-        files = {path: Read(*read) for path, *read in row["files"]}
+        files = {_restored(path): Read(*read) for path, *read in row["files"]}
         return cls(files, row["declared"], row["entry"], row["folder"])
+
+
+def _storable(path: str) -> str:
+    """A table holds only UTF-8, and a file's name can be any bytes but a null."""
+    is_text = path == path.encode(errors="replace").decode()
+    return path if is_text else "\0" + os.fsencode(path).hex()
+
+
+def _restored(path: str) -> str:
+    return os.fsdecode(bytes.fromhex(path[1:])) if path.startswith("\0") else path

@@ -13,7 +13,7 @@ import polars as pl
 from orchestrator.dependencies.digests import content_digest, hashed
 from orchestrator.dependencies.record import Dependencies
 from orchestrator.description import Description
-from orchestrator.grid.workload.sources import is_installed, source_files
+from orchestrator.grid.workload.sources import is_installed, project_folders, source_files
 from orchestrator.privacy import shareable
 from orchestrator.store.dependencies import DependencyWriter, NewRows, write_dependencies
 from orchestrator.store.files import Files
@@ -96,7 +96,8 @@ def _with_texts(record: Dependencies, grid: Description) -> tuple[Dependencies, 
     }
     # The record may have come from another store, and name any file on this machine.
     own = source_files(list(map(Path, grid.workload.files)), grid.folder)
-    inside = (file for file in unsaved if file in own or file.is_relative_to(grid.folder))
+    top = project_folders(grid.folder, own)[-1]
+    inside = (file for file in unsaved if file in own or file.is_relative_to(top))
     reads, texts = dict(record.files), {}
     for path in unsaved.values():
         reads[path] = reads[path]._replace(source=None)

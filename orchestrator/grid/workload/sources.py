@@ -53,6 +53,16 @@ def imported_names(files: Sequence[Path], folder: Path) -> set[str]:
     }
 
 
+def project_folders(folder: Path, imported: Sequence[Path]) -> list[Path]:
+    """The grid's folder and, for a grid in a folder such as `grids/`, the project around that."""
+    checkouts = (each for each in folder.parents if (each / ".git").exists())
+    beside = (file for file in imported if folder not in file.parents and not is_installed(file))
+    is_spread = any(folder.parent in file.parents for file in beside)
+    top = folder.parent if is_spread else next(checkouts, folder)
+    is_own = not (folder / ".git").exists() and not Path.home().is_relative_to(top)
+    return [folder, top] if is_own and top != folder else [folder]
+
+
 def is_installed(path: Path) -> bool:
     """Whether a path lies among Python's own files or installed packages."""
     packaged = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)

@@ -13,8 +13,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from orchestrator.grid.file.spec import Grid
-from orchestrator.grid.workload.sources import is_installed, source_files
-from orchestrator.privacy import withheld
+from orchestrator.grid.workload.sources import is_installed, project_folders, source_files
+from orchestrator.privacy import CONFIGURATION, withheld
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ PACKAGES = ("orchestrator", "workloads")
 
 # Beside what the workload is seen to import, small files near the grid travel too: a script may
 # import by name, or read a configuration.
-NEARBY_SUFFIXES = {".py", ".sh", ".yaml", ".yml", ".toml", ".json"}
+NEARBY_SUFFIXES = {".py", ".sh", *CONFIGURATION}
 NEARBY_FILES = 1000
 NEARBY_FOLDERS = 300
 NEARBY_BYTES = 256 << 10
@@ -75,7 +75,7 @@ def take_snapshot(
     found = (f for top in folders for kind in ("*.py", "*.toml") for f in top.rglob(kind))
     own = {str(file): file.read_bytes() for file in found}
     imported = [file for file in source_files(files, folder) if str(file) not in own]
-    near = _nearby(_project_folders(folder, imported), {*skip, *folders})
+    near = _nearby(project_folders(folder, imported), {*skip, *folders})
     taken = {*imported, *itertools.islice(near, NEARBY_FILES)}
     private = {} if stays_here else withheld(taken - {grid.parcel}, folder)
     for file in filter(private.__contains__, imported):
@@ -89,16 +89,6 @@ def take_snapshot(
     packages = {each.name: str(each.parent) for each in folders}
     essential = tuple(map(str, [folder, *imported]))
     return Snapshot(own, packages, dict(sorted(user.items())), essential)
-
-
-def _project_folders(folder: Path, imported: Sequence[Path]) -> list[Path]:
-    """The grid's folder and, for a grid in a folder such as `grids/`, the project around that."""
-    checkouts = (each for each in folder.parents if (each / ".git").exists())
-    beside = (file for file in imported if folder not in file.parents and not is_installed(file))
-    is_spread = any(folder.parent in file.parents for file in beside)
-    top = folder.parent if is_spread else next(checkouts, folder)
-    is_own = not (folder / ".git").exists() and not Path.home().is_relative_to(top)
-    return [folder, top] if is_own and top != folder else [folder]
 
 
 def _write(file: Path, content: bytes) -> None:

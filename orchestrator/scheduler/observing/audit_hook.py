@@ -10,6 +10,8 @@ older Pythons too, since every Python that a trial starts loads a copy. The hook
 from __future__ import annotations
 
 import contextlib
+import functools
+import genericpath
 import marshal
 import os
 import stat
@@ -46,6 +48,7 @@ _CACHE_VARIABLES = (
     *("NUMBA_CACHE_DIR", "PYTHONPYCACHEPREFIX"),
 )
 _NEVER = ("/__pycache__/", "/torchinductor_", ".egg-info/", ".dist-info/", "/.cache/")
+_OPTIONAL = (".yaml", ".yml", ".toml")
 _PACKAGE_FOLDERS = ("/site-packages/", "/dist-packages/")
 
 
@@ -98,14 +101,10 @@ class Places:
 
     def package_folder(self, path: str) -> str | None:
         """The folder of installed packages that holds this path, with its closing slash."""
-        if path.startswith(self._project) and not any(mark in path for mark in _PACKAGE_FOLDERS):
-            entries = [entry for entry in sys.path if str(entry).startswith(self._project)]
-        else:
-            entries = sys.path
         for mark in _PACKAGE_FOLDERS:
             if mark in path and mark not in self._project:
                 return path[: path.index(mark) + len(mark)]
-        for entry in entries:
+        for entry in sys.path:
             folder = f"{entry}/"
             if entry and path.startswith(folder) and self._is_pip_target(folder):
                 return folder
@@ -141,13 +140,30 @@ class Hook:
             "sqlite3.connect": self._connected,
             "os.rename": self._renamed,
         }
+        is_finalizing = sys.is_finalizing
 
         def hear(event: str, arguments: tuple[Any, ...]) -> None:
-            if event in handlers:
+            if event in handlers and not is_finalizing():
                 handlers[event](*arguments)
 
         self._log(Event(PYTHON, sys.executable, time.time_ns(), detail=sys.version.split()[0]))
         sys.addaudithook(hear)
+        for name in ("exists", "isfile"):
+            watched = self._watched(getattr(os.path, name))
+            for module in (os.path, genericpath):
+                setattr(module, name, watched)
+
+    def _watched(self, test: Callable[[Any], bool]) -> Callable[[Any], bool]:
+        """Hydra and others look for an optional configuration in a way that raises no event."""
+
+        @functools.wraps(test)
+        def watched(path: Any) -> bool:
+            is_there = test(path)
+            if not is_there and str(path).endswith(_OPTIONAL):
+                self._opened(path, "r", os.O_RDONLY)
+            return is_there
+
+        return watched
 
     def note_imported(self) -> None:
         """Logs the packages that this process imported before the hook was there."""
@@ -287,5 +303,5 @@ def _facts(path: str) -> tuple[int, int, int] | None:
 
 
 def observe_child() -> None:
-    if VARIABLE in os.environ:
+    if VARIABLE in os.environ and hasattr(sys, "addaudithook"):
         Hook(Settings(*marshal.loads(bytes.fromhex(os.environ[VARIABLE])))).install()

@@ -33,7 +33,7 @@ class Named:
     files: list[str] = field(default_factory=list)
     folders: list[str] = field(default_factory=list)
     outputs: list[str] = field(default_factory=list)
-    """Patterns for the files that a shell writes."""
+    """Patterns for the files that a shell writes, and for the logs that metrics are read from."""
     sets_python_path: bool = False
 
     def is_output(self, path: str) -> bool:

@@ -36,6 +36,7 @@ from orchestrator.trial import Params
 
 _PACKAGES = Path(__file__).parents[3]
 _OWN_CODE = (str(_PACKAGES / "orchestrator"), str(_PACKAGES / "workloads"))
+_NO_FOLDER = Path(os.devnull)
 _UNOBSERVED = (
     "orch could not observe the Python that ran {}, so edits to the configuration and data that "
     "it reads will not make results stale. Keep $PYTHONPATH when you start it, without -I, -E or "
@@ -207,6 +208,8 @@ class Observer:
             if command is not None:
                 named.add(map(str, self._workload.files), [self._folder])
                 named.add_command(command.argv(params, seed), self._folder)
+                logs = (source for source in command.sources if source.is_files)
+                named.outputs += [command.pattern(each, params, seed, _NO_FOLDER) for each in logs]
             else:
                 named.add(words, list(dict.fromkeys([Path.cwd(), self._folder])))
                 if not (named.files or named.folders):

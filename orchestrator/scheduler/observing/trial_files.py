@@ -27,6 +27,8 @@ from orchestrator.scheduler.observing.named_files import Named
 
 WEIGHTS = {".pt", ".pth", ".ckpt", ".tar", ".bin", ".safetensors", ".h5", ".keras"}
 """Libraries write these natively and unseen, so one that changes during a trial is its output."""
+LOGGERS = {"wandb", "mlruns", "tensorboard", "lightning_logs"}
+"""In `logger=wandb`, the word is not meant as the folder of that name."""
 CLOCK_TICK = 10_000_000
 """The time that the kernel gives a file can lag by this many nanoseconds."""
 LISTING_SHARE = 0.01
@@ -129,7 +131,7 @@ class TrialFiles:
         now = self.as_it_is(path)
         if not found:
             is_optional = suffix_of(path) in CONFIGURATION and now.size < 0
-            return Read(ABSENT) if is_optional and Path(path).parent.is_dir() else None
+            return Read(ABSENT) if is_optional else None
         is_new = path in activity.reads and found[0].changed >= activity.began - CLOCK_TICK
         if (is_new or now.modified != found[0].modified) and self._is_unseen_output(
             found, now, activity
@@ -195,7 +197,8 @@ class TrialFiles:
 
     def _unobserved_in(self, folder: str, activity: Activity) -> Iterator[str]:
         """Patterns for the kinds of file in a named folder that no Python was seen to read."""
-        if self._folder.is_relative_to(folder) or not self._counts(folder):
+        is_log = Path(folder).name in LOGGERS
+        if is_log or self._folder.is_relative_to(folder) or not self._counts(folder):
             return
         seen = set(map(suffix_of, _below(folder, activity.reads.keys() - activity.writes)))
         if not seen and any(_below(folder, activity.writes)):

@@ -20,6 +20,8 @@ from orchestrator.scheduler.import_hook import hand_down
 from orchestrator.scheduler.observing.carry_over import CarryOver
 from orchestrator.scheduler.observing.observer import Observer
 from orchestrator.scheduler.observing.python_shims import write_shims
+from orchestrator.store.dependencies import DependencyWriter, read_dependencies, write_dependencies
+from orchestrator.store.opening import open_store
 
 
 @pytest.fixture
@@ -129,8 +131,9 @@ def test_a_file_counts_as_it_was_read_and_not_as_it_is_when_the_trial_ends(lab):
     assert changes(lab, observed) == ["d.csv changed while the trial ran"]
 
 
-def test_a_configuration_that_was_looked_for_counts_once_it_is_there(lab):
-    lab.write("a.py", "try: open('local.yaml')\nexcept OSError: pass")
+@pytest.mark.parametrize("look", ["open", "os.path.isfile"])
+def test_a_configuration_that_was_looked_for_counts_once_it_is_there(lab, look):
+    lab.write("a.py", f"import os\ntry: {look}('local.yaml')\nexcept OSError: pass")
     observed = observe(lab, "python a.py")
     assert changes(lab, observed) == []
     lab.write("local.yaml", "a: 1")
@@ -173,6 +176,14 @@ def test_a_python_that_cannot_be_observed_is_named_and_its_imports_count(lab):
     observed = observe(lab, "python -E a.py")
     assert set(observed.record.files) == {"a.py", "model.py"}
     assert "could not observe the Python that ran a.py" in observed.warning
+
+
+def test_a_name_that_is_not_utf_8_can_be_stored(lab):
+    lab.write("a.py", "open(b'caf\\xe9.txt').read()")
+    lab.write(os.fsdecode(b"caf\xe9.txt"), "1")
+    record, files = observe(lab, "python a.py").record, open_store(lab.folder / "results")
+    write_dependencies(files, DependencyWriter(files).new_rows(record, {}))
+    assert len(record.files) == 2 and read_dependencies(files, [record.id]) == {record.id: record}
 
 
 def test_ignored_files_are_hashed_and_not_copied(lab):
