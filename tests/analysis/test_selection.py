@@ -39,6 +39,11 @@ def test_min_picks_the_lowest():
     assert picked([run([3, 9, 1])], "min:val") == [3]
 
 
+def test_a_final_value_does_not_stand_in_for_a_curve_at_the_selected_step():
+    rows = [{"metrics": {"val": {1: 9, 2: 5}, "acc": {2: 0.2, None: 0.2}, "size": {None: 7}}}]
+    assert [picked(rows, "max:val", name) for name in ("acc", "size")] == [[], [7]]
+
+
 def test_last_takes_each_metrics_own_last_value():
     rows = [{"metrics": {"acc": {1: 0.1, 2: 0.2}, "loss": {5: 7}, "both": {9: 1, None: 2}}}]
     assert [picked(rows, metric=name) for name in ("acc", "loss", "both")] == [[0.2], [7], [2]]

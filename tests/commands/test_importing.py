@@ -18,3 +18,20 @@ def test_an_imported_sweep_serves_status_report_and_domainbeds_own_means(lab, sh
         assert both["mean_right"].to_list() == pytest.approx(both["mean"].to_list(), abs=1e-6)
     assert "sweep.html" in lab.orch("report").stdout
     assert "imported" in lab.orch("submit", "sweep", code=2).stderr
+
+
+def test_imported_runs_get_the_report_and_the_selection_of_any_grid(lab):
+    curves = {"a": [0.1, 0.9, 0.2], "b": [0.1, 0.3, 0.4]}
+    rows = (
+        f"{model},{seed},{epoch},{acc + seed / 100}"
+        for model, curve in curves.items()
+        for seed in range(3)
+        for epoch, acc in enumerate(curve)
+    )
+    lab.write("old.csv", "\n".join(["model,seed,epoch,acc", *rows]))
+    for _ in range(2):
+        said = lab.read("import", "csv", "old.csv", "--params", "model", "--step", "epoch")
+    assert '"old": 6 finished cells' in said and lab.records().height == 6
+    best = lab.export("--summary", "--select", "max:acc")
+    assert best["mean"].to_list() == pytest.approx([0.91, 0.41])
+    assert "old.html" in lab.read("report")

@@ -143,3 +143,50 @@ def test_a_folder_that_is_no_sweep_is_refused(tmp_path):
     (tmp_path / "results.jsonl").write_text('{"loss": 1}\n')
     with pytest.raises(InputError, match=r'results\.jsonl:1: .*"args"'):
         read_sweep(tmp_path, "sweep")
+
+
+@pytest.mark.parametrize("steps", [2, None])
+def test_runs_that_share_a_folder_are_all_read_and_its_done_counts_for_the_finished(
+    tmp_path, steps
+):
+    write_run(tmp_path, (0.1, 0.8), steps=steps)
+    write_run(tmp_path, (0.5,), steps=steps, test_envs=[2])
+    write_run(tmp_path, (0.1, 0.9), steps=steps, test_envs=[1])
+    # As if they had run at once.
+    lines = (tmp_path / "results.jsonl").read_text().splitlines(keepends=True)
+    (tmp_path / "results.jsonl").write_text("".join(sorted(lines, key=lambda x: '"step": 1' in x)))
+    assert cell_table(imported(tmp_path)).select("target", "accuracy").rows() == [
+        (0, 0.8),
+        (1, 0.9),
+    ]
+    [reason] = read_sweep(tmp_path, "sweep").left_out
+    assert "test_envs [2]" in reason and "end at step 0" in reason
+
+
+def test_an_unfinished_second_start_neither_mixes_with_the_first_nor_takes_its_done(tmp_path):
+    write_run(tmp_path, (0.1, 0.2, 0.3), steps=None)
+    write_run(tmp_path, (0.7, 0.9), steps=None)
+    assert cell_table(imported(tmp_path), steps=True)["accuracy"].to_list() == [0.1, 0.2, 0.3]
+    assert "start 2 of 2" in read_sweep(tmp_path, "sweep").left_out[0]
+
+
+def test_two_copies_of_a_run_that_wrote_at_once_are_left_out(tmp_path):
+    write_run(tmp_path / "other", trial_seed=1)
+    for accuracies in ((0.1, 0.2, 0.3), (0.4, 0.5, 0.6)):
+        write_run(tmp_path / "twice", accuracies, steps=3)
+    file = tmp_path / "twice/results.jsonl"
+    lines = file.read_text().splitlines()
+    file.write_text("\n".join(sorted(lines, key=lambda line: json.loads(line)["step"])))
+    assert "wrote at once" in read_sweep(tmp_path, "sweep").left_out[0]
+
+
+def test_the_forks_crashed_start_is_not_finished_by_the_next_ones_summary(tmp_path):
+    (tmp_path / "log.txt").write_text("=== Summary ===")
+    scores = {f"env{i}_{part}": 0.5 for i in range(2) for part in ("in", "out")}
+    args = {"dataset": "D", "algorithm": "ERM"}
+    records = [
+        {"args": args | {"trial_seed": seed, "real_test_envs": [target]}, "hparams": {}, "step": 0}
+        for seed, target in [(0, 0), (1, 0), (1, 1)]
+    ]
+    (tmp_path / "results.jsonl").write_text("\n".join(json.dumps(r | scores) for r in records))
+    assert cell_table(imported(tmp_path)).select("seed", "target").rows() == [(1, 0)]

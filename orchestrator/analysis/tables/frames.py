@@ -140,7 +140,8 @@ def _metric_columns(
         if "step" not in part.columns:
             yield keys.join(part, on="row", how="left", maintain_order="left")["value"]
             continue
-        always = part.filter(pl.col("step").is_null()).select("row", always="value")
+        # Beside a curve, a value without a step is from the end of training.
+        always = part.filter(pl.col("step").count().over("row") == 0).select("row", always="value")
         yield (
             keys.join(part, on=["row", "step"], how="left", maintain_order="left")
             .join(always, on="row", how="left", maintain_order="left")

@@ -5,7 +5,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from orchestrator.cli.starting import new, schema
+from orchestrator.cli.starting import init, new, schema
 from orchestrator.description import View
 from orchestrator.errors import InputError
 from orchestrator.grid.file.declaration import VIEW, grid_schema
@@ -57,3 +57,22 @@ def test_every_bundled_grid_fits_the_schema_and_a_wrong_one_does_not():
         assert read_grid(file).mistakes == ()
     with pytest.raises(jsonschema.ValidationError):
         validate("workload: fld\nseds: 3")
+
+
+@pytest.mark.parametrize(
+    ("source", "arguments", "kind"),
+    [
+        ("import argparse, wandb", "{args}", "wandb"),
+        ("import wandb\nwandb.init()\nprint(wandb.config.lr)", "{wandb_config}", "wandb"),
+        ("@hydra.main()\ndef f(): SummaryWriter()", "{overrides}", "tensorboard"),
+        ("print('loss', 1)", "{args}", "stdout"),
+    ],
+)
+def test_a_scripts_grid_suggests_where_it_logs(project, monkeypatch, source, arguments, kind):
+    monkeypatch.chdir(project.folder)
+    init(project.write("src/fit it.py", source))
+    text = Path("fit it.yaml").read_text()
+    validate(text)
+    project.expand(text)
+    assert project.grid.command[1:3] == ("src/fit it.py", arguments)
+    assert [source.kind for source in project.grid.execution.metrics] == [kind]

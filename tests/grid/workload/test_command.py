@@ -125,3 +125,18 @@ def test_a_likely_slip_is_warned_of_once(project, text, advice):
     project.write("train.py", 'parser.add_argument("--fast", action="store_true")')
     warnings = project.expand(f"command: python train.py {text}").warnings
     assert [advice in warning for warning in warnings] == [True] * bool(advice), warnings
+
+
+def test_a_number_that_names_a_hydra_config_group_is_passed_as_text(project):
+    from hydra import compose, initialize_config_dir
+
+    project.write("src/train.py", '@hydra.main(config_path="../settings")\ndef main(): 0')
+    project.write("settings/main.yaml", "defaults: [{depth: '50'}, _self_]\nwidth: 0")
+    for depth in (18, 50):
+        project.write(f"settings/depth/{depth}.yaml", f"layers: {depth}")
+    [cell] = project.params(
+        "command: python src/train.py {overrides}\nparams: {depth: 18, width: 18}"
+    )
+    with initialize_config_dir(str(project.folder / "settings"), version_base=None):
+        composed = compose("main", project.workload.argv(cell, 0)[2:])
+    assert composed == {"depth": {"layers": 18}, "width": 18}

@@ -243,3 +243,58 @@ def test_a_log_that_a_kill_tore_goes_on_or_is_written_anew(attempt, mode, text):
 def test_a_script_that_leaves_its_folder_empty_has_no_history(attempt, tmp_path):
     attempt().report({"step": 1, "loss": 1})
     assert not (tmp_path / "history").exists()
+
+
+def test_a_history_from_before_the_log_model_goes_on(attempt, tmp_path):
+    lines = [None, [1, {"loss": 9}], [2, {"loss": 8}], None, [2, {"loss": 7}]]
+    (tmp_path / "history").write_text("\n".join(map(json.dumps, lines)) + '\n[3, {"lo')
+    run = attempt()
+    run.report({"step": 3, "loss": 6})
+    assert run.end() == {"loss": {1: 9, 2: 7, 3: 6}}
+
+
+def test_a_log_without_steps_goes_on_in_a_file_that_the_next_attempt_appends_to(attempt):
+    attempt("csv", "log.csv").write("log.csv", "reward\n1\n9\n")
+    second = attempt("csv", "log.csv")
+    second.write("log.csv", "2\n")
+    assert second.end() == {"reward": {0: 1, 1: 9, 2: 2}}
+
+
+def test_a_file_that_is_written_anew_or_deleted_takes_its_rows_with_it(attempt):
+    run = attempt("csv", "*.csv")
+    run.write("log.csv", "step,acc\n0,0.5\n1,0.6\n2,0.7\n")
+    run.write("scratch.csv", "step,other\n0,1\n")
+    (run.dir / "scratch.csv").unlink()
+    # Its first and last lines are the same, and it has grown.
+    run.write("log.csv", "step,acc\n0,0.5\n1,0.9\n2,0.7\n3,0.8\n", "w")
+    assert run.end() == {"acc": {0: 0.5, 1: 0.9, 2: 0.7, 3: 0.8}}
+
+
+def test_tensorboards_purge_withdraws_the_events_of_an_earlier_writer(attempt):
+    from tensorboardX import SummaryWriter
+
+    run = attempt("tensorboard", ".")
+    for suffix, purge, steps in (("a", None, (100, 170, 300)), ("b", 150, (200,))):
+        with SummaryWriter(str(run.dir), purge_step=purge, filename_suffix=suffix) as writer:
+            for step in steps:
+                writer.add_scalar("loss", step, step)
+        run.collector.collect(now=True)
+    assert run.end() == {"loss": {100: 100, 200: 200}}
+
+
+@pytest.mark.parametrize(
+    ("first", "announced", "steps", "kept"),
+    [(7, True, (0, 1), False), (0, False, (49, 99), False), (0, False, (50, 100), True)],
+)
+def test_lightnings_placeholders_are_no_values(attempt, first, announced, steps, kept):
+    from tensorboardX import SummaryWriter
+    from tensorboardX.summary import hparams
+
+    run = attempt("tensorboard", ".")
+    with SummaryWriter(str(run.dir / "loss_focal")) as writer:
+        writer.add_scalar("loss", first, 0)
+        for summary in hparams({"lr": 1}, {"loss": first}) if announced else ():
+            writer.file_writer.add_summary(summary)
+        for step in steps:
+            writer.add_scalar("loss", 0.5, step)
+    assert run.end() == {"loss": ({0: first} if kept else {}) | dict.fromkeys(steps, 0.5)}

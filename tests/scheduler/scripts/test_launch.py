@@ -121,3 +121,16 @@ def test_torchrun_is_told_to_wait_for_its_workers_as_long_as_the_grace(script):
     code = "import os; print('waits', os.environ['TORCH_ELASTIC_SHUTDOWN_TIMEOUT'])"
     script(code, r"waits (?P<waits>.+)").run({}, trial := Trial())
     assert list(trial.values.values()) == [PATIENCE]
+
+
+def test_lines_of_both_streams_keep_their_order_and_a_bar_does_not_hide_them(script):
+    code = """
+        import sys
+        from tqdm import tqdm
+
+        for epoch in tqdm(range(1, 200), mininterval=0):
+            print("epoch", epoch)
+            print("score", epoch, file=sys.stderr)
+    """
+    script(code, r"^epoch (?P<step>\d+)|^score (?P<score>\S+)").run({}, trial := Trial())
+    assert {key.step: score for key, score in trial.values.items()} == {n: n for n in range(1, 200)}

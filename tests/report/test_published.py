@@ -1,0 +1,60 @@
+import pytest
+
+from orchestrator.analysis.selection import select
+from orchestrator.analysis.study import Study
+from orchestrator.description import View
+from orchestrator.report.published import read_published
+from tests.report.studies import crossed
+from tests.synthetic import build_results
+
+VIEW = View("table", y="acc", rows="method", columns="lr", percent=True, published="paper.csv")
+CLEAN = "method,lr,acc,spread\ncoral,0.1,0.86,0.003\nirm,0.01,0.83,\n"
+WANDB = """\
+"Name","State","Created","method","lr","seed","workers","acc"
+"a","finished","2025","coral","0.1","0","4","0.8"
+"b","finished","2025","coral","0.1","1","4","0.9"
+"c","killed","2025","coral","0.1","2","4","0.1"
+"""
+
+
+@pytest.fixture
+def read(tmp_path):
+    rows = crossed(lambda _, noise: {"acc": 0.7 + noise / 100}, method=["erm"], lr=[0.1, 0.01])
+    study = Study(select(build_results(rows, path=str(tmp_path / "grid.yaml"))))
+
+    def read(text):
+        (tmp_path / "paper.csv").write_text(text)
+        published = read_published(study, VIEW, "acc")
+        return published.problem or [(*v.settings.values(), str(v)) for v in published.values]
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        CLEAN.replace("method,lr,acc,spread", "Method,LR ,Acc,Spread"),
+        "Table 2\n\n" + CLEAN.replace(",", ";").replace(".", ","),
+        "method,lr,acc,source\ncoral,0.1,86 ± 0.3,a paper\nirm,0.01,83,-\nerm,0.1,-,\n",
+        "method,lr,acc,spread\ncoral,0.1,86%,0.3%\nirm,0.01,83%,-\n",
+    ],
+)
+def test_a_file_as_people_type_it_gives_the_clean_files_values(read, text):
+    assert read(text) == [("coral", "0.1", "86 ± 0.3"), ("irm", "0.01", "83")]
+
+
+def test_a_wandb_export_gives_the_mean_of_its_finished_seeds(read):
+    assert read(WANDB) == [("coral", "0.1", "85")]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (CLEAN.replace("lr", "rate"), '"rate" is no parameter or metric'),
+        (WANDB.replace('"lr"', '"rate"'), '"rate" is no parameter or metric'),
+        (CLEAN.replace("0.86", "86"), "0.83 looks like a fraction and 86 like a percentage"),
+    ],
+)
+def test_no_value_is_shown_that_could_stand_in_the_wrong_place_or_unit(read, text, cause):
+    assert cause in read(text)
