@@ -109,7 +109,7 @@ def _ignored(files: Iterable[Path]) -> dict[Path, str]:
     by_checkout = defaultdict(list)
     for file in files:
         by_checkout[checkout_of(file.parent)].append(file)
-    reasons = {}
+    reasons: dict[Path, str] = {}
     for top, own in by_checkout.items():
         if top is not None:
             try:

@@ -115,7 +115,7 @@ def bundle(
     Example:
       orch bundle study -o study.zip
     """
-    from orchestrator.commands.bundle import bundle
+    from orchestrator.commands.bundle.command import bundle
 
     bundle(request, output, include or [], with_files)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import polars as pl
 
@@ -21,7 +21,7 @@ from orchestrator.terminal import say, show
 from orchestrator.words import counted, size
 
 _KINDS = {TRIALS: "trial folder", MODELS: "kept model", CHECKPOINTS: "checkpoint"}
-SHOWN_LINKS = 3
+SHOWN_NAMES = 8
 
 
 def confirmed(question: str, yes: bool) -> bool:
@@ -68,6 +68,11 @@ def other_row_lines(rows: Mapping[str, pl.DataFrame]) -> list[str]:
     return [f"  {counted(others, 'row')} of logs, failures and the like"] if others else []
 
 
+def code_lines(removal: Removal) -> list[str]:
+    count = len(removal.codes)
+    return [f"  {counted(count, 'saved version')} of the code"] if count else []
+
+
 def file_lines(names: Mapping[str, int]) -> list[str]:
     """How many of each kind there are among these files and folders, and their size."""
     sizes: dict[str, dict[str, int]] = {noun: {} for noun in (*_KINDS.values(), "other file")}
@@ -82,18 +87,26 @@ def file_lines(names: Mapping[str, int]) -> list[str]:
     ]
 
 
+def first_few(names: Sequence[str]) -> str:
+    shown, rest = ", ".join(names[:SHOWN_NAMES]), len(names[SHOWN_NAMES:])
+    return f"{shown} and {rest:,} more" if rest else shown
+
+
 def left_out_lines(transfer: Transfer) -> list[str]:
     """What the source's trial folders hold and the target will not."""
     lines = []
-    if links := transfer.stray_links:
-        more = f" and {len(links) - SHOWN_LINKS:,} more" if len(links) > SHOWN_LINKS else ""
+    if transfer.stray_links:
         lines.append(
             "Left out: symbolic links that lead to no file in their trial's folder: "
-            f"{', '.join(links[:SHOWN_LINKS])}{more}."
+            f"{first_few(transfer.stray_links)}."
         )
-    if unfinished := transfer.unfinished_folders:
+    if transfer.hidden_files:
         lines.append(
-            f"Left out: the folders of {counted(unfinished, 'unfinished trial')}, which can resume "
-            "only in their own store."
+            f"Left out of the trials' folders (hidden): {first_few(transfer.hidden_files)}."
+        )
+    if transfer.unfinished_folders:
+        trials = counted(transfer.unfinished_folders, "unfinished trial")
+        lines.append(
+            f"Left out: the folders of {trials}, which can resume only in their own store."
         )
     return lines

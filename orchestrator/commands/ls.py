@@ -9,7 +9,7 @@ from typing import Any
 
 import polars as pl
 
-from orchestrator.planning.saved_states import saved_states
+from orchestrator.planning.saved_states import GridStates, saved_states
 from orchestrator.store.grid_names import names_to_type
 from orchestrator.store.opening import open_store
 from orchestrator.store.runs.claims import live_run
@@ -30,14 +30,16 @@ Listed = dict[str, Any]
 def ls(store: str, as_json: bool) -> None:
     inventory = StoreInventory(open_store(store))
     by_name: dict[str, list[Listed]] = {}
-    for submit in reversed(_listed_submits(inventory)):
+    states = saved_states(inventory, inventory.submits)
+    for submit in reversed(_listed_submits(inventory, states)):
         by_name.setdefault(submit["name"], []).append(submit)
     grids = []
     for submits in by_name.values():
         whole, *slices = sorted(submits, key=lambda each: bool(each["sets"] or each["wheres"]))
         grids.append(whole | {"slices": slices})
     total = sum(entry.size for entry in inventory.files.walk("").values())
-    unused = 0 if inventory.damaged else find_garbage(inventory).size
+    needed = [each.needed for each in states]
+    unused = 0 if inventory.damaged else find_garbage(inventory, [], needed).size
     if as_json:
         show(json.dumps({"grids": grids, "bytes": total, "unused_bytes": unused}))
     elif not grids:
@@ -50,9 +52,9 @@ def ls(store: str, as_json: bool) -> None:
         )
 
 
-def _listed_submits(inventory: StoreInventory) -> list[Listed]:
+def _listed_submits(inventory: StoreInventory, states: list[GridStates]) -> list[Listed]:
     """Oldest first."""
-    figures = _figures(inventory)
+    figures = _figures(inventory, states)
     descriptions = [submit.grid for submit, _ in inventory.submits]
     names = names_to_type(descriptions)
     run_bytes = {name: sum(inventory.run_files(name).values()) for name in names}
@@ -76,11 +78,11 @@ def _listed_submits(inventory: StoreInventory) -> list[Listed]:
     return listed
 
 
-def _figures(inventory: StoreInventory) -> dict[int, dict[str, Any]]:
+def _figures(inventory: StoreInventory, states: list[GridStates]) -> dict[int, dict[str, Any]]:
     """The counts, `seconds` and `bytes` of each submit, by its place among the inventory's."""
     if not inventory.submits:
         return {}
-    cells = pl.concat(_cell_states(inventory), rechunk=True)
+    cells = pl.concat(_with_runs(inventory, states), rechunk=True)
     own = pl.col("role") == "cell"
     by_trial = cells.group_by("submit", "trial").agg(
         state=pl.col("cell_state").max(),
@@ -99,11 +101,16 @@ def _figures(inventory: StoreInventory) -> dict[int, dict[str, Any]]:
     )
 
 
-def _cell_states(inventory: StoreInventory) -> Iterator[pl.DataFrame]:
+def _with_runs(inventory: StoreInventory, states: list[GridStates]) -> Iterator[pl.DataFrame]:
+    """The cells with their `cell_state`, which for a running grid depends on its run."""
     columns = ["submit", "cell", "trial", "role", "cell_state", "stale", "stopped_early"]
-    for grid, states in saved_states(inventory):
-        run = live_run(inventory.files, grid.name) if grid.name in inventory.running else None
-        yield trial_states(states, run).select(columns)
+    names = [submit.grid.name for submit, _ in inventory.submits]
+    running = pl.Series([name if name in inventory.running else "" for name in names])
+    runs = {name: live_run(inventory.files, name) for name in inventory.running}
+    for each in states:
+        named = each.cells.with_columns(run=running.gather(each.cells["submit"]))
+        for (name,), cells in named.group_by("run"):
+            yield trial_states(cells, runs.get(str(name))).select(columns)
 
 
 def _costs(inventory: StoreInventory, cells: pl.DataFrame) -> pl.DataFrame:

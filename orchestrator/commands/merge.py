@@ -11,13 +11,13 @@ from orchestrator.commands.confirmation import (
     other_row_lines,
     upkeep_claim,
 )
+from orchestrator.description import Description
 from orchestrator.errors import InputError
-from orchestrator.planning.code_edits import with_code_now
+from orchestrator.planning.saved_states import saved_states
 from orchestrator.store.files import Files
-from orchestrator.store.grids import read_cells, saved_submits
 from orchestrator.store.opening import create_store, open_store
-from orchestrator.store.reading.queries import cell_states
 from orchestrator.store.upkeep.bundle_files import opened_source
+from orchestrator.store.upkeep.inventory import StoreInventory
 from orchestrator.store.upkeep.transfer import Transfer
 from orchestrator.terminal import show
 from orchestrator.words import counted, size, with_flags
@@ -30,7 +30,8 @@ def merge(other: str, store: str, *, trust: bool, yes: bool) -> None:
             raise InputError(f"{other} is the store itself; name the one to add to with --store")
 
         def planned() -> Transfer:
-            return Transfer(source, target, current=_current(target), pickles=trust)
+            inventory = StoreInventory(target)
+            return Transfer(source, inventory, fresh=_fresh(inventory), pickles=trust)
 
         try:
             transfer = planned()
@@ -45,16 +46,13 @@ def merge(other: str, store: str, *, trust: bool, yes: bool) -> None:
             show(f"Merged, with {counted(transfer.new_records.height, 'new result')}.")
 
 
-def _current(files: Files) -> pl.Series:
-    """The cells that some saved grid has a result for which is not stale."""
-    found = [pl.Series(dtype=pl.String)]
-    for submit in saved_submits(files):
-        cells = with_code_now(submit.grid, read_cells(files, submit))
-        states = cell_states(files, submit.grid, cells, brief=True)
-        found.append(
-            states.select("cell", "state", "stale").filter(state="done", stale=False)["cell"]
-        )
-    return pl.concat(found)
+def _fresh(inventory: StoreInventory) -> list[tuple[Description, pl.DataFrame]]:
+    """The saved grids, each with those of its cells that have a whole and fresh result."""
+    is_whole = pl.col("stopped_early").is_null()
+    return [
+        (each.grid, each.cells.filter(is_whole, state="done", stale=False))
+        for each in saved_states(inventory, inventory.submits)
+    ]
 
 
 def _listing(transfer: Transfer, source: Files, target: Files, trust: bool) -> list[str]:
@@ -68,13 +66,14 @@ def _listing(transfer: Transfer, source: Files, target: Files, trust: bool) -> l
     lines += file_lines({name: count for name, (_, count) in transfer.copies.items()})
     if transfer.is_empty():
         lines = [f"{source.url} has nothing to add to {target.url}."]
-    if held_back := transfer.records.filter("held_back")["cell"].n_unique():
+    if held_back := transfer.held_back["cell"].n_unique():
         lines.append(
             f"Left out: newer results of {counted(held_back, 'cell')} that a grid here has a "
-            "current result for. To take theirs, `orch rm` those and merge again."
+            "fresh result for. To take theirs, `orch rm` those and merge again."
         )
     lines += left_out_lines(transfer)
-    if (pickles := transfer.pickles).height and not trust:
+    pickles = transfer.pickles
+    if pickles.height and not trust:
         lines.append(
             f"Left out: kept models and checkpoints ({counted(pickles.height, 'file')}, "
             f"{size(int(pickles['bytes'].sum()))}). They are pickles, which a later submit would "

@@ -6,8 +6,14 @@ from functools import partial
 
 import polars as pl
 
-from orchestrator.commands.confirmation import file_lines, other_row_lines, remove_if_confirmed
+from orchestrator.commands.confirmation import (
+    code_lines,
+    file_lines,
+    other_row_lines,
+    remove_if_confirmed,
+)
 from orchestrator.errors import InputError
+from orchestrator.planning.saved_states import edited_grids
 from orchestrator.planning.trial_lookup import trial_labels
 from orchestrator.request import Request
 from orchestrator.store.grid_names import requested_name
@@ -27,18 +33,20 @@ def rm(request: Request, yes: bool) -> None:
     name = requested_name(files, request)
     if name not in saved_names(files):
         raise InputError(f"{request.grid} has not been submitted to the store {files.url}")
-    find = partial(grid_removal, name=name, sets=request.sets, wheres=request.wheres)
     inventory = StoreInventory(files)
+    edited = edited_grids(inventory, but=name)
+    find = partial(grid_removal, edited=edited, name=name, sets=request.sets, wheres=request.wheres)
     removal, shared = find(inventory)
     records = removal.rows[RECORDS.name]
     what = with_flags(name, request.sets, request.wheres)
     lines = [f"To remove from {files.url}:"]
-    lines += [] if request.wheres else [f"  the saved grid {what}"]
+    if not request.wheres:
+        lines.append(f"  the saved grid {what}")
     if records.height:
         seconds = compute_seconds(records)
         lines.append(f"  {counted(records.height, 'result')}, which took {duration(seconds)}")
         lines += _examples(inventory, name, records)
-    lines += other_row_lines(removal.rows)
+    lines += other_row_lines(removal.rows) + code_lines(removal)
     lines += file_lines(
         {n: size for n, size in removal.names.items() if not n.startswith("grids/")}
     )

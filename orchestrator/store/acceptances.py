@@ -37,6 +37,8 @@ def acceptances_of(
     codes = {*archived_codes(files), *cells["code"].unique()}
     data = set(cells["data"].unique())
     ran = records.with_columns(pl.col("code", "data").cast(pl.String))
+    # A merge marks its results as accepted for their own code, so that no note here covers them.
+    ran = ran.join(rows, ["cell", "finished", "code"], "anti")
     noted = pl.DataFrame(
         [
             (*version, as_code, as_data)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
 
 from orchestrator.dependencies.record import Dependencies
-from orchestrator.store.code_archives import archived_dependencies, archived_texts
+from orchestrator.store.code_archives import archived_codes, archived_dependencies, archived_texts
 from orchestrator.store.files import Files
 from orchestrator.store.journal import write_part
 from orchestrator.store.parquet import parse
@@ -73,14 +74,42 @@ def write_dependencies(files: Files, rows: NewRows) -> None:
         _write(files, table, table.frame(own))
 
 
-def copy_dependencies(source: Files, target: Files, codes: Iterable[str | None]) -> None:
-    """Adds the records of these codes, and their texts, where the target lacks them."""
-    records = _rows(source, DEPENDENCIES, set(filter(None, codes)))
-    for table, rows in (
-        (SOURCES, _rows(source, SOURCES, _sources_in(records))),
-        (DEPENDENCIES, records),
-    ):
-        _write(target, table, rows.join(read_table(target, table, [table.key]), table.key, "anti"))
+def saved_paths(records: Iterable[Dependencies]) -> set[str]:
+    """The files of which these records have a text."""
+    return {path for record in records for path, read in record.files.items() if read.source}
+
+
+def copy_dependencies(
+    source: Files,
+    target: Files,
+    codes: Iterable[str | None],
+    withheld: Callable[[set[str]], set[str]] | None = None,
+) -> None:
+    """Adds the records of these codes that the target lacks, and their texts.
+
+    `withheld` picks the paths whose texts are left out.
+    """
+    lacking = set(filter(None, codes)) - stored_codes(target) - archived_codes(target)
+    records = read_dependencies(source, lacking)
+    private = withheld(saved_paths(records.values())) if withheld else set()
+    for code, record in records.items():
+        bare = {
+            path: record.files[path]._replace(source=None) for path in private & {*record.files}
+        }
+        records[code] = replace(record, files={**record.files, **bare})
+    now = time.time_ns() // 1000
+    stored = set(read_table(target, SOURCES, ["source"])["source"])
+    texts = [
+        {"source": key, "text": text, "finished": now}
+        for key, text in sources_of(source, records.values()).items()
+        if key not in stored
+    ]
+    rows = [each.as_row() | {"code": code, "finished": now} for code, each in records.items()]
+    write_dependencies(target, [(SOURCES, texts), (DEPENDENCIES, rows)])
+
+
+def stored_codes(files: Files) -> set[str]:
+    return set(read_table(files, DEPENDENCIES, ["code"])["code"])
 
 
 def drop_dependencies(files: Files, keep: Iterable[str | None]) -> None:
@@ -90,7 +119,8 @@ def drop_dependencies(files: Files, keep: Iterable[str | None]) -> None:
     """
     codes = set(filter(None, keep))
     kept = {DEPENDENCIES.name: codes, SOURCES.name: _sources_in(_rows(files, DEPENDENCIES, codes))}
-    for table in (DEPENDENCIES, SOURCES):
+    # The records go last, so that after a kill they show what is left to do.
+    for table in (SOURCES, DEPENDENCIES):
         for name, content in list(contents(files, table, set())):
             rows = parse(name, content)
             staying = rows.filter(pl.col(table.key).is_in(list(kept[table.name])))

@@ -40,14 +40,6 @@ def copy_defaults(source: Files, target: Files, workload: str, version: str) -> 
         write_json(target, name, read_json(source, name))
 
 
-def copy_accepted(source: Files, target: Files, workload: str) -> None:
-    present = _names(target, "accepted", workload)
-    for name in _names(source, "accepted", workload):
-        if name not in present:
-            pairs = [(str(old), str(new)) for old, new in read_json(source, name)]
-            write_json(target, name, pairs)
-
-
 def disputed_defaults(files: Files, workload: str, version: str) -> dict[str, list[str | None]]:
     """The parameters that were noted with more than one default."""
     return _disputes(_read(files, "defaults", f"{workload} {version}"))

@@ -21,6 +21,9 @@ if TYPE_CHECKING:
     # Workers unpickle a grid, and this module would make them import polars.
     from orchestrator.description import AdaptiveSeeds
 
+PARCELS = ".orch"
+"""The folder beside a grid that holds the functions which were given from Python."""
+
 
 @dataclass(frozen=True)
 class Resources:
@@ -172,4 +175,4 @@ class Grid:
 def parcel_path(grid: Path) -> Path:
     """The file that takes a function from a notebook or a running script to the grid's workers."""
     stem = re.sub(r"[^A-Za-z0-9_]", lambda odd: f"_{ord(odd[0]):x}_", grid.stem)
-    return grid.parent / ".orch" / f"sent_{stem}.py"
+    return grid.parent / PARCELS / f"sent_{stem}.py"

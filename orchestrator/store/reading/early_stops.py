@@ -31,10 +31,14 @@ def with_early_stops(files: Files, records: pl.DataFrame) -> pl.DataFrame:
     return records.join(stops, key, "left", maintain_order="left")
 
 
+def has_unknown_stops(grid: Description) -> bool:
+    """An earlier release did not save a grid's conditions."""
+    return grid.stop_if is None and any("stop_if" in text for text in (grid.text, *grid.sets))
+
+
 def serving(grid: Description, records: pl.DataFrame) -> pl.DataFrame:
     """Those of the records, which have `stopped_early`, that may stand for this grid's cells."""
-    # An earlier release did not save a grid's conditions.
-    if grid.stop_if is None and any("stop_if" in text for text in (grid.text, *grid.sets)):
+    if has_unknown_stops(grid):
         return records
     conditions = [StopCondition(*fields) for fields in grid.stop_if or ()]
     causes = records["stopped_early"].drop_nulls().unique()

@@ -24,6 +24,18 @@ class Usable(NamedTuple):
     """What it was made from, on which any result that goes on from it depends too."""
 
 
+def with_makers(models: pl.DataFrame, results: pl.DataFrame) -> pl.DataFrame:
+    """Joins each model, given by `trial` and `attempt`, with the results that it belongs to.
+
+    Those are the first of its trial that were finished after it was begun.
+    """
+    return (
+        results.join(models, "trial")
+        .filter(pl.col("finished").dt.epoch("ns") > pl.col("attempt"))
+        .filter(pl.col("finished") == pl.col("finished").min().over("trial", "attempt"))
+    )
+
+
 class ReusableStates:
     def __init__(self, freshness: Freshness, began: int | None = None) -> None:
         """What was saved since `began`, in nanoseconds, serves whatever has been edited since.
@@ -64,10 +76,7 @@ class ReusableStates:
         return versions
 
     def kept_models(self, cells: pl.DataFrame) -> dict[str, Usable]:
-        """The model of each of these cells' trials whose result is stored, fresh and not replaced.
-
-        A model belongs to the first result of its trial that was finished after it was begun.
-        """
+        """The model of each of these cells' trials whose result is fresh and not replaced."""
         states = list_states(self._files, MODELS)
         now = cells.filter(pl.col("trial").is_in(list(states))).select("trial", "code", "data")
         if now.is_empty():
@@ -81,9 +90,7 @@ class ReusableStates:
             is_replaced=pl.col("finished") < pl.col("finished").max().over("cell")
         )
         makers = (
-            results.join(models, "trial")
-            .filter(pl.col("finished").dt.epoch("ns") > pl.col("attempt"))
-            .filter(pl.col("finished") == pl.col("finished").min().over("trial", "attempt"))
+            with_makers(models, results)
             .filter(~pl.col("is_replaced").any().over("trial", "attempt"))
             .join(now.unique(), "trial")
         )

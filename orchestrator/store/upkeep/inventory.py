@@ -1,7 +1,7 @@
 """What a store holds, with sizes, and whose each thing is.
 
-A thing belongs to a cell or a trial by a column of that name or by the start of its name, or to a
-grid by the start of its name. So a new table or folder needs at most a line here.
+A row belongs to the cell or trial in its columns, and a file to the trial or grid with which its
+name begins. So a new table or folder needs at most a line here.
 """
 
 from __future__ import annotations
@@ -14,32 +14,45 @@ from functools import cached_property
 
 import polars as pl
 
+from orchestrator.store.acceptances import acceptances_of
 from orchestrator.store.files import Files, file_name
 from orchestrator.store.folders import OPEN, TRIALS
 from orchestrator.store.grids import Submit, cell_files, read_cells, saved_submits, submit_file
 from orchestrator.store.parquet import DamagedFile, scanned
 from orchestrator.store.runs.claims import live_claims, shards_stem
 from orchestrator.store.runs.live import LIVE
-from orchestrator.store.states import CHECKPOINTS, MODELS
-from orchestrator.store.tables import FOLDERS, RECORDS, TABLES, Table, aside_names, contents
+from orchestrator.store.states import CHECKPOINTS, MODELS, OBSERVED
+from orchestrator.store.tables import (
+    ACCEPTANCES,
+    FOLDERS,
+    RECORDS,
+    TABLES,
+    Table,
+    aside_names,
+    contents,
+)
 
 log = logging.getLogger(__name__)
 
-TRIAL_FOLDERS = (OPEN, CHECKPOINTS, MODELS, TRIALS)
+Saved = tuple[Submit, pl.DataFrame]
+"""A submit with its cells."""
+
+RESULT = ["cell", "finished"]
+"""The columns that tell one result from all others."""
+TRIAL_FOLDERS = (OPEN, CHECKPOINTS, OBSERVED, MODELS, TRIALS)
 """Their entries are named `TRIAL-ATTEMPT…`."""
 RUN_FOLDERS = (LIVE, "runs", "tuning")
 """Their files are named `GRID@…`."""
 
-_OF_TRIAL = re.compile(r"(?P<trial>\w+)-(?P<attempt>\d{1,19})(-(?P<code>\w+)-\w+)?(\.\w+)?")
+_OF_TRIAL = re.compile(r"(?P<trial>\w+)-(?P<attempt>\d{1,19})(-\w+-\w+)?(\.\w+)?")
 _ENTRY_COLUMNS = {
     "folder": pl.String(),
     "name": pl.String(),
     "trial": pl.String(),
     "attempt": pl.UInt64(),
-    "code": pl.String(),
     "bytes": pl.Int64(),
 }
-_OF_RECORD = ["grid", "workload", "code", "seconds", "trial_cells"]
+_OF_RECORD = ["grid", "workload", "code", "data", "seconds", "trial_cells"]
 
 
 class StoreInventory:
@@ -50,7 +63,7 @@ class StoreInventory:
         self._unread: dict[str, list[str]] = {table.name: [] for table in TABLES}
 
     @cached_property
-    def submits(self) -> list[tuple[Submit, pl.DataFrame]]:
+    def submits(self) -> list[Saved]:
         """With their cells, oldest first."""
         submits = []
         for submit in saved_submits(self.files):
@@ -79,7 +92,7 @@ class StoreInventory:
 
     @cached_property
     def entries(self) -> pl.DataFrame:
-        """The trials' files and folders. `code` is that of a `Stamp`, where the name has one."""
+        """The trials' files and folders."""
         rows = []
         for folder in TRIAL_FOLDERS:
             sizes: dict[str, int] = {}
@@ -87,7 +100,7 @@ class StoreInventory:
                 top = path.partition("/")[0]
                 sizes[top] = sizes.get(top, 0) + entry.size
             rows += [
-                (folder, f"{folder}/{top}", name["trial"], int(name["attempt"]), name["code"], size)
+                (folder, f"{folder}/{top}", name["trial"], int(name["attempt"]), size)
                 for top, size in sizes.items()
                 if (name := _OF_TRIAL.fullmatch(top))
             ]
@@ -140,6 +153,16 @@ class StoreInventory:
         return by_stem
 
 
+def all_acceptances(files: Files, records: pl.DataFrame, cells: pl.DataFrame) -> pl.DataFrame:
+    """`acceptances_of` the records of any workloads. `cells` are those of the saved grids."""
+    columns = [*RECORDS.identity, "code", "data"]
+    found = [
+        acceptances_of(files, str(workload), own.select(columns), cells)
+        for (workload,), own in records.group_by("workload")
+    ]
+    return pl.concat([ACCEPTANCES.frame([]), *found])
+
+
 def _is_grids_stem(stem: str, grid: str) -> bool:
     """Whether a file's name that begins so is of this grid's run or of one of its shards."""
     return stem == file_name(grid) or stem.startswith(shards_stem(grid))
@@ -152,13 +175,13 @@ def belongs_to(cells: pl.DataFrame, rows: pl.DataFrame) -> pl.Expr:
 
 
 def compute_seconds(records: pl.DataFrame) -> float:
-    """In seconds. The cells of a trial share its time."""
+    """The cells of a trial share its time."""
     return float((records["seconds"] / records["trial_cells"]).sum())
 
 
 def ids_of(tables: Sequence[pl.DataFrame]) -> pl.DataFrame:
-    """The `cell`, `trial` and `code` of all of these."""
-    schema = pl.Schema(dict.fromkeys(("cell", "trial", "code"), pl.String))
+    """The `cell`, `trial`, `code` and `data` of all of these."""
+    schema = pl.Schema(dict.fromkeys(("cell", "trial", "code", "data"), pl.String))
     if not tables:
         return pl.DataFrame(schema=schema)
     # Joined first, since a query for each of thousands of tables would take seconds.
@@ -178,15 +201,15 @@ def sized_rows(
     files: Files, table: Table, columns: Sequence[str], damaged: list[str] | None = None
 ) -> pl.DataFrame:
     """With each row's `file`, and its share of that file's `bytes`."""
-
-    def sized(rows: pl.DataFrame, name: str, size: int) -> pl.DataFrame:
-        share = pl.lit(size // max(rows.height, 1), pl.Int64)
-        return rows.with_columns(file=pl.lit(name), bytes=share)
-
-    frames = [sized(pl.DataFrame(schema=table.columns).select(columns), "", 0)]
-    found = file_rows(files, table, columns, damaged)
-    frames += [sized(rows, name, size) for name, size, rows in found]
-    return pl.concat(frames)
+    found = list(file_rows(files, table, columns, damaged))
+    empty = pl.DataFrame(schema=table.columns).select(columns)
+    per_file = pl.DataFrame(
+        [(name, size // rows.height, rows.height) for name, size, rows in found if rows.height],
+        {"file": pl.String, "bytes": pl.Int64, "rows": pl.UInt32},
+        orient="row",
+    )
+    per_row = per_file.select(pl.col("file", "bytes").repeat_by("rows").explode())
+    return pl.concat([empty, *(rows for _, _, rows in found)], rechunk=True).hstack(per_row)
 
 
 def file_rows(

@@ -11,13 +11,15 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
+from orchestrator.store.dependencies import drop_dependencies, stored_codes
 from orchestrator.store.files import Files
 from orchestrator.store.folders import TRIALS
 from orchestrator.store.journal import seal_segments, write_part
 from orchestrator.store.parquet import parse
 from orchestrator.store.runs.claims import live_claims
 from orchestrator.store.runs.live import prune
-from orchestrator.store.tables import RECORDS, TABLES, Table, index_table
+from orchestrator.store.states import MODELS
+from orchestrator.store.tables import RECORDS, TABLES, WRITING_ORDER, Table, index_table
 from orchestrator.store.upkeep.inventory import sized_rows
 
 
@@ -30,13 +32,16 @@ class Removal:
     grids: Sequence[str]
     """Those whose unfinished curves go too, but for those of the trials that are `staying`."""
     staying: pl.Series
+    codes: frozenset[str]
+    """Those whose records of what was read go, with the saved sources that only they have."""
 
     @property
     def size(self) -> int:
         return sum(self.names.values()) + sum(int(r["bytes"].sum()) for r in self.rows.values())
 
     def is_empty(self) -> bool:
-        return not self.names and all(rows.is_empty() for rows in self.rows.values())
+        no_rows = all(rows.is_empty() for rows in self.rows.values())
+        return no_rows and not self.names and not self.codes
 
     def within(self, agreed: Removal) -> Removal:
         """Without what has come since the user saw the list."""
@@ -47,18 +52,26 @@ class Removal:
             for table in TABLES
         }
         names = {name: size for name, size in self.names.items() if name in agreed.names}
-        return replace(self, rows=rows, names=names)
+        # A result that was not on the list stays, and may have one of the codes.
+        is_whole = rows[RECORDS.name].height == self.rows[RECORDS.name].height
+        return replace(self, rows=rows, names=names, codes=self.codes if is_whole else frozenset())
 
 
 def seal_dead_journals(files: Files) -> None:
     """The caller holds the claim `UPKEEP`, so no run begins to write meanwhile."""
-    stems = {name.partition("@")[0] for table in TABLES for name in files.names(table.journal)}
+    stems = {
+        name.partition("@")[0] for table in WRITING_ORDER for name in files.names(table.journal)
+    }
     for stem in sorted(stems - set(live_claims(files))):
         seal_segments(files, stem)
 
 
 def remove(files: Files, removal: Removal) -> None:
     """The caller holds the claim `UPKEEP`, and has sealed the dead journals."""
+    # Models go first, since one without its result would be taken for that of a later one.
+    for name in removal.names:
+        if name.startswith(f"{MODELS}/"):
+            files.delete(name)
     records = removal.rows[RECORDS.name]
     # An older result must not come back when the newest has gone, nor a result outlast its folder.
     if records["superseded"].any() and not records["superseded"].all():
@@ -66,8 +79,13 @@ def remove(files: Files, removal: Removal) -> None:
     for table in sorted(TABLES, key=lambda table: table is not RECORDS):
         _drop_rows(files, table, removal.rows[table.name])
         index_table(files, table)
+    if removal.codes:
+        drop_dependencies(files, keep=stored_codes(files) - removal.codes)
     for name in removal.names:
-        (files.delete_folder if name.startswith(f"{TRIALS}/") else files.delete)(name)
+        if name.startswith(f"{TRIALS}/"):
+            files.delete_folder(name)
+        else:
+            files.delete(name)
     staying = set(removal.staying)
     for grid in removal.grids:
         prune(files, grid, staying)

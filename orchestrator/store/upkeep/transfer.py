@@ -5,25 +5,25 @@ Each step adds only what the target lacks, so a second run finishes one that was
 
 from __future__ import annotations
 
-import hashlib
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate
+from typing import NamedTuple
 
 import polars as pl
 
 from orchestrator.description import Description
 from orchestrator.errors import InputError
-from orchestrator.store.code_archives import CODE, fingerprint_of
+from orchestrator.privacy import is_hidden
 from orchestrator.store.dependencies import copy_dependencies
 from orchestrator.store.files import Files
 from orchestrator.store.folder_contents import Stored, folder_contents, links_in
 from orchestrator.store.folders import OPEN, TRIALS, folder_name
-from orchestrator.store.grid_places import as_merged
-from orchestrator.store.grids import Submit, submit_file, write_submit
+from orchestrator.store.grids import write_submit
 from orchestrator.store.journal import write_part
-from orchestrator.store.states import CHECKPOINTS, MODELS
+from orchestrator.store.reading.freshness import Freshness
+from orchestrator.store.reading.reusable_states import with_makers
+from orchestrator.store.states import CHECKPOINTS, MODELS, OBSERVED
 from orchestrator.store.tables import (
     ACCEPTANCES,
     FAILURES,
@@ -34,20 +34,32 @@ from orchestrator.store.tables import (
     Table,
     index_table,
 )
+from orchestrator.store.upkeep.grid_placement import GridPlacement
 from orchestrator.store.upkeep.id_translation import ID_SOURCE_COLUMNS, IdTranslation
 from orchestrator.store.upkeep.inventory import (
+    RESULT,
+    Saved,
     StoreInventory,
+    all_acceptances,
     belongs_to,
     file_rows,
     ids_of,
-    union_of_cells,
 )
-from orchestrator.store.workload_notes import copy_accepted, note_defaults
-
-Saved = tuple[Submit, pl.DataFrame]
+from orchestrator.store.workload_notes import Accepted, note_defaults
 
 _ID = r"^[0-9a-f]{20}$"
-_RECORD = ["cell", "finished"]
+
+
+class BundleScope(NamedTuple):
+    """The part of a store that goes into a bundle."""
+
+    grids: Sequence[Saved]
+    results: pl.DataFrame
+    """The `cell` and `finished` of each."""
+    withheld: Callable[[set[str]], set[str]]
+    """Picks the files whose saved text stays behind, by their paths from the grid's folder."""
+    with_files: bool
+    """Whether trials' folders go too, and what they printed or raised, which can hold secrets."""
 
 
 class Transfer:
@@ -56,74 +68,65 @@ class Transfer:
     def __init__(
         self,
         source: Files,
-        target: Files,
+        target: StoreInventory,
         *,
-        current: pl.Series | None = None,
-        only: Sequence[Saved] | None = None,
-        history: bool = True,
-        output: bool = True,
-        folders: bool = True,
+        fresh: Sequence[tuple[Description, pl.DataFrame]] = (),
+        scope: BundleScope | None = None,
         pickles: bool = False,
     ) -> None:
-        """The target's cells that are `current` keep their results.
-
-        With `only`, just these grids go to a new store. Without `history`, no superseded result
-        does. Without `output`, nothing that a trial printed or raised does: it can hold secrets.
-        """
-        self._theirs, self._ours = StoreInventory(source), StoreInventory(target)
-        self._current = pl.Series(dtype=pl.String) if current is None else current
-        self._only, self._history = only, history
-        self._with_output = output
-        self._tables = [table for table in TABLES if output or table is not LOGS]
-        self._with_folders, self._with_pickles = folders, pickles
-        self._submits = self._theirs.submits if only is None else only
-        self._translation = IdTranslation(source, target, (submit for submit, _ in self._submits))
+        """`fresh` has the target's grids, each with the states of its cells that are fresh."""
+        self._theirs, self._ours = StoreInventory(source), target
+        self._fresh, self._scope = fresh, scope
+        self._with_files = scope is None or scope.with_files
+        self._with_pickles = pickles
+        self._tables = [table for table in TABLES if self._with_files or table is not LOGS]
+        self._submits = self._theirs.submits if scope is None else scope.grids
+        submits = (submit for submit, _ in self._submits)
+        self._translation = IdTranslation(source, target.files, submits)
 
     @cached_property
     def records(self) -> pl.DataFrame:
-        """The source's, under new ids. `present`: the target has it; `held_back`: see `run`."""
-        columns = [*RECORDS.identity, "grid", "code", *ID_SOURCE_COLUMNS]
+        """The source's results, under the target's ids and with `old_cell` and `old_trial`."""
+        columns = [*RECORDS.identity, "grid", "code", "data", *ID_SOURCE_COLUMNS]
         frames = [pl.DataFrame(schema=RECORDS.columns).select(columns)]
         frames += [rows for _, _, rows in file_rows(self._theirs.files, RECORDS, columns)]
-        records = pl.concat(
-            self._translated_records(rows.with_columns(old_cell="cell", old_trial="trial")).drop(
-                "params"
+        frames = [rows.with_columns(old_cell="cell", old_trial="trial") for rows in frames]
+        records = pl.concat(self._translated_records(rows).drop("params") for rows in frames)
+        records = records.unique(RESULT, maintain_order=True)
+        return records if self._scope is None else records.join(self._scope.results, RESULT, "semi")
+
+    @cached_property
+    def held_back(self) -> pl.DataFrame:
+        """The results that are left out, since they would take the place of a fresh one here.
+
+        A stale one can come, since a grid prefers a fresh result whichever is newer.
+        """
+        found = [self.records.select(RESULT).clear()]
+        for grid, states in self._fresh:
+            # A result that the source has too is one that it began from, and may supersede.
+            ours = states.join(self.records, RESULT, "anti").unique("cell")
+            newer = (
+                self._absent.rename({"code": "ran_code", "data": "ran_data"})
+                .join(ours.select("cell", "code", "data", ours="finished"), "cell")
+                .filter(pl.col("finished") > pl.col("ours"))
+                .with_columns(cell="old_cell", new_cell="cell")
             )
-            for rows in frames
-        ).unique(_RECORD, maintain_order=True)
-        if self._only is not None:
-            wanted = belongs_to(ids_of([cells for _, cells in self._grids]), records)
-            records = records.filter(wanted)
-        if not self._history:
-            records = records.filter(pl.col("finished") == pl.col("finished").max().over("cell"))
-        ours = self._ours.records
-        # A result that the source has too is one that it began from, and may supersede.
-        guarded = ours.filter(~pl.col("superseded"), pl.col("cell").is_in(self._current.implode()))
-        guarded = guarded.join(records, _RECORD, "anti").select("cell", guard="finished")
-        return (
-            records.join(ours.select(*_RECORD, present=True).unique(), _RECORD, "left")
-            .join(guarded.unique("cell"), "cell", "left")
-            .with_columns(
-                present=pl.col("present").fill_null(False),
-                held_back=(pl.col("finished") > pl.col("guard")).fill_null(False),
-            )
-        )
+            if newer.height:
+                fresh = Freshness(self._theirs.files, grid).judge(newer).filter(~pl.col("stale"))
+                found.append(fresh.select(cell="new_cell", finished="finished"))
+        return pl.concat(found).unique()
 
     @cached_property
     def new_records(self) -> pl.DataFrame:
-        return self.records.filter(~pl.col("present"), ~pl.col("held_back"))
+        return self._absent.join(self.held_back, RESULT, "anti")
 
     @cached_property
     def new_grids(self) -> list[Saved]:
         """Under another name, where the target has a different grid of theirs."""
-        if self._only is not None:
+        if self._scope is not None:
             return self._grids
-        target = self._ours.files
-        found = (
-            self._placed(replace(s, grid=as_merged(s.grid, target), store=target.url), cells)
-            for s, cells in self._grids
-        )
-        return [each for each in found if each is not None]
+        placement = GridPlacement(self._ours)
+        return list(filter(None, (placement.placed(*saved) for saved in self._grids)))
 
     @cached_property
     def new_rows(self) -> dict[str, pl.DataFrame]:
@@ -131,28 +134,37 @@ class Transfer:
         done = ids_of([self._ours.records])
         new = {RECORDS.name: self.new_records}
         for table in self._tables:
-            if table is not RECORDS:
-                rows = self._translated_rows(table, self._theirs.rows[table.name])
-                if table.of_record:
-                    rows = rows.join(self._taken, table.result_key, "semi")
-                elif table is not LOGS:
-                    # Their failure or cancellation says nothing of what has finished or runs here.
-                    rows = rows.filter(~belongs_to(done, rows), ~belongs_to(self._running, rows))
-                new[table.name] = rows.join(self._ours.rows[table.name], table.identity, "anti")
+            if table is RECORDS:
+                continue
+            rows = self._translated_rows(table, self._theirs.rows[table.name])
+            if table is ACCEPTANCES:
+                rows = self._acceptances()
+            elif table.of_record:
+                rows = rows.join(self._taken, table.result_key, "semi")
+            elif table is not LOGS:
+                # Their failure or cancellation says nothing of what has finished or runs here.
+                rows = rows.filter(~belongs_to(done, rows), ~belongs_to(self._running, rows))
+            new[table.name] = rows.join(self._ours.rows[table.name], table.identity, "anti")
         return new
 
     @cached_property
     def pickles(self) -> pl.DataFrame:
-        """The models and checkpoints that go with the results, and each one's `new_name`."""
-        entries = self._entries.filter(pl.col("folder").is_in([MODELS, CHECKPOINTS]))
+        """The models of the results and the checkpoints of unfinished trials, with `new_name`."""
+        entries = self._entries.filter(~belongs_to(self._running, self._entries))
+        checkpoints = entries.filter(~belongs_to(self._ours.records, entries), folder=CHECKPOINTS)
+        notes = entries.filter(folder=OBSERVED).join(checkpoints, ["trial", "attempt"], "semi")
+        # A model comes only if it belongs to the same result here as it does there.
+        models = entries.filter(folder=MODELS)
+        there = self._translated_rows(RECORDS, self._theirs.records.select(RECORDS.identity))
+        here = pl.concat(
+            each.select(RECORDS.identity) for each in (self._taken, self._ours.records)
+        )
+        kept = with_makers(models, there).join(with_makers(models, here), ["name", *RESULT], "semi")
         name = pl.format("{}/{}{}", "folder", "trial", pl.col("name").str.extract(r"/\w+(-.*)"))
-        # A trial whose result here stays keeps its own model too.
-        finished_here = ids_of([self._ours.records.join(self.records, _RECORD, "anti")])
-        superseding = ids_of([self._taken.filter(pl.col("guard").is_null())])
-        return entries.with_columns(new_name=name).filter(
-            ~belongs_to(finished_here, entries) | belongs_to(superseding, entries),
-            ~belongs_to(self._running, entries),
-            ~pl.col("new_name").is_in(self._ours.entries["name"].implode()),
+        return (
+            pl.concat([notes, checkpoints, models.join(kept, "name", "semi")])
+            .with_columns(new_name=name)
+            .filter(~pl.col("new_name").is_in(self._ours.entries["name"].implode()))
         )
 
     @cached_property
@@ -178,47 +190,62 @@ class Transfer:
         return sorted(name for name, stored in self._folder_files.values() if stored is None)
 
     @cached_property
+    def hidden_files(self) -> list[str]:
+        """Those in the trials' folders that a bundle leaves out, by their paths in a folder."""
+        paths = (name.split("/", 2)[-1] for name in self._folder_files if self._scope is not None)
+        return sorted(set(filter(is_hidden, paths)))
+
+    @cached_property
     def copies(self) -> dict[str, Stored]:
         """For each file that the target lacks, the one in the source."""
-        source, target = self._theirs.files, self._ours.files
-        codes = {*self._taken["code"], *ids_of([cells for _, cells in self._grids])["code"]}
-        present = target.walk(CODE)
         copies = {
-            f"{CODE}/{name}": Stored(f"{CODE}/{name}", entry.size)
-            for name, entry in source.walk(CODE).items()
-            if fingerprint_of(name) in codes - {None} and name not in present
+            new: stored
+            for new, (_, stored) in self._folder_files.items()
+            if stored is not None and (self._scope is None or not is_hidden(new))
         }
         if self._with_pickles:
             pickles = self.pickles.select("new_name", "name", "bytes").rows()
             copies |= {new: Stored(name, size) for new, name, size in pickles}
-        return copies | {new: stored for new, (_, stored) in self._folder_files.items() if stored}
+        return copies
 
     def is_empty(self) -> bool:
         no_rows = all(rows.is_empty() for rows in self.new_rows.values())
         return no_rows and not self.new_grids and not self.copies
 
     def run(self) -> None:
-        """A result that is `held_back` is left out: it would supersede a current one of the target.
-
-        The target exists, and the caller holds its claim `UPKEEP`.
-        """
+        """The target exists, and the caller holds its claim `UPKEEP`."""
         source, target = self._theirs.files, self._ours.files
         copies, new_rows, grids = self.copies, self.new_rows, self.new_grids
         for identity in self._translation.identities.values():
-            copy_accepted(source, target, identity.name)
             if not note_defaults(target, identity.name, identity.version, identity.noted):
                 raise InputError(f"a first submit of {identity.name} began meanwhile; merge again")
         for name, (original, _) in copies.items():
             with source.open(original) as file:
                 target.write(name, file)
-        accepted = self.new_rows.get(ACCEPTANCES.name, ACCEPTANCES.frame([]))
-        copy_dependencies(source, target, {*self._taken["code"], *accepted["code"]})
+        codes = {*self.new_records["code"].unique(), *new_rows[ACCEPTANCES.name]["code"]}
+        copy_dependencies(source, target, codes, self._scope.withheld if self._scope else None)
         for table in sorted(self._tables, key=lambda table: table is RECORDS):
             for rows in self._parts(table, new_rows[table.name]):
                 write_part(target, table, rows)
             index_table(target, table)
         for submit, cells in grids:
             write_submit(target, submit, cells)
+
+    def _acceptances(self) -> pl.DataFrame:
+        """Those of the results that are added. What was accepted there covers no result here."""
+        new = self.new_records
+        cells = ids_of([cells for _, cells in self._submits])
+        as_there = new.with_columns(cell="old_cell", trial="old_trial")
+        theirs = all_acceptances(self._theirs.files, as_there, cells)
+        # Nor does an edit that an earlier release accepted for all of the target cover them.
+        noted = [w for w in new["workload"].unique() if not Accepted(self._ours.files, w).is_empty]
+        marks = new.filter(pl.col("workload").is_in(noted)).with_columns(accepted="finished")
+        rows = [self._translated_rows(ACCEPTANCES, theirs), marks]
+        return pl.concat(each.select(*ACCEPTANCES.columns) for each in rows)
+
+    @cached_property
+    def _absent(self) -> pl.DataFrame:
+        return self.records.join(self._ours.records, RESULT, "anti")
 
     @cached_property
     def _grids(self) -> list[Saved]:
@@ -235,7 +262,7 @@ class Transfer:
     @cached_property
     def _folder_files(self) -> dict[str, tuple[str, Stored | None]]:
         """For what the target's folders lack, its name in the source and its content."""
-        if not self._with_folders:
+        if not self._with_files:
             return {}
         source, target = self._theirs.files, self._ours.files
         links = {f"{TRIALS}/{path}" for path, _ in links_in(source, TRIALS)}
@@ -256,7 +283,7 @@ class Transfer:
 
     @cached_property
     def _taken(self) -> pl.DataFrame:
-        return self.records.filter(~pl.col("held_back"))
+        return self.records.join(self.held_back, RESULT, "anti")
 
     @cached_property
     def _running(self) -> pl.DataFrame:
@@ -265,9 +292,12 @@ class Transfer:
 
     def _parts(self, table: Table, wanted: pl.DataFrame) -> Iterator[pl.DataFrame]:
         """A part for each file of the source, which keeps each trial's rows together."""
-        wanted = wanted.select(table.identity)
         if wanted.is_empty():
             return
+        if table is ACCEPTANCES:
+            yield wanted
+            return
+        wanted = wanted.select(table.identity)
         for _, _, rows in file_rows(self._theirs.files, table, list(table.columns)):
             rows = (
                 self._translated_records(rows)
@@ -275,7 +305,7 @@ class Transfer:
                 else self._translated_rows(table, rows)
             )
             rows = rows.join(wanted, table.identity, "semi", maintain_order="left")
-            if table is FAILURES and not self._with_output:
+            if table is FAILURES and not self._with_files:
                 rows = rows.with_columns(
                     cause=bare_cause(), site=bare_cause(), traceback=pl.lit("")
                 )
@@ -312,43 +342,7 @@ class Transfer:
             raise InputError(f"{self._theirs.files.url} holds ids that orch did not make")
         return rows
 
-    @cached_property
-    def _our_grids(self) -> dict[str, dict[str, Saved]]:
-        """The target's submits, by their grid's name and then by `submit_file`."""
-        grids: dict[str, dict[str, Saved]] = {}
-        for submit, cells in self._ours.submits:
-            grids.setdefault(submit.grid.name, {})[submit_file(submit.grid)] = (submit, cells)
-        return grids
-
-    @cached_property
-    def _our_names(self) -> dict[str | None, str]:
-        """The name that each grid file has in the target."""
-        return {s.grid.file: s.grid.name for s, _ in self._ours.submits if not s.grid.origin}
-
-    def _placed(self, submit: Submit, cells: pl.DataFrame) -> Saved | None:
-        """What the target has to save for one of the source's submits, if anything."""
-        grid = submit.grid
-        name = self._our_names.get(grid.file, grid.name) if grid.file else grid.name
-        while name in self._our_grids:
-            grid = replace(grid, name=name)
-            namesakes = self._our_grids[name]
-            twin = namesakes.get(submit_file(grid))
-            if twin and cells["cell"].is_in(twin[1]["cell"].implode()).all():
-                return None
-            candidates = [twin] if twin else namesakes.values()
-            same = next((ours for ours, _ in candidates if _is_same_grid(ours.grid, grid)), None)
-            if same and not twin:
-                return replace(submit, grid=replace(grid, path=same.grid.path)), cells
-            if same and twin and name not in self._ours.running:
-                return same, union_of_cells(twin[1], cells)
-            name += "-" + hashlib.blake2b(grid.text.encode(), digest_size=3).hexdigest()
-        return replace(submit, grid=replace(grid, name=name)), cells
-
 
 def bare_cause() -> pl.Expr:
     """A failure's `cause` up to where it quotes the trial, as in "ValueError"."""
     return pl.col("cause").cast(pl.String).str.extract(r"""^([^:"'`(]*)""").str.strip_chars()
-
-
-def _is_same_grid(ours: Description, theirs: Description) -> bool:
-    return (ours.text, ours.workload.name) == (theirs.text, theirs.workload.name)

@@ -11,16 +11,25 @@ import polars as pl
 from orchestrator.errors import InputError
 from orchestrator.grid.cells.filters import filter_cells, is_needed
 from orchestrator.store.code_archives import CODE, fingerprint_of
+from orchestrator.store.dependencies import stored_codes
 from orchestrator.store.drafts import DRAFTS, abandoned_drafts
-from orchestrator.store.files import FolderFiles
+from orchestrator.store.files import FolderFiles, file_name
 from orchestrator.store.folders import OPEN, TRIALS
-from orchestrator.store.grids import Submit, latest_submit, submit_file
-from orchestrator.store.reading.history import shows_code
-from orchestrator.store.runs.claims import live_claims, live_run
+from orchestrator.store.grids import Submit, submit_file
+from orchestrator.store.reading.reusable_states import with_makers
+from orchestrator.store.runs.claims import UPKEEP, live_claims, live_run
 from orchestrator.store.runs.extended import read_extended
-from orchestrator.store.states import CHECKPOINTS, MODELS
+from orchestrator.store.states import CHECKPOINTS, MODELS, OBSERVED
 from orchestrator.store.tables import FOLDERS, RECORDS, TABLES
-from orchestrator.store.upkeep.inventory import RUN_FOLDERS, StoreInventory, belongs_to, ids_of
+from orchestrator.store.upkeep.inventory import (
+    RESULT,
+    RUN_FOLDERS,
+    Saved,
+    StoreInventory,
+    all_acceptances,
+    belongs_to,
+    ids_of,
+)
 from orchestrator.store.upkeep.removal import Removal
 from orchestrator.words import with_flags
 
@@ -29,29 +38,25 @@ LEFTOVER_SECONDS = 7 * 86400
 
 
 def grid_removal(
-    inventory: StoreInventory, name: str, sets: Sequence[str], wheres: Sequence[str]
+    inventory: StoreInventory,
+    edited: Sequence[Saved],
+    name: str,
+    sets: Sequence[str],
+    wheres: Sequence[str],
 ) -> tuple[Removal, int]:
-    """What `rm` removes, and how many of the results asked for stay for other grids' sake."""
+    """What `rm` removes, and how many of the results asked for stay for other grids' sake.
+
+    `edited` is what the other grid files ask for beyond their saved submits.
+    """
     if run := live_run(inventory.files, name):
         raise InputError(f'"{name}" is running, submitted by {run}. End it with `orch stop` first.')
-    named = [(submit, cells) for submit, cells in inventory.submits if submit.grid.name == name]
-    own_file = latest_submit(inventory.files, name).grid.file
-    chosen = [
-        (submit, cells)
-        for submit, cells in named
-        if (not sets or submit.grid.sets == tuple(sets)) and not _is_of_other_file(submit, own_file)
+    chosen = _chosen_submits(inventory, name, sets)
+    going = {submit_file(submit.grid) for submit, _ in chosen}
+    left = [
+        (each, cells) for each, cells in inventory.submits if submit_file(each.grid) not in going
     ]
-    if not chosen:
-        known = (with_flags(name, submit.grid.sets, ()) for submit, _ in named)
-        raise InputError(
-            f"the store has no submit {with_flags(name, sets, ())}. "
-            f"It has: {'; '.join(dict.fromkeys(known))}."
-        )
-    going = [submit for submit, _ in chosen]
-    going_files = {submit_file(submit.grid) for submit in going}
-    others = [
-        cells for each, cells in inventory.submits if submit_file(each.grid) not in going_files
-    ]
+    others = [cells for _, cells in left]
+    others += [cells for _, cells in edited]
     asked = pl.concat([cells for _, cells in chosen], how="diagonal")
     own_files: dict[str, int] = {}
     if wheres:
@@ -59,11 +64,12 @@ def grid_removal(
         others.append(_without(asked, matching))
         scope = ids_of([matching])
     else:
-        is_whole = len(chosen) == len(named)
-        scope = ids_of([asked, *[inventory.records.filter(grid=name)] * is_whole])
-        own_files = inventory.run_files(name) if is_whole else {}
+        scope = ids_of([asked])
+        if not any(submit.grid.name == name for submit, _ in left):
+            scope = ids_of([asked, inventory.records.filter(grid=name)])
+            own_files = inventory.run_files(name)
         # The grid goes last, so that the same command finishes what a kill has cut short.
-        for submit in going:
+        for submit, _ in chosen:
             own_files |= dict.fromkeys(_files_of(inventory, submit), 0)
 
     used = pl.concat([ids_of(others), _running_ids(inventory)])
@@ -77,60 +83,106 @@ def grid_removal(
     }
     entries = inventory.entries
     entries = entries.filter(belongs_to(scope, entries) & ~belongs_to(staying, entries))
-    codes = (
-        set(ids_of([scope, gone])["code"])
-        - set(staying["code"])
-        - set(asked["code"] if wheres else ())
-    )
-    archives = {name: size for name, size, code in _archives(inventory) if code in codes}
+    codes, archives = _unused_code(inventory, kept, ids_of([used, asked]) if wheres else used)
     names = dict(entries.select("name", "bytes").iter_rows()) | archives | own_files
     shared = records.filter(is_asked, is_used, ~pl.col("superseded")).height
-    return Removal(rows | {RECORDS.name: gone}, names, [name], staying["trial"]), shared
+    return Removal(rows | {RECORDS.name: gone}, names, [name], staying["trial"], codes), shared
 
 
-def find_garbage(inventory: StoreInventory) -> Removal:
-    """What `gc` removes. All that belongs to a running grid stays."""
-    running_ids = _running_ids(inventory)
-    used = pl.concat([ids_of([cells for _, cells in inventory.submits]), running_ids])
-    comparing = [cells for submit, cells in inventory.submits if shows_code(submit.grid, cells)]
-    with_history = pl.concat([ids_of(comparing), running_ids])
-    records = inventory.records
+def find_garbage(
+    inventory: StoreInventory, edited: Sequence[Saved], needed: Sequence[pl.DataFrame]
+) -> Removal:
+    """What `gc` removes. `needed` are the results that the saved and the `edited` grids count.
+
+    A cell's newest result stays too, since the edit that made it stale may be undone. So does all
+    that belongs to a running grid.
+    """
     _refuse_damage(inventory)
-    stays = belongs_to(used, records) & (~pl.col("superseded") | belongs_to(with_history, records))
-    kept = records.filter(stays)
+    running = _running_ids(inventory)
+    asking = [*inventory.submits, *edited]
+    used = pl.concat([ids_of([cells for _, cells in asking]), running])
+    records = inventory.records
+    is_newest = ~pl.col("superseded") & pl.col("grid").is_in([s.grid.name for s, _ in asking])
+    anyway = records.filter((is_newest & belongs_to(used, records)) | belongs_to(running, records))
+    wanted = pl.concat([anyway.select(RESULT), *needed])
+    kept = records.join(wanted, RESULT, "semi")
     staying = pl.concat([used, ids_of([kept])])
 
-    rows = {RECORDS.name: records.filter(~stays)}
+    gone = records.join(wanted, RESULT, "anti")
+    rows = {RECORDS.name: gone.with_columns(is_asked=belongs_to(used, gone))}
     for table in TABLES:
         own = inventory.rows[table.name]
         if table.of_record:
-            rows[table.name] = own.filter(~belongs_to(running_ids, own)).join(
+            rows[table.name] = own.filter(~belongs_to(running, own)).join(
                 kept, table.result_key, "anti"
             )
         elif table is not RECORDS:
             rows[table.name] = own.filter(~belongs_to(staying, own))
 
-    entries = inventory.entries.filter(~belongs_to(running_ids, inventory.entries))
-    needed = entries.filter(belongs_to(staying, entries))
-    resumable = _resumable(needed, used, kept)
+    entries = inventory.entries.filter(~belongs_to(running, inventory.entries))
+    in_use = _entries_in_use(inventory, entries.filter(belongs_to(staying, entries)), used, kept)
+    names = dict(entries.filter(~pl.col("name").is_in(in_use)).select("name", "bytes").iter_rows())
+    codes, archives = _unused_code(inventory, kept, used)
+    idle = sorted({submit.grid.name for submit, _ in inventory.submits} - inventory.running)
+    names |= archives | dict(_leftovers(inventory))
+    return Removal(rows, names, idle, staying["trial"], codes)
+
+
+def _chosen_submits(inventory: StoreInventory, name: str, sets: Sequence[str]) -> list[Saved]:
+    named = [(submit, cells) for submit, cells in inventory.submits if submit.grid.name == name]
+    own_file = named[-1][0].grid.file if named else None
+    chosen = [
+        (submit, cells)
+        for submit, cells in named
+        if (not sets or submit.grid.sets == tuple(sets)) and not _is_of_other_file(submit, own_file)
+    ]
+    if not chosen:
+        known = (with_flags(name, submit.grid.sets, ()) for submit, _ in named)
+        raise InputError(
+            f"the store has no submit {with_flags(name, sets, ())}. "
+            f"It has: {'; '.join(dict.fromkeys(known))}."
+        )
+    return chosen
+
+
+def _entries_in_use(
+    inventory: StoreInventory, entries: pl.DataFrame, used: pl.DataFrame, kept: pl.DataFrame
+) -> list[str]:
+    """The files and folders of the `kept` results, and those that trials can resume from."""
+    attempt = ["trial", "attempt"]
+    resumable = _resumable(entries, used, kept)
+    of_results = inventory.rows[FOLDERS.name].join(kept, FOLDERS.identity, "semi")
     folders = pl.concat(
         [
-            resumable.filter(folder=OPEN).select("trial", "attempt"),
-            inventory.rows[FOLDERS.name]
-            .join(kept, FOLDERS.identity, "semi")
-            .select("trial", attempt=pl.col("began").cast(pl.UInt64)),
+            resumable.filter(folder=OPEN).select(attempt),
+            of_results.select("trial", attempt=pl.col("began").cast(pl.UInt64)),
         ]
     )
-    in_use = [
+    models = with_makers(entries.filter(folder=MODELS), inventory.records.select(RECORDS.identity))
+    return [
         *resumable["name"],
-        *needed.filter(folder=TRIALS).join(folders, ["trial", "attempt"], "semi")["name"],
-        *needed.filter(folder=MODELS).join(staying, "trial", "semi")["name"],
+        *entries.filter(folder=OBSERVED).join(resumable, attempt, "semi")["name"],
+        *entries.filter(folder=TRIALS).join(folders, attempt, "semi")["name"],
+        *models.join(kept, RESULT, "semi")["name"],
     ]
-    names = dict(entries.filter(~pl.col("name").is_in(in_use)).select("name", "bytes").iter_rows())
-    codes = set(staying["code"])
-    names |= {name: size for name, size, code in _archives(inventory) if code not in codes}
-    idle = sorted({submit.grid.name for submit, _ in inventory.submits} - inventory.running)
-    return Removal(rows, names | dict(_leftovers(inventory)), idle, staying["trial"])
+
+
+def _unused_code(
+    inventory: StoreInventory, kept: pl.DataFrame, cells: pl.DataFrame
+) -> tuple[frozenset[str], dict[str, int]]:
+    """The codes that no `kept` result has or was accepted as, and an earlier release's zips."""
+    files = inventory.files
+    # A submit stores what a trial read shortly before its result.
+    if inventory.damaged or live_claims(files).keys() - {file_name(UPKEEP)}:
+        return frozenset(), {}
+    in_use = {*kept["code"].unique(), *cells["code"].unique()}
+    in_use.update(all_acceptances(files, kept, cells)["code"])
+    archives = {
+        f"{CODE}/{name}": entry.size
+        for name, entry in files.walk(CODE).items()
+        if fingerprint_of(name) not in {None, *in_use}
+    }
+    return frozenset(stored_codes(files) - in_use), archives
 
 
 def _is_of_other_file(submit: Submit, file: str | None) -> bool:
@@ -169,7 +221,7 @@ def _running_ids(inventory: StoreInventory) -> pl.DataFrame:
     trials = [
         trial for run in live_claims(inventory.files).values() for trial in run.running_trials
     ]
-    return pl.concat([cells, pl.DataFrame({"trial": trials}, {"trial": pl.String})], how="diagonal")
+    return ids_of([cells, pl.DataFrame({"trial": trials}, {"trial": pl.String})])
 
 
 def _resumable(entries: pl.DataFrame, used: pl.DataFrame, records: pl.DataFrame) -> pl.DataFrame:
@@ -181,12 +233,6 @@ def _resumable(entries: pl.DataFrame, used: pl.DataFrame, records: pl.DataFrame)
         .join(ends, on="trial", how="left")
         .filter(belongs_to(unfinished, entries) | (pl.col("attempt") > pl.col("end").fill_null(0)))
     )
-
-
-def _archives(inventory: StoreInventory) -> Iterator[tuple[str, int, str]]:
-    for name, entry in inventory.files.walk(CODE).items():
-        if code := fingerprint_of(name):
-            yield f"{CODE}/{name}", entry.size, code
 
 
 def _leftovers(inventory: StoreInventory) -> Iterator[tuple[str, int]]:

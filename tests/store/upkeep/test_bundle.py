@@ -42,7 +42,7 @@ def test_unpacked_elsewhere_it_reruns_on_a_wheel_as_it_ran(
     )
     lab.orch("submit", "grids/g.yaml", "--where", "seed=[0, 2]")
     lab.edit("src/parts/noise.py", "random.random()", "0")
-    assert "mentions token.txt" in lab.orch("bundle", "-o", "out/g.zip").stderr
+    lab.orch("bundle", "-o", "out/g.zip")
 
     elsewhere = Lab(tmp_path_factory.mktemp("elsewhere"), lab.environment)
     with zipfile.ZipFile(lab.folder / "out/g.zip") as archive:

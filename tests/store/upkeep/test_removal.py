@@ -89,11 +89,11 @@ def test_gc_frees_superseded_and_dropped_results_and_keeps_unfinished_work(study
         os.utime(files.root / name, (0, 0))
 
     listed = lab.read("gc")
-    assert "2 results that newer ones" in listed and "1 result of cells that no grid" in listed
+    assert "2 results that others" in listed and "1 result of cells that no grid" in listed
     assert lab.records().height == 5
     lab.read("gc", "--yes")
     assert study.values("one", history=True) == [(1, 11), (2, 12)]
-    folders = ("trials", "models", CHECKPOINTS, OPEN, "code", "tuning", "drafts")
+    folders = ("trials", "models", CHECKPOINTS, OPEN, "dependencies", "tuning", "drafts")
     assert [study.count(folder) for folder in folders] == [3, 2, 1, 1, 1, 1, 0]
     assert {file.read_text() for file in files.root.glob("trials/*/inner/value")} == {"10"}
     assert "nothing to free" in lab.read("gc")

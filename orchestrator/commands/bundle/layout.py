@@ -1,4 +1,4 @@
-"""The code for a bundle: as results read it, and as it is now."""
+"""Where a grid's code lies in a bundle, so that the grid can be submitted from there."""
 
 from __future__ import annotations
 
@@ -15,8 +15,7 @@ from orchestrator.description import Description
 from orchestrator.grid.workload.references import named_code
 from orchestrator.grid.workload.revisions import FILE_NAME, declared_for
 from orchestrator.grid.workload.sources import is_installed, source_files
-from orchestrator.store.dependencies import read_dependencies, sources_of
-from orchestrator.store.files import Files, inside
+from orchestrator.store.files import inside
 
 BUILT_IN = "built-in"
 """For what ran of a checkout's own workloads. Beside the grid it would hide the installed ones."""
@@ -27,29 +26,18 @@ Sources = dict[str, bytes]
 _SCRIPT = re.compile(rb"(?<![\w./-])[\w./-]{1,200}\.(?:py|sh)\b")
 
 
-def code_on_disk(grid: Description, cells: pl.DataFrame) -> Sources:
-    """What the workload and the cells' values import now, for cells that have not run."""
+def code_on_disk(grid: Description, cells: pl.DataFrame) -> dict[Path, str]:
+    """What the workload and the cells' values import now, each with its name as in `Sources`."""
     own = list(map(Path, grid.workload.files))
     if grid.folder is None or not all(file.is_file() for file in own):
         return {}
     starts = [*own, *named_code(cells, own, grid.folder)]
-    return _sources(grid, _with_called_scripts(starts, grid.folder), grid.folder)
-
-
-def code_as_read(files: Files, codes: Sequence[str]) -> list[Sources]:
-    """The saved texts of what the results with each of these codes read."""
-    records = read_dependencies(files, codes)
-    texts = sources_of(files, records.values())
-    return [
-        {path: texts[r.source] for path, r in records[code].files.items() if r.source in texts}
-        for code in codes
-        if code in records
-    ]
+    return _imported(grid, _with_called_scripts(starts, grid.folder), grid.folder)
 
 
 def laid_out(grid: Description, sources: Sources) -> tuple[str, Sources]:
     """The grid file's path, and all files by theirs, from the deepest folder that holds all."""
-    path = Path("/", grid.path or "")
+    path = Path("/", grid.path or grid.origin or "")
     depth = max((Path(name).parts.count("..") for name in sources), default=0)
     above = [part for part in path.parent.parts[1:] if part != ".."]
     folder = Path(*(["_"] * depth + above)[-depth:]) if depth else Path()
@@ -77,9 +65,9 @@ def _with_called_scripts(starts: Sequence[Path], folder: Path) -> list[Path]:
     return found
 
 
-def _sources(grid: Description, starts: Sequence[Path], folder: Path) -> Sources:
+def _imported(grid: Description, starts: Sequence[Path], folder: Path) -> dict[Path, str]:
     declared = declared_for(starts)
-    sources = {}
+    names = {}
     for start in starts:
         found = source_files([start], folder)
         root = _root(grid, start, folder)
@@ -92,8 +80,8 @@ def _sources(grid: Description, starts: Sequence[Path], folder: Path) -> Sources
                 is_moved = root in file.parents and folder not in file.parents
                 name = os.path.relpath(file, root if is_moved else folder)
             if not is_installed(file):
-                sources[name] = file.read_bytes()
-    return sources
+                names[file] = name
+    return names
 
 
 def _root(grid: Description, start: Path, folder: Path) -> Path:

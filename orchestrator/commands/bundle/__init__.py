@@ -1,0 +1,1 @@
+"""`orch bundle`: a grid, the code as it ran, its results and its report, in one zip."""

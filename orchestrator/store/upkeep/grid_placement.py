@@ -1,0 +1,51 @@
+"""Under which name a merged grid is saved, and whether it joins one that the store has."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import replace
+
+import polars as pl
+
+from orchestrator.description import Description
+from orchestrator.store.grid_places import as_merged
+from orchestrator.store.grids import Submit, submit_file
+from orchestrator.store.upkeep.inventory import Saved, StoreInventory, union_of_cells
+
+
+class GridPlacement:
+    def __init__(self, target: StoreInventory) -> None:
+        self._target = target
+        self._grids: dict[str, dict[str, Saved]] = {}
+        """The target's submits, by their grid's name and then by `submit_file`."""
+        self._name_of_file: dict[str | None, str] = {}
+        for submit, cells in target.submits:
+            grid = submit.grid
+            self._grids.setdefault(grid.name, {})[submit_file(grid)] = (submit, cells)
+            if grid.file is not None and grid.origin is None:
+                self._name_of_file[grid.file] = grid.name
+
+    def placed(self, theirs: Submit, cells: pl.DataFrame) -> Saved | None:
+        """What the target has to save for another store's submit, if anything."""
+        grid = as_merged(theirs.grid, self._target.files)
+        submit = replace(theirs, store=self._target.files.url)
+        name = self._name_of_file.get(grid.file, grid.name)
+        while name in self._grids:
+            grid = replace(grid, name=name)
+            twin = self._grids[name].get(submit_file(grid))
+            if twin and cells["cell"].is_in(twin[1]["cell"].implode()).all():
+                return None
+            candidates = [twin] if twin else self._grids[name].values()
+            same = next((ours for ours, _ in candidates if _is_same_grid(ours.grid, grid)), None)
+            if same and not twin:
+                workload = replace(grid.workload, files=same.grid.workload.files)
+                grid = replace(grid, path=same.grid.path, workload=workload)
+                break
+            if same and twin and name not in self._target.running:
+                return same, union_of_cells(twin[1], cells)
+            name += "-" + hashlib.blake2b(grid.text.encode(), digest_size=3).hexdigest()
+        return replace(submit, grid=replace(grid, name=name)), cells
+
+
+def _is_same_grid(ours: Description, theirs: Description) -> bool:
+    return (ours.text, ours.workload.name) == (theirs.text, theirs.workload.name)
