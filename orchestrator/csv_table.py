@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
@@ -172,6 +173,7 @@ def _is_footer(line: Line, others: list[Line]) -> bool:
 
 
 def _plain(text: str) -> str:
+    text = unicodedata.normalize("NFKC", text)
     return re.sub(r"\s", " ", text.strip().lower()).replace("−", "-").replace("’", "'")
 
 

@@ -6,6 +6,7 @@ import contextlib
 import json
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -114,6 +115,8 @@ def _runs(table: Table, columns: _Columns, counts: Counter[str], left_out: list[
     numeric = {column for column in columns.metrics if _holds_numbers(table, column)}
     if not numeric:
         raise TableError("no column is left that holds numbers, to be a metric")
+    for column in columns.params.values():
+        _unify_spellings(table, column, counts)
     runs: dict[str, _Run] = {}
     for line, seed in zip(table.lines, _seeds(table, columns.seed), strict=True):
         cells = line.cells
@@ -140,6 +143,23 @@ def _runs(table: Table, columns: _Columns, counts: Counter[str], left_out: list[
     if unfinished == len(runs):
         raise TableError("it holds no finished run")
     return list(runs.values())
+
+
+def _unify_spellings(table: Table, column: str, counts: Counter[str]) -> None:
+    """Gives `Adam`, `adam` and `adam.` their commonest spelling, so that they stay one setting."""
+
+    def key(text: str) -> str:
+        return unicodedata.normalize("NFKC", text).casefold().rstrip(".") or text
+
+    lines = [line for line in table.lines if column in line.cells]
+    commonest: dict[str, str] = {}
+    for text, _ in Counter(line.cells[column] for line in lines).most_common():
+        commonest.setdefault(key(text), text)
+    for line in lines:
+        text, usual = line.cells[column], commonest[key(line.cells[column])]
+        if text != usual:
+            counts[f'Rows whose {column} "{text}" was read as "{usual}"'] += 1
+            line.cells[column] = usual
 
 
 def _add(
@@ -191,6 +211,8 @@ def _metric(table: Table, line: Line, column: str) -> float:
 
 def _parameter(table: Table, line: Line, column: str) -> Any:
     text = line.cells[column]
+    if re.fullmatch(r"#[A-Z/0]+[!?]", text):
+        raise TableError(f"line {line.number}: {column} holds a spreadsheet's error, {text}")
     if text.lower() in ("true", "false"):
         return text.lower() == "true"
     if text.startswith(("[", "{")):

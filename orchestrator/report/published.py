@@ -23,7 +23,7 @@ from orchestrator.grid.mistakes import did_you_mean
 from orchestrator.report.scene import Group, Scene
 
 _OWN_COLUMNS = ("spread", "selection", "seed")
-_REMARKS = ("source", "paper", "reference", "citation", "note", "notes", "comment")
+_REMARKS = ("source", "paper", "reference", "citation", "notes", "comments", "remarks")
 """Columns for the file's own readers."""
 
 
@@ -131,6 +131,7 @@ def _parameter_columns(table: Table, params: list[str]) -> dict[str, str]:
 def _refuse_strays(table: Table, study: Study, params: list[str], columns: dict[str, str]) -> None:
     """A misspelt parameter would put its rows' numbers under every value of the real one."""
     known = [*study.selection.logged, *_OWN_COLUMNS, *_REMARKS]
+    known += [name.removesuffix("s") for name in _REMARKS]
     if table.is_wandb_export:
         varying = [name for name in params if column_of(name) in study.groups.columns]
         if columns.keys() >= set(varying):
@@ -161,7 +162,7 @@ def _of_one_rule(table: Table, lines: list[Line], ours: str) -> tuple[list[Line]
 def _setting(table: Table, line: Line, column: str) -> str:
     """As the file writes it, but with a decimal point."""
     text = line.cells[column]
-    number = table.number(line, column) if "," in text else None
+    number = table.number(line, column) if "," in text or not text.isascii() else None
     return text if number is None else f"{number:.15g}"
 
 

@@ -41,7 +41,7 @@ def test_min_picks_the_lowest():
 
 def test_a_final_value_does_not_stand_in_for_a_curve_at_the_selected_step():
     rows = [{"metrics": {"val": {1: 9, 2: 5}, "acc": {2: 0.2, None: 0.2}, "size": {None: 7}}}]
-    assert [picked(rows, "max:val", name) for name in ("acc", "size")] == [[], [7]]
+    assert [picked(rows, "max:val", name) for name in ("acc", "size")] == [[None], [7]]
 
 
 def test_last_takes_each_metrics_own_last_value():

@@ -50,6 +50,7 @@ def test_each_row_is_a_run_and_the_other_columns_are_metrics(read):
         CLEAN.replace("1200", '"1,200"') + "Total,,,1.65,3400.5\nSource: our cluster\n",
         "".join(f"{i or ''},{line},\n" for i, line in enumerate(CLEAN.splitlines())),
         CLEAN + CLEAN,
+        CLEAN.replace("vit,0.001,1", "ViT,0.001,1"),
     ],
 )
 def test_a_file_as_people_save_it_gives_the_clean_files_cells(read, text):
