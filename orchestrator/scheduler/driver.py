@@ -18,7 +18,7 @@ from orchestrator.scheduler.live_feed import LiveFeed
 from orchestrator.scheduler.messages import Ending, Outcome, TrialSpec
 from orchestrator.scheduler.policy.decisions import EQUAL_FAILURES, Policy
 from orchestrator.scheduler.policy.forecast import Forecast
-from orchestrator.scheduler.policy.stops import Observed, Phase, StopReason, classify
+from orchestrator.scheduler.policy.stops import AttemptFacts, Phase, StopReason, classify
 from orchestrator.scheduler.pool import Died, Event, Pool, Reported, Returned, Started, WorkerHandle
 from orchestrator.scheduler.recorder import Recorder
 from orchestrator.scheduler.worker_scaler import WorkerScaler
@@ -228,7 +228,7 @@ class Driver:
 
     def _observe(
         self, worker: WorkerHandle, index: int, outcome: Outcome, node_gone: bool
-    ) -> Observed:
+    ) -> AttemptFacts:
         assert worker.node is not None
         spec, assignment = worker.batch[index]
         slurm = self._cluster.provider
@@ -241,7 +241,7 @@ class Driver:
             following = self._recorder.assignment(replace(spec, attempts=spec.attempts + 1))
             saved = following.restore != assignment.restore
             has_folder = following.folder is not None
-        return Observed(
+        return AttemptFacts(
             outcome.ending,
             reason=worker.stop.reason,
             signalled=outcome.signalled,
@@ -254,7 +254,7 @@ class Driver:
             filled_job=filled_job,
         )
 
-    def _apply_verdict(self, spec: TrialSpec, outcome: Outcome, seen: Observed) -> bool:
+    def _apply_verdict(self, spec: TrialSpec, outcome: Outcome, seen: AttemptFacts) -> bool:
         """Changes the outcome to what it counts as. Returns `Verdict.took_node`."""
         verdict = classify(seen, self._grid.execution)
         outcome.ending = verdict.ending

@@ -16,8 +16,6 @@ IDLE_SECONDS = 20
 """An agent with nothing to do then goes, or it would keep its node from being given back."""
 _OPTIONS: dict[str, Any] = {
     "num_cpus": 0,
-    "max_restarts": -1,
-    "max_task_retries": -1,
     # Clearing up after one worker must not hold up another's stop.
     "max_concurrency": 8,
     # These calls would bury the trials in the dashboard.
@@ -32,6 +30,17 @@ class _Agent:
     polled: float = 0.0
     answer: Any = None
     """The future of its latest poll."""
+    died: bool = False
+
+    def watch(self, call: Any) -> Any:
+        """The call's future. If that shows the actor to be dead, the next call gets a new one."""
+
+        def note_death(future: Any) -> None:
+            self.died |= isinstance(future.exception(), ray.exceptions.RayActorError)
+
+        future = call.future()
+        future.add_done_callback(note_death)
+        return future
 
 
 class NodeAgents:
@@ -54,12 +63,13 @@ class NodeAgents:
         if now < agent.polled + POLL_SECONDS and not to_stop:
             return None
         agent.polled = now
-        agent.answer = agent.actor.poll.remote(cursors, to_stop).future()
+        agent.answer = agent.watch(agent.actor.poll.remote(cursors, to_stop))
         return agent.answer
 
     def examine(self, node: str, worker: str, timeout: float | None) -> Any:
         """The future of `inspection.examine` on that node."""
-        return self._agent(node).actor.examine.remote(worker, timeout).future()
+        agent = self._agent(node)
+        return agent.watch(agent.actor.examine.remote(worker, timeout))
 
     def release_idle(self, busy_nodes: set[str]) -> None:
         for node, agent in list(self._agents.items()):
@@ -71,10 +81,8 @@ class NodeAgents:
             ray.kill(agent.actor)
 
     def _agent(self, node: str) -> _Agent:
-        if node not in self._agents:
-            actor = self._class.options(label_selector=on_node(node), **_OPTIONS).remote(
-                [self._code]
-            )
+        if node not in self._agents or self._agents[node].died:
+            actor = self._class.options(label_selector=on_node(node), **_OPTIONS).remote(self._code)
             self._agents[node] = _Agent(actor, 0)
         self._agents[node].used = time.monotonic()
         return self._agents[node]

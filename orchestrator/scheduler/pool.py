@@ -289,18 +289,29 @@ class Pool:
         self, worker: WorkerHandle, known: Outcome | None = None, *, overdue: bool = False
     ) -> None:
         """Kills a busy actor if it still lives, and asks its node what it left."""
-        assert worker.node is not None
         ray.kill(worker.actor)
         worker.stop.die(time.monotonic(), overdue=overdue)
+        self._ask_node(worker, known, tries=2)
+
+    def _ask_node(self, worker: WorkerHandle, known: Outcome | None, tries: int) -> None:
+        assert worker.node is not None
         call = self._agents.examine(worker.node, worker.name, self._execution.timeout)
-        self._await(worker, call, partial(self._examined, known))
+        self._await(worker, call, partial(self._examined, known, tries))
 
     def _examined(
-        self, known: Outcome | None, worker: WorkerHandle, answer: Future[tuple[int, Outcome]]
+        self,
+        known: Outcome | None,
+        tries: int,
+        worker: WorkerHandle,
+        answer: Future[tuple[int, Outcome]],
     ) -> list[Event]:
         """A node that can answer is alive, so the death was the trial's own."""
         if answer.exception() is not None:
-            return [self._lost(worker)]
+            if tries == 1:
+                return [self._lost(worker)]
+            # What killed the worker may have killed the agent too.
+            self._ask_node(worker, known, tries - 1)
+            return []
         self._forget(worker)
         attempt, found = answer.result()
         index = worker.index_of(attempt)

@@ -10,8 +10,6 @@ import itertools
 import pickle
 from typing import Any
 
-import ray
-
 from orchestrator.scheduler.import_hook import freeze
 
 
@@ -60,9 +58,7 @@ class TrialActor:
 class NodeAgent:
     """Reads the files of its node's workers, asks them to stop, and clears up after dead ones."""
 
-    def __init__(self, reference: list[Any]) -> None:
-        """The snapshot comes inside a list, or Ray warns that a restart may not find it."""
-        code = ray.get(reference[0])
+    def __init__(self, code: dict[str, Any]) -> None:
         freeze(code["own"], code["packages"])
         from orchestrator.scheduler.worker import inspection
 

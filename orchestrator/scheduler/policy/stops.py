@@ -83,7 +83,7 @@ class StopState:
 
 
 @dataclass(frozen=True)
-class Observed:
+class AttemptFacts:
     """All that is known of an attempt that ended without a result."""
 
     ending: Ending
@@ -115,7 +115,7 @@ class Verdict:
     """The trial may have brought its node down, as one does that fills a container's memory."""
 
 
-def classify(seen: Observed, execution: Execution) -> Verdict:
+def classify(seen: AttemptFacts, execution: Execution) -> Verdict:
     """A stop is free, a loss counts toward a generous limit, and the rest use up `retries`."""
     if seen.reason is StopReason.CANCELLED:
         return Verdict(Ending.STOPPED, "cancelled")

@@ -147,7 +147,8 @@ def test_a_function_without_checkpoints_is_stopped_with_its_output_and_curve(clu
     submit = lab.start("submit", "grid.yaml")
     wait_for((lab.folder / "began").exists)
     submit.terminate()
-    assert "missed" not in lab.finish(submit, 130).stderr
+    said = lab.finish(submit, 130).stderr
+    assert "missed" not in said and "NodeAgent" not in said
     assert lab.export("--steps", "--unfinished")["loss"].to_list() == [1]
     assert "): stopped\nso far" in lab.read("logs")
 

@@ -10,7 +10,7 @@ from orchestrator.scheduler.policy import stops
 from orchestrator.scheduler.policy.stops import (
     FILLED_JOB,
     GOT_SIGTERM,
-    Observed,
+    AttemptFacts,
     Phase,
     StopReason,
     StopState,
@@ -82,7 +82,7 @@ FACTS = {
 )
 def test_what_an_attempt_counts_as(ending, facts, verdict):
     fields = {name: value for fact in facts.split() for name, value in FACTS[fact].items()}
-    assert classify(Observed(ending, **fields), EXECUTION) == verdict
+    assert classify(AttemptFacts(ending, **fields), EXECUTION) == verdict
 
 
 def test_stopping_a_run_or_cancelling_a_trial_never_fails_it():
@@ -92,7 +92,7 @@ def test_stopping_a_run_or_cancelling_a_trial_never_fails_it():
     for ending, reason, signalled, killed_in, others in itertools.product(
         failures, reasons, [False, True], [None, *Phase], flags
     ):
-        verdict = classify(Observed(ending, reason, signalled, killed_in, *others), EXECUTION)
+        verdict = classify(AttemptFacts(ending, reason, signalled, killed_in, *others), EXECUTION)
         assert (verdict.ending, verdict.took_node) == (STOPPED, False)
 
 
