@@ -3,7 +3,7 @@
     python -m benchmarks.gpu [PART ...]
     python -m benchmarks.gpu --device cpu --tiny     # only shows that these files run
 
-It needs torch with NumPy, Pillow and scikit-learn, and neither Ray nor data. Up to 15 processes
+It needs torch with NumPy, Pillow and scikit-learn, and neither Ray nor data. Up to 16 processes
 get ready side by side, so it expects 16 cores and an 80 GB GPU.
 """
 

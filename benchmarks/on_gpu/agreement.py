@@ -6,6 +6,7 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
+from unittest.mock import patch
 
 import torch
 from torch import Tensor
@@ -14,7 +15,11 @@ from benchmarks.on_gpu.trials import MNIST, SGD, SYNTHETIC, Place, Stopped, Stri
 from orchestrator.trial import Params, Trial
 from workloads.algorithms import ALGORITHMS
 from workloads.classify import classify
+from workloads.datasets import tensors
+from workloads.speed import compiling
 from workloads.speed.speedups import VARIABLE
+from workloads.training import assembly
+from workloads.training.chunks import Chunks
 
 MOST_DEVIATION = 0.05
 """The distance between two runs' weights, as a share of how far training moved them."""
@@ -86,6 +91,23 @@ def _dropout(place: Place) -> Iterator[Row | None]:
     yield row
 
 
+def _large_trial(place: Place) -> Iterator[Row | None]:
+    """As DomainNet on a small card: from disk, in chunks, and with code for any batch size."""
+    params = place.sized(CELL) | {"algorithm": "dann", "dann_steps": 2, "head_only": 0.0}
+    params |= {"model": "wrn-10-2", "freeze_bn": True}
+    run = partial(trained, params, place.device)
+    with (
+        patch.multiple(tensors, RESIDENT_BYTES=0, HOST_BYTES=0),
+        patch.object(compiling, "FIXED_BATCH_SIZES", 0),
+    ):
+        found = [run("none"), run(), run(), run("", Interrupted)]
+        with patch.object(assembly, "choose_chunks", return_value=Chunks(train=9, evaluate=16)):
+            found.append(run("all"))
+    row = _deviations(params, trained(params, "cpu"), found)
+    yield None
+    yield row
+
+
 def _fallback(place: Place, model: str, speedups: str, environment: Params) -> Iterator[Row | None]:
     trials: list[Trial] = []
 
@@ -106,11 +128,12 @@ def _fallback(place: Place, model: str, speedups: str, environment: Params) -> I
 def agreement(place: Place, deadline: float) -> bool:
     jobs = {name: partial(_algorithm, name, place) for name in ALGORITHMS}
     jobs["erm with dropout and batch norm"] = partial(_dropout, place)
+    jobs["dann from disk"] = partial(_large_trial, place)
     for name in ("reading_model", "waiting_model"):
         jobs[name] = partial(_fallback, place, f"{SYNTHETIC}:{name}", "", {})
     no_compiler = {"CC": "{}/cc", "TORCHINDUCTOR_CACHE_DIR": "{}", "TRITON_CACHE_DIR": "{}"}
     jobs["no compiler"] = partial(_fallback, place, "tinyconv", "all", no_compiler)
-    names = ["mixup", "reading_model"] if place.tiny else list(jobs)
+    names = ["mixup", "dann from disk", "reading_model"] if place.tiny else list(jobs)
     print(f"Deviation from the CPU, at most {MOST_DEVIATION}; mldg is in float64")
     print(" " * 51 + "".join(f"{n:10}" for n in ("none", "defaults", "reused", "resumed", "all")))
     passed = True

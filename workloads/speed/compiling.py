@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
 import torch
 from torch import Tensor, nn
@@ -35,9 +35,15 @@ class Compiler:
         """The compiler itself raised an error, so nothing more is compiled in this process."""
         self._fixed_sizes: defaultdict[torch.Size, set[int]] = defaultdict(set)
         """By the shape of an image."""
-        self.for_one_size: Forward = torch.compile(_one_size, dynamic=False, options={**OPTIONS})
-        self._for_any_size: Forward = torch.compile(_any_size, dynamic=False, options={**OPTIONS})
-        torch._dynamo.config.recompile_limit = MOST_VARIANTS
+
+    # Made inside the first check, so that a torch that cannot compile fails that and not the trial.
+    @cached_property
+    def for_one_size(self) -> Forward:
+        return _compiled(_one_size)
+
+    @cached_property
+    def _for_any_size(self) -> Forward:
+        return _compiled(_any_size)
 
     def for_training(self, body: nn.Module, images: Tensor) -> Tensor:
         """A batch size always gets the same code, as a chunk's second forward pass must."""
@@ -76,7 +82,7 @@ class Compiler:
 
 @cache
 def compiler() -> Compiler:
-    """Made at first use, since importing torch's compiler takes seconds."""
+    """The one of this process."""
     return Compiler()
 
 
@@ -186,12 +192,17 @@ def _evaluation_compiled(algorithm: Algorithm) -> Iterator[None]:
         _switch(algorithm, "compiles_evaluation", False)
 
 
+def _compiled(forward: Forward) -> Forward:
+    torch._dynamo.config.recompile_limit = MOST_VARIANTS
+    return torch.compile(forward, dynamic=False, options={**OPTIONS})
+
+
 def _one_size(body: nn.Module, images: Tensor) -> Tensor:
     features: Tensor = body(images)
     return features
 
 
 def _any_size(body: nn.Module, images: Tensor) -> Tensor:
-    """torch keeps compiled code by function, so in one it would also serve the fixed sizes."""
+    """A function of its own, or torch would use its code for the fixed sizes too."""
     features: Tensor = body(images)
     return features

@@ -115,6 +115,8 @@ def wrong_with_gradients(graph, inputs):
 def test_a_fault_in_a_later_phase_ends_compiling_and_its_layout(
     graphs, run, compile_with, warned, tapes, monkeypatch
 ):
+    if graphs and torch.__version__ < "2.14":
+        pytest.skip("an older torch stops compiling a function once it has run under a tape")
     compile_with(wrong_with_gradients)
     monkeypatch.setattr(assembly, "choose_chunks", lambda *_, **__: Chunks(None, evaluate=16))
     # The first step is the adversary's, which takes no gradient of the features.
