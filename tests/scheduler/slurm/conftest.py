@@ -87,11 +87,10 @@ def site(controller):
         os.chown(folder, user.pw_uid, user.pw_gid)
         lab = Lab(Path(folder))
         lab.prefix = [*enter, f"--setuid={user.pw_uid}", f"--setgid={user.pw_gid}"]
-        lab.prefix += ["env", f"--chdir={folder}"]
+        lab.prefix += ["env", f"--chdir={folder}", "--unset=RAY_AUTH_TOKEN_PATH"]
         lab.environment = {
             "HOME": folder,
             "ORCH_CACHE": f"{folder}/.cache",
-            "RAY_AUTH_TOKEN_PATH": f"{folder}/.ray/auth_token",
             "SLURM_CONF": str(settings),
             "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
         }

@@ -37,7 +37,7 @@ def test_trials_outlast_scancel_and_the_time_limit_and_the_queue_ends_empty(site
     wait_for(lambda: len(attempts(site)) >= 2 or submit.poll() is not None)
     (cancelled, *_), (timed_out, lr, _) = attempts(site)[:2]
 
-    token = Path(site.environment["RAY_AUTH_TOKEN_PATH"]).read_text()
+    token = (site.folder / ".ray/auth_token").read_text()
     public = [site.slurm("scontrol", "show", "job", timed_out)]
     public += [site.slurm("scontrol", "write", "batch_script", timed_out, "-")]
     public += [log.read_text() for log in (site.folder / "slurm-logs").iterdir()]
@@ -205,7 +205,7 @@ def test_the_script_fails_if_ray_does_not_come_up(site, step, seconds, message):
     job = sbatch_script(site, "g.yaml")
     wait_for(lambda: not site.queue(), "the job to end")
     assert "ExitCode=1:0" in site.slurm("scontrol", "show", "job", job)
-    assert any(message in line for line in site.lines("job.log"))
+    assert message in "\n".join(site.lines("job.log"))
 
 
 def test_the_script_checkpoints_requeues_and_goes_on_with_a_rerun(site):
