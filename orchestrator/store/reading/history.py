@@ -35,7 +35,7 @@ def read_history(
     every_run = history == "runs"
     records = read_records(files, grid.workload.name, cells, every_step=every_step)
     freshness = Freshness(files, grid)
-    records = judged(freshness, cells, records.unique(["cell", "finished"])).sort("finished")
+    records = judged(freshness, cells, records).unique(["cell", "finished"]).sort("finished")
     codes = records["ran_code" if every_run else "version"].cast(pl.String)
     labels = version_labels(codes.drop_nulls().unique(maintain_order=True), freshness)
     label = pl.lit(codes.replace(labels))

@@ -14,7 +14,7 @@ from orchestrator.store.reading.early_stops import serving, with_early_stops
 from orchestrator.store.reading.freshness import Freshness
 from orchestrator.store.reading.id_checks import ID_COLUMNS, check_records, refuse_if_mixed
 from orchestrator.store.reading.long_curves import even_sample, thinned
-from orchestrator.store.reading.versions import current_results, mixed_in
+from orchestrator.store.reading.versions import current_results, is_unique, mixed_in
 from orchestrator.store.tables import FAILURES, LOGS, RECORDS, read_table
 
 _LABELS = ["grid", "code", "data", "commit", "packages", "host", "device"]
@@ -87,14 +87,19 @@ def results_of(grid: Description, states: pl.DataFrame, records: pl.DataFrame) -
 
 
 def judged(freshness: Freshness, cells: pl.DataFrame, records: pl.DataFrame) -> pl.DataFrame:
-    """Those of `read_records` that can serve these cells, with `Freshness.judge`'s columns."""
-    now = cells.select("cell", "code", "data", is_wanted=True)
-    if now["cell"].hash().n_unique() < now.height:
-        now = now.unique("cell", keep="last")
+    """Those of `read_records` that can serve these cells, with `Freshness.judge`'s columns.
+
+    A result can come twice.
+    """
+    now = cells.select("cell", "code", "data")
     records = records.rename({"code": "ran_code", "data": "ran_data"})
-    records = records.hstack(rows_of(records["cell"], now)).filter("is_wanted")
+    if is_unique(records["cell"]):
+        # In the cells' order, which spares `with_states` a join if all are done.
+        records = now.hstack(rows_of(now["cell"], records)).drop_nulls("finished")
+    else:
+        records = records.join(now.unique("cell"), "cell")
     records = serving(freshness.grid, with_early_stops(freshness.files, records))
-    return freshness.judge(records).drop("code", "data", "is_wanted")
+    return freshness.judge(records).drop("code", "data")
 
 
 def read_failures(files: Files, cells: pl.Series | None = None) -> pl.DataFrame:
@@ -150,8 +155,7 @@ def read_records(
 
 
 def newest(rows: pl.DataFrame) -> pl.DataFrame:
-    # Distinct hashes prove distinct cells, and are several times quicker to count.
-    if rows["cell"].hash().n_unique() == rows.height:
+    if is_unique(rows["cell"]):
         return rows
     return rows.sort("finished").unique("cell", keep="last")
 
@@ -161,6 +165,8 @@ def rows_of(ids: pl.Series, rows: pl.DataFrame) -> pl.DataFrame:
     others = rows.drop("cell")
     if rows.is_empty():
         return others.clear(len(ids))
+    if ids.equals(rows["cell"]):
+        return others
     low = (1 << max(len(ids), rows.height).bit_length()) - 1
     high = 2**64 - 1 - low
 

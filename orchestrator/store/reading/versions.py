@@ -12,14 +12,18 @@ from orchestrator.store.reading.freshness import Freshness, Version
 _VERSION = ["version", "version_data"]
 
 
+def is_unique(ids: pl.Series) -> bool:
+    """Distinct hashes prove distinct ids, and are several times quicker to count."""
+    return ids.hash().n_unique() == len(ids)
+
+
 def current_results(judged: pl.DataFrame, freshness: Freshness) -> pl.DataFrame:
     """For each cell its newest result, unless that is stale and an undone edit made another fresh.
 
     An older result must be known to be of another version. Otherwise it may only seem fresh because
     its record lacks the file that changed.
     """
-    # Distinct hashes prove distinct cells, and are several times quicker to count.
-    if judged["cell"].hash().n_unique() == judged.height:
+    if is_unique(judged["cell"]):
         return judged
     judged = judged.sort("finished")
     newest = judged.unique("cell", keep="last")
