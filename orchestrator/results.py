@@ -86,6 +86,9 @@ class Results:
         for text in self.cells.filter(state="done")["packages"].drop_nulls().unique():
             for package, version in json.loads(text).items():
                 versions[package].add(version)
+        for own in versions.values():
+            # Earlier releases recorded torch's 2.14.1 as it calls itself, such as 2.14.1+cu130.
+            own -= {version.partition("+")[0] for version in own if "+" in version}
         return {name: sorted(own) for name, own in sorted(versions.items()) if len(own) > 1}
 
 

@@ -18,8 +18,8 @@ WHOLE_BYTES = 64 << 20
 """A set within both limits is hashed whole, and a larger one by names, sizes and samples."""
 SAMPLED_FILES = 64
 SIZED_FILES = 200_000
-NOT_DATA = {"store.json", "pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"}
-"""Each marks its folder as a store, a Python installation or a cache."""
+_MARKS = ({"store.json", "records"}, {"pyvenv.cfg"}, {"conda-meta"}, {"CACHEDIR.TAG"})
+"""The names that mark a folder as a store, a Python installation or a cache."""
 
 _WILDCARD = re.compile(r"(\*\*/|\*\*|\*|\?|\[[^/][^/\]]*\])")
 _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
@@ -46,6 +46,11 @@ class Track:
         expression = _expression(pattern)
         found = filter(expression.fullmatch, _walk(fixed, rest, set()))
         return sorted(path for path in found if not self.leaves_out(path))
+
+
+def is_marked(folder: Path | str) -> bool:
+    """Whether a folder is a store, a Python installation or a cache."""
+    return any(all(os.path.lexists(f"{folder}/{name}") for name in mark) for mark in _MARKS)
 
 
 def anchored(pattern: str, folder: Path | str) -> str:
@@ -108,7 +113,8 @@ def _walk(folder: str, rest: Sequence[str], followed: set[str]) -> Iterator[str]
     entries = []
     with contextlib.suppress(OSError), os.scandir(folder) as found:
         entries = list(found)
-    if any(entry.name in NOT_DATA for entry in entries):
+    names = {entry.name for entry in entries}
+    if any(mark <= names for mark in _MARKS):
         return
     wanted = None if not rest or "**" in rest[0] else _expression(rest[0])
     for entry in sorted(entries, key=lambda entry: entry.name):

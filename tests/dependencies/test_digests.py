@@ -73,7 +73,7 @@ def test_patterns_match_as_globs_do_and_spare_hidden_files_and_stores(lab):
         "d/e/c.txt",
         "d/.f.csv",
         "d/s/store.json",
-        "d/s/g.csv",
+        "d/s/records/g.csv",
     ]
     for name in names:
         lab.write(folder / name, "1")

@@ -114,6 +114,10 @@ class RunPlanner:
                 f"{running.name} (version {running.version}). `orch stop` and submit again."
             )
         expansion, warnings = self.expand(grid)
+        # Its workers go on as they began, and their results must serve the grid.
+        began = self._expansion.description
+        described = replace(expansion.description, track=began.track, stop_if=began.stop_if)
+        expansion = replace(expansion, description=described)
         named = set(source_files(expansion.files, grid.path.parent))
         named -= set(source_files(sent.files, grid.path.parent))
         if other := _differing(sorted(named), snapshot):

@@ -14,6 +14,7 @@ import functools
 import genericpath
 import marshal
 import os
+import re
 import stat
 import sys
 import time
@@ -26,6 +27,8 @@ VARIABLE = "ORCH_OBSERVE"
 
 MODULE, READ, UPDATE, WRITE, RENAME = "module", "read", "update", "write", "rename"
 """Kinds of event. An update opens a file for reading and writing, as `numpy.memmap` does."""
+NAMED = "named"
+"""A command that the process started names this script."""
 MANY = "many"
 """The process has read many files with the suffix in `detail` below this folder."""
 PACKAGE = "package"
@@ -48,6 +51,7 @@ _CACHE_VARIABLES = (
     *("NUMBA_CACHE_DIR", "PYTHONPYCACHEPREFIX"),
 )
 _NEVER = ("/__pycache__/", "/torchinductor_", ".egg-info/", ".dist-info/", "/.cache/")
+_SCRIPTS = (".py", ".sh", ".bash", ".r", ".jl", ".lua")
 _OPTIONAL = (".yaml", ".yml", ".toml")
 _PACKAGE_FOLDERS = ("/site-packages/", "/dist-packages/")
 
@@ -139,6 +143,8 @@ class Hook:
             "ctypes.dlopen": self._loaded,
             "sqlite3.connect": self._connected,
             "os.rename": self._renamed,
+            "subprocess.Popen": self._started,
+            "os.system": lambda command: self._started(None, [command], None),
         }
         is_finalizing = sys.is_finalizing
 
@@ -219,6 +225,15 @@ class Hook:
         if get_ident() not in self._busy:
             self._note(RENAME, new)
 
+    def _started(self, _program: Any, arguments: Any, folder: Any, *_: Any) -> None:
+        """The program may be no Python, or one that was given an environment without the hook."""
+        if get_ident() not in self._busy:
+            parts = [arguments] if isinstance(arguments, (str, bytes)) else arguments
+            texts = [os.fsdecode(part) for part in parts]
+            for word in [*texts, *re.findall(r"[^\s'\";|&]+", " ".join(texts))]:
+                if word.lower().endswith(_SCRIPTS):
+                    self._note(NAMED, os.path.join(os.fsdecode(folder or ""), word))
+
     def _note_package(self, file: str) -> bool:
         folder = self._places.package_folder(file)
         if folder is None:
@@ -247,7 +262,7 @@ class Hook:
         if facts is None or key in self._seen:
             return
         self._seen.add(key)
-        content = self._copy(path, facts) if kind in (MODULE, READ) else None
+        content = self._copy(path, facts) if kind in (MODULE, READ, NAMED) else None
         self._log(Event(kind, path, time.time_ns(), *facts, detail=content))
         if kind == READ and facts[0] >= 0 and suffix != ".py":
             self._count(path, suffix)

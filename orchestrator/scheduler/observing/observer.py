@@ -16,7 +16,7 @@ from importlib import metadata
 from pathlib import Path
 
 from orchestrator.dependencies.digests import TEXT_SUFFIXES
-from orchestrator.dependencies.patterns import NOT_DATA, Track
+from orchestrator.dependencies.patterns import Track, is_marked
 from orchestrator.dependencies.record import ABSENT, Dependencies, Read
 from orchestrator.grid.file.spec import Grid
 from orchestrator.grid.values.canonical import scalars
@@ -118,15 +118,15 @@ class Observer:
             self._links = {_joined(working, name): _joined(self._folder, name) for name in inputs}
             self._links[str(folder)] = ""
 
-    def look(self) -> bool:
-        """Brings `activity` up to date. Returns whether there was anything new."""
+    def look(self) -> None:
+        """Brings `activity` up to date. Any thread may call it."""
         with self._lock:
             events = self._log.new_events()
             if events:
+                self._quiet = None
                 with self.paused():
                     for event in events:
                         self._take(event)
-            return bool(events)
 
     def so_far(self) -> Dependencies:
         """What the attempt depends on up to now."""
@@ -136,8 +136,7 @@ class Observer:
 
     def finish(self) -> Observed:
         with self._lock:
-            if self.look() or self.activity.reads or self.activity.crowded:
-                self._quiet = None
+            self.look()
             self._log.trim()
             named = self.activity.named
             if self._quiet is not None and not (named.files or named.folders):
@@ -180,11 +179,21 @@ class Observer:
                 self.activity.writes[path] = event
             elif event.kind == audit_hook.WRITE:
                 self.activity.writes.setdefault(path, event)
+            elif event.kind == audit_hook.NAMED:
+                self._take_named(event)
             else:
                 self._files.keep_copy(event)
                 events = self.activity.reads[path]
                 if not any(_is_repeat(event, earlier) for earlier in events):
                     events.append(event._replace(detail=None))
+
+    def _take_named(self, script: Event) -> None:
+        named, at_start = self.activity.named, self.activity.at_start
+        self._files.keep_copy(script)
+        at_start.setdefault(script.path, script._replace(detail=None))
+        named.add([script.path], [self._folder])
+        for path in set(named.files) - at_start.keys():
+            at_start[path] = self._files.as_it_is(path)
 
     def _users_path(self, path: str) -> str | None:
         for link, target in self._links.items():
@@ -320,5 +329,4 @@ def _is_in_installation(folder: Path, project: Path) -> bool:
     """Or in a cache or a store. Their folders have files that say so."""
     if project.is_relative_to(folder):
         return False
-    is_marked = any(os.path.lexists(folder / name) for name in NOT_DATA)
-    return is_marked or _is_in_installation(folder.parent, project)
+    return is_marked(folder) or _is_in_installation(folder.parent, project)

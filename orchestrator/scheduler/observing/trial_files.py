@@ -22,7 +22,7 @@ from orchestrator.dependencies.digests import (
 from orchestrator.dependencies.patterns import Track, anchored, signature
 from orchestrator.dependencies.record import ABSENT, UNSTEADY, Read
 from orchestrator.privacy import CONFIGURATION, LARGEST_BYTES
-from orchestrator.scheduler.observing.audit_hook import MODULE, MOST_CHILDREN, UPDATE, Event
+from orchestrator.scheduler.observing.audit_hook import MODULE, MOST_CHILDREN, NAMED, UPDATE, Event
 from orchestrator.scheduler.observing.named_files import Named
 
 WEIGHTS = {".pt", ".pth", ".ckpt", ".tar", ".bin", ".safetensors", ".h5", ".keras"}
@@ -67,12 +67,13 @@ class TrialFiles:
         self._track = track
         self._frozen = frozen
         self._counts = counts
-        self._copies: dict[tuple[str, int, int, int], Read] = {}
+        self._known: dict[tuple[str, int, int, int], Read] = {}
+        """By a file's path, size and times."""
         self._listings: dict[str, tuple[float, list[str], str | None]] = {}
 
     def keep_copy(self, event: Event) -> None:
         if event.detail is not None:
-            self._copies[_version(event)] = self.of_text(event.path, event.detail)
+            self._known[_version(event)] = self.of_text(event.path, event.detail)
 
     def of_text(self, path: str, text: bytes) -> Read:
         self.texts[hashed(text)] = text
@@ -80,14 +81,14 @@ class TrialFiles:
 
     def as_it_is(self, path: str) -> Event:
         """Like the event of a read at this moment."""
-        event = Event("named", path, time.time_ns())
+        event = Event(NAMED, path, time.time_ns())
         with contextlib.suppress(OSError):
             status = Path(path).stat()
             event = event._replace(
                 size=status.st_size, modified=status.st_mtime_ns, changed=status.st_ctime_ns
             )
             is_text = suffix_of(path) in TEXT_SUFFIXES or not suffix_of(path)
-            if is_text and event.size <= LARGEST_BYTES and _version(event) not in self._copies:
+            if is_text and event.size <= LARGEST_BYTES and _version(event) not in self._known:
                 self.keep_copy(event._replace(detail=Path(path).read_bytes()))
         return event
 
@@ -147,16 +148,23 @@ class TrialFiles:
             return True
         if path not in activity.reads:
             return suffix_of(path) not in TEXT_SUFFIXES
+        is_rewritten = activity.began <= events[0].changed and events[0].modified != now.modified
+        if is_rewritten and suffix_of(path) not in TEXT_SUFFIXES:
+            # As when several trials each download it.
+            return True
         is_temporary = Path(path).parent.is_relative_to(tempfile.gettempdir())
         is_elsewhere = not Path(path).is_relative_to(self._folder.parent)
         return now.size < 0 or (is_temporary and is_elsewhere)
 
     def _as_read(self, event: Event, now: Event | None = None) -> Read:
-        if _version(event) in self._copies:
-            return self._copies[_version(event)]
+        if _version(event) in self._known:
+            return self._known[_version(event)]
         # Data is hashed afterwards, which is as good if it has not been touched since.
         is_untouched = now is None or (now.size, now.modified) == (event.size, event.modified)
-        return Read((is_untouched and file_digest(event.path)) or UNSTEADY)
+        digest = file_digest(event.path) if is_untouched else None
+        if digest is None:
+            return Read(UNSTEADY)
+        return self._known.setdefault(_version(event), Read(digest))
 
     def _condensed(self, paths: list[str], activity: Activity) -> tuple[list[str], list[str]]:
         """The files that count one by one, and patterns in place of those that are many."""

@@ -178,6 +178,26 @@ def test_a_python_that_cannot_be_observed_is_named_and_its_imports_count(lab):
     assert "could not observe the Python that ran a.py" in observed.warning
 
 
+def test_the_scripts_that_a_python_starts_count_even_without_the_hook(lab):
+    lab.write(
+        "a.py",
+        """
+        import os, subprocess, sys
+        os.system("sh 'prepare.sh' > /dev/null")
+        subprocess.run([sys.executable, "b.py"], cwd="tools", env={}, check=True)
+        """,
+    )
+    texts = {
+        "prepare.sh": "cat raw.csv",
+        "raw.csv": "1",
+        "tools/b.py": "import c",
+        "tools/c.py": "",
+    }
+    for name, text in texts.items():
+        lab.write(name, text)
+    assert set(observe(lab, "python a.py").record.files) == {"a.py", *texts}
+
+
 def test_a_name_that_is_not_utf_8_can_be_stored(lab):
     lab.write("a.py", "open(b'caf\\xe9.txt').read()")
     lab.write(os.fsdecode(b"caf\xe9.txt"), "1")

@@ -58,6 +58,9 @@ def test_trials_outlast_scancel_and_the_time_limit_and_the_queue_ends_empty(site
     assert site.export().select("lr", "total").sort("lr").rows() == [
         (lr, undisturbed(lr, 100)) for lr in (1, 2)
     ]
+    assert site.status()["stale"] == 0
+    site.edit("count.py", "import ", "import sys, ")
+    assert "count.py changed (2 results)" in site.read("status")
     # Checkpoints are due every five minutes, so both were written on request.
     assert len(attempts(site)) > 3 and all(step > 0 for _, _, step in attempts(site)[2:])
     wait_for(lambda: site.queue() == [stranger], "the run's jobs to go")
