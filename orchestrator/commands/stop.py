@@ -10,6 +10,7 @@ from orchestrator.store.files import Files
 from orchestrator.store.grid_names import requested_name
 from orchestrator.store.runs.claims import is_running, live_runs
 from orchestrator.store.runs.inbox import PATIENCE_SECONDS, POLL_SECONDS, ask
+from orchestrator.store.searches import resuming_command
 
 
 def stop(files: Files, request: Request) -> str:
@@ -26,4 +27,4 @@ def stop(files: Files, request: Request) -> str:
             if time.monotonic() > deadline:
                 raise OrchError(f'"{name}" has stopped its trials, but is still held by {run}')
             time.sleep(POLL_SECONDS)
-    return f'"{name}" has stopped. `orch submit` goes on from there.'
+    return f'"{name}" has stopped. {resuming_command(files)} goes on from there.'

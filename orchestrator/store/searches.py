@@ -39,6 +39,11 @@ def is_search(files: Files) -> bool:
     return outer_url(files) != files.url
 
 
+def resuming_command(files: Files) -> str:
+    """What runs the rest of a grid in this store."""
+    return "`orch tune`" if is_search(files) else "`orch submit`"
+
+
 def list_search(files: Files) -> None:
     """Lets `listed_searches` find it, since folders cannot be listed."""
     outer, folder = _place(files)

@@ -36,8 +36,13 @@ class Ending:
     stopped_at: int | None = None
     """The step at which ASHA or `stop_if` ended it."""
     failure: str | None = None
+    cancelled: bool = False
     scores: Scores = field(default_factory=dict)
     """Only a pickled ending has them, in place of a stopped candidate's curve."""
+
+    @property
+    def has_result(self) -> bool:
+        return not (self.failure or self.cancelled)
 
     @property
     def step(self) -> int:
@@ -48,6 +53,8 @@ class Ending:
         return score(self.curve, rule) if self.stopped_at is None else math.nan
 
     def describe(self, rule: Rule) -> str:
+        if self.cancelled:
+            return "cancelled"
         if self.failure:
             return f"failed: {self.failure}"
         if self.stopped_at is not None:

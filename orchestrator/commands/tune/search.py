@@ -57,7 +57,7 @@ class Search:
         trial = pl.col("trial")
         needed = plan.trials.filter("is_prerequisite")["trial"].to_list() if due else []
         order = pl.DataFrame({"trial": [*self.endings, *needed, *due]}).unique(maintain_order=True)
-        has_result = trial.is_in([t for t, ending in self.endings.items() if not ending.failure])
+        has_result = trial.is_in([t for t, ending in self.endings.items() if ending.has_result])
         missing = pl.col("missing") & ~has_result
         trials = order.join(plan.trials, on="trial", maintain_order="left")
         return replace(
@@ -80,7 +80,7 @@ class Search:
         for each, cause in failed.select("trial", "cause").iter_rows():
             new[each] = Ending(failure=cause or "see `orch logs --failed`")
         for each in cells.filter(trial_state=TrialState.CANCELLED)["trial"]:
-            new[each] = Ending(failure="it was cancelled")
+            new[each] = Ending(cancelled=True)
         if self._has_planned:
             self._announce(new)
         else:

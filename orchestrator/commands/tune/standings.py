@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -50,13 +51,33 @@ def standings_table(standings: Sequence[Standing], rule: Rule) -> str:
             )
     if not any(each.contest.label for each in standings):
         rows = [row[1:] for row in rows]
-    endings = [(each.last_step, ending) for each in standings for ending in each.endings.values()]
-    ran = [ending for _, ending in endings if not ending.failure]
-    saved = [max(0, last - each.step) for last, each in endings if each.stopped_at is not None]
-    full = sum(saved) + sum(ending.step for ending in ran)
-    return (
-        f"{columns(rows)}\n"
-        f"Of {len(endings):,} candidates, {len(ran) - len(saved):,} ran to the end, "
-        f"{len(saved):,} stopped early and {len(endings) - len(ran):,} failed.\n"
-        f"Early stopping saved {sum(saved):,} of {full:,} steps ({sum(saved) / max(full, 1):.0%})."
+    return "\n".join([columns(rows), _counts_line(standings), _savings_line(standings)])
+
+
+def _counts_line(standings: Sequence[Standing]) -> str:
+    endings = [ending for each in standings for ending in each.endings.values()]
+    stopped = sum(ending.stopped_at is not None for ending in endings)
+    whole = sum(ending.has_result for ending in endings) - stopped
+    failed = sum(bool(ending.failure) for ending in endings)
+    cancelled = sum(ending.cancelled for ending in endings)
+    line = (
+        f"Of {len(endings):,} candidates, {whole:,} ran to the end, {stopped:,} stopped early and "
+        f"{failed:,} failed."
     )
+    return f"{line} You cancelled {cancelled:,}." if cancelled else line
+
+
+def _savings_line(standings: Sequence[Standing]) -> str:
+    """A stopped candidate is taken to be as long as its setting's full runs are on average."""
+    saved, run, is_exact = 0, 0, True
+    for each in standings:
+        results = [ending for ending in each.endings.values() if ending.has_result]
+        lengths = [ending.step for ending in results if ending.stopped_at is None]
+        usual = round(statistics.fmean(lengths or [0]))
+        saved += sum(max(0, usual - e.step) for e in results if e.stopped_at is not None)
+        run += sum(ending.step for ending in results)
+        is_exact = is_exact and len(set(lengths)) <= 1
+    amount = f"{saved:,} of {saved + run:,} steps ({saved / max(saved + run, 1):.0%})"
+    if is_exact:
+        return f"Early stopping saved {amount}."
+    return f"Early stopping saved about {amount}, by the mean length of the full runs."
