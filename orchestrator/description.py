@@ -160,6 +160,17 @@ class AdaptiveSeeds:
 
 
 @dataclass(frozen=True)
+class Derived:
+    """One entry of the grid key `derived`."""
+
+    name: str
+    text: str
+    source: str
+    """With `line`, where it stands, since only results can show that it names nothing."""
+    line: int
+
+
+@dataclass(frozen=True)
 class WorkloadDescription:
     name: str
     version: str
@@ -189,6 +200,10 @@ class Description:
     axes: tuple[str, ...] = ()
     """The parameters that the grid itself varies, in the file's order."""
     searched: tuple[str, ...] = ()
+    """The parameters that vary within a group: those that are drawn, and `select_over`."""
+    select_over: tuple[str, ...] = ()
+    """The axes among whose values the selection rule chooses."""
+    derived: tuple[Derived, ...] = ()
     select: str | Rule | None = None
     adaptive: AdaptiveSeeds | None = None
     views: tuple[View, ...] = ()

@@ -76,6 +76,11 @@ class Results:
     """`PART_COLUMNS`, for the values that were logged as `Examples`."""
 
     @property
+    def has_candidates(self) -> bool:
+        """Whether a seed has several cells for a selection rule to choose from."""
+        return bool(self.grid.select_over) or self.cells["draw"].n_unique() > 1
+
+    @property
     def curves(self) -> pl.DataFrame:
         """The values to draw over steps, in `METRIC_COLUMNS`."""
         return self.metrics if self.sample is None else self.sample

@@ -1,4 +1,7 @@
-"""Model selection: a step for each cell, then a draw for each seed."""
+"""Model selection: a step for each cell, then one candidate for each seed.
+
+A candidate is a draw of a search, or a value of an axis that `select` names under `over`.
+"""
 
 from __future__ import annotations
 
@@ -7,12 +10,14 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from orchestrator.analysis.chosen_values import at_an_end, chosen_values, listed_columns
 from orchestrator.analysis.leave_one_out import absent_runs, extra_scores, unfinished_runs
 from orchestrator.analysis.rules import LAST, named_rules, parse_rule, rule_name
 from orchestrator.analysis.stats.samples import Floats
 from orchestrator.analysis.untested import untested_note, untested_rows
-from orchestrator.description import Description
+from orchestrator.description import Description, param_names
 from orchestrator.errors import InputError
+from orchestrator.grid.cells.derived_metrics import refuse_unknown_names
 from orchestrator.grid.mistakes import did_you_mean
 from orchestrator.results import Results
 from orchestrator.trial import Metric, Rule
@@ -47,7 +52,7 @@ class Selection:
     notes: tuple[str, ...] = ()
     """Sentences on what the rule could not do, for whoever reads the results."""
     warnings: tuple[str, ...] = ()
-    """Sentences on the metrics that the selected step does not have."""
+    """Sentences on the metrics that the selected step lacks, and on choices at a list's end."""
 
     @property
     def grid(self) -> Description:
@@ -79,6 +84,10 @@ def select(results: Results, rule: str | Rule | None = None) -> Selection:
     done = cells.select("cell", "row", "state").filter(_DONE).drop("state")
     logged = results.metrics.join(done, on="cell").drop("cell")
 
+    if grid.derived and not done.is_empty():
+        numbers = logged.drop_nulls("value")["name"].unique().to_list()
+        refuse_unknown_names(grid.derived, param_names(cells), numbers)
+
     asked = grid.select if rule is None else rule
     if asked is None:
         candidates = [parse_rule(grid, name) for name in grid.workload.default_rules] + [LAST]
@@ -106,14 +115,20 @@ def select(results: Results, rule: str | Rule | None = None) -> Selection:
     cells = cells.hstack(chosen.drop("row")).with_columns(
         step=pl.col("step").fill_null(last_step.cast(pl.Int64))
     )
+    listed = listed_columns(grid, cells)
+    first_alike = pl.col("row").first().over("draw", *listed)
+    cells = cells.with_columns(candidate=first_alike if listed else pl.col("draw"))
     cells, blind = _divide_by_draw(cells, any(rule.metric for rule in rules))
     seeds = _choose_draws(cells)
     notes += _shortfalls(cells, seeds, blind, untested)
     cells = cells.with_columns(selected=pl.col("row").is_in(seeds["row"].drop_nulls().implode()))
-    cells = cells.drop("score", "scored")
+    warnings = _passed_over(logged, chosen, values)
+    if listed and not blind:
+        values = pl.concat([values, chosen_values(cells.filter("selected"), listed)])
+        warnings += at_an_end(cells, listed)
+    cells = cells.drop("score", "scored", "candidate")
     returned = results.metrics.select("name", "step").filter(pl.col("step").is_null())
     names = pl.concat([returned["name"], results.metrics["name"]]).unique(maintain_order=True)
-    warnings = _passed_over(logged, chosen, values)
     return Selection(
         results, tuple(rules), cells, values, seeds, tuple(names), tuple(notes), tuple(warnings)
     )
@@ -138,7 +153,7 @@ def usable_rules(results: Results) -> list[str]:
 
 def has_choice(results: Results) -> bool:
     """False where all rules must agree, because there is one draw and one step to choose from."""
-    if results.cells["draw"].n_unique() > 1:
+    if results.has_candidates:
         return True
     stepped = results.metrics.select("cell", "step").drop_nulls()
     if stepped["step"].n_unique() <= 1:
@@ -276,13 +291,13 @@ def _is_highest(rows: pl.Series, values: pl.Series) -> pl.Series:
 
 
 def _divide_by_draw(cells: pl.DataFrame, by_metric: bool) -> tuple[pl.DataFrame, bool]:
-    """Makes each draw a group where no metric can choose one, and says whether that happened."""
-    if cells["draw"].drop_nulls().n_unique() < 2:
+    """Makes each candidate a group where no metric can choose one, and says if it did."""
+    if cells["candidate"].drop_nulls().n_unique() < 2:
         return cells, False
-    blind = (pl.col("draw").n_unique().over("group") > 1) & (
+    blind = (pl.col("candidate").n_unique().over("group") > 1) & (
         ~pl.col("scored").max().over("group").fill_null(by_metric)
     )
-    divided = pl.when(blind).then(pl.format("{}/{}", "group", "draw")).otherwise("group")
+    divided = pl.when(blind).then(pl.format("{}/{}", "group", "candidate")).otherwise("group")
     return cells.with_columns(group=divided), cells.select(blind.any()).item()
 
 
@@ -292,18 +307,18 @@ def _choose_draws(cells: pl.DataFrame) -> pl.DataFrame:
     seeds = cells.select(
         "group",
         "seed",
-        "draw",
+        "candidate",
         "score",
         row=pl.when(usable).then("row"),
         failed=state == "failed",
         cancelled=state == "cancelled",
         unscored=_DONE & ~usable,
     )
-    if cells["draw"].null_count() == cells.height:
-        return seeds.drop("draw", "score").with_columns(partial=False)
+    if cells["candidate"].null_count() == cells.height:
+        return seeds.drop("candidate", "score").with_columns(partial=False)
     row = pl.col("row")
     return (
-        seeds.sort(row.is_not_null(), "score", "draw")
+        seeds.sort(row.is_not_null(), "score", "candidate")
         .group_by("group", "seed")
         .agg(
             row.last(), failed.any(), cancelled.any(), unscored.any(), partial=row.null_count() > 0
@@ -326,14 +341,14 @@ def _shortfalls(cells: pl.DataFrame, seeds: pl.DataFrame, blind: bool, untested:
     counts = {
         "Finished cells that are left out, since the rule has no score for them": unscored,
         "Cells that are read at their last step, since the rule's score is NaN": diverged,
-        "Seeds that were chosen from only some of their draws": seeds["partial"].sum(),
+        "Seeds that were chosen from only some of their draws or values": seeds["partial"].sum(),
     }
     notes = [f"{what}: {count:,}." for what, count in counts.items() if count]
     if untested:
         notes.append(untested_note(untested))
     if blind:
         notes.append(
-            "A rule without a metric cannot choose a draw, so each draw is a group of its own. "
+            "A rule without a metric cannot choose a draw or a value, so each is a group. "
             "To choose, select by a validation metric: --select max:METRIC or min:METRIC."
         )
     return notes

@@ -16,8 +16,10 @@ from pathlib import Path
 
 import polars as pl
 
+from orchestrator.description import param_names
 from orchestrator.errors import OrchError
 from orchestrator.grid.cells.data_checks import inspect_cells
+from orchestrator.grid.cells.derived_metrics import RUN, derive, refuse_unknown_names
 from orchestrator.grid.cells.expansion import expand
 from orchestrator.grid.file.spec import Grid
 from orchestrator.planning.plan import Expanded, expand_grid, grid_of, grid_to_run
@@ -32,7 +34,7 @@ from orchestrator.scheduler.worker.runner import Runner, thread_limits
 from orchestrator.store.files import Files
 from orchestrator.store.opening import open_store
 from orchestrator.terminal import columns, say, settings
-from orchestrator.trial import Params, Rule, Trial
+from orchestrator.trial import Logged, Params, Rule, Trial
 from orchestrator.words import duration, with_flags
 
 
@@ -86,10 +88,32 @@ def _try(files: Files, grid: Grid, request: Request, start: str | None) -> str:
         _call(runner, params[0], trial)
         return trial
 
+    began = time.perf_counter()
     trial = run(chosen)
     if not trial.values:
         return "It reported no metric." if grid.command is None else f"It ran, but {NO_METRICS}"
+    if grid.derived:
+        _add_derived(
+            grid, cells.filter(pl.col("trial") == chosen), trial, time.perf_counter() - began
+        )
     return _table(trial, grid.select)
+
+
+def _add_derived(grid: Grid, cells: pl.DataFrame, trial: Trial, seconds: float) -> None:
+    """`cells` are the trial's, in its own order."""
+    runs = cells.with_row_index(RUN).with_columns(seconds=seconds / cells.height)
+    numbers = {
+        (index, step, name): value
+        for index in range(len(trial.cells))
+        for wanted in (None, index)
+        for (whose, step, name), value in trial.values.items()
+        if whose == wanted and isinstance(value, float)
+    }
+    refuse_unknown_names(grid.derived, param_names(cells), {name for _, _, name in numbers})
+    schema = {RUN: pl.UInt32, "step": pl.Int64, "name": pl.String, "value": pl.Float64}
+    logged = pl.DataFrame([(*key, value) for key, value in numbers.items()], schema, orient="row")
+    for index, step, name, value in derive(grid.derived, runs, logged).iter_rows():
+        trial.values[Logged(index, step, name)] = value
 
 
 def _first_cells(grid: Grid, runner: Runner, data: Path) -> Expanded:

@@ -11,6 +11,7 @@ from orchestrator.errors import InputError
 from orchestrator.grid.cells.filters import filter_cells
 from orchestrator.planning.code_edits import is_edited, with_code_now
 from orchestrator.planning.grid_edits import mention_edit
+from orchestrator.planning.presentation import with_presentation
 from orchestrator.planning.slices import slice_note
 from orchestrator.request import Request
 from orchestrator.results import Results
@@ -74,8 +75,11 @@ def open_latest(files: Files, name: str) -> Opened:
 
 def open_grid(files: Files, request: Request, *, look_at_data: bool = False) -> Opened:
     """`look_at_data` also asks the workload of a grid file whether its data has changed."""
-    if request.path is None and not request.sets:
-        submit = latest_submit(files, requested_name(files, request))
+    submit = None if request.path else latest_submit(files, requested_name(files, request))
+    if submit is not None and request.sets and submit.grid.is_imported:
+        cells = read_cells(files, submit)
+        return _narrowed((with_presentation(submit.grid, cells, request.sets), cells), request)
+    if submit is not None and not request.sets:
         grid, cells = _saved(files, submit)
         if grid.sets or grid.wheres:
             say(slice_note(files, submit, cells))

@@ -295,7 +295,7 @@ class Kind:
     def context(self, scene: Scene) -> str:
         """What a figure holds fixed, which its saved file must say too."""
         study = scene.study
-        chooses = self.reads_selection or study.selection.cells["draw"].n_unique() > 1
+        chooses = self.reads_selection or study.results.has_candidates
         if chooses and any(rule.metric for rule in study.selection.rules):
             return joined([scene.subject, f"selected by {study.rule_label(scene.metric)}"])
         return scene.subject

@@ -34,4 +34,7 @@ def test_imported_runs_get_the_report_and_the_selection_of_any_grid(lab):
     assert '"old": 6 finished cells' in said and lab.records().height == 6
     best = lab.export("--summary", "--select", "max:acc")
     assert best["mean"].to_list() == pytest.approx([0.91, 0.41])
+    derived = ["--set", "derived={error: 1 - acc}", "--set", "select={min: error}"]
+    errors = lab.export("--summary", *derived).filter(metric="error")
+    assert errors["mean"].to_list() == pytest.approx([0.09, 0.59])
     assert "old.html" in lab.read("report")

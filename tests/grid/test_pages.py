@@ -18,7 +18,7 @@ GRID_FILE = "docs/grid-file.md"
 def test_the_grids_of_the_reference_have_the_cells_that_it_says(project):
     grids = files(GRID_FILE)
     project.write("train.py", grids.pop("train.py"))
-    assert [len(project.ids(text)) for text in grids.values()] == [30, 6, 120, 10]
+    assert [len(project.ids(text)) for text in grids.values()] == [30, 6, 120, 18, 2, 10]
 
 
 def test_an_id_is_the_hash_that_the_reference_shows(project):

@@ -36,7 +36,7 @@ def cell_frame(selection: Selection, steps: bool = False) -> pl.DataFrame:
     # Some belong only to extra runs or prerequisites.
     params = [column for column in params if cells[column].null_count() < cells.height]
     own = [name for name in ("case", "draw") if cells[name].null_count() < cells.height]
-    searching = "draw" in own
+    searching = "draw" in own or bool(selection.grid.select_over)
     ids = ["trial", "dir"] if "dir" in cells else []
     table = cells.select(*params, *own, *ids, "seed", "row", "step", "selected", "state")
     table = table.with_columns(_decoded(table[column]) for column in params)

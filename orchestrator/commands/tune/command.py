@@ -185,6 +185,16 @@ def _rule(grid: Description, select: str | None) -> Rule:
             "tuning needs a metric and a direction: give --select min:val_loss or "
             "--select max:val_acc, or write `select: {min: val_loss}` in the grid"
         )
+    if grid.select_over:
+        raise InputError(
+            "tuning chooses among draws, and not among the values of `select.over`. Search them "
+            "with `choice`, or run the grid with `orch submit`."
+        )
+    if any(each.name == rule.metric for each in grid.derived):
+        raise InputError(
+            f'"{rule.metric}" is derived once results are stored, so it cannot stop a trial. '
+            "Give --select a metric that is logged."
+        )
     if rule.extra_runs:
         raise InputError(
             f'the rule "{asked}" scores a draw by other runs, so it cannot stop one early. Give '

@@ -25,7 +25,8 @@ def cross(
     """The resolved cells with their ids, seed by seed. Repeated cells collapse to the first."""
     grid = binder.grid
     settings = settings.with_row_index("_setting")
-    first = _grouped(exclusion.apply(resolver.resolved(settings)), cases, resolver.identity)
+    first = exclusion.apply(resolver.resolved(settings))
+    first = _grouped(first, cases, grid.select_over, resolver.identity)
     seeds = pl.DataFrame({"seed": grid.seeds}, {"seed": pl.Int64})
     cells = seeds.join(first, how="cross", maintain_order="left_right")
     if totals:
@@ -48,11 +49,13 @@ def cross(
     return cells.with_columns(role=pl.lit("cell", pl.Categorical))
 
 
-def _grouped(first: pl.DataFrame, cases: tuple[Case, ...], identity: Identity) -> pl.DataFrame:
+def _grouped(
+    first: pl.DataFrame, cases: tuple[Case, ...], over: tuple[str, ...], identity: Identity
+) -> pl.DataFrame:
     """Adds `group` to the cells of draw 0. Later draws inherit it, whatever `resolve` derives."""
     alike: dict[tuple[str, ...], list[int]] = {}
     for index, case in enumerate(cases):
-        alike.setdefault(tuple(case.spaces), []).append(index)
+        alike.setdefault((*case.spaces, *over), []).append(index)
     parts = []
     for searched, indices in alike.items():
         part = first.filter(pl.col("_case").is_in(indices))

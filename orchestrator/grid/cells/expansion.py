@@ -21,7 +21,7 @@ from orchestrator.grid.cells.command_warnings import command_warnings
 from orchestrator.grid.cells.crossing import cross
 from orchestrator.grid.cells.exclusion import read_exclusion
 from orchestrator.grid.cells.filters import distinguishing_names, filter_cells
-from orchestrator.grid.cells.ids import Identity
+from orchestrator.grid.cells.ids import Identity, is_within
 from orchestrator.grid.cells.resolution import Resolver, stack
 from orchestrator.grid.cells.view_keys import bind_views, read_views
 from orchestrator.grid.cells.warnings import (
@@ -31,6 +31,7 @@ from orchestrator.grid.cells.warnings import (
     without_wandb_spellings,
 )
 from orchestrator.grid.file.cases import check_size
+from orchestrator.grid.file.derived import refuse_taken_names
 from orchestrator.grid.file.spec import Case, Grid
 from orchestrator.grid.mistakes import Mistakes, Place, unknown
 from orchestrator.grid.workload.hooks import ROWS_AT_ONCE, Hooks
@@ -83,6 +84,8 @@ def expand(
     exclusion = read_exclusion(grid, workload, mistakes)
     views = read_views(grid, workload, mistakes, warnings)
     select = _checked_select(grid, workload, mistakes)
+    _check_over(grid, cases, workload, mistakes)
+    refuse_taken_names(grid.derived, param_names(settings), mistakes)
     hooks = Hooks(workload, data, grid.place, binder.places, mistakes)
     resolver = Resolver(
         hooks, Identity(workload.name, workload.version, {**workload.defaults, **noted})
@@ -126,7 +129,9 @@ def expand(
         sets=grid.sets,
         wheres=grid.wheres,
         axes=axes,
-        searched=searched,
+        searched=(*searched, *grid.select_over),
+        select_over=grid.select_over,
+        derived=grid.derived,
         select=select,
         adaptive=grid.adaptive,
         views=bound_views,
@@ -181,6 +186,22 @@ def _checked_select(grid: Grid, workload: Workload, mistakes: Mistakes) -> str |
         message = unknown("selection rule", grid.select, rules.values())
         mistakes.add(grid.places["select"], f"{message}; or {{max: METRIC}}, {{min: METRIC}}")
     return rules.get(grid.select.casefold())
+
+
+def _check_over(
+    grid: Grid, cases: tuple[Case, ...], workload: Workload, mistakes: Mistakes
+) -> None:
+    listed = list(dict.fromkeys(name for case in cases for name in case.settings))
+    for name in grid.select_over:
+        if any(name in case.spaces for case in cases):
+            problem = f"{name} is searched, so the rule chooses among its draws already"
+        elif is_within(name, workload.contract.eval_only):
+            problem = f"{name} says what a model is tested on, so it is no setting to choose"
+        elif not any(is_within(other, [name]) or is_within(name, [other]) for other in listed):
+            problem = unknown("axis", name, listed)
+        else:
+            continue
+        mistakes.add(grid.places["select"], f"select.over: {problem}")
 
 
 def _with_notes(cells: pl.DataFrame, hooks: Hooks) -> pl.DataFrame:

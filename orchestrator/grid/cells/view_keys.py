@@ -34,6 +34,7 @@ def read_views(
     given = [name for case in grid.cases for name in (*case.settings, *case.spaces)]
     names = list(dict.fromkeys([*given, *workload.parameters.leaves, *OWN_COLUMNS, CODE_AXIS]))
     metrics = list(workload.contract.metrics)
+    derived = [each.name for each in grid.derived]
     views = []
     for nodes in grid.views:
         section = Section(Node(nodes, grid.place), "report", keys_of(View), mistakes)
@@ -42,7 +43,11 @@ def read_views(
         for key in _GROUPING:
             for node in section.items(key):
                 name = str(node.value)
-                if _is_parameter(name, names, workload, grid) or name in (*metrics, "step"):
+                if _is_parameter(name, names, workload, grid) or name in (
+                    *metrics,
+                    *derived,
+                    "step",
+                ):
                     continue
                 message = f"report.{key}: {unknown('parameter', name, names)}"
                 # x can be a metric, which a plain function does not declare.
@@ -54,7 +59,7 @@ def read_views(
             message = f'report.average_over: the view shows "{name}", so it cannot average over it'
             mistakes.add(nodes["average_over"].place, message)
         # Only a warning, since a workload need not declare all that it logs.
-        if view.y and view.y not in metrics and nearest(view.y, metrics):
+        if view.y and view.y not in (*metrics, *derived) and nearest(view.y, metrics):
             warnings.append(f"{nodes['y'].place}: report.y: {unknown('metric', view.y, metrics)}")
         for key in ("where", "baseline"):
             conditions = entries(nodes.get(key), f"report.{key}", mistakes)
@@ -101,11 +106,25 @@ def bind_views(
 
 
 def view_of(keys: Mapping[str, Any], cells: pl.DataFrame) -> View:
-    """A view from Python values, for saved cells. It needs no workload, and has no `where`."""
+    """A view from Python values, for saved cells. It needs no workload."""
     mistakes = Mistakes()
     root = document.parse(grid_text(keys), "the figure", mistakes, lines=False)
+    view = view_from(root, cells, mistakes)
+    mistakes.raise_any()
+    return view
+
+
+def view_from(root: Node, cells: pl.DataFrame, mistakes: Mistakes) -> View:
+    """A view from its keys, for saved cells."""
     section = Section(root, "", keys_of(View), mistakes)
     view = section.record(View)
+    where: dict[str, tuple[str, ...]] = {}
+    for name, node in entries(section.nodes.get("where"), "where", mistakes).items():
+        with mistakes.at(node.place, "where"):
+            present = values_of(cells, find_column(name, cells))
+            where[name] = tuple(matching(node, present))
+            if not where[name]:
+                raise ValueError(no_match(name, node, present))
     baseline: dict[str, str] = {}
     for name, node in entries(section.nodes.get("baseline"), "baseline", mistakes).items():
         with mistakes.at(node.place, "baseline"):
@@ -115,8 +134,7 @@ def view_of(keys: Mapping[str, Any], cells: pl.DataFrame) -> View:
             if baseline or len(found) > 1:
                 raise ValueError("name one parameter and one value")
             baseline[name] = found[0]
-    mistakes.raise_any()
-    return _renamed(replace(view, baseline=baseline), cells)
+    return _renamed(replace(view, where=where, baseline=baseline), cells)
 
 
 def check_axes(view: View, cells: pl.DataFrame, metrics: Collection[str]) -> None:

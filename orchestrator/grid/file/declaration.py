@@ -77,8 +77,14 @@ GRID = {
     "select": Key(
         forms.RULE,
         "Which step of a trial counts: `{max: METRIC}`, `{min: METRIC}`, or the name of a "
-        "[selection rule](statistics.md#selection-rules).",
+        "[selection rule](statistics.md#selection-rules). With `over: [lr]` it also "
+        "[chooses among an axis](#choosing-among-an-axis).",
+        (None, ()),
         shown="The workload's",
+    ),
+    "derived": Key(
+        Form({"type": "object", "additionalProperties": {"type": "string"}}),
+        "[Metrics that are worked out from others](#derived-metrics), as in `{ppl: exp(loss)}`.",
     ),
     "report": Key(
         Form(one_or_many(VIEW)),

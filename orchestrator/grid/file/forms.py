@@ -80,14 +80,22 @@ def _seeds(node: Node) -> range | tuple[int, ...]:
     return tuple(seeds)
 
 
-def _select(node: Node) -> str | Rule | None:
+def _select(node: Node) -> tuple[str | Rule, tuple[str, ...]]:
+    """The rule, and the axes that it chooses among."""
     if isinstance(node.value, str):
-        return node.value
-    if isinstance(node.value, dict) and list(node.value) in (["max"], ["min"]):
-        [(best, metric)] = node.value.items()
-        return Rule(build(metric, str), best)
+        return node.value, ()
+    entries = dict(node.value) if isinstance(node.value, dict) else {}
+    over = (
+        tuple(build(item, str) for item in entries.pop("over").items()) if "over" in entries else ()
+    )
+    if list(entries) == ["rule"]:
+        return build(entries["rule"], str), over
+    if list(entries) in (["max"], ["min"]):
+        [(best, metric)] = entries.items()
+        return Rule(build(metric, str), best), over
     raise ValueError(
-        f"expected a rule, {{max: METRIC}} or {{min: METRIC}}, not {shown(node.plain())}"
+        "expected a rule, {max: METRIC}, {min: METRIC} or {min: METRIC, over: [AXIS]}, "
+        f"not {shown(node.plain())}"
     )
 
 
@@ -117,7 +125,12 @@ def _isolation(node: Node) -> bool:
 
 
 _SEED_LIST = {"type": "array", "items": {"type": "integer", "minimum": 0}, "minItems": 1}
-_BEST = (mapping({best: Key(str, "A metric.", required=True)}) for best in ("max", "min"))
+_OVER = Key(Form(one_or_many(str)), "Axes among whose values the rule chooses for each seed.")
+_CHOOSERS = {"max": "A metric.", "min": "A metric.", "rule": "A selection rule's name."}
+_BEST = (
+    mapping({name: Key(str, about, required=True), "over": _OVER})
+    for name, about in _CHOOSERS.items()
+)
 
 COMMAND = Form(one_or_many(str), _command)
 GPU = Form(either({"type": "number", "minimum": 0}, Literal["auto"]), _gpu)

@@ -10,6 +10,7 @@ from orchestrator.errors import InputError
 from orchestrator.grid.file import document, wandb_sweeps
 from orchestrator.grid.file.cases import MOST_CELLS, check_size, read_cases
 from orchestrator.grid.file.declaration import ADAPTIVE, FIRST_LOOK, FIRST_STAGE, GRID
+from orchestrator.grid.file.derived import read_derived
 from orchestrator.grid.file.section import Section
 from orchestrator.grid.file.spec import Execution, Grid
 from orchestrator.grid.mistakes import Mistakes, Place, did_you_mean, shown
@@ -54,6 +55,7 @@ def read_grid(
     seeds = range(adaptive.min) if adaptive else top["seeds"]
     cases = read_cases(top, flags, root.place)
     check_size(cases, seeds.stop if isinstance(seeds, range) else len(seeds), source)
+    select, select_over = top["select"]
     grid = Grid(
         name=path.stem,
         path=path.parent.resolve() / path.name,
@@ -71,7 +73,9 @@ def read_grid(
         adaptive=adaptive,
         leave_one_out=top["leave_one_out"],
         execution=top.record(Execution),
-        select=top["select"],
+        select=select,
+        select_over=select_over,
+        derived=read_derived(top.nodes.get("derived"), mistakes),
         views=tuple(
             Section(view, "report", keys_of(View), mistakes).nodes for view in top.items("report")
         ),

@@ -19,7 +19,7 @@ from orchestrator.trial import KeepModels, Rule
 
 if TYPE_CHECKING:
     # Workers unpickle a grid, and this module would make them import polars.
-    from orchestrator.description import AdaptiveSeeds
+    from orchestrator.description import AdaptiveSeeds, Derived
 
 PARCELS = ".orch"
 """The folder beside a grid that holds the functions which were given from Python."""
@@ -141,6 +141,8 @@ class Grid:
     leave_one_out: bool
     execution: Execution
     select: str | Rule | None
+    select_over: tuple[str, ...]
+    derived: tuple[Derived, ...]
     views: tuple[dict[str, Node], ...]
     """For each view, its keys as nodes."""
     mistakes: tuple[Mistake, ...]

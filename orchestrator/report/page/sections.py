@@ -77,7 +77,7 @@ def draw_sections(studies: Sequence[Study], views: Sequence[Planned]) -> list[Se
         key = kind.name + str(counts[kind.name]) * (counts[kind.name] > 1)
         metrics = sorted(kind.metrics(lead), key=lambda name: name != planned.view.y)
         sections.append(Section(key, planned, metrics))
-    searched = lead.selection.cells["draw"].n_unique() > 1
+    searched = lead.results.has_candidates
     size = max(lead.results.cells.height, lead.results.metrics.height // 3)
     wanted = [
         (number, rule, metric)

@@ -33,7 +33,9 @@ def read_history(
 ) -> Results:
     """A cell is listed once for each of its results, with the oldest code first."""
     every_run = history == "runs"
-    records = read_records(files, grid.workload.name, cells, every_step=every_step)
+    records = read_records(
+        files, grid.workload.name, cells, every_step=every_step, derived=grid.derived
+    )
     freshness = Freshness(files, grid)
     records = judged(freshness, cells, records).unique(["cell", "finished"]).sort("finished")
     codes = records["ran_code" if every_run else "version"].cast(pl.String)

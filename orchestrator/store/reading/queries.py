@@ -6,10 +6,11 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from orchestrator.description import Description
+from orchestrator.description import Derived, Description
 from orchestrator.results import METRIC_COLUMNS, STATE_COLUMNS, Results
 from orchestrator.store.cancellations import read_cancellations
 from orchestrator.store.files import Files
+from orchestrator.store.reading.derived_records import with_derived
 from orchestrator.store.reading.early_stops import serving, with_early_stops
 from orchestrator.store.reading.freshness import Freshness
 from orchestrator.store.reading.id_checks import ID_COLUMNS, check_records, refuse_if_mixed
@@ -61,7 +62,9 @@ def read_results(
     `for_means` leaves no group with metrics from two versions.
     """
     freshness = Freshness(files, grid)
-    records = read_records(files, grid.workload.name, cells, every_step=every_step)
+    records = read_records(
+        files, grid.workload.name, cells, every_step=every_step, derived=grid.derived
+    )
     records = current_results(judged(freshness, cells, records), freshness)
     states = with_states(files, cells, records.drop("metrics", "points"))
     left_out = mixed_in(states, freshness)
@@ -136,13 +139,17 @@ def read_records(
     *,
     every_step: bool = True,
     repair: bool = False,
+    derived: Sequence[Derived] = (),
 ) -> pl.DataFrame:
     """Every run of these cells, superseded ones too. For a large grid, others may come too."""
     # A leave-one-out rule chooses a cell's step by other cells' curves.
     thin = not every_step and not (cells["role"] == "extra").any()
+    distinct = cells.unique("cell") if derived else cells
 
     def shrink(rows: pl.DataFrame) -> pl.DataFrame:
         rows = rows.with_columns(pl.col(set(_LABELS) & set(columns)).cast(pl.Categorical))
+        if derived and not rows.is_empty():
+            rows = with_derived(derived, distinct, rows)
         return thinned(rows) if thin else rows
 
     refuse_if_mixed(files, workload)

@@ -246,3 +246,12 @@ def test_a_view_can_name_a_parameter_that_is_called_case(project):
     text = "axes: {case: [a, b]}\nreport: {color: case, where: {case: a}}"
     [view] = project.expand(text).description.views
     assert (view.color, view.where) == ("param.case", {"param.case": ('"a"',)})
+
+
+def test_the_values_that_select_chooses_among_share_a_group_and_keep_their_cells(project):
+    axes = "axes: {N: [1, 2], lr: [0.1, 0.2]}\n"
+    plain = project.expand(axes).cells
+    tuned = project.expand(axes + "select: {min: error, over: [lr]}").cells
+    assert tuned["cell"].equals(plain["cell"]) and tuned["group"].n_unique() == 2
+    message = project.error(axes + "select: {min: error, over: rl}")
+    assert 'grid.yaml:2: select.over: unknown axis "rl"' in message

@@ -1,0 +1,45 @@
+"""`--set` for an imported grid, which has no file: it can change only how results are shown."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import polars as pl
+
+from orchestrator.description import Description, param_names
+from orchestrator.errors import InputError
+from orchestrator.grid.cells.view_keys import view_from
+from orchestrator.grid.file.declaration import GRID
+from orchestrator.grid.file.derived import read_derived, refuse_taken_names
+from orchestrator.grid.file.reader import apply_sets
+from orchestrator.grid.file.section import Section
+from orchestrator.grid.mistakes import Mistakes, Place
+from orchestrator.grid.values.node import Node
+
+KEYS = ("report", "derived", "select")
+
+
+def with_presentation(grid: Description, cells: pl.DataFrame, sets: Sequence[str]) -> Description:
+    """Each key that `sets` name replaces the grid's own."""
+    mistakes = Mistakes()
+    root, params = apply_sets(Node({}, Place("--set")), sets, mistakes)
+    if others := [name for name in (*params, *root.value) if name not in KEYS]:
+        raise InputError(
+            f'"{grid.name}" was imported, so --set can change only {", ".join(KEYS)}, and not '
+            f"{others[0]}. To keep some of its runs, use --where."
+        )
+    top = Section(root, "", GRID, mistakes)
+    if "report" in top.nodes:
+        views = (view_from(node, cells, mistakes) for node in top.items("report"))
+        grid = replace(grid, views=tuple(views))
+    if "derived" in top.nodes:
+        grid = replace(grid, derived=read_derived(top.nodes["derived"], mistakes))
+        refuse_taken_names(grid.derived, param_names(cells), mistakes)
+    if "select" in top.nodes:
+        rule, over = top["select"]
+        grid = replace(grid, select=rule)
+        if over:
+            mistakes.add(top.nodes["select"].place, "select: an imported grid has no `over`")
+    mistakes.raise_any()
+    return grid
