@@ -58,7 +58,7 @@ print(counts["done"], counts["failed"], counts["stale"], *orchestrator.load("gri
 @pytest.mark.slow
 def test_a_scripts_function_runs_on_a_cluster_with_all_that_it_uses(cluster_lab):
     lab = cluster_lab
-    lab.write("library/scaling.py", "def scale(x): return 10 * x\ndef unused(): return 1")
+    lab.write("library/scaling.py", "def scale(x): return 10 * x")
     lab.write("study/lazy.py", "ONE = 1")
     lab.write("study/main.py", SCRIPT)
     lab.write("study/grid.yaml", "workload: __main__:train\ncases: [{optim.lr: 2}, {n: 2}]")
@@ -70,7 +70,7 @@ def test_a_scripts_function_runs_on_a_cluster_with_all_that_it_uses(cluster_lab)
     assert run() == ["1", "1", "0", "30.0"]
     assert 'raise ValueError("two")' in lab.read("logs", "--failed")
     assert lab.records()["workload"].to_list() == ["main:train"]
-    lab.edit("../library/scaling.py", "unused(): return 1", "unused(): return 2")
+    lab.edit("../library/scaling.py", "10 * x", "10*x  # The same.")
     lab.edit("main.py", "return 0", "return 1")
     lab.edit("main.py", "    import lazy", '    """Trains."""\n    # Late.\n    import lazy')
     lab.edit("main.py", "workers=1", "where={'n': 3}")

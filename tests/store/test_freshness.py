@@ -27,6 +27,8 @@ GRID = "command: python train.py {a} {seed}\naxes: {a: [1, 2]}\nseeds: 3\n"
 
 
 class Sweep:
+    file = "grid.yaml"
+
     def __init__(self, lab):
         self.lab, self.files = lab, open_store(lab.folder / "results")
         create_store(self.files)
@@ -39,7 +41,7 @@ class Sweep:
         self.lab.write("model.py", f"LOSS = {loss}")
 
     def opened(self, *wheres):
-        request = Request(str(self.lab.folder / "grid.yaml"), wheres=wheres)
+        request = Request(str(self.lab.folder / self.file), wheres=wheres)
         with fresh_import.borrowed():
             expansion, _ = expand_grid(self.files, grid_to_run(self.files, request), Path())
         return expansion.description, expansion.cells
@@ -60,7 +62,7 @@ class Sweep:
 
     def means(self):
         with contextlib.chdir(self.lab.folder):
-            return orchestrator.summarize("grid").select("n", "mean", "stale").rows()
+            return orchestrator.summarize().select("n", "mean", "stale").rows()
 
 
 @pytest.fixture
@@ -79,6 +81,20 @@ def test_a_mean_leaves_out_stale_results_or_shows_the_newest_stale_version(sweep
     assert "model.py changed (6 results)" in lab.read("status")
     shown = lab.read("diff")
     assert "(5 stale results)" in shown and "-LOSS = 100\n+LOSS = 7" in shown
+
+
+def test_grids_in_different_folders_do_not_mix_their_stale_versions(sweep, lab):
+    lab.write("train.py", "import model\ndef run(a: int, seed: int): pass")
+    sweep.file = "other/grid.yaml"
+    lab.write(sweep.file, "workload: ../train.py:run\nparams: {a: 1}\nseeds: 3")
+    sweep.run()
+    sweep.edit(100)
+    sweep.file = "grid.yaml"
+    lab.write(sweep.file, "workload: train.py:run\nparams: {a: 1}\nseeds: 3")
+    sweep.run("seed=0")
+    assert sweep.means() == [(1, 100, 2)]
+    sweep.edit(7)
+    assert sweep.means() == [(1, 100, 3)]
 
 
 def test_an_undone_edit_brings_back_the_results_from_before(sweep):

@@ -43,6 +43,7 @@ class Freshness:
         entry = Path(grid.workload.files[0]) if grid.workload.files else None
         self.project = Project(grid.folder, None if self.is_built_in else entry, grid.track)
         self._records: dict[str | None, Dependencies | None] = {}
+        self._digests: dict[str | None, dict[str, str]] = {}
         self._changes: dict[str, list[str]] = {}
 
     def judge(self, results: pl.DataFrame) -> pl.DataFrame:
@@ -108,15 +109,17 @@ class Freshness:
             self._changes[record.id] = list(map(str, self.project.changes(record)))
         return self._changes[record.id]
 
-    def conflict(self, one: Version, other: Version) -> bool:
-        """Whether they are known to differ. Having read different files is no conflict."""
-        first, second = self.record(one.code), self.record(other.code)
-        if first is None or second is None:
-            return one != other
-        if first.declared != second.declared or (one.data or "") != (other.data or ""):
-            return True
-        ours, theirs = self.project.counted(first), second.files
-        return any(path in theirs and theirs[path].digest != ours[path].digest for path in ours)
+    def digests(self, code: str | None) -> dict[str, str]:
+        """What tells this code from others: by each file's place, and under "" its revisions."""
+        if code not in self._digests:
+            record = self.record(code)
+            found = {"": f"unknown {code}" if record is None else record.declared}
+            # Not by their paths, which differ between grids in different folders.
+            if record is not None:
+                for path, read in self.project.counted(record).items():
+                    found[self.project.place(record, path) or path] = read.digest
+            self._digests[code] = found
+        return self._digests[code]
 
     def _learn(self, ran: pl.DataFrame, accepted: pl.DataFrame) -> None:
         own = ran.group_by("code").agg(pl.col("finished").max()).cast({"code": pl.String})

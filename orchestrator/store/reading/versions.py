@@ -34,7 +34,7 @@ def current_results(judged: pl.DataFrame, freshness: Freshness) -> pl.DataFrame:
     )
     if rivals.is_empty():
         return newest
-    conflict = functools.cache(freshness.conflict)
+    conflict = functools.cache(functools.partial(_conflict, freshness))
     pairs = rivals.select(*_VERSION, "new", "new_data").iter_rows()
     wins = pl.Series([conflict(Version(*row[:2]), Version(*row[2:])) for row in pairs])
     return pl.concat([newest, rivals.filter(wins).select(newest.columns)]).unique(
@@ -55,7 +55,7 @@ def mixed_in(states: pl.DataFrame, freshness: Freshness) -> pl.Series:
     positions = done.filter("stale", ~wholly_stale)["position"].to_list()
     several = pl.struct(_VERSION).n_unique().over("group") > 1
     undecided = done.filter(wholly_stale, several).sort("finished", descending=True)
-    conflict = functools.cache(freshness.conflict)
+    conflict = functools.cache(functools.partial(_conflict, freshness))
     kept: dict[tuple[str | None, ...], set[Version]] = {}
     # Cells whose fingerprints differ today, as by seed, are no versions of each other.
     for position, *row in undecided.select("position", *_VERSION, "group", "code", "data").rows():
@@ -70,14 +70,20 @@ def mixed_in(states: pl.DataFrame, freshness: Freshness) -> pl.Series:
 def version_labels(codes: Iterable[str], freshness: Freshness) -> dict[str, str]:
     """One label for all codes that read the same version of a project. Give the oldest first."""
     labels: dict[str, str] = {}
-    members: dict[str, list[Version]] = {}
+    versions: dict[str, dict[str, str]] = {}
     for code in codes:
-        version = Version(code, None)
-        fitting = (
-            label
-            for label in reversed(members)
-            if not any(freshness.conflict(version, other) for other in members[label])
-        )
+        digests = freshness.digests(code)
+        fitting = (label for label in reversed(versions) if not _differ(digests, versions[label]))
         labels[code] = next(fitting, code)
-        members.setdefault(labels[code], []).append(version)
+        versions.setdefault(labels[code], {}).update(digests)
     return labels
+
+
+def _conflict(freshness: Freshness, one: Version, other: Version) -> bool:
+    """Whether they are known to differ. Having read different files is no conflict."""
+    has_other_data = (one.data or "") != (other.data or "")
+    return has_other_data or _differ(freshness.digests(one.code), freshness.digests(other.code))
+
+
+def _differ(one: dict[str, str], other: dict[str, str]) -> bool:
+    return any(other.get(place, digest) != digest for place, digest in one.items())
