@@ -35,8 +35,8 @@ from orchestrator.description import (
     Description,
     WorkloadDescription,
 )
+from orchestrator.metric_log.examples import TEST_PARTS
 from orchestrator.results import METRIC_COLUMNS, STATE_COLUMNS, Results
-from orchestrator.trial import TEST_PARTS
 
 Random = np.random.Generator
 

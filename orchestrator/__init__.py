@@ -2,9 +2,10 @@
 
 from orchestrator.api import figure, load, submit, summarize
 from orchestrator.errors import InputError, Interrupted, OrchError
-from orchestrator.trial import Metric, ParameterError, Rule, Trial, workload
+from orchestrator.trial import Examples, Metric, ParameterError, Rule, Trial, workload
 
 __all__ = [
+    "Examples",
     "InputError",
     "Interrupted",
     "Metric",

@@ -19,6 +19,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
+from orchestrator.metric_log.examples import Examples as Examples
 from orchestrator.metric_log.log import RENUMBERED, MetricLog
 from orchestrator.metric_log.rows import Logged as Logged
 from orchestrator.metric_log.rows import Row, Values, values_from
@@ -35,9 +36,6 @@ CODE_FOLDER = "ORCH_CODE"
 """The environment variable that names the grid's folder, where `file.py:name` is looked for."""
 MOST_PARTS = 1000
 """Of one nested metric, each of which becomes a column."""
-
-TEST_PARTS = 20
-"""Into which `Examples` divides a test set."""
 
 UNTESTED = "untested"
 """Log this metric at a step that training evaluated and a kept model cannot. A selection rule that
@@ -315,7 +313,9 @@ def flattened(metrics: Mapping[str, Any]) -> dict[str, float | str]:
     """Numbers and text by dotted name, as in `val.acc` and `class_acc.0`. Raises `TypeError`."""
     flat: dict[str, float | str] = {}
     for name, value in metrics.items():
-        if type(value) is float or isinstance(value, numbers.Real):
+        if type(value) is float or isinstance(value, Examples):
+            flat[str(name)] = value
+        elif isinstance(value, numbers.Real):
             flat[str(name)] = float(value)
         elif len(parts := dict(islice(_parts(str(name), value), MOST_PARTS + 1))) <= MOST_PARTS:
             flat |= parts
@@ -328,11 +328,29 @@ def flattened(metrics: Mapping[str, Any]) -> dict[str, float | str]:
 
 
 def _parts(name: str, value: Any) -> Iterator[tuple[str, float | str]]:
-    if isinstance(value, Mapping | list | tuple) or math.prod(getattr(value, "shape", ())) != 1:
+    if isinstance(value, Examples):
+        yield name, value
+    elif _spells_examples(value):
+        try:
+            yield name, Examples(value["examples"])
+        except TypeError as error:
+            raise TypeError(f'cannot store "{name}": {error}') from None
+    elif isinstance(value, Mapping | list | tuple) or math.prod(getattr(value, "shape", ())) != 1:
         for key, item in value.items() if hasattr(value, "items") else enumerate(value):
             yield from _parts(f"{name}.{key}", item)
     elif value is not None:
         yield name, _storable(name, value)
+
+
+def _spells_examples(value: Any) -> bool:
+    """Whether it is `{"examples": [1, 0, 1]}`, which is how JSON gives `Examples`."""
+    if not isinstance(value, Mapping) or list(value) != ["examples"]:
+        return False
+    items = value["examples"]
+    if isinstance(items, list | tuple):
+        # Samples of generated text go by that name too.
+        return not items or not all(isinstance(item, str) for item in items)
+    return bool(getattr(items, "shape", ()))
 
 
 def _storable(name: str, value: Any) -> float | str:

@@ -7,7 +7,8 @@ import polars as pl
 from orchestrator.analysis.selection import select
 from orchestrator.analysis.tables.frames import cell_frame, summary_frame
 from orchestrator.description import CELL_COLUMNS, PARAM, Description, WorkloadDescription, encode
-from orchestrator.results import METRIC_COLUMNS, STATE_COLUMNS, Results
+from orchestrator.results import METRIC_COLUMNS, PART_COLUMNS, STATE_COLUMNS, Results
+from orchestrator.trial import Examples
 
 WORKLOAD_FIELDS = ("metrics", "rules", "default_rules", "eval_only")
 COLUMNS = CELL_COLUMNS | STATE_COLUMNS
@@ -16,7 +17,7 @@ COLUMNS = CELL_COLUMNS | STATE_COLUMNS
 def build_results(rows, *, points=None, beside=None, **fields):
     """A row is a cell, such as `{"N": 20, "seed": 0, "metrics": {"error": 0.4}}`.
 
-    - `metrics`: each a number, text, or `{step: value}`, where a step may be None.
+    - `metrics`: each a number, `Examples`, text, or `{step: value}`, where a step may be None.
     - Any column of `Results.cells`: `case`, `draw`, `state`, `cause`, `stale`, `note`... A row with
       metrics is done by default, and one without is pending.
     - `extras`: the rows of the cell's leave-one-out runs, which inherit its parameters.
@@ -25,7 +26,7 @@ def build_results(rows, *, points=None, beside=None, **fields):
     `fields` are those of `Description` and of its workload. By default `axes` is all that varies.
     """
     searched = fields.get("searched", ())
-    cells, logged = [], {}
+    cells, logged, parts = [], {}, []
 
     def add(row, **columns):
         params = {
@@ -46,6 +47,8 @@ def build_results(rows, *, points=None, beside=None, **fields):
                 is_text = isinstance(value, str)
                 key = (cells[-1]["cell"], step, name)
                 logged[key] = (None, value) if is_text else (float(value), None)
+                if isinstance(value, Examples):
+                    parts.append((*key, float(value), list(value.parts)))
         return cells[-1]["cell"]
 
     for row in rows:
@@ -69,7 +72,8 @@ def build_results(rows, *, points=None, beside=None, **fields):
         "workload": WorkloadDescription("train", "1", **workload),
         "axes": tuple(name for name in varying if name not in searched),
     }
-    return Results(Description(**described | fields), table, metrics, points or {}, beside or {})
+    grid, parts = Description(**described | fields), pl.DataFrame(parts, PART_COLUMNS, orient="row")
+    return Results(grid, table, metrics, points or {}, beside or {}, parts=parts)
 
 
 def _digest(content):

@@ -13,7 +13,7 @@ from orchestrator.analysis.stats.intervals import Better, critical_t, interval, 
 from orchestrator.analysis.stats.looks import planned_looks
 from orchestrator.analysis.stats.samples import ALPHA, Reason, Sample
 from orchestrator.description import AdaptiveSeeds, Description
-from orchestrator.trial import TEST_PARTS
+from orchestrator.metric_log.examples import TEST_PARTS
 
 MARKS = (
     *("failed", "cancelled", "unscored", "partial", "stale", "left_out", "stopped_early"),

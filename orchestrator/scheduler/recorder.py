@@ -27,8 +27,8 @@ from orchestrator.store.states import (
     State,
     list_states,
 )
-from orchestrator.store.tables import EARLY_STOPS, FAILURES, LOGS, RECORDS
-from orchestrator.trial import KeepModels
+from orchestrator.store.tables import EARLY_STOPS, EXAMPLE_PARTS, FAILURES, LOGS, RECORDS
+from orchestrator.trial import Examples, KeepModels
 
 
 class Recorder:
@@ -163,6 +163,8 @@ class Recorder:
             self.stopped_early += 1
             stop = {"trial": spec.trial, "cause": cause, "finished": common["finished"]}
             self._journal.add(EARLY_STOPS, [stop | {"cell": cell.id} for cell in spec.cells])
+        if any(isinstance(value, Examples) for value in outcome.values.values()):
+            self._journal.add(EXAMPLE_PARTS, _example_parts(rows))
         self._journal.add_trial(RECORDS, rows, obsolete)
 
     def failed(self, spec: TrialSpec, outcome: Outcome) -> None:
@@ -200,6 +202,19 @@ def _metrics(outcome: Outcome, cells: int) -> list[list[tuple[Any, ...]]]:
         ]
         for index in range(cells)
     ]
+
+
+def _example_parts(records: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    rows = []
+    for record in records:
+        metrics = [
+            (step, name, value, list(value.parts))
+            for step, name, value, _ in record["metrics"]
+            if isinstance(value, Examples)
+        ]
+        if metrics:
+            rows.append(record | {"metrics": metrics})
+    return rows
 
 
 def _commit(folder: Path) -> str | None:

@@ -154,6 +154,29 @@ EARLY_STOPS = Table(
 )
 """The results whose trials `stop_if` ended."""
 
+EXAMPLE_PARTS = Table(
+    "example_parts",
+    ".part",
+    {
+        "cell": pl.String(),
+        "trial": pl.String(),
+        "metrics": pl.List(
+            pl.Struct(
+                {
+                    "step": pl.Int64,
+                    "name": pl.String,
+                    "value": pl.Float64,
+                    "parts": pl.List(pl.Float64),
+                }
+            )
+        ),
+        "finished": TIME,
+    },
+    bulky=frozenset({"metrics"}),
+    of_record=True,
+)
+"""For a result's `Examples`, the mean over each part of the test set."""
+
 CANCELLATIONS = Table(
     "cancellations",
     ".part",
@@ -216,7 +239,7 @@ SOURCES = Table(
 )
 """The texts of the code and configuration that results read."""
 
-TABLES = (ACCEPTANCES, FOLDERS, EARLY_STOPS, RECORDS, FAILURES, LOGS, CANCELLATIONS)
+TABLES = (ACCEPTANCES, FOLDERS, EARLY_STOPS, EXAMPLE_PARTS, RECORDS, FAILURES, LOGS, CANCELLATIONS)
 """Those whose rows belong to a cell or a trial."""
 WRITING_ORDER = (SOURCES, DEPENDENCIES, *TABLES)
 """No record is durable before what belongs to it."""

@@ -5,7 +5,7 @@ import textwrap
 import pytest
 import torch
 
-from orchestrator.trial import CODE_FOLDER, Trial, contract_of
+from orchestrator.trial import CODE_FOLDER, Examples, Trial, contract_of
 from tests import manual
 from workloads.algorithms import ALGORITHMS
 from workloads.classify import classify
@@ -269,3 +269,12 @@ def test_the_manuals_model_trains_with_ones_own_algorithm_and_dataset(tmp_path, 
         values = logged(run(Trial([{"target": "dim"}]), **params, hyper={"strength": strength}))
         losses.append(values[40, "train_loss"])
     assert losses[0] < losses[1]
+
+
+def test_the_error_and_accuracy_have_the_test_sets_parts():
+    found = {name: value for (_, name), value in logged(run()).items()}
+    assert len(found["error"].parts) == 20
+    assert found["error"].parts == tuple(1 - part for part in found["accuracy"].parts)
+    # Results from before there were parts were torch's mean, and must keep their bits.
+    for hits in (torch.arange(count) % 7 < 3 for count in range(1, 400)):
+        assert Examples(hits.double()) == hits.double().mean().item()

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from orchestrator.trial import ParameterError, Trial
+from orchestrator.trial import Examples, ParameterError, Trial
 from workloads.algorithms import Algorithm
 from workloads.datasets import Images, Sample
 from workloads.datasets.tensors import Loader
@@ -60,7 +60,7 @@ class Evaluation:
         )
 
     def _of_target(self, test: Images, validation: Images | None) -> dict[str, float]:
-        accuracy = self._accuracy(test)
+        accuracy = Examples(self._scores((test,), self._hits)[0])
         metrics = {"error": 1 - accuracy, "accuracy": accuracy, "tested": float(len(test))}
         if validation is not None:
             metrics["target_val_accuracy"] = self._accuracy(validation)
@@ -73,13 +73,19 @@ class Evaluation:
     def _mean(
         self, domains: tuple[Images, ...], score: Callable[[Tensor, Tensor], Tensor]
     ) -> float:
+        return torch.stack([each.mean() for each in self._scores(domains, score)]).mean().item()
+
+    def _scores(
+        self, domains: tuple[Images, ...], score: Callable[[Tensor, Tensor], Tensor]
+    ) -> Sequence[Tensor]:
+        """Of each image, by domain."""
         if domains not in self._loaders:
             self._loaders[domains] = Loader(domains, self._algorithm.head.weight.device)
         loader = self._loaders[domains]
         with evaluating(self._algorithm):
             scores = [score(images, labels) for images, labels in loader.chunks(self.chunk)]
-        by_domain = torch.cat(scores).cpu().double().split(loader.sizes)
-        return torch.stack([domain.mean() for domain in by_domain]).mean().item()
+        by_domain: Sequence[Tensor] = torch.cat(scores).cpu().double().split(loader.sizes)
+        return by_domain
 
     def _logits(self, images: Tensor) -> Tensor:
         if self._algorithm.evaluated is not None:

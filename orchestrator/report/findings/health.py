@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import json
 import shlex
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import PurePath
+from typing import Any
 
 import polars as pl
 
 from orchestrator.analysis.labels import value_label
 from orchestrator.description import PARAM, Description
 from orchestrator.report.sheet import Table
-from orchestrator.report.wording import listed, number
-from orchestrator.results import Results
+from orchestrator.report.wording import about, listed, number
+from orchestrator.results import Results, count_changes
 from orchestrator.words import counted, duration, flag_words
 
 MOST_CAUSES = 20
@@ -68,9 +70,14 @@ def check_health(results: Results, failures: Table) -> Health:
     if flags := flag_words(grid.sets, grid.wheres):
         facts.append(shlex.join(flags))
     tables = [states, _causes(grid, cells), failures, _provenance(grid, cells)]
+    notices = [
+        notice
+        for row in counts.iter_rows(named=True)
+        for notice in _notices(row, cells.filter(role=row["role"]))
+    ]
     return Health(
         facts,
-        [notice for row in counts.iter_rows(named=True) for notice in _notices(**row)],
+        [*notices, *package_notices(results)],
         grid.notes,
         [table for table in tables if table.rows],
         shlex.join(["orch", "submit", PurePath(grid.file or grid.name).name, *flags])
@@ -79,20 +86,26 @@ def check_health(results: Results, failures: Table) -> Health:
     )
 
 
-def _notices(
-    role: str, total: int, done: int, failed: int, missing: int, stale: int, **_: int
-) -> list[str]:
-    share = f"of {total:,} {_ROLES[role].lower()}"
-    notices = [
-        (missing, f"Unfinished: {done:,} {share} done. Conclusions may change as the rest arrive."),
-        # The cells' own failures are among the report's first sentences.
-        (failed * (role != "cell"), f"{failed:,} {share} failed."),
-        (
-            stale,
-            f"Stale: {stale:,} {share} ran under other code or data. `--rerun stale` redoes them.",
-        ),
-    ]
-    return [notice for count, notice in notices if count]
+def _notices(counts: dict[str, Any], cells: pl.DataFrame) -> Iterator[str]:
+    share = f"of {counts['total']:,} {_ROLES[counts['role']].lower()}"
+    if counts["missing"]:
+        done = f"{counts['done']:,} {share} done"
+        yield f"Unfinished: {done}. Conclusions may change as the rest arrive."
+    # The cells' own failures are among the report's first sentences.
+    if counts["failed"] and counts["role"] != "cell":
+        yield f"{counts['failed']:,} {share} failed."
+    if counts["stale"]:
+        stale = f"Stale: {counts['stale']:,} {share} ran under other code or data"
+        sentences = [about(stale, listed(list(count_changes(cells)), 4))]
+        if left_out := int((cells["state"] == "stale").sum()):
+            sentences.append(f"Means leave out {left_out:,} of them, so as not to mix versions")
+        yield ". ".join([*sentences, "`--rerun stale` redoes them."])
+
+
+def package_notices(results: Results) -> list[str]:
+    conflicts = [f"{name} ({listed(own, 4)})" for name, own in results.package_conflicts().items()]
+    notice = f"These results ran under different versions of {listed(conflicts, 5)}."
+    return [notice] if conflicts else []
 
 
 def _causes(grid: Description, cells: pl.DataFrame) -> Table:
@@ -129,7 +142,7 @@ def _provenance(grid: Description, cells: pl.DataFrame) -> Table:
         "Peak memory": memory and f"{number(memory / 1e6)} MB",
         "Retried": retried and counted(retried, "cell"),
         **{title: listed(distinct(column)) for column, title in _PROVENANCE.items()},
-        "Packages": listed(sorted(packages), most=40),
+        "Packages": listed(sorted(packages), most=200),
     }
     rows = [[name, text] for name, text in facts.items() if text]
     return Table("", ["Provenance", ""], rows)

@@ -20,6 +20,7 @@ from orchestrator.description import PARAM, Description, View
 from orchestrator.errors import InputError
 from orchestrator.grid.columns import column_of, name_of
 from orchestrator.report.figures.table import BOLD, TABLE
+from orchestrator.report.findings.health import package_notices
 from orchestrator.report.findings.limits import coverage
 from orchestrator.report.findings.summary import ONE_SEED, flaws_note
 from orchestrator.report.published import published_for
@@ -128,4 +129,4 @@ def provisos(selection: Selection, metrics: Sequence[str]) -> list[str]:
         notes.append("It peeks at the target.")
     elif peeked := [metric for metric in metrics if selection.peeks(metric)]:
         notes.append(f"It peeks at {', '.join(peeked)}, which is therefore optimistic.")
-    return [*notes, *selection.notes, *selection.grid.notes]
+    return [*notes, *selection.notes, *package_notices(selection.results), *selection.grid.notes]

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.metric_log.attempts import continued
+from orchestrator.metric_log.examples import Examples, restored
 from orchestrator.metric_log.rows import Row
 from orchestrator.scheduler.folders.open_files import holds_something
 from orchestrator.scheduler.scripts.logs.text_files import Content
@@ -55,18 +56,34 @@ class HistoryWriter:
         attempt = self._attempt
         entries: list[Any] = []
         if not self._begun:
-            entries.append({"earlier": attempt.earlier, "inherited": attempt.inherited})
+            entries.append({"earlier": _saved(attempt.earlier), "inherited": attempt.inherited})
         for name in {**attempt.logs, **logs}:
             saved, rows = attempt.logs.get(name, []), logs.get(name, [])
             if rows != saved:
                 keep = _common_length(saved, rows)
-                entries.append({"log": name, "keep": keep, "rows": rows[keep:]})
+                entries.append({"log": name, "keep": keep, "rows": _saved(rows[keep:])})
         if entries:
             with self._file.open("a") as file:
                 # The newline in front ends a torn line.
                 file.write("".join(f"\n{json.dumps(entry)}" for entry in entries))
         self._begun = True
         attempt.logs = {name: list(rows) for name, rows in logs.items()}
+
+
+def _saved(rows: list[Row]) -> list[Row]:
+    """JSON would write `Examples` as their mean alone."""
+
+    def saved(value: Any) -> Any:
+        return [float(value), value.parts] if isinstance(value, Examples) else value
+
+    return [row._replace(values={n: saved(v) for n, v in row.values.items()}) for row in rows]
+
+
+def _loaded(rows: list[Any]) -> list[Row]:
+    return [
+        Row(step, {n: restored(*v) if isinstance(v, list) else v for n, v in values.items()}, *rest)
+        for step, values, *rest in rows
+    ]
 
 
 def _common_length(one: list[Row], other: list[Row]) -> int:
@@ -80,9 +97,9 @@ def _with_entry(attempt: Attempt, entry: Any) -> Attempt:
     match entry:
         case {"earlier": rows, "inherited": inherited}:
             contents = {path: (size, checksum) for path, (size, checksum) in inherited.items()}
-            return Attempt(list(map(Row._make, rows)), contents)
+            return Attempt(_loaded(rows), contents)
         case {"log": name, "keep": keep, "rows": rows}:
-            attempt.logs.setdefault(name, [])[keep:] = map(Row._make, rows)
+            attempt.logs.setdefault(name, [])[keep:] = _loaded(rows)
         # Stores from before `MetricLog` have null between attempts, and otherwise bare rows.
         case None:
             return Attempt(continued(attempt.earlier, attempt.logs.get("", [])))

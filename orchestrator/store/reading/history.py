@@ -11,6 +11,7 @@ from orchestrator.description import PARAM, Description, param_names
 from orchestrator.grid.columns import CODE_AXIS, added_name
 from orchestrator.results import Results
 from orchestrator.store.files import Files
+from orchestrator.store.reading.example_parts import with_parts
 from orchestrator.store.reading.freshness import Freshness
 from orchestrator.store.reading.queries import judged, read_records, results_of, with_states
 from orchestrator.store.reading.versions import current_results, version_labels
@@ -83,4 +84,5 @@ def read_history(
         changed=pl.when(~pl.col("superseded")).then("changed"),
     )
     states = with_states(files, listed, records.drop("metrics", "points"))
-    return results_of(replace(grid, axes=(*grid.axes, next(iter(added)))), states, records)
+    results = results_of(replace(grid, axes=(*grid.axes, next(iter(added)))), states, records)
+    return with_parts(files, results, runs["cell"])

@@ -12,6 +12,7 @@ from orchestrator.store.cancellations import read_cancellations
 from orchestrator.store.files import Files
 from orchestrator.store.reading.derived_records import with_derived
 from orchestrator.store.reading.early_stops import serving, with_early_stops
+from orchestrator.store.reading.example_parts import with_parts
 from orchestrator.store.reading.freshness import Freshness
 from orchestrator.store.reading.id_checks import ID_COLUMNS, check_records, refuse_if_mixed
 from orchestrator.store.reading.long_curves import even_sample, thinned
@@ -72,7 +73,7 @@ def read_results(
         records = records.filter(~pl.col("cell").is_in(states["cell"].filter(left_out).implode()))
         state = pl.when(left_out).then(pl.lit("stale", pl.Categorical)).otherwise("state")
         states = states.with_columns(state=state)
-    return results_of(grid, states, records)
+    return with_parts(files, results_of(grid, states, records))
 
 
 def results_of(grid: Description, states: pl.DataFrame, records: pl.DataFrame) -> Results:

@@ -129,11 +129,14 @@ def test_groups_that_lost_seeds_or_have_stale_results_are_marked(report):
     rows = crossed(falling, N=[1, 2, 4, 8])
     rows[0] = {"N": 1, "seed": 0, "state": "failed", "cause": "ValueError: no luck"}
     rows[1] = {"N": 1, "seed": 1}
-    rows[5] = {"N": 2, "seed": 0, "state": "stale", "stale": True}
+    rows[5] = {"N": 2, "seed": 0, "state": "stale", "stale": True, "changed": '["a.py changed"]'}
+    rows[6]["packages"], rows[7]["packages"] = '{"lib": "1.0"}', '{"lib": "2.0"}'
     written = report(build_results(rows, sets=("N=[1, 2, 4, 8]",), text="workload: train"))
     assert [line.split()[0] for line in written.lines[:2]] == ["Unfinished:", "Stale:"]
-    assert "n = 3; † 2 groups are marked" in written.lines[2]
-    assert written.lines[3] == "1 of 5 cells with N = 1 failed (ValueError: no luck)."
+    assert "(a.py changed). Means leave out 1 of them" in written.lines[1]
+    assert written.lines[2] == "These results ran under different versions of lib (1.0 and 2.0)."
+    assert "n = 3; † 2 groups are marked" in written.lines[3]
+    assert written.lines[4] == "1 of 5 cells with N = 1 failed (ValueError: no luck)."
     for expected in (
         "1 failed, 1 missing",
         "1 stale and left out",

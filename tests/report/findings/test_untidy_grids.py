@@ -1,0 +1,209 @@
+"""Grids as they really are: half finished, partly diverged, or with seeds that are no seeds."""
+
+import csv
+import json
+import random
+import re
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from orchestrator.analysis.claims.best import best_settings
+from orchestrator.analysis.selection import select
+from orchestrator.analysis.study import Study
+from orchestrator.description import AdaptiveSeeds, View
+from orchestrator.trial import Examples, Rule
+from tests.report.studies import crossed
+from tests.synthetic import build_results, summary_table
+
+LOWER = (View(better="lower"),)
+TABLE = (View("table", rows="by", better="lower"),)
+
+
+def bold(written):
+    return re.findall(r"<tr><td>([^<]*)</td><td><b>", written.source)
+
+
+def test_the_opening_says_which_real_curves_turn_and_which_level_off(report, shared):
+    with (shared / "cases/paper-turn/errors.csv").open() as file:
+        rows = [
+            {"metrics": {"error": float(row.pop("error"))}} | {k: int(v) for k, v in row.items()}
+            for row in csv.DictReader(file)
+        ]
+    written = report(build_results(rows, views=(View(x="N", color="target"),)))
+    assert "falls and then rises with N at target = 120 and 135;" in written.said
+    assert "falls and then levels off at target = 30 and 45;" in written.said
+    assert "with N on average" not in written.said
+    assert "and then rises by 0.043 [0.024, 0.063]" in written.on("target = 135")
+
+
+def test_a_target_that_does_not_improve_is_not_hidden_in_an_average(report):
+    def measure(cell, noise):
+        return {"loss": (cell["target"] != "f") / cell["N"] + noise / 1000}
+
+    said = report(build_results(crossed(measure, N=[1, 2, 4], target="abcdef"), views=LOWER)).said
+    assert "falls with N at target = a, b, c, d and e; it is flat at target = f" in said
+
+
+def test_a_gain_that_differs_widely_is_given_where_it_is_least_and_most(report):
+    def measure(cell, noise):
+        return {"loss": (cell["by"] == "b") * {"x": 0.1, "y": 3}[cell["k"]] + noise / 100}
+
+    said = report(build_results(crossed(measure, by="ab", k="xy"), views=LOWER)).said
+    assert re.search(r"a to b depends on k: it is \+0\.\d+ .* at k = x and \+[23].* at k = y", said)
+
+
+def test_each_value_is_named_beside_its_own_number(report):
+    levels = {"a": 5, "b": 4, "c": 2}
+    rows = crossed(lambda c, e: {"loss": levels[c["by"]] + e / 1e4}, by=levels)
+    said = re.sub(r" \[.*?\]", "", report(build_results(rows, views=LOWER)).said)
+    sizes = re.search(r"is (\S+) lower with by = c and (\S+) lower with b than with a", said)
+    assert [round(float(size)) for size in sizes.groups()] == [3, 1]
+
+
+def test_a_last_step_that_is_no_doubling_is_not_called_one(report):
+    def measure(cell, noise):
+        return {"loss": {1: cell["n"] ** -0.5 + noise / 1e3, 2: noise}, "val": {1: 1, 2: 0}}
+
+    text = report(build_results(crossed(measure, n=[10, 30, 100, 300]), select=Rule("val"))).text
+    assert "doubling" not in text and "Last step from 100 to 300" in text
+
+
+@pytest.mark.parametrize(("metric", "known"), [("test_loss", True), ("test_acc", False)])
+def test_a_selection_rule_gives_the_direction_of_its_metric_on_any_split(report, metric, known):
+    rows = crossed(lambda _, noise: {"val_loss": noise, metric: noise}, by="ab")
+    said = report(build_results(rows, select=Rule("val_loss", "min"))).said
+    assert ("does not say whether" not in said) == (f"best mean {metric}" in said) == known
+
+
+def test_copies_of_one_run_get_no_verdict_and_no_interval(report):
+    results = build_results(crossed(lambda c, _: {"loss": ord(c["by"])}, by="ab"), views=TABLE)
+    written = report(results)
+    assert "significantly" not in written.said and not bold(written)
+    assert "no verdict, because seeds that all gave the same number" in written.lines[0]
+    assert summary_table(results).select("copied", "low").rows() == [(5, None)] * 2
+
+
+def fine_tuned(base, seeds=6):
+    """`base` names each cell's pre-training run."""
+    rows = crossed(lambda c, e: {"loss": ord(c["by"]) + e / 100}, seeds, by="ab")
+    rows = [row | {"needs": json.dumps({"base": base(row)})} for row in rows]
+    return build_results(rows, views=TABLE)
+
+
+def test_settings_that_each_rest_on_one_prerequisite_get_no_verdict(report):
+    written = report(fine_tuned(lambda cell: cell["by"]))
+    assert "no verdict, because seeds that share one prerequisite run" in written.lines[0]
+    assert "significantly" not in written.said and not bold(written)
+
+
+def test_a_prerequisite_that_both_sides_share_is_a_condition_of_the_verdict(report):
+    line = report(fine_tuned(lambda cell: "shared")).lines[0]
+    assert "significantly better" in line and "given one prerequisite run" in line
+
+
+def test_seeds_count_once_for_each_prerequisite_run():
+    results = fine_tuned(lambda cell: f"{cell['by']}{cell['seed'] // 2}")
+    values = results.metrics["value"].to_numpy()[:6].reshape(3, 2).mean(axis=1)
+    expected = stats.ttest_1samp(values, 0).confidence_interval()
+    found = summary_table(results).select("n", "low", "high", "missing").row(0)
+    assert found == pytest.approx((3, *expected, 0))
+
+
+def test_a_half_finished_grid_is_ranked_on_the_seeds_that_settings_share(report):
+    def measure(cell, noise):
+        return {"loss": (cell["seed"] > 2) - 0.02 * (cell["by"] == "b") + noise / 1000}
+
+    rows = crossed(measure, 6, by="ab")
+    for row in rows[3:6]:
+        del row["metrics"]
+    written = report(build_results(rows, views=TABLE))
+    assert bold(written) == ["b"]
+    assert written.lines[1].startswith("by = b has the best loss on the seeds that settings share")
+
+
+def test_a_method_with_settings_of_its_own_is_named_as_not_compared(report):
+    def measure(cell, noise):
+        return {"loss": (cell["by"] != "sgd") + noise / 100}
+
+    rows = crossed(measure, by=["adamw", "ours"], lr=[1, 2]) + crossed(measure, by=["sgd"], lr=[9])
+    written = report(build_results(rows, views=(View("forest", baseline={"by": '"adamw"'}),)))
+    assert (
+        "by = sgd is not compared" in written.said and "no clear effect of by" not in written.said
+    )
+    assert "not compared" in written.on("sgd against adamw")
+
+
+def test_nothing_beyond_the_data_is_said_without_its_condition(report):
+    rows = crossed(lambda c, e: {"loss": 3 + c["N"] ** -0.5 + e / 1e3}, N=[1, 2, 4, 8, 16])
+    written = report(build_results(rows, views=(View(better="lower", goal=2.3),)))
+    assert "has not reached 2.3" in written.said and "would" not in written.said
+    assert "If that law held beyond N = 16, no practical value" in written.on("loss falls")
+
+
+@pytest.mark.parametrize(
+    ("wild", "entry"),
+    [
+        (lambda seed: 10.0 ** (20 + 2 * seed), "2.02e+27 ± 5.54e+27"),
+        (lambda seed: 1e200 * (1 + seed / 1e3), "1e+200 ± 1.96e+197"),
+        (lambda seed: 1e12 if seed == 1 else 0.5 + seed, "200B ± 555B"),
+    ],
+)
+def test_an_exploded_setting_keeps_its_numbers_and_decides_nothing(report, wild, entry):
+    def measure(cell, noise):
+        level = cell["by"] + 0.05 * cell["k"] + noise / 1000
+        return {"loss": wild(cell["seed"]) if cell["by"] == 1 else level}
+
+    rows = crossed(measure, by=[0.01, 0.1, 1], k=[0, 1])
+    written = report(build_results(rows, views=TABLE))
+    assert bold(written) == ["0.01"] and entry in written.text
+    assert "higher with k = 1" in written.said and "with by = 1 exploded" in written.said
+
+
+def test_values_that_are_large_by_nature_have_not_exploded():
+    rows = crossed(lambda c, e: {"flops": c["N"] * (10 + e)}, N=[1, 10, 1000, 10**5])
+    assert "exploded" not in summary_table(build_results(rows)).columns
+
+
+def test_the_interval_of_a_picked_setting_is_wider_under_steins_rule_too():
+    rows = crossed(lambda c, _: {"loss": [0.1, -0.1, 0, 0.05, -0.05][c["seed"] % 5]}, 10, k="ab")
+    selection = select(build_results(rows, adaptive=AdaptiveSeeds(3, 10, 0.05, "loss")))
+    plain = Study(selection).summary("loss")["high"][0]
+    assert best_settings(selection).settings[0].estimate.high > plain
+
+
+def test_an_undecided_best_setting_recommends_planned_looks(report):
+    said = report(build_results(crossed(lambda _, e: {"loss": e}, by="ab"), views=LOWER)).said
+    assert said.count("`seeds: {min: 5, max: 30, until: decided}`") == 1
+
+
+def on_images(images, uncertainty="all", parts=Examples):
+    """Two methods that are equally good, but not on the same images."""
+
+    def measure(cell, _):
+        hard, luck = random.Random(cell["by"]), random.Random(str(cell))
+        return {"error": parts([hard.random() + luck.gauss(0, 0.03) < 0.3 for _ in range(images)])}
+
+    view = View("table", rows="by", better="lower", uncertainty=uncertainty)
+    return build_results(crossed(measure, 10, by="ac"), views=(view,))
+
+
+def test_the_luck_of_a_small_test_set_gives_no_verdict_unless_seeds_alone_are_asked_for(report):
+    written = report(on_images(100))
+    assert bold(written) == ["a", "c"] and "of the seeds and of the test set" in written.text
+    assert "no longer narrow this much, but more test examples would" in written.lines[0]
+    asked, stored = report(on_images(100, "seeds")), report(on_images(100, parts=np.mean))
+    assert asked.lines == stored.lines and "significantly better" in asked.said
+    assert "over seeds alone." in asked.text
+    assert "over seeds alone, since no parts of the test set were stored" in stored.text
+
+
+def test_differences_on_the_same_images_stay_sharp(report):
+    def measure(cell, _):
+        hard, luck = random.Random(0), random.Random(str(cell))
+        gain = 0.02 * (cell["by"] == "b")
+        return {"loss": Examples(hard.random() - gain + luck.gauss(0, 0.02) for _ in range(100))}
+
+    written = report(build_results(crossed(measure, by="ab"), views=TABLE))
+    assert bold(written) == ["b"] and "allowing for the test set" in written.said
