@@ -49,6 +49,8 @@ class Table:
     """How many of the columns say what a row is. The rest hold numbers."""
     quoted: int = 0
     """How many of the last rows are published values."""
+    across: tuple[str, int] | None = None
+    """The axis whose values head the first columns of numbers, and how many there are."""
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,6 +48,7 @@ def compose(
             data.append(trace | {"xaxis": f"x{suffix}", "yaxis": f"y{suffix}", "showlegend": named})
     if common_scales:
         x, y = _scaled_to_points(x, "x", data), _scaled_to_points(y, "y", data)
+        data += [*_arrowheads(x, "x", data), *_arrowheads(y, "y", data)]
     headings = [
         (title, said)
         for (title, _), said in zip(panels, remarks or [()] * len(panels), strict=True)
@@ -69,6 +70,37 @@ def _scaled_to_points(axis: dict[str, Any], letter: str, data: Sequence[Trace]) 
     ends = (min(points) - reach, max(points) + reach)
     least, most = (math.exp(min(end, 700)) if log else end for end in ends)
     return axis | {"autorangeoptions": {"clipmin": least, "clipmax": most}}
+
+
+def _arrowheads(axis: dict[str, Any], letter: str, data: Sequence[Trace]) -> Iterator[Trace]:
+    """Marks where an error bar goes on beyond the end of the axis."""
+    if "autorangeoptions" not in axis:
+        return
+    least, most = axis["autorangeoptions"]["clipmin"], axis["autorangeoptions"]["clipmax"]
+    other = "y" if letter == "x" else "x"
+    below, above = ("left", "right") if letter == "x" else ("down", "up")
+    for trace in data:
+        bars = trace.get(f"error_{letter}")
+        if bars is None:
+            continue
+        cuts = []
+        for mean, length, at in zip(trace[letter], bars["array"], trace[other], strict=True):
+            if mean is not None and length is not None:
+                cuts += [(least, at, below)] if mean - length < least else []
+                cuts += [(most, at, above)] if mean + length > most else []
+        if cuts:
+            ends, places, ways = zip(*cuts, strict=True)
+            symbols = [f"triangle-{way}" for way in ways]
+            yield {key: trace[key] for key in ("xaxis", "yaxis", "legendgroup")} | {
+                letter: list(ends),
+                other: list(places),
+                "mode": "markers",
+                "marker": {"symbol": symbols, "size": 10, "color": bars["color"]},
+                "cliponaxis": False,
+                "hoverinfo": "skip",
+                "showlegend": False,
+                "meta": "cut",
+            }
 
 
 @dataclass(frozen=True)

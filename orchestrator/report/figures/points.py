@@ -91,6 +91,11 @@ def _scatter(labels: list[str], label: str, points: Floats) -> list[Trace]:
     x, y = points[evenly(range(len(points)), _MOST_POINTS)].T.tolist()
     marker = {"color": series.colour, "symbol": series.symbol, "size": 5, "opacity": 0.65}
     dots = traces.scatter(series, x, y, mode="markers", marker=marker, **traces.named(series))
+    place = "x = %{x:.4g}, y = %{y:.4g}<extra></extra>"
+    dots |= {
+        "hoverinfo": "all",
+        "hovertemplate": f"{canvas.literal(label)}<br>{place}" if label else place,
+    }
     try:
         corners = ConvexHull(points).vertices
     except (QhullError, ValueError):

@@ -70,7 +70,13 @@ def draw(scene: Scene) -> Sheet:
         body = [[*start, *row] for start, row in zip(starts, _entries(scene, columns), strict=True)]
         quoted = _quoted_rows(scene, axes, columns)
         labels = len(starts[0])
-        tables.append(Table(panel.title, header, body + quoted, labels=labels, quoted=len(quoted)))
+        x = scene.layout.x
+        across = (x.name, sum(column.like is not None for column in columns)) if x else None
+        tables.append(
+            Table(
+                panel.title, header, body + quoted, labels=labels, quoted=len(quoted), across=across
+            )
+        )
         names = [joined(start) for start in starts]
         for column in columns:
             if column.ranking and len(column.ranking.order) > 1:

@@ -261,3 +261,97 @@ def test_one_seed_no_variance_and_all_nan_draw_without_an_error(opened, seeds, v
     page.check("#seeds")
     for number in range(1, 4):
         assert drawn_plot(page, number).locator(".xtick").count()
+
+
+def twelve_columns():
+    rows = crossed(
+        lambda cell, noise: {"loss": 100 + cell["depth"] + noise / 100},
+        3,
+        kind=["plain", "residual"],
+        depth=range(1, 13),
+    )
+    keys = {"x": "depth", "color": "kind", "y": "loss"}
+    return build_results(rows, views=(View("heatmap", **keys), View("table", **keys)))
+
+
+def test_a_narrow_window_prints_its_figures_and_all_columns_of_a_table(opened):
+    page = opened(twelve_columns(), viewport={"width": 700, "height": 900})
+    drawn_plot(page)
+    page.evaluate("window.figure = document.querySelector('#view-1 .plot')")
+    # As a browser's own dialog does it: the media change while the page's scripts run.
+    page.evaluate("dispatchEvent(new Event('beforeprint'))")
+    page.emulate_media(media="print")
+    page.evaluate("new Promise(requestAnimationFrame)")
+    assert page.evaluate("figure.isConnected && figure.querySelector('.main-svg') !== null")
+    assert page.locator(".plot:not(:has(.main-svg))").count() == 0
+    fits = "box => box.firstElementChild.offsetWidth <= box.offsetWidth"
+    assert page.locator("#view-2 .table").first.evaluate(fits)
+    assert "112.0" in page.locator("#view-2 .table").first.inner_text()
+
+
+def test_a_phone_gets_no_overprinted_numbers_and_a_table_names_its_columns(opened):
+    assert drawn_plot(opened(twelve_columns())).locator(".heatmap-label").count() == 24
+    page = opened(twelve_columns(), **PHONE)
+    assert drawn_plot(page).locator(".heatmap-label").count() == 0
+    assert page.locator("#view-2 thead th[colspan='12']").first.inner_text() == "depth"
+
+
+def test_a_point_has_a_hover_label(opened):
+    page = opened(studies.with_points(studies.algorithms()))
+    number = page.locator(".view[data-key=points]").get_attribute("id").removeprefix("view-")
+    point = drawn_plot(page, number).locator(".scatterlayer .point").last
+    point.scroll_into_view_if_needed()
+    assert "x = " in hover_label(page, point)
+
+
+def test_an_interval_that_the_axis_cuts_ends_in_an_arrowhead(opened):
+    def measure(cell, _):
+        return {"loss": {"base": 0, "wide": cell["seed"]}[cell["kind"]] + cell["seed"] / 10}
+
+    rows = crossed(measure, 2, kind=["base", "wide"])
+    plot = drawn_plot(opened(build_results(rows, views=(View("forest"),))))
+    cut = plot.evaluate("plot => plot.data.find(trace => trace.meta === 'cut')")
+    assert cut["marker"]["symbol"] == ["triangle-left", "triangle-right"]
+    assert cut["x"] == pytest.approx(plot.evaluate("plot => plot.layout.xaxis.range"))
+
+
+def test_selectors_open_on_the_setting_that_the_opening_names(opened):
+    view = View(x="tokens", color="width", facet=("width",), y="loss", better="lower")
+    page = opened(studies.language_models(views=(view,)))
+    assert "lion" in page.locator("#findings li").first.inner_text()
+    assert page.input_value("#view-1 select[name='param.optimizer']") == "lion"
+    assert page.input_value("#view-1 select[name='param.lr']") == "0.001"
+
+
+def test_no_hint_covers_the_save_button_after_a_click_on_the_legend(opened):
+    page = opened(sliced())
+    hide_last_curve(page)
+    assert page.locator(".notifier-note").count() == 0
+
+
+def test_the_keyboard_follows_links_stays_in_sight_and_reaches_the_legend(opened):
+    page = opened(sliced())
+    page.focus("nav a[href='#view-1']")
+    page.keyboard.press("Enter")
+    plot = drawn_plot(page)
+    for _ in range(8):
+        page.keyboard.press("Tab")
+        if page.evaluate("document.activeElement.matches('#view-1 .legend .traces')"):
+            break
+    entry = plot.get_by_role("checkbox").first
+    for shown in ("legendonly", True):
+        page.keyboard.press("Space")
+        assert plot.evaluate("plot => plot.data.find(trace => trace.name).visible") == shown
+        page.wait_for_function(
+            "([entry, checked]) => entry.ariaChecked === checked && entry.matches(':focus')",
+            arg=[entry.element_handle(), str(shown is True).lower()],
+        )
+
+    page.evaluate("""() => {
+        const button = document.querySelector("#view-1 .save");
+        scrollBy(0, button.getBoundingClientRect().top - 10);
+    }""")
+    page.keyboard.press("Shift+Tab")
+    assert page.evaluate("document.activeElement.matches('#view-1 .save')")
+    bar = page.locator("nav").bounding_box()
+    assert page.locator("#view-1 .save").bounding_box()["y"] >= bar["y"] + bar["height"]

@@ -34,7 +34,7 @@ function patch(node, fresh) {
 
 function patchAttributes(element, fresh) {
   for (const name of new Set([...element.getAttributeNames(), ...fresh.getAttributeNames()])) {
-    if (name === "open" || (name === "hidden" && element.matches(SHOWN_HERE))) continue;
+    if (name === "open" || name === "tabindex" || (name === "hidden" && element.matches(SHOWN_HERE))) continue;
     const value = fresh.getAttribute(name);
     if (value === null) element.removeAttribute(name);
     else if (value !== element.getAttribute(name)) element.setAttribute(name, value);

@@ -6,10 +6,17 @@ const CONFIG = {
   displaylogo: false,
   showSendToCloud: false,
   responsive: true,
+  // Its hint would cover the button that saves a figure.
+  showTips: false,
   modeBarButtons: [["zoom2d", "pan2d", "resetScale2d"]],
 };
+// Pixels that the axis and the colour bar take.
+const BESIDE_HEAT_MAP = 140;
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
 const narrow = matchMedia("screen and (max-width: 800px)");
+// The query also flips while the page is printed, when figures must stay as they are.
+let isNarrow = narrow.matches;
+let isPrinting = false;
 const touch = matchMedia("(pointer: coarse)");
 const nearScreen = new IntersectionObserver(
   (entries) => entries.forEach((entry) => entry.isIntersecting && draw(entry.target)),
@@ -43,14 +50,23 @@ function visibility(plot, trace) {
   return state.getAll(`${keyOf(plot)}.hide`).includes(curveOf(trace)) ? "legendonly" : true;
 }
 
+// A heat map's hover labels and table still have them.
+function dropNumbersThatOverprint(trace, plot) {
+  if (trace.type !== "heatmap" || !trace.text) return;
+  const lines = trace.text.flat().flatMap((text) => text.split("<br>"));
+  const needed = Math.max(...lines.map((line) => line.length)) * 0.6 * trace.textfont.size;
+  if (needed * trace.z[0].length > plot.clientWidth - BESIDE_HEAT_MAP) delete trace.texttemplate;
+}
+
 // A listener to the event "figure" may change the layout.
 function figureOf(plot) {
   const figure = JSON.parse(plot.previousElementSibling.textContent);
   // With a constant `uirevision`, plotly keeps the reader's tool when the data changes.
-  const layout = { ...figure.layout, ...(narrow.matches && figure.narrow), uirevision: 1 };
+  const layout = { ...figure.layout, ...(isNarrow && figure.narrow), uirevision: 1 };
   // Without dragging, a swipe scrolls the page.
-  const still = narrow.matches || touch.matches;
+  const still = isNarrow || touch.matches;
   if (still) layout.dragmode = false;
+  if (isNarrow) for (const trace of figure.data) dropNumbersThatOverprint(trace, plot);
   plot.dispatchEvent(new CustomEvent("figure", { detail: layout, bubbles: true }));
   const config = { ...CONFIG, ...(still && { displayModeBar: false }) };
   return { data: figure.data, layout, config };
@@ -66,6 +82,8 @@ function draw(plot) {
     await Plotly.newPlot(plot, figure);
     // The zoom comes second, since "Reset axes" goes back to what was drawn first.
     if (zoomed) await redraw(plot);
+    labelLegend(plot);
+    plot.on("plotly_afterplot", () => labelLegend(plot));
     plot.on("plotly_restyle", () => noteHidden(plot));
     plot.on("plotly_relayout", (change) => noteZoom(plot, change));
     plot.classList.add("drawn");
@@ -85,6 +103,26 @@ async function redraw(plot) {
   }
   for (const trace of figure.data) trace.visible = visibility(plot, trace);
   await Plotly.react(plot, figure);
+}
+
+const traceOf = (plot, entry) => plot.data[entry.__data__[0].trace.index];
+
+// Makes each entry a checkbox for the keyboard and for screen readers.
+function labelLegend(plot) {
+  for (const entry of all(".legend .traces", plot)) {
+    entry.tabIndex = 0;
+    entry.role = "checkbox";
+    entry.ariaChecked = traceOf(plot, entry).visible === true;
+  }
+}
+
+function toggleCurve(entry) {
+  const plot = entry.closest(".plot");
+  const [key, curve] = [`${keyOf(plot)}.hide`, curveOf(traceOf(plot, entry))];
+  if (state.has(key, curve)) state.delete(key, curve);
+  else state.append(key, curve);
+  writeAddress();
+  render();
 }
 
 function noteHidden(plot) {
@@ -108,11 +146,13 @@ function noteZoom(plot, change) {
 // Not every mix of options has cells, so the control that was touched wins and the others follow.
 function nearest(view, touched) {
   const rule = document.getElementById("rule").value;
+  // Read once, so that a live page stays on its slice when another setting takes the lead.
+  view.start ??= JSON.parse(document.querySelector("main").dataset.start);
   let best = { template: view.querySelector("template.absent"), choice: {}, agreed: -1 };
   for (const template of all("template[data-choice]", view)) {
     const choice = JSON.parse(template.dataset.choice);
     if ((choice.rule ?? rule) !== rule) continue;
-    const agrees = (name) => state.get(`${keyOf(view)}.${name}`) === choice[name];
+    const agrees = (name) => (state.get(`${keyOf(view)}.${name}`) ?? view.start[name]) === choice[name];
     const weight = (name) => agrees(name) * (name === touched ? 100 : 1);
     const agreed = Object.keys(choice).reduce((sum, name) => sum + weight(name), 0);
     if (agreed > best.agreed) best = { template, choice, agreed };
@@ -211,17 +251,42 @@ document.addEventListener("click", (event) => {
   history.pushState(null, "", `#${state}`);
   render();
   goToSection();
+  section.tabIndex = -1;
+  section.focus({ preventScroll: true });
+});
+document.addEventListener("keydown", (event) => {
+  if (!["Enter", " "].includes(event.key) || !event.target.matches(".legend .traces")) return;
+  event.preventDefault();
+  toggleCurve(event.target);
 });
 addEventListener("hashchange", () => {
   render(readAddress);
   goToSection();
 });
-narrow.addEventListener("change", () => render(() => all(".view").forEach((v) => (v.shown = null))));
+
+function followWidth() {
+  if (isPrinting || isNarrow === narrow.matches) return;
+  isNarrow = narrow.matches;
+  render(() => all(".view").forEach((view) => (view.shown = null)));
+}
+narrow.addEventListener("change", followWidth);
+
+// The style sheet shrinks a table's type until that many of its letters fit the paper.
+function measureTables() {
+  for (const table of all("table")) {
+    table.classList.add("measured");
+    const letters = table.offsetWidth / parseFloat(getComputedStyle(table).fontSize);
+    table.classList.remove("measured");
+    table.style.setProperty("--letters", 1.02 * letters || 1);
+  }
+}
 
 let openedToPrint = [];
 addEventListener("beforeprint", () => {
+  isPrinting = true;
   openedToPrint = all(".folded-findings:not([open])");
   for (const fold of openedToPrint) fold.open = true;
+  measureTables();
   // Plotly draws before its promise resolves, so figures that were never scrolled to print too.
   all(".plot").forEach(draw);
   for (const svg of all(".plot .main-svg")) {
@@ -229,6 +294,7 @@ addEventListener("beforeprint", () => {
   }
 });
 addEventListener("afterprint", () => {
+  isPrinting = false;
   for (const fold of openedToPrint) fold.open = false;
   for (const svg of all(".main-svg")) svg.removeAttribute("viewBox");
 });
