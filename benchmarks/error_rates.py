@@ -236,7 +236,8 @@ def effects(random: Random, repeats: int) -> Iterator[Rate]:
     def varies(means: ArrayLike) -> float:
         pairs, grids = _pairs(four), draw(random, repeats // 40, means, even, 5)
         found = (contrasts(pairs, grids[index]) for index in range(repeats // 40))
-        return float(np.mean([0 in variations(pairs, each) for each in found]))
+        first = (variations(pairs, each).get(0) for each in found)
+        return float(np.mean([bool(each and each.significant) for each in first]))
 
     yield Rate("An even effect is said to vary widely (5 seeds)", varies(a), 0, 0.05)
     found = varies(a * (1 + 8 * b))

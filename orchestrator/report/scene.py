@@ -36,7 +36,7 @@ FLAWS = {
     "left_out": ("stale and left out", "stale results that are left out"),
     "exploded": ("exploded", "values over 100 times the usual size"),
     "copied": ("gave the same number", "the same number in every seed, and so no interval"),
-    "pooled": ("pooled by prerequisite run", "seeds that share a prerequisite and count once"),
+    "pooled": ("pooled by earlier run", "seeds that start from one earlier run and count once"),
     "capped": ("stopped at the maximum of seeds", "a stop at the most seeds allowed"),
 }
 """The summary's columns that mark a group: their words after a count, and in a caption."""

@@ -128,7 +128,7 @@ def basis(estimates: Sequence[Estimate], one_prerequisite: bool = False) -> str:
     text = f"n = {span([each.n for each in measured] or [0])}"
     if measured and all(each.test_set for each in measured):
         text += ", allowing for the test set"
-    return f"{text}, given one prerequisite run" if one_prerequisite else text
+    return f"{text}, given one earlier run" if one_prerequisite else text
 
 
 def place(settings: Mapping[str, str]) -> str:

@@ -45,6 +45,8 @@ class Effect:
     reversal: Dependence | None = None
     variation: Dependence | None = None
     """Where a significant effect differs so widely that its average is no answer."""
+    suspected_variation: Dependence | None = None
+    """The same, where the test of that falls short after correction."""
     settings: int = 0
     """How many it is the mean over."""
     left_out: int = 0
@@ -134,15 +136,27 @@ def _effects(
 
     for index, (_, value) in enumerate(subjects):
         claim, used = found.claims.at(index), int(found.used[index])
-        verdict, reversal, variation = claim.verdict(study.better(metric)), None, None
+        effect = Effect(
+            value,
+            claim,
+            claim.verdict(study.better(metric)),
+            settings=used,
+            left_out=int(totals[index]) - used,
+            differences=found.claims.differences[index],
+        )
         if opposite := _opposite(pairs, found, index):
-            claim, reversal = replace(claim, sign=0), Dependence(places(*opposite))
+            reversal = Dependence(places(*opposite))
             verdict = f"depends on {' and '.join(reversal.axes)}"
+            yield replace(effect, claim=replace(claim, sign=0), verdict=verdict, reversal=reversal)
         elif claim.sign and index in varying:
             wide = varying[index]
-            variation = Dependence(places(wide.axis, wide.pairs), wide.changes)
-        left_out, differences = int(totals[index]) - used, found.claims.differences[index]
-        yield Effect(value, claim, verdict, reversal, variation, used, left_out, differences)
+            ends = Dependence(places(wide.axis, wide.pairs), wide.changes)
+            if wide.significant:
+                yield replace(effect, variation=ends)
+            else:
+                yield replace(effect, suspected_variation=ends)
+        else:
+            yield effect
 
 
 def pair_up(

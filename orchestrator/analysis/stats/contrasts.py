@@ -67,6 +67,8 @@ class Variation:
     axis: int | None
     pairs: tuple[int, int]
     changes: tuple[Estimate, Estimate]
+    significant: bool
+    """Otherwise the two differ only before correction."""
 
 
 def contrasts(pairs: Pairs, groups: Sample) -> Contrasts:
@@ -107,13 +109,14 @@ def contrasts(pairs: Pairs, groups: Sample) -> Contrasts:
 
 
 def variations(pairs: Pairs, found: Contrasts) -> dict[int, Variation]:
-    """The contrasts of one grid whose size differs widely, and significantly, between settings.
+    """The contrasts of one grid whose size differs widely between settings.
 
     The weakest and the strongest piece are picked from all, so their test has Bonferroni's
-    correction for every two pieces. Of several axes, the one with the widest gap is given.
+    correction for every two pieces. Of several axes, the clearest is given.
     """
-    ways, widest = np.sign(found.claims.changes.mean), np.zeros(len(pairs.weights))
-    varying = {}
+    ways = np.sign(found.claims.changes.mean)
+    varying: dict[int, Variation] = {}
+    clearest: dict[int, tuple[bool, bool, float]] = {}
     for split in found.splits:
         pieces, owner = compare(split.differences), pairs.contrast[split.pair]
         size = ways[owner] * pieces.changes.mean
@@ -123,14 +126,16 @@ def variations(pairs: Pairs, found: Contrasts) -> dict[int, Variation]:
         weak, strong = order[starts], order[starts + counts - 1]
         p = compare(split.differences[strong].minus(split.differences[weak])).changes.p
         tests = counts * (counts - 1) / 2 * len(found.splits)
-        wide = (p * tests < pieces.alpha) & (size[weak] < _WIDELY * size[strong])
-        for index, least, most in zip(contrast[wide], weak[wide], strong[wide], strict=True):
-            gap = size[most] - size[least]
-            if gap > widest[index] and (split.axis is not None or index not in varying):
-                widest[index] = gap
+        wide = (p < pieces.alpha) & (size[weak] < _WIDELY * size[strong])
+        for row in np.flatnonzero(wide):
+            index, least, most = int(contrast[row]), weak[row], strong[row]
+            significant = bool(p[row] * tests[row] < pieces.alpha)
+            clarity = significant, split.axis is not None, size[most] - size[least]
+            if (significant or split.axis is not None) and clarity >= clearest.get(index, clarity):
+                clearest[index] = clarity
                 where = int(split.pair[least]), int(split.pair[most])
                 changes = pieces.changes.at(least), pieces.changes.at(most)
-                varying[int(index)] = Variation(split.axis, where, changes)
+                varying[index] = Variation(split.axis, where, changes, significant)
     return varying
 
 

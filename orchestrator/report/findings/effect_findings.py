@@ -118,7 +118,12 @@ def _by_value(metric: str, axis: AxisEffects) -> list[str]:
         for effect in own:
             clauses.append(f"{size(effect)} {way} with {named([effect])}")
     if clauses:
-        clauses = [f"{metric} is {listed(clauses)} than with {baseline}"]
+        doubted = [effect for effect in steady if effect.suspected_variation]
+        clauses = [
+            f"{metric} is {'on average ' if doubted else ''}{listed(clauses)} than with {baseline}"
+        ]
+        for effect in doubted[:1]:
+            clauses.append(f"the change to {value_label(effect.value)} {_dependence(effect)}")
 
     dependent = [effect for effect in axis.effects if effect.reversal or effect.variation]
     for effect in dependent[:2]:
@@ -138,11 +143,12 @@ def _by_value(metric: str, axis: AxisEffects) -> list[str]:
 
 
 def _dependence(effect: Effect) -> str:
-    found = effect.reversal or effect.variation
+    found = effect.reversal or effect.variation or effect.suspected_variation
     assert found is not None
     first, second = map(place, found.places)
     how = f"it falls at {first} and rises at {second}"
     if found.changes:
         weak, strong = (estimate(change, "+") for change in found.changes)
         how = f"it is {weak} at {first} and {strong} at {second}"
-    return f"depends on {listed(found.axes)}: {how}"
+    verb = "may depend" if effect.suspected_variation else "depends"
+    return f"{verb} on {listed(found.axes)}: {how}"

@@ -13,7 +13,7 @@ from orchestrator.report.wording import listed
 
 BECAUSE = {
     Reason.ONE_SEED: "a test takes two seeds on both sides",
-    Reason.PREREQUISITE: "seeds that share one prerequisite run are one observation",
+    Reason.PREREQUISITE: "seeds that start from one earlier run are one observation",
     Reason.COPIES: "seeds that all gave the same number are one observation",
     Reason.EXPLODED: "some runs exploded",
     Reason.NO_SHARED_SEED: "no seed has a number on both sides",
@@ -71,5 +71,5 @@ def coverage(study: Study, test_set: Iterable[bool]) -> list[str]:
     elif grid.adaptive and not grid.adaptive.until:
         sentences.append("The intervals of means follow Stein's two-stage rule.")
     if study.units["origin"].sum():
-        sentences.append("They leave out the luck of a prerequisite run that all seeds share.")
+        sentences.append("They leave out the luck of an earlier run that all seeds start from.")
     return sentences

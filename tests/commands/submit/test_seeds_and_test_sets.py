@@ -37,7 +37,7 @@ def test_examples_reach_the_intervals_from_functions_and_scripts_and_through_a_m
     assert interval("script") == (mean, low, high) and high - mean > 0.06
     assert interval("script.yaml", "--set", "report={uncertainty: seeds}")[2] - mean < 0.04
     assert "more test examples would" in lab.orch("report", "script", "-o", "r.html").stdout
-    lab.orch("merge", "results", "--store", "other")
+    lab.orch("merge", "results", "--store", "other", "--yes")
     assert interval("script", "--store", "other") == (mean, low, high)
 
 

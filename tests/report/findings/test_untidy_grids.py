@@ -94,13 +94,13 @@ def fine_tuned(base, seeds=6):
 
 def test_settings_that_each_rest_on_one_prerequisite_get_no_verdict(report):
     written = report(fine_tuned(lambda cell: cell["by"]))
-    assert "no verdict, because seeds that share one prerequisite run" in written.lines[0]
+    assert "no verdict, because seeds that start from one earlier run" in written.lines[0]
     assert "significantly" not in written.said and not bold(written)
 
 
 def test_a_prerequisite_that_both_sides_share_is_a_condition_of_the_verdict(report):
     line = report(fine_tuned(lambda cell: "shared")).lines[0]
-    assert "significantly better" in line and "given one prerequisite run" in line
+    assert "significantly better" in line and "given one earlier run" in line
 
 
 def test_seeds_count_once_for_each_prerequisite_run():
