@@ -178,7 +178,7 @@ def test_a_search_reports_the_selected_draw_and_other_rules_show_each(report):
     rows = [row | {"lr": row["draw"] + row["seed"] / 10} for row in rows]
     written = report(build_results(rows, searched=("lr",), select=Rule("val")))
     assert float(written.lines[0].split()[2]) == pytest.approx(20, abs=0.05)
-    assert "each draw is a group of its own" in written.text
+    assert "so each is a group" in written.text
 
 
 def test_the_terminal_gets_a_screenful_without_control_characters(report):
