@@ -59,6 +59,17 @@ def param_names(cells: pl.DataFrame) -> list[str]:
 
 
 _FROM_AXES = "Chosen from the axes"
+_AMOUNTS = {"type": "object", "additionalProperties": {"type": "number", "exclusiveMinimum": 0}}
+
+
+def _predictions(node: Any) -> tuple[dict[str, float], ...]:
+    """Reads the view key `predict`."""
+    entries = [item.plain() for item in node.items()]
+    for entry in entries:
+        values = entry.values() if isinstance(entry, dict) else ()
+        if not values or not all(type(v) in (int, float) and 0 < v < 1e300 for v in values):
+            raise ValueError("expected numbers above zero by name, such as {flops: 1e23}")
+    return tuple({name: float(value) for name, value in entry.items()} for entry in entries)
 
 
 @dataclass(frozen=True)
@@ -66,7 +77,16 @@ class View:
     """One entry of the grid key `report`. The values of `where` and `baseline` are encoded."""
 
     kind: Literal[
-        "curve", "table", "heatmap", "surface", "forest", "best", "effects", "training", "points"
+        "curve",
+        "table",
+        "heatmap",
+        "surface",
+        "forest",
+        "best",
+        "effects",
+        "training",
+        "points",
+        "law",
     ] = key("curve", "One of the kinds above.")
     title: str | None = key(None, "The heading.", shown="The metric and axes")
     x: str | None = key(None, "The parameter, or `case`, along the x axis.", shown=_FROM_AXES)
@@ -115,6 +135,14 @@ class View:
     goal: float | None = key(
         None,
         "A value of `y`. The findings say how much of `x` it takes, by the fitted law.",
+    )
+    over: tuple[str, ...] = key(
+        (), "A `law`'s amounts, which are parameters or metrics.", shown="Two axes of sizes"
+    )
+    predict: tuple[dict[str, float], ...] = key(
+        (),
+        "For a `law`: a value of each amount, or a budget such as `{flops: 1e23}`. Or a list.",
+        Form({"anyOf": [_AMOUNTS, {"type": "array", "items": _AMOUNTS}]}, _predictions),
     )
     log_x: bool | None = key(
         None,

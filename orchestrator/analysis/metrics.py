@@ -61,7 +61,7 @@ def direction(selection: Selection, metric: str) -> Better | None:
     for rule in (*own, *selection.rules):
         if rule.metric and _without_split(rule.metric) == _without_split(metric):
             return "higher" if rule.best == "max" else "lower"
-    return None
+    return "lower" if any(view.kind == "law" and view.y == metric for view in grid.views) else None
 
 
 def _without_split(metric: str) -> str:

@@ -52,14 +52,21 @@ def report(
 def export(
     request: Request,
     output: Annotated[
-        Path, flags.output("A .csv or .parquet. With --summary or --effects, also a .md or .tex.")
-    ],
+        Path | None,
+        flags.output(
+            "A .csv or .parquet. With --summary, --effects or --fits, also a .md or .tex. "
+            "Default: a table on a terminal, and CSV into a pipe."
+        ),
+    ] = None,
     select: flags.Select = None,
     summary: Annotated[
         bool, typer.Option("--summary", help="Writes means over seeds, with 95% intervals.")
     ] = False,
     effects: Annotated[
         bool, typer.Option("--effects", help="Writes each axis's effect, averaged over the others.")
+    ] = False,
+    fits: Annotated[
+        bool, typer.Option("--fits", help="Writes the numbers of every fitted scaling law.")
     ] = False,
     steps: Annotated[
         bool, typer.Option("--steps", help="Writes a row for each logged step.")
@@ -79,9 +86,21 @@ def export(
 
     \b
     Examples:
+      orch export --summary
       orch export -o cells.csv
       orch export study --summary -o table.tex
     """
     from orchestrator.commands.export import export
 
-    export(request, select, output, summary, steps or unfinished, unfinished, history, effects, ids)
+    export(
+        request,
+        select,
+        output,
+        summary,
+        steps or unfinished,
+        unfinished,
+        history,
+        effects,
+        ids,
+        fits,
+    )

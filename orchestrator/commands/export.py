@@ -1,7 +1,8 @@
-"""`orch export`: a grid's results as a table in a file."""
+"""`orch export`: a grid's results as a table, in a file or printed."""
 
 from __future__ import annotations
 
+import sys
 from pathlib import Path
 
 from orchestrator.analysis import selection
@@ -20,31 +21,40 @@ from orchestrator.words import counted
 def export(
     request: Request,
     select: str | None,
-    output: Path,
+    output: Path | None,
     summary: bool,
     steps: bool,
     unfinished: bool = False,
     history: bool = False,
     effects: bool = False,
     ids: bool = False,
+    fits: bool = False,
 ) -> None:
-    from orchestrator.report.export_file import write_export
+    """Without `output` it prints: aligned columns on a terminal, and otherwise CSV."""
+    from orchestrator.report.export_file import as_csv, export_frame, for_a_terminal, write_export
 
-    if (summary or effects) and unfinished:
-        means = "--summary" if summary else "--effects"
+    of_means = {"summary": summary, "effects": effects, "fits": fits}
+    means = next((f"--{name}" for name, is_given in of_means.items() if is_given), None)
+    if means and unfinished:
         raise InputError(f"no mean includes unfinished trials: give {means} or --unfinished.")
-    if (summary or effects) and ids:
+    if means and ids:
         raise InputError("a mean has no one trial or folder, so leave out --ids.")
-    past: History | None = ("codes" if summary or effects else "runs") if history else None
+    past: History | None = ("codes" if means else "runs") if history else None
     results = open_results(request, every_step=steps, unfinished=unfinished, history=past)
     if ids:
         results = with_folders(open_store(request.store), results)
     chosen = selection.select(results, select)
-    rows = write_export(
-        with_unfinished(chosen), output, summary=summary, steps=steps, effects=effects
-    )
+    if output is not None:
+        rows = write_export(with_unfinished(chosen), output, steps=steps, **of_means)
+        say_caveats(chosen, steps)
+        show(f"Wrote {counted(rows, 'row')} to {output}")
+        return
+    frame = export_frame(with_unfinished(chosen), steps=steps, **of_means)
+    if sys.stdout.isatty():
+        show(for_a_terminal(frame))
+    else:
+        sys.stdout.write(as_csv(frame))
     say_caveats(chosen, steps)
-    show(f"Wrote {counted(rows, 'row')} to {output}")
 
 
 def say_caveats(chosen: selection.Selection, steps: bool = False) -> None:

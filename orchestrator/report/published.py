@@ -47,13 +47,27 @@ class Published:
     label: str = ""
     values: list[Value] = field(default_factory=list)
     problem: str = ""
+    constants: dict[str, float | str] = field(default_factory=dict)
+    """Our one value in each column where the file may have others."""
 
     def of(self, group: Group, *free: Axis) -> list[Value]:
         """The values with this group's settings, on every axis but the `free` ones."""
+        return self._agreeing(group, {}, {axis.column for axis in free})
+
+    def matching(
+        self, group: Group, instead: dict[str, float | str], free: Axis | None
+    ) -> list[Value]:
+        """Like `of`, for a group that has the `comparable` values `instead` in those columns."""
+        found = self._agreeing(group, instead, {free.column} if free else set())
+        return [value for value in found if value.settings.keys() >= instead.keys()]
+
+    def _agreeing(
+        self, group: Group, instead: dict[str, float | str], skipped: set[str]
+    ) -> list[Value]:
         if not self.values:
             return []
-        skipped = {axis.column for axis in free}
-        ours = {c: _ours(v) for c, v in group.values.items() if v and c not in skipped}
+        own = {column: comparable_to(value) for column, value in group.values.items() if value}
+        ours = {c: v for c, v in (self.constants | own | instead).items() if c not in skipped}
         return [
             value
             for value in self.values
@@ -82,8 +96,8 @@ def read_published(study: Study, view: View, metric: str) -> Published:
 
 
 def _read(path: Path, study: Study, view: View, metric: str) -> Published:
-    # A table quotes the rows that this grid did not run, even if it ran only one.
-    listed = view.down if view.kind == "table" else ()
+    # Tables and curves show the methods that this grid did not run, even if it ran only one.
+    listed = view.down if view.kind in ("table", "curve") else ()
     params = [*listed, *param_names(study.selection.cells), "case"]
     table = read_table(path, [metric, *params, *_OWN_COLUMNS])
     numbers = table.column(metric)
@@ -105,7 +119,7 @@ def _read(path: Path, study: Study, view: View, metric: str) -> Published:
                 line
                 for line in lines
                 if column not in line.cells
-                or comparable(_setting(table, line, column)) == _ours(constant)
+                or comparable(_setting(table, line, column)) == comparable_to(constant)
             ]
     if not lines:
         raise TableError("it has no row with this grid's parameters")
@@ -119,7 +133,8 @@ def _read(path: Path, study: Study, view: View, metric: str) -> Published:
     values = [_over_seeds(table, group) for group in groups.values()]
     if view.percent and metric == view.y:
         values = _as_percentages(values, marked=all("%" in line.cells[numbers] for line in lines))
-    return Published(label, values)
+    constants = {column_of(name): study.constant(name) for name in listed}
+    return Published(label, values, "", {c: comparable_to(v) for c, v in constants.items() if v})
 
 
 def _parameter_columns(table: Table, params: list[str]) -> dict[str, str]:
@@ -214,7 +229,8 @@ def _as_percentages(values: list[Value], marked: bool) -> list[Value]:
     return values
 
 
-def _ours(encoded: str) -> float | str:
+def comparable_to(encoded: str) -> float | str:
+    """`comparable`, for one of our own values."""
     return comparable(value_label(encoded) if encoded[0] in '"[' else encoded)
 
 

@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from orchestrator.analysis.stats.intervals import Estimate
+
 Plot = dict[str, Any]
 """Plotly's `data` and `layout`. Its labels are markup, so they pass through `canvas.literal`."""
 
@@ -93,9 +95,21 @@ class Verdict:
 
 
 @dataclass(frozen=True)
+class Fitted:
+    """One number of a fitted law, or without a `value` the reason why there is no law."""
+
+    subject: str
+    quantity: str
+    value: Estimate | None
+    note: str = ""
+    """Where its interval comes from, or that reason."""
+
+
+@dataclass(frozen=True)
 class Sheet:
     plot: Drawing | None = None
     caption: Sequence[str] = ()
     tables: Sequence[Table] = ()
     findings: Sequence[Finding] = ()
     verdicts: Sequence[Verdict] = ()
+    fits: Sequence[Fitted] = ()

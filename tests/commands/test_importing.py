@@ -1,5 +1,9 @@
+import sys
+
 import polars as pl
 import pytest
+
+from orchestrator.cli import app
 
 
 def test_an_imported_sweep_serves_status_report_and_domainbeds_own_means(lab, shared):
@@ -38,3 +42,14 @@ def test_imported_runs_get_the_report_and_the_selection_of_any_grid(lab):
     errors = lab.export("--summary", *derived).filter(metric="error")
     assert errors["mean"].to_list() == pytest.approx([0.09, 0.59])
     assert "old.html" in lab.read("report")
+
+
+def test_an_export_without_a_file_is_csv_in_a_pipe_and_a_table_on_a_terminal(
+    lab, monkeypatch, capsys
+):
+    lab.write("old.csv", "model,acc\nresnet,0.123456789\nvit,1\n")
+    lab.read("import", "csv", "old.csv", "--params", "model")
+    assert lab.read("export") == "model,seed,acc\nresnet,0,0.123456789\nvit,0,1.0\n"
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    app(["export", "--store", str(lab.folder / "results")], standalone_mode=False)
+    assert capsys.readouterr().out == "model   seed  acc\nresnet  0     0.123457\nvit     0     1\n"

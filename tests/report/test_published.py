@@ -58,3 +58,19 @@ def test_a_wandb_export_gives_the_mean_of_its_finished_seeds(read):
 )
 def test_no_value_is_shown_that_could_stand_in_the_wrong_place_or_unit(read, text, cause):
     assert cause in read(text)
+
+
+@pytest.mark.parametrize("methods", [["erm"], ["erm", "irm"]])
+def test_a_curve_draws_the_methods_that_were_not_run(report, tmp_path, methods):
+    rows = crossed(lambda _, noise: {"acc": 0.7 + noise / 100}, method=methods, E=[4, 8])
+    views = (View(x="E", color="method", published="paper.csv"),)
+    results = build_results(rows, views=views, path=str(tmp_path / "grid.yaml"))
+    (tmp_path / "paper.csv").write_text("method,E,acc\nERM,4,0.6\nswad,4,0.8\nswad,8,0.9\n")
+    written = report(results)
+    crosses = [t for t in written.plots()[0]["data"] if "published" in t.get("hovertext", [""])[0]]
+    assert [(t.get("name"), t["y"]) for t in crosses] == [
+        (None, [0.6]),
+        ("swad (not run)", [0.8, 0.9]),
+    ]
+    (tmp_path / "paper.csv").write_text("method,E,acc\nswad,64,0.8\n")
+    assert "Crosses are" in written.text and "Crosses are" not in report(results).text

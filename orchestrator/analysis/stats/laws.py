@@ -63,7 +63,9 @@ class Law:
 
     def curve(self, x: Floats) -> Floats:
         """[points, amounts] -> [points]."""
-        return np.asarray(_terms(self.fits[:1], np.log(x) - self.centre).sum(-1)[0] + self.fits[0, 0])
+        return np.asarray(
+            _terms(self.fits[:1], np.log(x) - self.centre).sum(-1)[0] + self.fits[0, 0]
+        )
 
     def at(self, x: Floats) -> Estimate:
         return self._value(np.log(x) - self.centre)

@@ -8,7 +8,8 @@ from orchestrator.analysis.groups import dividing
 from orchestrator.analysis.labels import value_label
 from orchestrator.analysis.selection import select
 from orchestrator.analysis.study import Study
-from orchestrator.description import PARAM
+from orchestrator.analysis.viewed import seen_by
+from orchestrator.description import PARAM, View
 from orchestrator.grid.columns import name_of
 from orchestrator.report import wording
 from orchestrator.report.figures.text import tallies
@@ -26,6 +27,7 @@ def draw(scene: Scene) -> Sheet:
     name = scene.view.beside or ""
     results = scene.study.results.beside[name]
     other = scene.study.once(("beside", name), lambda: Study(select(results)))
+    other = seen_by(other, View(average_over=scene.view.average_over))
     ours, theirs = _settings(scene.study), _settings(other)
     shared = [column for column in ours.columns if column.startswith(PARAM) and column in theirs]
     settings = {row["group"]: row for row in scene.own(ours).select("group", *shared).to_dicts()}
@@ -69,7 +71,7 @@ def draw(scene: Scene) -> Sheet:
         caption.append(f"Left out: all but the first {_MOST_ROWS} rows.")
     if rest := other.metrics[_MOST_METRICS:]:
         caption.append(f"Left out: {wording.listed(rest)}.")
-    return Sheet(None, caption, [Table("", [*header, scene.metric, *columns], rows)])
+    return Sheet(None, caption, [Table("", [*header, scene.label, *columns], rows)])
 
 
 def _settings(study: Study) -> pl.DataFrame:
@@ -91,8 +93,7 @@ def _means(study: Study, metric: str, groups: list[str]) -> dict[str, Entry]:
 BESIDE = Kind(
     "beside",
     draw,
-    lambda scene: f"{scene.metric} beside {scene.view.beside}",
+    lambda scene: f"{scene.label} beside {scene.view.beside}",
     Places(x=0, series=60, completes_facets=False),
-    of_means=False,
     label="Table",
 )

@@ -11,15 +11,17 @@ import polars as pl
 
 from orchestrator.analysis.axes import Axis
 from orchestrator.analysis.stats import scaling
-from orchestrator.report.axes import suits_log
+from orchestrator.analysis.stats.intervals import Estimate
+from orchestrator.grid.columns import column_of
+from orchestrator.report.axes import COLOURS, suits_log
 from orchestrator.report.drawing import canvas, traces
 from orchestrator.report.drawing.canvas import Trace
 from orchestrator.report.drawing.panels import compose
 from orchestrator.report.findings import failures, summary, trend_findings
 from orchestrator.report.layout import CURVES
-from orchestrator.report.published import comparable, published_for
-from orchestrator.report.scene import Kind, Scene, Series
-from orchestrator.report.sheet import Sheet
+from orchestrator.report.published import Value, comparable, comparable_to, published_for
+from orchestrator.report.scene import Kind, Panel, Scene, Series
+from orchestrator.report.sheet import Fitted, Sheet
 from orchestrator.report.wording import number
 
 _EXTRAPOLATION = 4
@@ -42,7 +44,7 @@ class _Frame:
 def draw(scene: Scene) -> Sheet:
     frame, seeds = _frame(scene), _seeds_per_group(scene)
     curves: list[trend_findings.JudgedCurve] = []
-    panels = []
+    panels, has_crosses = [], False
     for panel in scene.panels:
         below: list[Trace] = []
         points: list[Trace] = []
@@ -53,9 +55,12 @@ def draw(scene: Scene) -> Sheet:
                 curves.append(trend_findings.judge(scene, frame.along, series))
                 below += _law(scene, frame, curves[-1])
             band, means = _means(scene, frame, series, at)
-            below += band + _published(scene, frame, series, at)
+            below += band
             points.append(_seeds(scene, series, at, seeds))
             above += [means, *_marked(scene, series, at)]
+        crosses = _published(scene, frame, panel)
+        below += crosses
+        has_crosses |= bool(crosses)
         if frame.along:
             above += traces.note_keys(panel.series)
         panels.append((panel.title, below + points + above))
@@ -72,8 +77,10 @@ def draw(scene: Scene) -> Sheet:
     caption = summary.caption(scene, intervals, "Open markers")
     if extrapolates:
         caption.append("Thin lines are fitted power laws, dashed where they extrapolate.")
-    if published_for(scene).values:
+    if has_crosses:
         caption.append("Crosses are published values.")
+    elif published_for(scene).values:
+        caption.append("None of the published values lies within this figure.")
     if seeds < max(each.n for each in scene.summaries.values()):
         caption.append(f"Left out: the points of all but each group's first {seeds} seeds.")
     tables = [summary.summary_table(scene)]
@@ -84,9 +91,24 @@ def draw(scene: Scene) -> Sheet:
         caption.append(f"Groups without {x.name} are only in the numbers below.")
     findings = [trend_findings.trend_finding(scene, x, curve) for curve in curves]
     verdicts = [each for curve in curves for each in trend_findings.trend_verdicts(scene, x, curve)]
-    return Sheet(
-        plot, caption, [*tables, trend_findings.trend_table(scene, x, curves)], findings, verdicts
-    )
+    tables.append(trend_findings.trend_table(scene, x, curves))
+    fits = [fit for curve in curves for fit in _fits(x, curve)]
+    return Sheet(plot, caption, tables, findings, verdicts, fits)
+
+
+def _fits(x: Axis, curve: trend_findings.JudgedCurve) -> list[Fitted]:
+    fit, subject = curve.fit, curve.series.subject
+    if not isinstance(fit, scaling.ScalingFit):
+        return [Fitted(subject, "", None, fit.reason)] if fit else []
+    bare = {f"a of {x.name}": fit.a, "error on the largest, fitted without it": fit.holdout_error}
+    return [
+        Fitted(subject, "floor", fit.floor, "a jackknife over seeds"),
+        Fitted(subject, f"α of {x.name}", fit.alpha, "a jackknife over seeds"),
+        *(
+            Fitted(subject, n, Estimate(fit.floor.n, v, math.nan, math.nan))
+            for n, v in bare.items()
+        ),
+    ]
 
 
 def _frame(scene: Scene) -> _Frame:
@@ -183,18 +205,53 @@ def _law(scene: Scene, frame: _Frame, curve: trend_findings.JudgedCurve) -> list
     return drawn
 
 
-def _published(scene: Scene, frame: _Frame, series: Series, at: dict[str, float]) -> list[Trace]:
+def _published(scene: Scene, frame: _Frame, panel: Panel) -> list[Trace]:
+    """In the colour of our series, or in a spare one for a method that the grid did not run."""
+    published, x, colour = published_for(scene), scene.layout.x, scene.layout.series
+    if not published.values:
+        return []
+    column = colour.column if colour else column_of(next(iter(scene.view.down), ""))
+    drawn = []
+    for series in panel.series:
+        at = _positions(scene, frame, series)
+        placed = [(at[group.id], group) for group in series.groups if group.id in at]
+        found = [(position, value) for position, group in placed for value in published.of(group)]
+        if frame.along:
+            found = _within_ours(frame, published.of(series.groups[0], frame.along)) or found
+        drawn += _crosses(scene, frame, series, found)
+
+    ours = {comparable_to(value) for value in scene.values_on(colour) if value} if colour else set()
+    ours.add(published.constants.get(column, ""))
+    spellings = {
+        comparable(v.settings[column]): v for v in published.values if column in v.settings
+    }
+    unrun = [value.settings[column] for key, value in spellings.items() if key not in ours]
+    for rank, name in enumerate(unrun, len(colour.ranks) if colour else 1):
+        found = []
+        for group in {group.on(x): group for group in panel.groups}.values():
+            values = published.matching(group, {column: comparable(name)}, frame.along)
+            if frame.along:
+                found = _within_ours(frame, values)
+            else:
+                found += [(frame.positions[group.on(x)], value) for value in values]
+        series = Series(f"{name} (not run)", "", COLOURS[rank % len(COLOURS)], "", [])
+        drawn += _crosses(scene, frame, series, found, **traces.named(series))
+    return drawn
+
+
+def _within_ours(frame: _Frame, values: list[Value]) -> list[tuple[float, Value]]:
+    """Along numbers, the values that lie between ours are drawn too."""
+    assert frame.along is not None
+    ours = list(frame.positions.values())
+    along = [(comparable(v.settings.get(frame.along.column, "")), v) for v in values]
+    between = [(x, v) for x, v in along if isinstance(x, float) and ours[0] <= x <= ours[-1]]
+    return sorted(between, key=lambda point: point[0])
+
+
+def _crosses(
+    scene: Scene, frame: _Frame, series: Series, found: list[tuple[float, Value]], **more: str
+) -> list[Trace]:
     published = published_for(scene)
-    found = [(at[g.id], value) for g in series.groups if g.id in at for value in published.of(g)]
-    if axis := frame.along:
-        # Along numbers, the values that lie between ours are drawn too.
-        ours = list(frame.positions.values())
-        along = [
-            (comparable(v.settings.get(axis.column, "")), v)
-            for v in published.of(series.groups[0], axis)
-        ]
-        between = [(x, v) for x, v in along if isinstance(x, float) and ours[0] <= x <= ours[-1]]
-        found = sorted(between, key=lambda point: point[0]) or found
     if not found:
         return []
     label = " ".join(filter(None, [series.label, published.label]))
@@ -209,7 +266,7 @@ def _published(scene: Scene, frame: _Frame, series: Series, at: dict[str, float]
         }
 
     key = traces.legend_key(published.label, **crosses(canvas.INK))
-    return [traces.scatter(series, *points, hover, **crosses(series.colour)), key]
+    return [traces.scatter(series, *points, hover, **crosses(series.colour), **more), key]
 
 
 def _title(scene: Scene) -> str:

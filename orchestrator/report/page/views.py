@@ -23,6 +23,7 @@ from orchestrator.report.figures.curve import CURVE
 from orchestrator.report.figures.effect_plot import EFFECTS
 from orchestrator.report.figures.forest import FOREST
 from orchestrator.report.figures.heatmap import AMOUNTS, DOMAINS, HEATMAP, SURFACE
+from orchestrator.report.figures.law import LAW
 from orchestrator.report.figures.points import POINTS
 from orchestrator.report.figures.ranking import BEST
 from orchestrator.report.figures.table import TABLE
@@ -35,7 +36,7 @@ from orchestrator.report.wording import listed
 
 KINDS = {
     kind.name: kind
-    for kind in (CURVE, TABLE, HEATMAP, SURFACE, FOREST, BEST, EFFECTS, TRAINING, POINTS)
+    for kind in (CURVE, TABLE, HEATMAP, SURFACE, FOREST, BEST, EFFECTS, TRAINING, POINTS, LAW)
 }
 
 
@@ -175,6 +176,7 @@ def _expand(study: Study, view: View) -> Iterator[tuple[Kind, View]]:
         )
     if other := study.results.beside.get(view.beside or ""):
         shared = [name for name in other.grid.axes if column_of(name) in study.groups.columns]
+        shared = [name for name in shared if name not in view.average_over]
         rows = shared.pop() if shared else None
         yield BESIDE, replace(derived, beside=view.beside, rows=rows, facet=(*shared, *view.facet))
 

@@ -233,3 +233,15 @@ def test_a_parameter_that_is_called_case_is_an_axis_like_any_other(report):
     assert "b against a" in report(build_results(rows)).text
     view = View(x="N", color="param.case", where={"param.case": ('"a"', '"c"')})
     assert list(report(build_results(rows, views=(view,))).curves()) == ["a", "c"]
+
+
+def test_beside_keeps_its_views_percent_and_average(report):
+    def rows(metric):
+        return crossed(lambda p, _: {metric: p["target"] / 10}, method=["a", "b"], target=[1, 2])
+
+    view = View("table", y="acc", percent=True, average_over=("target",), beside="other")
+    results = build_results(
+        rows("acc"), views=(view,), beside={"other": build_results(rows("gap"))}
+    )
+    table = report(results).text.partition("acc (%) beside other")[2]
+    assert re.search(r"method acc \(%\) gap a 15\b.*? 0\.15", table)

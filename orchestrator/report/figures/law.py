@@ -1,0 +1,225 @@
+"""A scaling law in several amounts: the means beside the law, its numbers, and its predictions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from orchestrator.analysis.claims.law import MOST_LAWS, LawClaim, Prediction, amounts_of, fit_laws
+from orchestrator.analysis.stats.intervals import Estimate
+from orchestrator.analysis.stats.laws import RESAMPLES, Law
+from orchestrator.analysis.stats.scaling import Declined
+from orchestrator.analysis.study import Study
+from orchestrator.grid.columns import name_of
+from orchestrator.report.axes import COLOURS, SYMBOLS
+from orchestrator.report.drawing import canvas, traces
+from orchestrator.report.drawing.canvas import Trace
+from orchestrator.report.drawing.panels import compose
+from orchestrator.report.findings import summary
+from orchestrator.report.layout import WHOLE
+from orchestrator.report.scene import Kind, Scene, Series
+from orchestrator.report.sheet import Drawing, Finding, Fitted, Sheet, Table
+from orchestrator.report.wording import centre, estimate, interval, joined, listed, number, place
+
+_HEADER = ("", "Estimate", "95% interval")
+
+
+def draw(scene: Scene) -> Sheet:
+    names = amounts_of(scene.study, scene.view)
+    claims = fit_laws(scene.study, scene.view, scene.slice.groups, scene.metric)
+    fitted = [(claim, claim.law) for claim in claims if isinstance(claim.law, Law)]
+    findings = [each for claim in claims for each in _findings(scene, names, claim)]
+    fits = [each for claim in claims for each in _fits(scene, names, claim)]
+    if not fitted:
+        return Sheet(None, [finding.sentence for finding in findings], (), findings, fits=fits)
+    tables = [
+        Table(_subject(scene, claim), _HEADER, list(map(_table_row, _fits(scene, names, claim))))
+        for claim, _ in fitted
+    ]
+    by_level = all(len(np.unique(claim.x[:, :-1], axis=0)) <= len(COLOURS) for claim, _ in fitted)
+    plot = (_along_an_amount if by_level else _against_the_law)(scene, names, fitted)
+    caption = summary.caption(scene, f"Bars are {summary.INTERVALS}", "Open markers")
+    shown = "Lines are" if by_level else "On the line, a mean equals"
+    caption.append(
+        f"{shown} the law {_formula(scene, names)}, fitted with a Huber loss on its log."
+    )
+    caption.append(f"Its points differ in {listed([name_of(c) for c in claims[0].varied])}.")
+    caption += dict.fromkeys(f"Its intervals come from {_method(law)}." for _, law in fitted)
+    if len(claims) == MOST_LAWS and sum(len(c.groups) for c in claims) < scene.slice.groups.height:
+        caption.append(f"Left out: all but {MOST_LAWS} laws. A view's `where` picks others.")
+    return Sheet(plot, caption, tables, findings, fits=fits)
+
+
+def _formula(scene: Scene, names: Sequence[str]) -> str:
+    return " + ".join([f"{scene.metric} = floor", *(f"a · {name}^−α" for name in names)])
+
+
+def _method(law: Law) -> str:
+    return "a jackknife over seeds" if law.seeds else f"{RESAMPLES} resamples of the points"
+
+
+def _subject(scene: Scene, claim: LawClaim) -> str:
+    return joined([scene.subject, place({c: v for c, v in claim.settings.items() if v})])
+
+
+def _asked(prediction: Prediction) -> str:
+    return joined(f"{name} = {number(value)}" for name, value in prediction.asked.items())
+
+
+def _findings(scene: Scene, names: Sequence[str], claim: LawClaim) -> Iterator[Finding]:
+    law, subject = claim.law, _subject(scene, claim)
+    if isinstance(law, Declined):
+        yield Finding(subject, f"no law is fitted to {scene.metric}: {law.reason}", weight="asked")
+        return
+    exponents = [f"{estimate(law.exponent(i))} in {name}" for i, name in enumerate(names)]
+    test = "There are too few settings to test it on the largest."
+    if not math.isnan(law.holdout_error):
+        test = (
+            f"Fitted without the largest {law.held_out}, it misses those by up to "
+            f"{abs(law.holdout_error):.1%}."
+        )
+    basis = f"{law.points} settings" + (f", n = {law.seeds}" if law.seeds else "")
+    statement = f"a power law for {scene.metric} has the exponents {listed(exponents)}"
+    if len(names) == 1:
+        statement = statement.replace("the exponents", "the exponent")
+    yield Finding(subject, statement, basis, test, tuple(claim.varied), "asked")
+    for prediction in claim.predictions:
+        if isinstance(prediction, Declined):
+            yield Finding(subject, f"nothing is predicted: {prediction.reason}", weight="asked")
+            continue
+        outcome = f"{scene.metric} would be {estimate(prediction.value)}"
+        if prediction.split:
+            amounts = zip(names, prediction.split, strict=True)
+            best = listed([f"{name} = {estimate(amount)}" for name, amount in amounts])
+            outcome = f"the best split would be {best}, and {outcome}"
+        # What goes beyond the data stays out of the report's opening.
+        yield Finding(
+            subject, f"if the law held at {_asked(prediction)}, {outcome}", weight="minor"
+        )
+
+
+def _fits(scene: Scene, names: Sequence[str], claim: LawClaim) -> Iterator[Fitted]:
+    law, subject = claim.law, _subject(scene, claim)
+    if isinstance(law, Declined):
+        yield Fitted(subject, "", None, law.reason)
+        return
+    quantities = {"floor": law.floor}
+    for index, name in enumerate(names):
+        quantities |= {f"α of {name}": law.exponent(index), f"a of {name}": law.factor(index)}
+    for prediction in claim.predictions:
+        if isinstance(prediction, Prediction):
+            at, budget = _asked(prediction), next(iter(prediction.asked))
+            quantities[f"{scene.metric} at {at}"] = prediction.value
+            for name, best, growth in zip(names, prediction.split, prediction.growth, strict=False):
+                quantities[f"best {name} at {at}"] = best
+                quantities[f"power of {budget} by which the best {name} grows"] = growth
+    yield from (Fitted(subject, name, value, _method(law)) for name, value in quantities.items())
+    errors = {
+        "median relative error": (law.points, law.typical_error),
+        "worst relative error on the largest, fitted without them": (
+            law.held_out,
+            law.holdout_error,
+        ),
+    }
+    for name, (points, error) in errors.items():
+        yield Fitted(subject, name, Estimate(points, error, math.nan, math.nan))
+
+
+def _table_row(fitted: Fitted) -> list[str]:
+    value = fitted.value
+    assert value is not None
+    mean = "not tested" if math.isnan(value.mean) else centre(value.mean, value.low, value.high)
+    return [fitted.quantity, mean, interval(value.low, value.high)]
+
+
+def _means(scene: Scene, series: Series, groups: Sequence[str], x: Sequence[float]) -> Trace:
+    summaries = [scene.summaries[group] for group in groups]
+    settings = scene.slice.groups.drop("note").rows_by_key("group", named=True, unique=True)
+    hover = [
+        canvas.lines(
+            place({column: value for column, value in settings[group].items() if value}),
+            f"{scene.label} {own}",
+            own.basis,
+        )
+        for group, own in zip(groups, summaries, strict=True)
+    ]
+    means = [own.mean for own in summaries]
+    fills = ["white" if own.caveat else series.colour for own in summaries]
+    return traces.scatter(
+        series,
+        x,
+        means,
+        hover,
+        mode="markers",
+        marker=traces.marker(series, traces.MEAN_SIZE) | {"color": fills},
+        error_y=traces.bars(series, means, [own.high for own in summaries]),
+        **traces.named(series),
+    )
+
+
+def _value_axis(scene: Scene, label: str) -> dict[str, object]:
+    means = [each.mean for each in scene.summaries.values() if each.mean is not None]
+    return canvas.value_axis(label, means, scene.view.log_y)
+
+
+def _along_an_amount(
+    scene: Scene, names: Sequence[str], fitted: Sequence[tuple[LawClaim, Law]]
+) -> Drawing:
+    """The last amount runs across, and each value of the others has a colour."""
+    every = np.concatenate([claim.x for claim, _ in fitted])
+    every = every[np.isfinite(every).all(axis=-1)]
+    levels = sorted({tuple(point[:-1]) for point in every})
+    across = np.geomspace(every[:, -1].min(), every[:, -1].max(), 24)
+    panels = []
+    for claim, law in fitted:
+        drawn = []
+        for rank, level in enumerate(levels):
+            own = np.flatnonzero((claim.x[:, :-1] == level).all(axis=-1))
+            if own.size:
+                colour, symbol = COLOURS[rank % len(COLOURS)], SYMBOLS[rank % len(SYMBOLS)]
+                series = Series(joined(map(number, level)), "", colour, symbol, [])
+                curve = law.curve(np.array([[*level, at] for at in across])).tolist()
+                line = {"color": colour, "width": 1.4}
+                drawn.append(
+                    traces.scatter(series, across.tolist(), curve, mode="lines", line=line)
+                )
+                groups = [claim.groups[index] for index in own]
+                drawn.append(_means(scene, series, groups, claim.x[own, -1].tolist()))
+        panels.append((place({c: v for c, v in claim.settings.items() if v}), drawn))
+    ticks = np.unique(every[:, -1]).tolist()
+    x = canvas.value_axis(names[-1], ticks, log=True)
+    if len(ticks) <= len(COLOURS):
+        x = canvas.titled(names[-1], **canvas.numbered_ticks(ticks, True))
+    return compose(panels, x, _value_axis(scene, scene.label), joined(names[:-1]))
+
+
+def _against_the_law(
+    scene: Scene, names: Sequence[str], fitted: Sequence[tuple[LawClaim, Law]]
+) -> Drawing:
+    """For runs that lie on no grid."""
+    panels = []
+    for claim, law in fitted:
+        predicted = law.curve(claim.x)
+        ends = [float(np.nanmin(predicted)), float(np.nanmax(predicted))]
+        line = {"color": canvas.INK, "width": 1}
+        diagonal = traces.scatter(traces.PLAIN, ends, ends, mode="lines", line=line)
+        points = _means(scene, traces.PLAIN, claim.groups, predicted.tolist())
+        panels.append((place({c: v for c, v in claim.settings.items() if v}), [points, diagonal]))
+    x = _value_axis(scene, f"{scene.label} by the law in {listed(names)}")
+    return compose(panels, x, _value_axis(scene, scene.label))
+
+
+def _metrics(study: Study) -> list[str]:
+    """Only those that a view asks for, since a fit takes a while."""
+    asked = (view.y for view in study.results.grid.views if view.kind == "law")
+    named = (name if name in study.metrics else next(iter(study.metrics), None) for name in asked)
+    return [name for name in dict.fromkeys(named) if name]
+
+
+def _title(scene: Scene) -> str:
+    return f"A law for {scene.label} in {listed(amounts_of(scene.study, scene.view))}"
+
+
+LAW = Kind("law", draw, _title, WHOLE, metrics=_metrics)

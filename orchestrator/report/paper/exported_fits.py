@@ -1,0 +1,77 @@
+"""What `orch export --fits` writes: every law that the report fits, and each that it declines."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import polars as pl
+
+from orchestrator.analysis.selection import Selection
+from orchestrator.analysis.study import Study
+from orchestrator.errors import InputError
+from orchestrator.report.page.views import plan_views
+from orchestrator.report.paper.printed_tables import Printed, provisos
+from orchestrator.report.sheet import Fitted, Table
+from orchestrator.report.wording import centre, interval
+
+_COLUMNS: dict[str, pl.DataType] = {
+    "figure": pl.Int64(),
+    **dict.fromkeys(("metric", "subject", "quantity"), pl.String()),
+    "n": pl.Int64(),
+    **dict.fromkeys(("value", "low", "high"), pl.Float64()),
+    "note": pl.String(),
+}
+
+
+def fits_frame(selection: Selection) -> pl.DataFrame:
+    rows = [
+        (
+            *(number, metric, fit.subject, fit.quantity or None),
+            *(getattr(fit.value, part, None) for part in ("n", "mean", "low", "high")),
+            fit.note or None,
+        )
+        for number, metric, fits in _by_figure(selection)
+        for fit in fits
+    ]
+    return pl.DataFrame(rows, schema=_COLUMNS, orient="row").fill_nan(None)
+
+
+def printed_fits(selection: Selection) -> list[Printed]:
+    tables = []
+    for _, metric, fits in _by_figure(selection):
+        rows = [
+            [fit.subject, fit.quantity, centre(v.mean, v.low, v.high), interval(v.low, v.high)]
+            for fit in fits
+            for v in [fit.value]
+            if v is not None and not math.isnan(v.mean)
+        ]
+        header, first = ["", "", "Estimate", "95% interval"], int(not any(r[0] for r in rows))
+        table = Table(
+            f"Laws for {metric}", header[first:], [row[first:] for row in rows], labels=2 - first
+        )
+        notes = {
+            f"Intervals come from {fit.note}." if fit.value else f"No fit: {fit.note}.": None
+            for fit in fits
+            if fit.note
+        }
+        tables.append(Printed(table, [*notes, *provisos(selection, [metric])]))
+    return tables
+
+
+def _by_figure(selection: Selection) -> Iterator[tuple[int, str, list[Fitted]]]:
+    """Each figure's number in the report, its own metric, and its fits."""
+    study, found = Study(selection), False
+    for number, planned in enumerate(plan_views(study)[0], 1):
+        kind, metric = planned.kind, planned.view.y or ""
+        if kind.name in ("curve", "law"):
+            scenes = kind.scenes(study, planned.view, metric)
+            fits = [fit for scene in scenes for fit in kind.draw(scene).fits]
+            if fits:
+                found = True
+                yield number, metric, fits
+    if not found:
+        raise InputError(
+            f"{selection.grid.name} has no fit. It takes a view of the kind `law`, or a curve "
+            "along an amount of data."
+        )
