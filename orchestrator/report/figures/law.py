@@ -74,17 +74,16 @@ def _findings(scene: Scene, names: Sequence[str], claim: LawClaim) -> Iterator[F
         yield Finding(subject, f"no law is fitted to {scene.metric}: {law.reason}", weight="asked")
         return
     exponents = [f"{estimate(law.exponent(i))} in {name}" for i, name in enumerate(names)]
-    test = "There are too few settings to test it on the largest."
+    test = "there are too few settings to test it on the largest"
     if not math.isnan(law.holdout_error):
         test = (
-            f"Fitted without the largest {law.held_out}, it misses those by up to "
-            f"{abs(law.holdout_error):.1%}."
+            f"fitted without the largest {law.held_out} settings, it misses those by up to "
+            f"{abs(law.holdout_error):.1%}"
         )
     basis = f"{law.points} settings" + (f", n = {law.seeds}" if law.seeds else "")
-    statement = f"a power law for {scene.metric} has the exponents {listed(exponents)}"
-    if len(names) == 1:
-        statement = statement.replace("the exponents", "the exponent")
-    yield Finding(subject, statement, basis, test, tuple(claim.varied), "asked")
+    has = "has the exponent" if len(names) == 1 else "has the exponents"
+    statement = f"a power law for {scene.metric} {has} {listed(exponents)}; {test}"
+    yield Finding(subject, statement, basis, axes=tuple(claim.varied), weight="asked")
     for prediction in claim.predictions:
         if isinstance(prediction, Declined):
             yield Finding(subject, f"nothing is predicted: {prediction.reason}", weight="asked")
