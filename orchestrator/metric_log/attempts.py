@@ -37,6 +37,8 @@ def continued(
             new = [*_without(start, _series_at(old, 0), 0), *new[len(start) :]]
         else:
             old = _without(old, _series_at(start, 0), 0)
+            if not from_checkpoint:
+                old = _without(old, _series_at(start, None), None)
         log += [*old, *new]
     return log
 
@@ -58,8 +60,10 @@ def _without_redone_steps(old: list[Row], new: list[Row]) -> list[Row]:
                     kept_until[series] = position
     if not kept_until:
         return old
-    # The metric that is logged most often tells best where training was taken up.
-    densest = max(kept_until, key=lambda series: (counts[series], -first_steps[series]))
+    # The metric that is logged most often tells best where training was taken up, unless it only
+    # repeats its history, as a Trainer's state does after a resume.
+    repeats = _repeating(old, new)
+    densest = max(kept_until, key=lambda s: (s not in repeats, counts[s], -first_steps[s]))
     start = min(kept_until.values())
     kept = old[:start]
     for position, row in enumerate(old[start:], start):
@@ -68,6 +72,16 @@ def _without_redone_steps(old: list[Row], new: list[Row]) -> list[Row]:
         redone = [s for s in _series(row) if row.step and position >= kept_until.get(s, len(old))]
         kept += _without([row], redone, row.step)
     return kept
+
+
+def _repeating(old: list[Row], new: list[Row]) -> set[Series]:
+    """The metrics whose first step and value are the same in both."""
+
+    def firsts(rows: list[Row]) -> dict[Series, tuple[int | None, object]]:
+        stepped = (row for row in reversed(rows) if row.step)
+        return {s: (row.step, row.values.get(s[1])) for row in stepped for s in _series(row)}
+
+    return {series for series, _ in firsts(old).items() & firsts(new).items()}
 
 
 def _without_restated(old: list[Row], new: list[Row], from_checkpoint: bool) -> list[Row]:
@@ -88,7 +102,8 @@ def _curves(rows: list[Row]) -> set[str]:
 
 
 def _series(row: Row) -> list[Series]:
-    return [(row.cell, name) for name in row.metrics()]
+    """A row without metrics, such as a printed "epoch 3", stands for its counter."""
+    return [(row.cell, name) for name in row.metrics() or [row.counter]]
 
 
 def _series_at(rows: list[Row], step: int | None) -> set[Series]:

@@ -199,3 +199,20 @@ def test_files_are_joined_by_step_only_if_they_count_in_one_unit():
 def test_a_file_that_repeats_the_start_of_another_is_a_copy():
     whole = curve("loss", [1, 2, 3])
     assert merged([whole[:1], whole, whole[:2]], {}) == whole
+
+
+def test_a_retry_withdraws_printed_lines_that_follow_their_epochs():
+    def printed(scores):
+        return [row for epoch, s in enumerate(scores) for row in (at(epoch), at(None, score=s))]
+
+    assert continued(printed([5, 9, 8]), printed([6, 4])) == printed([6, 4])
+    assert values_of("score", continued(printed([5, 9, 8]), printed([0, 0, 7])[4:])) == [5, 9, 7]
+
+
+def test_a_log_that_repeats_its_history_after_a_resume_costs_the_others_nothing():
+    earlier = merged([curve("loss", [1, 2, 3]), curve("acc", [1, 2, 3])], {})
+    later = merged([curve("loss", [1, 2, 3, 4]), curve("acc", [3, 4], [-3, -4])], {})
+    assert table(continued(earlier, later)) == {
+        step: {"loss": step, "acc": acc}
+        for step, acc in zip((1, 2, 3, 4), (1, 2, -3, -4), strict=True)
+    }

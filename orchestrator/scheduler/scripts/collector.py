@@ -59,16 +59,18 @@ class Collector:
         globs = {source: glob for source, glob in sources.items() if source.is_files}
 
         before = last_attempt(history)
-        self._left_behind = [MatchedFiles(*each, before.inherited) for each in globs.items()]
+        self._left_behind = [
+            MatchedFiles(*each, trial.dir, before.inherited) for each in globs.items()
+        ]
         for files in self._left_behind:
-            files.read(final=False, wanted=self._is_in_folder)
+            files.read(final=False, only_in_folder=True)
             before.logs |= files.logs()
         self._earlier = continued(
             before.earlier, merged(before.logs.values(), _sources(before.earlier))
         )
         self._sources = _sources(self._earlier)
 
-        self._files = [MatchedFiles(*each, {}) for each in globs.items()]
+        self._files = [MatchedFiles(*each, trial.dir, {}) for each in globs.items()]
         attempt = Attempt(self._earlier)
         for files, left in zip(self._files, self._left_behind, strict=True):
             attempt.inherited |= files.pass_over(carried_on=left.without_steps())
@@ -110,9 +112,6 @@ class Collector:
             for cause, source in islice(self._shortfalls(), 1):
                 raise BadMetrics(f"metrics: {cause}", f"metrics {source}")
 
-    def _is_in_folder(self, path: Path) -> bool:
-        return path.is_relative_to(self._trial.dir)
-
     def _fleeting_logs(self) -> dict[str, list[Row]]:
         """Those that end with this attempt."""
         wandb = self._wandb.log() if self._wandb else []
@@ -122,7 +121,7 @@ class Collector:
         if self._history is not None and self._history.is_due(changed):
             logs = self._fleeting_logs()
             for files in self._files:
-                logs |= files.logs(lambda path: not self._is_in_folder(path))
+                logs |= files.logs(only_elsewhere=True)
             self._history.save(logs)
 
     def _warn(self) -> None:

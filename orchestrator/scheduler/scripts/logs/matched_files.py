@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from stat import S_ISREG
 from typing import NamedTuple
@@ -22,19 +22,18 @@ class _Version(NamedTuple):
     size: int
 
 
-def _any(path: Path) -> bool:
-    return True
-
-
 class MatchedFiles:
     """The readers of the files that are there now. A deleted file takes its rows with it."""
 
-    def __init__(self, source: Source, pattern: str, inherited: Mapping[str, Content]) -> None:
-        """`inherited` says, by path, what files held before the attempt."""
+    def __init__(
+        self, source: Source, pattern: str, folder: Path, inherited: Mapping[str, Content]
+    ) -> None:
+        """`folder` is the trial's. `inherited` is what files held before the attempt."""
         self.source = source
         self.pattern = pattern
         self.readers: dict[Path, TextFile | EventFile] = {}
         """Oldest first."""
+        self._folder = folder
         self._inherited = dict(inherited)
         self._versions: dict[Path, _Version] = {}
 
@@ -48,18 +47,23 @@ class MatchedFiles:
                     self._versions[path] = version
         return self._inherited
 
-    def read(self, final: bool, wanted: Callable[[Path], bool] = _any) -> bool:
+    def read(self, final: bool, *, only_in_folder: bool = False) -> bool:
         """Returns whether any file may have changed."""
         readers, changed = {}, False
         for path, version in self._found():
-            if not wanted(path):
+            if only_in_folder and not path.is_relative_to(self._folder):
                 continue
             before, reader = self._versions.get(path), self.readers.get(path)
             if version == before and (reader is None or not final):
                 if reader is not None:
                     readers[path] = reader
                 continue
-            if before is not None and before != version and version.size <= before.size:
+            size, _ = self._inherited.get(str(path), (-1, 0))
+            if (
+                before
+                and before != version
+                and (version.size < before.size or version.size == size)
+            ):
                 # It was written anew, though perhaps with the same content.
                 self._inherited.pop(str(path), None)
                 reader = None
@@ -75,13 +79,20 @@ class MatchedFiles:
         self.readers = readers
         return changed
 
-    def logs(self, wanted: Callable[[Path], bool] = _any) -> dict[str, list[Row]]:
-        """The rows of those files, by a name for each log. All event files make one log."""
-        readers = {path: reader for path, reader in self.readers.items() if wanted(path)}
-        if self.source.kind == "tensorboard":
-            events = [reader for reader in readers.values() if isinstance(reader, EventFile)]
-            return {self.pattern: rows_of_events(events)} if events else {}
-        return {f"{self.source.kind}:{path}": reader.rows for path, reader in readers.items()}
+    def logs(self, *, only_elsewhere: bool = False) -> dict[str, list[Row]]:
+        """The files' rows, by a name for each log. All event files make one log."""
+        logs, events = {}, []
+        for path, reader in self.readers.items():
+            in_folder = path.is_relative_to(self._folder)
+            if in_folder and only_elsewhere:
+                continue
+            if isinstance(reader, EventFile):
+                events.append(reader)
+            else:
+                # What a file in the folder inherited is in the log already, as an earlier attempt.
+                rows = reader.rows if in_folder else reader.whole_curve()
+                logs[f"{self.source.kind}:{path}"] = rows
+        return {self.pattern: rows_of_events(events)} if events else logs
 
     def without_steps(self) -> list[Path]:
         """The files in which rows count themselves, and so go on counting if more are appended."""

@@ -29,6 +29,8 @@ class TextFile(RowReader):
         super().__init__(step_field)
         self.inherited = inherited
         """What earlier processes wrote, for as long as the file starts with it."""
+        self._before: list[Row] = []
+        """The rows of what is inherited."""
         self._path = path
         self._name = name or path.name
 
@@ -39,6 +41,21 @@ class TextFile(RowReader):
     def read(self, final: bool) -> None:
         """`final`: the script has ended well, so the file is whole."""
         raise NotImplementedError
+
+    def whole_curve(self) -> list[Row]:
+        """The inherited rows too, if the new ones carry them on at the same pace.
+
+        A longer run that wrote the file anew then began with the same numbers, and looks exactly
+        like one that appended to it.
+        """
+        old, new = (
+            list(dict.fromkeys(row.step for row in rows if row.step is not None))
+            for rows in (self._before, self.rows)
+        )
+        if len(old) < 2 or len(new) < 2 or not set(old).isdisjoint(new):
+            return self.rows
+        is_even = old[-1] - old[-2] == new[0] - old[-1] == new[1] - new[0] > 0
+        return self._before + self.rows if is_even else self.rows
 
 
 class _LineFile(TextFile):
@@ -56,7 +73,7 @@ class _LineFile(TextFile):
             if self.inherited and _content(data[: self.inherited[0]]) == self.inherited:
                 # For the header. A torn last line goes too, or it would spoil the next writer's.
                 self._parse(data[: self.inherited[0]], final=True)
-                self.rows, self.problems = [], []
+                self._before, self.rows, self.problems = self.rows, [], []
             else:
                 self.inherited = None
         self._parse(data, final)
@@ -67,6 +84,7 @@ class _LineFile(TextFile):
 
     def _begin(self) -> None:
         self.rows, self.problems = [], []
+        self._before = []
         self._number = 0
 
     def _parse(self, data: bytes, final: bool) -> None:
