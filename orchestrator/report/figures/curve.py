@@ -235,7 +235,7 @@ def _published(scene: Scene, frame: _Frame, panel: Panel) -> list[Trace]:
             else:
                 found += [(frame.positions[group.on(x)], value) for value in values]
         series = Series(f"{name} (not run)", "", COLOURS[rank % len(COLOURS)], "", [])
-        drawn += _crosses(scene, frame, series, found, **traces.named(series))
+        drawn += _crosses(scene, frame, series, found, in_legend=True)
     return drawn
 
 
@@ -249,14 +249,19 @@ def _within_ours(frame: _Frame, values: list[Value]) -> list[tuple[float, Value]
 
 
 def _crosses(
-    scene: Scene, frame: _Frame, series: Series, found: list[tuple[float, Value]], **more: str
+    scene: Scene,
+    frame: _Frame,
+    series: Series,
+    found: list[tuple[float, Value]],
+    in_legend: bool = False,
 ) -> list[Trace]:
     published = published_for(scene)
     if not found:
         return []
     label = " ".join(filter(None, [series.label, published.label]))
     hover = [canvas.lines(label, f"{scene.metric} {value}") for _, value in found]
-    points = [x for x, _ in found], [value.mean for _, value in found]
+    x, y = [at for at, _ in found], [value.mean for _, value in found]
+    name = traces.named(series) if in_legend else {}
 
     def crosses(colour: str) -> dict[str, Any]:
         return {
@@ -266,7 +271,7 @@ def _crosses(
         }
 
     key = traces.legend_key(published.label, **crosses(canvas.INK))
-    return [traces.scatter(series, *points, hover, **crosses(series.colour), **more), key]
+    return [traces.scatter(series, x, y, hover, **crosses(series.colour)) | name, key]
 
 
 def _title(scene: Scene) -> str:

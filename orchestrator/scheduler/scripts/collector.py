@@ -74,7 +74,7 @@ class Collector:
         attempt = Attempt(self._earlier)
         for files, left in zip(self._files, self._left_behind, strict=True):
             attempt.inherited |= files.pass_over(carried_on=left.without_steps())
-        self._history = history and HistoryWriter(history, trial.dir, attempt)
+        self._history = HistoryWriter(history, trial.dir, attempt) if history else None
         self._look_at = self._files_at = 0.0
         self._save_history(changed=True)
 
