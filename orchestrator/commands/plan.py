@@ -8,6 +8,7 @@ from orchestrator.grid.cells.data_checks import advice_on
 from orchestrator.planning.estimate import estimate
 from orchestrator.planning.plan import expand_grid, grid_to_run, make_plan
 from orchestrator.planning.plan_text import estimate_lines, plan_lines
+from orchestrator.planning.rerun_text import rerun_lines
 from orchestrator.request import Request, Shard
 from orchestrator.store.opening import open_store
 from orchestrator.terminal import say, show
@@ -32,7 +33,7 @@ def plan(
     facts: dict[str, object] = dict(planned.counts())
     if read.adaptive:
         facts["most_trials"] = planned.most_trials
-    lines = plan_lines(planned)
+    lines = plan_lines(planned) + rerun_lines(files, expansion.description, planned.cells)
     if planned.to_run.height:
         lines += advice_on(expansion, read, request.data)
     if slurm is not None:

@@ -13,13 +13,20 @@ from typing import Any
 import polars as pl
 
 from orchestrator.description import Description
+from orchestrator.planning.rerun_text import rerun_lines
 from orchestrator.planning.stale_text import stale_lines
 from orchestrator.planning.trial_lookup import trial_labels
 from orchestrator.store.files import Files
 from orchestrator.store.reading.queries import cell_states, read_failures
 from orchestrator.store.runs.claims import Run, live_run
-from orchestrator.store.searches import is_search
-from orchestrator.store.trial_states import TrialState, count_trials, failed_lately, trial_states
+from orchestrator.store.searches import is_search, resuming_command
+from orchestrator.store.trial_states import (
+    RerunRequest,
+    TrialState,
+    count_trials,
+    failed_lately,
+    trial_states,
+)
 from orchestrator.terminal import CANCELLED_LINE, columns, early_line
 from orchestrator.trial import Rule
 from orchestrator.words import counted, duration, with_flags
@@ -41,18 +48,17 @@ class Status:
     is_search: bool
     stale: pl.DataFrame
     """The cells whose results are stale, with their states."""
-
-    @property
-    def command(self) -> str:
-        """What runs the rest."""
-        return "`orch tune`" if self.is_search else "`orch submit`"
+    advice: str
+    """What runs the trials that have no result, if there are any."""
+    rerun_lines: list[str]
 
 
 def read_status(files: Files, grid: Description, cells: pl.DataFrame) -> Status:
     # The run is read first: a trial that finishes in between then counts as running, not pending.
     run = live_run(files, grid.name)
     states = cell_states(files, grid, cells, brief=True)
-    return status_of(files, grid, trial_states(states, run), run)
+    states = trial_states(states, run, RerunRequest.unfinished(files, grid))
+    return status_of(files, grid, states, run)
 
 
 def status_of(files: Files, grid: Description, states: pl.DataFrame, run: Run | None) -> Status:
@@ -70,6 +76,8 @@ def status_of(files: Files, grid: Description, states: pl.DataFrame, run: Run | 
         "stale": states.select((own & pl.col("stale")).sum()).item(),
     }
     labels = trial_labels(grid, states, is_running)
+    is_missing = pl.col("is_wanted") & ((pl.col("state") != "done") | pl.col("to_replace"))
+    any_missing = states.select(is_missing.any()).item()
     return Status(
         grid,
         counts,
@@ -78,6 +86,8 @@ def status_of(files: Files, grid: Description, states: pl.DataFrame, run: Run | 
         _failures(files, grid, states, failed_lately(run) & ~is_running),
         is_search(files),
         states.filter(own, "stale"),
+        f"{resuming_command(files)} does what is missing." if any_missing else "",
+        rerun_lines(files, grid, states),
     )
 
 
@@ -117,14 +127,15 @@ def status_text(status: Status) -> str:
         lines += [f"Running shards: {', '.join(run.shards)}."] if run.shards else []
         lines += [_jobs_line(run.jobs)] if run.jobs else []
         lines += [run.dashboard_line] if run.dashboard else []
-    elif grid.path is not None and (counts["pending"] or counts["failed"]):
-        lines.append(f"No submit is at work on it. {status.command} does what is missing.")
+    elif grid.path is not None and status.advice:
+        lines.append(f"No submit is at work on it. {status.advice}")
     if status.is_search:
         lines.append(f"{counts['stopped_early']:,} of those that are done were stopped early.")
     elif counts["stopped_early"]:
         lines.append(early_line(counts["stopped_early"]))
-    if counts["cancelled"]:
+    if counts["cancelled"] and not status.is_search:
         lines.append(CANCELLED_LINE)
+    lines += status.rerun_lines
     lines += stale_lines(status.stale)
     if status.running:
         lines += ["", _running_table(grid, status.running)]

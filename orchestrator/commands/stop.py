@@ -27,4 +27,5 @@ def stop(files: Files, request: Request) -> str:
             if time.monotonic() > deadline:
                 raise OrchError(f'"{name}" has stopped its trials, but is still held by {run}')
             time.sleep(POLL_SECONDS)
-    return f'"{name}" has stopped. {resuming_command(files)} goes on from there.'
+    rerun = next(iter(runs.values())).rerun
+    return f'"{name}" has stopped. {resuming_command(files, rerun)} goes on from there.'

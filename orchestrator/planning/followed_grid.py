@@ -59,6 +59,8 @@ class FollowedGrid:
         self._versions = self._current_versions()
         self.is_gone = False
         """The store has it no longer, as when its search has ended."""
+        self.error = ""
+        """Why its latest version cannot be read, as when the file is half edited."""
 
     def update(self) -> bool:
         """Whether it has changed since the last call, by a submit or in the file that was given."""
@@ -71,9 +73,10 @@ class FollowedGrid:
             return False
         try:
             self.grid, self.cells = open_running(self._files, self._request)
-        except InputError:
-            # The file may be half edited. Its next version is tried again.
+        except InputError as error:
+            self.error = str(error)
             return False
+        self.error = ""
         return True
 
     def _current_versions(self) -> tuple[dict[str, Entry], int | None]:

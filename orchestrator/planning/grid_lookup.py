@@ -12,6 +12,7 @@ from orchestrator.grid.cells.filters import filter_cells
 from orchestrator.planning.code_edits import is_edited, with_code_now
 from orchestrator.planning.grid_edits import mention_edit
 from orchestrator.planning.presentation import with_presentation
+from orchestrator.planning.rerun_text import rerun_lines
 from orchestrator.planning.slices import slice_note
 from orchestrator.request import Request
 from orchestrator.results import Results
@@ -24,7 +25,7 @@ from orchestrator.store.reading.history import History, read_history, shows_code
 from orchestrator.store.reading.queries import read_results
 from orchestrator.store.reading.unfinished_trials import Unfinished
 from orchestrator.store.runs.claims import live_run
-from orchestrator.store.trial_states import trial_states
+from orchestrator.store.trial_states import RerunRequest, trial_states
 from orchestrator.terminal import say
 
 Opened = tuple[Description, pl.DataFrame]
@@ -49,11 +50,15 @@ def open_results(
         results = read_history(files, grid, cells, history, every_step=every_step)
     else:
         results = read_results(files, grid, cells, every_step=every_step)
+    if not history:
+        notes = (*results.grid.notes, *rerun_lines(files, grid, results.cells))
+        results = replace(results, grid=replace(results.grid, notes=notes))
     if not (for_report or unfinished):
         return results
     logged = Unfinished(files, grid.name, sampled=for_report)
     logged.update()
-    return replace(results, unfinished=logged.values(trial_states(results.cells, run)))
+    states = trial_states(results.cells, run, RerunRequest.unfinished(files, grid))
+    return replace(results, unfinished=logged.values(states))
 
 
 def report_results(files: Files, grid: Description, cells: pl.DataFrame) -> Results:

@@ -196,8 +196,7 @@ def make_plan(
     models = list(kept)
     is_prerequisite = pl.col("role") == "prerequisite"
     lacks_model = is_prerequisite & ~pl.col("trial").is_in(models)
-    is_open = pl.col("cell_state").is_in([TrialState.PENDING, TrialState.FAILED])
-    cells = cells.with_columns(missing=is_open | lacks_model)
+    cells = cells.with_columns(missing=pl.col("is_wanted") | lacks_model)
     if cells.select(is_prerequisite.any()).item():
         needed = ~is_prerequisite | is_needed(cells.filter("missing"), by=~is_prerequisite)
         wanted = (pl.col("missing") & needed).any().over("cell")

@@ -39,9 +39,11 @@ def is_search(files: Files) -> bool:
     return outer_url(files) != files.url
 
 
-def resuming_command(files: Files) -> str:
+def resuming_command(files: Files, rerun: str | None = None) -> str:
     """What runs the rest of a grid in this store."""
-    return "`orch tune`" if is_search(files) else "`orch submit`"
+    if is_search(files):
+        return "`orch tune`"
+    return f"`orch submit --rerun {rerun}`" if rerun else "`orch submit`"
 
 
 def list_search(files: Files) -> None:

@@ -8,7 +8,10 @@ from typing import NamedTuple
 
 import polars as pl
 
+from orchestrator.description import Description
+from orchestrator.store.files import Files
 from orchestrator.store.runs.claims import Run
+from orchestrator.store.runs.reruns import rerun_began
 
 
 class TrialState(StrEnum):
@@ -38,6 +41,12 @@ class RerunRequest(NamedTuple):
     def of(cls, run: Run) -> RerunRequest:
         return cls(run.rerun, run.rerun_since or int(run.started * 1e9))
 
+    @classmethod
+    def unfinished(cls, files: Files, grid: Description) -> RerunRequest | None:
+        """The `--rerun all` with this grid's flags that is running or was stopped."""
+        began = rerun_began(files, grid.name, grid)
+        return None if began is None else cls("all", began)
+
 
 def trial_states(
     cells: pl.DataFrame,
@@ -47,6 +56,9 @@ def trial_states(
 ) -> pl.DataFrame:
     """Adds `cell_state` and `trial_state`, both a `TrialState`, to the result of `cell_states`.
 
+    It also adds `is_wanted`: whether a submit has to produce the cell. A cell whose rerun failed
+    has failed, but is not wanted, since it keeps its earlier result.
+
     With `rerun`, a result that is to be replaced is not done. `running` names trials that count as
     running besides those that `run` lists.
     """
@@ -54,17 +66,18 @@ def trial_states(
     replace = pl.col("to_replace") | _is_rerun(rerun)
     lacks_result = (pl.col("state") != "done") | replace
     cancelled = (pl.col("state") == "cancelled") | (pl.col("to_replace") & pl.col("is_cancelled"))
-    failed = (pl.col("state") == "failed") & failed_lately(run)
+    failed = pl.when(lacks_result).then(failed_lately(run)).otherwise(failed_lately(None))
     cells = cells.with_columns(
+        is_wanted=lacks_result & ~cancelled,
         cell_state=pl.when(is_running)
         .then(pl.lit(TrialState.RUNNING.value, _STATES))
-        .when(~lacks_result)
-        .then(pl.lit(TrialState.DONE.value, _STATES))
         .when(cancelled)
         .then(pl.lit(TrialState.CANCELLED.value, _STATES))
         .when(failed)
         .then(pl.lit(TrialState.FAILED.value, _STATES))
-        .otherwise(pl.lit(TrialState.PENDING.value, _STATES))
+        .when(lacks_result)
+        .then(pl.lit(TrialState.PENDING.value, _STATES))
+        .otherwise(pl.lit(TrialState.DONE.value, _STATES)),
     )
     # Grouping a million ids takes longer than all the rest, and often each cell is a trial.
     trial = cells["trial"].hash()

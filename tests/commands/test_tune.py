@@ -4,9 +4,17 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.commands.tune.candidates import combinations_of, contests_of, numbered
+from orchestrator.commands.tune.candidates import (
+    Candidate,
+    Contest,
+    combinations_of,
+    contests_of,
+    numbered,
+)
 from orchestrator.commands.tune.command import tune
+from orchestrator.commands.tune.endings import Ending
 from orchestrator.commands.tune.rungs import RungJudge, score
+from orchestrator.commands.tune.standings import Standing, standings_table
 from orchestrator.commands.tune.tuned_grid import as_yaml, tuned_keys
 from orchestrator.errors import InputError
 from orchestrator.grid.cells.expansion import expand
@@ -90,6 +98,20 @@ def test_a_metric_logged_for_each_cell_counts_once_all_have_it():
     trial.log(step=1, cell=trial.cells[1], loss=3)
     assert judge(trial, 1) == "ASHA ruled it out by loss"
     assert asked == [(1, 2)]
+
+
+def test_the_summary_tells_cancelled_from_failed_and_allows_for_runs_of_unequal_length():
+    endings = {
+        "short": Ending({10: 1.0}),
+        "long": Ending({50: 0.5}),
+        "cut": Ending({2: 3.0}, stopped_at=2),
+        "cancelled": Ending(cancelled=True),
+    }
+    contest = Contest("", tuple(Candidate(trial, 0, "") for trial in endings), (0,))
+    rule = Rule("loss", "min")
+    summary = standings_table([Standing.of(contest, endings, rule)], rule)
+    assert "2 ran to the end, 1 stopped early and 0 failed. You cancelled 1." in summary
+    assert "saved about 28 of 90 steps" in summary
 
 
 def test_a_score_follows_the_rule_and_a_diverged_run_has_none():
@@ -301,14 +323,14 @@ def test_an_interrupted_search_goes_on_where_it_was_and_judges_as_before(cluster
     wait_for(lambda: "2 5" in lab.lines("steps") or process.poll() is not None)
     wait_for(lambda: [each["step"] for each in lab.status()["running_trials"]] == [5])
     assert "orch submit" not in lab.read("status", "g")
-    lab.read("stop")
+    assert "`orch tune` goes on" in lab.read("stop")
     assert "The same command goes on from here" in lab.finish(process, 130).stderr
 
     assert not list((lab.folder / "results").rglob("*.parquet"))
 
     lab.write("go", "")
     told = lab.orch(*command)
-    assert "Going on from the 2 candidates" in told.stderr
+    assert "Going on from the 2 candidates" in told.stderr and "orch submit" not in told.stderr
     assert len(set(lab.lines("steps"))) == len(lab.lines("steps"))
     assert "(width=2): loss 2.11111" in told.stderr
     # Against 5, 2 and 4 alone, it would be in the best third.

@@ -43,6 +43,8 @@ def rerun(kind):
         (DONE | {"stopped_early": "NaN"}, rerun("early"), "pending"),
         (DONE | {"finished": AFTER}, rerun("all"), "done"),
         (DONE | {"finished": AFTER, "stale": True}, rerun(None), "pending"),
+        (DONE | {"failed_at": AFTER}, {}, "failed"),
+        (DONE | {"failed_at": BEFORE}, {"run": run()} | rerun("all"), "pending"),
         (DONE | {"is_cancelled": True}, {}, "done"),
         (DONE | {"is_cancelled": True, "to_replace": True}, {}, "cancelled"),
         (DONE | {"to_replace": True}, {}, "pending"),

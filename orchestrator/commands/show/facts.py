@@ -22,11 +22,11 @@ from orchestrator.results import Results
 from orchestrator.store.files import Files
 from orchestrator.store.folder_contents import folder_contents
 from orchestrator.store.grid_names import name_to_type
-from orchestrator.store.reading.queries import read_results
+from orchestrator.store.reading.queries import read_failures, read_results
 from orchestrator.store.reading.unfinished_trials import Unfinished
 from orchestrator.store.runs.claims import live_run
 from orchestrator.store.states import MODELS, list_states
-from orchestrator.store.trial_states import trial_states
+from orchestrator.store.trial_states import RerunRequest, TrialState, trial_states
 from orchestrator.words import flag_words
 
 
@@ -44,8 +44,11 @@ def trial_facts(
     results = read_results(files, grid, pl.concat([own, extras]), every_step=False)
     results = with_folders(files, results)
     cells = _cells(results, select)
-    states = trial_states(results.cells.head(1), live_run(files, grid.name))
+    rerun = RerunRequest.unfinished(files, grid)
+    states = trial_states(results.cells.head(1), live_run(files, grid.name), rerun)
     first = states.row(0, named=True)
+    if first["trial_state"] == TrialState.FAILED:
+        first["cause"] = read_failures(files, states["cell"]).filter(cell=first["cell"])["cause"][0]
     if first["state"] != "done":
         cells[0]["last_metrics"] = _logged_so_far(files, grid, states)
     folder = first["dir"] and first["dir"].removeprefix(f"{files.url}/")
@@ -55,6 +58,7 @@ def trial_facts(
         "trial": trial,
         "grid": grid.name,
         "state": first["trial_state"],
+        "has_result": first["state"] == "done",
         **{name: first[name] for name in ("cause", "stale", "seed", "host", "attempts")},
         "changed": json.loads(first["changed"] or "[]"),
         "seconds": results.cells["seconds"].head(own.height).sum() or None,
@@ -127,6 +131,8 @@ def _redo(files: Files, request: Request, grid: Description, trial: str) -> str 
     words = [name_to_type(files, grid.name)]
     if request.path is not None or request.sets:
         words = [str(request.path or grid.path), *flag_words(grid.sets, ())]
-    words += ["--store", request.store] * (request.store != DEFAULT_STORE)
-    words += ["--data", request.data_folder] * (request.data_folder != DEFAULT_DATA)
+    if request.store != DEFAULT_STORE:
+        words += ["--store", request.store]
+    if request.data_folder != DEFAULT_DATA:
+        words += ["--data", request.data_folder]
     return shlex.join(["orch", "try", *words, "--trial", trial])

@@ -30,21 +30,25 @@ def trial_text(facts: dict[str, Any]) -> str:
 
 
 def _best(facts: dict[str, Any]) -> list[str]:
-    if (best := facts["best"]) is None:
+    best = facts["best"]
+    if best is None:
         return []
+    if best["n"] == 1:
+        return [best["finding"], ""]
     picked = (
         f"Below is the best of its {counted(best['n'], 'seed')}, so report the mean above, "
         f"and not this trial's {best['metric']}."
     )
-    return [best["finding"], *[picked] * (best["n"] > 1), ""]
+    return [best["finding"], picked, ""]
 
 
 def _heading(facts: dict[str, Any]) -> str:
     start = f"Trial {facts['trial']} of {facts['grid']}"
+    earlier = "\nWhat follows is its result from before that rerun." if facts["has_result"] else ""
     if facts["state"] == "failed":
-        return f"{start} failed: {facts['cause']}"
+        return f"{start} failed: {facts['cause']}{earlier}"
     if facts["state"] != "done":
-        return f"{start} is {facts['state']}."
+        return f"{start} is {facts['state']}.{earlier}"
     took = f" in {duration(facts['seconds'])}" if facts["seconds"] else ""
     where = f" on {facts['host']}" if facts["host"] else ""
     tries = f", at attempt {facts['attempts']}" if (facts["attempts"] or 1) > 1 else ""

@@ -5,8 +5,9 @@ from __future__ import annotations
 import itertools
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import polars as pl
 
@@ -120,6 +121,10 @@ def numbered(grid: Grid, combinations: Sequence[Combination]) -> Grid:
     )
 
 
+def _drawn(row: Mapping[str, Any], columns: Sequence[str]) -> str:
+    return settings({name: row[name] for name in columns}) or "the defaults"
+
+
 def contests_of(expansion: Expansion, combinations: Sequence[Combination]) -> list[Contest]:
     """Of a `numbered` grid. A setting without a search is a contest of one."""
     grid = expansion.description
@@ -140,7 +145,7 @@ def contests_of(expansion: Expansion, combinations: Sequence[Combination]) -> li
         case = combinations[numbers[0]].case
         drawn = [PARAM + name for name in searched if is_within(name, [*case.spaces])]
         candidates = tuple(
-            Candidate(row["trial"], row["draw"] or 0, settings({name: row[name] for name in drawn}))
+            Candidate(row["trial"], row["draw"] or 0, _drawn(row, drawn))
             for row in trials.iter_rows(named=True)
         )
         setting = settings({name: own[PARAM + name][0] for name in telling})

@@ -42,6 +42,8 @@ from orchestrator.terminal import harmless, say
 from orchestrator.trial import Metric, Rule
 from orchestrator.words import counted, with_flags
 
+MUCH_LONGER = 2
+
 
 def tune(
     request: Request,
@@ -173,6 +175,14 @@ def _run(tuning: _Tuning, data: Path, options: RunOptions) -> list[Standing]:
             f"no candidate ran to the end with a number for {rule.metric}, so no grid was "
             "written. `orch logs` shows their output and tracebacks."
         )
+    for each in standings:
+        longest = max(each.full_lengths, default=0)
+        if longest > MUCH_LONGER * each.last_step:
+            say(
+                f"warning: {each.contest.label or 'the search'}: its first full run ended at step "
+                f"{each.last_step:,} and a later one at {longest:,}, so candidates were compared "
+                "early. Give `params` a setting that trains to the end."
+            )
     return standings
 
 

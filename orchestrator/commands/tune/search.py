@@ -56,13 +56,20 @@ class Search:
 
         trial = pl.col("trial")
         needed = plan.trials.filter("is_prerequisite")["trial"].to_list() if due else []
-        order = pl.DataFrame({"trial": [*self.endings, *needed, *due]}).unique(maintain_order=True)
+        ended = [each for each, ending in self.endings.items() if not ending.cancelled]
+        order = pl.DataFrame({"trial": [*ended, *needed, *due]}, {"trial": pl.String}).unique(
+            maintain_order=True
+        )
         has_result = trial.is_in([t for t, ending in self.endings.items() if ending.has_result])
         missing = pl.col("missing") & ~has_result
         trials = order.join(plan.trials, on="trial", maintain_order="left")
         return replace(
             plan,
-            cells=plan.cells.join(order, on="trial", how="semi").with_columns(missing=missing),
+            cells=plan.cells.join(order, on="trial", how="semi").with_columns(
+                # A submit would advise running the stopped ones again.
+                missing=missing,
+                stopped_early=pl.lit(None, pl.String),
+            ),
             # Without timings, which would make the order of the race depend on the machine's load.
             trials=trials.with_columns(missing=missing, seconds=0.0),
             judge_for=partial(self._judge, standings) if is_race else None,
@@ -88,6 +95,8 @@ class Search:
             new = pickled_endings(self._files, grid, specs) | new
             if earlier := len(new.keys() & self._setting_of.keys()):
                 say(f"Going on from the {counted(earlier, 'candidate')} that had ended.")
+            if edited := cells.filter("stale")["trial"].n_unique():
+                say(f"The code or data has changed since {counted(edited, 'candidate')} ran.")
         self._has_planned = True
         self.endings |= new
 

@@ -36,6 +36,11 @@ class Standing:
         return cls(contest, own, winner, scores[winner], own[complete[0].trial].step)
 
     @property
+    def full_lengths(self) -> list[int]:
+        """The last steps of the candidates that ran to their ends."""
+        return [e.step for e in self.endings.values() if e.has_result and e.stopped_at is None]
+
+    @property
     def waiting(self) -> list[str]:
         return [each.trial for each in self.contest.candidates if each.trial not in self.endings]
 
@@ -72,7 +77,7 @@ def _savings_line(standings: Sequence[Standing]) -> str:
     saved, run, is_exact = 0, 0, True
     for each in standings:
         results = [ending for ending in each.endings.values() if ending.has_result]
-        lengths = [ending.step for ending in results if ending.stopped_at is None]
+        lengths = each.full_lengths
         usual = round(statistics.fmean(lengths or [0]))
         saved += sum(max(0, usual - e.step) for e in results if e.stopped_at is not None)
         run += sum(ending.step for ending in results)

@@ -19,6 +19,7 @@ from orchestrator.request import Request
 from orchestrator.store.opening import open_store
 from orchestrator.store.reading.arrivals import Arrivals
 from orchestrator.store.runs.claims import live_run
+from orchestrator.store.searches import is_search
 from orchestrator.store.tables import LOGS, TABLES
 
 FRESH_SECONDS = 1.0
@@ -94,7 +95,8 @@ class LivePage:
         report = build_report(results, self._select)
         # The progress bar says this, and is more up to date.
         notices = [each for each in report.health.notices if not each.startswith("Unfinished:")]
-        return replace(report, health=replace(report.health, notices=notices))
+        command = "" if is_search(self._files) else report.health.command
+        return replace(report, health=replace(report.health, notices=notices, command=command))
 
     def _rebuild(self) -> None:
         """On its own thread, so that a large report does not hold up the running trials' curves."""

@@ -25,7 +25,7 @@ from orchestrator.store.files import Files
 from orchestrator.store.reading.queries import cell_states, read_logs, read_results
 from orchestrator.store.reading.unfinished_trials import Unfinished
 from orchestrator.store.runs.claims import Run, dead_run
-from orchestrator.store.trial_states import TrialState, last_attempt, trial_states
+from orchestrator.store.trial_states import RerunRequest, TrialState, last_attempt, trial_states
 from orchestrator.words import duration, moment
 
 MOST_RUNNING = 200
@@ -36,6 +36,9 @@ METRIC_COLUMNS = 6
 SILENT_SECONDS = 20
 STORING_SECONDS = 3
 """A trial that has left the run's list may take this long to get its result or its failure."""
+SEARCH_NOTICE = (
+    "These are the candidates of `orch tune`. Most are cut short, so report none of these numbers."
+)
 
 
 class OverviewBuilder:
@@ -80,10 +83,17 @@ class OverviewBuilder:
         further = max(0, len(self._status.running) - MOST_RUNNING) + self._further_ended
         sentence, alarming = self._sentence(run)
         names = foremost_metrics(self._followed.grid, (n for row in rows for n in row.metrics))
+        problems = [*problems, *self._notices(run)]
         columns, counts = names[:METRIC_COLUMNS], self._status.counts
         return Overview(
             counts, counts_line(counts), sentence, alarming, rows, further, columns, problems
         )
+
+    def _notices(self, run: Run | None) -> list[str]:
+        notices = [SEARCH_NOTICE] if self._status.is_search else []
+        if self._followed.error:
+            notices.append(f"The grid is shown as it was before an edit: {self._followed.error}")
+        return notices if run else notices + self._status.rerun_lines
 
     def _note_running(self, run: Run | None) -> set[str]:
         """Returns the trials that run, or whose ending may not have reached the store yet."""
@@ -98,8 +108,9 @@ class OverviewBuilder:
 
     def _count(self, run: Run | None, active: set[str]) -> None:
         grid, trial = self._followed.grid, pl.col("trial")
+        rerun = RerunRequest.unfinished(self._files, grid)
         storing = self._states.filter(trial.is_in(active), state="pending")["trial"]
-        states = trial_states(self._states, run, running=storing.to_list())
+        states = trial_states(self._states, run, rerun, storing.to_list())
         self._status = status_of(self._files, grid, states, run)
         self._open = states.filter(pl.col("cell_state") != TrialState.DONE)
         self._unfinished.forget(states.filter(state="done").select("trial", "finished"))
@@ -126,7 +137,7 @@ class OverviewBuilder:
         has_begun = pl.col("trial").is_in(self._unfinished.rows["trial"].unique().implode())
         ended = (
             self._open.filter(pl.col("trial_state") != TrialState.RUNNING)
-            .filter((pl.col("state") == "failed") | has_begun)
+            .filter(pl.col("failed_at").is_not_null() | has_begun)
             .sort("failed_at", descending=True, nulls_last=True, maintain_order=True)
             .unique("trial", keep="first", maintain_order=True)
         )
@@ -162,9 +173,7 @@ class OverviewBuilder:
         if self._followed.is_gone:
             what = "The search has ended" if self._status.is_search else "The grid was removed"
             return f"{what}, so this page stays as it was just before.", False
-        counts, rest = self._status.counts, ""
-        if counts["pending"] or counts["failed"]:
-            rest = f" {self._status.command} does what is missing."
+        rest = f" {self._status.advice}".rstrip()
         if dead := dead_run(self._files, self._followed.grid.name):
             when = moment(dead.beat)
             return f"The run has died: {dead} was last heard from at {when}.{rest}", True

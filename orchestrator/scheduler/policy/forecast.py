@@ -134,22 +134,33 @@ class Forecast:
         self._to_run = to_run.drop("seconds")
         self._timed = timed.select(*self._to_run.columns, "seconds")
         self._new: dict[str, float | None] = {}
+        self._cold: dict[str, float] = {}
+        self._timed_cold = self._timed.clear()
         self._ends_at: float | None = None
         self._refit_at = 0.0
 
-    def finished(self, trial: str, seconds: float | None) -> None:
-        """`seconds` is None for a trial that failed, or whose time is not typical."""
-        self._new[trial] = seconds
+    def finished(self, trial: str, seconds: float | None, *, cold: bool = False) -> None:
+        """`seconds` is None for a trial that failed or ran only in part.
+
+        A `cold` one includes a worker's warm-up, and serves until its setting has a better timing.
+        """
+        self._new[trial] = None if cold else seconds
+        if cold and seconds is not None:
+            self._cold[trial] = seconds
 
     def seconds_left(self, workers: int, running: Sequence[Mapping[str, Any]]) -> float | None:
         """`running` is as in `claims.Run`."""
         now = time.monotonic()
         if now >= self._refit_at:
             self._take_timings()
-            left = time_left(self._to_run, self._timed, running, workers)
+            left = time_left(self._to_run, self._best_timings(), running, workers)
             self._ends_at = None if left is None else now + left
             # Refitting takes the driver's attention, so it gets a hundredth of the time.
-            self._refit_at = now + 100 * (time.monotonic() - now)
+            pause = 100 * (time.monotonic() - now)
+            # With few trials, a slow refit says only that the machine is busy.
+            self._refit_at = now + (
+                min(pause, 2) if self._to_run.height < MOST_SIMULATED else pause
+            )
         if self._ends_at is None or self._ends_at <= now:
             return None
         return self._ends_at - now
@@ -158,7 +169,14 @@ class Forecast:
         new, self._new = _timings(self._new), {}
         timed = self._to_run.join(new.drop_nulls(), on="trial")
         self._timed = pl.concat([self._timed, timed]).tail(MOST_TIMINGS)
+        cold, self._cold = self._to_run.join(_timings(self._cold), on="trial"), {}
+        self._timed_cold = pl.concat([self._timed_cold, cold]).tail(MOST_TIMINGS)
         self._to_run = self._to_run.join(new, on="trial", how="anti")
+
+    def _best_timings(self) -> pl.DataFrame:
+        setting = ["cost", *(name for name in self._timed.columns if name.startswith(PARAM))]
+        cold = self._timed_cold.join(self._timed, on=setting, how="anti", nulls_equal=True)
+        return pl.concat([cold, self._timed])
 
 
 def _timings(seconds: Mapping[str, float | None]) -> pl.DataFrame:

@@ -11,11 +11,18 @@ from orchestrator.store.opening import read_json, write_json
 
 def begin_rerun(files: Files, holder: str, grid: Description, now: int) -> int:
     """When the unfinished one with these flags and this code began, or else `now`, in ns."""
+    began = rerun_began(files, holder, grid)
+    if began is None:
+        write_json(files, _name(holder, grid), {"began": now, "code": grid.workload.code})
+    return now if began is None else began
+
+
+def rerun_began(files: Files, holder: str, grid: Description) -> int | None:
+    """None unless there is an unfinished one with these flags and this code."""
     match read_json(files, _name(holder, grid)):
         case {"began": int(began), "code": grid.workload.code}:
             return began
-    write_json(files, _name(holder, grid), {"began": now, "code": grid.workload.code})
-    return now
+    return None
 
 
 def end_rerun(files: Files, holder: str, grid: Description) -> None:

@@ -243,6 +243,37 @@ def test_a_cancelled_rerun_stays_cancelled_until_it_is_asked_for(cluster_lab):
     assert (lab.export()["loss"].to_list(), lab.status()["done"]) == ([2, 2], 2)
 
 
+def test_commands_say_which_results_a_failed_or_stopped_rerun_has_left(cluster_lab):
+    lab = cluster_lab
+    lab.write(
+        "w.py",
+        """
+        import os, time
+
+        def train(a: int):
+            if os.listdir("flags"):
+                assert a != 1, "boom"
+                time.sleep(3600)
+            return {"loss": a}
+        """,
+    )
+    lab.write("g.yaml", "workload: w.py:train\naxes: {a: [1, 2]}\ngrace: 1s\nretries: 0")
+    (lab.folder / "flags").mkdir()
+    lab.orch("submit", "g.yaml")
+    lab.write("flags/second", "")
+    submit = lab.start("submit", "g.yaml", "--rerun", "all", "--workers", 2)
+    wait_for(lambda: [lab.status()[state] for state in ("failed", "running")] == [1, 1])
+    assert "`orch submit --rerun all` goes on" in lab.read("stop")
+    lab.finish(submit, 130)
+    assert [lab.status()[state] for state in ("done", "failed", "pending")] == [0, 1, 1]
+    planned, exported = lab.orch("plan").stdout, lab.orch("export", "-o", "t.csv").stderr
+    for said in (lab.read("status"), planned, exported):
+        assert "The rerun failed in 1 trial" in said and "has yet to redo 1 trial" in said
+    assert "2 done, 0 to run" in planned
+    shown = lab.read("show", "--where", "a=1")
+    assert "boom" in shown and "from before that rerun" in shown
+
+
 def test_the_guide_runs(cluster_lab):
     follow(cluster_lab, "docs/guides/watching.md")
     status = cluster_lab.status()

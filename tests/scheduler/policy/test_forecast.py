@@ -2,7 +2,12 @@ import polars as pl
 import pytest
 
 from orchestrator.planning.trial_queue import in_running_order
-from orchestrator.scheduler.policy.forecast import lengths_by_pace, predict_seconds, time_left
+from orchestrator.scheduler.policy.forecast import (
+    Forecast,
+    lengths_by_pace,
+    predict_seconds,
+    time_left,
+)
 
 
 def table(rows):
@@ -65,6 +70,14 @@ def test_long_trials_get_an_estimate_from_their_pace_or_from_the_first_of_their_
     assert time_left(MIXED[3:].drop("seconds"), MIXED[:3], paced, 3) == pytest.approx(210)
     running = [entry("4", 215), entry("5", 215)]
     assert time_left(MIXED[4:].drop("seconds"), MIXED[:4], running, 2) == pytest.approx(25)
+
+
+@pytest.mark.parametrize(("warm", "left"), [(None, 35), (30, 30)])
+def test_a_workers_first_trial_serves_until_its_setting_has_a_better_timing(warm, left):
+    forecast = Forecast(MIXED[:3], MIXED.clear())
+    forecast.finished("0", 35, cold=True)
+    forecast.finished("1", warm)
+    assert forecast.seconds_left(1, []) == pytest.approx(left)
 
 
 def test_the_estimate_allows_for_idle_workers_at_the_end():
