@@ -91,7 +91,6 @@ def submit(
         counts = read_status(files, *open_latest(files, name)).counts
     if counts["stale"]:
         say('From Python, those flags are `rerun="stale"` and `accept="stale"`.')
-    # A rerun that failed leaves its earlier result, and so counts as done too.
     return counts | {"failed": max(failed, counts["failed"])}
 
 

@@ -297,7 +297,7 @@ class Driver:
             self.on_done(spec.trial, math.inf if assignment.restore else outcome.seconds)
             whole = not (assignment.restore or assignment.kept or assignment.folder)
             typical = worker.warm or self._grid.execution.fresh or seconds > WARM_UP_SECONDS
-            self._forecast.finished(spec.trial, seconds if whole and typical else None)
+            self._forecast.finished(spec.trial, seconds if whole else None, cold=not typical)
         self._policy.settle(spec, worker.request, outcome, worker.info.gpu_memory, took_node)
 
     def _record_failures(self) -> None:

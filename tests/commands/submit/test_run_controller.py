@@ -147,9 +147,9 @@ def test_a_script_that_was_stopped_early_is_done_marked_and_can_be_rerun(cluster
     assert "loss was above 10 at step 2" in lab.read("report")
     assert "ended this trial: loss was above 10" in lab.read("logs", "--where", "lr=4")
 
+    assert "`stop_if` ended 1 of the trials" in lab.orch("submit", "g.yaml").stderr
     lab.write("finish", "")
     lab.edit("g.yaml", "stop_if", "# stop_if")
-    assert "`stop_if` ended 1 of the trials" in lab.orch("submit", "g.yaml").stderr
     assert "1 to run" in lab.orch("submit", "g.yaml", "--rerun", "early").stderr
     assert (lab.export()["loss"][1], lab.status()["stopped_early"]) == (256, 0)
 
