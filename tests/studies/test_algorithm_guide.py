@@ -42,6 +42,10 @@ def test_the_guide_gives_a_table_and_a_model_and_a_later_target_is_right_or_left
     printed = lab.python(loading.replace("results/models/FILE.pkl", file)).stdout
     assert re.fullmatch(r"\d+ \['(cat|dog)'\]\n", printed)
 
+    lab.edit("my.py", "losses.var()", "losses.std()")
+    assert lab.status()["stale"] == lab.status("paper", *cell[:2])["stale"] == 2
+    lab.edit("my.py", "losses.std()", "losses.var()")
+
     lab.orch("submit", "paper.yaml", "--set", "M=1")
     export = ("export", "paper", "-o", "later.csv")
     assert "not kept" not in lab.orch(*export).stderr
