@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import functools
 import hashlib
 import json
@@ -12,7 +13,7 @@ import tomllib
 from collections.abc import Callable
 from pathlib import Path
 
-from orchestrator.dependencies.syntax import digest_of, parsed
+from orchestrator.dependencies.syntax import digest_of, is_remark, parsed
 from orchestrator.privacy import CONFIGURATION, LARGEST_BYTES, SOURCE
 
 TEXT_SUFFIXES = frozenset({*SOURCE, *CONFIGURATION})
@@ -23,6 +24,8 @@ SAMPLE_BYTES = 16 << 10
 PARCEL_HEADER = "# A function that was given to orchestrator.submit, as a pickle.\n"
 
 _PARCEL_LABEL = re.compile(rb"^LABEL = .*('fingerprint': '\w+', 'python': '[^']*')", re.MULTILINE)
+_USES_DOCSTRINGS = re.compile(rb"\.__doc__|\b(?:getdoc|docopt|dspy)\b")
+"""In such a file, a docstring can hold a prompt or the defaults of options."""
 _HYDRA_HEADER = re.compile(rb"^\s*#\s*(@package\s+\S+)", re.MULTILINE)
 _ALWAYS_TEXT = re.compile(r"(?!(?:y|n|yes|no|on|off|true|false|null)$)[a-z_/$]", re.IGNORECASE)
 """The YAML values that mean the same with and without quotes."""
@@ -86,7 +89,12 @@ def _python(content: bytes) -> bytes:
         # Its pickle differs each time that the same function is sent.
         return b"".join(_PARCEL_LABEL.findall(content)) or content
     tree = parsed(content)
-    return content if tree is None else digest_of(tree)
+    if tree is None:
+        return content
+    if _USES_DOCSTRINGS.search(content):
+        remarks = [ast.unparse(node) for node in ast.walk(tree) if is_remark(node)]
+        return digest_of(tree) + ascii(remarks).encode()
+    return digest_of(tree)
 
 
 def _yaml(content: bytes) -> bytes:

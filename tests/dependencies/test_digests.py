@@ -20,6 +20,7 @@ def notebook(code, **rest):
         ("a.py", PYTHON, RELAID + "class A:\n  pass", True),
         ("a.py", PYTHON, "\ufeff" + PYTHON.replace("\n", "\r\n"), True),
         ("a.py", PYTHON, PYTHON.replace("y=1", "y=1.0"), False),
+        ("a.py", "'--lr 1'\nimport docopt", "'--lr 2'\nimport docopt", False),
         ("a.py", "def (", "def  (", False),
         ("a.yaml", "a: {b: [1, x]}", "# Why.\n---\na:\n  b:  # so\n  - 1\n  - 'x'\n\n", True),
         ("a.yaml", "a: 1\nb: 2\n", "\ufeffa: 1\r\nb: 2\r\n", True),

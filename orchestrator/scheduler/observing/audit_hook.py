@@ -29,6 +29,8 @@ MODULE, READ, UPDATE, WRITE, RENAME = "module", "read", "update", "write", "rena
 """Kinds of event. An update opens a file for reading and writing, as `numpy.memmap` does."""
 NAMED = "named"
 """A command that the process started names this script."""
+LISTED = "listed"
+"""The process listed this folder."""
 MANY = "many"
 """The process has read many files with the suffix in `detail` below this folder."""
 PACKAGE = "package"
@@ -142,6 +144,8 @@ class Hook:
             "import": self._imported,
             "ctypes.dlopen": self._loaded,
             "sqlite3.connect": self._connected,
+            "os.listdir": self._listed,
+            "os.scandir": self._listed,
             "os.rename": self._renamed,
             "subprocess.Popen": self._started,
             "os.system": lambda command: self._started(None, [command], None),
@@ -224,6 +228,18 @@ class Hook:
     def _renamed(self, _old: Any, new: Any, *_: Any) -> None:
         if get_ident() not in self._busy:
             self._note(RENAME, new)
+
+    def _listed(self, folder: Any) -> None:
+        if get_ident() in self._busy or not folder or isinstance(folder, int):
+            return
+        with contextlib.suppress(TypeError, OSError):
+            path = os.path.abspath(os.fsdecode(folder))
+            # Python lists the folders that it imports from.
+            is_import = sys._getframe(2).f_code.co_filename.startswith("<frozen importlib")
+            is_new = not is_import and (LISTED, path) not in self._seen and path not in sys.path
+            if is_new and self._places.is_users(path):
+                self._seen.add((LISTED, path))
+                self._log(Event(LISTED, path, time.time_ns()))
 
     def _started(self, _program: Any, arguments: Any, folder: Any, *_: Any) -> None:
         """The program may be no Python, or one that was given an environment without the hook."""

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from pathlib import PurePath
 from typing import Any
 
@@ -12,17 +13,20 @@ from orchestrator.dependencies.record import Read
 
 Files = dict[str, Read]
 
+_PARTS = re.compile(r"[^\W_]+")
+
 
 class CarryOver:
     """All of it counts for a later trial, with one exception.
 
     A file belongs to a parameter's value if it is named after it, as `conf/small.yaml` is after
-    `model: small`. It does not count for a trial that has another value and used that one's file.
+    `model: small`. It does not count for a trial that has another value and used that one's file,
+    unless some code or configuration that does count mentions it.
     """
 
-    def __init__(self, imported_by: Callable[[Collection[str]], Collection[str]]) -> None:
-        """`imported_by` gives the modules that the import statements of some modules name."""
-        self._imported_by = imported_by
+    def __init__(self, texts: Mapping[str, bytes]) -> None:
+        """`texts` are the files' contents, by `Read.source`."""
+        self._texts = texts
         self._common: Files = {}
         self._owned: defaultdict[str, dict[str, Files]] = defaultdict(dict)
         """By parameter, and then by the word of its value."""
@@ -46,22 +50,30 @@ class CarryOver:
         for path in self._homes.keys() & paths:
             del self._homes.pop(path)[path]
 
-    def counted(self, values: Mapping[str, Any], opened: Collection[str]) -> Files:
+    def counted(self, values: Mapping[str, Any], opened: Files) -> Files:
         """For a trial with these values, which itself `opened` those files."""
         files, words = dict(self._common), _words(values)
+        others: defaultdict[str, Files] = defaultdict(dict)
         for name, by_word in self._owned.items():
             own = by_word.get(words.get(name, ""), {})
             # A module is run only once, so a later trial cannot be seen to use it.
             has_own = any(path in opened or path.endswith(".py") for path in own) or any(
                 _owner(path, words) == name and path not in self._homes for path in opened
             )
-            for word in by_word.keys() & words.values() if has_own else by_word:
-                files |= by_word[word]
-        if self._owned:
-            modules = [path for path in (*files, *opened) if path.endswith(".py")]
-            for path in self._homes.keys() & self._imported_by(modules):
-                files[path] = self._homes[path][path]
+            for word, theirs in by_word.items():
+                (others[word] if has_own and word not in words.values() else files).update(theirs)
+        unsearched = [*files.values(), *opened.values()]
+        while others and unsearched:
+            mentioned = _mentioned(self._texts.get(unsearched.pop().source or "", b""))
+            for word in [word for word in others if mentioned.issuperset(_PARTS.findall(word))]:
+                unsearched += others[word].values()
+                files |= others.pop(word)
         return files
+
+
+@functools.lru_cache(maxsize=1024)
+def _mentioned(text: bytes) -> frozenset[str]:
+    return frozenset(_PARTS.findall(text.decode(errors="replace")))
 
 
 def _words(values: Mapping[str, Any]) -> dict[str, str]:

@@ -11,7 +11,7 @@ import re
 import tempfile
 import threading
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
 
@@ -63,7 +63,7 @@ class Observer:
             str(scratch / "observed"), str(self._folder), (*TEXT_SUFFIXES,), skipped
         )
         self._settings, self._places, self._hook = settings, Places(settings), Hook(settings)
-        self._carry_over = CarryOver(self._imported_by)
+        self._carry_over = CarryOver(self._files.texts)
         temporary = re.escape(os.path.realpath(tempfile.gettempdir()))
         self._scratch = re.compile(f"{temporary}/orch-[^/]*/")
         """Matches the temporary folders through which orch talks to a script."""
@@ -175,6 +175,8 @@ class Observer:
             event = event._replace(path=path)
             if event.kind == audit_hook.MANY:
                 self.activity.crowded.add((path, event.detail))
+            elif event.kind == audit_hook.LISTED:
+                self.activity.listed.add(path)
             elif event.kind == audit_hook.RENAME:
                 self.activity.writes[path] = event
             elif event.kind == audit_hook.WRITE:
@@ -285,10 +287,6 @@ class Observer:
             or _is_in_installation(Path(path).parent, self._folder)
         )
 
-    def _imported_by(self, modules: Collection[str]) -> Collection[str]:
-        files = _static_imports(frozenset(map(self._on_node, modules)), self._folder)
-        return [self._from_home(str(file)) for file in files]
-
     def _relative(self, files: Mapping[str, Read]) -> dict[str, Read]:
         return {self._from_home(path, read.is_pattern): read for path, read in files.items()}
 
@@ -317,11 +315,6 @@ def _is_repeat(event: Event, earlier: Event) -> bool:
 
 def _installed(*names: str) -> list[str]:
     return [name for name in names if any(metadata.distributions(name=name))]
-
-
-@functools.lru_cache(maxsize=64)
-def _static_imports(modules: frozenset[Path], folder: Path) -> list[Path]:
-    return source_files(sorted(modules), folder)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -48,6 +48,7 @@ class Activity:
     reads: defaultdict[str, list[Event]] = field(default_factory=lambda: defaultdict(list))
     writes: dict[str, Event] = field(default_factory=dict)
     """For each file, its first opening for writing, or its last renaming if it had one."""
+    listed: set[str] = field(default_factory=set)
     crowded: set[tuple[str, str]] = field(default_factory=set)
     """The folders below which it read many files, each with their suffix."""
 
@@ -103,6 +104,7 @@ class TrialFiles:
         ]
         paths, patterns = self._condensed(paths, activity)
         files = {path: self._file(path, activity) for path in paths}
+        patterns += self._read_whole(paths, activity)
         for folder in dict.fromkeys(activity.named.folders):
             patterns += self._unobserved_in(folder, activity)
         for pattern in patterns:
@@ -202,6 +204,15 @@ class TrialFiles:
                     places = places.difference(inside) | {folder}
             depth -= 1
         return places
+
+    def _read_whole(self, paths: list[str], activity: Activity) -> Iterator[str]:
+        """Patterns for the listed folders in which it read all files of a kind, as of a glob."""
+        for folder, suffix in {(str(Path(path).parent), Path(path).suffix) for path in paths}:
+            is_candidate = folder in activity.listed and not self._folder.is_relative_to(folder)
+            if is_candidate and suffix not in ("", ".py"):
+                pattern = f"{glob.escape(folder)}/*{glob.escape(suffix)}"
+                if activity.reads.keys() >= set(self._track.matching(pattern)):
+                    yield pattern
 
     def _unobserved_in(self, folder: str, activity: Activity) -> Iterator[str]:
         """Patterns for the kinds of file in a named folder that no Python was seen to read."""

@@ -170,6 +170,20 @@ def test_many_files_make_a_small_record(lab, folders, each):
     assert len(changes(lab, observed)) == 1
 
 
+def test_a_new_file_counts_in_a_folder_of_which_the_trial_read_all(lab):
+    lab.write(
+        "a.py", "from glob import glob\nfor f in glob('all/*.csv') + glob('one/*')[:1]: open(f)"
+    )
+    for name in ("all/1.csv", "all/2.csv", "one/1.csv", "one/2.csv"):
+        lab.write(name, "1")
+    observed = observe(lab, "python a.py")
+    for name in ("all/notes.txt", "one/3.csv", "export.csv"):
+        lab.write(name, "1")
+    assert changes(lab, observed) == []
+    lab.write("all/3.csv", "1")
+    assert changes(lab, observed) == ["all/*.csv changed"]
+
+
 def test_a_python_that_cannot_be_observed_is_named_and_its_imports_count(lab):
     lab.write("a.py", "import model")
     lab.write("model.py", "")
@@ -230,11 +244,10 @@ def test_a_moved_project_still_sees_its_own_files_and_the_data_that_stayed(lab):
 
 
 def test_what_an_earlier_trial_read_counts_unless_a_later_one_read_its_own_instead():
-    imports = {"wide.py": ["small.py"]}
-    carried = CarryOver(lambda modules: [name for m in modules for name in imports.get(m, ())])
+    carried = CarryOver({"wide.py": b"import small", "large.yaml": b"base: b"})
 
     def trial(opened, **values):
-        own = dict.fromkeys(opened.split(), Read(""))
+        own = {name: Read("", name) for name in opened.split()}
         counted = carried.counted(values, own) | own
         carried.add(own, values)
         return " ".join(sorted(counted))
@@ -244,7 +257,8 @@ def test_what_an_earlier_trial_read_counts_unless_a_later_one_read_its_own_inste
     assert trial("a.yaml", config="a") == "a.yaml data.csv"
     # It opened nothing, so all may have come from a cache.
     assert trial("", config="a") == "a.yaml b.yaml data.csv"
-    carried.discard(["a.yaml", "b.yaml", "data.csv"])
+    assert trial("large.yaml", config="large") == "b.yaml data.csv large.yaml"
+    carried.discard(["a.yaml", "b.yaml", "large.yaml", "data.csv"])
     assert trial("small.py", model="small") == "small.py"
     assert trial("deep.py", model="deep") == trial("", model="deep") == "deep.py"
     assert trial("wide.py", model="wide") == "small.py wide.py"
