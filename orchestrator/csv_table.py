@@ -27,6 +27,7 @@ WANDB_COLUMNS = (
 _SEPARATORS = ",;\t|"
 _MISSING = {"", "-", "--", "–", "—", "−", "n/a", "na", "n.a.", "#n/a", "null"}
 _FOOTERS = {"total", "totals", "grand total", "sum", "mean", "average", "avg"}
+_STATISTICS = _FOOTERS | {"median", "min", "max", "best", "all", "std", "stdev", "sd", "se", "sem"}
 _NUMBER = re.compile(r"([-+]?)(\d[\d.,' ]*|[.,]\d+)(e[-+]?\d{1,4})? ?(%?)")
 _NOT_FINITE = re.compile(r"[-+]?(nan|inf|infinity)")
 _GROUPED = r"[1-9]\d{0,2}(%s\d{3})+"
@@ -46,6 +47,7 @@ class Line(NamedTuple):
 class Table:
     columns: list[str]
     lines: list[Line]
+    separator: str
 
     def column(self, name: str) -> str | None:
         """The column of that name, whatever its case and spaces."""
@@ -61,6 +63,26 @@ class Table:
         """The state of a W&B run that did not finish, such as "crashed"."""
         state = line.cells.get(self.column("State") or "", "finished").lower()
         return state if state != "finished" and self.is_wandb_export else None
+
+    def sums_up_seeds(self, line: Line, seeds: str | None) -> bool:
+        """Whether the line's seed is a word such as `mean` or `std`, or any word among numbers."""
+        seed = line.cells.get(seeds or "", "0")
+        if seeds is None or _readings(seed):
+            return False
+        return seed.lower() in _STATISTICS or seeds in self._numeric
+
+    def has_lists(self, column: str, metrics: Iterable[str]) -> bool:
+        """Whether a parameter's commas part items, as in 64,128, and are not within numbers."""
+        texts = [line.cells[column] for line in self.lines if "," in line.cells.get(column, "")]
+        if not texts or not all(map(_readings, texts)):
+            return bool(texts)
+        if set().union(*(self._decimal_marks[metric] for metric in metrics)) == {","}:
+            return False
+        return self.separator == "," and not any(text.endswith(",000") for text in texts)
+
+    def holds_numbers(self, column: str) -> bool:
+        """Whether at least half of its cells do."""
+        return column in self._numeric
 
     def number(self, line: Line, column: str, text: str | None = None) -> float | None:
         """That cell, or `text` from it, as a number. None for other text. 5% is 0.05."""
@@ -81,6 +103,14 @@ class Table:
             f'line {line.number}: "{text}" in the column {column} could mean {either}. '
             "Save the file with decimal points, and without separators between thousands"
         )
+
+    @cached_property
+    def _numeric(self) -> set[str]:
+        lead: Counter[str] = Counter()
+        for line in self.lines:
+            for column, text in line.cells.items():
+                lead[column] += 1 if _readings(text) or _NOT_FINITE.fullmatch(_plain(text)) else -1
+        return {column for column, by in lead.items() if by >= 0}
 
     @cached_property
     def _decimal_marks(self) -> dict[str, set[str]]:
@@ -116,7 +146,7 @@ def read_table(path: Path, expected: Collection[str]) -> Table:
     lines = list(_lines(below, header, set(columns)))
     if lines and _is_footer(lines[-1], lines[:-1]):
         lines.pop()
-    return Table(columns, lines)
+    return Table(columns, lines, separator)
 
 
 def folded(name: str) -> str:

@@ -269,7 +269,7 @@ def _passed_over(logged: pl.DataFrame, chosen: pl.DataFrame, values: pl.DataFram
         f"{', '.join(names[:5])}{more} {'has' if len(names) == 1 else 'have'} no value at the "
         f"selected step in {counted(lacking['row'].n_unique(), 'cell')}, only at other steps. "
         "`orch export --steps` shows every step, and `--select last` each metric's last value. "
-        "A value that is returned, or logged once without a step, holds at every step."
+        "A value that is returned, or logged without a step at the end, holds at every step."
     ]
 
 

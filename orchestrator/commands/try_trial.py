@@ -186,6 +186,9 @@ def _table(trial: Trial, select: str | Rule | None) -> str:
             if whose == wanted
         }
         chosen = _selected_step(logged, rule)
+        is_number = (isinstance(v, float) for (_, name), v in logged.items() if name == rule.metric)
+        if index == 0 and rule.metric and not any(is_number):
+            say(f'warning: `select` needs the metric "{rule.metric}", which was never a number.')
         order = sorted(logged, key=lambda key: (key[0] == chosen, key[0] is None, key[0]))
         steps = {name: step for step, name in order}
         curves = {name for step, name in logged if step is not None}

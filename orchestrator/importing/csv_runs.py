@@ -9,7 +9,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -112,11 +112,20 @@ def _columns(table: Table, params: Sequence[str], seed: str | None, step: str | 
 
 
 def _runs(table: Table, columns: _Columns, counts: Counter[str], left_out: list[str]) -> list[_Run]:
-    numeric = {column for column in columns.metrics if _holds_numbers(table, column)}
+    numeric = set(filter(table.holds_numbers, columns.metrics))
+    if table.is_wandb_export:
+        numeric.discard(table.column("Name") or "")
     if not numeric:
         raise TableError("no column is left that holds numbers, to be a metric")
-    for column in columns.params.values():
-        _unify_spellings(table, column, counts)
+    for line in table.lines:
+        if table.sums_up_seeds(line, columns.seed):
+            left_out.append(f'line {line.number}: "{line.cells[columns.seed or ""]}" is no seed')
+    table = replace(
+        table, lines=[x for x in table.lines if not table.sums_up_seeds(x, columns.seed)]
+    )
+    for column in numeric:
+        _refuse_two_units(table, column)
+    settings = {name: _values(table, c, numeric, counts) for name, c in columns.params.items()}
     runs: dict[str, _Run] = {}
     for line, seed in zip(table.lines, _seeds(table, columns.seed), strict=True):
         cells = line.cells
@@ -132,7 +141,7 @@ def _runs(table: Table, columns: _Columns, counts: Counter[str], left_out: list[
             if why is None:
                 raise TableError(f"line {line.number} has no {columns.seed}")
             continue
-        params = {n: _parameter(table, line, c) for n, c in columns.params.items() if c in cells}
+        params = {n: settings[n][cells[c]] for n, c in columns.params.items() if c in cells}
         run = runs.setdefault(encode([params, seed]), _Run(params, seed))
         if why is None:
             step = _step(table, line, columns.step)
@@ -145,21 +154,38 @@ def _runs(table: Table, columns: _Columns, counts: Counter[str], left_out: list[
     return list(runs.values())
 
 
-def _unify_spellings(table: Table, column: str, counts: Counter[str]) -> None:
-    """Gives `Adam`, `adam` and `adam.` their commonest spelling, so that they stay one setting."""
-
-    def key(text: str) -> str:
-        return unicodedata.normalize("NFKC", text).casefold().rstrip(".") or text
-
-    lines = [line for line in table.lines if column in line.cells]
+def _values(table: Table, column: str, metrics: set[str], counts: Counter[str]) -> dict[str, Any]:
+    """A parameter's value for each text in its column. `Adam` and `adam` are one setting."""
+    lines = {line.cells[column]: line for line in table.lines if column in line.cells}
+    has_lists = table.has_lists(column, metrics)
     commonest: dict[str, str] = {}
-    for text, _ in Counter(line.cells[column] for line in lines).most_common():
-        commonest.setdefault(key(text), text)
-    for line in lines:
-        text, usual = line.cells[column], commonest[key(line.cells[column])]
+    values = {}
+    for text, count in Counter(line.cells.get(column) for line in table.lines).most_common():
+        if text is None:
+            continue
+        key = unicodedata.normalize("NFKC", text).casefold().rstrip(".") or text
+        usual = commonest.setdefault(key, text)
         if text != usual:
-            counts[f'Rows whose {column} "{text}" was read as "{usual}"'] += 1
-            line.cells[column] = usual
+            counts[f'Rows whose {column} "{text}" was read as "{usual}"'] += count
+        is_list = has_lists and "," in usual and not usual.startswith(("[", "{"))
+        values[text] = usual if is_list else _parameter(table, lines[usual], column)
+        if re.fullmatch(r"\d+\.\d*[1-9]0+", text) and text.rstrip("0") in lines:
+            raise TableError(
+                f"{column} holds both {text} and {text.rstrip('0')}. Write them alike if they are "
+                "one number, and put a letter before each if they are versions"
+            )
+    return values
+
+
+def _refuse_two_units(table: Table, column: str) -> None:
+    lines = [line for line in table.lines if column in line.cells]
+    if any("%" in line.cells[column] for line in lines):
+        for line in lines:
+            if "%" not in line.cells[column] and (table.number(line, column) or 0) > 1:
+                raise TableError(
+                    f"line {line.number}: {line.cells[column]} has no %, unlike other values of "
+                    f"{column}. Write them all in one way"
+                )
 
 
 def _add(
@@ -185,18 +211,6 @@ def _add(
     is_new = not known.keys() >= values.keys()
     known |= values
     return is_new
-
-
-def _holds_numbers(table: Table, column: str) -> bool:
-    """Whether at least half of its cells do. The rest are then mistakes."""
-    is_number = [table.number(x, column) is not None for x in table.lines if column in x.cells]
-    return (
-        any(is_number) and 2 * sum(is_number) >= len(is_number) and not _names_runs(table, column)
-    )
-
-
-def _names_runs(table: Table, column: str) -> bool:
-    return table.is_wandb_export and column == table.column("Name")
 
 
 def _metric(table: Table, line: Line, column: str) -> float:

@@ -27,20 +27,32 @@ def continued(
     for index, rows in enumerate((earlier, later)):
         for row in rows:
             sources[row.source][index].append(row)
-    log: list[Row] = []
-    for old, new in sources.values():
-        old = _without_redone_steps(old, new)
-        old = _without_restated(old, new, from_checkpoint)
-        start = list(takewhile(lambda row: not row.step, new))
-        if any(row.step for row in old):
-            # This attempt's step 0 is a formality, or measures a model that is far past it.
-            new = [*_without(start, _series_at(old, 0), 0), *new[len(start) :]]
-        else:
-            old = _without(old, _series_at(start, 0), 0)
-            if not from_checkpoint:
-                old = _without(old, _series_at(start, None), None)
-        log += [*old, *new]
-    return log
+    return [row for old, new in sources.values() for row in _joined(old, new, from_checkpoint)]
+
+
+def _joined(old: list[Row], new: list[Row], from_checkpoint: bool) -> list[Row]:
+    old = _without_redone_steps(old, new)
+    curves = _curves(old) | _curves(new)
+    # The new attempt restates the values without a step, but a curve goes on. In a log without
+    # any steps it cannot, since rows count from 0 again.
+    goes_on = from_checkpoint or any(row.step is not None for row in old)
+    restated = [s for s in _series_at(new, None) if not (goes_on and s[1] in curves)]
+    old = _without(old, set(restated), None)
+    start = list(takewhile(lambda row: not row.step, new))
+    if any(row.step for row in old):
+        # This attempt's step 0 is a formality, or measures a model that is far past it.
+        new = [*_without(start, _series_at(old, 0), 0), *new[len(start) :]]
+    else:
+        old = _without(old, _series_at(start, 0), 0)
+        if not from_checkpoint:
+            old = _without(old, _series_at(start, None), None)
+    if any(row.step is not None for row in old):
+        # What is logged before training stays before it, and so holds at every step.
+        opening = list(
+            takewhile(lambda row: row.step is None and curves.isdisjoint(row.values), new)
+        )
+        old, new = [*opening, *old], new[len(opening) :]
+    return [*old, *new]
 
 
 def _without_redone_steps(old: list[Row], new: list[Row]) -> list[Row]:
@@ -82,16 +94,6 @@ def _repeating(old: list[Row], new: list[Row]) -> set[Series]:
         return {s: (row.step, row.values.get(s[1])) for row in stepped for s in _series(row)}
 
     return {series for series, _ in firsts(old).items() & firsts(new).items()}
-
-
-def _without_restated(old: list[Row], new: list[Row], from_checkpoint: bool) -> list[Row]:
-    """Drops the values without a step that the new attempt gives again."""
-    again = _series_at(new, None)
-    if from_checkpoint or any(row.step is not None for row in old):
-        # A curve goes on. In a log without any steps it cannot, since rows count from 0 again.
-        curves = _curves(old) | _curves(new)
-        again = {(cell, name) for cell, name in again if name not in curves}
-    return _without(old, again, None)
 
 
 def _curves(rows: list[Row]) -> set[str]:

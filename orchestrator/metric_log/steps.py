@@ -174,33 +174,48 @@ def _only_counts(name: str, row: Row) -> bool:
 
 
 class CurveFinder:
-    """Finds the metrics that are logged without a step, and then again with another value."""
+    """Finds the metrics that are logged without a step, but do not hold at every step.
+
+    They change, or they came in the middle of training.
+    """
 
     def __init__(self) -> None:
         self.names: set[str] = set()
         self._first: dict[Series, Value] = {}
         self._holding: set[str] = set()
         """Those that have so far had one value without a step."""
+        self._after_a_step: set[str] = set()
+        """Those of them that first came after a row with a step."""
+        self._highest_step: float = -math.inf
 
     def finds_new(self, row: Row) -> bool:
         if row.is_summary:
             return False
-        if row.step is not None:
-            if self._holding.isdisjoint(row.values):
-                return False
-            found = self._holding.intersection(row.metrics())
-        elif self.names.issuperset(row.values):
-            return False
-        else:
-            found = set()
-            for name in row.values.keys() - self.names:
-                value = row.values[name]
-                self._holding.add(name)
-                if not same_value(self._first.setdefault((row.cell, name), value), value):
-                    found.add(name)
-        self.names |= found
-        self._holding -= found
+        found = self._changed(row) if row.step is None else self._overtaken(row, row.step)
+        if found:
+            self.names |= found
+            self._holding -= found
+            self._after_a_step -= found
         return bool(found)
+
+    def _changed(self, row: Row) -> set[str]:
+        found = set()
+        for name in row.values.keys() - self.names:
+            if name not in self._holding and self._highest_step > -math.inf:
+                self._after_a_step.add(name)
+            self._holding.add(name)
+            value = row.values[name]
+            if not same_value(self._first.setdefault((row.cell, name), value), value):
+                found.add(name)
+        return found
+
+    def _overtaken(self, row: Row, step: int) -> set[str]:
+        found = set()
+        if step > self._highest_step:
+            found, self._highest_step = set(self._after_a_step), step
+        if not self._holding.isdisjoint(row.values):
+            found |= self._holding.intersection(row.metrics())
+        return found
 
 
 def counted_in_another_unit(rows: Iterable[Row]) -> set[Series]:

@@ -98,7 +98,7 @@ def read_published(study: Study, view: View, metric: str) -> Published:
 def _read(path: Path, study: Study, view: View, metric: str) -> Published:
     # Tables and curves show the methods that this grid did not run, even if it ran only one.
     listed = view.down if view.kind in ("table", "curve") else ()
-    params = [*listed, *param_names(study.selection.cells), "case"]
+    params = list(dict.fromkeys([*listed, *param_names(study.selection.cells), "case"]))
     table = read_table(path, [metric, *params, *_OWN_COLUMNS])
     numbers = table.column(metric)
     if numbers is None:
@@ -106,6 +106,8 @@ def _read(path: Path, study: Study, view: View, metric: str) -> Published:
     columns = _parameter_columns(table, params)
     _refuse_strays(table, study, params, columns)
     lines = [line for line in table.lines if numbers in line.cells and not table.unfinished(line)]
+    lines = [line for line in lines if not table.sums_up_seeds(line, table.column("seed"))]
+    lists = {column for column in columns.values() if table.has_lists(column, [numbers])}
     lines, label = _of_one_rule(table, lines, study.selection.name)
 
     axes = {n: c for n, c in columns.items() if n in listed or column_of(n) in study.groups.columns}
@@ -119,7 +121,7 @@ def _read(path: Path, study: Study, view: View, metric: str) -> Published:
                 line
                 for line in lines
                 if column not in line.cells
-                or comparable(_setting(table, line, column)) == comparable_to(constant)
+                or comparable(_setting(table, line, column, lists)) == comparable_to(constant)
             ]
     if not lines:
         raise TableError("it has no row with this grid's parameters")
@@ -127,7 +129,7 @@ def _read(path: Path, study: Study, view: View, metric: str) -> Published:
     groups: defaultdict[tuple[Any, ...], list[tuple[Line, Value]]] = defaultdict(list)
     for line in lines:
         given = {name: column for name, column in axes.items() if column in line.cells}
-        settings = {column_of(name): _setting(table, line, c) for name, c in given.items()}
+        settings = {column_of(name): _setting(table, line, c, lists) for name, c in given.items()}
         key = tuple((column, comparable(text)) for column, text in settings.items())
         groups[key].append((line, Value(settings, *_mean_and_spread(table, line, numbers))))
     values = [_over_seeds(table, group) for group in groups.values()]
@@ -174,9 +176,11 @@ def _of_one_rule(table: Table, lines: list[Line], ours: str) -> tuple[list[Line]
     return [x for x in lines if x.cells.get(column, "").lower() == rule], f"published ({rule})"
 
 
-def _setting(table: Table, line: Line, column: str) -> str:
-    """As the file writes it, but with a decimal point."""
+def _setting(table: Table, line: Line, column: str, lists: set[str]) -> str:
+    """As the file writes it, but with a decimal point, and a list in brackets."""
     text = line.cells[column]
+    if column in lists:
+        return f"[{text}]" if re.fullmatch(r"[\d. ]+(,[\d. ]+)+", text) else text
     number = table.number(line, column) if "," in text or not text.isascii() else None
     return text if number is None else f"{number:.15g}"
 

@@ -67,6 +67,24 @@ def test_wandbs_export_is_read_as_it_is_and_its_crashed_run_gives_no_number(read
     assert first == 0.9 and math.isnan(second)
 
 
+def test_rows_that_sum_up_the_seeds_are_no_seeds(read):
+    imported = read("lr,seed,acc\n1,7,0.7\n1,8,0.8\n1,mean,0.75\n1,± 1 s.d.,0.07\n", ["lr"])
+    assert imported.cells["seed"].to_list() == [7, 8] and len(imported.left_out) == 2
+
+
+@pytest.mark.parametrize(
+    ("texts", "values"),
+    [
+        (["64,128", "30,6"], ['"64,128"', '"30,6"']),
+        (["0,1", "0,1,2"], ['"0,1"', '"0,1,2"']),
+        (["64,128", "1,000"], ["64128", "1000"]),
+    ],
+)
+def test_a_parameters_list_stays_text(read, texts, values):
+    imported = read("x,acc\n" + "".join(f'"{text}",0.5\n' for text in texts), ["x"])
+    assert imported.cells["param.x"].to_list() == values
+
+
 def test_rows_of_one_run_make_its_curve_in_any_order(read):
     imported = read("lr,epoch,loss\n1,2,0.2\n1,1,0.5\n2,1,0.6\n", ["lr"], step="epoch")
     assert [(row[0], row[2], row[4]) for row in numbers(imported)] == [
@@ -88,6 +106,8 @@ def test_rows_of_one_run_make_its_curve_in_any_order(read):
         (CLEAN.replace("0.75", "0.7S"), 'line 4: "0.7S" is no number'),
         (CLEAN.replace("0.75", "0,75"), "line 4 has 6 fields, and the header 5"),
         (CLEAN.replace("0.1,0,", "0.1,,"), "line 4 has no seed"),
+        ("model,lr,acc\na,1,85%\nb,1,84\n", "line 3: 84 has no %"),
+        ("model,lr,acc\na,3.1,1\nb,3.10,2\n", "both 3.10 and 3.1"),
         ("model,lr,acc,acc\na,1,2,3\n", 'two columns "acc"'),
         ("model,lr,note\na,1,fine\n", "no column is left that holds numbers"),
     ],

@@ -59,6 +59,11 @@ def test_a_row_without_a_step_belongs_to_the_step_before_it():
     assert table(rows) == {10: {"loss": 3, "acc": 1}, 20: {"loss": 2, "acc": 2}}
 
 
+def test_one_value_without_a_step_holds_only_if_no_training_follows_or_precedes_it():
+    rows = [at(None, size=7), at(0, val=1), at(None, test=2), at(1, val=3), at(None, final=4)]
+    assert table(rows) == {None: {"size": 7, "final": 4}, 0: {"val": 1, "test": 2}, 1: {"val": 3}}
+
+
 def test_the_next_epochs_batches_do_not_join_the_validation_before_them():
     rows = [at(None, loss=9), at(None, loss=8), at(0, val=1), at(None, loss=7), at(1, val=2)]
     assert [sorted(row) for row in table(rows).values() if "val" in row] == [["step", "val"]] * 2

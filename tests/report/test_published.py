@@ -46,6 +46,7 @@ def test_a_file_as_people_type_it_gives_the_clean_files_values(read, text):
 
 def test_a_wandb_export_gives_the_mean_of_its_finished_seeds(read):
     assert read(WANDB) == [("coral", "0.1", "85")]
+    assert read(WANDB.replace('"killed"', '"finished"').replace('"2",', '"std",')) == read(WANDB)
 
 
 @pytest.mark.parametrize(

@@ -105,7 +105,7 @@ def sweep_message(root: Node) -> str:
 
 
 def _as_wandb_reads(node: Node) -> Any:
-    """W&B reads YAML 1.1, where `yes` is true, and hands a whole number on without a fraction."""
+    """W&B reads YAML 1.1, where `yes` is true and 010 is 8, and passes 1.0 on as 1."""
     if isinstance(node.value, list):
         return list(map(_as_wandb_reads, node.value))
     if isinstance(node.value, dict):
@@ -116,6 +116,8 @@ def _as_wandb_reads(node: Node) -> Any:
         }
     if isinstance(node.value, str) and not node.quoted:
         return _YAML_1_1.get(node.value.lower(), node.value)
+    if re.fullmatch(r"0[0-7]+", node.text or "") and not node.quoted:
+        return int(node.text or "", 8)
     return _whole(node.value) if isinstance(node.value, float) else node.value
 
 

@@ -100,6 +100,12 @@ def test_a_csv_file_is_read_however_it_is_spelled(attempt, text):
     assert (run.end(), run.trial.warning) == ({"loss": {1: 0.5, 2: 0.25}}, None)
 
 
+def test_a_repeated_column_is_kept_and_thousands_may_be_parted(attempt):
+    run = attempt("csv", "log.csv")
+    run.write("log.csv", 'step,loss,loss\n1,"2,100.5",3\n')
+    assert run.end() == {"loss": {1: 2100.5}, "loss.1": {1: 3}}
+
+
 def test_a_quoted_field_may_span_lines_and_nan_is_a_value(attempt):
     run = attempt("csv", "log.csv", step="iter")
     run.write("log.csv", 'iter,sample,loss\n1,"to be,\nor not",nan\n')

@@ -16,7 +16,7 @@ _REPR = re.compile(
     r"(?:tensor|tf\.Tensor|[aA]rray|np\.\w+)\((?:\[([^\s,]+)\]|([^\s,\[)]+))(?:[,)].*)?"
 )
 """One number as a script writes it without `.item()`: `tensor(0.5, device='cuda:0')`."""
-_THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?%?")
 
 
 class RowReader:
@@ -41,8 +41,6 @@ class RowReader:
         if counter is None or counter not in values:
             return Row(None, values)
         count = values.pop(counter) if counter == STEP else values[counter]
-        if isinstance(count, str) and _THOUSANDS.fullmatch(count):
-            count = float(count.replace(",", ""))
         if isinstance(count, float) and abs(count) < 2**63:
             if counter.lower() == EPOCH:
                 # What is logged at epoch 2.5 belongs to the epoch that ends at 3.
@@ -71,6 +69,8 @@ def value_of(text: str) -> float | str | None:
     """A number if the text spells one, NaN included, and None where it says that there is none."""
     text = text.strip()
     number = scalar[1] or scalar[2] if (scalar := _REPR.fullmatch(text)) else text
+    if _THOUSANDS.fullmatch(number):
+        number = number.replace(",", "")
     try:
         return float(number.removesuffix("%").replace("\N{MINUS SIGN}", "-"))
     except ValueError:

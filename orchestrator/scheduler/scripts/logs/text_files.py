@@ -160,7 +160,11 @@ class Csv(_LineFile):
             cells = [_DECIMAL_COMMA.sub(r"\1.\2", cell) for cell in cells]
         names, values = [cell.strip() for cell in cells], list(map(value_of, cells))
         if not any(isinstance(value, float) for value in values) and self._is_header(names):
-            self._header = names
+            # As in pandas, a second `loss` is `loss.1`.
+            before = (names[:index].count(name) for index, name in enumerate(names))
+            self._header = [
+                f"{n}.{i}" if n and i else n for n, i in zip(names, before, strict=True)
+            ]
             return None
         if not self._header:
             raise ValueError("expected a header that names the columns")
