@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -53,7 +54,8 @@ def draw(scene: Scene) -> Sheet:
 
 
 def _formula(scene: Scene, names: Sequence[str]) -> str:
-    return " + ".join([f"{scene.metric} = floor", *(f"a · {name}^−α" for name in names)])
+    terms = " + ".join([f"{scene.metric} = floor", *(f"a · {name}^−α" for name in names)])
+    return f"{terms} (each amount has its own a and α)" if len(names) > 1 else terms
 
 
 def _method(law: Law) -> str:
@@ -71,7 +73,7 @@ def _asked(prediction: Prediction) -> str:
 def _findings(scene: Scene, names: Sequence[str], claim: LawClaim) -> Iterator[Finding]:
     law, subject = claim.law, _subject(scene, claim)
     if isinstance(law, Declined):
-        yield Finding(subject, f"no law is fitted to {scene.metric}: {law.reason}", weight="asked")
+        yield Finding(subject, f"{scene.metric} has no fitted law: {law.reason}", weight="asked")
         return
     exponents = [f"{estimate(law.exponent(i))} in {name}" for i, name in enumerate(names)]
     test = "there are too few settings to test it on the largest"
@@ -82,21 +84,21 @@ def _findings(scene: Scene, names: Sequence[str], claim: LawClaim) -> Iterator[F
         )
     basis = f"{law.points} settings" + (f", n = {law.seeds}" if law.seeds else "")
     has = "has the exponent" if len(names) == 1 else "has the exponents"
-    statement = f"a power law for {scene.metric} {has} {listed(exponents)}; {test}"
+    statement = f"{scene.metric}, as a power law, {has} {listed(exponents)}; {test}"
     yield Finding(subject, statement, basis, axes=tuple(claim.varied), weight="asked")
     for prediction in claim.predictions:
         if isinstance(prediction, Declined):
-            yield Finding(subject, f"nothing is predicted: {prediction.reason}", weight="asked")
+            yield Finding(
+                subject, f"{scene.metric} has no prediction: {prediction.reason}", weight="asked"
+            )
             continue
-        outcome = f"{scene.metric} would be {estimate(prediction.value)}"
+        outcome = f"{scene.metric} would be {estimate(prediction.value)} at {_asked(prediction)}"
         if prediction.split:
             amounts = zip(names, prediction.split, strict=True)
             best = listed([f"{name} = {estimate(amount)}" for name, amount in amounts])
-            outcome = f"the best split would be {best}, and {outcome}"
+            outcome = f"{outcome}, best split into {best}"
         # What goes beyond the data stays out of the report's opening.
-        yield Finding(
-            subject, f"if the law held at {_asked(prediction)}, {outcome}", weight="minor"
-        )
+        yield Finding(subject, f"{outcome}, if the law held", weight="minor")
 
 
 def _fits(scene: Scene, names: Sequence[str], claim: LawClaim) -> Iterator[Fitted]:
@@ -105,6 +107,9 @@ def _fits(scene: Scene, names: Sequence[str], claim: LawClaim) -> Iterator[Fitte
         yield Fitted(subject, "", None, law.reason)
         return
     quantities = {"floor": law.floor}
+    if not law.floor.mean:
+        # Repeats that stop at the bound too say nothing of how sure it is.
+        quantities = {"floor, at its bound": replace(law.floor, low=math.nan, high=math.nan)}
     for index, name in enumerate(names):
         quantities |= {f"α of {name}": law.exponent(index), f"a of {name}": law.factor(index)}
     for prediction in claim.predictions:
