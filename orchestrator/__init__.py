@@ -2,10 +2,11 @@
 
 from orchestrator.api import figure, load, submit, summarize
 from orchestrator.errors import InputError, Interrupted, OrchError
-from orchestrator.trial import Examples, Metric, ParameterError, Rule, Trial, workload
+from orchestrator.trial import Examples, Input, Metric, ParameterError, Rule, Trial, workload
 
 __all__ = [
     "Examples",
+    "Input",
     "InputError",
     "Interrupted",
     "Metric",

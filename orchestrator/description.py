@@ -38,7 +38,8 @@ CELL_COLUMNS: dict[str, pl.DataType] = {
     # each cell that it serves. "prerequisite": a trial that others need, listed once.
     "role": pl.Categorical(),
     "extra_for": pl.String(),
-    # A JSON object from a prerequisite's name to its trial's id; null without any.
+    # A JSON object from a prerequisite's name to its trial's id, or from an input's name to its key
+    # (see `grid.cells.input_keys`); null without any.
     "needs": pl.Categorical(),
     # The fingerprints of a built-in workload's revisions, and of the data as the workload's hook
     # gives it. Each is empty where there is none, and `data` is null where it is not known.
@@ -215,6 +216,16 @@ class WorkloadDescription:
 
 
 @dataclass(frozen=True)
+class Need:
+    """An input, and the saved submit of the earlier stage that it comes from."""
+
+    name: str
+    grid: str
+    sets: tuple[str, ...] = ()
+    wheres: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Description:
     name: str
     workload: WorkloadDescription
@@ -239,6 +250,9 @@ class Description:
     """What a reader of the results should know, such as runs that an import left out."""
     origin: str | None = None
     """For a grid that was merged from another store, the path that it had there. Never opened."""
+    needs: tuple[Need, ...] = ()
+    inherited: tuple[str, ...] = ()
+    """The parameter columns that come from earlier stages. Ids and records do not have them."""
     track: tuple[str, ...] = ()
     stop_if: tuple[tuple[str, float, float, int | None], ...] | None = None
     """The fields of each `StopCondition`. An earlier release did not save them."""

@@ -189,6 +189,36 @@ class Cell(Mapping[str, Any]):
         return f"Cell({self._values})"
 
 
+class Input:
+    """An earlier result that a trial goes on from. A parameter named in `needs` receives one."""
+
+    def __init__(
+        self,
+        *,
+        params: Params | None = None,
+        metrics: Mapping[str, float | str] | None = None,
+        seed: int = 0,
+        dir: Path = Path(),
+        model: Any = None,
+    ) -> None:
+        """Make one yourself to test a later stage's function."""
+        self.params = dict(params or {})
+        self.metrics = dict(metrics or {})
+        """At the step that the earlier grid selects."""
+        self.seed = seed
+        self._dir = dir
+        self._model = model
+
+    @property
+    def dir(self) -> Path:
+        """This trial's own copy of the earlier trial's folder. What it writes there is lost."""
+        return self._dir
+
+    def kept(self) -> Any:
+        """What the earlier trial passed to `trial.keep`."""
+        return self._model
+
+
 class Trial:
     """What a workload's `trial` parameter receives.
 
@@ -223,7 +253,10 @@ class Trial:
         """Set it when the process is no longer fit for other trials. This one still counts."""
         self.after_record: Callable[[int | None], None] | None = None
         """Is told the step of whatever has just been logged."""
-        self._prerequisites = prerequisites or {}
+        self.inputs = {
+            name: Input(model=pickle.loads(model)) for name, model in (prerequisites or {}).items()
+        }
+        """The earlier results that it goes on from, by name."""
         self._checkpoint: bytes | None = None
 
     @property
@@ -306,7 +339,7 @@ class Trial:
 
     def prerequisite(self, name: str) -> Any:
         """What the prerequisite of that name kept."""
-        return pickle.loads(self._prerequisites[name])
+        return self.inputs[name].kept()
 
 
 def flattened(metrics: Mapping[str, Any]) -> dict[str, float | str]:

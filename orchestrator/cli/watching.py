@@ -46,7 +46,12 @@ def status(
             print("\x1b[H\x1b[J" if sys.stdout.isatty() else "\n", end="")
         if as_json:
             lists = {"failures": now.failures, "running_trials": now.running}
-            show(json.dumps(now.counts | lists | ({"jobs": now.run.jobs} if now.run else {})))
+            stages = {"stages": now.stages} if now.stages else {}
+            show(
+                json.dumps(
+                    now.counts | lists | stages | ({"jobs": now.run.jobs} if now.run else {})
+                )
+            )
         else:
             show(status_text(now))
         if not watch or now.run is None:

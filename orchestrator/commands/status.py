@@ -17,10 +17,12 @@ from orchestrator.planning.rerun_text import rerun_lines
 from orchestrator.planning.stale_text import stale_lines
 from orchestrator.planning.trial_lookup import trial_labels
 from orchestrator.store.files import Files
+from orchestrator.store.reading.inputs import needed_cells
 from orchestrator.store.reading.queries import cell_states, read_failures
 from orchestrator.store.runs.claims import Run, live_run
 from orchestrator.store.searches import is_search, resuming_command
 from orchestrator.store.trial_states import (
+    BLOCKED,
     RerunRequest,
     TrialState,
     count_trials,
@@ -51,6 +53,8 @@ class Status:
     advice: str
     """What runs the trials that have no result, if there are any."""
     rerun_lines: list[str]
+    stages: dict[str, dict[str, int]]
+    """The counts of each earlier stage by its name, of the part that this grid needs."""
 
 
 def read_status(files: Files, grid: Description, cells: pl.DataFrame) -> Status:
@@ -65,30 +69,54 @@ def status_of(files: Files, grid: Description, states: pl.DataFrame, run: Run | 
     """`states` is the result of `trial_states`."""
     running = {entry["trial"]: entry for entry in run.running} if run else {}
     is_running = pl.col("trial").is_in(list(running))
-    own = pl.col("role") == "cell"
-    early = (pl.col("trial_state") == TrialState.DONE) & pl.col("stopped_early").is_not_null()
-    trials = count_trials(states)
-    counts = {
-        "cells": states.select(own.sum()).item(),
-        "trials": sum(trials.values()),
-        **trials,
-        "stopped_early": states.select(pl.col("trial").filter(early).n_unique()).item(),
-        "stale": states.select((own & pl.col("stale")).sum()).item(),
-    }
     labels = trial_labels(grid, states, is_running)
     is_missing = pl.col("is_wanted") & ((pl.col("state") != "done") | pl.col("to_replace"))
     any_missing = states.select(is_missing.any()).item()
     return Status(
         grid,
-        counts,
+        _counts(states),
         run,
         [running[trial] | {"settings": label} for trial, label in labels.items()],
         _failures(files, grid, states, failed_lately(run) & ~is_running),
         is_search(files),
-        states.filter(own, "stale"),
+        states.filter("stale", role="cell"),
         f"{resuming_command(files)} does what is missing." if any_missing else "",
         rerun_lines(files, grid, states),
+        _earlier_counts(files, grid, states),
     )
+
+
+def _counts(states: pl.DataFrame) -> dict[str, int]:
+    def trials_that(state: TrialState, condition: pl.Expr) -> int:
+        chosen = condition & (pl.col("trial_state") == state)
+        return int(states.select(pl.col("trial").filter(chosen).n_unique()).item())
+
+    own, trials = pl.col("role") == "cell", count_trials(states)
+    blocked = 0
+    if trials["failed"]:
+        is_blocked = pl.col("cause").cast(pl.String).str.starts_with(BLOCKED)
+        blocked = trials_that(TrialState.FAILED, is_blocked)
+    return {
+        "cells": states.select(own.sum()).item(),
+        "trials": sum(trials.values()),
+        **trials,
+        "failed": trials["failed"] - blocked,
+        "blocked": blocked,
+        "stopped_early": trials_that(TrialState.DONE, pl.col("stopped_early").is_not_null()),
+        "stale": states.select((own & pl.col("stale")).sum()).item(),
+    }
+
+
+def _earlier_counts(
+    files: Files, grid: Description, cells: pl.DataFrame
+) -> dict[str, dict[str, int]]:
+    counts: dict[str, dict[str, int]] = {}
+    for need in grid.needs:
+        if earlier := needed_cells(files, need, cells):
+            run = live_run(files, need.grid)
+            states = trial_states(cell_states(files, *earlier, brief=True), run)
+            counts |= _earlier_counts(files, *earlier) | {need.grid: _counts(states)}
+    return counts
 
 
 def _failures(
@@ -120,6 +148,7 @@ def status_text(status: Status) -> str:
         f"{with_flags(grid.name, grid.sets, grid.wheres)}: {counted(counts['cells'], 'cell')} in "
         f"{counted(counts['trials'], 'trial')}",
         counts_line(counts),
+        *stage_lines(status),
         *grid.notes,
     ]
     if run is not None:
@@ -141,9 +170,10 @@ def status_text(status: Status) -> str:
         lines += ["", _running_table(grid, status.running)]
     for failure in status.failures[:SHOWN_CAUSES]:
         others = f" (one of {failure['messages']} messages)" if failure["messages"] > 1 else ""
+        verb = "cannot run" if failure["cause"].startswith(BLOCKED) else "failed"
         lines += [
             "",
-            f"{counted(failure['trials'], 'trial')} failed: {failure['cause']}{others}",
+            f"{counted(failure['trials'], 'trial')} {verb}: {failure['cause']}{others}",
             f"  For example {failure['settings']} (orch logs --trial {failure['trial']})",
         ]
         if failure["traceback"]:
@@ -151,6 +181,14 @@ def status_text(status: Status) -> str:
     if hidden := len(status.failures[SHOWN_CAUSES:]):
         lines += ["", f"And {counted(hidden, 'other cause')}: see `orch logs --failed`."]
     return "\n".join(lines)
+
+
+def stage_lines(status: Status) -> list[str]:
+    return [
+        f"Earlier stage {name}: {counts_line(counts)}"
+        + (f"; {counted(counts['stale'], 'stale cell')}" if counts["stale"] else "")
+        for name, counts in status.stages.items()
+    ]
 
 
 def submitted_line(run: Run, is_search: bool) -> str:
@@ -167,8 +205,7 @@ def _jobs_line(jobs: list[dict[str, Any]]) -> str:
 
 def counts_line(counts: Mapping[str, int]) -> str:
     states = ["done", "running", "failed", "pending"]
-    if counts["cancelled"]:
-        states.append("cancelled")
+    states += [state for state in ("blocked", "cancelled") if counts.get(state)]
     return ", ".join(f"{counts[state]:,} {state}" for state in states)
 
 

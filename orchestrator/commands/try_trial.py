@@ -17,20 +17,24 @@ from pathlib import Path
 import polars as pl
 
 from orchestrator.description import param_names
-from orchestrator.errors import OrchError
+from orchestrator.errors import InputError, OrchError
 from orchestrator.grid.cells.data_checks import inspect_cells
 from orchestrator.grid.cells.derived_metrics import RUN, derive, refuse_unknown_names
 from orchestrator.grid.cells.expansion import expand
+from orchestrator.grid.cells.input_keys import as_hashed
 from orchestrator.grid.file.spec import Grid
-from orchestrator.planning.plan import Expanded, expand_grid, grid_of, grid_to_run
+from orchestrator.planning.input_specs import InputReader, Inputs
+from orchestrator.planning.plan import Expanded, Plan, expand_grid, grid_of, grid_to_run
+from orchestrator.planning.stages import expand_stages, plan_stages, read_stages
 from orchestrator.planning.trial_lookup import submit_with, trial_named
-from orchestrator.planning.trial_queue import never_run, trial_table, works
+from orchestrator.planning.trial_queue import never_run, trial_specs, trial_table
 from orchestrator.request import Request
 from orchestrator.scheduler.gpus.allocator import free_gpus
 from orchestrator.scheduler.messages import params_of
 from orchestrator.scheduler.scripts.collector import BadMetrics
 from orchestrator.scheduler.scripts.launch import NO_METRICS, CommandFailed, Launch
 from orchestrator.scheduler.worker.runner import Runner, thread_limits
+from orchestrator.scheduler.worker.stored_inputs import InputFetcher
 from orchestrator.store.files import Files
 from orchestrator.store.opening import open_store
 from orchestrator.terminal import columns, say, settings
@@ -48,33 +52,40 @@ def try_trial(request: Request, start: str | None = None, gpus: str | None = Non
         grid = grid_of(submit_with(files, start, request.grid)[0], request)
     else:
         grid = grid_to_run(files, request)
-    with free_gpus(grid.execution.resources.gpu, gpus):
-        return _try(files, grid, request, start)
+    with free_gpus(grid.execution.resources.gpu, gpus), tempfile.TemporaryDirectory() as scratch:
+        return _try(files, grid, request, start, Path(scratch))
 
 
-def _try(files: Files, grid: Grid, request: Request, start: str | None) -> str:
+def _try(files: Files, grid: Grid, request: Request, start: str | None, scratch: Path) -> str:
     os.environ.update(thread_limits(grid))
     runner = Runner(grid)
     if runner.script is not None:
         runner.script.at_terminal = lambda launch: _say_launch(launch, grid)
-    expansion, warnings = (
-        _first_cells(grid, runner, request.data)
-        if start is None
-        else expand_grid(files, grid, request.data)
-    )
+    plan = None
+    if grid.needs:
+        stages = read_stages(files, grid)
+        warnings = expand_stages(files, stages, request.data)
+        plan = plan_stages(files, stages)[-1]
+        expansion = plan.expansion
+    elif start is None:
+        expansion, warnings = _first_cells(grid, runner, request.data)
+    else:
+        expansion, warnings = expand_grid(files, grid, request.data)
     for warning in warnings:
         say(f"warning: {warning}")
     cells = never_run(expansion.cells)
     trials = trial_table(cells, runner.workload.contract.eval_only)
-    if start is None:
-        chosen = cells.filter(pl.col("role") == "cell")["trial"][0]
-    else:
-        chosen = trial_named(cells, start, grid.name)
+    wanted = cells.filter(role="cell")["trial"]
+    if start is not None:
+        wanted = pl.Series([trial_named(cells, start, grid.name)])
+    chosen, stored = (wanted[0], None) if plan is None else _first_with_inputs(files, plan, wanted)
 
     def run(trial_id: str) -> Trial:
-        work = next(works(trials.filter(pl.col("trial") == trial_id), cells))
+        hashed = as_hashed(expansion.description, cells)
+        work = next(trial_specs(trials.filter(trial=trial_id), hashed, inputs=stored))
         needed = {name: run(other).model or b"" for name, other in work.needs.items()}
-        params = params_of(work.cells)
+        inputs = InputFetcher(files, scratch).inputs(work.inputs or {})
+        params = params_of(work.cells, inputs)
         trial = Trial(
             runner.eval_values(params),
             seed=work.seed,
@@ -83,6 +94,7 @@ def _try(files: Files, grid: Grid, request: Request, start: str | None) -> str:
             keeps_model=work.is_prerequisite,
             prerequisites=needed,
         )
+        trial.inputs |= inputs
         asked = with_flags(grid.name, grid.sets, grid.wheres)
         say(f"Trying {asked if trial_id == chosen else 'the prerequisite'}: {work.label}")
         _call(runner, params[0], trial)
@@ -97,6 +109,20 @@ def _try(files: Files, grid: Grid, request: Request, start: str | None) -> str:
             grid, cells.filter(pl.col("trial") == chosen), trial, time.perf_counter() - began
         )
     return _table(trial, grid.select)
+
+
+def _first_with_inputs(files: Files, plan: Plan, wanted: pl.Series) -> tuple[str, Inputs]:
+    """The first of these trials whose earlier results are in the store, and those results."""
+    ready = plan.trials.filter(
+        pl.col("trial").is_in(wanted.implode()), ~pl.col("waits"), pl.col("blocked").is_null()
+    ).head(1)
+    if ready.is_empty():
+        grids = " and ".join(each.expansion.description.name for each in plan.earlier.values())
+        raise InputError(
+            f"the trial needs a result of {grids}, which the store does not have yet. "
+            "Submit that grid first. With `--where`, one of its trials is enough."
+        )
+    return ready["trial"][0], InputReader(files).for_trials(plan, ready)
 
 
 def _add_derived(grid: Grid, cells: pl.DataFrame, trial: Trial, seconds: float) -> None:

@@ -7,10 +7,7 @@ import subprocess
 from dataclasses import replace
 from pathlib import Path
 
-import polars as pl
-
 from orchestrator.description import Description, WorkloadDescription
-from orchestrator.grid.workload.references import with_revisions
 from orchestrator.grid.workload.revisions import FILE_NAME, declared_for
 from orchestrator.grid.workload.sources import code_fingerprint, is_installed, source_files
 
@@ -20,12 +17,6 @@ def is_edited(grid: Description) -> bool:
     folder = _folder_of_code(grid)
     files = list(map(Path, grid.workload.files))
     return folder is not None and code_fingerprint(files, folder) != grid.workload.code
-
-
-def with_code_now(grid: Description, cells: pl.DataFrame) -> pl.DataFrame:
-    """A saved submit's cells, with the revisions of a built-in workload as they are now."""
-    declared = declared_for(list(map(Path, grid.workload.files))) if grid.path else None
-    return cells if declared is None else with_revisions(cells, declared)
 
 
 def with_own_code(grid: Description) -> Description:

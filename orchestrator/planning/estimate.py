@@ -15,7 +15,7 @@ from orchestrator.errors import OrchError
 from orchestrator.grid.file.spec import Grid
 from orchestrator.planning.plan import Plan
 from orchestrator.planning.probe import Probes, Timing, run_probes
-from orchestrator.planning.trial_queue import works
+from orchestrator.planning.trial_queue import trial_specs
 from orchestrator.scheduler.cluster.local_resources import local_cpus
 from orchestrator.scheduler.gpus.allocator import free_gpus
 from orchestrator.scheduler.policy.forecast import predict_seconds
@@ -65,7 +65,7 @@ def estimate(
     candidates = _worth_probing(to_run, stored, traits)
     probes = Probes([])
     if candidates.height:
-        chosen = list(works(candidates, plan.cells))
+        chosen = list(trial_specs(candidates, plan.cells))
         on_gpu = grid.execution.resources.gpu not in (0, None)
         with free_gpus(grid.execution.resources.gpu, gpus):
             say(f"Probing for up to {PROBE_SECONDS:g} s…")

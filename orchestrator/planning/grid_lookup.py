@@ -9,7 +9,7 @@ import polars as pl
 from orchestrator.description import Description
 from orchestrator.errors import InputError
 from orchestrator.grid.cells.filters import filter_cells
-from orchestrator.planning.code_edits import is_edited, with_code_now
+from orchestrator.planning.code_edits import is_edited
 from orchestrator.planning.grid_edits import mention_edit
 from orchestrator.planning.presentation import with_presentation
 from orchestrator.planning.rerun_text import rerun_lines
@@ -19,7 +19,7 @@ from orchestrator.results import Results
 from orchestrator.store.files import Files
 from orchestrator.store.grid_names import beside_names, requested_name
 from orchestrator.store.grid_places import has_text, is_restricted
-from orchestrator.store.grids import Submit, latest_submit, read_cells, saved_submit
+from orchestrator.store.grids import Submit, latest_submit, read_cells, saved_submit, with_code_now
 from orchestrator.store.opening import open_store
 from orchestrator.store.reading.history import History, read_history, shows_code
 from orchestrator.store.reading.queries import read_results
@@ -91,7 +91,8 @@ def open_grid(files: Files, request: Request, *, look_at_data: bool = False) -> 
         mention_edit(grid)
         return _narrowed((grid, cells), request)
     saved = _saved_as_it_is_now(files, request)
-    if saved is not None and not is_edited(saved[0]) and not is_restricted(saved[0]):
+    # A later stage's cells follow from the earlier ones' files too.
+    if saved is not None and not (saved[0].needs or is_edited(saved[0]) or is_restricted(saved[0])):
         has_data = (saved[1]["data"] != "").any()
         if not (look_at_data and has_data):
             return saved

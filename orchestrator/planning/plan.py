@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +13,7 @@ import polars as pl
 from orchestrator.description import Description
 from orchestrator.errors import InputError
 from orchestrator.grid.cells.data_checks import inspect_cells
+from orchestrator.grid.cells.earlier_stages import Earlier
 from orchestrator.grid.cells.expansion import Expansion, expand
 from orchestrator.grid.cells.filters import is_needed
 from orchestrator.grid.file.spec import Grid
@@ -22,12 +23,14 @@ from orchestrator.planning.code_edits import warn_of_unseen_edits
 from orchestrator.planning.grid_edits import mention_edit
 from orchestrator.planning.shards import in_shard
 from orchestrator.planning.trial_queue import trial_table
+from orchestrator.planning.waiting import Supply, with_waits
 from orchestrator.request import Request, Rerun, Shard
 from orchestrator.scheduler.messages import Judge
 from orchestrator.store.files import Files
 from orchestrator.store.grid_names import requested_name
 from orchestrator.store.grids import latest_submit
 from orchestrator.store.reading.freshness import Freshness
+from orchestrator.store.reading.inputs import chosen_results, with_inputs
 from orchestrator.store.reading.queries import cell_states, read_results, trained_trials
 from orchestrator.store.reading.reusable_states import ReusableStates, Usable
 from orchestrator.store.trial_states import RerunRequest, TrialState, trial_states
@@ -73,14 +76,31 @@ def _source_of(saved: Description, request: Request) -> Source:
 
 
 def expand_grid(
-    files: Files, grid: Grid, data: Path, place: Place | None = None, *, need_data: bool = True
+    files: Files,
+    grid: Grid,
+    data: Path,
+    place: Place | None = None,
+    *,
+    need_data: bool = True,
+    earlier: Mapping[str, Earlier] | None = None,
 ) -> Expanded:
-    """The cells under this store's ids, with the seeds that adaptive groups have earned so far."""
+    """The cells under this store's ids, with the seeds that adaptive groups have earned so far.
+
+    Without `earlier`, the stages that the grid needs are read and expanded first.
+    """
+    if grid.needs and earlier is None:
+        from orchestrator.planning.stages import expand_stages, read_stages
+
+        *before, last = read_stages(files, grid)
+        expand_stages(files, before, data, need_data=False)
+        earlier = last.earlier_cells()
     workload = load_workload(grid)
     noted = noted_defaults(files, workload.name, workload.version)
 
     def with_totals(grid: Grid, totals: Mapping[str, int] | None) -> Expanded:
-        call = partial(_expand, noted=noted, data=data, totals=totals, need_data=need_data)
+        call = partial(
+            _expand, noted=noted, data=data, totals=totals, need_data=need_data, earlier=earlier
+        )
         # Only hooks can look at the data, so without any there is no need to go where it is.
         return place(call) if place and workload.contract.has_hooks else call(grid)
 
@@ -104,10 +124,15 @@ def expand_grid(
 
 
 def _expand(
-    grid: Grid, noted: Defaults, data: Path, totals: Mapping[str, int] | None, need_data: bool
+    grid: Grid,
+    noted: Defaults,
+    data: Path,
+    totals: Mapping[str, int] | None,
+    need_data: bool,
+    earlier: Mapping[str, Earlier] | None,
 ) -> Expanded:
     workload = load_workload(grid)
-    expansion = expand(grid, workload, noted, data, totals)
+    expansion = expand(grid, workload, noted, data, totals, earlier)
     try:
         return inspect_cells(expansion, grid, workload, data)
     except InputError:
@@ -130,6 +155,10 @@ class Plan:
     """With one, `cells` and `trials` are its part of the expansion."""
     judge_for: Callable[[str], Judge | None] | None = None
     """Gives a trial, by its id, what may end it early besides `stop_if`."""
+    earlier: Mapping[str, Plan] = field(default_factory=dict)
+    """The plans of the stages that it needs, by their names in it."""
+    chosen: Mapping[str, pl.DataFrame] = field(default_factory=dict)
+    """Their `chosen_results`."""
 
     @property
     def to_run(self) -> pl.DataFrame:
@@ -177,6 +206,7 @@ def make_plan(
     began: int | None = None,
     repair: bool = False,
     shard: Shard | None = None,
+    earlier: Mapping[str, Plan] | None = None,
 ) -> Plan:
     """`began` is when the run began, and `since` that or the start of the rerun that it resumes.
 
@@ -186,6 +216,11 @@ def make_plan(
     workload = grid.workload
     if shard is not None:
         cells = cells.filter(in_shard(expansion.description, cells, shard))
+    earlier = earlier or {}
+    supplies = {name: _supply(files, plan) for name, plan in earlier.items()}
+    chosen = {name: supply.chosen for name, supply in supplies.items()}
+    if chosen:
+        cells = with_inputs(cells, chosen)
     freshness = Freshness(files, grid)
     cells = cell_states(files, grid, cells, repair=repair, freshness=freshness)
     now = time.time_ns()
@@ -201,10 +236,15 @@ def make_plan(
         needed = ~is_prerequisite | is_needed(cells.filter("missing"), by=~is_prerequisite)
         wanted = (pl.col("missing") & needed).any().over("cell")
         cells = cells.with_columns(missing=wanted)
-    trials = trial_table(cells, workload.eval_only)
+    trials = with_waits(trial_table(cells, workload.eval_only), cells, supplies, began)
     repeats = 0
     if workload.eval_only and rerun is None:
         trial = pl.col("trial")
         trained = trial.is_in(trained_trials(files).implode()) & ~trial.is_in(models)
         repeats = trials.filter("missing", trained, ~pl.col("is_prerequisite")).height
-    return Plan(expansion, cells, trials, repeats, kept, shard)
+    return Plan(expansion, cells, trials, repeats, kept, shard, earlier=earlier, chosen=chosen)
+
+
+def _supply(files: Files, plan: Plan) -> Supply:
+    grid = plan.expansion.description
+    return Supply(grid.name, plan.cells, chosen_results(files, grid, plan.cells))

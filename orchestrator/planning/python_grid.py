@@ -24,6 +24,7 @@ def with_new_grid(request: Request, given: Any, name: str | None, keys: dict[str
     if not isinstance(given, Mapping) and "workload" in keys:
         raise InputError("the function is the workload, so leave out the argument `workload`")
     keys = {**(given if isinstance(given, Mapping) else {"workload": given}), **keys}
+    keys = _with_named_needs(keys)
     workload = keys.get("workload")
     if name is None:
         name = name_of(workload) if callable(workload) else str(workload or "").rpartition(":")[2]
@@ -45,12 +46,26 @@ def with_keys(request: Request, name: str | None, keys: dict[str, Any]) -> Reque
         raise InputError("a grid file has its file's name; `name` is for a function or a mapping")
     for key in keys.keys() - GRID.keys():
         raise InputError(f"{unknown('grid key', key, GRID)}. For a parameter, use `set`.")
-    flags = (f"{key}={flow(value, key)}" for key, value in keys.items())
+    flags = (f"{key}={flow(value, key)}" for key, value in _with_named_needs(keys).items())
     request = replace(request, sets=(*request.sets, *flags))
     if request.path is not None:
         grid = read_grid(request.path, request.sets)
         _pack_main(str(grid.workload), grid.path)
     return request
+
+
+def _with_named_needs(keys: dict[str, Any]) -> dict[str, Any]:
+    """In `needs`, a function stands for the grid that was submitted with it."""
+
+    def named(need: Any) -> Any:
+        if isinstance(need, Mapping):
+            return {key: named(value) if key == "grid" else value for key, value in need.items()}
+        return name_of(need) if callable(need) else need
+
+    needs = keys.get("needs")
+    if not isinstance(needs, Mapping):
+        return keys
+    return keys | {"needs": {name: named(need) for name, need in needs.items()}}
 
 
 def _pack_main(workload: str, grid: Path) -> None:

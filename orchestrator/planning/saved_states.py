@@ -12,10 +12,9 @@ import polars as pl
 
 from orchestrator.description import Description
 from orchestrator.errors import InputError
-from orchestrator.planning.code_edits import with_code_now
 from orchestrator.request import Request
 from orchestrator.store.grid_places import has_text
-from orchestrator.store.grids import Submit
+from orchestrator.store.grids import Submit, with_code_now
 from orchestrator.store.reading.early_stops import has_unknown_stops
 from orchestrator.store.reading.freshness import Freshness
 from orchestrator.store.reading.history import shows_code

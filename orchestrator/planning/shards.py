@@ -125,6 +125,8 @@ def _longest(cells: pl.DataFrame, trials: pl.DataFrame, places: pl.Series) -> fl
 
     shards = trials.group_by(places).agg(pl.col("cost").sum(), pl.col("needs").unique())
     return max(
-        float(round(cost + sum(costs[trial] for trial in set().union(*map(needed, needs))), 6))
+        float(
+            round(cost + sum(costs.get(trial, 0) for trial in set().union(*map(needed, needs))), 6)
+        )
         for _, cost, needs in shards.rows()
     )

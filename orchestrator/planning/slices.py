@@ -23,7 +23,7 @@ def whole_size(files: Files, grid: Grid, noted: Mapping[str, str | None], data: 
     from orchestrator.grid.file.reader import read_grid
     from orchestrator.grid.workload.loading import load_workload
 
-    if not grid.sets and not grid.wheres:
+    if grid.needs or not (grid.sets or grid.wheres):
         return None
     earlier = saved_submit(files, grid.name, grid.sets, grid.wheres)
     if earlier and earlier.whole and earlier.grid.text == grid.text:

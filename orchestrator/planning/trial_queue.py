@@ -1,15 +1,15 @@
-"""From a table of cells to a table of trials, their order, and the work to hand out."""
+"""From a table of cells to a table of trials, their order, and the specs to hand out."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 
 import polars as pl
 
 from orchestrator.description import PARAM, encode, param_names
-from orchestrator.scheduler.messages import CellSpec, Judge, TrialSpec
+from orchestrator.scheduler.messages import CellSpec, InputSpec, Judge, TrialSpec
 from orchestrator.store.workload_notes import Stamp
 
 FINAL_STRETCH = 1.25
@@ -38,6 +38,7 @@ def trial_table(cells: pl.DataFrame, eval_only: Sequence[str]) -> pl.DataFrame:
     traits = varying(cells, but=eval_only)
     return cells.group_by("trial", maintain_order=True).agg(
         pl.col("seed", "needs", *traits).first(),
+        pl.col("^limits$").drop_nulls().first(),
         pl.col("cost").max().fill_null(1.0),
         pl.col("peak_memory").max(),
         pl.col("seconds").sum(),
@@ -57,25 +58,13 @@ def in_running_order(trials: pl.DataFrame, workers: int) -> pl.DataFrame:
     cost = pl.col("cost")
     start = (cost.cum_sum() - cost) / workers
     final = start >= cost.sum() / workers - FINAL_STRETCH * cost.max()
-    # A prerequisite may have prerequisites, which have to come before it.
-    depth = pl.col("trial").replace_strict(_depths(trials), default=None, return_dtype=pl.Int64)
     return trials.sort(["seed", "cost"], descending=[False, True], maintain_order=True).sort(
-        depth,
+        ~pl.col("is_prerequisite"),
         pl.col("failed_at").is_not_null(),
         pl.when(final).then(1 / cost).otherwise(-1),
         nulls_last=True,
         maintain_order=True,
     )
-
-
-def _depths(trials: pl.DataFrame) -> dict[str, int]:
-    needs = dict(trials.filter("is_prerequisite").select("trial", "needs").iter_rows())
-
-    def depth(trial: str) -> int:
-        below = json.loads(needs.get(trial) or "{}").values()
-        return 1 + max(map(depth, below), default=0)
-
-    return {trial: depth(trial) for trial in needs} or {"": 0}
 
 
 def params_json(cells: pl.DataFrame) -> pl.Expr:
@@ -87,12 +76,16 @@ def params_json(cells: pl.DataFrame) -> pl.Expr:
     return pl.lit("{") + inner + pl.lit("}")
 
 
-def works(
+def trial_specs(
     trials: pl.DataFrame,
     cells: pl.DataFrame,
     judge_for: Callable[[str], Judge | None] | None = None,
+    inputs: Mapping[str, Mapping[str, InputSpec]] | None = None,
 ) -> Iterator[TrialSpec]:
-    """The trials' work in their order, made a slice at a time so that a large grid stays small."""
+    """The trials in their order, made a slice at a time so that a large grid stays small.
+
+    For a later stage, `cells` are `as_hashed`, and `inputs` are by name and then by key.
+    """
     traits = [column for column in trials.columns if column.startswith(PARAM)]
     labels = [f"{column.removeprefix(PARAM)}=" for column in traits]
     rows = (
@@ -119,15 +112,19 @@ def works(
             *traits,
         ).iter_rows():
             own = [next(cell_rows) for _ in range(count)]
+            needed = json.loads(needs) if needs else {}
             yield TrialSpec(
                 trial,
                 seed,
                 [CellSpec(*row[:4]) for row in own if row[4]],
                 tuple(a + b for a, b in zip(labels, values, strict=True) if b is not None),
                 cost,
-                json.loads(needs) if needs else {},
+                {} if inputs else needed,
                 is_prerequisite,
                 tuple(dict.fromkeys(_stamp(row[2], row[3]) for row in own)),
                 retrain=retrain,
                 judge=judge_for(trial) if judge_for else None,
+                inputs={name: each[needed[name]] for name, each in inputs.items()}
+                if inputs
+                else None,
             )

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from operator import attrgetter
 from typing import NamedTuple
 
+from orchestrator.dependencies.inputs import id_entry
 from orchestrator.dependencies.record import Dependencies
 from orchestrator.store.states import State
 from orchestrator.store.workload_notes import Stamp
@@ -37,8 +38,28 @@ class CellSpec(NamedTuple):
     data: str | None
 
 
-def params_of(cells: Sequence[CellSpec]) -> list[Params]:
-    return [json.loads(cell.params) for cell in cells]
+def params_of(cells: Sequence[CellSpec], inputs: Iterable[str] = ()) -> list[Params]:
+    """The workload's own parameters, without the entries that name these inputs for the id."""
+    params = [json.loads(cell.params) for cell in cells]
+    for name in inputs:
+        for each in params:
+            each.pop(id_entry(name), None)
+    return params
+
+
+class InputSpec(NamedTuple):
+    """An earlier result that a trial goes on from: a prerequisite's, or an earlier stage's.
+
+    Its model and folder are named and not sent, so that neither passes through the driver.
+    """
+
+    model: State | None
+    folder: str | None = None
+    grid: str = ""
+    """The earlier stage."""
+    seed: int = 0
+    params: Params | None = None
+    metrics: dict[str, float | str] | None = None
 
 
 @dataclass(slots=True)
@@ -60,6 +81,8 @@ class TrialSpec:
     retrain: bool = False
     """A rerun of it was cancelled, so the model that it kept before must not be used."""
     judge: Judge | None = None
+    inputs: dict[str, InputSpec] | None = None
+    """What it gets from earlier stages, by name."""
 
     @property
     def label(self) -> str:
@@ -76,8 +99,7 @@ class Assignment(NamedTuple):
     restore: State | None
     keeps_model: KeepModels
     kept: State | None
-    prerequisites: dict[str, State]
-    """Models are named and not sent, so that none passes through the driver's memory."""
+    inputs: dict[str, InputSpec]
     folder: State | None = None
     """The folder that an earlier attempt left."""
     judge: Judge | None = None
@@ -113,7 +135,16 @@ class Stop(threading.Event):
         return self.signalled or super().wait(timeout) or self.signalled
 
 
+class Ready(NamedTuple):
+    """A lane's trials that can start, in order. They are read lazily."""
+
+    specs: Iterable[TrialSpec]
+    total: int
+
+
 class Ending(StrEnum):
+    """How an attempt ended."""
+
     DONE = "done"
     ERROR = "raised"
     CRASH = "crashed"
@@ -122,6 +153,8 @@ class Ending(StrEnum):
     GPU_MEMORY = "out of GPU memory"
     LOST = "node lost"
     STOPPED = "stopped"
+    BLOCKED = "blocked"
+    """It never began, since a result that it needs is lacking."""
 
 
 @dataclass(slots=True)

@@ -20,6 +20,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from orchestrator.scheduler.cluster.connection import by_value, on_node
 from orchestrator.scheduler.cluster.snapshot import Snapshot
 from orchestrator.scheduler.gpus.allocator import GpuLease
+from orchestrator.scheduler.lane import Lane
 from orchestrator.scheduler.messages import (
     Assignment,
     Cursor,
@@ -35,7 +36,6 @@ from orchestrator.scheduler.policy.resources import ResourceRequest
 from orchestrator.scheduler.policy.stops import NODE_LOST, Phase, StopState
 from orchestrator.scheduler.worker.relay import Relay
 from orchestrator.scheduler.worker.trial_loop import StoreAddress
-from orchestrator.scheduler.worker.workspace import WorkerConfig
 from orchestrator.store.files import open_files
 
 FIRST_POLL_SECONDS = 0.5
@@ -49,6 +49,7 @@ class WorkerHandle:
     """One actor, as the driver sees it."""
 
     name: str
+    lane: Lane
     request: ResourceRequest
     actor: Any
     lease: GpuLease | None = None
@@ -58,6 +59,7 @@ class WorkerHandle:
     batch: list[tuple[TrialSpec, Assignment]] = field(default_factory=list)
     since: float = field(default_factory=time.monotonic)
     """When it got its batch, or before that, when it was asked for."""
+    idle_since: float = 0
     stop: StopState = field(init=False)
     """Set with each batch."""
     progress: TrialProgress = field(default_factory=TrialProgress)
@@ -81,6 +83,8 @@ class WorkerHandle:
 
 @dataclass(frozen=True)
 class Started:
+    """A worker is ready for trials, unless it has an `error`."""
+
     worker: WorkerHandle
     error: str | None = None
     """Why it died as it started."""
@@ -97,6 +101,8 @@ class Reported:
 
 @dataclass(frozen=True)
 class Returned:
+    """A worker has sent back outcomes, and is still alive."""
+
     worker: WorkerHandle
     outcomes: list[Outcome]
     """Of the first trials in its batch. It did not begin the others."""
@@ -104,6 +110,8 @@ class Returned:
 
 @dataclass(frozen=True)
 class Died:
+    """A busy worker is gone, and its node has said what it could."""
+
     worker: WorkerHandle
     outcome: Outcome
     index: int = 0
@@ -117,35 +125,38 @@ Event = Started | Reported | Returned | Died
 class Pool:
     """Calls on actors return at once, and their answers come back through `events`."""
 
-    def __init__(self, snapshot: Snapshot, config: WorkerConfig, store: StoreAddress) -> None:
+    def __init__(self, snapshot: Snapshot, store: StoreAddress) -> None:
+        """`snapshot` is that of any of the run's grids, and gives the node agents orch's code."""
         self.workers: dict[str, WorkerHandle] = {}
         self.excluded_nodes: dict[str, str] = {}
         """The nodes on which no trial can run, and why."""
-        self._label = f"orch {config.grid.name}"
         self._actor = ray.remote(by_value().TrialActor)
-        code = ray.put(vars(snapshot))
-        self._arguments = (code, pickle.dumps(config.grid), ray.put(pickle.dumps((config, store))))
-        self._agents = NodeAgents(code)
+        self._codes = {id(snapshot): ray.put(vars(snapshot))}
+        self._arguments: dict[Lane, tuple[Any, ...]] = {}
+        self._agents = NodeAgents(self._codes[id(snapshot)])
         self._store = store
         self._relay: Relay | None = None
-        self._execution = config.grid.execution
         # Answers arrive by callback, since `ray.wait` costs time for every actor on every call.
         self._answers: queue.SimpleQueue[Callable[[], Iterable[Event]]] = queue.SimpleQueue()
         self._closing: dict[Future[Any], Any] = {}
 
-    def spawn(self, request: ResourceRequest, lease: GpuLease | None) -> None:
+    def spawn(self, lane: Lane, request: ResourceRequest, lease: GpuLease | None) -> None:
         """Until a node has room the actor stays pending, which is what an autoscaler sees."""
-        excluded = ",".join(self.excluded_nodes)
+        labels = dict(lane.node_labels)
+        if self.excluded_nodes:
+            labels |= on_node(f"!in({','.join(self.excluded_nodes)})")
         actor = self._actor.options(
             num_cpus=request.cpu,
             num_gpus=request.gpu,
             memory=request.memory or None,
-            label_selector=on_node(f"!in({excluded})") if excluded else None,
-        ).remote(self._label)
-        worker = WorkerHandle(uuid.uuid4().hex, request, actor, lease)
+            label_selector=labels or None,
+        ).remote(f"orch {lane.grid.name}")
+        worker = WorkerHandle(uuid.uuid4().hex, lane, request, actor, lease)
         self.workers[worker.name] = worker
         chosen = lease.environment if lease else {}
-        call = actor.start.remote(*self._arguments, worker.name, chosen if request.gpu else None)
+        call = actor.start.remote(
+            *self._arguments_for(lane), worker.name, chosen if request.gpu else None
+        )
         self._await(worker, call.future(), self._started)
 
     def assign(
@@ -153,7 +164,7 @@ class Pool:
     ) -> None:
         """`title` names the call in Ray's dashboard."""
         worker.batch, worker.since, worker.progress = batch, time.monotonic(), TrialProgress()
-        worker.stop = StopState(self._execution, worker.since)
+        worker.stop = StopState(worker.lane.execution, worker.since)
         call = worker.actor.run.options(name=title).remote([assignment for _, assignment in batch])
         self._await(worker, call.future(), self._returned)
 
@@ -211,6 +222,19 @@ class Pool:
         self._agents.close()
         if self._relay is not None:
             self._relay.close()
+
+    def _arguments_for(self, lane: Lane) -> tuple[Any, ...]:
+        """What all of a lane's workers start with, put in Ray's object store once."""
+        if id(lane.snapshot) not in self._codes:
+            self._codes[id(lane.snapshot)] = ray.put(vars(lane.snapshot))
+        if lane not in self._arguments:
+            config = ray.put(pickle.dumps((lane.config, self._store)))
+            self._arguments[lane] = (
+                self._codes[id(lane.snapshot)],
+                pickle.dumps(lane.grid),
+                config,
+            )
+        return self._arguments[lane]
 
     def _when_done(self, call: Future[Any], then: Callable[[Future[Any]], Iterable[Event]]) -> None:
         """Has `events` pass the answer to `then`, on the driver's own thread."""
@@ -295,7 +319,7 @@ class Pool:
 
     def _ask_node(self, worker: WorkerHandle, known: Outcome | None, tries: int) -> None:
         assert worker.node is not None
-        call = self._agents.examine(worker.node, worker.name, self._execution.timeout)
+        call = self._agents.examine(worker.node, worker.name, worker.lane.execution.timeout)
         self._await(worker, call, partial(self._examined, known, tries))
 
     def _examined(

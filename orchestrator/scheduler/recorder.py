@@ -13,7 +13,14 @@ from typing import Any
 from orchestrator.dependencies.record import Dependencies
 from orchestrator.description import Description
 from orchestrator.scheduler.folders.folder_chooser import FolderChooser
-from orchestrator.scheduler.messages import Assignment, Ending, Outcome, TrialSpec, WorkerInfo
+from orchestrator.scheduler.messages import (
+    Assignment,
+    Ending,
+    InputSpec,
+    Outcome,
+    TrialSpec,
+    WorkerInfo,
+)
 from orchestrator.store.dependencies import DependencyWriter
 from orchestrator.store.files import Files
 from orchestrator.store.journal import Journal
@@ -32,6 +39,8 @@ from orchestrator.trial import Examples, KeepModels
 
 
 class Recorder:
+    """Makes each attempt's assignment from the store, and turns its outcome into rows."""
+
     def __init__(
         self,
         files: Files,
@@ -95,7 +104,7 @@ class Recorder:
             restore.state if restore else None,
             self._keep_models or spec.is_prerequisite,
             kept.state if kept else None,
-            {name: model.state for name, model in prerequisites.items()},
+            spec.inputs or {name: InputSpec(model.state) for name, model in prerequisites.items()},
             folder.state if folder else None,
             spec.judge,
             functools.reduce(Dependencies.joined, used) if used else None,

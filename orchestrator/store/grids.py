@@ -17,6 +17,8 @@ from pydantic import TypeAdapter, ValidationError
 from orchestrator.description import Description
 from orchestrator.errors import InputError
 from orchestrator.grid.mistakes import did_you_mean
+from orchestrator.grid.workload.references import with_revisions
+from orchestrator.grid.workload.revisions import declared_for
 from orchestrator.store.files import LONGEST_NAME, Files, file_name
 from orchestrator.store.grid_places import relocated
 from orchestrator.store.opening import read_json, write_json
@@ -164,6 +166,12 @@ def latest_submit(files: Files, name: str | None) -> Submit:
         + did_you_mean(name, names)
         + (f" Its grids are: {', '.join(names)}." if names else f" {elsewhere}")
     )
+
+
+def with_code_now(grid: Description, cells: pl.DataFrame) -> pl.DataFrame:
+    """A saved submit's cells, with the revisions of a built-in workload as they are now."""
+    declared = declared_for(list(map(Path, grid.workload.files))) if grid.path else None
+    return cells if declared is None else with_revisions(cells, declared)
 
 
 def read_cells(files: Files, submit: Submit) -> pl.DataFrame:

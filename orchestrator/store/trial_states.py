@@ -13,6 +13,9 @@ from orchestrator.store.files import Files
 from orchestrator.store.runs.claims import Run
 from orchestrator.store.runs.reruns import rerun_began
 
+BLOCKED = "blocked, since "
+"""How the cause begins of a trial that counts as failed because it lacks an earlier result."""
+
 
 class TrialState(StrEnum):
     """Where a trial's cells differ, the state that is listed last is the trial's."""

@@ -10,10 +10,11 @@ from orchestrator.scheduler.worker_scaler import START_FAILURES, WorkerScaler
 
 
 def test_workers_that_die_together_as_they_start_end_no_run_but_one_after_another_do():
-    policy, cluster = Policy(Execution(), []), SimpleNamespace(embedded=False, nodes=list)
-    staff = WorkerScaler(Execution(), cluster, SimpleNamespace(excluded_nodes={}), policy, None)
-    for slot in [WorkerHandle("together", policy.request(), None) for _ in range(100)]:
-        staff.admit(slot, "its node has died")
+    cluster = SimpleNamespace(embedded=False, nodes=list, gpus=None)
+    scaler = WorkerScaler(cluster, SimpleNamespace(excluded_nodes={}), None)
+    request = Policy(Execution(), []).request()
+    for worker in [WorkerHandle("together", None, request, None) for _ in range(100)]:
+        scaler.admit(worker, "its node has died")
     with pytest.raises(OrchError, match="keep dying as they start:\nno module"):
         for _ in range(START_FAILURES):
-            staff.admit(WorkerHandle("later", policy.request(), None), "no module")
+            scaler.admit(WorkerHandle("later", None, request, None), "no module")

@@ -13,12 +13,12 @@ from orchestrator.analysis.metrics import direction, leading_metric, ranked_metr
 from orchestrator.analysis.stats.intervals import Better
 from orchestrator.description import Description
 from orchestrator.errors import InputError
-from orchestrator.planning.code_edits import with_code_now
 from orchestrator.planning.grid_lookup import open_grid
 from orchestrator.planning.trial_lookup import submit_with, trial_labels, trial_named
 from orchestrator.report.findings.best_finding import best_finding
 from orchestrator.request import Request
 from orchestrator.store.files import Files
+from orchestrator.store.grids import with_code_now
 from orchestrator.store.reading.queries import read_results
 from orchestrator.terminal import columns
 

@@ -35,9 +35,8 @@ POLL_SECONDS = 0.5
 PROBE = "ORCH_STORE_PROBE"
 """In a job's environment: a file that it finds in the store only if that is the submitter's."""
 ORIGIN = "ORCH_JOB_ORIGIN"
-"""In a job's environment: the paths of the grid and its workload's files for the submitter."""
-NAME = "ORCH_JOB_GRID"
-"""In a job's environment: the grid's name in the store, which its copy of the file cannot tell."""
+"""In a job's environment: for each grid's path on the submitter's machine, its name in the store
+and its workload's files there. The job's copies of the files cannot tell these."""
 JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 
 
@@ -54,8 +53,14 @@ def prepare_if_job(files: Files) -> None:
     os.environ[JOB_CONFIG] = json.dumps(json.loads(os.environ[JOB_CONFIG]) | {"runtime_env": {}})
 
 
+def _origin(path: Path | str | None) -> tuple[str, str, list[str]] | None:
+    origins = json.loads(os.environ.get(ORIGIN, "[]"))
+    return next((each for each in origins if str(path).endswith(f"/code{each[0]}")), None)
+
+
 def named_if_job(grid: Grid) -> Grid:
-    return replace(grid, name=os.environ.get(NAME, grid.name))
+    origin = _origin(grid.path)
+    return grid if origin is None else replace(grid, name=origin[1])
 
 
 def located(grid: Description, path: Path | str, files: Iterable[Path | str]) -> Description:
@@ -65,18 +70,16 @@ def located(grid: Description, path: Path | str, files: Iterable[Path | str]) ->
 
 def as_submitted(grid: Description) -> Description:
     """A job's grid is saved with the submitter's paths, since the job's own folder will go."""
-    if ORIGIN not in os.environ:
-        return grid
-    path, *files = json.loads(os.environ[ORIGIN])
-    return located(grid, path, files)
+    origin = _origin(grid.path)
+    return grid if origin is None else located(grid, origin[0], origin[2])
 
 
 def submit_as_job(
-    files: Files, grid: Grid, request: Request, options: RunOptions, snapshot: Snapshot
+    files: Files, grids: list[tuple[Grid, Snapshot]], request: Request, options: RunOptions
 ) -> int:
     """Follows the job to its end, or with `detach` until it has planned and claimed the grid.
 
-    Returns how many trials failed.
+    `grids` are the stages, the one to submit last. Returns how many trials failed.
     """
     if options.address is None:
         raise InputError(
@@ -89,9 +92,9 @@ def submit_as_job(
     files.write(probe, b"The job must be able to read this.")
     job = None
     try:
-        client, job = _start(files, grid, request, options, snapshot, probe)
+        client, job = _start(files, grids, request, options, probe)
         say(f"Submitted as the Ray job {job}.")
-        return _follow(client, job, files, grid.name, options.detach)
+        return _follow(client, job, files, grids[-1][0].name, options.detach)
     except KeyboardInterrupt:
         if job is not None:
             client.stop_job(job)
@@ -105,12 +108,17 @@ def submit_as_job(
 
 
 def _start(
-    files: Files, grid: Grid, request: Request, options: RunOptions, snapshot: Snapshot, probe: str
+    files: Files,
+    grids: list[tuple[Grid, Snapshot]],
+    request: Request,
+    options: RunOptions,
+    probe: str,
 ) -> tuple[Any, str]:
     from ray.exceptions import AuthenticationError
     from ray.job_submission import JobSubmissionClient
 
     quiet_uploads()
+    grid, snapshot = grids[-1]
     words = ["submit", f"code{grid.path}", *flag_words(grid.sets, grid.wheres)]
     words += ["--address", "auto", "--store", files.url, "--data", str(request.data)]
     words += ["--workers", str(options.workers)] if options.workers else []
@@ -119,9 +127,11 @@ def _start(
     words += ["--accept", "stale"] if options.accept_stale else []
     # The same Python as here if the head has it, since it need not be on a daemon's PATH.
     python = f'"$(command -v {shlex.quote(sys.executable)} || echo python)"'
-    origin = [str(file) for file in (grid.path, *load_workload(grid).files)]
+    origin = [(each.path, each.name, load_workload(each).files) for each, _ in grids]
+    grace = max(each.execution.grace for each, _ in grids)
     with tempfile.TemporaryDirectory() as folder:
-        snapshot.unpack(Path(folder) / "code")
+        for _, code in grids:
+            code.unpack(Path(folder) / "code")
         snapshot.unpack_packages(Path(folder))
         try:
             # Ray would let RAY_ADDRESS win over the address that it is given.
@@ -133,9 +143,8 @@ def _start(
                     "working_dir": folder,
                     "env_vars": {
                         PROBE: probe,
-                        NAME: grid.name,
-                        ORIGIN: json.dumps(origin),
-                        "RAY_JOB_STOP_WAIT_TIME_S": str(round(grid.execution.grace) + 11),
+                        ORIGIN: json.dumps(origin, default=str),
+                        "RAY_JOB_STOP_WAIT_TIME_S": str(round(grace) + 11),
                     },
                 },
                 metadata={"grid": grid.name},
@@ -163,8 +172,8 @@ def _follow(client: Any, job: str, files: Files, grid: str, detach: bool) -> int
     code = info.driver_exit_code
     if code == OrchError.exit_code and grid in saved_names(files):
         counts = read_status(files, *open_latest(files, grid)).counts
-        if counts["failed"] and not counts["pending"]:
-            return counts["failed"]
+        if not counts["pending"] and (failed := counts["failed"] + counts["blocked"]):
+            return failed
     error = {kind.exit_code: kind for kind in (InputError, Interrupted)}.get(code, OrchError)
     why = f"exit code {code}" if code is not None else info.message
     raise error(f"the job {job} ended with {why}")

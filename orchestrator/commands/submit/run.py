@@ -5,21 +5,22 @@ from __future__ import annotations
 import math
 import shlex
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 from ray.util.metrics import Gauge
 
+from orchestrator.commands.submit.chain import FOLLOW_SECONDS, Chain
 from orchestrator.commands.submit.progress import ProgressDisplay
 from orchestrator.commands.submit.ray_job import as_submitted
-from orchestrator.commands.submit.run_controller import RunController
+from orchestrator.commands.submit.stage_run import StageRun
 from orchestrator.commands.submit.submission import Submission
-from orchestrator.planning.plan import Plan
 from orchestrator.request import DEFAULT_STORE
 from orchestrator.scheduler.cluster.connection import Cluster
 from orchestrator.scheduler.cluster.snapshot import Snapshot
-from orchestrator.scheduler.driver import Driver, Progress
+from orchestrator.scheduler.driver import Driver
+from orchestrator.scheduler.grid_queue import GridQueue
 from orchestrator.scheduler.live_feed import LiveFeed
 from orchestrator.scheduler.pool import Pool
 from orchestrator.scheduler.recorder import Recorder
@@ -28,7 +29,7 @@ from orchestrator.scheduler.worker.workspace import worker_config
 from orchestrator.store.files import FolderFiles, PatientFiles
 from orchestrator.store.grid_names import name_to_type
 from orchestrator.store.journal import Journal
-from orchestrator.store.runs.claims import Claim, run_file
+from orchestrator.store.runs.claims import run_file
 from orchestrator.store.searches import outer_url
 from orchestrator.terminal import say
 from orchestrator.words import duration
@@ -44,116 +45,166 @@ class Run:
     """Puts the driver together from its parts, and shows its progress."""
 
     def __init__(
-        self, submission: Submission, cluster: Cluster, claim: Claim, controller: RunController
+        self, submission: Submission, cluster: Cluster, chain: Chain, snapshots: list[Snapshot]
     ) -> None:
-        self._files, self._grid, self._data, self._options, self._signals = submission
-        self._holder = submission.holder
+        """`snapshots` has one for each stage."""
+        self._files, _, self._data, self._options, self._signals = submission
         self._cluster = cluster
-        self._claim = claim
-        self._controller = controller
+        self._chain = chain
+        self._snapshots = snapshots
+        self._journals: list[Journal] = []
+        self._queues: list[GridQueue] = []
         self._store_error: Exception | None = None
         self._plain_files = self._files
         if not isinstance(self._files, FolderFiles):
             self._files = PatientFiles(self._files, S3_PATIENCE_SECONDS)
-        self._told_of_watch = False
+        self._told_of_watch: set[str] = set()
         self._dashboard_at = math.inf if cluster.embedded else 0
         self._gauge = Gauge("orch_trials", "A grid's trials, by state.", ("grid", "state"))
+        self._claim = chain.stages[-1].claim
+        address = StoreAddress(self._files.url, run_file(submission.holder), self._claim.run.id)
+        self._pool = Pool(snapshots[-1], address)
+        self._driver = Driver(cluster, self._pool, self._options.workers, self._watch)
 
     @property
     def stored(self) -> int:
-        return self._journal.stored
+        return sum(journal.stored for journal in self._journals)
 
     @property
     def stopped_early(self) -> int:
-        return self._recorder.stopped_early
+        return sum(queue.recorder.stopped_early for queue in self._queues)
 
     @property
     def failed(self) -> int:
-        return self._driver.failed + self._journal.refused
+        """With those that are blocked."""
+        refused = sum(journal.refused for journal in self._journals)
+        return refused + sum(len(each.given_up) for each in self._chain.stages)
+
+    @property
+    def blocked(self) -> int:
+        return sum(queue.blocked for queue in self._queues)
 
     @property
     def stopped(self) -> bool:
         return self._driver.stopped
 
-    @contextmanager
-    def started(self, snapshot: Snapshot, plan: Plan, since: int) -> Iterator[None]:
+    def trials(self) -> None:
+        """Runs what the plans lack and all that is added to them, until the results are durable."""
+        chain = self._chain
         with ExitStack() as stack:
-            self._journal = Journal(self._files, self._holder)
-            stack.callback(self._journal.close)
-            embedded = self._cluster.embedded
-            home = as_submitted(plan.expansion.description).folder or self._grid.path.parent
-            pool = Pool(
-                snapshot,
-                worker_config(self._grid, home, self._data, plan.expansion, embedded=embedded),
-                StoreAddress(self._files.url, run_file(self._holder), self._claim.run.id),
-            )
+            for each in chain.stages:
+                stack.callback(each.working.close)
             # An embedded cluster's keeper ends every process anyway.
-            stack.callback(pool.close, patience=0 if embedded else 2)
-            self._recorder = recorder = Recorder(
-                self._files,
-                self._journal,
-                plan.expansion.description,
-                keep_models=self._grid.execution.keep_models,
-                retrain_since=since if self._options.rerun == "all" else 0,
-            )
-            live = LiveFeed(self._plain_files, self._grid.name, self._options.shard)
-            stack.callback(live.close)
-            self._driver = Driver(
-                self._grid, self._cluster, pool, recorder, live, self._options.workers, self._watch
-            )
-            stack.enter_context(self._controller.controlling(self._driver, self._journal, snapshot))
+            stack.callback(self._pool.close, patience=0 if self._cluster.embedded else 2)
             self._display = ProgressDisplay()
             stack.callback(self._display.close)
             self._signals.trials_begin()
-            yield
-        self._controller.acknowledge_stops()
-        if self._driver.cpu_notice:
-            say(f"warning: These trials ran on the CPU, because {self._driver.cpu_notice}")
+            chain.begin(self._set_up)
+            self._run_rounds()
+        for controller in chain.controllers:
+            controller.acknowledge_stops()
+        if notice := self._driver.scaler.cpu_notice:
+            say(f"warning: These trials ran on the CPU, because {notice}")
 
-    def trials(self, plan: Plan) -> None:
-        """Runs what the plan lacks and all that is added to it, until the results are durable."""
-        self._controller.follow(plan)
+    def _run_rounds(self) -> None:
         while True:
-            self._driver.run()
+            self._driver.run(at_least=FOLLOW_SECONDS if self._chain.run_elsewhere else 0)
             if self._store_error is not None:
                 raise self._store_error
-            self._journal.flush()
-            if self.stopped or not self._controller.another_round():
+            for controller in self._chain.controllers:
+                controller.flush()
+            if self.stopped or not self._chain.another_round():
                 return
 
-    def _announce_watch(self) -> None:
-        if not self._told_of_watch:
-            self._told_of_watch = True
+    def _set_up(self, run: StageRun) -> None:
+        assert run.controller is not None
+        grid, options, expansion = run.stage.grid, run.submission.options, run.stage.expansion
+        number = self._chain.stages.index(run)
+        journal = Journal(self._files, run.submission.holder)
+        run.working.callback(journal.close)
+        live = LiveFeed(self._plain_files, grid.name, options.shard)
+        run.working.callback(live.close)
+        home = as_submitted(expansion.description).folder or grid.path.parent
+        queue = self._driver.queues[number] = GridQueue(
+            number,
+            worker_config(grid, home, self._data, expansion, embedded=self._cluster.embedded),
+            self._snapshots[number],
+            Recorder(
+                self._files,
+                journal,
+                expansion.description,
+                keep_models=grid.execution.keep_models,
+                retrain_since=run.planner.since if options.rerun == "all" else 0,
+            ),
+            live,
+            self._pool,
+            self._driver.scaler,
+            self._cluster.provider,
+            run.given_up,
+        )
+        if run.stage.users:
+            run.working.callback(queue.close)
+        run.working.enter_context(run.controller.controlling(queue, journal))
+        self._journals.append(journal)
+        self._queues.append(queue)
+
+    def _watch(self) -> bool:
+        """The driver's call on every tick. Returns whether the run is to stop."""
+        chain = self._chain
+        if time.monotonic() >= self._dashboard_at:
+            self._publish_dashboard()
+        self._show_progress()
+        errors = (journal.error for journal in self._journals if journal.error)
+        self._store_error = self._store_error or next(errors, None)
+        stop = self.stopped or self._signals.received or self._store_error is not None
+        chain.tend(stopping=stop)
+        stop = stop or any(controller.stop_requested for controller in chain.controllers)
+        if stop and not self.stopped:
+            grace = duration(max(each.stage.grid.execution.grace for each in chain.stages))
+            say(f"Stopping: trials have {grace} to finish or save. Ctrl-C again leaves at once.")
+        return stop
+
+    def _show_progress(self) -> None:
+        stages, running = self._chain.stages, 0
+        seconds_left: float | None = None if self._chain.run_elsewhere else 0
+        for each in stages:
+            if each.controller is None:
+                continue
+            trials, seconds = each.controller.queue.progress()
+            running += len(trials)
+            # As if the stages ran one after the other.
+            if seconds is None or seconds_left is None:
+                seconds_left = None
+            else:
+                seconds_left += seconds
+            self._publish(each, trials, seconds_left)
+        done, failed = sum(each.done for each in stages), sum(len(s.given_up) for s in stages)
+        self._display.update(self._chain.total, done, running, failed, seconds_left)
+
+    def _publish(
+        self, run: StageRun, running: list[dict[str, Any]], seconds_left: float | None
+    ) -> None:
+        name = run.stage.grid.name
+        if running or not self._cluster.embedded:
+            self._announce_watch(name)
+            self._dashboard_at = min(self._dashboard_at, time.monotonic() + DASHBOARD_DELAY_SECONDS)
+        run.claim.publish(running=running, seconds_left=seconds_left)
+        if self._cluster.provider is not None:
+            run.claim.publish(jobs=self._cluster.provider.jobs())
+        counts = {"done": run.done, "running": len(running), "failed": len(run.given_up)}
+        counts["pending"] = max(0, run.total - sum(counts.values()))
+        for state, count in counts.items():
+            self._gauge.set(count, {"grid": name, "state": state})
+
+    def _announce_watch(self, grid: str) -> None:
+        if grid not in self._told_of_watch:
+            self._told_of_watch.add(grid)
             url = outer_url(self._files)
             store = [] if url == str(Path(DEFAULT_STORE).resolve()) else ["--store", url]
-            name = name_to_type(self._files, self._grid.name)
+            name = name_to_type(self._files, grid)
             say(f"Curves and output: {shlex.join(['orch', 'watch', name, *store])}")
 
     def _publish_dashboard(self) -> None:
         if self._claim.run.dashboard is None and (address := self._cluster.dashboard()):
             self._claim.publish(dashboard=f"http://{address}", dashboard_login=self._cluster.login)
             say(self._claim.run.dashboard_line)
-
-    def _watch(self, progress: Progress) -> bool:
-        if time.monotonic() >= self._dashboard_at:
-            self._publish_dashboard()
-        if progress.running or not self._cluster.embedded:
-            self._announce_watch()
-            self._dashboard_at = min(self._dashboard_at, time.monotonic() + DASHBOARD_DELAY_SECONDS)
-        total, done, running = self._controller.total, self._controller.done, len(progress.running)
-        self._display.update(total, done, running, progress.failed, progress.seconds_left)
-        self._claim.publish(running=progress.running, seconds_left=progress.seconds_left)
-        if self._cluster.provider is not None:
-            self._claim.publish(jobs=self._cluster.provider.jobs())
-        counts = {"done": done, "running": running, "failed": progress.failed}
-        counts["pending"] = max(0, total - sum(counts.values()))
-        for state, count in counts.items():
-            self._gauge.set(count, {"grid": self._grid.name, "state": state})
-        self._store_error = self._store_error or self._journal.error
-        stop = self.stopped or self._signals.received or self._store_error is not None
-        self._controller.tend(stopping=stop)
-        stop = stop or self._controller.stop_requested
-        if stop and not self.stopped:
-            grace = duration(self._grid.execution.grace)
-            say(f"Stopping: trials have {grace} to finish or save. Ctrl-C again leaves at once.")
-        return stop

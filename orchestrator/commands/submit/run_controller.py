@@ -8,8 +8,7 @@ from __future__ import annotations
 import contextlib
 import random
 import threading
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 import polars as pl
@@ -17,10 +16,11 @@ import polars as pl
 from orchestrator.commands.submit.extension import Extension
 from orchestrator.commands.submit.run_planner import RunPlanner
 from orchestrator.errors import OrchError
+from orchestrator.grid.cells.input_keys import as_hashed
+from orchestrator.planning.input_specs import InputReader
 from orchestrator.planning.plan import Plan
-from orchestrator.planning.trial_queue import in_running_order, works
-from orchestrator.scheduler.cluster.snapshot import Snapshot
-from orchestrator.scheduler.messages import TrialSpec
+from orchestrator.planning.trial_queue import in_running_order, trial_specs
+from orchestrator.scheduler.messages import Ending, Outcome, Ready, TrialSpec
 from orchestrator.scheduler.policy.forecast import Forecast, predict_seconds
 from orchestrator.store.files import Files
 from orchestrator.store.journal import Journal
@@ -32,11 +32,9 @@ from orchestrator.words import counted
 
 if TYPE_CHECKING:
     # It brings Ray, which a submit with nothing to run does without.
-    from orchestrator.scheduler.driver import Driver
+    from orchestrator.scheduler.grid_queue import GridQueue
 
 POLL_SECONDS = 1.0
-PLANNING_SHARE = 0.2
-"""Of the driver's time, at most, for plans that rivals' results ask for."""
 
 
 class Listing(NamedTuple):
@@ -51,13 +49,18 @@ class Listing(NamedTuple):
 
 
 class RunController:
-    """Gives the driver its queue, and replaces that whenever the plan changes."""
+    """Fills one grid's queue from its plan, and answers the requests that are sent to it."""
 
-    def __init__(self, files: Files, holder: str, run: str, planner: RunPlanner) -> None:
-        """Make it before the first plan, so that nothing falls between the two."""
-        self.total = 0
-        """The trials that are done, failed or still to run."""
-        self.cancelled = 0
+    def __init__(
+        self, files: Files, holder: str, run: str, planner: RunPlanner, replan: Callable[[], object]
+    ) -> None:
+        """Make it before the first plan, so that nothing falls between the two.
+
+        `replan` plans all stages of the submit again, and so calls `about_to_plan` and `follow`.
+        """
+        self._replan = replan
+        self._inputs = InputReader(files)
+        self._counts: dict[str, int] = {}
         self._files = files
         self._planner = planner
         self._inbox = Inbox(files, holder, run)
@@ -66,27 +69,38 @@ class RunController:
         self._stops: list[Message] = []
         self._cancels: list[Message] = []
         """Requests that are answered once their trials have ended."""
-        self._done_elsewhere = 0
+        self._stored_at_plan = self._ends_at_plan = 0
         self._outgrown: set[str] = set()
         """Running trials that have gained cells, and so have to run again when they end."""
         self._unwanted: set[str] = set()
         """Running trials that are asked to end. One that finishes instead changes the counts."""
-        self._plan_at = 0.0
+        self._rival_let_go = False
         self._told_of_rival = False
 
     @property
-    def done(self) -> int:
-        return self._done_elsewhere + self._journal.stored
+    def done_since_plan(self) -> int:
+        return self._journal.stored - self._stored_at_plan
+
+    @property
+    def has_news(self) -> bool:
+        """Whether a new plan would differ from the last in more than its counts."""
+        ended = (self._outgrown | self._unwanted) - self.queue.running().keys()
+        awaited = self._awaited_ends() != self._ends_at_plan
+        return bool(ended or awaited or self._rival_let_go or self._overlap.outdated)
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self.queue.unfinished or self._cancels or self._stops)
 
     @property
     def stop_requested(self) -> bool:
         return bool(self._stops)
 
     @contextlib.contextmanager
-    def controlling(self, driver: Driver, journal: Journal, snapshot: Snapshot) -> Iterator[None]:
+    def controlling(self, queue: GridQueue, journal: Journal) -> Iterator[None]:
         """Lists the store on another thread meanwhile, since that can be slow."""
-        self._driver, self._journal, self._snapshot = driver, journal, snapshot
-        driver.clear_to_begin, driver.on_done = self._clear_to_begin, self._overlap.finished
+        self.queue, self._journal = queue, journal
+        queue.clear_to_begin, queue.on_done = self._clear_to_begin, self._overlap.finished
         ended = threading.Event()
 
         def keep_listing() -> None:
@@ -108,48 +122,51 @@ class RunController:
         for message in self._stops:
             self._inbox.answer(message)
 
-    def follow(self, plan: Plan) -> int:
-        """Returns how many trials now wait."""
-        driver, to_run, timed = self._driver, plan.to_run, plan.timed
-        self._overlap.announce(to_run["trial"])
-        running = driver.running()
-        theirs = pl.col("trial").is_in(list(running))
-        missing = (
-            plan.cells.filter(theirs, "missing").group_by("trial").agg(pl.col("cell").n_unique())
-        )
-        self._outgrown = {trial for trial, n in missing.rows() if n > len(running[trial].cells)}
-        to_run = to_run.filter(~pl.col("trial").is_in(list(driver.given_up())))
-        waiting = to_run.filter(~theirs)
-        if timed.height:
-            waiting = waiting.with_columns(cost=predict_seconds(waiting, timed))
-        queue = works(in_running_order(waiting, driver.capacity()), plan.cells, plan.judge_for)
-        self._unwanted = running.keys() - set(missing["trial"])
-        driver.replace_queue(
-            queue, waiting.height, Forecast(to_run, timed), self._unwanted, plan.models
-        )
-        counts = plan.counts()
-        self.total, self.cancelled = counts["done"] + counts["to_run"], counts["cancelled"]
-        self._done_elsewhere = counts["done"] - self._journal.stored
-        return waiting.height
+    def flush(self) -> None:
+        self._journal.flush()
 
-    def replan(self) -> int:
-        """Returns how many trials now wait."""
-        began = time.monotonic()
+    def about_to_plan(self) -> None:
         self._journal.flush()
         self._overlap.about_to_plan()
-        waiting = self.follow(self._planner.plan())
-        self._plan_at = began + (time.monotonic() - began) / PLANNING_SHARE
-        return waiting
+        self._ends_at_plan, self._rival_let_go = self._awaited_ends(), False
 
-    def another_round(self) -> bool:
-        """Once the queue is empty: whether there is more to run."""
-        if (self._outgrown or self._unwanted) and self.replan():
-            return True
-        known = self.total
-        if not self._planner.grow() or not self.replan() or self.total <= known:
-            return False
-        say(self._planner.growth_note(self.total - known))
-        return True
+    def follow(self, plan: Plan) -> None:
+        """Queues the plan's trials that can start, and fails those that never can."""
+        queue, to_run, timed = self.queue, plan.to_run, plan.timed
+        self._overlap.announce(to_run["trial"])
+        running = queue.running()
+        is_running = pl.col("trial").is_in(list(running))
+        missing = plan.cells.filter(is_running, "missing").group_by("trial")
+        cells = dict(missing.agg(pl.col("cell").n_unique()).rows())
+        self._outgrown = {trial for trial, n in cells.items() if n > len(running[trial].cells)}
+        self._unwanted = running.keys() - cells.keys()
+        to_run = to_run.filter(~pl.col("trial").is_in(list(queue.given_up)))
+        is_blocked = pl.col("blocked").is_not_null()
+        ready = self._by_lane(plan, to_run.filter(~is_running, ~is_blocked, ~pl.col("waits")))
+        queue.replace(ready, Forecast(to_run, timed), self._unwanted, plan.models)
+        blocked = to_run.filter(~is_running, is_blocked)
+        if blocked.height:
+            for spec, why in zip(trial_specs(blocked, plan.cells), blocked["blocked"], strict=True):
+                queue.fail(spec, Outcome(Ending.BLOCKED, cause=why, site=why))
+        self._counts, self._stored_at_plan = plan.counts(), self._journal.stored
+
+    def _by_lane(self, plan: Plan, trials: pl.DataFrame) -> dict[str | None, Ready]:
+        if trials.is_empty():
+            return {}
+        if plan.timed.height:
+            trials = trials.with_columns(cost=predict_seconds(trials, plan.timed))
+        inputs = self._inputs.for_trials(plan, trials)
+        cells = as_hashed(plan.expansion.description, plan.cells)
+        lanes = trials.partition_by("limits", as_dict=True) if "limits" in trials else {}
+        ready = {}
+        for (limits,), some in (lanes or {(None,): trials}).items():
+            ordered = in_running_order(some, self.queue.capacity(limits))
+            ready[limits] = Ready(trial_specs(ordered, cells, plan.judge_for, inputs), some.height)
+        return ready
+
+    def _awaited_ends(self) -> int:
+        """How many trials have ended that others may be waiting for."""
+        return self.queue.ended if self._planner.stage.users else self.queue.prerequisites_ended
 
     def tend(self, *, stopping: bool) -> None:
         """Call it a few times a second. A run that is stopping takes on nothing more."""
@@ -171,26 +188,18 @@ class RunController:
             self._overlap.look(listing.runs)
             if self._overlap.active:
                 self._exchange([])
-        if self._plan_is_outdated(has_looked=listing is not before):
-            self.replan()
+            if self.queue.set_aside() - self._overlap.running_elsewhere():
+                self._rival_let_go = True
         self._acknowledge_cancels()
 
-    def _plan_is_outdated(self, *, has_looked: bool) -> bool:
-        running = self._driver.running().keys()
-        if self._outgrown - running:
-            return True
-        released = has_looked and self._driver.set_aside() - self._overlap.running_elsewhere()
-        changed = released or self._overlap.outdated or self._unwanted - running
-        return bool(changed) and time.monotonic() >= self._plan_at
-
     def _drop_cancelled(self) -> None:
-        before = self.cancelled
-        self.replan()
-        if self.cancelled > before:
-            say(f"Cancelled {counted(self.cancelled - before, 'trial')}.")
+        before = self._counts["cancelled"]
+        self._replan()
+        if self._counts["cancelled"] > before:
+            say(f"Cancelled {counted(self._counts['cancelled'] - before, 'trial')}.")
 
     def _acknowledge_cancels(self) -> None:
-        ending = self._unwanted & self._driver.running().keys()
+        ending = self._unwanted & self.queue.running().keys()
         for message in [each for each in self._cancels if ending.isdisjoint(each.body["trials"])]:
             self._journal.flush()
             self._inbox.answer(message)
@@ -198,13 +207,13 @@ class RunController:
 
     def _extend(self, message: Message) -> None:
         try:
-            lines = self._planner.extend(Extension(**message.body), self._snapshot)
+            lines = self._planner.extend(Extension(**message.body), self.queue.snapshot)
         except OrchError as error:
             self._inbox.answer(message, text=str(error), refused=True)
             return
-        left = self.total - self._done_elsewhere
-        self.replan()
-        more = max(0, self.total - self._done_elsewhere - left, len(self._outgrown))
+        before = self._counts["to_run"] - self.done_since_plan
+        self._replan()
+        more = max(0, self._counts["to_run"] - before, len(self._outgrown))
         lines.append(f"Extended: the running submit has {counted(more, 'more trial')} to run.")
         say(lines[-1])
         self._inbox.answer(message, text="\n".join(lines), refused=False)
@@ -224,4 +233,4 @@ class RunController:
     def _exchange(self, batch: list[TrialSpec]) -> set[str] | None:
         if self._overlap.has_news:
             self._journal.flush()
-        return self._overlap.exchange([*self._driver.running(), *(spec.trial for spec in batch)])
+        return self._overlap.exchange([*self.queue.running(), *(spec.trial for spec in batch)])

@@ -24,10 +24,12 @@ from orchestrator.keys import keys_of
 from orchestrator.planning.code_edits import with_own_code
 from orchestrator.planning.plan import Expanded, Plan, expand_grid, make_plan
 from orchestrator.planning.slices import whole_size
+from orchestrator.planning.stages import Stage
 from orchestrator.privacy import shareable
 from orchestrator.scheduler.cluster.connection import Cluster
 from orchestrator.scheduler.cluster.snapshot import Snapshot
 from orchestrator.store.cancellations import take_back
+from orchestrator.store.grid_places import has_text
 from orchestrator.store.grids import save_grid
 from orchestrator.store.runs.extended import save_extended
 from orchestrator.store.workload_notes import note_defaults
@@ -38,23 +40,29 @@ _REMEDY = "Undo the edit, or `orch stop` and submit again."
 
 
 class RunPlanner:
-    def __init__(self, submission: Submission, place: tuple[Cluster, Snapshot] | None) -> None:
+    """Expands, saves and plans one grid of a submit."""
+
+    def __init__(
+        self, submission: Submission, stage: Stage, place: tuple[Cluster, Snapshot] | None
+    ) -> None:
         """`place` is given where the grid has to be expanded on a node, which has the data."""
-        self.since = self._began = time.time_ns()
+        self.stage = stage
+        self.began = time.time_ns()
+        self.since = self.began
         """When the run began, or the `--rerun all` that it goes on with."""
         self._files, self._grid, self._data, self._options, _ = submission
         self._execution = self._grid.execution
         self._place = place
-        self._earlier: pl.DataFrame | None = None
+        self._before_extend: pl.DataFrame | None = None
         self._expansion: Expansion
 
     def expand(self, grid: Grid | None = None) -> Expanded:
-        grid = grid or self._grid
+        grid, earlier = grid or self._grid, self.stage.earlier_cells()
         if self._place is None:
-            return expand_grid(self._files, grid, self._data)
+            return expand_grid(self._files, grid, self._data, earlier=earlier)
         cluster, snapshot = self._place
         there = partial(cluster.on_first_able_node, snapshot, grid)
-        expansion, warnings = expand_grid(self._files, grid, self._data, there)
+        expansion, warnings = expand_grid(self._files, grid, self._data, there, earlier=earlier)
         # The node may have worked on a copy, in a folder that means nothing here.
         files = load_workload(grid).files
         described = located(expansion.description, grid.path, files)
@@ -68,29 +76,31 @@ class RunPlanner:
             expansion, _ = self.expand()
         described = as_submitted(expansion.description)
         whole = whole_size(self._files, self._grid, expansion.noted, self._data)
-        save_grid(self._files, described, expansion.cells, whole, alone=self._options.shard is None)
-        self._expansion = expansion
+        alone = self._options.shard is None and not self.stage.users
+        save_grid(self._files, described, expansion.cells, whole, alone=alone)
+        self._expansion = self.stage.expansion = expansion
+        if self._before_extend is not None:
+            cells = _joined(expansion.cells, self._before_extend)
+            self.stage.expansion = replace(expansion, cells=cells)
 
     def take_back_cancellations(self) -> None:
-        take_back(self._files, self._expansion.cells["trial"])
+        take_back(self._files, self.stage.wanted().cells["trial"])
 
     def plan(self, *, repair: bool = False) -> Plan:
-        expansion, options = self._expansion, self._options
-        if self._earlier is not None:
-            expansion = replace(expansion, cells=_joined(expansion.cells, self._earlier))
         return make_plan(
             self._files,
-            expansion,
-            options.rerun,
+            self.stage.wanted(),
+            self._options.rerun,
             since=self.since,
-            began=self._began,
+            began=self.began,
             repair=repair,
-            shard=options.shard,
+            shard=self._options.shard,
+            earlier=self.stage.earlier_plans(),
         )
 
     def grow(self) -> bool:
         """Adds the seeds that adaptive groups have earned. False if the grid has fixed ones."""
-        if self._grid.adaptive is None:
+        if not self.stage.can_grow:
             return False
         # They run the same snapshot as the first, whatever has been edited since.
         grown, first = self.expand()[0], self._expansion
@@ -103,10 +113,18 @@ class RunPlanner:
         return f"Groups that need more seeds get {counted(trials, 'more trial')}."
 
     def extend(self, extension: Extension, snapshot: Snapshot) -> list[str]:
-        """Returns what its sender should know. `InputError` leaves the agenda as it was."""
+        """Returns what its sender should know. `InputError` leaves the run as it was."""
+        if self.stage.users:
+            later = self.stage.users[0][0].grid.name
+            raise InputError(
+                f"{self._grid.name} is running as a stage that {later} needs, so it cannot be "
+                f"extended. Submit it again when it has ended, or `orch stop {later}` first."
+            )
         self._refuse_edits(extension, snapshot)
         grid = read_with_flags(self._grid.path, extension.sets, extension.wheres, extension.text)
         grid = replace(grid, name=self._grid.name)
+        if [(n.name, n.grid) for n in grid.needs] != [(n.name, n.grid) for n in self._grid.needs]:
+            raise InputError("`needs` names other grids than before. `orch stop` and submit again.")
         running, sent = self._expansion.description.workload, load_workload(grid)
         if (sent.name, sent.version) != (running.name, running.version):
             raise InputError(
@@ -124,10 +142,12 @@ class RunPlanner:
             raise InputError(f"{other[0]} is new or was edited. {_UNMIXED} {_REMEDY}")
 
         before = self._expansion.cells
-        self._earlier = before if self._earlier is None else _joined(before, self._earlier)
+        self._before_extend = (
+            before if self._before_extend is None else _joined(before, self._before_extend)
+        )
         self._grid = grid
         # First, since readers look for it when they see that the saved grid has changed.
-        save_extended(self._files, grid.name, _joined(expansion.cells, self._earlier))
+        save_extended(self._files, grid.name, _joined(expansion.cells, self._before_extend))
         self.adopt(expansion)
         if extension.with_cancelled:
             self.take_back_cancellations()
@@ -149,6 +169,11 @@ class RunPlanner:
             f"`{name}` has changed, but a running submit keeps the value that it began with."
             for name, key in keys_of(Execution).items()
             if getattr(grid.execution, key.field) != getattr(self._execution, key.field)
+        ]
+        warnings += [
+            f"{stage.grid.path.name} has changed, but a running submit keeps it as it was."
+            for stage in self.stage.needs.values()
+            if not has_text(stage.grid.path, stage.grid.text)
         ]
         dropped = not before["cell"].is_in(self._expansion.cells["cell"].implode()).all()
         if dropped and not grid.wheres:

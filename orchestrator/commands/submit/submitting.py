@@ -5,12 +5,12 @@ from __future__ import annotations
 import errno
 import os
 import time
-import uuid
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
+from orchestrator.commands.submit.chain import Chain
 from orchestrator.commands.submit.extension import hand_over
 from orchestrator.commands.submit.housekeeping import drop_spent_checkpoints
 from orchestrator.commands.submit.ray_job import (
@@ -18,8 +18,8 @@ from orchestrator.commands.submit.ray_job import (
     prepare_if_job,
     submit_as_job,
 )
-from orchestrator.commands.submit.run_controller import RunController
 from orchestrator.commands.submit.run_planner import RunPlanner
+from orchestrator.commands.submit.stage_run import StageRun
 from orchestrator.commands.submit.submission import Submission
 from orchestrator.description import Description
 from orchestrator.errors import InputError, Interrupted, OrchError
@@ -29,10 +29,10 @@ from orchestrator.grid.workload.loading import load_workload
 from orchestrator.grid.workload.sources import code_fingerprint
 from orchestrator.planning.accepting import accept_stale
 from orchestrator.planning.plan import (
-    Plan,
     grid_to_run,
 )
 from orchestrator.planning.plan_text import plan_lines
+from orchestrator.planning.stages import Stage, read_stages
 from orchestrator.request import Request, RunOptions
 from orchestrator.scheduler.cluster.connection import Cluster, Connection
 from orchestrator.scheduler.cluster.snapshot import Snapshot, take_snapshot
@@ -40,11 +40,10 @@ from orchestrator.scheduler.slurm.batch_script import batch_script
 from orchestrator.scheduler.slurm.head import slurm_cluster
 from orchestrator.scheduler.stop_signals import StopSignals
 from orchestrator.store.files import Files
-from orchestrator.store.grid_names import NameTaken, claim_new_grid
-from orchestrator.store.grids import saved_names, saved_submit
-from orchestrator.store.journal import seal_leftovers
+from orchestrator.store.grid_names import NameTaken
+from orchestrator.store.grids import saved_submit
 from orchestrator.store.opening import create_store, open_store
-from orchestrator.store.runs.claims import Claim, refuse_other_splits, shards_stem
+from orchestrator.store.runs.claims import refuse_other_splits
 from orchestrator.store.runs.reruns import begin_rerun, end_rerun
 from orchestrator.store.searches import outer_url
 from orchestrator.terminal import say
@@ -59,9 +58,9 @@ def submit(request: Request, options: RunOptions) -> tuple[str, int]:
     grid = named_if_job(grid_to_run(files, request))
     refuse_other_splits(files, grid.name, options.shard)
     if options.detach or (options.address or "").startswith(("http://", "https://")):
-        grid = _with_jobs_grace(grid)
-        snapshot = _snapshot(files, grid, request.data, None)
-        return grid.name, submit_as_job(files, grid, request, options, snapshot)
+        grids = [stage.grid for stage in _stages(files, grid, options)]
+        code = [(each, _snapshot(files, each, request.data, None)) for each in grids]
+        return grid.name, submit_as_job(files, code, request, options)
     prepare_if_job(files)
     try:
         return grid.name, submit_grid(files, grid, request.data, options)
@@ -79,8 +78,8 @@ def submit_grid(
     """Runs it with this process as the driver. Returns how many trials failed."""
     try:
         with StopSignals() as signals, ExitStack() as stack:
-            submission = Submission(files, _with_jobs_grace(grid), data, options, signals)
-            return _Submit(submission, stack).run(make_planner)
+            submission = Submission(files, grid, data, options, signals)
+            return _Submit(submission, _stages(files, grid, options), stack).run(make_planner)
     except KeyboardInterrupt:
         raise Interrupted("Interrupted. The same command goes on from here.") from None
     except OSError as error:
@@ -90,6 +89,16 @@ def submit_grid(
                 f"is intact in {files.url}; make room, and the same command goes on."
             ) from error
         raise OrchError(f"the run could not go on: {error}") from error
+
+
+def _stages(files: Files, grid: Grid, options: RunOptions) -> list[Stage]:
+    stages = read_stages(files, grid, options.shard)
+    for stage in stages:
+        stage.grid = _with_jobs_grace(named_if_job(stage.grid))
+        if stage.users:
+            keeping = replace(stage.grid.execution, keep_models=True)
+            stage.grid = replace(stage.grid, execution=keeping)
+    return stages
 
 
 def _with_jobs_grace(grid: Grid) -> Grid:
@@ -102,93 +111,107 @@ def _with_jobs_grace(grid: Grid) -> Grid:
 
 
 class _Submit:
-    def __init__(self, submission: Submission, stack: ExitStack) -> None:
+    def __init__(self, submission: Submission, stages: list[Stage], stack: ExitStack) -> None:
         self._submission = submission
-        self._files, self._grid, self._data, self._options, _ = submission
+        self._files, _, self._data, self._options, _ = submission
+        self._stages = stages
         self._stack = stack
         self._cluster: Cluster | None = None
-        self._connection = stack.enter_context(
-            Connection(self._options.address, self._grid, self._options.workers, self._options.gpus)
+        options = self._options
+        widest = max(
+            (stage.grid for stage in stages), key=lambda grid: grid.execution.resources.cpu
         )
-        keys = self._options.slurm
-        self._slurm = None if keys is None else batch_script(keys, self._grid, uuid.uuid4().hex[:8])
+        connection = Connection(options.address, widest, options.workers, options.gpus)
+        self._connection = stack.enter_context(connection)
+        if options.slurm is not None:
+            # For its refusals, before anything is claimed.
+            for stage in stages:
+                batch_script(options.slurm, stage.grid, "")
 
     def run(self, make_planner: Callable[..., RunPlanner]) -> int:
         started, files, options = time.monotonic(), self._files, self._options
-        name, holder = self._grid.name, self._submission.holder
+        grid = self._stages[-1].grid
         # A submit that the store has seen before may be finished, and then needs no Ray.
-        seen = saved_submit(files, name, self._grid.sets, self._grid.wheres)
-        is_new = name not in saved_names(files)
-        if not (seen or self._slurm or self._grid.mistakes):
+        seen = saved_submit(files, grid.name, grid.sets, grid.wheres)
+        if not (seen or grid.mistakes) and options.slurm is None:
             self._connection.start_early()
-        place = None
-        if options.address is not None:
-            snapshot = _snapshot(files, self._grid, self._data, None)
-            place = (self._connected(), snapshot)
-        planner = make_planner(self._submission, place)
-        expansion, warnings = planner.expand()
-        for warning in warnings:
-            say(f"warning: {warning}")
+        chain = Chain([self._expanded(stage, make_planner) for stage in self._stages])
         create_store(files)
-        facts = {"grace": self._grid.execution.grace, "rerun": options.rerun}
-        if is_new:
-            claim = claim_new_grid(self._stack, files, self._grid, options.shard, **facts)
-        else:
-            claim = self._stack.enter_context(Claim(files, name, options.shard, **facts))
-        if is_new and name != self._grid.path.stem:
-            say(f"The store has another grid called {self._grid.path.stem}, so this is {name}.")
-        seal_leftovers(files, holder, None if options.shard else shards_stem(name))
-        planner.adopt(expansion)
+        # The last first: if that one is refused, nothing else has been touched.
+        for each in reversed(chain.stages):
+            self._stack.callback(each.release)
+            each.take_claim(chain.replan)
+        for each in chain.stages:
+            each.planner.adopt(each.stage.expansion)
+        for each in chain.stages:
+            self._plan_first(each)
+        has_trials = any(each.has_trials_left for each in chain.stages)
+        failed = self._run_trials(chain, started) if has_trials else 0
         if options.rerun == "all":
-            self._begin_rerun(planner, expansion.description)
-            claim.publish(rerun_since=planner.since)
-        elif options.rerun == "cancelled":
-            planner.take_back_cancellations()
-        controller = RunController(files, holder, claim.run.id, planner)
-        plan = planner.plan(repair=True)
-        if options.accept_stale:
-            accept_stale(files, plan.expansion.description, plan.cells)
-            plan = planner.plan()
-        drop_spent_checkpoints(files, plan)
-        for line in plan_lines(plan):
-            say(line)
-        failed = (
-            self._run_trials(plan, claim, controller, planner, started) if plan.to_run.height else 0
-        )
-        if options.rerun == "all":
-            end_rerun(files, holder, expansion.description)
+            end_rerun(files, self._submission.holder, self._stages[-1].expansion.description)
         return failed
 
-    def _run_trials(
-        self,
-        plan: Plan,
-        claim: Claim,
-        controller: RunController,
-        planner: RunPlanner,
-        started: float,
-    ) -> int:
-        is_local = self._options.address is None and self._slurm is None
-        snapshot = _snapshot(
-            self._files, self._grid, self._data, plan.expansion, stays_here=is_local
-        )
+    def _expanded(self, stage: Stage, make_planner: Callable[..., RunPlanner]) -> StageRun:
+        options = self._options
+        if stage.users:
+            # What replaces or accepts results that are in order is for the submitted grid alone.
+            rerun = None if options.rerun == "all" else options.rerun
+            options = replace(options, rerun=rerun, accept_stale=False, shard=None)
+        submission = self._submission._replace(grid=stage.grid, options=options)
+        place = None
+        if options.address is not None:
+            snapshot = _snapshot(self._files, stage.grid, self._data, None)
+            place = (self._connected(), snapshot)
+        run = StageRun(submission, make_planner(submission, stage, place))
+        stage.expansion, warnings = run.planner.expand()
+        for warning in warnings:
+            say(f"warning: {warning}")
+        return run
+
+    def _plan_first(self, run: StageRun) -> None:
+        options = run.submission.options
+        if options.rerun == "all":
+            self._begin_rerun(run.planner, run.stage.expansion.description)
+            run.claim.publish(rerun_since=run.planner.since)
+        elif options.rerun == "cancelled":
+            run.planner.take_back_cancellations()
+        plan = run.plan(repair=True)
+        if options.accept_stale:
+            accept_stale(self._files, plan.expansion.description, plan.cells)
+            plan = run.plan()
+        if run.controller is not None:
+            drop_spent_checkpoints(self._files, plan)
+        for line in plan_lines(plan):
+            say(line)
+        if run.stage.users and not run.has_trials_left:
+            run.release()
+
+    def _run_trials(self, chain: Chain, started: float) -> int:
+        here = self._options.address is None and self._options.slurm is None
+        snapshots = [
+            _snapshot(self._files, stage.grid, self._data, stage.expansion, stays_here=here)
+            for stage in self._stages
+        ]
         cluster = self._connected()
         from orchestrator.commands.submit.run import Run
 
-        run = Run(self._submission, cluster, claim, controller)
-        with run.started(snapshot, plan, planner.since):
-            run.trials(plan)
+        run = Run(self._submission, cluster, chain, snapshots)
+        run.trials()
         done = f"{counted(run.stored, 'trial')} done in {duration(time.monotonic() - started)}"
         if run.stopped:
             raise Interrupted(f"Stopped, with {done}. The same command goes on from here.")
+        cancelled = sum(each.cancelled for each in chain.stages)
         done += f", {run.stopped_early:,} of them stopped early" if run.stopped_early else ""
-        done += f"; {controller.cancelled:,} cancelled" if controller.cancelled else ""
-        say(f"{done}; {run.failed:,} failed: see `orch status`." if run.failed else f"{done}.")
+        done += f"; {cancelled:,} cancelled" if cancelled else ""
+        counts = {"failed": run.failed - run.blocked, "blocked": run.blocked}
+        lacking = ", ".join(f"{count:,} {state}" for state, count in counts.items() if count)
+        say(f"{done}; {lacking}: see `orch status`." if run.failed else f"{done}.")
         return run.failed
 
     def _connected(self) -> Cluster:
-        if self._cluster is None and self._slurm is not None:
-            say(f"{self._slurm.summary()}. Their logs are {self._slurm.log('*')}")
-            self._cluster = self._stack.enter_context(slurm_cluster(self._slurm))
+        if self._cluster is None and self._options.slurm is not None:
+            cluster = slurm_cluster(self._options.slurm, self._stages[0].grid)
+            self._cluster = self._stack.enter_context(cluster)
         if self._cluster is None:
             # Again, so that the workers end before the claim is given up.
             self._cluster = self._stack.enter_context(self._connection).cluster()

@@ -114,6 +114,11 @@ class _Tuning:
 
 
 def _prepare(files: Files, grid: Grid, data: Path, select: str | None) -> _Tuning:
+    if grid.needs:
+        raise InputError(
+            f"{grid.path.name} needs another grid, and `orch tune` cannot run stages. "
+            "`orch submit` runs its search in full."
+        )
     # The grid as it was written goes first, so that mistakes are told in its own words.
     described = expand_grid(files, grid, data, need_data=False)[0].description
     rule = _rule(described, select)

@@ -17,7 +17,7 @@ from orchestrator.commands.tune.endings import Ending, pickled_endings, read_end
 from orchestrator.commands.tune.rungs import RungJudge, rung_scores
 from orchestrator.commands.tune.standings import Standing
 from orchestrator.planning.plan import Plan
-from orchestrator.planning.trial_queue import works
+from orchestrator.planning.trial_queue import trial_specs
 from orchestrator.store.files import Files
 from orchestrator.store.trial_states import TrialState
 from orchestrator.terminal import say
@@ -91,7 +91,7 @@ class Search:
         if self._has_planned:
             self._announce(new)
         else:
-            specs = works(plan.trials, plan.cells)
+            specs = trial_specs(plan.trials, plan.cells)
             new = pickled_endings(self._files, grid, specs) | new
             if earlier := len(new.keys() & self._setting_of.keys()):
                 say(f"Going on from the {counted(earlier, 'candidate')} that had ended.")

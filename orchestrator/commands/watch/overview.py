@@ -12,6 +12,7 @@ from orchestrator.commands.status import (
     counts_line,
     foremost_metrics,
     metric_text,
+    stage_lines,
     status_of,
     step_text,
     submitted_line,
@@ -34,6 +35,8 @@ MOST_JUST_ENDED = 10
 """So many trials keep their rows and curves after they have ended, even with a result."""
 METRIC_COLUMNS = 6
 SILENT_SECONDS = 20
+STAGE_SECONDS = 3
+"""Between counts of the earlier stages' trials."""
 STORING_SECONDS = 3
 """A trial that has left the run's list may take this long to get its result or its failure."""
 SEARCH_NOTICE = (
@@ -66,7 +69,8 @@ class OverviewBuilder:
     def build(self, run: Run | None, problems: Sequence[str]) -> Overview:
         active = self._note_running(run)
         has_logged = self._unfinished.update()
-        key = (run and run.id, run and run.running_trials, active)
+        round_ = run and self._followed.grid.needs and time.monotonic() // STAGE_SECONDS
+        key = (run and run.id, run and run.running_trials, active, round_)
         if self._counted_for != key:
             self._count(run, active)
             self._counted_for = key
@@ -85,9 +89,8 @@ class OverviewBuilder:
         names = foremost_metrics(self._followed.grid, (n for row in rows for n in row.metrics))
         problems = [*problems, *self._notices(run)]
         columns, counts = names[:METRIC_COLUMNS], self._status.counts
-        return Overview(
-            counts, counts_line(counts), sentence, alarming, rows, further, columns, problems
-        )
+        line = ". ".join([counts_line(counts), *stage_lines(self._status)])
+        return Overview(counts, line, sentence, alarming, rows, further, columns, problems)
 
     def _notices(self, run: Run | None) -> list[str]:
         notices = [SEARCH_NOTICE] if self._status.is_search else []

@@ -183,7 +183,11 @@ class Binder:
 
     def _missing(self, name: str) -> str:
         what = f"the placeholder {{{name}}}" if self.workload.command else shown(name)
-        return f"{self.workload.name} needs a value for {what}; add it to params or axes"
+        message = f"{self.workload.name} needs a value for {what}; add it to params or axes"
+        if not self.grid.needs:
+            return message
+        theirs = "{{{}.{}}}" if self.workload.command else '{}.params["{}"]'
+        return f"{message}. An earlier stage's is {theirs.format(self.grid.needs[0].name, name)}"
 
 
 def with_defaults(table: pl.DataFrame, workload: Workload) -> pl.DataFrame:

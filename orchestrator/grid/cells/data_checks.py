@@ -18,7 +18,7 @@ def inspect_cells(
     expansion: Expansion, grid: Grid, workload: Workload, data: Path
 ) -> tuple[Expansion, list[str]]:
     """Fills `data` and `cost`, and returns warnings. Raises `InputError` for refused cells."""
-    contract, cells = workload.contract, expansion.cells
+    contract, cells = workload.contract, expansion.own_cells
     mistakes = Mistakes()
     hooks = Hooks(workload, data, grid.place, expansion.places, mistakes)
     warnings = list(expansion.warnings)
@@ -36,6 +36,7 @@ def inspect_cells(
             mistakes.raise_any()
             values = pl.Series(column, list(map(kind, results)), cells.schema[column])
             cells = cells.with_columns(values.gather(index))
+    cells = expansion.cells.with_columns(cells["data"], cells["cost"])
     return replace(expansion, cells=cells), list(dict.fromkeys(warnings))
 
 
@@ -45,6 +46,6 @@ def advice_on(expansion: Expansion, grid: Grid, data: Path) -> list[str]:
     if workload.contract.advice is None:
         return []
     hooks = Hooks(workload, data, grid.place, expansion.places, mistakes)
-    results, _ = hooks.on_distinct(workload.contract.advice, expansion.cells)
+    results, _ = hooks.on_distinct(workload.contract.advice, expansion.own_cells)
     mistakes.raise_any()
     return list(dict.fromkeys(filter(None, results)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 import polars as pl
@@ -46,13 +47,18 @@ class Exclusion:
         return [place for index, (place, _) in enumerate(self.entries) if index not in self._used]
 
 
-def read_exclusion(grid: Grid, workload: Workload, mistakes: Mistakes) -> Exclusion:
+def read_exclusion(
+    grid: Grid, workload: Workload, inherited: Collection[str], mistakes: Mistakes
+) -> Exclusion:
     read = []
     for item in grid.exclude:
         entry = {}
         for name, given in entries(item, "exclude", mistakes).items():
             if name in OWN_COLUMNS and name not in workload.parameters.annotations:
                 entry[name] = given
+                continue
+            if name in inherited:
+                entry[PARAM + name] = given
                 continue
             with mistakes.at(given.place, "exclude"):
                 for leaf, node in workload.parameters.split(name, given):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import MISSING, astuple, dataclass, field
+from dataclasses import MISSING, astuple, dataclass, field, replace
 from pathlib import Path
 
 import polars as pl
@@ -19,6 +19,7 @@ from orchestrator.description import (
 from orchestrator.grid.cells.binding import Binder
 from orchestrator.grid.cells.command_warnings import command_warnings
 from orchestrator.grid.cells.crossing import cross
+from orchestrator.grid.cells.earlier_stages import Earlier, EarlierStages
 from orchestrator.grid.cells.exclusion import read_exclusion
 from orchestrator.grid.cells.filters import distinguishing_names, filter_cells
 from orchestrator.grid.cells.ids import Identity, is_within
@@ -27,6 +28,7 @@ from orchestrator.grid.cells.view_keys import bind_views, read_views
 from orchestrator.grid.cells.warnings import (
     int_float_twins,
     select_warnings,
+    shadowed_limits,
     short_ranges,
     without_wandb_spellings,
 )
@@ -55,6 +57,11 @@ class Expansion:
     warnings: tuple[str, ...] = ()
     """`inspect_cells` returns these with its own."""
 
+    @property
+    def own_cells(self) -> pl.DataFrame:
+        """Without the columns that come from earlier stages, as the workload's hooks need them."""
+        return self.cells.drop(PARAM + name for name in self.description.inherited)
+
 
 def expand(
     grid: Grid,
@@ -62,27 +69,30 @@ def expand(
     noted: Mapping[str, str | None],
     data: Path,
     totals: Mapping[str, int] | None = None,
+    earlier: Mapping[str, Earlier] | None = None,
 ) -> Expansion:
     """Raises `InputError` with all of the grid's mistakes.
 
     `noted` holds the defaults that the store first saw. `totals` gives groups more seeds.
+    `earlier` has the stages that the grid needs, by their names in it.
     """
     mistakes = Mistakes(grid.mistakes)
     warnings = short_ranges(grid)
-    binder = Binder(grid, workload, mistakes)
+    stages = EarlierStages(grid, workload, earlier or {})
+    binder = Binder(replace(grid, seeds=stages.seeds), workload, mistakes)
     cases = tuple(
         binder.with_flags(without_wandb_spellings(case, workload, mistakes, warnings))
         for case in grid.cases
     )
-    check_size(cases, len(grid.seeds), grid.path.name)
+    check_size(cases, len(stages.seeds) * stages.settings, grid.path.name)
     settings = stack(
         [
             binder.table(case).with_columns(_case=index, case=pl.lit(case.label, pl.Categorical))
             for index, case in enumerate(cases)
         ]
     )
-    exclusion = read_exclusion(grid, workload, mistakes)
-    views = read_views(grid, workload, mistakes, warnings)
+    exclusion = read_exclusion(grid, workload, stages.inherited, mistakes)
+    views = read_views(grid, workload, stages.inherited, mistakes, warnings)
     select = _checked_select(grid, workload, mistakes)
     _check_over(grid, cases, workload, mistakes)
     refuse_taken_names(grid.derived, param_names(settings), mistakes)
@@ -98,13 +108,22 @@ def expand(
         raise mistakes.error()
 
     cells = cross(settings, cases, binder, resolver, exclusion, totals or {})
+    if grid.needs and not cells.is_empty():
+        cells = exclusion.apply(stages.cross(cells, resolver))
+    cells = _with_limits(cells, cases)
     if cells.is_empty() and not mistakes.found:
         mistakes.add(grid.places["exclude"], "exclude drops every cell, so nothing is left to run")
     mistakes.raise_any()
     cells = filter_cells(_shaped(cells, keep=["_row"]), grid.wheres)
     bound_views = bind_views(views, cells, grid, workload, mistakes)
     searched = tuple(dict.fromkeys(name for case in cases for name in case.spaces))
-    axes = _axes(cases, settings, cells)
+    varied = [
+        name for name in stages.axes if PARAM + name in cells and cells[PARAM + name].n_unique() > 1
+    ]
+    axes = (*varied, *_axes(cases, settings, cells))
+    # The workload's hooks must not see these. A grid that has them gains no rows below.
+    inherited = cells.select(PARAM + name for name in stages.inherited if PARAM + name in cells)
+    cells = cells.drop(inherited.columns)
     warnings += int_float_twins(cells, binder.places)
     warnings += select_warnings(select, cells, grid, workload)
     if grid.leave_one_out:
@@ -119,6 +138,7 @@ def expand(
         warnings += [
             f"{place}: this entry of exclude matches no cell" for place in exclusion.idle()
         ]
+    warnings += shadowed_limits(grid, workload)
     warnings += command_warnings(grid, workload, cells)
     description = Description(
         name=grid.name,
@@ -135,11 +155,13 @@ def expand(
         select=select,
         adaptive=grid.adaptive,
         views=bound_views,
+        needs=stages.needs,
+        inherited=tuple(param_names(inherited)),
         track=grid.execution.track,
         stop_if=tuple(map(astuple, grid.execution.stop_if)),
     )
     return Expansion(
-        cells=_shaped(cells, order=workload.defaults),
+        cells=_shaped(cells, order=workload.defaults).with_columns(inherited.get_columns()),
         description=description,
         noted=dict.fromkeys(param_names(cells)) | dict(resolver.identity.noted),
         files=tuple(dict.fromkeys([*workload.files, *named_code(cells, workload.files, folder)])),
@@ -158,7 +180,17 @@ def _shaped(
         pl.col(name) if name in cells else pl.lit(None, dtype).alias(name)
         for name, dtype in CELL_COLUMNS.items()
     ]
+    if "limits" in cells:
+        keep = [*keep, "limits"]
     return cells.with_columns(fixed).select(*CELL_COLUMNS, *(PARAM + name for name in names), *keep)
+
+
+def _with_limits(cells: pl.DataFrame, cases: tuple[Case, ...]) -> pl.DataFrame:
+    """Adds the column `limits`, if any case has its own."""
+    if not any(case.limits for case in cases):
+        return cells
+    limits = pl.Series([case.limits for case in cases], dtype=pl.Categorical)
+    return cells.with_columns(limits=limits.gather(cells["_case"]))
 
 
 def _axes(cases: tuple[Case, ...], settings: pl.DataFrame, cells: pl.DataFrame) -> tuple[str, ...]:

@@ -37,12 +37,18 @@ def filter_cells(cells: pl.DataFrame, wheres: Sequence[str]) -> pl.DataFrame:
                 raise ValueError(no_match(name, node, present))
             conditions.append(condition)
     mistakes.raise_any()
-    kept_cells = asked.filter(conditions)["cell"].implode()
-    if kept_cells.list.len().item() == 0:
+    if asked.filter(conditions).is_empty():
         mistakes.add(Place("--where"), f"no cell has all of {listed(wheres)}")
         raise mistakes.error()
-    keep = (pl.col("role") == "cell") & pl.col("cell").is_in(kept_cells)
-    keep |= pl.col("extra_for").is_in(kept_cells).fill_null(False)
+    return with_their_runs(cells, pl.all_horizontal(conditions))
+
+
+def with_their_runs(cells: pl.DataFrame, which: pl.Expr) -> pl.DataFrame:
+    """These of a grid's own cells, with the extras and prerequisites that they need."""
+    keep = (pl.col("role") == "cell") & which
+    if (cells["role"] == "cell").all():
+        return cells.filter(keep)
+    keep |= pl.col("extra_for").is_in(cells.filter(keep)["cell"].implode()).fill_null(False)
     return cells.filter(keep | is_needed(cells, by=keep))
 
 

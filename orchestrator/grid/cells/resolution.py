@@ -92,9 +92,9 @@ class Resolver:
         if not pairs:
             return []
         runs = self._from_hook([extra for _, extra in pairs], {"_setting": [s for s, _ in pairs]})
-        table = served.select("_setting", "seed", "case", "draw", extra_for="cell").join(
-            runs, on="_setting", maintain_order="left_right"
-        )
+        table = served.select(
+            "_setting", "seed", "case", "draw", "^limits$", extra_for="cell"
+        ).join(runs, on="_setting", maintain_order="left_right")
         table = self.identified(table).unique(["cell", "extra_for"], maintain_order=True)
         return [table.with_columns(role=pl.lit("extra", pl.Categorical))]
 

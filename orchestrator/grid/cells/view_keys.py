@@ -28,10 +28,15 @@ _GROUPING = ("x", "color", "facet", "rows", "columns", "average_over")
 
 
 def read_views(
-    grid: Grid, workload: Workload, mistakes: Mistakes, warnings: list[str]
+    grid: Grid,
+    workload: Workload,
+    inherited: Collection[str],
+    mistakes: Mistakes,
+    warnings: list[str],
 ) -> list[View]:
     """The views without `where` and `baseline`, which only the cells can settle."""
     given = [name for case in grid.cases for name in (*case.settings, *case.spaces)]
+    given += inherited
     names = list(dict.fromkeys([*given, *workload.parameters.leaves, *OWN_COLUMNS, CODE_AXIS]))
     metrics = list(workload.contract.metrics)
     derived = [each.name for each in grid.derived]

@@ -29,6 +29,17 @@ def short_ranges(grid: Grid) -> list[str]:
     ]
 
 
+def shadowed_limits(grid: Grid, workload: Workload) -> Iterator[str]:
+    """Warns where a case's `timeout` or `resources` may have been meant for the workload."""
+    for case in grid.cases:
+        for name in case.own_limits:
+            if name in workload.parameters.annotations and name not in case.settings:
+                yield (
+                    f"{case.place}: {name} in a case is the grid key. For the workload's parameter "
+                    f"of that name, write params: {{{name}: ...}}"
+                )
+
+
 def without_wandb_spellings(
     case: Case, workload: Workload, mistakes: Mistakes, warnings: list[str]
 ) -> Case:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import json
 import math
 import re
-from dataclasses import replace
+from dataclasses import asdict, replace
 from decimal import Decimal
 from typing import Any, NamedTuple
 
 from orchestrator.errors import InputError
-from orchestrator.grid.file.declaration import CASE, DRAWS, RANGE
+from orchestrator.grid.file.declaration import CASE, DRAWS, LIMITS, RANGE
 from orchestrator.grid.file.section import Section, entries, read
 from orchestrator.grid.file.spec import Case, Setting
 from orchestrator.grid.file.wandb_sweeps import is_parameter, parameter_message
@@ -47,11 +48,30 @@ def read_cases(top: Section, flags: dict[str, Node], place: Place) -> tuple[Case
         spaces = outer.spaces | inner.spaces
         _refuse_both(outer.axes | inner.axes, spaces, "axes and search", mistakes)
         label = Section(Node(keys, node.place), "", CASE, mistakes)["label"]
-        case = Case(
-            settings, node.place, label, spaces, inner.draws or outer.draws or DRAWS.default
-        )
+        draws = inner.draws or outer.draws or DRAWS.default
+        limits, given = _limits(top, keys, node.place), tuple(key for key in LIMITS if key in keys)
+        case = Case(settings, node.place, label, spaces, draws, limits, given)
         cases.append(_overridden(case, flags, mistakes))
     return tuple(cases)
+
+
+def _limits(top: Section, keys: dict[str, Node], place: Place) -> str | None:
+    """A case's `resources` and `timeout` win over the file's, and a flag's over both."""
+    if LIMITS.keys().isdisjoint(keys):
+        return None
+
+    def merged(outer: dict[str, Node], own: dict[str, Node]) -> dict[str, Node]:
+        flagged = {name: node for name, node in outer.items() if node.place.source.startswith("--")}
+        return outer | own | flagged
+
+    levels = (top.nodes, keys)
+    resources = merged(
+        *(entries(each.get("resources"), "resources", top.mistakes) for each in levels)
+    )
+    nodes = merged(*({"timeout": each["timeout"]} if "timeout" in each else {} for each in levels))
+    nodes["resources"] = Node(resources, place)
+    section = Section(Node(nodes, place), "", LIMITS, top.mistakes)
+    return json.dumps({"resources": asdict(section["resources"]), "timeout": section["timeout"]})
 
 
 def size(setting: Setting) -> int:

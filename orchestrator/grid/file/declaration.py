@@ -6,6 +6,7 @@ from typing import Literal
 
 from orchestrator.description import View
 from orchestrator.grid.file import forms
+from orchestrator.grid.file.needs import NEED
 from orchestrator.grid.file.schema import either, mapping, one_or_many, schema_of
 from orchestrator.grid.file.spec import Execution
 from orchestrator.grid.values.search_spaces import KINDS
@@ -49,7 +50,8 @@ _LEVEL = {
         "[Parameters to draw at random](#search). `draws` is 20 unless you give it.",
     ),
 }
-CASE = {"label": Key(forms.LABEL, "The case's name in reports."), **_LEVEL}
+LIMITS = {name: keys_of(Execution)[name] for name in ("resources", "timeout")}
+CASE = {"label": Key(forms.LABEL, "The case's name in reports."), **_LEVEL, **LIMITS}
 GRID = {
     "description": Key(str, "The question that the grid asks, for the report.", ""),
     "workload": Key(
@@ -57,6 +59,10 @@ GRID = {
     ),
     "command": Key(
         forms.COMMAND, "[A script to run](guides/scripts.md), with placeholders for its parameters."
+    ),
+    "needs": Key(
+        Form({"type": "object", "additionalProperties": either(str, mapping(NEED))}),
+        "[Earlier grids to go on from](guides/stages.md), as in `{base: pretrain.yaml}`.",
     ),
     **_LEVEL,
     "cases": Key(

@@ -11,6 +11,7 @@ from orchestrator.grid.file import document, wandb_sweeps
 from orchestrator.grid.file.cases import MOST_CELLS, check_size, read_cases
 from orchestrator.grid.file.declaration import ADAPTIVE, FIRST_LOOK, FIRST_STAGE, GRID
 from orchestrator.grid.file.derived import read_derived
+from orchestrator.grid.file.needs import read_needs
 from orchestrator.grid.file.section import Section
 from orchestrator.grid.file.spec import Execution, Grid
 from orchestrator.grid.mistakes import Mistakes, Place, did_you_mean, shown
@@ -68,6 +69,7 @@ def read_grid(
         places={key: node.place for key, node in top.nodes.items()},
         summary=top["description"].strip(),
         cases=cases,
+        needs=read_needs(top.nodes.get("needs"), mistakes),
         exclude=tuple(top.items("exclude")),
         seeds=seeds,
         adaptive=adaptive,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -116,6 +117,21 @@ class Case:
     label: str | None = None
     spaces: dict[str, Space] = field(default_factory=dict)
     draws: int = 1
+    limits: str | None = None
+    """Its own `resources` and `timeout`, as `Grid.with_limits` takes them."""
+    own_limits: tuple[str, ...] = ()
+    """Which of the two it gives."""
+
+
+@dataclass(frozen=True)
+class NeededGrid:
+    """One entry of `needs`."""
+
+    name: str
+    grid: str
+    """A path from this grid's folder, or a name in the store."""
+    wheres: tuple[str, ...]
+    place: Place
 
 
 @dataclass(frozen=True)
@@ -135,6 +151,7 @@ class Grid:
     summary: str
     cases: tuple[Case, ...]
     """A grid without the key `cases` has one."""
+    needs: tuple[NeededGrid, ...]
     exclude: tuple[Node, ...]
     seeds: range | tuple[int, ...]
     adaptive: AdaptiveSeeds | None
@@ -167,6 +184,14 @@ class Grid:
         """Where in its folder a trial runs: deep enough that an input `../data` is inside too."""
         depth = max((Path(name).parts.count("..") for name in self.execution.inputs), default=0)
         return Path(*self.path.parent.parts[1:][-depth:]) if depth else Path()
+
+    def with_limits(self, limits: str | None) -> Grid:
+        """As the trials of one case run. `limits` is a value of the cells' column of that name."""
+        if limits is None:
+            return self
+        own = json.loads(limits)
+        own["resources"] = Resources(**own["resources"])
+        return replace(self, execution=replace(self.execution, **own))
 
     def without_seed_filters(self) -> Grid:
         """With all seeds and draws of its groups, which adaptive seeds are decided on."""

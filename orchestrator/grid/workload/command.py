@@ -6,11 +6,12 @@ import glob
 import re
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from orchestrator.errors import OrchError
 from orchestrator.grid.file.command_template import (
     arguments_for,
     fill,
@@ -23,6 +24,7 @@ from orchestrator.grid.file.spec import Grid
 from orchestrator.grid.file.wandb_arguments import JSON_FILE, SPELLINGS, WandbArguments
 from orchestrator.grid.mistakes import did_you_mean, unknown
 from orchestrator.grid.workload.hydra_groups import is_group_choice
+from orchestrator.trial import Input
 
 _PLACES = ("dir", "here", "port")
 _THE_REST = {"args", "overrides"}
@@ -40,6 +42,8 @@ class Command:
     sources: tuple[Source, ...] = ()
     in_own_folder: bool = False
     subfolder: Path = Path()
+    inputs: tuple[str, ...] = ()
+    """The names in `needs`. Their placeholders, such as {base.dir}, are no parameters."""
 
     @classmethod
     def of(cls, grid: Grid) -> Command:
@@ -48,6 +52,7 @@ class Command:
         names = frozenset(name for case in grid.cases for name in (*case.settings, *case.spaces))
         sources, in_own_folder = grid.execution.metrics, grid.execution.workdir == "trial"
         command = cls(grid.command, grid.path.parent, names, sources, in_own_folder, grid.subfolder)
+        command = replace(command, inputs=tuple(need.name for need in grid.needs))
         for rest in _THE_REST - names:
             marked = f"{{{rest}}}"
             if any(rest in placeholders([word]) and word != marked for word in grid.command):
@@ -88,6 +93,7 @@ class Command:
     def argv(self, params: Mapping[str, Any], seed: int, **places: object) -> list[str]:
         """`places` are the values of `dir` and `port`. One that is left out keeps its braces."""
         values, named = self._values(params, seed, places), self.named
+        params = self._own(params)
         others = {name: value for name, value in params.items() if name not in named}
         argv: list[str] = []
         for word in self._anchored() if self.in_own_folder else self.template:
@@ -105,11 +111,28 @@ class Command:
                 argv += arguments_for(word, values)
         return argv
 
+    def input_values(self, inputs: Mapping[str, Input]) -> dict[str, Any]:
+        """The values of placeholders such as {base.dir}, to be passed on with the parameters."""
+        values: dict[str, Any] = {}
+        for placeholder in self._of_inputs:
+            name, _, member = placeholder.partition(".")
+            earlier, metric = inputs[name], member.removeprefix("metrics.")
+            if member in ("dir", "seed"):
+                values[placeholder] = str(earlier.dir) if member == "dir" else earlier.seed
+            elif member in earlier.params or metric == member:
+                values[placeholder] = earlier.params.get(member)
+            elif metric in earlier.metrics:
+                values[placeholder] = earlier.metrics[metric]
+            else:
+                raise OrchError(f"{{{placeholder}}}: {unknown('metric', metric, earlier.metrics)}")
+        return values
+
     def wandb_config(self, params: Mapping[str, Any], seed: int) -> dict[str, Any] | None:
         """What W&B's agent would put into `wandb.config`, if the command is spelled as for it."""
         wandb = next(filter(None, map(WandbArguments.of, self.template)), None)
         if wandb is None:
             return None
+        params = self._own(params)
         return wandb.config({**params, "seed": seed} if "seed" in self.named else params)
 
     def pattern(self, source: Source, params: Mapping[str, Any], seed: int, folder: Path) -> str:
@@ -175,10 +198,24 @@ class Command:
     def _parameters_in(self, texts: Sequence[str]) -> list[str]:
         ours = {*_PLACES, *_THE_REST} - self.parameters
         texts = [text for text in texts if not WandbArguments.of(text)]
+        ours.update(self._of_inputs)
         return [name for name in placeholders(texts, self.parameters) if name not in ours]
+
+    @property
+    def _of_inputs(self) -> list[str]:
+        """The placeholders that earlier stages fill."""
+        if not self.inputs:
+            return []
+        texts = [*self.template, *(source.where for source in self.sources if source.is_files)]
+        return [name for name in placeholders(texts) if name.partition(".")[0] in self.inputs]
+
+    def _own(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        theirs = self._of_inputs
+        return {name: value for name, value in params.items() if name not in theirs}
 
     def _values(
         self, params: Mapping[str, Any], seed: int, places: Mapping[str, object]
     ) -> dict[str, Any]:
         ours = {name: str(value) for name, value in {"here": self.here, **places}.items()}
-        return {**ours, **params, "seed": seed}
+        unfilled = {name: f"{{{name}}}" for name in self._of_inputs}
+        return {**ours, **unfilled, **params, "seed": seed}

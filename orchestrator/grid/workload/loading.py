@@ -41,6 +41,8 @@ class Workload:
     steps_capable: bool
     function: Callable[..., Any] | None = None
     command: Command | None = None
+    inputs: tuple[str, ...] = ()
+    """The function's parameters that get the results of earlier stages."""
 
     @functools.cached_property
     def defaults(self) -> dict[str, str | None]:
@@ -63,6 +65,8 @@ class Workload:
             arguments["seed"] = trial.seed
         if self.steps_capable:
             arguments["trial"] = trial
+        for name in self.inputs:
+            arguments[name] = trial.inputs[name]
         result = self.function(**arguments)
         if isinstance(result, numbers.Real) or getattr(result, "shape", None) == ():
             result = {"value": result}
@@ -104,7 +108,7 @@ def _load(grid: Grid) -> Workload:
             return _command_workload(Command.of(grid))
         if str(grid.workload).startswith(parcel.MAIN):
             return _sent_workload(grid)
-        return _function_workload(str(grid.workload), folder)
+        return _function_workload(str(grid.workload), grid)
     raise mistakes.error()
 
 
@@ -128,8 +132,8 @@ def _command_workload(command: Command) -> Workload:
     )
 
 
-def _function_workload(reference: str, folder: Path) -> Workload:
-    name = None
+def _function_workload(reference: str, grid: Grid) -> Workload:
+    name, folder = None, grid.path.parent
     if ":" not in reference:
         name, reference = _built_in(reference)
     source, _, attribute = reference.rpartition(":")
@@ -144,7 +148,7 @@ def _function_workload(reference: str, folder: Path) -> Workload:
         raise ValueError(f"{source}: {unknown('function', attribute, own)}")
     name = name or f"{module.__name__.rpartition('.')[2]}:{attribute}"
     files = (Path(module.__file__).resolve(),) if getattr(module, "__file__", None) else ()
-    return _of_function(function, name, files)
+    return _of_function(function, name, files, grid)
 
 
 def _sent_workload(grid: Grid) -> Workload:
@@ -159,15 +163,21 @@ def _sent_workload(grid: Grid) -> Workload:
         sent = parcel.unpack(module, folder)
     except Exception as error:
         raise ValueError(f"cannot unpickle {grid.workload}:\n{users_traceback(error)}") from None
-    return _of_function(sent.function, sent.workload, (file.resolve(), *sent.files))
+    return _of_function(sent.function, sent.workload, (file.resolve(), *sent.files), grid)
 
 
-def _of_function(function: Callable[..., Any], name: str, files: tuple[Path, ...]) -> Workload:
+def _of_function(
+    function: Callable[..., Any], name: str, files: tuple[Path, ...], grid: Grid
+) -> Workload:
     contract = contract_of(function)
-    parameters = parameters_of(function)
+    inputs = tuple(need.name for need in grid.needs)
+    parameters = parameters_of(function, inputs)
     for eval_only in contract.eval_only:
         parameters.annotation(eval_only)
     taken = inspect.signature(function).parameters
+    for each in inputs:
+        if each not in taken and parameters.rest is None:
+            raise ValueError(f'{name} has no parameter "{each}" for the input that `needs` names')
     return Workload(
         name=contract.name or name,
         version=str(contract.version),
@@ -177,6 +187,7 @@ def _of_function(function: Callable[..., Any], name: str, files: tuple[Path, ...
         takes_seed="seed" in taken or parameters.rest is not None,
         steps_capable="trial" in taken,
         function=function,
+        inputs=inputs,
     )
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import MISSING, dataclass
 from pathlib import Path
 from typing import Any
@@ -122,14 +122,14 @@ class Parameters:
         return values
 
 
-def parameters_of(function: Callable[..., Any]) -> Parameters:
-    """Raises `ValueError` if a grid could not call the function."""
+def parameters_of(function: Callable[..., Any], inputs: Collection[str] = ()) -> Parameters:
+    """Raises `ValueError` if a grid could not call the function. `inputs` get earlier results."""
     scope = getattr(inspect.unwrap(function), "__globals__", {})
     annotations: dict[str, Any] = {}
     leaves: dict[str, Any] = {}
     rest = None
     for name, parameter in inspect.signature(function).parameters.items():
-        if name in RESERVED or parameter.kind is parameter.VAR_POSITIONAL:
+        if name in (*RESERVED, *inputs) or parameter.kind is parameter.VAR_POSITIONAL:
             continue
         if parameter.kind is parameter.POSITIONAL_ONLY:
             raise ValueError(f'its parameter "{name}" is positional-only; remove the /')

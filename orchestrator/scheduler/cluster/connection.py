@@ -12,7 +12,7 @@ import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 from urllib.parse import urlsplit
 
 from orchestrator.errors import InputError
@@ -40,19 +40,32 @@ _READ_AT_START = re.compile(r"RAY_|PYTHON|LD_|\w+_VISIBLE_DEVICES")
 
 @dataclass(frozen=True)
 class Node:
+    """A live node of the Ray cluster."""
+
     id: str
     address: str
     size: ResourceRequest
     labels: Mapping[str, str]
 
 
+class NodeWish(NamedTuple):
+    """Room for so many trials at once, of a grid with a lane's limits."""
+
+    grid: Grid
+    request: ResourceRequest
+    trials: int
+
+
 class NodeProvider(Protocol):
     """Gets a run its nodes, and gives them back."""
 
+    def labels_for(self, grid: Grid) -> dict[str, str]:
+        """Those of the nodes that it gets for this grid's resources."""
+
     def tend(
-        self, nodes: Sequence[Node], busy: Collection[str], request: ResourceRequest, trials: int
+        self, nodes: Sequence[Node], busy: Collection[str], wishes: Sequence[NodeWish]
     ) -> Collection[str]:
-        """Provides for `trials` at once. Returns the nodes that are ending, to be drained."""
+        """Returns the nodes that are ending, to be drained."""
 
     def refuse(self, node: str, cause: str) -> None:
         """No trial can run on this node."""
@@ -66,6 +79,8 @@ class NodeProvider(Protocol):
 
 @dataclass(frozen=True)
 class Cluster:
+    """The Ray that this process is connected to."""
+
     embedded: bool
     dashboard: Callable[[], str | None]
     """Its address, once it is up."""

@@ -44,15 +44,11 @@ class Policy:
         self.unfinished = 0
         self.unwanted: Collection[str] = ()
         """Running trials that get no further attempt, and do not count as failed."""
-        self.given_up: set[str] = set()
         self._execution = execution
         self._sources: deque[Iterator[TrialSpec]] = deque()
         self._unread = 0
         self._queues: defaultdict[int, deque[TrialSpec]] = defaultdict(deque)
         self._running: dict[str, int] = {}
-        self._waiting: defaultdict[str, list[TrialSpec]] = defaultdict(list)
-        self._open_prerequisites: set[str] = set()
-        self._broken_prerequisites: dict[str, Outcome] = {}
         self._failed: list[tuple[TrialSpec, Outcome]] = []
         self._failures: Counter[str] = Counter()
         self._losses: Counter[str] = Counter()
@@ -69,18 +65,17 @@ class Policy:
         """Trials that do not ask for a GPU then get none."""
 
     def add(self, specs: Iterable[TrialSpec], count: int) -> None:
-        """More trials, at any time. They are read lazily. A prerequisite precedes its users."""
+        """More trials, at any time. They are read lazily."""
         self._sources.append(iter(specs))
         self._unread += count
         self.unfinished += count
 
     def clear(self) -> None:
         """Forgets the trials that are not running. Added again, they keep their counts."""
-        for specs in (*self._queues.values(), *self._waiting.values()):
+        for specs in self._queues.values():
             self._attempts |= {spec.trial: spec.attempts for spec in specs if spec.attempts}
-        for waiting in (self._sources, self._queues, self._waiting):
-            waiting.clear()
-        self._open_prerequisites &= self._running.keys()
+        self._sources.clear()
+        self._queues.clear()
         self._unread, self.unfinished = 0, len(self._running)
 
     def request(self, level: int = 0) -> ResourceRequest:
@@ -127,7 +122,7 @@ class Policy:
             level = self._running.pop(spec.trial)
             spec.attempts -= 1
             if spec.trial in self.unwanted:
-                self._finish(spec)
+                self.unfinished -= 1
             else:
                 self._queues[level].appendleft(spec)
 
@@ -153,9 +148,9 @@ class Policy:
             if packs and level == 0:
                 peak = outcome.peak_gpu_memory / gpu_memory if gpu_memory else 0
                 self._packing.finished(per_gpu, spec.cost, outcome.seconds, peak)
-            self._finish(spec)
+            self.unfinished -= 1
         elif spec.trial in self.unwanted:
-            self._finish(spec)
+            self.unfinished -= 1
         elif outcome.ending == Ending.GPU_MEMORY and packs and level == 0 and per_gpu > 1:
             self._packing.ran_short(per_gpu)
             self._queues[level].appendleft(spec)
@@ -203,7 +198,8 @@ class Policy:
                 self._sources.popleft()
             else:
                 self._unread -= 1
-                self._admit(spec)
+                spec.attempts = self._attempts.pop(spec.trial, spec.attempts)
+                self._queues[0].append(spec)
 
     def _start(self, level: int) -> TrialSpec:
         spec = self._queues[level].popleft()
@@ -233,20 +229,6 @@ class Policy:
                 return level
             self._queues[learned].append(self._queues[level].popleft())
 
-    def _admit(self, spec: TrialSpec) -> None:
-        spec.attempts = self._attempts.pop(spec.trial, spec.attempts)
-        if spec.is_prerequisite:
-            self._open_prerequisites.add(spec.trial)
-        for name, trial in spec.needs.items():
-            if broken := self._broken_prerequisites.get(trial):
-                cause = f"its prerequisite {name} failed: {broken.cause}"
-                self._fail(spec, Outcome(Ending.ERROR, cause=cause, site=f"prerequisite {name}"))
-                return
-            if trial in self._open_prerequisites:
-                self._waiting[trial].append(spec)
-                return
-        self._queues[0].append(spec)
-
     def _can_grow(self, request: ResourceRequest, level: int, ending: Ending) -> bool:
         if ending == Ending.GPU_MEMORY:
             return self.request(level + 1).gpu > request.gpu
@@ -263,18 +245,8 @@ class Policy:
 
     def _fail(self, spec: TrialSpec, outcome: Outcome) -> None:
         self._failed.append((spec, outcome))
-        self.given_up.add(spec.trial)
-        if spec.is_prerequisite:
-            self._broken_prerequisites[spec.trial] = outcome
         if spec.trial in self._first:
             self._first[spec.trial] = outcome.site
             if list(self._first.values()) == [outcome.site] * EQUAL_FAILURES:
                 self.halt = outcome
-        self._finish(spec)
-
-    def _finish(self, spec: TrialSpec) -> None:
         self.unfinished -= 1
-        if spec.is_prerequisite:
-            self._open_prerequisites.discard(spec.trial)
-            for waiting in self._waiting.pop(spec.trial, []):
-                self._admit(waiting)

@@ -30,7 +30,7 @@ class NodeWait:
         request: ResourceRequest,
         nodes: Sequence[ResourceRequest],
         *,
-        any_shunned: bool = False,
+        any_excluded: bool = False,
     ) -> None:
         """`nodes` are the usable ones. Raises once there has been no room for too long."""
         if capacity(request, nodes):
@@ -38,7 +38,7 @@ class NodeWait:
             return
         have = "; ".join(sorted(set(map(str, nodes))))
         why = f"no node can hold a trial of {request}: the nodes have {have}"
-        if any_shunned or not nodes:
+        if any_excluded or not nodes:
             why = "no node is left that can run this grid"
         usual = LATER_WAIT_SECONDS if self.ever_started else FIRST_WAIT_SECONDS
         patience = float(os.environ.get(NODE_WAIT, usual)) if self._may_grow else 0
@@ -47,4 +47,4 @@ class NodeWait:
             log.warning(f"{why}. Waiting up to {patience:g} s ({NODE_WAIT}) for one to join.")
         elif self._lacking_since is None or time.monotonic() - self._lacking_since >= patience:
             error = OrchError if self.ever_started else InputError
-            raise error(why + ("" if any_shunned else ". Change `resources`, or add nodes."))
+            raise error(why + ("" if any_excluded else ". Change `resources`, or add nodes."))

@@ -48,6 +48,8 @@ class BatchScript:
     grace: float
     options: dict[str, str | None]
     """sbatch's long options, with None for one that takes no value."""
+    shape: int = 0
+    """Tells apart the kinds of job in a run whose stages or cases differ in resources."""
 
     @property
     def name(self) -> str:
@@ -67,6 +69,7 @@ class BatchScript:
 
     def text(self, head: str) -> str:
         job = [sys.executable, "-P", "-m", f"{__package__}.job", head, f"--grace={self.grace:g}"]
+        job += [f"--shape={self.shape}"] if self.shape else []
         directives = [f"#SBATCH {shlex.quote(flag)}" for flag in self.flags()]
         lines = ["#!/bin/sh", *directives, _FORWARD_SIGTERM, f"exec {shlex.join(job)}"]
         return "\n".join(lines) + "\n"

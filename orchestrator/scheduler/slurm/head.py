@@ -10,13 +10,13 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from orchestrator.errors import InputError
+from orchestrator.grid.file.spec import Grid
 from orchestrator.scheduler.cluster.connection import Cluster, join_head, start_head
 from orchestrator.scheduler.slurm import client
-from orchestrator.scheduler.slurm.batch_script import BatchScript
-from orchestrator.scheduler.slurm.final_cancel import cancelled_at_the_end
+from orchestrator.scheduler.slurm.batch_script import BatchScript, batch_script
+from orchestrator.scheduler.slurm.job_shapes import JobShapes
 from orchestrator.scheduler.slurm.node_provider import (
     EAGER_POLL_SECONDS,
-    SlurmNodeProvider,
     start_wait,
 )
 
@@ -24,17 +24,16 @@ log = logging.getLogger(__name__)
 
 
 @contextmanager
-def slurm_cluster(script: BatchScript) -> Iterator[Cluster]:
+def slurm_cluster(keys: str, grid: Grid) -> Iterator[Cluster]:
+    """`keys` is the text of `--slurm`."""
+    script = batch_script(keys, grid, "")
     ip = _head_address(script)
-    if "%" not in str(logs := Path(script.log("")).parent):
-        logs.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         head = start_head(stack, {}, ip, num_cpus=0, num_gpus=0)
         login = join_head(stack, head)
-        stack.enter_context(cancelled_at_the_end(script.name))
         token = os.environ.get("RAY_AUTH_TOKEN")
         token = token or Path(os.environ["RAY_AUTH_TOKEN_PATH"]).read_text().strip()
-        provider = SlurmNodeProvider(script, head.address, {"RAY_AUTH_TOKEN": token})
+        provider = JobShapes(keys, head.address, {"RAY_AUTH_TOKEN": token}, stack)
         yield Cluster(False, head.dashboard, login, provider)
 
 

@@ -20,6 +20,7 @@ from orchestrator.scheduler.processes import our_descendants
 from orchestrator.scheduler.slurm.client import HEAD_ADDRESS, address_toward
 
 JOB_LABEL = "orch/slurm-job"
+SHAPE_LABEL = "orch/slurm-shape"
 SILENCE_SECONDS = 60
 """How long a head may be out of reach. One that refuses connections is known to be gone."""
 
@@ -28,6 +29,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("head", metavar="HOST:PORT")
     parser.add_argument("--grace", type=float, default=0, help="seconds to checkpoint at SIGTERM")
+    parser.add_argument("--shape", default="0", help="which of a run's kinds of job this is")
     parser.add_argument("--begin", action="store_true", help="be the head, and not join it")
     asked = parser.parse_args()
     host, _, port = asked.head.rpartition(":")
@@ -40,7 +42,7 @@ def main() -> None:
             daemons = node.start(host, gcs_server_port=int(port))
         else:
             _reach(head)
-            labels = {JOB_LABEL: os.environ["SLURM_JOB_ID"]}
+            labels = {JOB_LABEL: os.environ["SLURM_JOB_ID"], SHAPE_LABEL: asked.shape}
             daemons = node.start(address_toward(host), asked.head, labels=labels)
         print(f"{socket.gethostname()} has joined the Ray at {asked.head}.", flush=True)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})

@@ -69,6 +69,7 @@ class SlurmNodeProvider:
     """Keeps as many jobs in the queue as the waiting trials need."""
 
     def __init__(self, script: BatchScript, head: str, secrets: Mapping[str, str]) -> None:
+        self.most_jobs = script.most_jobs
         self._script = script
         self._queue = JobQueue(script, head, secrets)
         self._jobs: dict[str, _Job] = {}
@@ -98,7 +99,7 @@ class SlurmNodeProvider:
             spare = [job for job in reversed(useful) if job.node not in busy]
             spare.sort(key=lambda job: (job.node is not None, job.began is not None))
             self._give_back(spare[: len(useful) - wanted])
-        lacking = len(useful) < wanted and len(self._jobs) < self._script.most_jobs
+        lacking = len(useful) < wanted and len(self._jobs) < self.most_jobs
         eager = lacking or any(now - job.changed < 2 * POLL_SECONDS for job in self._jobs.values())
         self._queue.start_next_command(
             poll_seconds=EAGER_POLL_SECONDS if eager else POLL_SECONDS,
@@ -143,7 +144,7 @@ class SlurmNodeProvider:
         self._ever_accepted = True
         if job in self._jobs or job in self._queue.cancelled:
             return
-        if len(self._jobs) < self._script.most_jobs:
+        if len(self._jobs) < self.most_jobs:
             self._jobs[job] = _Job(job, now)
         else:
             self._queue.cancel(job)

@@ -12,7 +12,6 @@ import time
 from pathlib import Path
 from typing import Any
 
-from orchestrator.errors import OrchError
 from orchestrator.metric_log.rows import Logged, Row, Value
 from orchestrator.scheduler.folders.trial_folder import TrialFolder
 from orchestrator.scheduler.messages import Assignment, Ending, Outcome, Stopped, TrialProgress
@@ -141,15 +140,6 @@ class ResumingTrial(Trial):
         self.metric_log.restore(rows)
         self.point_tables = points
         return state
-
-    def prerequisite(self, name: str) -> Any:
-        model = self._assignment.prerequisites[name]
-        if (pickled := read_state(self.files, model)) is None:
-            raise OrchError(
-                f"{self.files.url}/{model.name} is damaged. Move it away and submit again, "
-                "and that prerequisite will run again."
-            )
-        return pickle.loads(pickled)
 
     def store_model(self) -> State | None:
         """Where its kept model is, once a new one has been written."""

@@ -112,6 +112,7 @@ class Runner:
     def _call(self, params: Params, trial: Trial, early: EarlyStop) -> None:
         if self.script is not None:
             history = trial.own_folder().history if isinstance(trial, ResumingTrial) else None
+            params = {**params, **self.script.command.input_values(trial.inputs)}
             self.script.run(params, trial, history, lambda: early.cause is not None)
             return
         if self._reads_variable:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import functools
 import os
 import socket
 import threading
@@ -29,6 +30,7 @@ from orchestrator.scheduler.processes import oom_kills
 from orchestrator.scheduler.worker.checkpointing import ResumingTrial
 from orchestrator.scheduler.worker.live_metrics import LiveMetrics
 from orchestrator.scheduler.worker.relay import RelayedFiles
+from orchestrator.scheduler.worker.stored_inputs import InputFetcher
 from orchestrator.scheduler.worker.workspace import Workspace
 from orchestrator.store.files import Files, FolderFiles, PatientFiles, open_files
 
@@ -91,6 +93,10 @@ class Worker:
             reaches_store=files is not None,
         )
 
+    @functools.cached_property
+    def _fetcher(self) -> InputFetcher:
+        return InputFetcher(self.files, self._workspace.files.folder / "inputs")
+
     def use_relay(self, mailbox: Any) -> None:
         self.files = RelayedFiles(self._store.url, mailbox, self._workspace.name)
 
@@ -108,7 +114,7 @@ class Worker:
         workspace, stop = self._workspace, self._workspace.runner.stop
         execution = workspace.setup.grid.execution
         workspace.crash_recorder.note("attempt", assignment.checkpoint.attempt)
-        cells = params_of(assignment.cells)
+        cells = params_of(assignment.cells, assignment.inputs)
         self._returned = False
         self._written.begin(cells[0], assignment.seed)
         workspace.observe(cells[0], assignment.seed)
@@ -124,6 +130,8 @@ class Worker:
             data=workspace.setup.data,
             gpu=workspace.gpu is not None,
         )
+        if assignment.inputs:
+            trial.inputs = self._fetcher.inputs(assignment.inputs)
         trial.uses_checkpoints = workspace.runner.script is not None
         trial.live_metrics, trial.notes = self._live_metrics, notes
         self._live_metrics.begin(assignment.checkpoint.attempt, trial)

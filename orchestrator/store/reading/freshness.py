@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import polars as pl
 
+from orchestrator.dependencies.inputs import used_inputs, without_inputs
 from orchestrator.dependencies.project import Project
 from orchestrator.dependencies.record import Dependencies
 from orchestrator.description import Description
@@ -31,6 +32,17 @@ class Version(NamedTuple):
 
     code: str | None
     data: str | None
+
+
+def _data_changes(then: str | None, now: str | None) -> list[str]:
+    used = used_inputs(then)
+    replaced = [name for name, result in used_inputs(now).items() if used.get(name) != result]
+    changes = [f"its input {name} has another result now" for name in replaced]
+    return (
+        changes
+        if changes and without_inputs(then) == without_inputs(now)
+        else [*changes, OTHER_DATA]
+    )
 
 
 class Freshness:
@@ -101,7 +113,7 @@ class Freshness:
         return [
             *self.file_changes(record),
             *([REVISED] if is_revised else []),
-            *([OTHER_DATA] if has_other_data else []),
+            *(_data_changes(version.data, now.data) if has_other_data else []),
         ]
 
     def file_changes(self, record: Dependencies) -> list[str]:

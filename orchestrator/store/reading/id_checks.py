@@ -16,6 +16,7 @@ import polars as pl
 from orchestrator.description import encode
 from orchestrator.errors import InputError
 from orchestrator.grid.cells.ids import Identity
+from orchestrator.grid.cells.input_keys import as_hashed
 from orchestrator.store.files import Files
 from orchestrator.store.grids import read_cells, saved_submits
 from orchestrator.store.tables import RECORDS, read_table
@@ -54,7 +55,7 @@ def refuse_if_mixed(files: Files, workload: str) -> None:
             identity = Identity(
                 workload, saved.version, noted_defaults(files, workload, saved.version)
             )
-            if (identity.ids(cells) != cells["cell"]).any():
+            if (identity.ids(as_hashed(submit.grid, cells)) != cells["cell"]).any():
                 raise _refusal(files, workload, saved.version)
 
 

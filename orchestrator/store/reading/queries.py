@@ -10,6 +10,7 @@ from orchestrator.description import Derived, Description
 from orchestrator.results import METRIC_COLUMNS, STATE_COLUMNS, Results
 from orchestrator.store.cancellations import read_cancellations
 from orchestrator.store.files import Files
+from orchestrator.store.reading import inputs
 from orchestrator.store.reading.derived_records import with_derived
 from orchestrator.store.reading.early_stops import serving, with_early_stops
 from orchestrator.store.reading.example_parts import with_parts
@@ -45,6 +46,7 @@ def cell_states(
     """
     columns = _STAMPED if brief else _PROVENANCE
     freshness = freshness or Freshness(files, grid)
+    cells = inputs.with_stored_inputs(files, grid, cells)
     records = read_records(files, grid.workload.name, cells, columns, repair=repair)
     records = current_results(judged(freshness, cells, records), freshness)
     return with_states(files, cells, records, repair=repair)
@@ -63,6 +65,7 @@ def read_results(
     `for_means` leaves no group with metrics from two versions.
     """
     freshness = Freshness(files, grid)
+    cells = inputs.with_stored_inputs(files, grid, cells)
     records = read_records(
         files, grid.workload.name, cells, every_step=every_step, derived=grid.derived
     )
@@ -95,6 +98,7 @@ def judged(freshness: Freshness, cells: pl.DataFrame, records: pl.DataFrame) -> 
 
     A result can come twice.
     """
+    cells = inputs.with_stored_inputs(freshness.files, freshness.grid, cells)
     now = cells.select("cell", "code", "data")
     records = records.rename({"code": "ran_code", "data": "ran_data"})
     if is_unique(records["cell"]):
@@ -103,7 +107,8 @@ def judged(freshness: Freshness, cells: pl.DataFrame, records: pl.DataFrame) -> 
     else:
         records = records.join(now.unique("cell"), "cell")
     records = serving(freshness.grid, with_early_stops(freshness.files, records))
-    return freshness.judge(records).drop("code", "data")
+    records = freshness.judge(records).drop("code", "data")
+    return inputs.stale_through_inputs(records, cells) if freshness.grid.needs else records
 
 
 def read_failures(files: Files, cells: pl.Series | None = None) -> pl.DataFrame:

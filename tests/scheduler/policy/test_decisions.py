@@ -142,29 +142,6 @@ def test_nothing_is_packed_without_a_measured_peak():
     assert packed(lambda _: 1, peak=0) == 1
 
 
-def with_prerequisite():
-    users = [TrialSpec(f"user{index}", needs={"base": "base"}) for index in range(2)]
-    return policy_of([TrialSpec("base", is_prerequisite=True), *users, TrialSpec("free")])
-
-
-def test_trials_wait_for_their_prerequisite_while_others_run():
-    policy = with_prerequisite()
-    share = policy.request()
-    (base,), (free,) = policy.take(share), policy.take(share)
-    assert (base.trial, free.trial, policy.demand()) == ("base", "free", None)
-    policy.settle(base, share, DONE)
-    assert [trial for trial, _ in drain(policy, lambda *_: DONE)] == ["user0", "user1"]
-
-
-def test_a_failed_prerequisite_fails_its_users_with_its_cause():
-    policy = with_prerequisite()
-    broken = Outcome(Ending.ERROR, cause="no images")
-    attempts = drain(policy, lambda work, _: broken if work.trial == "base" else DONE)
-    assert [trial for trial, _ in attempts] == ["base", "free"]
-    assert ["no images" in outcome.cause for _, outcome in policy.failed()] == [True] * 3
-    assert policy.unfinished == 0
-
-
 def test_trials_can_be_added_while_others_run():
     policy = policy_of(trials(1))
     (running,) = policy.take(policy.request())

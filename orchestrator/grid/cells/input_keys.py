@@ -1,0 +1,41 @@
+"""How a table of cells refers to an earlier stage: by the key GROUP-SEED, in its column `needs`.
+
+The earlier cells with one key are those among which that stage selects. Mostly there is only one.
+"""
+
+from __future__ import annotations
+
+import re
+
+import polars as pl
+
+from orchestrator.dependencies.inputs import id_entry
+from orchestrator.description import PARAM, Description
+from orchestrator.grid.cells.filters import with_their_runs
+
+OWN_KEY = pl.concat_str("group", "seed", separator="-").alias("key")
+"""The key by which a later stage names a cell."""
+
+
+def needed_key(name: str) -> pl.Expr:
+    """The key of each cell's input of that name."""
+    return (
+        pl.col("needs").cast(pl.String).str.extract(f'"{re.escape(name)}":"([^"]*)"').alias("key")
+    )
+
+
+def group_of(key: pl.Expr) -> pl.Expr:
+    return key.str.split("-").list.first()
+
+
+def with_keys(cells: pl.DataFrame, keys: pl.Series) -> pl.DataFrame:
+    """The cells that have one of these keys, with the runs that serve them."""
+    return with_their_runs(cells, OWN_KEY.is_in(keys.implode()))
+
+
+def as_hashed(grid: Description, cells: pl.DataFrame) -> pl.DataFrame:
+    """With the parameters that ids hash and records hold: its own, and its inputs' groups."""
+    groups = {PARAM + id_entry(need.name): group_of(needed_key(need.name)) for need in grid.needs}
+    return cells.drop((PARAM + name for name in grid.inherited), strict=False).with_columns(
+        pl.format('"{}"', group).cast(pl.Categorical).alias(name) for name, group in groups.items()
+    )

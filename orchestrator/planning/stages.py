@@ -1,0 +1,146 @@
+"""A grid and the earlier ones that it needs, as a chain of stages."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import polars as pl
+
+from orchestrator.errors import InputError
+from orchestrator.grid.cells.earlier_stages import Earlier
+from orchestrator.grid.cells.expansion import Expansion
+from orchestrator.grid.cells.filters import with_their_runs
+from orchestrator.grid.cells.input_keys import group_of, needed_key, with_keys
+from orchestrator.grid.file.spec import Grid, NeededGrid
+from orchestrator.grid.mistakes import did_you_mean
+from orchestrator.planning.plan import Plan, expand_grid, grid_to_run, make_plan
+from orchestrator.planning.shards import in_shard
+from orchestrator.request import Request, Shard
+from orchestrator.store.files import Files
+
+
+@dataclass(eq=False)
+class Stage:
+    """One grid of a chain. Earlier stages get their `expansion` and `plan` before later ones."""
+
+    grid: Grid
+    needs: dict[str, Stage]
+    users: list[tuple[Stage, str]] = field(default_factory=list)
+    """The later stages that need it, each with its name for it. The last stage has none."""
+    shard: Shard | None = None
+    expansion: Expansion = field(init=False)
+    plan: Plan = field(init=False)
+
+    @property
+    def can_grow(self) -> bool:
+        """Whether adaptive seeds, its own or an earlier stage's, may add cells to it."""
+        return self.grid.adaptive is not None or any(s.can_grow for s in self.needs.values())
+
+    def earlier_cells(self) -> dict[str, Earlier]:
+        expansions = {name: stage.expansion for name, stage in self.needs.items()}
+        return {name: Earlier(each.description, each.cells) for name, each in expansions.items()}
+
+    def earlier_plans(self) -> dict[str, Plan]:
+        return {name: stage.plan for name, stage in self.needs.items()}
+
+    def wanted(self) -> Expansion:
+        """Its expansion, without the cells of an earlier stage that no later one asks for."""
+        adaptive, cells = self.expansion.description.adaptive, self.expansion.cells
+        if not self.users or (adaptive and adaptive.until):
+            return self.expansion
+        keys = pl.concat(
+            user._cells_to_plan().select(needed_key(name)) for user, name in self.users
+        )
+        if adaptive:
+            # A group's further seeds follow from all that it has.
+            groups = keys.select(group_of(pl.col("key"))).to_series().implode()
+            return replace(
+                self.expansion, cells=with_their_runs(cells, pl.col("group").is_in(groups))
+            )
+        return replace(self.expansion, cells=with_keys(cells, keys["key"].unique()))
+
+    def _cells_to_plan(self) -> pl.DataFrame:
+        cells = self.wanted().cells
+        if self.shard is None:
+            return cells
+        return cells.filter(in_shard(self.expansion.description, cells, self.shard))
+
+
+def read_stages(files: Files, grid: Grid, shard: Shard | None = None) -> list[Stage]:
+    """Each comes after those that it needs, so `grid` is the last. Raises `InputError`."""
+    stages: dict[str, Stage] = {}
+    names = {grid.name}
+
+    def visit(later: Grid, way: list[Grid]) -> Stage:
+        needs = {}
+        for need in later.needs:
+            earlier = _read_needed(files, later, need)
+            _refuse_circle([*way, later], earlier, need)
+            if _file(earlier) not in stages:
+                # Two files of one name that are both new to the store would get the same one.
+                while earlier.name in names:
+                    earlier = replace(earlier, name=f"{earlier.name}@{earlier.path.parent.name}")
+                names.add(earlier.name)
+                visit(earlier, [*way, later])
+            needs[need.name] = stages[_file(earlier)]
+        stage = stages[_file(later)] = Stage(later, needs)
+        for name, each in needs.items():
+            each.users.append((stage, name))
+        return stage
+
+    visit(grid, []).shard = shard
+    return list(stages.values())
+
+
+def expand_stages(
+    files: Files, stages: list[Stage], data: Path, *, need_data: bool = True
+) -> list[str]:
+    """Gives each stage its expansion, and returns the warnings."""
+    warnings = []
+    for stage in stages:
+        stage.expansion, more = expand_grid(
+            files, stage.grid, data, need_data=need_data, earlier=stage.earlier_cells()
+        )
+        warnings += more
+    return warnings
+
+
+def plan_stages(files: Files, stages: list[Stage]) -> list[Plan]:
+    """What a submit without `--rerun` would do in each of the expanded stages."""
+    for stage in stages:
+        earlier = stage.earlier_plans()
+        stage.plan = make_plan(files, stage.wanted(), shard=stage.shard, earlier=earlier)
+    return [stage.plan for stage in stages]
+
+
+def _read_needed(files: Files, later: Grid, need: NeededGrid) -> Grid:
+    path = later.path.parent / Path(need.grid).expanduser()
+    is_file = path.suffix in (".yaml", ".yml") or path.is_file()
+    if is_file and not path.is_file():
+        beside = sorted(each.name for each in path.parent.glob("*.y*ml"))
+        raise InputError(
+            f"{need.place}: needs.{need.name}: there is no grid file {os.path.normpath(path)}"
+            f"{did_you_mean(path.name, beside)}"
+        )
+    if is_file:
+        return grid_to_run(files, Request(str(path)))
+    try:
+        return grid_to_run(files, Request(need.grid))
+    except InputError as error:
+        raise InputError(f"{need.place}: needs.{need.name}: {error}") from None
+
+
+def _refuse_circle(way: list[Grid], earlier: Grid, need: NeededGrid) -> None:
+    visited = list(map(_file, way))
+    if _file(earlier) in visited:
+        circle = [grid.path.name for grid in (*way[visited.index(_file(earlier)) :], earlier)]
+        raise InputError(
+            f"{need.place}: needs.{need.name}: this is a circle: {' needs '.join(circle)}. "
+            "A stage can need only earlier ones."
+        )
+
+
+def _file(grid: Grid) -> str:
+    return os.path.realpath(grid.path)

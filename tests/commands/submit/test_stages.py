@@ -1,0 +1,162 @@
+"""Chains of grids, run as a user would run them."""
+
+import signal
+from collections import Counter
+
+import pytest
+
+from tests.lab import wait_for
+
+WORKLOAD = """
+    import os, pathlib, time
+
+    def note(text):
+        with open("calls", "a") as file:
+            print(text, file=file)
+
+    def train(trial, width=1, lr=0.1):
+        note(f"train {width} {lr}")
+        if width == 13:
+            raise ValueError("unlucky")
+        while width == 2 and pathlib.Path("hold").exists():
+            time.sleep(0.05)
+        trial.keep({"width": width, "lr": lr})
+        (trial.dir / "model.txt").write_text(f"{width} {lr}")
+        return {"loss": abs(lr - 0.1)}
+
+    def adapt(trial, base, steps=1):
+        note(f"adapt {base.params['width']} {steps}")
+        assert base.kept() == {"width": base.params["width"], "lr": 0.1}
+        (trial.dir / "model.txt").write_text(f"{(base.dir / 'model.txt').read_text()} {steps}")
+        (base.dir / "model.txt").write_text("overwritten")
+        return {"base_loss": base.metrics["loss"]}
+"""
+SCRIPT = """
+    import sys
+    with open("calls", "a") as file:
+        print("score", open(sys.argv[1] + "/model.txt").read(), file=file)
+    print("width", sys.argv[2])
+"""
+
+
+@pytest.fixture
+def chain(lab):
+    lab.write("model.py", WORKLOAD)
+    lab.write("score.py", SCRIPT)
+    lab.write(
+        "train.yaml",
+        """
+        workload: model.py:train
+        axes: {width: [1, 2, 13, 64], lr: [0.1, 0.5]}
+        select: {min: loss, over: [lr]}
+        """,
+    )
+    lab.write(
+        "adapt.yaml",
+        """
+        workload: model.py:adapt
+        needs: {base: {grid: train.yaml, where: {width: [1, 2, 13]}}}
+        axes: {steps: [1, 3]}
+        """,
+    )
+    lab.write(
+        "score.yaml",
+        r"""
+        command: python score.py {model.dir} {model.width}
+        needs: {model: adapt.yaml}
+        metrics: {stdout: 'width (?P<seen>\S+)'}
+        """,
+    )
+    return lab
+
+
+def calls(lab, stage):
+    return Counter(line.partition(" ")[2] for line in lab.lines("calls") if line.startswith(stage))
+
+
+def test_one_submit_runs_a_chain_and_later_ones_only_what_is_missing(chain):
+    chain.write("hold", "")
+    driver = chain.start("submit", "score.yaml", "--workers", 4)
+    # The last stage gets results while the first is still at work.
+    wait_for(lambda: len(calls(chain, "score")) == 2 and chain.status()["done"] == 2)
+    assert chain.status()["stages"]["train"]["done"] == 2
+    driver.send_signal(signal.SIGKILL)
+    chain.finish(driver, -signal.SIGKILL)
+    (chain.folder / "hold").unlink()
+
+    said = chain.orch("submit", "score.yaml", "--workers", 4, code=1).stderr
+    assert "2 failed, 4 blocked" in said
+    assert calls(chain, "score") == {f"{w} 0.1 {steps}": 1 for w in (1, 2) for steps in (1, 3)}
+    assert set(calls(chain, "adapt").values()) == {1}
+    assert (calls(chain, "train")["1 0.1"], calls(chain, "train")["64 0.1"]) == (1, 0)
+    assert "its input base from train failed: ValueError: unlucky" in chain.read("status")
+    assert chain.status()["blocked"] == 2
+    assert "seen" in chain.orch("try", "score.yaml").stdout
+
+    def stale():
+        plan = chain.plan("score.yaml")
+        return [each["stale"] for each in (*plan["stages"].values(), plan)]
+
+    chain.edit("score.py", '"width"', '"width" + ""')
+    assert stale() == [0, 0, 4]
+    chain.edit("score.py", '"width" + ""', '"width"')
+    chain.edit("model.py", "lr - 0.1", "0.1 - lr")
+    assert stale() == [4, 4, 4]
+
+
+def test_a_chain_uses_the_results_of_another_submit_that_runs_its_first_stage(chain):
+    chain.edit("train.yaml", ", 13, 64", "")
+    chain.edit("adapt.yaml", ", 13", "")
+    chain.edit("train.yaml", "select:", "keep_models: true\nselect:")
+    chain.write("hold", "")
+    first = chain.start("submit", "train.yaml", "--workers", 3)
+    wait_for(lambda: calls(chain, "train"))
+    second = chain.start("submit", "adapt.yaml", "--workers", 1)
+    wait_for(lambda: len(calls(chain, "adapt")) == 2)
+    (chain.folder / "hold").unlink()
+    chain.finish(first)
+    assert "Another submit is running train" in chain.finish(second).stderr
+    assert list((calls(chain, "train") + calls(chain, "adapt")).values()) == [1] * 8
+
+
+def test_each_case_has_its_own_resources_and_timeout(lab):
+    lab.write(
+        "nap.py",
+        """
+        import os, time
+        def nap(trial, size):
+            time.sleep(2)
+            return {"threads": int(os.environ["OMP_NUM_THREADS"])}
+        """,
+    )
+    lab.write(
+        "nap.yaml",
+        """
+        workload: nap.py:nap
+        cases:
+          - {size: small}
+          - {size: large, resources: {cpu: 2}}
+          - {size: hasty, timeout: 0.5s}
+        """,
+    )
+    lab.orch("submit", "nap.yaml", code=1)
+    assert dict(lab.export().select("size", "threads").drop_nulls().rows()) == {
+        "small": 1,
+        "large": 2,
+    }
+    assert [each["settings"] for each in lab.status()["failures"]] == ["size=hasty seed=0"]
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "expected"),
+    [
+        ("train.yaml", "select:", "needs: {last: score.yaml}\nselect:", "this is a circle"),
+        ("score.yaml", "adapt.yaml", "adopt.yaml", 'Did you mean "adapt.yaml"'),
+        ("adapt.yaml", "[1, 2, 13]", "7", "needs.base.where: in train.yaml"),
+        ("adapt.yaml", "width: [1, 2, 13]", "lr: 0.1", "selects lr"),
+        ("score.yaml", "model.width", "model.widht", 'Did you mean "model.width"'),
+    ],
+)
+def test_a_wrong_chain_is_refused_before_anything_runs(chain, file, old, new, expected):
+    chain.edit(file, old, new)
+    assert expected in chain.orch("plan", "score.yaml", code=2).stderr
