@@ -24,7 +24,7 @@ import polars as pl
 
 from benchmarks.timed import orch, verdict
 from orchestrator.grid.file.reader import read_grid
-from orchestrator.scheduler.cluster.connection import connect
+from orchestrator.scheduler.cluster.connection import Connection
 from orchestrator.scheduler.cluster.local_resources import local_cpus
 
 WORKLOAD = """
@@ -70,7 +70,8 @@ def best_rates(
 
 def tune_rate(folder: Path, trials: int) -> float:
     os.environ["TUNE_DISABLE_AUTO_CALLBACK_LOGGERS"] = "1"
-    with connect(None, read_grid(write_grid(folder, "nothing", trials)), None):
+    with Connection(None, read_grid(write_grid(folder, "nothing", trials)), None) as connection:
+        connection.cluster()
         from ray import tune
 
         results = tune.Tuner(

@@ -95,7 +95,9 @@ class LogFollower:
         shown = self._shown[trial]
         # A character that is cut in two waits for the next piece.
         skipped = end - len(text.encode()) - shown.end
-        lines = [f"[{skipped:,} bytes left out]"] * (skipped > 3) + _after(shown, text)
+        lines = _after(shown, text)
+        if skipped > 3:
+            lines.insert(0, f"[{skipped:,} bytes left out]")
         shown.end, shown.last = end, text[-200:]
         return lines
 

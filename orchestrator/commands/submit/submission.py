@@ -1,4 +1,4 @@
-"""What every stage of one submit works with."""
+"""What a submit was asked for. Each of its stages has a copy with its own grid and options."""
 
 from __future__ import annotations
 

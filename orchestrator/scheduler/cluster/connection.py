@@ -184,12 +184,6 @@ class Connection(ExitStack):
         return Cluster(False, lambda: dashboard or None, _login())
 
 
-@contextmanager
-def connect(address: str | None, grid: Grid, workers: int | None) -> Iterator[Cluster]:
-    with Connection(address, grid, workers) as connection:
-        yield connection.cluster()
-
-
 def start_head(
     stack: ExitStack, environment: Mapping[str, str], ip: str = LOOPBACK, **settings: Any
 ) -> Embedded:

@@ -30,6 +30,8 @@ NEARBY_BYTES = 256 << 10
 
 @dataclass(frozen=True)
 class Snapshot:
+    """Files by their absolute paths. Workers import from here, and not from the disk."""
+
     own: dict[str, bytes]
     """The sources of `PACKAGES`, by absolute path."""
     packages: dict[str, str]

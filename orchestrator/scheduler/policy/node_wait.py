@@ -20,6 +20,8 @@ LATER_WAIT_SECONDS = 3600
 
 
 class NodeWait:
+    """Raises when no node can hold a lane's trial, and none is likely to come."""
+
     def __init__(self, *, may_grow: bool) -> None:
         self.ever_started = False
         self._may_grow = may_grow

@@ -49,6 +49,8 @@ class CommandTimedOut(CommandFailed):
 
 @dataclass(frozen=True)
 class Launch:
+    """One trial's command, with its placeholders filled in."""
+
     argv: list[str]
     folder: Path
     variables: dict[str, str]

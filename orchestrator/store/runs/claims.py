@@ -116,11 +116,9 @@ def live_runs(files: Files, grid: str) -> dict[str, Run]:
 def dead_run(files: Files, grid: str) -> Run | None:
     """A run or shard whose driver went without giving up its claim."""
     for stem in map(file_name, _claims(files, grid)):
-        if (
-            (run := _last_run(files, stem))
-            and not holder_of(files, stem)
-            and _last_run(files, stem)
-        ):
+        run = _last_run(files, stem)
+        # Read twice, since a run that has just ended in good order has no holder either.
+        if run and not holder_of(files, stem) and _last_run(files, stem):
             return run
     return None
 

@@ -43,6 +43,8 @@ _NAME = re.compile(r"(?P<writer>[^@]*)@(?P<last>\d+)-crc\w+\.rows")
 
 
 class Segment(NamedTuple):
+    """One file of live rows."""
+
     writer: str
     last: int
     """The highest `written` among its rows, and those that it was merged from."""
@@ -150,7 +152,10 @@ class LiveWriter:
         end = len(self._held)
         while end:
             start, size = end - 1, self._wanted(self._held[end - 1], ())
-            while start and (size := size + self._wanted(self._held[start - 1], ())) <= MOST_ROWS:
+            while start:
+                size += self._wanted(self._held[start - 1], ())
+                if size > MOST_ROWS:
+                    break
                 start -= 1
             first = self._held[start]
             if end - start > 1 or not 0 < self._wanted(first, ()) == sum(first.counts.values()):
@@ -158,7 +163,8 @@ class LiveWriter:
             end = start
 
     def _hold(self, segment: Segment, rows: pl.DataFrame) -> None:
-        self._held.append(held := _held(segment, rows))
+        held = _held(segment, rows)
+        self._held.append(held)
         for trial, attempt, is_output in held.counts:
             if not is_output:
                 self._curves[trial] = max(attempt, self._curves.get(trial, 0))
