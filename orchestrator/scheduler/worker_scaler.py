@@ -126,7 +126,10 @@ class WorkerScaler:
             # On one machine, a later stage that can never fit is refused before the first runs.
             if demand or self._cluster.embedded:
                 self._check_room(lane, demand[0] if demand else lane.policy.request())
-            if demand and self._starved_by(lane) is None:
+            starved = self._starved_by(lane)
+            # The room that was just made for a later stage is not taken back.
+            yields = starved and time.monotonic() - starved.given_room_at < PATIENCE_SECONDS
+            if demand and not yields:
                 self._grow(lane, *demand)
 
     def _tell_lanes(self) -> None:

@@ -74,6 +74,7 @@ def calls(lab, stage):
     return Counter(line.partition(" ")[2] for line in lab.lines("calls") if line.startswith(stage))
 
 
+@pytest.mark.slow
 def test_one_submit_runs_a_chain_and_later_ones_only_what_is_missing(chain):
     chain.write("hold", "")
     driver = chain.start("submit", "score.yaml", "--workers", 4)
@@ -104,6 +105,7 @@ def test_one_submit_runs_a_chain_and_later_ones_only_what_is_missing(chain):
     assert stale() == [4, 4, 4]
 
 
+@pytest.mark.slow
 def test_a_chain_uses_the_results_of_another_submit_that_runs_its_first_stage(chain):
     chain.edit("train.yaml", ", 13, 64", "")
     chain.edit("adapt.yaml", ", 13", "")
@@ -119,6 +121,7 @@ def test_a_chain_uses_the_results_of_another_submit_that_runs_its_first_stage(ch
     assert list((calls(chain, "train") + calls(chain, "adapt")).values()) == [1] * 8
 
 
+@pytest.mark.slow
 def test_each_case_has_its_own_resources_and_timeout(lab):
     lab.write(
         "nap.py",
@@ -151,10 +154,10 @@ def test_each_case_has_its_own_resources_and_timeout(lab):
     ("file", "old", "new", "expected"),
     [
         ("train.yaml", "select:", "needs: {last: score.yaml}\nselect:", "this is a circle"),
-        ("score.yaml", "adapt.yaml", "adopt.yaml", 'Did you mean "adapt.yaml"'),
+        ("score.yaml", "adapt.yaml", "adopt.yaml", 'did you mean "adapt.yaml"'),
         ("adapt.yaml", "[1, 2, 13]", "7", "needs.base.where: in train.yaml"),
         ("adapt.yaml", "width: [1, 2, 13]", "lr: 0.1", "selects lr"),
-        ("score.yaml", "model.width", "model.widht", 'Did you mean "model.width"'),
+        ("score.yaml", "model.width", "model.widht", 'did you mean "model.width"'),
     ],
 )
 def test_a_wrong_chain_is_refused_before_anything_runs(chain, file, old, new, expected):
