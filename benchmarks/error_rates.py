@@ -23,6 +23,7 @@ from orchestrator.analysis.stats.comparisons import compare, doubling
 from orchestrator.analysis.stats.contrasts import Pairs, contrasts, variations
 from orchestrator.analysis.stats.intervals import Intervals, critical_t, interval
 from orchestrator.analysis.stats.looks import open_comparisons, open_contenders, planned_looks
+from orchestrator.analysis.stats.pareto import pareto_front
 from orchestrator.analysis.stats.ranking import rank
 from orchestrator.analysis.stats.samples import ALPHA, Flags, Floats, Integers, Sample
 from orchestrator.analysis.stats.scaling import ScalingFit, data_to_reach, fit_scaling
@@ -267,6 +268,16 @@ def best_setting(random: Random, repeats: int) -> Iterator[Rate]:
     yield Rate("The same of 20, with 18 far behind (5 seeds)", kept, 0.95)
 
 
+def pareto(random: Random, repeats: int) -> Iterator[Rate]:
+    """The hardest case: ten settings on the front, with rising costs and next to equal losses."""
+    for seeds in SEEDS:
+        costs = Sample.of(np.repeat(np.arange(10.0)[:, None], seeds, axis=1))
+        losses = draw(random, repeats // 20, 0, np.ones(10), seeds)
+        fronts = (pareto_front(costs, losses[i], ("lower", "lower")) for i in range(repeats // 20))
+        false = np.mean([front.beaten[-1] for front in fronts])
+        yield Rate("The costliest of 10 on a Pareto front is called beaten", false, 0, 0.05)
+
+
 def until_decided(random: Random, repeats: int) -> Iterator[Rate]:
     looks = planned_looks(3, 30)
 
@@ -362,6 +373,7 @@ PROCEDURES: dict[str, Callable[[Random, int], Iterator[Rate]]] = {
         scaling,
         effects,
         best_setting,
+        pareto,
         adaptive_seeds,
         until_decided,
     )

@@ -59,6 +59,8 @@ def param_names(cells: pl.DataFrame) -> list[str]:
     return [column.removeprefix(PARAM) for column in cells.columns if column.startswith(PARAM)]
 
 
+Better = Literal["lower", "higher"]
+
 _FROM_AXES = "Chosen from the axes"
 _AMOUNTS = {"type": "object", "additionalProperties": {"type": "number", "exclusiveMinimum": 0}}
 
@@ -87,13 +89,15 @@ class View:
         "effects",
         "training",
         "points",
+        "pareto",
         "law",
     ] = key("curve", "One of the kinds above.")
     title: str | None = key(None, "The heading.", shown="The metric and axes")
-    x: str | None = key(None, "The parameter, or `case`, along the x axis.", shown=_FROM_AXES)
+    x: str | None = key(None, "The parameter, `case` or metric along the x axis.", shown=_FROM_AXES)
     y: str | None = key(
         None,
-        "The metric. A text metric gives a table of each group's commonest value.",
+        "The metric, or in a table a list of them. Of text, a table gives the commonest value.",
+        str | tuple[str, ...] | None,
         shown="See below",
     )
     color: str | None = key(None, "The parameter whose values each get a curve.", shown=_FROM_AXES)
@@ -127,9 +131,10 @@ class View:
         Form({"type": "object", "maxProperties": 1}),
         shown="For `forest`, the first value of the first axis of names",
     )
-    better: Literal["lower", "higher"] | None = key(
+    better: Better | None = key(
         None,
-        "`lower` or `higher`. Without it, findings say lower and higher, and nothing is bold.",
+        "`lower` or `higher`, or by metric, as in `{loss: lower}`. Without it, nothing is bold.",
+        Better | dict[str, Better] | None,
         shown="What the workload or `select` says",
     )
     tolerance: float = key(0.02, "A curve is flat if all its differences lie within this.", least=0)
@@ -161,6 +166,27 @@ class View:
     beside: str | None = key(
         None, "Another grid in the store, whose metrics go beside cells with the same parameters."
     )
+    include: tuple[str, ...] = key(
+        (), "Other grids in the store, whose groups join this view along an axis `grid`."
+    )
+    labels: dict[str, str] = key({}, "Adds to the grid's [`labels`](#labels), for all views.")
+    more_y: tuple[str, ...] = ()
+    """The metrics after the first, where `y` was a list."""
+    better_by_metric: dict[str, Better] = field(default_factory=dict)
+    """Where `better` was a mapping."""
+
+    def __post_init__(self) -> None:
+        written: dict[str, Any] = vars(self)
+        if isinstance(written["y"], tuple):
+            first, *others = dict.fromkeys(written["y"]) or [None]
+            written.update(y=first, more_y=tuple(others))
+        if isinstance(written["better"], dict):
+            written.update(better=None, better_by_metric=written["better"])
+
+    @property
+    def metrics(self) -> tuple[str, ...]:
+        """All that `y` names."""
+        return (self.y, *self.more_y) if self.y else ()
 
     @property
     def across(self) -> str | None:
@@ -246,6 +272,7 @@ class Description:
     select: str | Rule | None = None
     adaptive: AdaptiveSeeds | None = None
     views: tuple[View, ...] = ()
+    labels: dict[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     """What a reader of the results should know, such as runs that an import left out."""
     origin: str | None = None

@@ -53,5 +53,6 @@ def keys_of(record: Any) -> Keys:
             form=declared.form or annotations[field.name], field=field.name
         )
         for field in dataclasses.fields(record)
+        if "key" in field.metadata
         for declared in [field.metadata["key"]]
     }

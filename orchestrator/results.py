@@ -67,7 +67,7 @@ class Results:
     points: Mapping[str, str] = field(default_factory=dict)
     """For each cell that has any, what `Trial.points` was given: JSON, {name: {column: values}}."""
     beside: Mapping[str, Results] = field(default_factory=dict)
-    """The grids that views name in `beside`, where the store has them."""
+    """The grids that views name in `beside` or `include`, where the store has them."""
     sample: pl.DataFrame | None = None
     """Evenly spaced steps, where `metrics` was thinned: see `store.long_curves`."""
     unfinished: pl.DataFrame | None = None

@@ -39,8 +39,8 @@ def seed_totals(results: Results) -> dict[str, int]:
 def require_question(grid: Description) -> None:
     """Refuses `until: decided` before anything runs, if no metric has a better direction."""
     declared: list[View | Metric] = [*grid.views, *grid.workload.metrics.values()]
-    has_baseline = any(view.baseline for view in grid.views[:1])
-    if not (has_baseline or grid.select or grid.workload.rules or any(d.better for d in declared)):
+    asked = any(view.baseline or view.better_by_metric for view in grid.views[:1])
+    if not (asked or grid.select or grid.workload.rules or any(d.better for d in declared)):
         raise _no_direction(next((view.y for view in grid.views), None) or "value")
 
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import json
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import polars as pl
 
-from orchestrator.analysis.labels import value_label
+from orchestrator.analysis.labels import Labels
 from orchestrator.grid.columns import name_of
 
 
@@ -21,26 +22,33 @@ class Axis:
     numeric: bool
     is_size: bool
     """Whole numbers that span several doublings, as amounts of data do."""
+    labels: Labels
 
     @property
     def name(self) -> str:
         return name_of(self.column)
 
+    @property
+    def label(self) -> str:
+        return self.labels.axis(self.column)
+
+    def text(self, value: str | None) -> str:
+        return self.labels.value(self.column, value)
+
     def setting(self, value: str | None) -> str:
-        return setting_text(self.column, value)
+        return self.labels.setting(self.column, value)
 
 
-def setting_text(column: str, value: str | None) -> str:
-    if value is None:
-        return f"no {name_of(column)}"
-    return value_label(value) if column == "case" else f"{name_of(column)} = {value_label(value)}"
+def are_numbers(values: Iterable[str]) -> bool:
+    decoded = json.loads(f"[{','.join(values)}]")
+    return all(type(value) in (int, float) and math.isfinite(value) for value in decoded)
 
 
-def read_axis(column: pl.Series, evaluation_only: bool) -> Axis:
+def read_axis(column: pl.Series, evaluation_only: bool, labels: Labels) -> Axis:
     """Numbers rise, and other values keep the grid's order."""
     values: list[str] = column.drop_nulls().unique(maintain_order=True).to_list()
     decoded = json.loads(f"[{','.join(values)}]")
-    numeric = all(type(v) in (int, float) and math.isfinite(v) for v in decoded)
+    numeric = are_numbers(values)
     if numeric:
         values.sort(key=float)
     is_size = (
@@ -51,4 +59,4 @@ def read_axis(column: pl.Series, evaluation_only: bool) -> Axis:
         and 0 < 8 * min(decoded) <= max(decoded)
     )
     ordered = [*values, None] if column.has_nulls() else values
-    return Axis(column.name, {v: rank for rank, v in enumerate(ordered)}, numeric, is_size)
+    return Axis(column.name, {v: rank for rank, v in enumerate(ordered)}, numeric, is_size, labels)

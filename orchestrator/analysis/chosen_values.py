@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import polars as pl
 
-from orchestrator.analysis.axes import read_axis
+from orchestrator.analysis.axes import are_numbers
 from orchestrator.analysis.labels import value_label
 from orchestrator.description import PARAM, Description, param_names
 from orchestrator.grid.cells.ids import is_within
@@ -34,7 +34,7 @@ def at_an_end(cells: pl.DataFrame, columns: list[str]) -> list[str]:
     """A sentence for each end of a list of numbers that half of some group's seeds chose."""
     sentences = []
     for column in columns:
-        if not read_axis(cells[column].cast(pl.String), False).numeric:
+        if not are_numbers(cells[column].drop_nulls().unique()):
             continue
         tried = cells.select("group", "selected", number=pl.col(column).cast(pl.String).cast(float))
         number, name = pl.col("number"), column.removeprefix(PARAM)

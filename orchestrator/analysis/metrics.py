@@ -49,14 +49,19 @@ def constant_metrics(selection: Selection) -> set[str]:
 def direction(selection: Selection, metric: str) -> Better | None:
     """What a view, the workload or a selection rule says. It is never guessed from a name alone.
 
-    A rule such as `min: val_loss` also speaks for that metric on another split, as `test_loss` is.
+    What holds for `val_loss` holds for that metric on another split, as `test_loss` is.
     """
     grid = selection.grid
     for view in grid.views:
+        if metric in view.better_by_metric:
+            return view.better_by_metric[metric]
         if view.better and metric in ([view.y] if view.y else ranked_metrics(selection)[:1]):
             return view.better
     if declared := grid.workload.metrics.get(metric, Metric()).better:
         return declared
+    for view in grid.views:
+        if view.better and view.y and _without_split(view.y) == _without_split(metric):
+            return view.better
     own = [] if grid.select is None else [parse_rule(grid, grid.select)]
     for rule in (*own, *selection.rules):
         if rule.metric and _without_split(rule.metric) == _without_split(metric):

@@ -12,11 +12,12 @@ import polars as pl
 from orchestrator.analysis.axes import Axis, read_axis
 from orchestrator.analysis.groups import encoded, group_frame
 from orchestrator.analysis.independence import independent_units
+from orchestrator.analysis.labels import Labels
 from orchestrator.analysis.metrics import constant_metrics, direction, ranked_metrics
 from orchestrator.analysis.selection import Selection
 from orchestrator.analysis.stats.intervals import Better
 from orchestrator.analysis.stats.samples import Sample
-from orchestrator.analysis.summaries import in_order, samples, summarize_seeds, to_sample
+from orchestrator.analysis.summaries import SECONDS, in_order, samples, summarize_seeds, to_sample
 from orchestrator.description import PARAM, encode
 from orchestrator.grid.columns import column_of, name_of
 from orchestrator.results import Results
@@ -43,12 +44,16 @@ class Study:
     def groups(self) -> pl.DataFrame:
         return encoded(group_frame(self.selection))
 
+    @cached_property
+    def labels(self) -> Labels:
+        return Labels(self.results.grid)
+
     def axis(self, column: str) -> Axis:
         evaluation_only = column.removeprefix(PARAM) in self.results.grid.workload.eval_only
 
         def read() -> Axis:
             groups = self.with_constants(self.groups, [name_of(column)])
-            return read_axis(groups[column], evaluation_only)
+            return read_axis(groups[column], evaluation_only, self.labels)
 
         return self.once(("axis", column), read)
 
@@ -84,6 +89,11 @@ class Study:
     @cached_property
     def metrics(self) -> list[str]:
         return ranked_metrics(self.selection)
+
+    def is_metric(self, name: str) -> bool:
+        """Whether a view's `x` means a metric. A parameter of that name comes first."""
+        is_parameter = column_of(name) in self.selection.cells.columns
+        return not is_parameter and (name in self.metrics or name == SECONDS)
 
     @cached_property
     def constant_metrics(self) -> set[str]:

@@ -24,6 +24,8 @@ LOSSES = ("nan", "failed", "cancelled")
 """The ways to lose a seed that are not random, so that the other seeds flatter their group."""
 NUMBERS = pl.col("^(value|part[0-9]+)$")
 """The columns of `samples` that an average or a change of unit applies to."""
+SECONDS = "seconds"
+"""A cell's share of its trial's time, which serves as a metric unless one has that name."""
 
 _FINITE = pl.when(pl.col("value").is_finite()).then("value")
 # How many times the usual size a value must be, to have exploded.
@@ -80,6 +82,8 @@ def samples(
 
 def _values(selection: Selection, metric: str) -> pl.DataFrame:
     values = selection.values.filter(pl.col("name") == metric).select("row", "value")
+    if metric == SECONDS and metric not in selection.logged:
+        values = selection.cells.select("row", value=SECONDS)
     return selection.seeds.join(values, on="row", how="left", maintain_order="left")
 
 

@@ -9,6 +9,7 @@ import polars as pl
 
 from orchestrator.analysis.averaging import Averaging, averaging
 from orchestrator.analysis.axes import Axis
+from orchestrator.analysis.included import including
 from orchestrator.analysis.study import Study
 from orchestrator.analysis.summaries import NUMBERS
 from orchestrator.description import View
@@ -17,6 +18,7 @@ from orchestrator.grid.columns import column_of
 
 def seen_by(study: Study, view: View) -> Study:
     """With `percent`, the view must have its `y`."""
+    study = including(study, view)
     same_intervals = (view.uncertainty == "all") == study.test_set
     if same_intervals and not view.average_over and not view.percent:
         return study
@@ -62,7 +64,7 @@ class _Viewed(Study):
         def find() -> pl.DataFrame:
             seeds = self.base.samples_with(metric, self.test_set)
             seeds = self._averaging.of(seeds, metric == self.pool_metric)
-            in_percent = self.view.percent and metric == self.view.y
+            in_percent = self.view.percent and metric in self.view.metrics
             return seeds.with_columns(NUMBERS * 100) if in_percent else seeds
 
         return self.once(("samples", metric), find)

@@ -78,6 +78,9 @@ def export(
         bool, typer.Option("--history", help="Adds the results that a rerun has superseded.")
     ] = False,
     ids: Annotated[bool, typer.Option("--ids", help="Adds the columns `trial` and `dir`.")] = False,
+    as_float: Annotated[
+        bool, typer.Option("--float", help="Makes a .tex table a float, with a caption and label.")
+    ] = False,
 ) -> None:
     """Writes the results as CSV, Parquet, Markdown or LaTeX.
 
@@ -103,4 +106,5 @@ def export(
         effects,
         ids,
         fits,
+        as_float,
     )

@@ -29,6 +29,7 @@ def export(
     effects: bool = False,
     ids: bool = False,
     fits: bool = False,
+    as_float: bool = False,
 ) -> None:
     """Without `output` it prints: aligned columns on a terminal, and otherwise CSV."""
     from orchestrator.report.export_file import as_csv, export_frame, for_a_terminal, write_export
@@ -39,13 +40,17 @@ def export(
         raise InputError(f"no mean includes unfinished trials: give {means} or --unfinished.")
     if means and ids:
         raise InputError("a mean has no one trial or folder, so leave out --ids.")
+    if as_float and (output is None or output.suffix.lower() != ".tex"):
+        raise InputError("--float is for LaTeX, as in: orch export --summary --float -o table.tex")
     past: History | None = ("codes" if means else "runs") if history else None
     results = open_results(request, every_step=steps, unfinished=unfinished, history=past)
     if ids:
         results = with_folders(open_store(request.store), results)
     chosen = selection.select(results, select)
     if output is not None:
-        rows = write_export(with_unfinished(chosen), output, steps=steps, **of_means)
+        rows = write_export(
+            with_unfinished(chosen), output, as_float=as_float, steps=steps, **of_means
+        )
         say_caveats(chosen, steps)
         show(f"Wrote {counted(rows, 'row')} to {output}")
         return

@@ -9,6 +9,8 @@ from orchestrator.description import PARAM
 OWN_COLUMNS = ("case", "seed", "draw")
 CODE_AXIS = "code"
 """In a view: the code that each result ran under, superseded results included."""
+GRID_AXIS = "grid"
+"""In a view with `include`: the grid that each group is from."""
 
 _DIVIDING = ("case", "draw")
 _SHADOWED = tuple(PARAM + name for name in _DIVIDING)

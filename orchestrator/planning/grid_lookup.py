@@ -53,6 +53,8 @@ def open_results(
     if not history:
         notes = (*results.grid.notes, *rerun_lines(files, grid, results.cells))
         results = replace(results, grid=replace(results.grid, notes=notes))
+    if not for_report and any(view.include for view in grid.views):
+        results = _with_other_grids(files, results)
     if not (for_report or unfinished):
         return results
     logged = Unfinished(files, grid.name, sampled=for_report)
@@ -66,9 +68,13 @@ def report_results(files: Files, grid: Description, cells: pl.DataFrame) -> Resu
         results = read_history(files, grid, cells, "codes", every_step=False)
     else:
         results = read_results(files, grid, cells, every_step=False)
+    return _with_other_grids(files, results)
+
+
+def _with_other_grids(files: Files, results: Results) -> Results:
     beside = {
         key: read_results(files, *open_latest(files, name), every_step=False)
-        for key, name in beside_names(files, grid).items()
+        for key, name in beside_names(files, results.grid).items()
     }
     return replace(results, beside=beside)
 

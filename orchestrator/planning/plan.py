@@ -175,8 +175,8 @@ class Plan:
         if adaptive is None:
             return self.trials.height
         seeds = self.cells.unique("trial")["seed"]
-        later = (adaptive.max - adaptive.min) * (seeds == adaptive.min - 1).sum()
-        return max(int((seeds < adaptive.min).sum() + later), self.trials.height)
+        later = (adaptive.max - adaptive.min) * int((seeds == adaptive.min - 1).sum())
+        return max(int((seeds < adaptive.min).sum()) + later, self.trials.height)
 
     def counts(self) -> dict[str, int]:
         own = self.cells.select("role", "stale").filter(pl.col("role") == "cell")

@@ -17,7 +17,7 @@ from orchestrator.grid.file.section import Section
 from orchestrator.grid.mistakes import Mistakes, Place
 from orchestrator.grid.values.node import Node
 
-KEYS = ("report", "derived", "select")
+KEYS = ("report", "derived", "select", "labels")
 
 
 def with_presentation(grid: Description, cells: pl.DataFrame, sets: Sequence[str]) -> Description:
@@ -36,6 +36,8 @@ def with_presentation(grid: Description, cells: pl.DataFrame, sets: Sequence[str
     if "derived" in top.nodes:
         grid = replace(grid, derived=read_derived(top.nodes["derived"], mistakes))
         refuse_taken_names(grid.derived, param_names(cells), mistakes)
+    if "labels" in top.nodes:
+        grid = replace(grid, labels=top["labels"])
     if "select" in top.nodes:
         rule, over = top["select"]
         grid = replace(grid, select=rule)

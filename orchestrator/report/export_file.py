@@ -25,7 +25,7 @@ _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 
 
-def write_export(selection: Selection, path: Path, **flags: bool) -> int:
+def write_export(selection: Selection, path: Path, *, as_float: bool = False, **flags: bool) -> int:
     """Takes the flags of `export_frame`, and returns the number of rows written."""
     suffix, chosen = path.suffix.lower(), _chosen(flags)
     if suffix in _PRINTED and chosen not in _PRINTED_TABLES:
@@ -38,7 +38,8 @@ def write_export(selection: Selection, path: Path, **flags: bool) -> int:
         path.parent.mkdir(parents=True, exist_ok=True)
         if suffix in _PRINTED:
             tables = _PRINTED_TABLES[chosen](selection)
-            path.write_text(_PRINTED[suffix](tables), encoding="utf-8")
+            text = latex(tables, path.stem) if as_float else _PRINTED[suffix](tables)
+            path.write_text(text, encoding="utf-8")
             return sum(len(printed.table.rows) for printed in tables)
         frame = export_frame(selection, **flags)
         with path.open("wb") as file:

@@ -9,6 +9,7 @@ from itertools import islice
 
 import polars as pl
 
+from orchestrator.analysis.averaging import conditions
 from orchestrator.analysis.axes import Axis
 from orchestrator.analysis.groups import dividing, varying_columns
 from orchestrator.analysis.study import Study
@@ -40,6 +41,8 @@ class Places:
     groups: int = MOST_GROUPS
     whole: bool = False
     """It takes all the axes at once, but for the view's facets, which get selectors."""
+    scattered: bool = False
+    """The axes that have no other place all vary from point to point."""
 
 
 CURVES = Places(x=200, series=len(COLOURS), coloured=True)
@@ -65,6 +68,8 @@ class Layout:
     facets: tuple[Axis, ...]
     slices: tuple[Slice, ...]
     notes: tuple[str, ...]
+    along: tuple[Axis, ...] = ()
+    """What tells the points of one series apart, where x is no axis."""
 
 
 def lay_out(study: Study, view: View, groups: pl.DataFrame, places: Places) -> Layout:
@@ -85,18 +90,31 @@ def lay_out(study: Study, view: View, groups: pl.DataFrame, places: Places) -> L
     series, partial = down[: min(places.series, 1)], down[1:] if places.tabular else []
     facets = [c for c in varying(*view.down[1:], *view.facet) if c not in x + series + partial]
 
-    def rest() -> list[str]:
-        return dividing(groups, x + series + partial + facets)
+    along: list[str] = []
 
-    if places.x and not x:
+    def rest() -> list[str]:
+        return dividing(groups, x + series + partial + facets + along)
+
+    # The metrics are the columns of such a table, so that its axes are left for the rows.
+    by_metric = places.tabular and view.more_y and not x
+    if by_metric and not series and groups.height <= places.series:
+        series, partial = rest()[:1], rest()[1:]
+    if places.x and not x and not by_metric:
         x = sorted(rest(), key=lambda c: _x_rank(study, c, sizes[c], places), reverse=True)[:1]
     if places.coloured and series and sizes[series[0]] > places.series:
         series = []
-    if places.series and not series:
+    if places.scattered:
+        # What a model is tested on is no setting to trade against others, and so makes panels.
+        along = dividing(groups, series + facets + conditions(study.results.grid))
+        if not series and len(along) > 1:
+            series = [column for column in along if sizes[column] <= places.series][:1]
+            along = [column for column in along if column not in series]
+    elif places.series and not series:
         series = [c for c in rest() if sizes[c] <= places.series or not places.coloured][:1]
     if places.tabular and series:
         optional = [column for column in rest() if groups[column].has_nulls()]
-        partial += optional * (groups.n_unique(series + partial + optional) <= places.series)
+        if groups.n_unique(series + partial + optional) <= places.series:
+            partial += optional
     if x and series and sizes[x[0]] * (sizes[series[0]] - 1) > places.pairs:
         x, facets = [], x + facets
     elif places.completes_facets and not view.facet:
@@ -122,7 +140,7 @@ def lay_out(study: Study, view: View, groups: pl.DataFrame, places: Places) -> L
 
     slices: list[Slice] = []
     room = places.groups
-    for piece in _slices(study, groups, x + series + partial + facets, hidden):
+    for piece in _slices(study, groups, x + series + partial + facets + along, hidden):
         room -= piece.groups.height
         if slices and (room < 0 or len(slices) == places.slices):
             names = listed([study.axis(column).name for column in hidden])
@@ -139,6 +157,7 @@ def lay_out(study: Study, view: View, groups: pl.DataFrame, places: Places) -> L
         tuple(map(study.axis, facets)),
         tuple(slices),
         tuple(notes),
+        tuple(map(study.axis, along)),
     )
 
 

@@ -10,14 +10,13 @@ from typing import Any
 import polars as pl
 
 from orchestrator.analysis.axes import Axis
-from orchestrator.analysis.labels import value_label
 from orchestrator.analysis.stats.intervals import Estimate
 from orchestrator.analysis.stats.samples import Sample
 from orchestrator.analysis.study import Study
 from orchestrator.analysis.summaries import LOSSES, to_sample
 from orchestrator.analysis.viewed import seen_by
 from orchestrator.description import View
-from orchestrator.grid.columns import column_of, name_of
+from orchestrator.grid.columns import column_of
 from orchestrator.report.axes import COLOURS, SYMBOLS, colour_of, symbol_of
 from orchestrator.report.layout import Layout, Places, Slice, lay_out
 from orchestrator.report.sheet import Sheet
@@ -40,6 +39,11 @@ FLAWS = {
     "capped": ("stopped at the maximum of seeds", "a stop at the most seeds allowed"),
 }
 """The summary's columns that mark a group: their words after a count, and in a caption."""
+COMMON_KEYS = frozenset(
+    {"kind", "title", "y", "where", "facet", "better", "baseline", "beside", "labels"}
+)
+MEANS_KEYS = frozenset({"average_over", "percent", "uncertainty", "include", "tolerance"})
+"""The views of the best settings and of the effects take these over from the first view."""
 
 
 @dataclass(frozen=True)
@@ -149,7 +153,8 @@ class Scene:
     @cached_property
     def shown(self) -> list[Axis]:
         layout = self.layout
-        return [axis for axis in (*layout.facets, layout.series, *layout.partial, layout.x) if axis]
+        axes = (*layout.facets, layout.series, *layout.partial, *layout.along, layout.x)
+        return [axis for axis in axes if axis]
 
     @cached_property
     def fixed(self) -> str:
@@ -163,18 +168,23 @@ class Scene:
 
     @cached_property
     def subject(self) -> str:
-        over = listed([name_of(column) for column in self.study.averaged_over])
+        over = listed([self.study.labels.axis(column) for column in self.study.averaged_over])
         return joined([self.fixed, over and f"averaged over {over}"])
 
     @property
     def scale(self) -> int:
         """What the metric's values have been multiplied by."""
-        return 100 if self.view.percent and self.metric == self.view.y else 1
+        return 100 if self.view.percent and self.metric in self.view.metrics else 1
+
+    @property
+    def metric_label(self) -> str:
+        """The metric's name in a sentence."""
+        return self.study.labels.metric(self.metric)
 
     @property
     def label(self) -> str:
         """The metric's name on an axis or in a title."""
-        return f"{self.metric} (%)" if self.scale > 1 else self.metric
+        return f"{self.metric_label} (%)" if self.scale > 1 else self.metric_label
 
     @cached_property
     def panels(self) -> list[Panel]:
@@ -197,7 +207,7 @@ class Scene:
         subject = joined([within, axis.setting(value)]) + note
         common = noted([group for group in self.groups if group.on(axis) == value])
         local = "" if common or not note else groups[0].note or ""
-        label = value_label(value) + common
+        label = axis.text(value) + common
         return Series(label, subject, colour_of(axis, value), symbol_of(axis, value), groups, local)
 
     def values_on(self, axis: Axis | None) -> list[str | None]:
@@ -209,7 +219,7 @@ class Scene:
         if axis is None:
             return [""]
         parts = sorted(_split(self.groups, [axis]), key=lambda part: axis.ranks[part[0].on(axis)])
-        return [value_label(part[0].on(axis)) + noted(part) for part in parts]
+        return [axis.text(part[0].on(axis)) + noted(part) for part in parts]
 
     def place(self, group: Group) -> str:
         """Tells a group from the others of its panel."""
@@ -279,9 +289,14 @@ class Kind:
     groups: Callable[[Study, View], pl.DataFrame] = lambda study, view: study.matching(view.where)
     reads_selection: bool = True
     """False if it shows the same whichever step a rule selects."""
-    of_means: bool = True
-    """False if it reads the cells themselves, so that it has no `average_over` or `percent`."""
     label: str = "Figure"
+    keys: frozenset[str] = frozenset()
+    """The view keys that it reads, beyond `COMMON_KEYS`. `x` and `color` stand for both names."""
+
+    @property
+    def of_means(self) -> bool:
+        """False if it reads the cells themselves."""
+        return "average_over" in self.keys
 
     def scenes(self, study: Study, view: View, metric: str) -> list[Scene]:
         """One for each state of the view's selectors."""
@@ -296,9 +311,12 @@ class Kind:
         """What a figure holds fixed, which its saved file must say too."""
         study = scene.study
         chooses = self.reads_selection or study.results.has_candidates
+        parts = [scene.subject]
+        if included := [name for name in scene.view.include if name in study.results.beside]:
+            parts.append(f"with the results of {listed(included)}")
         if chooses and any(rule.metric for rule in study.selection.rules):
-            return joined([scene.subject, f"selected by {study.rule_label(scene.metric)}"])
-        return scene.subject
+            parts.append(f"selected by {study.rule_label(scene.metric)}")
+        return joined(parts)
 
 
 def marked(text: str, flaw: object) -> str:

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Protocol
 
-from orchestrator.analysis.axes import setting_text
-from orchestrator.analysis.labels import UNITS, value_label
+from orchestrator.analysis.labels import UNITS
 from orchestrator.analysis.stats.intervals import Estimate
 
 
@@ -129,15 +128,6 @@ def basis(estimates: Sequence[Estimate], one_prerequisite: bool = False) -> str:
     if measured and all(each.test_set for each in measured):
         text += ", allowing for the test set"
     return f"{text}, given one earlier run" if one_prerequisite else text
-
-
-def place(settings: Mapping[str, str]) -> str:
-    return joined(setting_text(column, value) for column, value in settings.items())
-
-
-def values_text(column: str, values: Sequence[str | None], most: int = 4) -> str:
-    """Such as "target = 120 and 135"."""
-    return listed([setting_text(column, values[0]), *map(value_label, values[1:])], most)
 
 
 def enclosed(name: str) -> str:

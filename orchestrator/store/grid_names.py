@@ -87,9 +87,9 @@ def name_for_file(files: Files, path: Path, text: str | None = None) -> str:
 
 
 def beside_names(files: Files, grid: Description) -> dict[str, str]:
-    """The store's name for each `beside` of the views. A grid in the same folder comes first."""
+    """The store's name for each `beside` and `include`. A grid in the same folder comes first."""
     names = {}
-    for beside in {view.beside for view in grid.views if view.beside}:
+    for beside in {name for view in grid.views for name in (view.beside, *view.include) if name}:
         fitting = _fitting(files, beside)
         near = [each for each in fitting if _folder(each) == _folder(grid)]
         if fitting:

@@ -12,6 +12,7 @@ import polars as pl
 
 from orchestrator.analysis.averaging import averaging, conditions
 from orchestrator.analysis.groups import dividing, varying_columns
+from orchestrator.analysis.labels import Labels
 from orchestrator.analysis.metrics import leading_metric
 from orchestrator.analysis.selection import Selection
 from orchestrator.analysis.stats.comparisons import Claim
@@ -69,6 +70,7 @@ class Best:
     """The settings without a number."""
     rows: pl.DataFrame
     sample: Sample
+    labels: Labels
 
     @cached_property
     def ranking(self) -> Ranking:
@@ -150,7 +152,8 @@ def _rank_settings(
         .with_columns(lost=pl.sum_horizontal(LOSSES), values=pl.struct(columns or pl.lit(None)))
     )
     sample, left_out = to_sample(grid, seeds, rows["group"]), merged.groups.height - rows.height
-    return Best(metric, better, held, (*study.averaged_over, *merged.over), left_out, rows, sample)
+    averaged_over = (*study.averaged_over, *merged.over)
+    return Best(metric, better, held, averaged_over, left_out, rows, sample, study.labels)
 
 
 def _amounts(groups: pl.DataFrame) -> list[str]:

@@ -11,7 +11,6 @@ from orchestrator.analysis.stats.intervals import Better, interval
 from orchestrator.analysis.stats.samples import Flags, Floats, Integers, Reason, Sample
 
 _MOST_NUMBERS = 2_000_000
-"""Where all pairs of rows would hold more, rows are tested only against the leading ones."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ def rank(rows: Sample, better: Better) -> Ranking:
     order = np.lexsort((-merit, -lead, exploded, ~is_first))
     order = order[rows.n[order] > 0]
 
-    challengers = order[: max(_MOST_NUMBERS // max(rows.table.size, 1), 1)]
+    challengers = challengers_among(order, rows)
     pairs = compare(rows[:, None].minus(rows[None, challengers])).changes
     worse = np.where((way * pairs.mean < 0) | np.isnan(pairs.p), pairs.p, 1)
     p = np.fmin.reduce(worse, axis=-1, initial=np.nan)
@@ -54,6 +53,11 @@ def rank(rows: Sample, better: Better) -> Ranking:
     others = from_first.reason[order[1:]]
     reason[first] = others.min() if len(others) else Reason.NO_COUNTERPART
     return Ranking(order, beaten, reason, from_first)
+
+
+def challengers_among(order: Integers, rows: Sample) -> Integers:
+    """The first of these rows: as many as all rows can be tested against in little memory."""
+    return order[: max(_MOST_NUMBERS // max(rows.table.size, 1), 1)]
 
 
 def _leader(rows: Sample, way: int, merit: Floats, exploded: Flags) -> tuple[int, Claims]:

@@ -152,6 +152,7 @@ def expand(
         searched=(*searched, *grid.select_over),
         select_over=grid.select_over,
         derived=grid.derived,
+        labels=grid.labels,
         select=select,
         adaptive=grid.adaptive,
         views=bound_views,

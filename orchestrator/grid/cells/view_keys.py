@@ -48,30 +48,31 @@ def read_views(
         for key in _GROUPING:
             for node in section.items(key):
                 name = str(node.value)
-                if _is_parameter(name, names, workload, grid) or name in (
-                    *metrics,
-                    *derived,
-                    "step",
-                ):
+                # Only the store knows the parameters of an included grid.
+                known = name in (*metrics, *derived, "step", "seconds") or view.include
+                if known or _is_parameter(name, names, workload, grid):
                     continue
                 message = f"report.{key}: {unknown('parameter', name, names)}"
                 # x can be a metric, which a plain function does not declare.
-                if key == "x" and not metrics and not nearest(name, names):
-                    warnings.append(f"{node.place}: {message}. orch assumes that it is a metric")
-                else:
+                if key != "x" or nearest(name, names) or nearest(name, metrics):
                     mistakes.add(node.place, message)
+                elif view.kind not in ("pareto", "training"):
+                    warnings.append(f"{node.place}: {message}. orch assumes that it is a metric")
         for name in sorted(set(view.average_over) & set(view.shown)):
             message = f'report.average_over: the view shows "{name}", so it cannot average over it'
             mistakes.add(nodes["average_over"].place, message)
         # Only a warning, since a workload need not declare all that it logs.
-        if view.y and view.y not in (*metrics, *derived) and nearest(view.y, metrics):
-            warnings.append(f"{nodes['y'].place}: report.y: {unknown('metric', view.y, metrics)}")
+        for name in view.metrics:
+            if name not in (*metrics, *derived) and nearest(name, metrics):
+                warnings.append(f"{nodes['y'].place}: report.y: {unknown('metric', name, metrics)}")
+        if view.kind == "pareto" and not view.across:
+            mistakes.add(nodes["kind"].place, "report: a pareto view needs x, such as x: seconds")
         for key in ("where", "baseline"):
             conditions = entries(nodes.get(key), f"report.{key}", mistakes)
             if key == "baseline" and len(conditions) > 1:
                 mistakes.add(nodes[key].place, "report.baseline: name one parameter and its value")
             for name, node in conditions.items():
-                if not _is_parameter(name, names, workload, grid):
+                if not (view.include or _is_parameter(name, names, workload, grid)):
                     mistakes.add(node.place, f"report.{key}: {unknown('parameter', name, names)}")
     return views
 
@@ -99,7 +100,7 @@ def bind_views(
     for view, nodes in zip(views, grid.views, strict=True):
         where, baseline = (
             {
-                name: values(key, name, node)
+                name: _spelled(name, node, cells) if view.include else values(key, name, node)
                 for name, node in entries(nodes.get(key), key, mistakes).items()
             }
             for key in ("where", "baseline")
@@ -125,6 +126,9 @@ def view_from(root: Node, cells: pl.DataFrame, mistakes: Mistakes) -> View:
     view = section.record(View)
     where: dict[str, tuple[str, ...]] = {}
     for name, node in entries(section.nodes.get("where"), "where", mistakes).items():
+        if view.include:
+            where[name] = _spelled(name, node, cells)
+            continue
         with mistakes.at(node.place, "where"):
             present = values_of(cells, find_column(name, cells))
             where[name] = tuple(matching(node, present))
@@ -132,6 +136,9 @@ def view_from(root: Node, cells: pl.DataFrame, mistakes: Mistakes) -> View:
                 raise ValueError(no_match(name, node, present))
     baseline: dict[str, str] = {}
     for name, node in entries(section.nodes.get("baseline"), "baseline", mistakes).items():
+        if view.include:
+            baseline = dict(zip([name], _spelled(name, node, cells), strict=False))
+            continue
         with mistakes.at(node.place, "baseline"):
             present = values_of(cells, find_column(name, cells))
             if not (found := matching(node, present)):
@@ -142,10 +149,19 @@ def view_from(root: Node, cells: pl.DataFrame, mistakes: Mistakes) -> View:
     return _renamed(replace(view, where=where, baseline=baseline), cells)
 
 
+def _spelled(name: str, node: Node, cells: pl.DataFrame) -> tuple[str, ...]:
+    """Values that these cells may lack, since an included grid can have them."""
+    present = []
+    with contextlib.suppress(ValueError):
+        present = values_of(cells, find_column(name, cells))
+    each = (matching(item, present) or [encode(item.plain())] for item in node.items())
+    return tuple(dict.fromkeys([*matching(node, present), *(v for found in each for v in found)]))
+
+
 def check_axes(view: View, cells: pl.DataFrame, metrics: Collection[str]) -> None:
     """For a view that no workload has checked. A report would draw another axis in its place."""
-    known = [*param_names(cells), *OWN_COLUMNS, CODE_AXIS, "step", *metrics]
-    for key in _GROUPING:
+    known = [*param_names(cells), *OWN_COLUMNS, CODE_AXIS, "step", "seconds", *metrics]
+    for key in () if view.include else _GROUPING:
         given = getattr(view, key) or ()
         for name in [given] if isinstance(given, str) else given:
             if name.removeprefix(PARAM) not in known:

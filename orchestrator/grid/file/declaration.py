@@ -92,6 +92,11 @@ GRID = {
         Form({"type": "object", "additionalProperties": {"type": "string"}}),
         "[Metrics that are worked out from others](#derived-metrics), as in `{ppl: exp(loss)}`.",
     ),
+    "labels": Key(
+        dict[str, str],
+        "[Names for people](report.md#labels) of axes, metrics and values, as in `{erm: ERM}`.",
+        {},
+    ),
     "report": Key(
         Form(one_or_many(VIEW)),
         "What the report shows: one [view](report.md#views) or a list of them.",

@@ -77,6 +77,7 @@ def read_grid(
         execution=top.record(Execution),
         select=select,
         select_over=select_over,
+        labels=top["labels"],
         derived=read_derived(top.nodes.get("derived"), mistakes),
         views=tuple(
             Section(view, "report", keys_of(View), mistakes).nodes for view in top.items("report")

@@ -160,6 +160,7 @@ class Grid:
     select: str | Rule | None
     select_over: tuple[str, ...]
     derived: tuple[Derived, ...]
+    labels: dict[str, str]
     views: tuple[dict[str, Node], ...]
     """For each view, its keys as nodes."""
     mistakes: tuple[Mistake, ...]

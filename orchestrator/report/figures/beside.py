@@ -5,7 +5,6 @@ from __future__ import annotations
 import polars as pl
 
 from orchestrator.analysis.groups import dividing
-from orchestrator.analysis.labels import value_label
 from orchestrator.analysis.selection import select
 from orchestrator.analysis.study import Study
 from orchestrator.analysis.viewed import seen_by
@@ -15,7 +14,7 @@ from orchestrator.report import wording
 from orchestrator.report.figures.text import tallies
 from orchestrator.report.findings import summary
 from orchestrator.report.layout import Places
-from orchestrator.report.scene import MARK, Kind, Scene, Summary
+from orchestrator.report.scene import MARK, MEANS_KEYS, Kind, Scene, Summary
 from orchestrator.report.sheet import Entry, Sheet, Table
 from orchestrator.report.wording import joined
 
@@ -55,15 +54,15 @@ def draw(scene: Scene) -> Sheet:
     rows: list[list[str | Entry]] = [
         [
             *summary.settings_of(scene, group),
-            *(value_label(match[column]) for column in unshared),
+            *(scene.study.labels.value(column, match[column]) for column in unshared),
             means[group.id],
             *(column.get(match["group"], Entry("no value")) for column in columns.values()),
         ]
         for group, match in pairs
     ]
-    header = [axis.name for axis in (*scene.shown, *map(other.axis, unshared))]
+    header = [axis.label for axis in (*scene.shown, *map(other.axis, unshared))]
     caption = [
-        f"Means with 95% intervals. The columns after {scene.metric} are from the grid {name}"
+        f"Means with 95% intervals. The columns after {scene.metric_label} are from the grid {name}"
         + (f", at the same {names}." if shared else "."),
         "They allow for the test set only where results were stored with its parts.",
     ]
@@ -71,7 +70,8 @@ def draw(scene: Scene) -> Sheet:
         caption.append(f"Left out: all but the first {_MOST_ROWS} rows.")
     if rest := other.metrics[_MOST_METRICS:]:
         caption.append(f"Left out: {wording.listed(rest)}.")
-    return Sheet(None, caption, [Table("", [*header, scene.label, *columns], rows)])
+    header += [scene.label, *map(scene.study.labels.metric, columns)]
+    return Sheet(None, caption, [Table("", header, rows)])
 
 
 def _settings(study: Study) -> pl.DataFrame:
@@ -96,4 +96,5 @@ BESIDE = Kind(
     lambda scene: f"{scene.label} beside {scene.view.beside}",
     Places(x=0, series=60, completes_facets=False),
     label="Table",
+    keys=MEANS_KEYS | {"color"},
 )

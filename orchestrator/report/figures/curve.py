@@ -20,7 +20,7 @@ from orchestrator.report.drawing.panels import compose
 from orchestrator.report.findings import failures, summary, trend_findings
 from orchestrator.report.layout import CURVES
 from orchestrator.report.published import Value, comparable, comparable_to, published_for
-from orchestrator.report.scene import Kind, Panel, Scene, Series
+from orchestrator.report.scene import MEANS_KEYS, Kind, Panel, Scene, Series
 from orchestrator.report.sheet import Fitted, Sheet
 from orchestrator.report.wording import number
 
@@ -64,7 +64,7 @@ def draw(scene: Scene) -> Sheet:
         if frame.along:
             above += traces.note_keys(panel.series)
         panels.append((panel.title, below + points + above))
-    legend = scene.layout.series.name if scene.layout.series else ""
+    legend = scene.layout.series.label if scene.layout.series else ""
     extrapolates = any(trend_findings.is_pinned(scene, curve) for curve in curves)
     across = frame.x
     if extrapolates and across["type"] == "log":
@@ -75,6 +75,9 @@ def draw(scene: Scene) -> Sheet:
 
     intervals = f"{'Bands' if frame.along else 'Bars'} are {summary.INTERVALS}"
     caption = summary.caption(scene, intervals, "Open markers")
+    caption += summary.unmet_scales(scene, frame.x, frame.y)
+    if scene.view.goal is not None and frame.along is None:
+        caption.append("`goal` has no answer, since it takes numbers along x.")
     if extrapolates:
         caption.append("Thin lines are fitted power laws, dashed where they extrapolate.")
     if has_crosses:
@@ -88,7 +91,7 @@ def draw(scene: Scene) -> Sheet:
         findings = [summary.extremes(scene, panel.subject, panel.groups) for panel in scene.panels]
         return Sheet(plot, caption, tables, findings)
     if None in scene.values_on(x):
-        caption.append(f"Groups without {x.name} are only in the numbers below.")
+        caption.append(f"Groups without {x.label} are only in the numbers below.")
     findings = [trend_findings.trend_finding(scene, x, curve) for curve in curves]
     verdicts = [each for curve in curves for each in trend_findings.trend_verdicts(scene, x, curve)]
     tables.append(trend_findings.trend_table(scene, x, curves))
@@ -121,11 +124,11 @@ def _frame(scene: Scene) -> _Frame:
     if axis and axis.numeric:
         positions = {value: float(value) for value in values if value is not None}
     if axis is None or not positions:
-        x = canvas.titled(axis.name if axis else "", **canvas.named_ticks(scene.labels_on(axis)))
+        x = canvas.titled(axis.label if axis else "", **canvas.named_ticks(scene.labels_on(axis)))
         return _Frame(None, {value: i for i, value in enumerate(values)}, x, y, bottom)
     numbers = list(positions.values())
     log = suits_log(numbers) if view.log_x is None else view.log_x and numbers[0] > 0
-    x = canvas.titled(axis.name, **canvas.numbered_ticks(numbers, log))
+    x = canvas.titled(axis.label, **canvas.numbered_ticks(numbers, log))
     return _Frame(axis, positions, x, y, bottom)
 
 
@@ -259,7 +262,7 @@ def _crosses(
     if not found:
         return []
     label = " ".join(filter(None, [series.label, published.label]))
-    hover = [canvas.lines(label, f"{scene.metric} {value}") for _, value in found]
+    hover = [canvas.lines(label, f"{scene.metric_label} {value}") for _, value in found]
     x, y = [at for at, _ in found], [value.mean for _, value in found]
     name = traces.named(series) if in_legend else {}
 
@@ -278,9 +281,15 @@ def _title(scene: Scene) -> str:
     x, series = scene.layout.x, scene.layout.series
     return (
         scene.label
-        + (f" against {x.name}" if x else "")
-        + (f", by {series.name}" if series else "")
+        + (f" against {x.label}" if x else "")
+        + (f", by {series.label}" if series else "")
     )
 
 
-CURVE = Kind("curve", draw, _title, CURVES)
+CURVE = Kind(
+    "curve",
+    draw,
+    _title,
+    CURVES,
+    keys=MEANS_KEYS | {"x", "color", "goal", "log_x", "log_y", "published"},
+)

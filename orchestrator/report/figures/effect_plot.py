@@ -6,18 +6,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from orchestrator.analysis.axes import setting_text
 from orchestrator.analysis.claims.effects import AxisEffects, Effect, axis_effects
-from orchestrator.analysis.labels import value_label
+from orchestrator.analysis.labels import Labels
 from orchestrator.analysis.study import Study
-from orchestrator.grid.columns import name_of
 from orchestrator.report.axes import evenly
 from orchestrator.report.drawing import canvas, traces
 from orchestrator.report.drawing.panels import compose
 from orchestrator.report.findings.effect_findings import effect_findings
 from orchestrator.report.findings.limits import coverage, explained
 from orchestrator.report.layout import WHOLE
-from orchestrator.report.scene import Kind, Scene, marked
+from orchestrator.report.scene import MEANS_KEYS, Kind, Scene, marked
 from orchestrator.report.sheet import Sheet, Table, Verdict
 from orchestrator.report.wording import about, estimate, listed
 
@@ -28,22 +26,24 @@ _MOST_LISTED = 200
 def draw(scene: Scene) -> Sheet:
     axes = axis_effects(scene.study, scene.view, scene.slice.groups, scene.metric)
     if not axes:
-        return Sheet(caption=[f"No two groups with a finite {scene.metric} differ in one axis."])
+        return Sheet(
+            caption=[f"No two groups with a finite {scene.metric_label} differ in one axis."]
+        )
     dots: list[traces.Dot] = []
     labels, verdicts = [], []
     for axis in axes:
+        along = scene.study.axis(axis.column)
         for effect in evenly(axis.effects, max(_MOST_ROWS // len(axes), 2)):
-            match = (
-                f"{setting_text(axis.column, effect.value)} against {value_label(axis.baseline)}"
-            )
+            match = f"{along.setting(effect.value)} against {along.text(axis.baseline)}"
             change, differences = effect.claim.change, effect.differences
-            told = f"{estimate(change, '+')}: {_verdict(effect)}" if change.n else _verdict(effect)
+            verdict = _verdict(along.labels, effect)
+            told = f"{estimate(change, '+')}: {verdict}" if change.n else verdict
             basis = f"n = {change.n}, over {effect.settings:,} settings"
             hover = canvas.lines(scene.subject, match, told, basis)
             seeds = np.zeros(0) if differences is None else differences.values
             dots.append(traces.Dot(len(dots), change, seeds, hover, bool(effect.claim.sign)))
             labels.append(marked(match, effect.left_out) if change.n else f"{match} (no value)")
-            question = about(f"the effect of {match} on {scene.metric}", scene.subject)
+            question = about(f"the effect of {match} on {scene.metric_label}", scene.subject)
             if change.n:
                 verdicts.append(Verdict(question, effect.verdict, estimate(change, "+")))
     plot = compose(
@@ -58,13 +58,13 @@ def draw(scene: Scene) -> Sheet:
         caption.append(
             "Left out: some values of the longest axes. `orch export --effects` has all."
         )
-    table = effects_table(axes, _MOST_LISTED // len(axes))
+    table = effects_table(scene.study.labels, axes, _MOST_LISTED // len(axes))
     return Sheet(plot, caption, [table], effect_findings(scene, axes), verdicts)
 
 
 def effects_caption(study: Study, axes: Sequence[AxisEffects]) -> list[str]:
     columns = dict.fromkeys(c for axis in axes for c in (axis.column, *axis.others))
-    names = listed([name_of(column) for column in columns], most=20)
+    names = listed([study.labels.axis(column) for column in columns], most=20)
     over = f", averaged within each seed over the other axes among {names}"
     effects = [effect for axis in axes for effect in axis.effects]
     caption = [
@@ -78,24 +78,27 @@ def effects_caption(study: Study, axes: Sequence[AxisEffects]) -> list[str]:
     return caption
 
 
-def _verdict(effect: Effect) -> str:
+def _verdict(labels: Labels, effect: Effect) -> str:
+    if effect.reversal:
+        return f"depends on {listed([*map(labels.axis, effect.reversal.axes)])}"
     if effect.variation:
-        return f"{effect.verdict} on average, but varies with {listed(effect.variation.axes)}"
+        axes = listed([*map(labels.axis, effect.variation.axes)])
+        return f"{effect.verdict} on average, but varies with {axes}"
     return explained(effect.verdict, effect.claim)
 
 
-def effects_table(axes: Sequence[AxisEffects], most_values: int) -> Table:
+def effects_table(labels: Labels, axes: Sequence[AxisEffects], most_values: int) -> Table:
     header = ["Axis", "Value", "Baseline", "Share", "Difference"]
     header += ["n", "Settings", "Left out", "Verdict"]
     rows = [
         [
-            name_of(axis.column),
-            value_label(effect.value),
-            value_label(axis.baseline),
+            labels.axis(axis.column),
+            labels.value(axis.column, effect.value),
+            labels.value(axis.column, axis.baseline),
             f"{axis.share:.0%}",
             estimate(effect.claim.change, "+") if effect.claim.change.n else "–",
             *(f"{count:,}" for count in (effect.claim.change.n, effect.settings, effect.left_out)),
-            _verdict(effect),
+            _verdict(labels, effect),
         ]
         for axis in axes
         for effect in evenly(axis.effects, max(most_values, 2))
@@ -103,4 +106,6 @@ def effects_table(axes: Sequence[AxisEffects], most_values: int) -> Table:
     return Table("The numbers: effects", header, rows, folded=True, labels=3)
 
 
-EFFECTS = Kind("effects", draw, lambda scene: f"What each axis does to {scene.label}", WHOLE)
+EFFECTS = Kind(
+    "effects", draw, lambda scene: f"What each axis does to {scene.label}", WHOLE, keys=MEANS_KEYS
+)

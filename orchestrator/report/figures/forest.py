@@ -11,7 +11,6 @@ import numpy as np
 
 from orchestrator.analysis.axes import Axis
 from orchestrator.analysis.claims.baseline import BaselineClaims, against_baseline
-from orchestrator.analysis.labels import value_label
 from orchestrator.analysis.stats.comparisons import Claim
 from orchestrator.analysis.stats.samples import Floats, Reason
 from orchestrator.grid.columns import column_of
@@ -21,7 +20,7 @@ from orchestrator.report.drawing.panels import compose
 from orchestrator.report.findings import failures
 from orchestrator.report.findings.limits import BECAUSE, advice, coverage, explained
 from orchestrator.report.layout import Places
-from orchestrator.report.scene import MARK, Group, Kind, Scene, Series, Summary, noted
+from orchestrator.report.scene import MARK, MEANS_KEYS, Group, Kind, Scene, Series, Summary, noted
 from orchestrator.report.sheet import Finding, Sheet, Table, Verdict
 from orchestrator.report.wording import (
     about,
@@ -55,7 +54,8 @@ def draw(scene: Scene) -> Sheet:
     [(name, value)] = scene.view.baseline.items()
     if column_of(name) not in scene.study.groups.columns:
         return Sheet(caption=[f"Under this rule, {name} does not tell groups apart."])
-    axis, baseline = scene.study.axis(column_of(name)), _rival(name, value)
+    axis = scene.study.axis(column_of(name))
+    baseline = _rival(axis, value)
     study, view, metric = scene.study, scene.view, scene.metric
     family = study.once(("forest", id(view), metric), lambda: against_baseline(study, view, metric))
     rows = _rows(scene, axis, family)
@@ -64,7 +64,7 @@ def draw(scene: Scene) -> Sheet:
 
     def label(group: Group) -> str:
         others = (a for a in (scene.layout.series, scene.layout.x) if a and a is not axis)
-        return joined([_rival(name, group.on(axis)), *(a.setting(group.on(a)) for a in others)])
+        return joined([_rival(axis, group.on(axis)), *(a.setting(group.on(a)) for a in others)])
 
     labels = list(dict.fromkeys(label(row.group) for row in rows.values()))
     panels = []
@@ -83,10 +83,10 @@ def draw(scene: Scene) -> Sheet:
     for row in rows.values():
         by_value.setdefault(row.group.on(axis), []).append(row)
     decided_first = sorted(by_value.items(), key=lambda item: not _decided(item[1]))
-    findings = [_finding(scene, _rival(name, v), baseline, own) for v, own in decided_first]
+    findings = [_finding(scene, _rival(axis, v), baseline, own) for v, own in decided_first]
     verdicts = []
     for row in (row for row in rows.values() if row.claim.change.n):
-        match = f"{_rival(name, row.group.on(axis))} against {baseline} in {scene.metric}"
+        match = f"{_rival(axis, row.group.on(axis))} against {baseline} in {scene.metric_label}"
         question = about(f"the verdict on {match}", joined([scene.subject, row.setting]))
         verdicts.append(Verdict(question, row.verdict, str(row)))
     table = _table(axis, list(rows.values()))
@@ -94,10 +94,10 @@ def draw(scene: Scene) -> Sheet:
     return Sheet(plot, caption, [table], findings, verdicts)
 
 
-def _rival(name: str, value: str | None) -> str:
+def _rival(axis: Axis, value: str | None) -> str:
     """A name such as erm speaks for itself, and a number needs its parameter."""
     is_text = value is not None and value.startswith('"')
-    return value_label(value) if is_text else f"{name} = {value_label(value)}"
+    return axis.text(value) if is_text else axis.setting(value)
 
 
 def _rows(scene: Scene, axis: Axis, family: BaselineClaims) -> dict[str, _Row]:
@@ -163,7 +163,7 @@ def _shares(rows: Sequence[_Row], of: str = "") -> str:
 
 
 def _finding(scene: Scene, name: str, baseline: str, rows: Sequence[_Row]) -> Finding:
-    metric, subject = scene.metric, joined([f"{name} against {baseline}", scene.subject])
+    metric, subject = scene.metric_label, joined([f"{name} against {baseline}", scene.subject])
     claims = [row.claim for row in rows]
     basis = scene.basis([row.group for row in rows], *(claim.change for claim in claims))
     if all(claim.identical for claim in claims):
@@ -207,10 +207,10 @@ def _claim(metric: str, rows: Sequence[_Row]) -> str:
 
 
 def _table(axis: Axis, rows: Sequence[_Row]) -> Table:
-    header = [axis.name, "Setting", "Difference", "n", "p, corrected", "Verdict", f"{MARK} Marked"]
+    header = [axis.label, "Setting", "Difference", "n", "p, corrected", "Verdict", f"{MARK} Marked"]
     body = [
         [
-            value_label(row.group.on(axis)),
+            axis.text(row.group.on(axis)),
             row.setting,
             str(row) if row.claim.change.n else "no value",
             str(row.claim.change.n),
@@ -242,7 +242,9 @@ def _caption(scene: Scene, family: BaselineClaims, rows: Sequence[_Row]) -> list
 
 def _title(scene: Scene) -> str:
     [(name, value)] = scene.view.baseline.items()
-    return f"{scene.label} compared with {_rival(name, value)}"
+    return f"{scene.label} compared with {_rival(scene.study.axis(column_of(name)), value)}"
 
 
-FOREST = Kind("forest", draw, _title, Places(x=24, series=40, pairs=24))
+FOREST = Kind(
+    "forest", draw, _title, Places(x=24, series=40, pairs=24), keys=MEANS_KEYS | {"x", "color"}
+)

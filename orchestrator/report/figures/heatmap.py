@@ -12,7 +12,7 @@ from orchestrator.report.drawing.panels import compose
 from orchestrator.report.findings import failures, summary
 from orchestrator.report.findings.limits import BECAUSE, advice
 from orchestrator.report.layout import Places
-from orchestrator.report.scene import MARK, Group, Kind, Panel, Scene, marked
+from orchestrator.report.scene import MARK, MEANS_KEYS, Group, Kind, Panel, Scene, marked
 from orchestrator.report.sheet import Finding, Sheet, Verdict
 from orchestrator.report.wording import about, estimate, joined, number
 
@@ -32,8 +32,8 @@ def draw(scene: Scene, upward: bool = False) -> Sheet:
     rows = len(scene.values_on(y))
     plot = compose(
         [(panel.title, [_tiles(scene, panel)]) for panel in scene.panels],
-        canvas.titled(x.name if x else "", **across, **bare),
-        canvas.titled(y.name if y else "", **down, **bare),
+        canvas.titled(x.label if x else "", **across, **bare),
+        canvas.titled(y.label if y else "", **down, **bare),
         remarks=[failures.remarks(scene, panel) for panel in scene.panels],
         height=min(max(56 * rows, 170), 560),
         most_columns=2,
@@ -120,13 +120,16 @@ def _doubling(scene: Scene, panel: Panel) -> tuple[Finding, Verdict] | None:
     elif found.difference.sign == 0:
         answer, claim = "undecided", f"the seeds do not tell {more} from {larger}"
     elif better is None:
-        answer, claim = f"{way} with domains", f"{more} leaves {scene.metric} {way} than {larger}"
+        answer, claim = (
+            f"{way} with domains",
+            f"{more} leaves {scene.metric_label} {way} than {larger}",
+        )
     else:
         answer, loser = (more, larger) if way == better else (larger, more)
-        claim = f"{answer} is better for {scene.metric} than {loser}"
+        claim = f"{answer} is better for {scene.metric_label} than {loser}"
     basis = f"difference {difference}; {scene.basis(groups, found.difference.change)}"
     detail = (
-        f"On average over the grid, {scene.metric} changes by {by_domains} for twice "
+        f"On average over the grid, {scene.metric_label} changes by {by_domains} for twice "
         f"the domains and by {by_size} for twice the size."
     )
     subject = joined(["More domains or larger ones", panel.subject])
@@ -142,5 +145,6 @@ HEATMAP = Kind(
     draw,
     summary.crossed_title,
     Places(x=50, series=40, panels=6, completes_facets=False),
+    keys=MEANS_KEYS | {"x", "color", "published"},
 )
 SURFACE = replace(HEATMAP, name="surface", draw=draw_surface)

@@ -13,22 +13,21 @@ from orchestrator.analysis.stats.intervals import Estimate
 from orchestrator.analysis.stats.laws import RESAMPLES, Law
 from orchestrator.analysis.stats.scaling import Declined
 from orchestrator.analysis.study import Study
-from orchestrator.grid.columns import name_of
 from orchestrator.report.axes import COLOURS, SYMBOLS
 from orchestrator.report.drawing import canvas, traces
 from orchestrator.report.drawing.canvas import Trace
 from orchestrator.report.drawing.panels import compose
 from orchestrator.report.findings import summary
 from orchestrator.report.layout import WHOLE
-from orchestrator.report.scene import Kind, Scene, Series
+from orchestrator.report.scene import MEANS_KEYS, Kind, Scene, Series
 from orchestrator.report.sheet import Drawing, Finding, Fitted, Sheet, Table
-from orchestrator.report.wording import centre, estimate, interval, joined, listed, number, place
+from orchestrator.report.wording import centre, estimate, interval, joined, listed, number
 
 _HEADER = ("", "Estimate", "95% interval")
 
 
 def draw(scene: Scene) -> Sheet:
-    names = amounts_of(scene.study, scene.view)
+    names = _amounts(scene)
     claims = fit_laws(scene.study, scene.view, scene.slice.groups, scene.metric)
     fitted = [(claim, claim.law) for claim in claims if isinstance(claim.law, Law)]
     findings = [each for claim in claims for each in _findings(scene, names, claim)]
@@ -46,15 +45,21 @@ def draw(scene: Scene) -> Sheet:
     caption.append(
         f"{shown} the law {_formula(scene, names)}, fitted with a Huber loss on its log."
     )
-    caption.append(f"Its points differ in {listed([name_of(c) for c in claims[0].varied])}.")
+    caption.append(
+        f"Its points differ in {listed([scene.study.labels.axis(c) for c in claims[0].varied])}."
+    )
     caption += dict.fromkeys(f"Its intervals come from {_method(law)}." for _, law in fitted)
     if len(claims) == MOST_LAWS and sum(len(c.groups) for c in claims) < scene.slice.groups.height:
         caption.append(f"Left out: all but {MOST_LAWS} laws. A view's `where` picks others.")
     return Sheet(plot, caption, tables, findings, fits=fits)
 
 
+def _amounts(scene: Scene) -> list[str]:
+    return [scene.study.labels.metric(name) for name in amounts_of(scene.study, scene.view)]
+
+
 def _formula(scene: Scene, names: Sequence[str]) -> str:
-    terms = " + ".join([f"{scene.metric} = floor", *(f"a · {name}^−α" for name in names)])
+    terms = " + ".join([f"{scene.metric_label} = floor", *(f"a · {name}^−α" for name in names)])
     return f"{terms} (each amount has its own a and α)" if len(names) > 1 else terms
 
 
@@ -63,7 +68,9 @@ def _method(law: Law) -> str:
 
 
 def _subject(scene: Scene, claim: LawClaim) -> str:
-    return joined([scene.subject, place({c: v for c, v in claim.settings.items() if v})])
+    return joined(
+        [scene.subject, scene.study.labels.place({c: v for c, v in claim.settings.items() if v})]
+    )
 
 
 def _asked(prediction: Prediction) -> str:
@@ -73,7 +80,9 @@ def _asked(prediction: Prediction) -> str:
 def _findings(scene: Scene, names: Sequence[str], claim: LawClaim) -> Iterator[Finding]:
     law, subject = claim.law, _subject(scene, claim)
     if isinstance(law, Declined):
-        yield Finding(subject, f"{scene.metric} has no fitted law: {law.reason}", weight="asked")
+        yield Finding(
+            subject, f"{scene.metric_label} has no fitted law: {law.reason}", weight="asked"
+        )
         return
     exponents = [f"{estimate(law.exponent(i))} in {name}" for i, name in enumerate(names)]
     test = "there are too few settings to test it on the largest"
@@ -84,15 +93,19 @@ def _findings(scene: Scene, names: Sequence[str], claim: LawClaim) -> Iterator[F
         )
     basis = f"{law.points} settings" + (f", n = {law.seeds}" if law.seeds else "")
     has = "has the exponent" if len(names) == 1 else "has the exponents"
-    statement = f"{scene.metric}, as a power law, {has} {listed(exponents)}; {test}"
+    statement = f"{scene.metric_label}, as a power law, {has} {listed(exponents)}; {test}"
     yield Finding(subject, statement, basis, axes=tuple(claim.varied), weight="asked")
     for prediction in claim.predictions:
         if isinstance(prediction, Declined):
             yield Finding(
-                subject, f"{scene.metric} has no prediction: {prediction.reason}", weight="asked"
+                subject,
+                f"{scene.metric_label} has no prediction: {prediction.reason}",
+                weight="asked",
             )
             continue
-        outcome = f"{scene.metric} would be {estimate(prediction.value)} at {_asked(prediction)}"
+        outcome = (
+            f"{scene.metric_label} would be {estimate(prediction.value)} at {_asked(prediction)}"
+        )
         if prediction.split:
             amounts = zip(names, prediction.split, strict=True)
             best = listed([f"{name} = {estimate(amount)}" for name, amount in amounts])
@@ -115,7 +128,7 @@ def _fits(scene: Scene, names: Sequence[str], claim: LawClaim) -> Iterator[Fitte
     for prediction in claim.predictions:
         if isinstance(prediction, Prediction):
             at, budget = _asked(prediction), next(iter(prediction.asked))
-            quantities[f"{scene.metric} at {at}"] = prediction.value
+            quantities[f"{scene.metric_label} at {at}"] = prediction.value
             for name, best, growth in zip(names, prediction.split, prediction.growth, strict=False):
                 quantities[f"best {name} at {at}"] = best
                 quantities[f"power of {budget} by which the best {name} grows"] = growth
@@ -143,7 +156,9 @@ def _means(scene: Scene, series: Series, groups: Sequence[str], x: Sequence[floa
     settings = scene.slice.groups.drop("note").rows_by_key("group", named=True, unique=True)
     hover = [
         canvas.lines(
-            place({column: value for column, value in settings[group].items() if value}),
+            scene.study.labels.place(
+                {column: value for column, value in settings[group].items() if value}
+            ),
             f"{scene.label} {own}",
             own.basis,
         )
@@ -191,7 +206,9 @@ def _along_an_amount(
                 )
                 groups = [claim.groups[index] for index in own]
                 drawn.append(_means(scene, series, groups, claim.x[own, -1].tolist()))
-        panels.append((place({c: v for c, v in claim.settings.items() if v}), drawn))
+        panels.append(
+            (scene.study.labels.place({c: v for c, v in claim.settings.items() if v}), drawn)
+        )
     ticks = np.unique(every[:, -1]).tolist()
     x = canvas.value_axis(names[-1], ticks, log=True)
     if len(ticks) <= len(COLOURS):
@@ -210,7 +227,12 @@ def _against_the_law(
         line = {"color": canvas.INK, "width": 1}
         diagonal = traces.scatter(traces.PLAIN, ends, ends, mode="lines", line=line)
         points = _means(scene, traces.PLAIN, claim.groups, predicted.tolist())
-        panels.append((place({c: v for c, v in claim.settings.items() if v}), [points, diagonal]))
+        panels.append(
+            (
+                scene.study.labels.place({c: v for c, v in claim.settings.items() if v}),
+                [points, diagonal],
+            )
+        )
     x = _value_axis(scene, f"{scene.label} by the law in {listed(names)}")
     return compose(panels, x, _value_axis(scene, scene.label))
 
@@ -223,7 +245,14 @@ def _metrics(study: Study) -> list[str]:
 
 
 def _title(scene: Scene) -> str:
-    return f"A law for {scene.label} in {listed(amounts_of(scene.study, scene.view))}"
+    return f"A law for {scene.label} in {listed(_amounts(scene))}"
 
 
-LAW = Kind("law", draw, _title, WHOLE, metrics=_metrics)
+LAW = Kind(
+    "law",
+    draw,
+    _title,
+    WHOLE,
+    metrics=_metrics,
+    keys=MEANS_KEYS | {"over", "predict", "color", "log_y"},
+)

@@ -58,7 +58,7 @@ def draw(scene: Scene) -> Sheet:
         if table := json.loads(scene.study.results.points[first["cell"]]).get(scene.metric):
             panels.append((joined([panel.title, f"seed {first['seed']}"]), _sets(table)))
     if not panels:
-        return Sheet(caption=[f"No group here has the points {scene.metric}."])
+        return Sheet(caption=[f"No group here has the points {scene.metric_label}."])
     labels = sorted({label for _, sets in panels for label in sets})
     drawn = [
         (
@@ -110,10 +110,9 @@ def _scatter(labels: list[str], label: str, points: Floats) -> list[Trace]:
 POINTS = Kind(
     "points",
     draw,
-    lambda scene: f"{scene.metric}, as points",
+    lambda scene: f"{scene.metric_label}, as points",
     Places(x=0, series=0, panels=6, slices=12),
     metrics=_names,
     groups=_groups,
     reads_selection=False,
-    of_means=False,
 )

@@ -5,14 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 
 from orchestrator.analysis.claims.best import Best, Setting, rank_view
-from orchestrator.analysis.labels import value_label
-from orchestrator.grid.columns import name_of
 from orchestrator.report.drawing import canvas, traces
 from orchestrator.report.drawing.panels import compose
 from orchestrator.report.findings.best_finding import best_finding, best_verdicts, name, scope
 from orchestrator.report.findings.limits import BECAUSE, advice, coverage, test_set_advice
 from orchestrator.report.layout import WHOLE
-from orchestrator.report.scene import MARK, Kind, Scene, marked
+from orchestrator.report.scene import MARK, MEANS_KEYS, Kind, Scene, marked
 from orchestrator.report.sheet import Sheet, Table
 from orchestrator.report.wording import centre, estimate, interval, joined
 from orchestrator.words import counted
@@ -26,7 +24,7 @@ def draw(scene: Scene) -> Sheet:
     best = rank_view(study, view, scene.slice.groups, scene.metric)
     better, finding = best.better, best_finding(best, scene.fixed)
     if not best.settings:
-        return Sheet(caption=[f"No setting has a finite {scene.metric}."], findings=[finding])
+        return Sheet(caption=[f"No setting has a finite {scene.metric_label}."], findings=[finding])
     rivals = [best.against_first(i) for i, each in enumerate(best.settings) if i and each.rival]
     # Adaptive seeds decide the first view's baseline if it has one, and otherwise the best.
     adaptable = bool(better) and not any(each.baseline for each in study.results.grid.views[:1])
@@ -41,7 +39,7 @@ def draw(scene: Scene) -> Sheet:
             each.estimate,
             each.by_seed,
             canvas.lines(
-                joined([scope(best, scene.fixed), name(each)]),
+                joined([scope(best, scene.fixed), name(best, each)]),
                 f"{scene.label} {estimate(each.estimate)}",
                 joined([f"n = {each.estimate.n}", _flaws(each)]),
             ),
@@ -50,12 +48,13 @@ def draw(scene: Scene) -> Sheet:
         for at, each in enumerate(drawn)
     ]
     labels = [
-        marked(joined(map(value_label, each.values.values())), _flaws(each)) for each in drawn
+        marked(joined(best.labels.value(*pair) for pair in each.values.items()), _flaws(each))
+        for each in drawn
     ]
     plot = compose(
         [(scope(best), traces.dots(traces.PLAIN, dots))],
         canvas.titled(scene.label),
-        canvas.row_axis(labels, joined(map(name_of, columns))),
+        canvas.row_axis(labels, joined(map(best.labels.axis, columns))),
         height=max(26 * len(labels), 90),
     )
 
@@ -77,7 +76,7 @@ def draw(scene: Scene) -> Sheet:
         )
     rows = [
         [
-            *(value_label(each.values.get(column)) for column in columns),
+            *(best.labels.value(column, each.values.get(column)) for column in columns),
             centre(each.estimate.mean, each.estimate.low, each.estimate.high),
             interval(each.estimate.low, each.estimate.high),
             str(each.estimate.n),
@@ -86,7 +85,14 @@ def draw(scene: Scene) -> Sheet:
         ]
         for each in _ends(best, _MOST_LISTED)
     ]
-    header = [*map(name_of, columns), "Mean", "95% interval", "n", f"Told from {end}", MARK]
+    header = [
+        *map(best.labels.axis, columns),
+        "Mean",
+        "95% interval",
+        "n",
+        f"Told from {end}",
+        MARK,
+    ]
     table = Table("The numbers: settings by their means", header, rows, folded=True)
     return Sheet(
         plot, caption, [table], [replace(finding, advice=tip)], best_verdicts(best, scene.subject)
@@ -111,4 +117,4 @@ def _title(scene: Scene) -> str:
     return f"The best settings for {scene.label}" if known else f"Settings by their {scene.label}"
 
 
-BEST = Kind("best", draw, _title, WHOLE)
+BEST = Kind("best", draw, _title, WHOLE, keys=MEANS_KEYS | {"x", "average"})

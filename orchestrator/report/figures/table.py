@@ -8,16 +8,26 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from orchestrator.analysis.axes import Axis
-from orchestrator.analysis.labels import value_label
 from orchestrator.analysis.stats.intervals import Estimate, interval
 from orchestrator.analysis.stats.ranking import Ranking, rank
 from orchestrator.analysis.stats.samples import Reason, Sample
 from orchestrator.report import wording
+from orchestrator.report.figures.text import tallies
 from orchestrator.report.findings import summary
 from orchestrator.report.findings.limits import not_compared
 from orchestrator.report.layout import Places
 from orchestrator.report.published import Value, published_for
-from orchestrator.report.scene import MARK, Group, Kind, Panel, Scene, Summary, marked, noted
+from orchestrator.report.scene import (
+    MARK,
+    MEANS_KEYS,
+    Group,
+    Kind,
+    Panel,
+    Scene,
+    Summary,
+    marked,
+    noted,
+)
 from orchestrator.report.sheet import Entry, Sheet, Table, Verdict
 from orchestrator.report.wording import joined
 
@@ -56,52 +66,102 @@ class _Column:
         return bool(cell and ranking and ranking.leading[row] and cell.summary.may_be_bold)
 
 
+@dataclass(frozen=True)
+class _Block:
+    """The part of a table that shows one metric."""
+
+    header: list[str]
+    rows: list[list[str | Entry]]
+    quoted: dict[tuple[str, ...], list[str | Entry]]
+    """Published values, by the start of their row."""
+    columns: list[_Column]
+
+
 def draw(scene: Scene) -> Sheet:
-    tables, verdicts = [], []
-    untested: dict[str, Reason] = {}
+    scenes = [scene, *(replace(scene, metric=name) for name in scene.view.more_y)]
+    numbers = [each for each in scenes if each.metric in scene.study.metrics]
     axes = [axis for axis in (scene.layout.series, *scene.layout.partial) if axis]
+    x, tables, verdicts = scene.layout.x, [], []
+    untested: dict[str, Reason] = {}
     for panel in scene.panels:
-        columns = _columns(scene, panel)
         starts = [
-            [series.label or scene.metric, *(value_label(series.groups[0].on(a)) for a in axes[1:])]
+            [series.label or _only_row(scene), *(a.text(series.groups[0].on(a)) for a in axes[1:])]
             for series in panel.series
         ]
-        header = [*([axis.name for axis in axes] or [""]), *(column.label for column in columns)]
-        body = [[*start, *row] for start, row in zip(starts, _entries(scene, columns), strict=True)]
-        quoted = _quoted_rows(scene, axes, columns)
-        labels = len(starts[0])
-        x = scene.layout.x
-        across = (x.name, sum(column.like is not None for column in columns)) if x else None
-        tables.append(
-            Table(
-                panel.title, header, body + quoted, labels=labels, quoted=len(quoted), across=across
-            )
-        )
-        names = [joined(start) for start in starts]
-        for column in columns:
-            if column.ranking and len(column.ranking.order) > 1:
-                verdicts.append(_verdict(scene, names, column, column.ranking))
-                untested |= _untested(column, column.ranking)
-    caption = summary.caption(scene, _SPREADS[scene.view.spread], MARK)
-    if scene.view.average and scene.layout.x:
+        blocks = [_block(each, panel, axes) for each in scenes]
+        labels = [axis.label for axis in axes] or [""]
+        header = [*labels, *(label for block in blocks for label in block.header)]
+        body = [
+            [*start, *(e for b in blocks for e in b.rows[row])] for row, start in enumerate(starts)
+        ]
+        quoted = [
+            [*start, *(e for b in blocks for e in b.quoted.get(start, ["–"] * len(b.header)))]
+            for start in dict.fromkeys(start for block in blocks for start in block.quoted)
+        ]
+        table = Table(panel.title, header, body + quoted, labels=len(labels), quoted=len(quoted))
+        if x and not scene.view.more_y:
+            table = replace(table, across=(x.label, len(_crossed(scene, panel)[0])))
+        tables.append(table)
+        for each, block in zip(scenes, blocks, strict=True):
+            for column in block.columns:
+                if column.ranking and len(column.ranking.order) > 1:
+                    verdicts.append(_verdict(each, [*map(joined, starts)], column, column.ranking))
+                    untested |= _untested(column, column.ranking)
+    caption = summary.caption(scene, _SPREADS[scene.view.spread], MARK, *numbers[1:])
+    if scene.view.average and x:
         caption.append("The average is taken within each seed, over the seeds with every column.")
+    elif scene.view.average:
+        caption.append("There is no average, since no axis runs along the columns.")
     if verdicts:
         caption.append(BOLD.format("in its column"))
         caption += [f"{clause}." for clause in not_compared(untested.items())]
+    if len(numbers) > 1:
+        ways = (
+            f"{scene.study.better(s.metric) or 'unknown'} for {s.metric_label}" for s in numbers
+        )
+        caption.append(f"The better direction is {wording.listed(list(ways), 20)}.")
     if any(table.quoted for table in tables):
         caption.append(
             f"Quoted rows are {published_for(scene).label} values with their own ±. They were not "
             "run here, and no test includes them."
         )
-    return Sheet(None, caption, [*tables, summary.summary_table(scene)], verdicts=verdicts)
+    return Sheet(None, caption, [*tables, *map(summary.summary_table, numbers)], verdicts=verdicts)
 
 
-def _columns(scene: Scene, panel: Panel) -> list[_Column]:
+def _only_row(scene: Scene) -> str:
+    return "all" if scene.view.more_y else scene.metric_label
+
+
+def _block(scene: Scene, panel: Panel, axes: Sequence[Axis]) -> _Block:
+    x = scene.layout.x
+    if scene.metric in scene.study.metrics:
+        columns = _columns(scene, panel)
+        labels, rows = [column.label for column in columns], _entries(scene, columns)
+        block = _Block(labels, rows, _quoted_rows(scene, axes, columns), columns)
+    else:
+        values, crossed = _crossed(scene, panel)
+        texts = tallies(scene.study, scene.metric, [group.id for group in panel.groups])
+        rows = [[texts.get(group.id, "–") if group else "–" for group in row] for row in crossed]
+        block = _Block(
+            [x.text(value) for value in values] if x else [scene.metric_label], rows, {}, []
+        )
+    if x and scene.view.more_y:
+        return replace(block, header=[f"{scene.label}: {label}" for label in block.header])
+    return block
+
+
+def _crossed(scene: Scene, panel: Panel) -> tuple[list[str | None], list[list[Group | None]]]:
+    """The values that head the columns, and the groups by row and column."""
     x = scene.layout.x
     present = {group.on(x) for group in panel.groups}
     values = [value for value in scene.values_on(x) if value in present]
     by_value = [{group.on(x): group for group in series.groups} for series in panel.series]
-    crossed = [[row.get(value) for value in values] for row in by_value]
+    return values, [[row.get(value) for value in values] for row in by_value]
+
+
+def _columns(scene: Scene, panel: Panel) -> list[_Column]:
+    x = scene.layout.x
+    values, crossed = _crossed(scene, panel)
     seeds = scene.sample([group for row in crossed for group in row])
     seeds = seeds[np.arange(len(seeds.table)).reshape(len(crossed), len(values))]
     better = scene.study.better(scene.metric)
@@ -117,7 +177,7 @@ def _columns(scene: Scene, panel: Panel) -> list[_Column]:
             else None
             for row, g in enumerate(groups)
         ]
-        label = value_label(value) + note if x else scene.label
+        label = x.text(value) + note if x else scene.label
         subject = joined([panel.subject, x.setting(value) + note if x else ""])
         columns.append(_Column(label, subject, cells, own[0], better and rank(rows, better)))
     if scene.view.average and x:
@@ -131,7 +191,7 @@ def _columns(scene: Scene, panel: Panel) -> list[_Column]:
             )
             for i, row in enumerate(crossed)
         ]
-        subject = joined([panel.subject, f"average over {x.name}"])
+        subject = joined([panel.subject, f"average over {x.label}"])
         columns.append(_Column("Average", subject, cells, None, better and rank(rows, better)))
     return columns
 
@@ -151,7 +211,7 @@ def _untested(column: _Column, ranking: Ranking) -> dict[str, Reason]:
 
 def _digits(scene: Scene) -> int | None:
     """The decimals that the view asks for."""
-    if scene.view.digits is None or scene.metric != scene.view.y:
+    if scene.view.digits is None or scene.metric not in scene.view.metrics:
         return 1 if scene.scale > 1 else None
     return scene.view.digits
 
@@ -187,7 +247,7 @@ def _entries(scene: Scene, columns: Sequence[_Column]) -> list[list[str | Entry]
 
 def _quoted_rows(
     scene: Scene, axes: Sequence[Axis], columns: Sequence[_Column]
-) -> list[list[str | Entry]]:
+) -> dict[tuple[str, ...], list[str | Entry]]:
     """The published values of these columns, whether or not the grid ran their rows."""
     published, digits = published_for(scene), _digits(scene)
     groups = [column.like for column in columns if column.like]
@@ -207,24 +267,29 @@ def _quoted_rows(
             written(value.mean), spread="" if value.spread is None else written(value.spread)
         )
 
-    body = []
+    body = {}
     for (first, *rest), values in rows.items():
         means = [value.mean for value in values if value]
         mean = Value({}, sum(means) / len(means), None) if len(means) == len(values) else None
         cells = map(entry, [*values, mean][: len(columns)])
-        body.append([f"{first or 'published'} (quoted)", *rest, *cells])
+        body[f"{scene.study.labels.metric(first) or 'published'} (quoted)", *rest] = list(cells)
     return body
 
 
 def _verdict(scene: Scene, names: Sequence[str], column: _Column, ranking: Ranking) -> Verdict:
     unbeaten = [row for row in sorted(ranking.order) if not ranking.beaten[row]]
     answer = joined(marked(names[row], not column.is_bold(row)) for row in unbeaten)
-    question = wording.about(f"the best row for {scene.metric}", column.subject)
+    question = wording.about(f"the best row for {scene.metric_label}", column.subject)
     first = column.cells[ranking.order[0]]
     detail = f"{names[ranking.order[0]]}: {first and first.summary}"
     return Verdict(question, answer if ranking.beaten.any() else "undecided", detail)
 
 
 TABLE = Kind(
-    "table", draw, summary.crossed_title, Places(x=20, series=60, tabular=True), label="Table"
+    "table",
+    draw,
+    summary.crossed_title,
+    Places(x=20, series=60, tabular=True),
+    label="Table",
+    keys=MEANS_KEYS | {"x", "color", "more_y", "average", "digits", "spread", "published"},
 )

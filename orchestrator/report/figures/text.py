@@ -51,7 +51,9 @@ def draw(scene: Scene) -> Sheet:
         told = [f'"{text}" {listed(where, most=3)}' for text, where in list(places.items())[:4]]
         if told:
             more = "; and more" * (len(places) > len(told))
-            findings.append(Finding(panel.subject, f"{scene.metric} is {'; '.join(told)}{more}"))
+            findings.append(
+                Finding(panel.subject, f"{scene.metric_label} is {'; '.join(told)}{more}")
+            )
     tables = [_table(scene, panel, entries) for panel in scene.panels]
     return Sheet(None, ["Each group's commonest value."], tables, findings)
 
@@ -69,7 +71,7 @@ def _table(scene: Scene, panel: Panel, entries: dict[str, Entry]) -> Table:
     for series in panel.series:
         found = {group.on(x): entries.get(group.id, Entry("no value")) for group in series.groups}
         rows.append(
-            [series.label or scene.metric, *(found.get(v, "–") for v in scene.values_on(x))]
+            [series.label or scene.metric_label, *(found.get(v, "–") for v in scene.values_on(x))]
         )
     return Table(panel.title, [corner(scene), *scene.labels_on(x)], rows)
 
@@ -80,6 +82,6 @@ TEXT = Kind(
     crossed_title,
     Places(x=10, series=60),
     metrics=lambda study: study.text_metrics,
-    of_means=False,
+    keys=frozenset({"x", "color"}),
     label="Table",
 )

@@ -14,7 +14,7 @@ from orchestrator.report.axes import COLOURS, evenly
 from orchestrator.report.drawing import canvas, traces
 from orchestrator.report.drawing.canvas import Trace
 from orchestrator.report.drawing.panels import compose
-from orchestrator.report.findings import failures
+from orchestrator.report.findings import failures, summary
 from orchestrator.report.layout import Places
 from orchestrator.report.scene import Kind, Scene, Series
 from orchestrator.report.sheet import Sheet
@@ -42,8 +42,16 @@ def draw(scene: Scene) -> Sheet:
         .join(scene.own(scene.study.chosen), on="cell")
         .drop_nulls("step")
     )
+    if along := scene.view.across:
+        counts = scene.study.results.curves.filter(pl.col("name") == along)
+        logged = logged.join(counts.select("cell", "step", x="value"), on=["cell", "step"])
+    else:
+        logged = logged.with_columns(x="step")
+    logged = logged.filter(pl.col("x").is_finite())
+    x_label = scene.study.labels.metric(along or "step")
     if logged.is_empty():
-        return Sheet(caption=[f"No group here logged {scene.metric} by step."])
+        when = f"at the same steps as {x_label}" if along else "by step"
+        return Sheet(caption=[f"No group here logged {scene.metric_label} {when}."])
     most = max(min(_MOST_STEPS, _MOST_POINTS // len(scene.groups)), 2)
     by_group = logged.partition_by("group", as_dict=True)
     panels, means = [], []
@@ -56,14 +64,17 @@ def draw(scene: Scene) -> Sheet:
         layers = [each[layer] for layer in range(3) for each in drawn]
         layers += [cross for each in drawn for cross in each[3:]]
         panels.append((panel.title, layers + traces.note_keys(panel.series)))
-    y = canvas.value_axis(scene.metric, means, scene.view.log_y)
-    x = canvas.titled("step", type="log" if scene.view.log_x else "linear")
-    x |= canvas.number_format(logged.select(pl.col("step").max()).item())
-    legend = scene.layout.series.name if scene.layout.series else ""
+    y = canvas.value_axis(scene.metric_label, means, scene.view.log_y)
+    x = canvas.titled(x_label, type="log" if scene.view.log_x else "linear")
+    x |= canvas.number_format(logged.select(pl.col("x").max()).item())
+    legend = scene.layout.series.label if scene.layout.series else ""
     caption = [
         "Means over the seeds with a finite value at each step; hover labels give their number.",
         "Bands are 95% Student's t intervals over seeds alone, which take two that differ.",
     ]
+    caption += summary.unmet_scales(scene, x, y)
+    if along:
+        caption.append(f"Each point is one step, at the seeds' mean of {x_label}.")
     if any(history["step"].n_unique() > most for history in by_group.values()):
         caption.append(f"Left out: all but {most} evenly spaced steps of a curve.")
     remarks = [failures.remarks(scene, panel, in_training=True) for panel in scene.panels]
@@ -75,6 +86,8 @@ def draw(scene: Scene) -> Sheet:
 def _history(scene: Scene, series: Series, history: pl.DataFrame, most: int) -> list[Trace]:
     """The band, each seed's line, the mean, and a cross if a seed diverged."""
     steps = evenly(history["step"].unique().sort().to_list(), most)
+    positions = dict(history.group_by("step").agg(pl.col("x").mean()).rows())
+    x = [positions[step] for step in steps]
     by_step = history.select("seed", "value", group=pl.col("step").cast(pl.String))
     sample = to_sample(scene.study.results.grid, by_step, [*map(str, steps)])
     seeds, means = sample.values, interval(sample)
@@ -86,12 +99,12 @@ def _history(scene: Scene, series: Series, history: pl.DataFrame, most: int) -> 
     ]
     shown = seeds.T[: max(traces.MOST_SEED_POINTS // len(scene.groups) // len(steps), 1)].tolist()
     each = traces.seed_points(
-        series, [*steps, None] * len(shown), [v for s in shown for v in (*s, None)]
+        series, [*x, None] * len(shown), [v for s in shown for v in (*s, None)]
     )
     among = len(scene.values_on(scene.layout.series))
     mean = traces.scatter(
         series,
-        steps,
+        x,
         means.mean.tolist(),
         hover,
         mode="lines+markers" if len(steps) < 12 else "lines",
@@ -100,20 +113,18 @@ def _history(scene: Scene, series: Series, history: pl.DataFrame, most: int) -> 
         **traces.named(series),
     )
     return [
-        traces.band(series, steps, means.low.tolist(), means.high.tolist(), among),
+        traces.band(series, x, means.low.tolist(), means.high.tolist(), among),
         each | {"mode": "lines", "opacity": 0.45, "line": {"color": series.colour, "width": 0.8}},
         mean,
-        *_cross(scene, series, steps, means.mean.tolist()),
+        *_cross(scene, series, dict(zip(steps, zip(x, means.mean, strict=True), strict=True))),
     ]
 
 
-def _cross(scene: Scene, series: Series, steps: list[int], means: list[float]) -> list[Trace]:
+def _cross(scene: Scene, series: Series, points: dict[int, tuple[float, float]]) -> list[Trace]:
     began = [step for step, _ in failures.onsets(scene).get(series.groups[0].id, ())]
     if not began or began[0] is None:
         return []
-    before = [
-        (x, y) for x, y in zip(steps, means, strict=True) if x < began[0] and math.isfinite(y)
-    ]
+    before = [(x, y) for step, (x, y) in points.items() if step < began[0] and math.isfinite(y)]
     marker = {"symbol": "x-thin", "size": 10, "line": {"color": canvas.ALARM, "width": 2.5}}
     return [traces.scatter(series, [x], [y], mode="markers", marker=marker) for x, y in before[-1:]]
 
@@ -121,9 +132,9 @@ def _cross(scene: Scene, series: Series, steps: list[int], means: list[float]) -
 TRAINING = Kind(
     "training",
     draw,
-    lambda scene: f"{scene.metric} during training",
+    lambda scene: f"{scene.metric_label} during training",
     Places(x=0, series=len(COLOURS), coloured=True, slices=24),
     metrics=stepped_metrics,
     reads_selection=False,
-    of_means=False,
+    keys=frozenset({"x", "color", "log_x", "log_y", "include"}),
 )

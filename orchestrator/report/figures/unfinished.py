@@ -10,7 +10,7 @@ import polars as pl
 
 from orchestrator.analysis.axes import Axis
 from orchestrator.analysis.groups import dividing
-from orchestrator.analysis.labels import spelled, value_label
+from orchestrator.analysis.labels import spelled
 from orchestrator.analysis.study import Study
 from orchestrator.analysis.summaries import in_order
 from orchestrator.grid.columns import column_of
@@ -61,12 +61,12 @@ def unfinished_kind(study: Study, values: pl.DataFrame) -> Kind:
     return Kind(
         "unfinished",
         partial(_draw, curves),
-        lambda scene: f"{scene.metric} during training, in unfinished trials",
+        lambda scene: f"{scene.metric_label} during training, in unfinished trials",
         WHOLE,
         metrics=lambda study: names,
         groups=lambda study, view: study.groups,
         reads_selection=False,
-        of_means=False,
+        keys=frozenset({"color", "log_y"}),
     )
 
 
@@ -102,7 +102,7 @@ def _draw(all_curves: pl.DataFrame, scene: Scene) -> Sheet:
         if any(curve["state"] == state for curve in drawn)
     ]
     numbers = [value for line in lines for value in line["y"] if value is not None]
-    y = canvas.value_axis(scene.metric, numbers, scene.view.log_y)
+    y = canvas.value_axis(scene.metric_label, numbers, scene.view.log_y)
     x = canvas.titled("step") | canvas.number_format(max(curve["step"][-1] for curve in drawn))
     caption = ["Each line is one trial. Only the pale ones are done, and can enter a mean."]
     if remarks:
@@ -110,7 +110,7 @@ def _draw(all_curves: pl.DataFrame, scene: Scene) -> Sheet:
     if left_out:
         caption.append(f"Left out: {counted(left_out, 'further curve')}.")
     panel = ("", [*lines, *marks, *keys])
-    return Sheet(compose([panel], x, y, axis.name if axis else "", remarks=[remarks]), caption)
+    return Sheet(compose([panel], x, y, axis.label if axis else "", remarks=[remarks]), caption)
 
 
 def _coloured_axis(scene: Scene) -> Axis | None:
@@ -125,7 +125,7 @@ def _series(axis: Axis | None, group: dict[str, str | None]) -> Series:
     if axis is None:
         return traces.PLAIN
     value = group[axis.column]
-    return Series(value_label(value), "", colour_of(axis, value), symbol_of(axis, value), [])
+    return Series(axis.text(value), "", colour_of(axis, value), symbol_of(axis, value), [])
 
 
 def _traces(series: Series, curve: Curve, most: int) -> tuple[Trace, Trace, str]:

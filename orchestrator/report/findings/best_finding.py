@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from orchestrator.analysis.axes import setting_text
 from orchestrator.analysis.claims.best import Best, Setting
 from orchestrator.analysis.stats.samples import Reason
-from orchestrator.grid.columns import name_of
 from orchestrator.report.findings.limits import BECAUSE, not_compared
 from orchestrator.report.sheet import Finding, Verdict
 from orchestrator.report.wording import (
@@ -25,7 +23,7 @@ _NAMED_RIVALS = 3
 
 def best_finding(best: Best, subject: str = "") -> Finding:
     """Without a known direction, it gives both ends and calls neither best."""
-    metric, settings = best.metric, best.settings
+    metric, settings = best.labels.metric(best.metric), best.settings
     if subject := scope(best, subject):
         subject = f"A{subject[1:]}" if subject.startswith("averaged over ") else f"At {subject}"
     if not settings:
@@ -33,7 +31,9 @@ def best_finding(best: Best, subject: str = "") -> Finding:
     first = settings[0]
     rests_on = basis([setting.estimate for setting in settings], first.one_prerequisite)
     if len(settings) == 1:
-        only = f" with {name(first)}, the only setting that has a number" if first.values else ""
+        only = (
+            f" with {name(best, first)}, the only setting that has a number" if first.values else ""
+        )
         return Finding(subject, f"{metric} is {_value(first)}{only}", rests_on)
     if first.estimate.low < first.estimate.high:
         rests_on += f"; {'the interval allows' if best.better else 'intervals allow'} for picking"
@@ -45,24 +45,27 @@ def best_finding(best: Best, subject: str = "") -> Finding:
     elif first.reason:
         claim += f", but there is no verdict, because {BECAUSE[first.reason]}"
     else:
-        untested = not_compared((enclosed(name(each)), each.reason) for each in settings)
+        untested = not_compared((enclosed(name(best, each)), each.reason) for each in settings)
         claim = "; ".join([claim + _standing(best, bool(untested)), *untested])
     return Finding(subject, claim, rests_on)
 
 
 def _winner(best: Best) -> str:
-    first = best.settings[0]
+    first, metric = best.settings[0], best.labels.metric(best.metric)
+    winner, value = name(best, first), _value(first)
     if _is_outscored(best):
         shared = "on the seeds that settings share"
-        return f"{name(first)} has the best {best.metric} {shared}, and a mean of {_value(first)}"
-    return f"{name(first)} has the best mean {best.metric}, {_value(first)}"
+        return f"{winner} has the best {metric} {shared}, and a mean of {value}"
+    return f"{winner} has the best mean {metric}, {value}"
 
 
 def _both_ends(best: Best) -> str:
     first, last = best.settings[0], best.from_highest.settings[0]
-    claim = f"{best.metric} is lowest with {name(first)} ({_value(first)})"
+    claim = (
+        f"{best.labels.metric(best.metric)} is lowest with {name(best, first)} ({_value(first)})"
+    )
     if last.groups != first.groups:
-        claim += f" and highest with {name(last)} ({_value(last)})"
+        claim += f" and highest with {name(best, last)} ({_value(last)})"
     if _is_outscored(best) or _is_outscored(best.from_highest):
         claim += ", on the seeds that settings share"
     return claim
@@ -83,7 +86,7 @@ def _standing(best: Best, some_untested: bool) -> str:
         return f"{but} it from {_rivals(first, rivals, best)}"
     if best.better:
         beaten = [setting for setting in others if setting.beaten]
-        rest = name(beaten[0], first) if len(beaten) == 1 else "every other setting"
+        rest = name(best, beaten[0], first) if len(beaten) == 1 else "every other setting"
         compared = " that was compared" if some_untested and len(beaten) > 1 else ""
         return f", and is significantly better than {rest}{compared}"
     if len(rivals) == len(others):
@@ -98,23 +101,22 @@ def best_verdicts(best: Best, subject: str) -> list[Verdict]:
     if best.better is None or len(best.settings) < 2:
         return []
     near = [setting for setting in best.settings if not setting.beaten]
-    answer = listed(sorted(enclosed(name(setting)) for setting in near), 4, "or")
-    question = about(f"the best setting for {best.metric}", subject)
-    detail = f"{name(best.settings[0])}: {estimate(best.settings[0].estimate)}"
+    answer = listed(sorted(enclosed(name(best, setting)) for setting in near), 4, "or")
+    question = about(f"the best setting for {best.labels.metric(best.metric)}", subject)
+    detail = f"{name(best, best.settings[0])}: {estimate(best.settings[0].estimate)}"
     return [Verdict(question, answer if len(near) < len(best.settings) else "undecided", detail)]
 
 
 def scope(best: Best, subject: str = "") -> str:
-    over = listed([name_of(column) for column in best.averaged_over])
-    held = (setting_text(column, value) for column, value in best.held.items())
-    return joined([subject, *held, over and f"averaged over {over}"])
+    over = listed([best.labels.axis(column) for column in best.averaged_over])
+    return joined([subject, best.labels.place(best.held), over and f"averaged over {over}"])
 
 
-def name(setting: Setting, beside: Setting | None = None) -> str:
+def name(best: Best, setting: Setting, beside: Setting | None = None) -> str:
     """Beside another setting, only what differs from it."""
     known = beside.values.items() if beside else ()
-    own = [pair for pair in setting.values.items() if pair not in known] or setting.values.items()
-    return joined(setting_text(column, value) for column, value in own)
+    own = dict(pair for pair in setting.values.items() if pair not in known)
+    return best.labels.place(own or setting.values)
 
 
 def _value(setting: Setting) -> str:
@@ -130,6 +132,6 @@ def _rivals(setting: Setting, rivals: Sequence[Setting], best: Best) -> str:
     if len(rivals) > _NAMED_RIVALS:
         return f"{len(rivals):,} other settings"
     same = all(setting.values.items() & rival.values.items() for rival in rivals)
-    names = [name(rival, setting if same else None) for rival in rivals]
+    names = [name(best, rival, setting if same else None) for rival in rivals]
     text = names[0] if len(names) == 1 else listed([*map(enclosed, names)], last="or")
     return f"the same setting with {text}" if same else text

@@ -7,18 +7,17 @@ from collections.abc import Sequence
 import polars as pl
 
 from orchestrator.analysis.averaging import conditions
-from orchestrator.analysis.axes import setting_text
+from orchestrator.analysis.axes import Axis
 from orchestrator.analysis.claims.curves import curves_along
 from orchestrator.analysis.claims.effects import AxisEffects, Effect
-from orchestrator.analysis.labels import value_label
+from orchestrator.analysis.labels import Labels
 from orchestrator.analysis.stats.samples import Reason
 from orchestrator.analysis.summaries import LOSSES
-from orchestrator.grid.columns import name_of
 from orchestrator.report.findings.limits import BECAUSE, advice, not_compared
 from orchestrator.report.findings.shape_findings import describe_curves
 from orchestrator.report.scene import Scene
 from orchestrator.report.sheet import Finding
-from orchestrator.report.wording import basis, estimate, joined, listed, place, values_text
+from orchestrator.report.wording import basis, estimate, joined, listed
 
 _MOST_NAMED = 3
 
@@ -33,7 +32,7 @@ def effect_findings(scene: Scene, axes: Sequence[AxisEffects]) -> list[Finding]:
     notes = {
         "in percentage points": scene.scale > 1,
         "averages are over the other axes": any(axis.others for axis in axes),
-        f"averaged over {listed([*map(name_of, scene.study.averaged_over)])}": (
+        f"averaged over {listed([*map(scene.study.labels.axis, scene.study.averaged_over)])}": (
             scene.study.averaged_over
         ),
         "without the runs that were lost or cannot be compared": lost or untested,
@@ -49,8 +48,8 @@ def effect_findings(scene: Scene, axes: Sequence[AxisEffects]) -> list[Finding]:
         else:
             sentences.append((_describe(scene, axis), [axis]))
     for pattern, own in idle.items():
-        names = listed([name_of(axis.column) for axis in own], last="or")
-        sentences.append((pattern.format(metric=scene.metric, names=names), own))
+        names = listed([scene.study.labels.axis(axis.column) for axis in own], last="or")
+        sentences.append((pattern.format(metric=scene.metric_label, names=names), own))
     return [
         Finding(
             scene.fixed,
@@ -81,27 +80,30 @@ def _idleness(effects: Sequence[Effect]) -> str | None:
 
 def _describe(scene: Scene, axis: AxisEffects) -> str:
     study, tolerance, claim = scene.study, scene.view.tolerance * scene.scale, None
+    along = study.axis(axis.column)
     moves = any(effect.claim.sign or effect.reversal for effect in axis.effects)
     curves = moves and curves_along(study, scene.slice.groups, scene.metric, axis, tolerance)
     if curves:
         varies = any(effect.reversal or effect.variation for effect in axis.effects)
-        claim = describe_curves(scene.metric, study.axis(axis.column), curves, varies)
+        claim = describe_curves(scene.metric_label, along, curves, varies)
     untested = [effect for effect in axis.effects if not effect.claim.identical]
-    reasons = not_compared((setting_text(axis.column, e.value), e.claim.reason) for e in untested)
-    return "; ".join([*([claim] if claim else _by_value(scene.metric, axis)), *reasons])
+    reasons = not_compared((along.setting(e.value), e.claim.reason) for e in untested)
+    return "; ".join(
+        [*([claim] if claim else _by_value(scene.metric_label, along, axis)), *reasons]
+    )
 
 
-def _by_value(metric: str, axis: AxisEffects) -> list[str]:
+def _by_value(metric: str, along: Axis, axis: AxisEffects) -> list[str]:
     """Clauses that compare the values with the baseline. The first names the metric and axis."""
-    baseline = value_label(axis.baseline)
+    baseline = along.text(axis.baseline)
     steady = [effect for effect in axis.effects if effect.claim.sign and not effect.variation]
     steady.sort(key=lambda effect: (effect.claim.sign, -abs(effect.claim.change.mean)))
     clauses: list[str] = []
 
     def named(effects: Sequence[Effect]) -> str:
         values = [effect.value for effect in effects]
-        return (
-            listed([*map(value_label, values)], 4) if clauses else values_text(axis.column, values)
+        return listed(
+            [*map(along.text, values)] if clauses else along.labels.values(axis.column, values), 4
         )
 
     def size(effect: Effect) -> str:
@@ -111,7 +113,7 @@ def _by_value(metric: str, axis: AxisEffects) -> list[str]:
         own = [effect for effect in steady if effect.claim.sign == sign]
         if len(own) > _MOST_NAMED:
             ends = " down to ".join(
-                f"{size(e)} for {value_label(e.value)}" for e in (own[0], own[-1])
+                f"{size(e)} for {along.text(e.value)}" for e in (own[0], own[-1])
             )
             clauses.append(f"{way} with {named(own)} (by {ends})")
             continue
@@ -123,12 +125,16 @@ def _by_value(metric: str, axis: AxisEffects) -> list[str]:
             f"{metric} is {'on average ' if doubted else ''}{listed(clauses)} than with {baseline}"
         ]
         for effect in doubted[:1]:
-            clauses.append(f"the change to {value_label(effect.value)} {_dependence(effect)}")
+            clauses.append(
+                f"the change to {along.text(effect.value)} {_dependence(along.labels, effect)}"
+            )
 
     dependent = [effect for effect in axis.effects if effect.reversal or effect.variation]
     for effect in dependent[:2]:
-        start = baseline if clauses else setting_text(axis.column, axis.baseline)
-        change = f"change from {start} to {value_label(effect.value)} {_dependence(effect)}"
+        start = baseline if clauses else along.setting(axis.baseline)
+        change = (
+            f"change from {start} to {along.text(effect.value)} {_dependence(along.labels, effect)}"
+        )
         clauses.append(f"its {change}" if clauses else f"{metric}'s {change}")
     if dependent[2:]:
         clauses.append(f"it also differs between settings for {named(dependent[2:])}")
@@ -142,13 +148,13 @@ def _by_value(metric: str, axis: AxisEffects) -> list[str]:
     return clauses
 
 
-def _dependence(effect: Effect) -> str:
+def _dependence(labels: Labels, effect: Effect) -> str:
     found = effect.reversal or effect.variation or effect.suspected_variation
     assert found is not None
-    first, second = map(place, found.places)
+    first, second = map(labels.place, found.places)
     how = f"it falls at {first} and rises at {second}"
     if found.changes:
         weak, strong = (estimate(change, "+") for change in found.changes)
         how = f"it is {weak} at {first} and {strong} at {second}"
     verb = "may depend" if effect.suspected_variation else "depends"
-    return f"{verb} on {listed(found.axes)}: {how}"
+    return f"{verb} on {listed([*map(labels.axis, found.axes)])}: {how}"

@@ -10,7 +10,7 @@ from itertools import islice
 import polars as pl
 
 from orchestrator.analysis.groups import dividing
-from orchestrator.analysis.labels import spelled, value_label
+from orchestrator.analysis.labels import spelled
 from orchestrator.analysis.study import Study
 from orchestrator.report.scene import Group, Panel, Scene
 from orchestrator.report.sheet import Finding, Table
@@ -100,9 +100,7 @@ def remarks(scene: Scene, panel: Panel, in_training: bool = False) -> list[str]:
     x, said = scene.layout.x, []
     for series in panel.series:
         if hurt := [group for group in series.groups if losses(scene, [group], in_training)]:
-            values = (
-                [x.setting(hurt[0].on(x)), *(value_label(g.on(x)) for g in hurt[1:])] if x else []
-            )
+            values = [x.setting(hurt[0].on(x)), *(x.text(g.on(x)) for g in hurt[1:])] if x else []
             where = joined(
                 [series.label, listed(values, 3) if len(hurt) < len(series.groups) else ""]
             )
@@ -157,7 +155,7 @@ def summarize_failures(study: Study, metric: str | None) -> FailureSummary:
         values = groups.filter(group=group).row(0, named=True)
         setting = joined(study.axis(c).setting(values[c]) for c in columns if values[c])
         seeds = listed([str(seed) for seed in part["seed"].unique().sort()], most=12)
-        rows.append([setting or "all", part["kind"][0], seeds, _cause(part)])
+        rows.append([setting or "all", part["kind"][0], seeds, _cause(study, part)])
     total = hurt.n_unique(["group", "kind"])
     title = "Settings with failed, diverged or stopped runs"
     if total > MOST_SETTINGS:
@@ -174,7 +172,7 @@ def _clause(study: Study, groups: pl.DataFrame, hurt: pl.DataFrame) -> str:
     total = int(groups.filter(True, *(pl.col(c) == v for c, v in shared.items()))["len"].sum())
     count = f"all {total:,}" if hurt.height == total > 1 else f"{hurt.height:,} of {total:,}"
     where = listed([study.axis(column).setting(value) for column, value in shared.items()])
-    kind, cause = hurt["kind"][0], _cause(hurt)
+    kind, cause = hurt["kind"][0], _cause(study, hurt)
     if kind in ("cancelled", "stopped early"):
         kind = f"{'was' if hurt.height == 1 else 'were'} {kind}"
     if len(cause) > _LONGEST_CAUSE:
@@ -183,13 +181,16 @@ def _clause(study: Study, groups: pl.DataFrame, hurt: pl.DataFrame) -> str:
     return about(f"{cells} with {where} {kind}" if where else f"{cells} {kind}", cause)
 
 
-def _cause(hurt: pl.DataFrame) -> str:
+def _cause(study: Study, hurt: pl.DataFrame) -> str:
     if hurt["kind"][0] == "diverged":
-        names = listed(hurt["name"].unique(maintain_order=True).to_list(), most=3)
+        names = listed(
+            [*map(study.labels.metric, hurt["name"].unique(maintain_order=True))], most=3
+        )
         word, steps = _word(hurt["value"].to_list()), hurt["onset"].drop_nulls().to_list()
         return f"{word} in {names}{_since(steps)}"
     if hurt["kind"][0] == "exploded":
-        return f"{hurt['huge_metric'][0]} reached {number(max(hurt['huge'], key=abs))}"
+        largest = number(max(hurt["huge"], key=abs))
+        return f"{study.labels.metric(hurt['huge_metric'][0])} reached {largest}"
     first, *others = hurt["cause"].drop_nulls().unique(maintain_order=True).to_list() or [""]
     return f"such as {first}" if others else str(first)
 

@@ -14,7 +14,7 @@ from orchestrator.analysis.stats.comparisons import compare_one
 from orchestrator.analysis.stats.intervals import Better, interval
 from orchestrator.analysis.stats.ranking import rank
 from orchestrator.analysis.stats.trends import Trend, testable
-from orchestrator.report.wording import estimate, listed, place, values_text
+from orchestrator.report.wording import estimate, listed
 
 # By bend or verdict, in the order in which a sentence names them.
 COURSES = {
@@ -69,21 +69,21 @@ def describe_curves(metric: str, axis: Axis, curves: Curves, varies: bool) -> st
         return _moving(metric, axis, curves, usual, courses)
     if total == 1 or set(courses) <= _UNCLEAR:
         return None
-    (first, where), *rest = ((COURSES[c], _where(curves, own)) for c, own in courses.items())
-    clauses = [f"{metric} {first} with {axis.name} {where}", *map(" ".join, rest)]
+    (first, where), *rest = ((COURSES[c], _where(axis, curves, own)) for c, own in courses.items())
+    clauses = [f"{metric} {first} with {axis.label} {where}", *map(" ".join, rest)]
     claim = "; it ".join(clauses)
     if any(set(courses) <= _UNCLEAR | {"flat"} | way for way in (_FALLING, _RISING)):
         size = np.abs(curves.shapes.change)
         ends = dict.fromkeys(int(pick(size)) for pick in (np.nanargmin, np.nanargmax))
-        changes = " and by ".join(_change(curves, end) for end in ends)
+        changes = " and by ".join(_change(axis, curves, end) for end in ends)
         claim += f"; from end to end it changes by {changes}"
     return claim
 
 
-def _change(curves: Curves, curve: int) -> str:
+def _change(axis: Axis, curves: Curves, curve: int) -> str:
     overall = curves.trend(curve).overall
     assert overall is not None
-    return f"{estimate(overall.claim.change, '+')} at {place(curves.setting(curve))}"
+    return f"{estimate(overall.claim.change, '+')} at {axis.labels.place(curves.setting(curve))}"
 
 
 def _moving(
@@ -96,18 +96,22 @@ def _moving(
     start = used[first if abs(means[first] - means[0]) > _TURN * np.ptp(means) else 0]
     end = used[last if abs(means[last] - means[-1]) > _TURN * np.ptp(means) else -1]
     change = abs(compare_one(curves.average[end].minus(curves.average[start])).change)
-    claim = f"{metric} {COURSES[way]} with {axis.name}"
+    claim = f"{metric} {COURSES[way]} with {axis.label}"
     level, total = courses.get(f"{way} level", []), curves.settings.height
     clear = courses.get(way, []) + level
     if total > 1 and len(clear) == total:
-        claim += f" {_where(curves, clear)}, on average"
+        claim += f" {_where(axis, curves, clear)}, on average"
     elif total > 1:
-        claim += f" on average (clearly {_where(curves, clear)})," if clear else " on average,"
+        claim += (
+            f" on average (clearly {_where(axis, curves, clear)})," if clear else " on average,"
+        )
     claim += f" by {estimate(change)} from {spelled(curves.x[start])} to {spelled(curves.x[end])}"
     if (start, end) != (used[0], used[-1]):
         return f"{claim}, and may turn outside that range"
     if level:
-        claim += f", and levels off {_where(curves, level)}" if total > 1 else ", and levels off"
+        claim += (
+            f", and levels off {_where(axis, curves, level)}" if total > 1 else ", and levels off"
+        )
     return claim
 
 
@@ -119,15 +123,15 @@ def _turning(metric: str, axis: Axis, curves: Curves, average: Trend) -> str:
     change = abs(ranking.from_first.at(start).change)
     perhaps = listed([spelled(curves.x[index]) for index in sorted(rivals)], 3, "or")
     return (
-        f"{metric} {COURSES[average.bend]} with {axis.name}"
+        f"{metric} {COURSES[average.bend]} with {axis.label}"
         f"{' on average' if curves.settings.height > 1 else ''}: it is "
-        f"{'lowest' if way == 'lower' else 'highest'} at {axis.name} = {spelled(curves.x[at])}"
+        f"{'lowest' if way == 'lower' else 'highest'} at {axis.label} = {spelled(curves.x[at])}"
         f"{f' (or perhaps {perhaps})' if perhaps else ''}, {estimate(change)} {way} than at "
         f"{spelled(curves.x[start])}"
     )
 
 
-def _where(curves: Curves, chosen: Sequence[int]) -> str:
+def _where(axis: Axis, curves: Curves, chosen: Sequence[int]) -> str:
     """Names these curves by the values of one axis if that picks out just them."""
     settings = curves.settings.drop("group")
     total = f"{settings.height:,} settings{' that finished' if curves.unfinished else ''}"
@@ -136,7 +140,7 @@ def _where(curves: Curves, chosen: Sequence[int]) -> str:
     for column in settings.cast(pl.String).iter_columns():
         values = column.gather(sorted(chosen)).unique(maintain_order=True)
         if len(values) <= 6 and column.is_in(values.implode()).sum() == len(chosen):
-            return f"at {values_text(column.name, values.to_list(), 6)}"
+            return f"at {listed(axis.labels.values(column.name, values.to_list()), 6)}"
     if len(chosen) == 1:
-        return f"at {place(curves.setting(chosen[0]))}"
+        return f"at {axis.labels.place(curves.setting(chosen[0]))}"
     return f"in {len(chosen):,} of {total}"

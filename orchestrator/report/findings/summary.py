@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
-from orchestrator.analysis.labels import value_label
 from orchestrator.analysis.stats import intervals
 from orchestrator.report.drawing.canvas import lines
 from orchestrator.report.findings.failures import losses
@@ -28,7 +28,7 @@ ONE_SEED = "With one seed there is no interval."
 
 def settings_of(scene: Scene, group: Group) -> list[str]:
     """The start of a table's row, under the names of `scene.shown`."""
-    labels = [value_label(group.on(axis)) for axis in scene.shown]
+    labels = [axis.text(group.on(axis)) for axis in scene.shown]
     return [*labels[:-1], labels[-1] + noted([group])] if labels else []
 
 
@@ -54,8 +54,8 @@ def summary_table(scene: Scene) -> Table:
         [*settings_of(scene, group), *texts]
         for group, *texts in zip(scene.groups, *columns.values(), strict=True)
     ]
-    header = [*(axis.name for axis in scene.shown), *columns]
-    return Table(f"The numbers: {scene.metric} by group", header, rows, folded=True)
+    header = [*(axis.label for axis in scene.shown), *columns]
+    return Table(f"The numbers: {scene.metric_label} by group", header, rows, folded=True)
 
 
 def hover(scene: Scene, group: Group) -> str:
@@ -63,12 +63,12 @@ def hover(scene: Scene, group: Group) -> str:
     return lines(scene.setting(group), f"{scene.label} {summary}", summary.basis)
 
 
-def caption(scene: Scene, spread: str, marks: str) -> list[str]:
+def caption(scene: Scene, spread: str, marks: str, *others: Scene) -> list[str]:
     """`spread` says how a figure shows intervals, and `marks` what it sets on a flawed group."""
-    summaries = scene.summaries.values()
+    summaries = [summary for each in (scene, *others) for summary in each.summaries.values()]
     counts = [summary.n for summary in summaries if summary.n]
     if not counts:
-        return [f"No group here has a finite {scene.metric}."]
+        return [f"No group here has a finite {scene.metric_label}."]
     sentences = []
     if max(counts) > 1:
         sentences = [f"Means over {span(counts)} seeds.", f"{spread}."]
@@ -82,6 +82,16 @@ def caption(scene: Scene, spread: str, marks: str) -> list[str]:
     return sentences
 
 
+def unmet_scales(scene: Scene, x: dict[str, Any], y: dict[str, Any]) -> list[str]:
+    """Says why an axis is not logarithmic, though the view asks for that."""
+    asked = {"x": scene.view.log_x, "y": scene.view.log_y and scene.metric == scene.view.y}
+    return [
+        f"The {letter} axis is not logarithmic, since that takes numbers above zero."
+        for letter, axis in (("x", x), ("y", y))
+        if asked[letter] and axis.get("type") != "log"
+    ]
+
+
 def flaws_note(marks: str, summaries: Iterable[Summary]) -> str:
     found = {flaw for summary in summaries for flaw in summary.flaws}
     return f"{marks}: groups with {', or '.join(t for f, (_, t) in FLAWS.items() if f in found)}."
@@ -89,7 +99,7 @@ def flaws_note(marks: str, summaries: Iterable[Summary]) -> str:
 
 def extremes(scene: Scene, subject: str, groups: Sequence[Group]) -> Finding:
     """Describes the lowest and highest mean, without a claim that they differ."""
-    summaries, metric = scene.summaries, scene.metric
+    summaries, metric = scene.summaries, scene.metric_label
     means = {g.id: mean for g in groups if (mean := summaries[g.id].mean) is not None}
     if not means:
         cause = losses(scene, groups)
@@ -121,9 +131,9 @@ def extremes(scene: Scene, subject: str, groups: Sequence[Group]) -> Finding:
 
 def sameness(scene: Scene, subject: str, groups: Sequence[Group]) -> Finding:
     """For groups that are `Sample.identical`."""
-    names = listed([a.name for a in scene.shown if len({group.on(a) for group in groups}) > 1])
+    names = listed([a.label for a in scene.shown if len({group.on(a) for group in groups}) > 1])
     claim = (
-        f"{scene.metric} is identical, seed for seed, at every {names}, which the workload "
+        f"{scene.metric_label} is identical, seed for seed, at every {names}, which the workload "
         "may be ignoring"
     )
     mean = intervals.estimate(scene.sample(groups)[0])
@@ -131,10 +141,11 @@ def sameness(scene: Scene, subject: str, groups: Sequence[Group]) -> Finding:
 
 
 def crossed_title(scene: Scene) -> str:
-    names = [axis.name for axis in scene.shown[len(scene.layout.facets) :]]
-    return scene.label + (f" by {listed(names)}" if names else "")
+    names = [axis.label for axis in scene.shown[len(scene.layout.facets) :]]
+    metrics = [scene.label, *map(scene.study.labels.metric, scene.view.more_y)]
+    return listed(metrics) + (f" by {listed(names)}" if names else "")
 
 
 def corner(scene: Scene) -> str:
     """The first heading of a table with the series down and x across."""
-    return " \\ ".join(axis.name for axis in (scene.layout.series, scene.layout.x) if axis)
+    return " \\ ".join(axis.label for axis in (scene.layout.series, scene.layout.x) if axis)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from orchestrator.analysis.axes import Axis
-from orchestrator.analysis.labels import spelled, value_label
+from orchestrator.analysis.labels import spelled
 from orchestrator.analysis.stats.samples import Reason
 from orchestrator.analysis.stats.scaling import Declined, ScalingFit, data_to_reach, fit_scaling
 from orchestrator.analysis.stats.trends import Change, Trend, trend
@@ -57,7 +57,7 @@ def trend_finding(scene: Scene, x: Axis, curve: JudgedCurve) -> Finding:
         return replace(sameness(scene, subject, curve.points), axes=(x.column,))
     clauses = [_course(scene, x, curve, overall)]
     if gone := [g for g in curve.series.groups if str(scene.summaries[g.id]) == "diverged"]:
-        clauses[0] += f", and diverged at {listed([value_label(g.on(x)) for g in gone], 3)}"
+        clauses[0] += f", and diverged at {listed([x.text(g.on(x)) for g in gone], 3)}"
     if curve.verdict != "not compared":
         points = scene.sample(curve.points)
         reasons = (Reason(r or n == 1) for r, n in zip(points.flaw, points.n, strict=True))
@@ -84,13 +84,13 @@ def trend_finding(scene: Scene, x: Axis, curve: JudgedCurve) -> Finding:
 
 
 def _course(scene: Scene, x: Axis, curve: JudgedCurve, overall: Change) -> str:
-    metric, verdict, found = scene.metric, curve.verdict, curve.trend
+    metric, verdict, found = scene.metric_label, curve.verdict, curve.trend
     decimals = shared_decimals(*overall.means)
 
     def point(change: Change, end: int) -> str:
         at, mean = (change.start, change.end)[end], change.means[end]
         value = centre(mean.mean, mean.low, mean.high, decimals=decimals)
-        return f"{value} at {x.name} = {spelled(at)}"
+        return f"{value} at {x.label} = {spelled(at)}"
 
     course, n = f"from {point(overall, 0)} to {point(overall, 1)}", overall.claim.change.n
     ends = [g for g in curve.points if float(g.on(x) or 0) in (overall.start, overall.end)]
@@ -103,12 +103,12 @@ def _course(scene: Scene, x: Axis, curve: JudgedCurve, overall: Change) -> str:
     if found.bend:
         way, back = ("falls", "rises") if found.bend == "valley" else ("rises", "falls")
         first, second = (estimate(abs(leg.claim.change)) for leg in found.legs)
-        turn = f"by {first} up to {x.name} = {spelled(found.legs[0].end)}"
+        turn = f"by {first} up to {x.label} = {spelled(found.legs[0].end)}"
         return f"{metric} {way} {turn} and then {back} by {second}, on its way {course}"
     if verdict.startswith("partly"):
         where = "over the curve as a whole"
         if pair := found.clearest:
-            where = f"between {x.name} = {spelled(pair.start)} and {spelled(pair.end)}"
+            where = f"between {x.label} = {spelled(pair.start)} and {spelled(pair.end)}"
         verb = "fall" if verdict == "partly falling" else "rise"
         return f"{metric} shows no clear change {course}, though it does {verb} {where}"
     if verdict == "not compared" and overall.claim.reason == Reason.ONE_SEED:
@@ -128,7 +128,7 @@ def _course(scene: Scene, x: Axis, curve: JudgedCurve, overall: Change) -> str:
 
 def trend_verdicts(scene: Scene, x: Axis, curve: JudgedCurve) -> list[Verdict]:
     subject, overall, last = curve.series.subject, curve.trend.overall, curve.trend.last_step
-    of = about(f"{scene.metric} in {x.name}", subject)
+    of = about(f"{scene.metric_label} in {x.label}", subject)
     verdicts = [Verdict(f"the trend of {of}", curve.verdict, _change(overall))] if overall else []
     if x.is_size and last and curve.verdict != "identical":
         verdicts.append(Verdict(f"the last {_step(last)} for {of}", last.verdict, _change(last)))
@@ -141,7 +141,7 @@ def trend_table(scene: Scene, x: Axis, curves: Sequence[JudgedCurve]) -> Table:
     steps = {_step(curve.trend.last_step) for curve in curves if curve.trend.last_step}
     if fitted:
         header.append(f"Last {min(steps) if len(steps) == 1 else 'step'}")
-        header.append(f"Fit of limit + a · {x.name}^(−α), over seeds")
+        header.append(f"Fit of limit + a · {x.label}^(−α), over seeds")
         header.append("Its error at the last point, held out")
     rows = []
     for curve in curves:
@@ -153,7 +153,7 @@ def trend_table(scene: Scene, x: Axis, curves: Sequence[JudgedCurve]) -> Table:
         last = _change(found.last_step)
         if found.last_step and len(steps) > 1:
             last += f" ({_step(found.last_step)})"
-        row = [curve.series.subject or scene.metric, verdict, _change(found.overall), last]
+        row = [curve.series.subject or scene.metric_label, verdict, _change(found.overall), last]
         if isinstance(fit := curve.fit, ScalingFit):
             law = f"limit {estimate(fit.floor)}, α {estimate(fit.alpha)}, a {number(fit.a)}"
             row += [law, number(fit.holdout_error, sign="+")]
@@ -224,14 +224,14 @@ def _goal(scene: Scene, x: Axis, curve: JudgedCurve, goal: float) -> tuple[list[
     reach = data_to_reach(fit, goal)
     low, at, high = (number(float(f"{end:.2g}")) for end in (reach.low, reach.x, reach.high))
     if reach.high <= fit.x[-1]:
-        return [f"reaching {goal:g} takes {x.name} of about {at} [{low}, {high}]"], []
+        return [f"reaching {goal:g} takes {x.label} of about {at} [{low}, {high}]"], []
     if math.isinf(reach.low):
-        would = f"no practical value of {x.name} would reach {goal:g}"
+        would = f"no practical value of {x.label} would reach {goal:g}"
     elif reach.verdict == "undecided" or math.isinf(reach.high):
-        would = f"reaching {goal:g} would take {x.name} of at least {low}, if any is enough"
+        would = f"reaching {goal:g} would take {x.label} of at least {low}, if any is enough"
     else:
-        would = f"reaching {goal:g} would take {x.name} of about {at} [{low}, {high}]"
-    last = f"{x.name} = {spelled(fit.x[-1])}"
+        would = f"reaching {goal:g} would take {x.label} of about {at} [{low}, {high}]"
+    last = f"{x.label} = {spelled(fit.x[-1])}"
     short = (curve.trend.overall.means[1].mean - goal) * fit.a > 0 if curve.trend.overall else True
     return [f"its mean has {'not ' if short else ''}reached {goal:g}"], [
         f"If that law held beyond {last}, {would}; real curves often bend."

@@ -108,7 +108,7 @@ def _best_choice(study: Study, sections: Sequence[Section]) -> Choice:
         kind, view = section.planned.kind, section.planned.view
         if kind.name == "best" and section.metrics:
             scene = kind.scenes(study, view, section.metrics[0])[0]
-            best = rank_view(study, view, scene.slice.groups, scene.metric)
+            best = rank_view(scene.study, view, scene.slice.groups, scene.metric)
             if best.better and best.settings:
                 values = best.held | best.settings[0].values
                 return {column: value_label(value) for column, value in values.items()}

@@ -66,7 +66,7 @@ def opening(
             first, effects, room = [*first, *own], rest, room - len(own)
     if not first and not effects:
         first = [each for found in findings for each in found][:room]
-    chosen = [*first, *_packed(effects, room), *closing]
+    chosen = [*first, *_packed(study, effects, room), *closing]
     advised = next((each for each in chosen if each.finding.advice), None)
     return [
         each if each is advised else replace(each, finding=replace(each.finding, advice=""))
@@ -74,7 +74,7 @@ def opening(
     ]
 
 
-def _packed(effects: Sequence[Linked], room: int) -> list[Linked]:
+def _packed(study: Study, effects: Sequence[Linked], room: int) -> list[Linked]:
     """Joins neighbours into one sentence where there are more of them than there is room."""
     effects = [each for each in effects if each.choice == effects[0].choice]
     effects = effects[: room * _AXES_IN_A_SENTENCE]
@@ -82,7 +82,7 @@ def _packed(effects: Sequence[Linked], room: int) -> list[Linked]:
     for left in range(min(room, len(effects)), 0, -1):
         size = len(effects) // left
         head, *tail = (each.finding.claim for each in effects[:size])
-        metric = effects[0].choice["metric"] + " "
+        metric = study.labels.metric(effects[0].choice["metric"]) + " "
         tail = [f"it {c.removeprefix(metric)}" if c.startswith(metric) else c for c in tail]
         claim = "; ".join([head, *tail])
         packed.append(replace(effects[0], finding=replace(effects[0].finding, claim=claim)))

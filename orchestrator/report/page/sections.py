@@ -26,15 +26,15 @@ _ROWS_PER_WORK = 600
 Choice = dict[str, str]
 """The chosen option of each control that a sheet depends on: `rule`, `metric`, or a column.
 
-Options go by their labels, so that an address means the same in a later report.
+Options go by their values, so that an address means the same in a later report.
 """
 
 
 @dataclass(frozen=True)
 class Control:
     name: str
-    options: dict[int, str] = field(default_factory=dict)
-    """By rank."""
+    options: dict[int, tuple[str, str]] = field(default_factory=dict)
+    """By rank: its name in a `Choice`, and its label."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def draw_sections(studies: Sequence[Study], views: Sequence[Planned]) -> list[Se
         counts[kind.name] += 1
         key = kind.name + str(counts[kind.name]) * (counts[kind.name] > 1)
         metrics = sorted(kind.metrics(lead), key=lambda name: name != planned.view.y)
-        sections.append(Section(key, planned, metrics))
+        sections.append(Section(key, planned, metrics[:1] if planned.view.more_y else metrics))
     searched = lead.results.has_candidates
     size = max(lead.results.cells.height, lead.results.metrics.height // 3)
     wanted = [
@@ -140,9 +140,10 @@ def _bytes(sheet: Drawn) -> int:
 
 def _offer(section: Section, scenes: Sequence[Scene], metric: int) -> None:
     controls = section.controls
-    controls.setdefault("metric", Control("Metric")).options[metric] = section.metrics[metric]
     for scene in scenes:
+        options = controls.setdefault("metric", Control("Metric")).options
+        options[metric] = scene.metric, scene.metric_label
         for column, value in scene.slice.fixed.items():
             axis = scene.study.axis(column)
-            options = controls.setdefault(column, Control(axis.name)).options
-            options[axis.ranks[value]] = value_label(value)
+            options = controls.setdefault(column, Control(axis.label)).options
+            options[axis.ranks[value]] = value_label(value), axis.text(value)

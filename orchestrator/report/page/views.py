@@ -4,19 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import polars as pl
 
 from orchestrator.analysis.axes import Axis
 from orchestrator.analysis.claims.best import contested
-from orchestrator.analysis.groups import dividing
+from orchestrator.analysis.groups import dividing, varying_columns
+from orchestrator.analysis.included import including
 from orchestrator.analysis.labels import value_label
 from orchestrator.analysis.metrics import leading_metric
 from orchestrator.analysis.study import Study
 from orchestrator.analysis.viewed import seen_by
-from orchestrator.description import View, encode
-from orchestrator.grid.columns import column_of
+from orchestrator.description import View, encode, param_names
+from orchestrator.grid.columns import column_of, name_of
+from orchestrator.grid.mistakes import did_you_mean, nearest
 from orchestrator.report.axes import COLOURS
 from orchestrator.report.figures.beside import BESIDE
 from orchestrator.report.figures.curve import CURVE
@@ -26,17 +27,35 @@ from orchestrator.report.figures.heatmap import AMOUNTS, DOMAINS, HEATMAP, SURFA
 from orchestrator.report.figures.law import LAW
 from orchestrator.report.figures.points import POINTS
 from orchestrator.report.figures.ranking import BEST
+from orchestrator.report.figures.scatter import PARETO, SCATTER
 from orchestrator.report.figures.table import TABLE
 from orchestrator.report.figures.text import TEXT
 from orchestrator.report.figures.training import TRAINING
 from orchestrator.report.figures.unfinished import unfinished_kind
-from orchestrator.report.published import read_published
+from orchestrator.report.page.view_problems import (
+    Problem,
+    find_problems,
+    has_baseline,
+    is_along_x,
+    unread_keys,
+)
 from orchestrator.report.scene import Kind
-from orchestrator.report.wording import listed
 
 KINDS = {
     kind.name: kind
-    for kind in (CURVE, TABLE, HEATMAP, SURFACE, FOREST, BEST, EFFECTS, TRAINING, POINTS, LAW)
+    for kind in (
+        CURVE,
+        TABLE,
+        HEATMAP,
+        SURFACE,
+        FOREST,
+        BEST,
+        EFFECTS,
+        TRAINING,
+        POINTS,
+        LAW,
+        PARETO,
+    )
 }
 
 
@@ -45,17 +64,6 @@ class Planned:
     kind: Kind
     view: View
     """Its `y` is one of the kind's metrics."""
-
-
-class Problem(NamedTuple):
-    """A wish of a view that cannot be met."""
-
-    cause: str
-    instead: str = ""
-    """What a report does about it, whereas a single figure is refused."""
-
-    def __str__(self) -> str:
-        return f"{self.cause.removesuffix('.')}, so {self.instead}." if self.instead else self.cause
 
 
 def plan_views(study: Study) -> tuple[list[Planned], list[str]]:
@@ -69,6 +77,7 @@ def plan_views(study: Study) -> tuple[list[Planned], list[str]]:
         own, unmet = plan_view(study, view)
         problems += [f"View {number}: {problem}" for problem in unmet]
         planned += [each for each in own if each not in planned]
+    problems += _idle_labels(study)
     if not planned:
         planned = [each for view in _default_views(study) for each in plan_view(study, view)[0]]
     for kind, view in _further_views(study, planned):
@@ -90,81 +99,69 @@ def plan_unfinished(study: Study, values: pl.DataFrame | None) -> list[Planned]:
 
 def plan_view(study: Study, view: View) -> tuple[list[Planned], list[Problem]]:
     """The view itself first, then those that follow from it; and what it cannot have."""
+    study = including(study, view)
     if view.x == "step" and column_of("step") not in study.selection.cells.columns:
         view = replace(view, kind="training", x=None)
-    planned = [each for pair in _expand(study, view) for each in _planned(study, *pair)]
-    return planned, list(_problems(study, view))
+    if view.more_y and view.kind == "table":
+        # The first metric of numbers is the one that the report's sentences are about.
+        first = next((name for name in view.metrics if name in study.metrics), view.y)
+        view = replace(view, y=first, more_y=tuple(n for n in view.metrics if n != first))
+    kind = KINDS[view.kind]
+    if view.y in study.text_metrics and view.y not in study.metrics:
+        kind = TEXT
+    elif kind is CURVE and view.across and study.is_metric(view.across):
+        kind = SCATTER
+    planned = [each for pair in _expand(study, kind, view) for each in _planned(study, *pair)]
+    return planned, list(find_problems(study, kind, view))
 
 
 def _planned(study: Study, kind: Kind, view: View) -> list[Planned]:
+    """With only what the kind reads and the results have."""
+    defaults = vars(View())
+    view = replace(view, **{name: defaults[name] for name in unread_keys(kind, view)})
+    study = including(study, view)
     metrics = kind.metrics(study)
     if not metrics or kind.groups(study, view).is_empty():
         return []
-    if not kind.of_means:
-        view = replace(view, average_over=(), percent=False)
-    return [Planned(kind, replace(view, y=view.y if view.y in metrics else metrics[0]))]
+    if kind in (PARETO, TRAINING) and not is_along_x(study, kind, view.across or ""):
+        if kind is PARETO:
+            return []
+        view = replace(view, x=None, columns=None)
+    y = view.y if view.y in metrics else metrics[0]
+    columns = [*metrics, *([] if view.average_over else study.text_metrics)]
+    more_y = tuple(name for name in view.more_y if name in columns and name != y)
+    return [Planned(kind, replace(view, y=y, more_y=more_y))]
 
 
-def _problems(study: Study, view: View) -> Iterator[Problem]:
-    grid, kind = study.results.grid, KINDS[view.kind]
-    if study.matching(view.where).is_empty():
-        wanted = [f"{name} = {' or '.join(map(value_label, v))}" for name, v in view.where.items()]
-        yield Problem(f"no cell has {listed(wanted)}.", "it is left out")
+def _idle_labels(study: Study) -> Iterator[str]:
+    """Labels that name nothing but are close to a name. Others may be for results still to come."""
+    grid, groups = study.results.grid, study.groups
+    if not study.labels.texts or grid.sets or grid.wheres or any(v.include for v in grid.views):
         return
-    metrics, within_groups = kind.metrics(study), (*grid.searched, "draw", "seed")
-    if view.y not in study.text_metrics:
-        if not metrics:
-            yield Problem(
-                f"no finished cell has logged anything for a view of the kind {view.kind}."
-            )
-        elif view.y and view.y not in metrics:
-            yield Problem(f'"{view.y}" is not among {listed(metrics)}.', f"it shows {metrics[0]}")
-    if not kind.of_means and (view.average_over or view.percent):
-        yield Problem(f"a view of the kind {view.kind} has no `average_over` or `percent`.")
-    for name in (*view.shown, *view.average_over, *view.where):
-        if name in study.metrics and column_of(name) not in study.selection.cells.columns:
-            yield Problem(
-                f'"{name}" is a metric, and only `y` can be one.', "an axis takes its place"
-            )
-        elif name in within_groups and column_of(name) not in study.groups.columns:
-            yield Problem(
-                f'"{name}" varies within a group, so the view cannot divide or filter by it.'
-            )
-    for name, value in view.baseline.items():
-        if not _has_baseline(study, view):
-            yield Problem(f"there is nothing to compare with {name} = {value_label(value)}.")
-    if view.beside and view.beside not in study.results.beside:
-        yield Problem(
-            f"the store has no grid {view.beside} to set beside {grid.name}. Submit it to this "
-            f"store (`orch submit {view.beside}.yaml`) and report again."
-        )
-    if view.published and metrics:
-        view = replace(view, y=view.y if view.y in metrics else metrics[0])
-        if problem := read_published(seen_by(study, view), view, view.y or "").problem:
-            yield Problem(problem)
+    known = {*study.selection.logged, *param_names(study.selection.cells), "seconds", "step"}
+    for column in varying_columns(groups):
+        values = [*map(value_label, groups[column].unique())]
+        known |= {*values, *(f"{name_of(column)}={value}" for value in values)}
+        known |= {item for value in values for item in value.split(" + ")}
+    for key in study.labels.texts:
+        if key not in known and nearest(key, known):
+            yield f'labels: nothing is called "{key}"{did_you_mean(key, known)}'
 
 
-def _has_baseline(study: Study, view: View) -> bool:
-    return any(
-        column_of(name) in study.groups.columns and value in study.axis(column_of(name)).ranks
-        for name, value in view.baseline.items()
-    )
-
-
-def _expand(study: Study, view: View) -> Iterator[tuple[Kind, View]]:
+def _expand(study: Study, kind: Kind, view: View) -> Iterator[tuple[Kind, View]]:
     """A view, and those that its `baseline` and `beside` ask for."""
-    if view.y in study.text_metrics and view.y not in study.metrics:
+    if kind is TEXT:
         yield TEXT, view
         return
     if view.kind == "forest" and not view.baseline:
         view = replace(view, baseline=_first_of(_contest(study)))
     if view.kind == "surface" and not (view.across or view.down):
         view = replace(view, rows=DOMAINS, columns=_amount(study))
-    comparable = _has_baseline(study, view) and view.kind != "effects"
+    comparable = has_baseline(study, view) and view.kind != "effects"
     if view.kind != "forest" or not comparable:
-        yield CURVE if view.kind == "forest" else KINDS[view.kind], view
+        yield CURVE if view.kind == "forest" else kind, view
     derived = replace(_like(view), facet=view.facet)
-    named = [name for name in (view.across, *view.down) if name]
+    named = [name for name in (view.across, *view.down) if name and not study.is_metric(name)]
     if comparable:
         [contest] = view.baseline
         x, *others = [name for name in named if name != contest] or [""]
@@ -199,7 +196,7 @@ def _default_views(study: Study) -> Iterator[View]:
 
 def _like(view: View) -> View:
     """Shows the same numbers."""
-    same = ("y", "where", "average_over", "percent", "uncertainty")
+    same = ("y", "where", "average_over", "percent", "uncertainty", "include")
     return View(**{key: getattr(view, key) for key in same})
 
 

@@ -48,7 +48,10 @@ def effects_frame(selection: Selection) -> pl.DataFrame:
 def printed_effects(selection: Selection) -> list[Printed]:
     return [
         Printed(
-            replace(effects_table(axes, MOST_GROUPS), title=f"Effects on {metric}"),
+            replace(
+                effects_table(study.labels, axes, MOST_GROUPS),
+                title=f"Effects on {study.labels.metric(metric)}",
+            ),
             [*effects_caption(study, axes), *provisos(selection, [metric])],
         )
         for study, metric, axes in _by_metric(selection)

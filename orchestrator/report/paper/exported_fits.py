@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import polars as pl
 
+from orchestrator.analysis.labels import Labels
 from orchestrator.analysis.selection import Selection
 from orchestrator.analysis.study import Study
 from orchestrator.errors import InputError
@@ -25,6 +27,10 @@ _COLUMNS: dict[str, pl.DataType] = {
 
 
 def fits_frame(selection: Selection) -> pl.DataFrame:
+    """For programs, and so without the grid's labels."""
+    views = tuple(replace(view, labels={}) for view in selection.grid.views)
+    plain = replace(selection.grid, labels={}, views=views)
+    selection = replace(selection, results=replace(selection.results, grid=plain))
     rows = [
         (
             *(number, metric, fit.subject, fit.quantity or None),
@@ -48,7 +54,10 @@ def printed_fits(selection: Selection) -> list[Printed]:
         ]
         header, first = ["", "", "Estimate", "95% interval"], int(not any(r[0] for r in rows))
         table = Table(
-            f"Laws for {metric}", header[first:], [row[first:] for row in rows], labels=2 - first
+            f"Laws for {Labels(selection.grid).metric(metric)}",
+            header[first:],
+            [row[first:] for row in rows],
+            labels=2 - first,
         )
         notes = {
             f"Intervals come from {fit.note}." if fit.value else f"No fit: {fit.note}.": None

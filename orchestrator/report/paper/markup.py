@@ -72,10 +72,21 @@ def markdown(tables: Iterable[Printed]) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
-def latex(tables: Iterable[Printed]) -> str:
-    """A fragment to `\\input`, inside a float or not. It needs booktabs alone."""
+def latex(tables: Iterable[Printed], label: str | None = None) -> str:
+    """A fragment to `\\input`, inside a float or not. It needs booktabs alone.
+
+    With a `label`, each table is a float of its own, with its notes in the caption.
+    """
     lines = [r"% Needs \usepackage{booktabs}. With graphicx, a table that is too wide is shrunk."]
-    for table, notes in tables:
+    for number, (table, notes) in enumerate(tables, 1):
+        title, said = _latex_text(table.title), _latex_text(" ".join(notes))
+        before = [r"\begin{center}", title + r"\par\nopagebreak\smallskip"]
+        after = [r"\par\nopagebreak\smallskip", rf"{{\footnotesize {said}\par}}", r"\end{center}"]
+        if label is not None:
+            name = re.sub(r"[^A-Za-z0-9_.-]+", "-", label if number == 1 else f"{label}-{number}")
+            caption = rf"\caption[{{{title}}}]{{{title}. {said}}}\label{{tab:{name}}}"
+            before = [r"\begin{table}[tbp]", r"\centering", caption + r"\smallskip"]
+            after = [r"\end{table}"]
         alignment = "l" * table.labels + "r" * (len(table.header) - table.labels)
         body = [
             " & ".join(_entry(entry, _latex_text, r"\textbf{{{}}}") for entry in row) + r" \\"
@@ -83,8 +94,7 @@ def latex(tables: Iterable[Printed]) -> str:
         ]
         ours = len(body) - table.quoted
         lines += [
-            r"\begin{center}",
-            _latex_text(table.title) + r"\par\nopagebreak\smallskip",
+            *before,
             rf"\sbox0{{\begin{{tabular}}{{{alignment}}}",
             r"\toprule",
             " & ".join(map(_latex_text, table.header)) + r" \\",
@@ -96,9 +106,8 @@ def latex(tables: Iterable[Printed]) -> str:
             r"\end{tabular}}",
             r"\ifdim\wd0>\linewidth\ifdefined\resizebox",
             r"\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi",
-            r"\usebox0\par\nopagebreak\smallskip",
-            rf"{{\footnotesize {_latex_text(' '.join(notes))}\par}}",
-            r"\end{center}",
+            r"\usebox0",
+            *after,
         ]
     return "\n".join(lines) + "\n"
 

@@ -11,7 +11,6 @@ import numpy as np
 import polars as pl
 
 from orchestrator.analysis.groups import dividing, varying_columns
-from orchestrator.analysis.labels import value_label
 from orchestrator.analysis.selection import Selection
 from orchestrator.analysis.stats.ranking import rank
 from orchestrator.analysis.study import Study
@@ -23,7 +22,7 @@ from orchestrator.report.figures.table import BOLD, TABLE
 from orchestrator.report.findings.health import package_notices
 from orchestrator.report.findings.limits import coverage
 from orchestrator.report.findings.summary import ONE_SEED, flaws_note
-from orchestrator.report.published import published_for
+from orchestrator.report.page.views import plan_view
 from orchestrator.report.scene import MARK, Summary
 from orchestrator.report.sheet import Entry, Table
 from orchestrator.report.wording import centre, joined, table_decimals
@@ -57,19 +56,36 @@ def printed_tables(selection: Selection) -> list[Printed]:
 
 
 def _view_tables(study: Study, view: View) -> Iterator[Printed]:
-    metric = view.y or next(iter(study.metrics), "")
-    if metric not in study.metrics or study.matching(view.where).is_empty():
+    planned, problems = plan_view(study, view)
+    for problem in problems:
+        _log.warning(problem)
+    if (
+        not planned
+        or planned[0].kind is not TABLE
+        or view.y not in (None, *planned[0].view.metrics)
+    ):
         return
-    for scene in _UNLIMITED.scenes(study, replace(view, y=metric), metric):
-        if problem := published_for(scene).problem:
-            _log.warning(problem)
+    view = planned[0].view
+    for scene in _UNLIMITED.scenes(study, view, view.y or ""):
         sheet = TABLE.draw(scene)
-        fixed = [study.axis(column).setting(value) for column, value in scene.slice.fixed.items()]
+        fixed = [
+            scene.study.axis(column).setting(value) for column, value in scene.slice.fixed.items()
+        ]
         about = joined([TABLE.title(scene), scene.subject])
-        notes = [f"{about}.", *filter(None, sheet.caption), *provisos(study.selection, [metric])]
+        notes = [
+            f"{about}.",
+            *filter(None, sheet.caption),
+            *provisos(scene.study.selection, view.metrics),
+        ]
         for table in sheet.tables:
             if not table.folded:
-                title = joined([view.title or scene.label, *fixed, table.title])
+                title = joined(
+                    [
+                        view.title or (TABLE.title(scene) if view.more_y else scene.label),
+                        *fixed,
+                        table.title,
+                    ]
+                )
                 yield Printed(replace(table, title=title), notes)
 
 
@@ -98,17 +114,21 @@ def _listing(study: Study) -> Printed:
             for end in (found.mean, found.low, found.high)
         )
         entry = Entry(mean, strong=bool(bold[line]), marked=bool(found.caveat))
-        rows.append([*map(value_label, values), metric, str(found.n), entry, low, high])
+        setting = map(study.labels.value, varying, values)
+        rows.append([*setting, study.labels.metric(metric), str(found.n), entry, low, high])
     notes = ["Means over seeds, with 95% intervals."]
     notes += coverage(study, (found.test_set for found in summaries if found.n))
     if bold.any():
-        notes.append(BOLD.format(f"at the same {', '.join(['metric', *map(name_of, apart)])}"))
+        same = joined(["metric", *map(study.labels.axis, apart)])
+        notes.append(BOLD.format(f"at the same {same}"))
     if any(found.n == 1 for found in summaries):
         notes.append(ONE_SEED)
     if any(found.caveat for found in summaries):
         notes.append(flaws_note(MARK, summaries))
     ours = ["metric", "n", "mean", "low", "high"]
-    header = [column if name_of(column) in ours else name_of(column) for column in varying]
+    header = [
+        column if name_of(column) in ours else study.labels.axis(column) for column in varying
+    ]
     table = Table(selection.grid.name, header + ours, rows, labels=len(varying) + 1)
     metrics = members["metric"].unique(maintain_order=True).to_list()
     return Printed(table, notes + provisos(selection, metrics))

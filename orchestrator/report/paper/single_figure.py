@@ -148,6 +148,8 @@ def _lighter(style: Trace, weight: float) -> Trace:
     def scaled(key: str, value: Any) -> Any:
         if isinstance(value, dict):
             return _lighter(value, weight)
+        if key == "size" and isinstance(value, list):
+            return [size * weight for size in value]
         return value * weight if key in ("width", "size", "thickness") else value
 
     return {key: scaled(key, value) for key, value in style.items()}
