@@ -35,6 +35,7 @@ class Averaging:
             .agg(
                 pl.col("row").max(),
                 pl.col("origin").sum(),
+                pl.col("sameness").min(),
                 pl.col(MARKS).any(),
                 pl.when(complete).then(mean),
             )

@@ -38,7 +38,7 @@ def including(study: Study, view: View) -> Study:
 
     def join() -> Study:
         others = {name: select(results.beside[name]) for name in names}
-        return _Included(_joined({results.grid.name: study.selection} | others), own=study)
+        return _Included(_joined({results.grid.name: study.selection} | others), study, own=study)
 
     return study.once(("included", names), join)
 

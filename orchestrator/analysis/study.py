@@ -28,6 +28,8 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class Study:
     selection: Selection
+    lead: Study | None = None
+    """The study whose word on which way is better holds here too."""
     _kept: dict[Hashable, Any] = field(default_factory=dict)
 
     @property
@@ -112,6 +114,8 @@ class Study:
         )
 
     def better(self, metric: str) -> Better | None:
+        if self.lead and (known := self.lead.better(metric)):
+            return known
         return self.once(("better", metric), lambda: direction(self.selection, metric))
 
     @cached_property

@@ -28,6 +28,7 @@ SECONDS = "seconds"
 """A cell's share of its trial's time, which serves as a metric unless one has that name."""
 
 _FINITE = pl.when(pl.col("value").is_finite()).then("value")
+_PERFECT = (0, 1, 100)
 # How many times the usual size a value must be, to have exploded.
 _WILD_ALONE = 100
 _WILD_IN_EVERY_SEED = 1e6
@@ -58,7 +59,8 @@ def samples(
     """`Selection.seeds` with all `MARKS`, and the metric's `value`: NaN, infinite or null too.
 
     `units` gives the column `origin`, and pools the seeds that are one observation into one row.
-    With `test_set`, a metric that has parts gets the columns `part0` and so on.
+    With `test_set`, a metric that has parts gets the columns `part0` and so on. `sameness` is
+    the `Reason` of a group whose seeds all gave the same number.
     """
     seeds, cells, capped = _values(selection, metric), selection.cells, pl.lit(False)
     adaptive = selection.grid.adaptive
@@ -77,7 +79,8 @@ def samples(
         capped=capped,
         exploded=_exploded(seeds, better),
     )
-    return _by_unit(_with_parts(selection, metric, seeds) if test_set else seeds, units)
+    seeds = _by_unit(_with_parts(selection, metric, seeds) if test_set else seeds, units)
+    return _with_sameness(selection.grid, seeds)
 
 
 def _values(selection: Selection, metric: str) -> pl.DataFrame:
@@ -150,6 +153,31 @@ def _by_unit(seeds: pl.DataFrame, units: pl.DataFrame) -> pl.DataFrame:
     )
 
 
+def _with_sameness(grid: Description, seeds: pl.DataFrame) -> pl.DataFrame:
+    """Where other groups show that seeds do matter, equal values need not be copies.
+
+    A perfect score is then a result like any other, and other values may have tied by chance.
+    """
+    groups = seeds["group"].unique()
+    sample = to_sample(grid, _unpaired(grid, seeds.select("group", "seed", NUMBERS)), groups)
+    sameness, varied = sample.flaw, np.sort(sample.values[~sample.constant & (sample.n > 1)])
+    if varied.size and sample.constant.any():
+        if (np.diff(varied) == 0).any():
+            sameness = np.where(sample.constant, Reason.TIED, sameness)
+        value = np.fmax.reduce(sample.values, axis=-1)
+        is_extreme = (value == np.nanmin(sample.values)) | (value == np.nanmax(sample.values))
+        sameness = np.where(is_extreme & np.isin(value, _PERFECT), Reason.NONE, sameness)
+    found = pl.DataFrame({"group": groups, "sameness": sameness})
+    return seeds.join(found, on="group", maintain_order="left")
+
+
+def _unpaired(grid: Description, seeds: pl.DataFrame) -> pl.DataFrame:
+    """Where nothing is paired, groups with seeds of their own need no columns of their own."""
+    if grid.adaptive or seeds["seed"].n_unique() * seeds["group"].n_unique() <= 2 * seeds.height:
+        return seeds
+    return seeds.with_columns(seed=pl.int_range(pl.len()).over("group"))
+
+
 def to_sample(
     grid: Description, seeds: pl.DataFrame, groups: Sequence[str | None] | pl.Series
 ) -> Sample:
@@ -167,6 +195,7 @@ def to_sample(
     sample = Sample.of(table[..., 0], table[..., 1:], ALPHA / look_count(grid))
     if "origin" in found:
         sample.origin[rows] = found["origin"].to_numpy()
+        sample.flaw[rows] = found["sameness"].to_numpy()
         sample.flaw[rows[found["exploded"].to_numpy()]] = Reason.EXPLODED
     if grid.adaptive and grid.adaptive.until is None:
         return replace(sample, first_stage=int((names < grid.adaptive.min).sum()))
@@ -193,11 +222,9 @@ def summarize_seeds(grid: Description, seeds: pl.DataFrame) -> pl.DataFrame:
         )
         .cast({pl.UInt32: pl.Int64})
     )
-    if grid.adaptive is None and seeds["seed"].n_unique() * groups.height > 2 * seeds.height:
-        # Nothing is paired here, so groups with seeds of their own need no columns of their own.
-        seeds = seeds.with_columns(seed=pl.int_range(pl.len()).over("group"))
-    sample = to_sample(grid, seeds, groups["group"])
+    sample = to_sample(grid, _unpaired(grid, seeds), groups["group"])
     found = interval(sample)
+    found = found.without(found.half == 0)
     ends = {
         end: pl.Series(getattr(found, end), nan_to_null=True) for end in ("mean", "low", "high")
     }
@@ -205,7 +232,7 @@ def summarize_seeds(grid: Description, seeds: pl.DataFrame) -> pl.DataFrame:
         groups.with_columns(
             **ends,
             n=found.n,
-            copied=found.n * (sample.flaw == Reason.COPIES),
+            copied=found.n * sample.constant,
             test_set=found.parts > 1,
             capped=pl.col("capped") > 0,
             nan=pl.col("logged") - pl.Series(found.n),

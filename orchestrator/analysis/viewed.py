@@ -22,7 +22,9 @@ def seen_by(study: Study, view: View) -> Study:
     same_intervals = (view.uncertainty == "all") == study.test_set
     if same_intervals and not view.average_over and not view.percent:
         return study
-    return study.once(("seen", repr(view)), lambda: _Viewed(study.selection, base=study, view=view))
+    return study.once(
+        ("seen", repr(view)), lambda: _Viewed(study.selection, study, base=study, view=view)
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -34,7 +34,7 @@ FLAWS = {
     "stale": ("stale", "stale results"),
     "left_out": ("stale and left out", "stale results that are left out"),
     "exploded": ("exploded", "values over 100 times the usual size"),
-    "copied": ("gave the same number", "the same number in every seed, and so no interval"),
+    "copied": ("gave the same number", "the same number in every seed"),
     "pooled": ("pooled by earlier run", "seeds that start from one earlier run and count once"),
     "capped": ("stopped at the maximum of seeds", "a stop at the most seeds allowed"),
 }

@@ -59,7 +59,7 @@ def interval(
 def estimate(value: Estimated, sign: str = "-", decimals: int | None = None) -> str:
     """Without brackets if there is no interval, or if it has no width."""
     mean, low, high = value.mean, value.low, value.high
-    has_width = centre(low, low, high) != centre(high, low, high)
+    has_width = _width(low, high) and centre(low, low, high) != centre(high, low, high)
     brackets = interval(low, high, sign, decimals) if has_width else ""
     return f"{centre(mean, low, high, sign, decimals)} {brackets}".strip()
 
@@ -95,9 +95,7 @@ def _width(low: float | None, high: float | None) -> float:
 
 
 def half_width(value: Estimated) -> float | None:
-    return (
-        None if value.high is None or math.isnan(value.high) else _width(value.low, value.high) / 2
-    )
+    return _width(value.low, value.high) / 2 or None
 
 
 def _decimals(mean: float, low: float | None, high: float | None) -> int | None:

@@ -68,6 +68,8 @@ class Best:
     averaged_over: tuple[str, ...]
     left_out: int
     """The settings without a number."""
+    incomplete: list[dict[str, str]]
+    """The settings that have numbers, but not at those amounts or not for the whole average."""
     rows: pl.DataFrame
     sample: Sample
     labels: Labels
@@ -135,7 +137,7 @@ def _rank_settings(
     """On average over `over` and the `conditions`."""
     grid, seeds = study.results.grid, study.samples(metric)
     measured = pl.col("group").is_in(seeds.filter(pl.col("value").is_finite())["group"].implode())
-    held = {}
+    held, with_numbers = {}, groups.filter(measured)
     for column in _amounts(groups):
         if len(present := groups.filter(measured)[column].drop_nulls().unique()):
             held[column] = max(present, key=float)
@@ -152,8 +154,16 @@ def _rank_settings(
         .with_columns(lost=pl.sum_horizontal(LOSSES), values=pl.struct(columns or pl.lit(None)))
     )
     sample, left_out = to_sample(grid, seeds, rows["group"]), merged.groups.height - rows.height
+    ranked = with_numbers.filter(pl.col("group").is_in(rows["members"].explode().implode()))
+    incomplete = []
+    if contest := contested(grid, with_numbers, over):
+        absent = with_numbers.select(contest).join(ranked, contest, "anti", nulls_equal=True)
+        for values in absent.unique(maintain_order=True).to_dicts():
+            incomplete.append({column: value for column, value in values.items() if value})
     averaged_over = (*study.averaged_over, *merged.over)
-    return Best(metric, better, held, averaged_over, left_out, rows, sample, study.labels)
+    return Best(
+        metric, better, held, averaged_over, left_out, incomplete, rows, sample, study.labels
+    )
 
 
 def _amounts(groups: pl.DataFrame) -> list[str]:

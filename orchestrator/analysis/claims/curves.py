@@ -31,6 +31,11 @@ class Curves:
     """[x]: the mean difference from the axis's baseline, or the only curve itself."""
     tolerance: float
 
+    @property
+    def aligned(self) -> bool:
+        """Whether all curves have numbers at the same points, so that their average is of all."""
+        return bool(((self.points.n > 0) == (self.points.n[0] > 0)).all())
+
     def setting(self, curve: int) -> Settings:
         values = self.settings.drop("group").row(curve, named=True)
         return {column: value for column, value in values.items() if value is not None}

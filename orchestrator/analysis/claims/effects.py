@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
@@ -13,7 +13,7 @@ from orchestrator.analysis.groups import baselines, dividing
 from orchestrator.analysis.stats.comparisons import Claim
 from orchestrator.analysis.stats.contrasts import Contrasts, Pairs, contrasts, variations
 from orchestrator.analysis.stats.intervals import Estimate, interval
-from orchestrator.analysis.stats.samples import Reason, Sample
+from orchestrator.analysis.stats.samples import Integers, Reason, Sample
 from orchestrator.analysis.study import Study
 from orchestrator.description import View
 from orchestrator.grid.columns import column_of, name_of
@@ -46,11 +46,13 @@ class Effect:
     variation: Dependence | None = None
     """Where a significant effect differs so widely that its average is no answer."""
     suspected_variation: Dependence | None = None
-    """The same, where the test of that falls short after correction."""
+    """The same, where that test falls short after correction, or the average is undecided."""
     settings: int = 0
     """How many it is the mean over."""
     left_out: int = 0
-    """The settings that have no pair of numbers, or none that can be tested."""
+    """The settings that only one side has, or in which the two cannot be compared."""
+    only_at: Settings = field(default_factory=dict)
+    """The values that all its settings have, of axes along which a side has others too."""
     differences: Sample | None = None
 
 
@@ -69,17 +71,18 @@ def axis_effects(study: Study, view: View, groups: pl.DataFrame, metric: str) ->
     """The axes of these groups, with the largest share first.
 
     An axis's baseline is that of this view, or else of the first view that gives it one, or else
-    its first value that has a number which did not explode.
+    its first value that can be compared.
     """
     views = reversed((view, *study.results.grid.views))
     given = {column_of(name): value for each in views for name, value in each.baseline.items()}
     sample, columns = study.sample(metric, groups["group"]), dividing(groups)
     measured = sample.n > 0
     tame = measured & (sample.flaw != Reason.EXPLODED)
+    sound = measured & (sample.flaw == Reason.NONE)
     bases: Settings = {}
     for column in columns:
         values = groups[column].cast(pl.String)
-        present = pl.concat([values.filter(tame), values.filter(measured)]).drop_nulls()
+        present = pl.concat([values.filter(each) for each in (sound, tame, measured)]).drop_nulls()
         if len(present):
             bases[column] = given[column] if given.get(column) in present else present[0]
     pairs, subjects = pair_up(groups, columns, bases)
@@ -120,7 +123,9 @@ def _effects(
     if not subjects:
         return
     found, columns = contrasts(pairs, sample), dividing(groups)
-    varying, totals = variations(pairs, found), np.bincount(pairs.contrast)
+    varying = variations(pairs, found)
+    members = np.split(np.argsort(pairs.contrast), np.cumsum(np.bincount(pairs.contrast))[:-1])
+    sizes = {column: Counter(groups[column]) for column in columns}
 
     def places(axis: int | None, two: tuple[int, int]) -> tuple[Settings, Settings]:
         first, second = (
@@ -134,29 +139,43 @@ def _effects(
         )
         return first, second
 
-    for index, (_, value) in enumerate(subjects):
-        claim, used = found.claims.at(index), int(found.used[index])
+    def only_at(column: str, kept: Integers) -> Settings:
+        sides = [groups[rows[kept]] for rows in (pairs.ours, pairs.theirs)]
+        ran = groups.filter(pl.col(column).is_in([side[column][0] for side in sides]))
+        return {
+            other: sides[0][other][0]
+            for other in columns
+            if other != column and ran[other].drop_nulls().n_unique() > 1
+            if sides[0][other].n_unique() == 1 and sides[0][other][0] is not None
+        }
+
+    for index, (column, value) in enumerate(subjects):
+        claim, own = found.claims.at(index), members[index]
+        kept, baseline = own[found.kept[own]], groups[column][int(pairs.theirs[own[0]])]
+        left_out = max(len(own), sizes[column][value], sizes[column][baseline]) - len(kept)
         effect = Effect(
             value,
             claim,
             claim.verdict(study.better(metric)),
-            settings=used,
-            left_out=int(totals[index]) - used,
+            settings=len(kept),
+            left_out=left_out,
+            only_at=only_at(column, kept) if left_out and len(kept) else {},
             differences=found.claims.differences[index],
         )
         if opposite := _opposite(pairs, found, index):
             reversal = Dependence(places(*opposite))
             verdict = f"depends on {' and '.join(reversal.axes)}"
-            yield replace(effect, claim=replace(claim, sign=0), verdict=verdict, reversal=reversal)
-        elif claim.sign and index in varying:
-            wide = varying[index]
+            effect = replace(
+                effect, claim=replace(claim, sign=0), verdict=verdict, reversal=reversal
+            )
+        elif wide := varying.get(index):
             ends = Dependence(places(wide.axis, wide.pairs), wide.changes)
-            if wide.significant:
-                yield replace(effect, variation=ends)
-            else:
-                yield replace(effect, suspected_variation=ends)
-        else:
-            yield effect
+            weak, strong = wide.changes
+            if claim.sign and wide.significant:
+                effect = replace(effect, variation=ends)
+            elif claim.sign or (wide.significant and weak.sign * strong.sign < 0):
+                effect = replace(effect, suspected_variation=ends)
+        yield effect
 
 
 def pair_up(

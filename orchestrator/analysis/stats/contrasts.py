@@ -55,8 +55,8 @@ class Split:
 @dataclass(frozen=True)
 class Contrasts:
     claims: Claims
-    used: Integers
-    """[..., contrasts]: the pairs that it is the mean over."""
+    kept: Flags
+    """[..., pairs]: it is among those that its contrast is the mean over."""
     splits: list[Split]
 
 
@@ -154,17 +154,18 @@ def _shares(overall: Sample, weights: Floats) -> Floats:
         return np.asarray(weights + np.nan_to_num(large * scale))
 
 
-def _means(changes: Sample, codes: Integers) -> tuple[Sample, Integers]:
-    """Within each seed, the mean of the pairs that have each code, and how many those are.
+def _means(changes: Sample, codes: Integers) -> tuple[Sample, Flags]:
+    """Within each seed, the mean of the pairs that have each code, and which pairs count.
 
     Pairs that cannot be tested are left out. If none can, the mean keeps them and their flaw.
     """
     present = changes.n > 0
     sound = present & (changes.flaw == Reason.NONE)
-    kept = np.where((_sums(sound, codes, -1) > 0)[..., codes], sound, present)
+    has_sound = (_sums(sound, codes, -1) > 0)[..., codes]
+    kept = present & (~has_sound | sound | (changes.flaw == Reason.TIED))
     flaw = np.zeros((*kept.shape[:-1], codes.max() + 1), dtype=np.int64)
     for reason in np.unique(changes.flaw):
-        flaw[_sums(kept & (changes.flaw == reason), codes, -1) > 0] = reason
+        flaw[_sums(kept & ~has_sound & (changes.flaw == reason), codes, -1) > 0] = reason
 
     counted = kept[..., None, None] & np.isfinite(changes.table[..., :1])
     # Gains and losses are summed apart, so that those which cancel give exactly zero.
@@ -174,7 +175,7 @@ def _means(changes: Sample, codes: Integers) -> tuple[Sample, Integers]:
     with np.errstate(all="ignore"):
         table = difference(gains, losses) / _sums(counted, codes, -3)
     means = replace(changes, table=table, flaw=flaw, origin=np.zeros_like(flaw))
-    return means, _sums(kept, codes, -1).astype(np.int64)
+    return means, kept
 
 
 def _sums(values: NDArray[Any], codes: Integers, axis: int, count: int = 0) -> Floats:

@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 from scipy import special
 
-from orchestrator.analysis.stats.samples import ALPHA, Flags, Floats, Integers, Reason, Sample
+from orchestrator.analysis.stats.samples import ALPHA, Flags, Floats, Integers, Sample
 
 Better = Literal["lower", "higher"]
 
@@ -125,7 +125,7 @@ def interval(sample: Sample) -> Intervals:
     found = Intervals(
         n, mean * scale, errors[0], seed_freedom, parts, errors[1], freedom, sample.alpha
     )
-    return found.without(sample.flaw == Reason.COPIES)
+    return found.without(sample.constant)
 
 
 def estimate(sample: Sample) -> Estimate:

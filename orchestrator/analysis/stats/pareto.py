@@ -41,8 +41,7 @@ def pareto_front(x: Sample, y: Sample, better: tuple[Better, Better]) -> Front:
         return gap, np.where(gap > 0, changes.p, 1)
 
     (x_gap, x_p), (y_gap, y_p) = map(behind, (x, y), ways, costs)
-    exact = x.flaw == Reason.COPIES
-    x_p = np.where(exact[:, None] & exact[others], 0, x_p)
+    x_p = np.where(x.constant[:, None] & x.constant[others], 0, x_p)
     worse = (x_gap >= 0) & (y_gap >= 0) & ((x_gap > 0) | (y_gap > 0))
     clearly = worse & (np.maximum(x_p, y_p) * max(len(others) - 1, 1) < y.alpha)
     return Front(compared, compared & ~worse.any(axis=-1), compared & clearly.any(axis=-1))

@@ -52,7 +52,13 @@ def rank(rows: Sample, better: Better) -> Ranking:
     reason = np.where(beaten, Reason.NONE, from_first.reason)
     others = from_first.reason[order[1:]]
     reason[first] = others.min() if len(others) else Reason.NO_COUNTERPART
-    return Ranking(order, beaten, reason, from_first)
+    sound = (rows.flaw == Reason.NONE) & (rows.n > 1)
+    own_flaws = Reason.ONE_SEED, Reason.TIED, Reason.COPIES, Reason.EXPLODED
+    blamed = (
+        sound & np.isin(reason, own_flaws) & (~sound[first] | (is_first & ~sound[order[1:]].any()))
+    )
+    reason = np.where(rows.flaw > 0, np.where(beaten, Reason.NONE, rows.flaw), reason)
+    return Ranking(order, beaten, np.where(blamed, Reason.OTHER_SIDE, reason), from_first)
 
 
 def challengers_among(order: Integers, rows: Sample) -> Integers:

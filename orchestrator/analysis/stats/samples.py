@@ -22,13 +22,17 @@ class Reason(IntEnum):
 
     NONE = 0
     ONE_SEED = 1
-    PREREQUISITE = 2
+    OTHER_SIDE = 2
+    """In a ranking: it is sound itself, but the row that it would be tested against is not."""
+    TIED = 3
+    """Like `COPIES`, in a metric so coarse that it may be chance. It still counts in an average."""
+    PREREQUISITE = 4
     """The sides do not rest on the same prerequisite run, and one of them has only one."""
-    COPIES = 3
+    COPIES = 5
     """All seeds of a side gave the same number."""
-    EXPLODED = 4
-    NO_SHARED_SEED = 5
-    NO_COUNTERPART = 6
+    EXPLODED = 6
+    NO_SHARED_SEED = 7
+    NO_COUNTERPART = 8
     """The two values were never run in the same setting of the other axes."""
 
 
@@ -54,7 +58,7 @@ class Sample:
         if parts is not None:
             table = np.concatenate([table, parts], axis=-1)
         table = np.where(np.isfinite(table[..., :1]), table, np.nan)
-        flaw = _copies(table)
+        flaw = np.where(_agree(table), Reason.COPIES, Reason.NONE)
         return cls(table, flaw, np.zeros_like(flaw), alpha)
 
     @property
@@ -64,6 +68,11 @@ class Sample:
     @property
     def n(self) -> Integers:
         return np.asarray(np.isfinite(self.values).sum(axis=-1))
+
+    @property
+    def constant(self) -> Flags:
+        """Its seeds are one observation, since they all gave the same number."""
+        return np.isin(self.flaw, (Reason.TIED, Reason.COPIES))
 
     def __getitem__(self, index: Any) -> Sample:
         """Indexes the first axes."""
@@ -94,7 +103,7 @@ class Sample:
         """Of the last rows, within each seed. A seed that lacks a row has no average."""
         table = (self.table / self.table.shape[-3]).sum(axis=-3)
         exploded = (self.flaw == Reason.EXPLODED).any(axis=-1)
-        flaw = np.where(exploded, Reason.EXPLODED, _copies(table))
+        flaw = np.where(exploded, Reason.EXPLODED, self.flaw.min(axis=-1))
         return replace(self, table=table, flaw=flaw, origin=np.asarray(self.origin.sum(axis=-1)))
 
     def shared_with(self, other: Sample) -> Sample:
@@ -116,10 +125,10 @@ def difference(values: Floats, baseline: Floats) -> Floats:
         return np.where(np.abs(change) < 1e-12 * np.abs(baseline), 0, change)
 
 
-def _copies(table: Floats) -> Integers:
-    """`Reason.COPIES` where several seeds agree in their value and in every part."""
+def _agree(table: Floats) -> Flags:
+    """Where several seeds agree in their value and in every part."""
     highest = np.fmax.reduce(table, axis=-2, initial=-np.inf)
     lowest = np.fmin.reduce(table, axis=-2, initial=np.inf)
     varies = (difference(highest, lowest) > 0).any(axis=-1)
     several = np.isfinite(table[..., 0]).sum(axis=-1) > 1
-    return np.where(several & ~varies, Reason.COPIES, Reason.NONE)
+    return np.asarray(several & ~varies)

@@ -187,7 +187,13 @@ def _judge(curves: Sample, tolerance: float) -> Shapes:
         & ((to_last.low[:, late] <= 0) & (to_last.high[:, late] >= 0)).all(axis=-1)
         & (np.abs(to_last.mean[:, middle]) + to_last.half[:, middle] < _LEVEL * np.abs(change))
     )
-    bends = [valley & ~peak, peak & ~valley, level]
+
+    def turns_once(at: Integers, way: int) -> Flags:
+        before, after = later <= at[:, None], earlier >= at[:, None]
+        against = (before & (pairs.sign == -way)) | (after & (pairs.sign == way))
+        return np.asarray(~against.any(axis=-1))
+
+    bends = [valley & ~peak & turns_once(bottom, -1), peak & ~valley & turns_once(top, 1), level]
     bend = np.select(bends, ["valley", "peak", "level"], "")
     return Shapes(verdict, bend, np.select(bends, [bottom, top, middle]), change)
 

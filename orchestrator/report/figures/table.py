@@ -198,6 +198,8 @@ def _columns(scene: Scene, panel: Panel) -> list[_Column]:
 
 def _average(row: Sequence[Summary], mean: Estimate) -> Summary:
     flaws = {flaw: count for entry in row for flaw, count in entry.flaws.items()}
+    if mean.low < mean.high:
+        flaws.pop("copied", None)
     return Summary(mean.n, mean.mean, mean.low, mean.high, flaws, mean.test_set)
 
 
@@ -205,7 +207,7 @@ def _untested(column: _Column, ranking: Ranking) -> dict[str, Reason]:
     """The entries that are not bold for lack of a test. The caption speaks of one seed anyway."""
     cells = ((column.cells[row], Reason(ranking.reason[row])) for row in ranking.order)
     return {
-        wording.enclosed(c.name): reason for c, reason in cells if c and reason > Reason.ONE_SEED
+        wording.enclosed(c.name): reason for c, reason in cells if c and reason > Reason.OTHER_SIDE
     }
 
 

@@ -34,20 +34,38 @@ def best_finding(best: Best, subject: str = "") -> Finding:
         only = (
             f" with {name(best, first)}, the only setting that has a number" if first.values else ""
         )
-        return Finding(subject, f"{metric} is {_value(first)}{only}", rests_on)
+        return Finding(
+            subject, "; ".join([f"{metric} is {_value(first)}{only}", *_incomplete(best)]), rests_on
+        )
     if first.estimate.low < first.estimate.high:
         rests_on += f"; {'the interval allows' if best.better else 'intervals allow'} for picking"
         rests_on += f" among {len(settings):,} settings"
 
     claim = _winner(best) if best.better else _both_ends(best)
+    untested = not_compared((enclosed(name(best, each)), each.reason) for each in settings[1:])
     if first.reason == Reason.ONE_SEED:
-        claim += ", but one seed cannot tell it from any other setting"
+        clauses = [f"{claim}, but one seed cannot tell it from any other setting"]
+    elif first.reason == Reason.OTHER_SIDE:
+        clauses = [claim, *untested]
     elif first.reason:
-        claim += f", but there is no verdict, because {BECAUSE[first.reason]}"
+        clauses = [f"{claim}, but there is no verdict, because {BECAUSE[first.reason]}"]
     else:
-        untested = not_compared((enclosed(name(best, each)), each.reason) for each in settings)
-        claim = "; ".join([claim + _standing(best, bool(untested)), *untested])
-    return Finding(subject, claim, rests_on)
+        clauses = [
+            claim + _standing(best, bool(untested or best.incomplete or best.left_out)),
+            *untested,
+        ]
+    return Finding(subject, "; ".join([*clauses, *_incomplete(best)]), rests_on)
+
+
+def _incomplete(best: Best) -> list[str]:
+    if not best.incomplete:
+        return []
+    names = listed([enclosed(best.labels.place(values)) for values in best.incomplete], 4)
+    every = listed([best.labels.axis(column) for column in best.averaged_over])
+    where = [f"at {best.labels.place(best.held)}"] if best.held else []
+    where += [f"for every {every}"] if every else []
+    verb = "is" if len(best.incomplete) == 1 else "are"
+    return [f"{names} {verb} not compared, for lack of a result {' '.join(where)}"]
 
 
 def _winner(best: Best) -> str:
@@ -61,14 +79,13 @@ def _winner(best: Best) -> str:
 
 def _both_ends(best: Best) -> str:
     first, last = best.settings[0], best.from_highest.settings[0]
-    claim = (
-        f"{best.labels.metric(best.metric)} is lowest with {name(best, first)} ({_value(first)})"
-    )
+    outscored = _is_outscored(best) or _is_outscored(best.from_highest)
+    over = "mean over all its seeds: " if outscored else ""
+    lowest, highest = (f"{name(best, end)} ({over}{_value(end)})" for end in (first, last))
+    claim = f"{best.labels.metric(best.metric)} is lowest with {lowest}"
     if last.groups != first.groups:
-        claim += f" and highest with {name(best, last)} ({_value(last)})"
-    if _is_outscored(best) or _is_outscored(best.from_highest):
-        claim += ", on the seeds that settings share"
-    return claim
+        claim += f" and highest with {highest}"
+    return f"on the seeds that settings share, {claim}" if outscored else claim
 
 
 def _is_outscored(best: Best) -> bool:
@@ -89,7 +106,7 @@ def _standing(best: Best, some_untested: bool) -> str:
         rest = name(best, beaten[0], first) if len(beaten) == 1 else "every other setting"
         compared = " that was compared" if some_untested and len(beaten) > 1 else ""
         return f", and is significantly better than {rest}{compared}"
-    if len(rivals) == len(others):
+    if len(rivals) == len(others) and not some_untested:
         return f"{but} the lowest from any other setting"
     last, *below = best.from_highest.settings
     ends = (("the lowest", first, rivals), ("the highest", last, [s for s in below if s.rival]))
@@ -127,7 +144,7 @@ def _value(setting: Setting) -> str:
 
 
 def _rivals(setting: Setting, rivals: Sequence[Setting], best: Best) -> str:
-    if len(rivals) == len(best.settings) - 1 > 1:
+    if len(rivals) == len(best.settings) - 1 > 1 and not best.incomplete:
         return "any other setting"
     if len(rivals) > _NAMED_RIVALS:
         return f"{len(rivals):,} other settings"

@@ -17,7 +17,7 @@ from orchestrator.report.findings.limits import BECAUSE, advice, not_compared
 from orchestrator.report.findings.shape_findings import describe_curves
 from orchestrator.report.scene import Scene
 from orchestrator.report.sheet import Finding
-from orchestrator.report.wording import basis, estimate, joined, listed
+from orchestrator.report.wording import about, basis, estimate, joined, listed
 
 _MOST_NAMED = 3
 
@@ -28,14 +28,13 @@ def effect_findings(scene: Scene, axes: Sequence[AxisEffects]) -> list[Finding]:
     summary = scene.own(scene.study.summary(scene.metric))
     effects = [effect for axis in axes for effect in axis.effects]
     lost = summary.select(pl.sum_horizontal(LOSSES).sum()).item()
-    untested = any(effect.left_out and not effect.claim.reason for effect in effects)
     notes = {
         "in percentage points": scene.scale > 1,
         "averages are over the other axes": any(axis.others for axis in axes),
         f"averaged over {listed([*map(scene.study.labels.axis, scene.study.averaged_over)])}": (
             scene.study.averaged_over
         ),
-        "without the runs that were lost or cannot be compared": lost or untested,
+        "without the lost runs": lost,
     }
     counted = basis([e.claim.change for e in effects], summary["one_prerequisite"].any())
     rests_on = joined([counted, *(note for note, applies in notes.items() if applies)])
@@ -69,7 +68,8 @@ def _idleness(effects: Sequence[Effect]) -> str | None:
     if all(claim.identical for claim in claims):
         ignored = "which the workload may be ignoring"
         return "{metric} is identical, seed for seed, at any {names}, " + ignored
-    if others or any(effect.claim.sign or effect.reversal for effect in effects):
+    remarkable = (e.claim.sign or e.reversal or e.suspected_variation or e.only_at for e in effects)
+    if others or (any(remarkable) and not reason):
         return None
     if reason == Reason.ONE_SEED:
         return "{metric} has one seed, and it takes two to show an effect of {names}"
@@ -87,6 +87,9 @@ def _describe(scene: Scene, axis: AxisEffects) -> str:
         varies = any(effect.reversal or effect.variation for effect in axis.effects)
         claim = describe_curves(scene.metric_label, along, curves, varies)
     untested = [effect for effect in axis.effects if not effect.claim.identical]
+    if claim:
+        # A curve has been judged on its own points, whether or not the baseline is among them.
+        untested = [effect for effect in untested if effect.claim.reason != Reason.NO_COUNTERPART]
     reasons = not_compared((along.setting(e.value), e.claim.reason) for e in untested)
     return "; ".join(
         [*([claim] if claim else _by_value(scene.metric_label, along, axis)), *reasons]
@@ -101,10 +104,10 @@ def _by_value(metric: str, along: Axis, axis: AxisEffects) -> list[str]:
     clauses: list[str] = []
 
     def named(effects: Sequence[Effect]) -> str:
-        values = [effect.value for effect in effects]
-        return listed(
-            [*map(along.text, values)] if clauses else along.labels.values(axis.column, values), 4
-        )
+        names = [along.text(effect.value) + _scope(along.labels, effect) for effect in effects]
+        if not clauses:
+            names[0] = along.setting(effects[0].value) + _scope(along.labels, effects[0])
+        return listed(names, 4)
 
     def size(effect: Effect) -> str:
         return estimate(abs(effect.claim.change))
@@ -124,10 +127,6 @@ def _by_value(metric: str, along: Axis, axis: AxisEffects) -> list[str]:
         clauses = [
             f"{metric} is {'on average ' if doubted else ''}{listed(clauses)} than with {baseline}"
         ]
-        for effect in doubted[:1]:
-            clauses.append(
-                f"the change to {along.text(effect.value)} {_dependence(along.labels, effect)}"
-            )
 
     dependent = [effect for effect in axis.effects if effect.reversal or effect.variation]
     for effect in dependent[:2]:
@@ -144,8 +143,22 @@ def _by_value(metric: str, along: Axis, axis: AxisEffects) -> list[str]:
     ):
         if own := [effect for effect in axis.effects if effect.verdict == verdict]:
             clause = f"{named(own)} {'is' if len(own) == 1 else 'are'} {said} {baseline}"
+            if axis.others and verdict == "undecided":
+                clause += " on average"
             clauses.append(clause if clauses else f"in {metric}, {clause}")
+    for effect in [effect for effect in axis.effects if effect.suspected_variation][:2]:
+        clauses.append(
+            f"the change to {along.text(effect.value)} {_dependence(along.labels, effect)}"
+        )
     return clauses
+
+
+def _scope(labels: Labels, effect: Effect) -> str:
+    """For an effect that is not over all the settings of both sides."""
+    if effect.only_at:
+        return f" (compared only at {labels.place(effect.only_at)})"
+    total = effect.settings + effect.left_out
+    return f" (in {effect.settings:,} of {total:,} settings)" if effect.left_out else ""
 
 
 def _dependence(labels: Labels, effect: Effect) -> str:
@@ -154,7 +167,12 @@ def _dependence(labels: Labels, effect: Effect) -> str:
     first, second = map(labels.place, found.places)
     how = f"it falls at {first} and rises at {second}"
     if found.changes:
-        weak, strong = (estimate(change, "+") for change in found.changes)
+        weak, strong = (
+            about(
+                estimate(change, "+"), f"n = {change.n}" if change.n < effect.claim.change.n else ""
+            )
+            for change in found.changes
+        )
         how = f"it is {weak} at {first} and {strong} at {second}"
     verb = "may depend" if effect.suspected_variation else "depends"
     return f"{verb} on {listed([*map(labels.axis, found.axes)])}: {how}"

@@ -11,12 +11,15 @@ from orchestrator.analysis.study import Study
 from orchestrator.analysis.summaries import look_count
 from orchestrator.report.wording import listed
 
+_ONE_OBSERVATION = "seeds that all gave the same number are one observation"
 BECAUSE = {
     Reason.ONE_SEED: "a test takes two seeds on both sides",
     Reason.PREREQUISITE: "seeds that start from one earlier run are one observation",
-    Reason.COPIES: "seeds that all gave the same number are one observation",
+    Reason.COPIES: _ONE_OBSERVATION,
+    Reason.TIED: _ONE_OBSERVATION,
+    Reason.OTHER_SIDE: "the setting that it would be tested against cannot be",
     Reason.EXPLODED: "some runs exploded",
-    Reason.NO_SHARED_SEED: "no seed has a number on both sides",
+    Reason.NO_SHARED_SEED: "seeds are paired by their number, and none has a result on both sides",
     Reason.NO_COUNTERPART: "the two sides have no setting of the other axes in common",
 }
 _SUGGESTED_MOST = 30
@@ -24,12 +27,12 @@ _SUGGESTED_MOST = 30
 
 def not_compared(names: Iterable[tuple[str, Reason]]) -> list[str]:
     """A clause for each reason among these. Names without a reason are passed over."""
-    by_reason: dict[Reason, list[str]] = {}
+    by_reason: dict[str, list[str]] = {}
     for name, reason in names:
         if reason:
-            by_reason.setdefault(reason, []).append(name)
+            by_reason.setdefault(BECAUSE[reason], []).append(name)
     return [
-        f"{listed(own, 4)} {'is' if len(own) == 1 else 'are'} not compared, because {BECAUSE[why]}"
+        f"{listed(own, 4)} {'is' if len(own) == 1 else 'are'} not compared, because {why}"
         for why, own in by_reason.items()
     ]
 
@@ -43,7 +46,8 @@ def advice(study: Study, claims: Sequence[Claim], adaptable: bool = False) -> st
     changes = [claim.change for claim in claims if claim.undecided]
     if limited := test_set_advice(changes or [c.change for c in claims if not c.reason]):
         return limited
-    if not changes or not adaptable or look_count(study.results.grid) > 1:
+    grid = study.results.grid
+    if not changes or not adaptable or grid.is_imported or look_count(grid) > 1:
         return ""
     least = max(3, *(change.n for change in changes))
     seeds = f"{{min: {least}, max: {max(_SUGGESTED_MOST, 3 * least)}, until: decided}}"

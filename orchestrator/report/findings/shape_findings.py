@@ -63,7 +63,7 @@ def describe_curves(metric: str, axis: Axis, curves: Curves, varies: bool) -> st
     unlike = sum(
         len(own) for c, own in courses.items() if c not in _UNCLEAR | _LIKE.get(usual, set())
     )
-    if usual in _LIKE and not varies and unlike <= _BY_CHANCE * total:
+    if usual in _LIKE and curves.aligned and not varies and unlike <= _BY_CHANCE * total:
         if usual in ("valley", "peak"):
             return _turning(metric, axis, curves, average)
         return _moving(metric, axis, curves, usual, courses)
@@ -90,7 +90,8 @@ def _moving(
     metric: str, axis: Axis, curves: Curves, way: str, courses: dict[str, list[int]]
 ) -> str:
     used = np.flatnonzero(testable(curves.average))
-    means = interval(curves.average[used]).mean
+    means = interval(curves.average[used].minus(curves.average[used[:1]])).mean
+    used, means = used[np.isfinite(means)], means[np.isfinite(means)]
     # Few seeds show one side of a learning rate's valley, and only hint at the other.
     first, last = sorted((int(means.argmin()), int(means.argmax())))
     start = used[first if abs(means[first] - means[0]) > _TURN * np.ptp(means) else 0]

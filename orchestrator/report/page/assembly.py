@@ -122,9 +122,9 @@ def _studies(results: Results, rule: str | Rule | None) -> tuple[list[Study], li
     others = [n for n in rules if (parse_rule(results.grid, n),) != lead.rules]
     rows = results.cells.height + results.metrics.height
     count = max(_MOST_ROWS_SELECTED // max(rows, 1) - 1, 0) if results.metrics.height else 0
-    selections = [lead, *(select(results, name) for name in others[:count])]
+    first = Study(lead)
     unread = others[count:] if results.metrics.height else []
-    return list(map(Study, selections)), unread
+    return [first, *(Study(select(results, name), first) for name in others[:count])], unread
 
 
 def _under_rule(study: Study, sections: Sequence[Section], caveats: list[Linked]) -> UnderRule:

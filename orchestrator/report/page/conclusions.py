@@ -51,7 +51,10 @@ def compare_rules(studies: Sequence[Study], sections: Sequence[Section]) -> Chan
 
     changed = [by_rule for by_rule in compared if dissent(by_rule)]
     decided = sum(any(verdict.decided for verdict in by_rule.values()) for by_rule in compared)
-    total, undecided = counted(decided, "conclusion"), counted(len(compared) - decided, "question")
+    total, undecided = (
+        counted(len(compared), "conclusion"),
+        counted(len(compared) - decided, "question"),
+    )
     others = listed([labels[rule] for rule in rules[1:]], last="or")
     if changed:
         example, rule = changed[0], dissent(changed[0])[0]
@@ -59,7 +62,8 @@ def compare_rules(studies: Sequence[Study], sections: Sequence[Section]) -> Chan
             f"With the selection rule {labels[rule]}, {example[0].question} changes from "
             f'"{example[0].answer}" to "{example[rule].answer}"'
         )
-        claim += f"; in all, {len(changed):,} of {total} depend on the rule" * (len(changed) > 1)
+        if len(changed) > 1:
+            claim += f"; in all, {len(changed):,} of {total} depend on the rule"
     elif decided:
         claim = f"No conclusion changes with the selection rule {others} ({decided:,} compared)"
     else:

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from orchestrator.analysis.claims.effects import AxisEffects, axis_effects
+from orchestrator.analysis.claims.effects import AxisEffects, Effect, axis_effects
 from orchestrator.analysis.selection import Selection
 from orchestrator.analysis.study import Study
 from orchestrator.analysis.viewed import seen_by
@@ -35,7 +35,7 @@ def effects_frame(selection: Selection) -> pl.DataFrame:
             *(name_of(axis.column), _plain(effect.value), _plain(axis.baseline), metric),
             *(getattr(effect.claim.change, name) for name in ("n", "mean", "low", "high")),
             *(effect.verdict, axis.share, effect.settings, effect.left_out),
-            effect.variation and ", ".join(effect.variation.axes),
+            _varies_with(effect),
             BECAUSE.get(effect.claim.reason),
         )
         for _, metric, axes in _by_metric(selection)
@@ -67,6 +67,11 @@ def _by_metric(selection: Selection) -> Iterator[tuple[Study, str, list[AxisEffe
     study = seen_by(Study(selection), replace(view, percent=False))
     for metric in study.metrics:
         yield study, metric, axis_effects(study, view, study.matching(view.where), metric)
+
+
+def _varies_with(effect: Effect) -> str | None:
+    found = effect.variation or effect.suspected_variation
+    return ", ".join(found.axes) if found else None
 
 
 def _plain(encoded: str) -> str:

@@ -207,3 +207,62 @@ def test_differences_on_the_same_images_stay_sharp(report):
 
     written = report(build_results(crossed(measure, by="ab"), views=TABLE))
     assert bold(written) == ["b"] and "allowing for the test set" in written.said
+
+
+def benchmark(measure, without=None, **view):
+    rows = crossed(lambda c, e: {"acc": measure(c, e)}, by="abc", dataset="xy")
+    rows = [row for row in rows if (row["by"], row["dataset"]) != without]
+    return build_results(rows, views=(View("table", rows="by", better="higher", **view),))
+
+
+def test_a_setting_that_lacks_part_of_the_average_or_the_most_data_is_named(report):
+    line = report(benchmark(lambda c, e: ord(c["by"]) + e / 99, ("c", "y"))).lines[0]
+    assert "by = c is not compared, for lack of a result for every dataset" in line
+    rows = crossed(lambda c, e: {"loss": ord(c["by"]) + 1 / c["N"] + e / 99}, by="abc", N=[1, 2, 4])
+    said = report(build_results(rows[:10] + rows[15:], views=LOWER)).said
+    assert "by = a is not compared, for lack of a result at N = 4" in said
+    assert "from 1 to 4" not in said
+
+
+def test_a_perfect_score_among_seeds_that_vary_is_a_result(report):
+    def measure(cell, noise):
+        return 1 if cell["dataset"] == "y" and cell["by"] != "c" else 0.5 + noise / 99
+
+    written = report(benchmark(measure))
+    assert len(re.findall("<b>1</b>|<b>1.0+</b>", written.source)) == 2
+    assert "not compared" not in written.text
+
+
+def test_only_the_setting_that_ignores_its_seed_is_said_to(report):
+    rows = crossed(lambda c, e: {"loss": ord(c["by"]) + e / 99 * (c["by"] != "a")}, by="abc")
+    written = report(build_results(rows, views=TABLE))
+    assert re.findall(r"(\S+ = \S+ \w+) not compared", written.text) == ["by = a is"] * 2
+    assert "higher with by = c than with b" in written.said
+
+
+def test_an_effect_says_where_it_holds_if_the_values_share_only_some_settings(report):
+    def measure(cell, noise):
+        return {"loss": ord(cell["by"]) + cell["lr"] + noise / 99}
+
+    rows = crossed(measure, by="a", lr=[1, 2, 3]) + crossed(measure, by="b", lr=[3, 4, 5])
+    said = report(build_results(rows, views=LOWER)).said
+    assert "with by = b (compared only at lr = 3) than with a" in said
+    assert "with lr on average" not in said
+
+
+def test_a_direction_from_the_asked_rule_holds_under_the_others(report):
+    def measure(cell, noise):
+        steps = {step: ord(cell["by"]) + noise / step for step in (50, 99)}
+        return {"val_loss": steps, "loss": steps}
+
+    assert (
+        "changes from" not in report(build_results(crossed(measure, by="ab")), "min:val_loss").text
+    )
+
+
+def test_unequal_seeds_make_no_turn_and_a_zigzag_is_no_single_one(report):
+    rows = crossed(lambda c, e: {"loss": c["k"] + 9 * c["seed"] + e / 99}, 6, k=[1, 2, 3, 4])
+    assert "from 1 to 4 (" in report(build_results(rows[:-3], views=LOWER)).said
+    levels = [80, 85, 70, 90, 60]
+    rows = crossed(lambda c, e: {"loss": levels[c["k"]] + e / 9}, k=range(5))
+    assert "both falls and rises" in report(build_results(rows)).on("loss both")
