@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
-from orchestrator.analysis.claims.effects import AxisEffects, Settings
+from orchestrator.analysis.claims.effects import Settings
 from orchestrator.analysis.groups import dividing
+from orchestrator.analysis.stats.contrasts import mean_curve
 from orchestrator.analysis.stats.samples import Sample
 from orchestrator.analysis.stats.trends import Shapes, Trend, shapes, trend
 from orchestrator.analysis.study import Study
@@ -28,13 +29,10 @@ class Curves:
     unfinished: bool
     """Some settings have no number at all."""
     average: Sample
-    """[x]: the mean difference from the axis's baseline, or the only curve itself."""
+    """[x]: the mean of the `complete` curves, up to a constant."""
+    complete: int
+    """How many curves have a number wherever any has."""
     tolerance: float
-
-    @property
-    def aligned(self) -> bool:
-        """Whether all curves have numbers at the same points, so that their average is of all."""
-        return bool(((self.points.n > 0) == (self.points.n[0] > 0)).all())
 
     def setting(self, curve: int) -> Settings:
         values = self.settings.drop("group").row(curve, named=True)
@@ -46,15 +44,15 @@ class Curves:
 
 
 def curves_along(
-    study: Study, groups: pl.DataFrame, metric: str, axis: AxisEffects, tolerance: float
+    study: Study, groups: pl.DataFrame, metric: str, column: str, tolerance: float
 ) -> Curves | None:
     """None unless the axis has three numbers or more, which the settings have in common."""
-    if not study.axis(axis.column).numeric or len(axis.effects) < 2:
+    if not study.axis(column).numeric or groups[column].drop_nulls().n_unique() < 3:
         return None
-    groups = groups.drop_nulls(axis.column)
-    others = dividing(groups, [axis.column])
+    groups = groups.drop_nulls(column)
+    others = dividing(groups, [column])
     groups = groups.with_columns(
-        x=pl.col(axis.column).cast(pl.String).cast(pl.Float64),
+        x=pl.col(column).cast(pl.String).cast(pl.Float64),
         curve=pl.col("group").first().over(others) if others else pl.lit(""),
     )
     x = groups["x"].unique().sort()
@@ -69,19 +67,11 @@ def curves_along(
     if not measured.any():
         return None
     points, settings = points[measured], settings.select("group", *others).filter(measured)
-    average = points[0] if len(measured) == 1 else _average(axis, x.to_list())
+    present = points.n > 0
+    complete = points[(present == present.any(axis=0)).all(axis=-1)]
+    count = len(complete.table)
+    average = mean_curve(complete) if count > 1 else complete[0] if count else points[0]
     found = shapes(points, tolerance)
-    return Curves(x.to_list(), settings, points, found, not measured.all(), average, tolerance)
-
-
-def _average(axis: AxisEffects, x: list[float]) -> Sample:
-    """The effects in the order of x, with zeros for the baseline."""
-    rows = {float(e.value): e.differences for e in axis.effects if e.differences is not None}
-    like = next(iter(rows.values()), Sample.of(np.zeros(0)))
-    table = np.full((len(x), *like.table.shape), np.nan)
-    flaw = np.zeros(len(x), dtype=np.int64)
-    for index, value in enumerate(x):
-        if value in rows:
-            table[index], flaw[index] = rows[value].table, rows[value].flaw
-    table[x.index(float(axis.baseline))] = 0
-    return replace(like, table=table, flaw=flaw, origin=np.zeros_like(flaw))
+    return Curves(
+        x.to_list(), settings, points, found, not measured.all(), average, count, tolerance
+    )

@@ -51,6 +51,8 @@ class Effect:
     """How many it is the mean over."""
     left_out: int = 0
     """The settings that only one side has, or in which the two cannot be compared."""
+    unshared: int = 0
+    """Those of them in which the side with more settings has a number."""
     only_at: Settings = field(default_factory=dict)
     """The values that all its settings have, of axes along which a side has others too."""
     differences: Sample | None = None
@@ -125,7 +127,7 @@ def _effects(
     found, columns = contrasts(pairs, sample), dividing(groups)
     varying = variations(pairs, found)
     members = np.split(np.argsort(pairs.contrast), np.cumsum(np.bincount(pairs.contrast))[:-1])
-    sizes = {column: Counter(groups[column]) for column in columns}
+    sizes = {column: Counter(groups[column].filter(sample.n > 0)) for column in columns}
 
     def places(axis: int | None, two: tuple[int, int]) -> tuple[Settings, Settings]:
         first, second = (
@@ -152,14 +154,15 @@ def _effects(
     for index, (column, value) in enumerate(subjects):
         claim, own = found.claims.at(index), members[index]
         kept, baseline = own[found.kept[own]], groups[column][int(pairs.theirs[own[0]])]
-        left_out = max(len(own), sizes[column][value], sizes[column][baseline]) - len(kept)
+        unshared = max(sizes[column][value], sizes[column][baseline], len(kept)) - len(kept)
         effect = Effect(
             value,
             claim,
             claim.verdict(study.better(metric)),
             settings=len(kept),
-            left_out=left_out,
-            only_at=only_at(column, kept) if left_out and len(kept) else {},
+            left_out=max(len(own) - len(kept), unshared),
+            unshared=unshared,
+            only_at=only_at(column, kept) if unshared and len(kept) else {},
             differences=found.claims.differences[index],
         )
         if opposite := _opposite(pairs, found, index):

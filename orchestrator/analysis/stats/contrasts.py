@@ -21,6 +21,8 @@ from orchestrator.analysis.stats.samples import (
 
 _WIDELY = 0.5
 """An effect differs widely if it is less than this share of itself somewhere else."""
+_LENIENCY = 4
+"""That is suspected at this many times the error rate."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ class Variation:
     pairs: tuple[int, int]
     changes: tuple[Estimate, Estimate]
     significant: bool
-    """Otherwise the two differ only before correction."""
+    """Otherwise it is only suspected."""
 
 
 def contrasts(pairs: Pairs, groups: Sample) -> Contrasts:
@@ -108,6 +110,13 @@ def contrasts(pairs: Pairs, groups: Sample) -> Contrasts:
     return Contrasts(compare(overall, weights=weights), used, splits)
 
 
+def mean_curve(curves: Sample) -> Sample:
+    """[curves, points] -> [points]: the mean change from the point that is most often sound."""
+    reference = (curves.n * (curves.flaw == Reason.NONE)).sum(axis=0).argmax()
+    rows, points = np.indices(curves.flaw.shape).reshape(2, -1)
+    return _means(curves[rows, points].minus(curves[rows, reference]), points)[0]
+
+
 def variations(pairs: Pairs, found: Contrasts) -> dict[int, Variation]:
     """The contrasts of one grid whose size differs widely between settings.
 
@@ -126,7 +135,9 @@ def variations(pairs: Pairs, found: Contrasts) -> dict[int, Variation]:
         weak, strong = order[starts], order[starts + counts - 1]
         p = compare(split.differences[strong].minus(split.differences[weak])).changes.p
         tests = counts * (counts - 1) / 2 * len(found.splits)
-        wide = (p < pieces.alpha) & (size[weak] < _WIDELY * size[strong])
+        wide = (p * np.maximum(tests / _LENIENCY, 1) < pieces.alpha) & (
+            size[weak] < _WIDELY * size[strong]
+        )
         for row in np.flatnonzero(wide):
             index, least, most = int(contrast[row]), weak[row], strong[row]
             significant = bool(p[row] * tests[row] < pieces.alpha)

@@ -82,7 +82,7 @@ def _describe(scene: Scene, axis: AxisEffects) -> str:
     study, tolerance, claim = scene.study, scene.view.tolerance * scene.scale, None
     along = study.axis(axis.column)
     moves = any(effect.claim.sign or effect.reversal for effect in axis.effects)
-    curves = moves and curves_along(study, scene.slice.groups, scene.metric, axis, tolerance)
+    curves = moves and curves_along(study, scene.slice.groups, scene.metric, axis.column, tolerance)
     if curves:
         varies = any(effect.reversal or effect.variation for effect in axis.effects)
         claim = describe_curves(scene.metric_label, along, curves, varies)
@@ -157,8 +157,8 @@ def _scope(labels: Labels, effect: Effect) -> str:
     """For an effect that is not over all the settings of both sides."""
     if effect.only_at:
         return f" (compared only at {labels.place(effect.only_at)})"
-    total = effect.settings + effect.left_out
-    return f" (in {effect.settings:,} of {total:,} settings)" if effect.left_out else ""
+    total = effect.settings + effect.unshared
+    return f" (in {effect.settings:,} of {total:,} settings)" if effect.unshared else ""
 
 
 def _dependence(labels: Labels, effect: Effect) -> str:

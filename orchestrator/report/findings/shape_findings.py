@@ -15,6 +15,7 @@ from orchestrator.analysis.stats.intervals import Better, interval
 from orchestrator.analysis.stats.ranking import rank
 from orchestrator.analysis.stats.trends import Trend, testable
 from orchestrator.report.wording import estimate, listed
+from orchestrator.words import counted
 
 # By bend or verdict, in the order in which a sentence names them.
 COURSES = {
@@ -63,7 +64,12 @@ def describe_curves(metric: str, axis: Axis, curves: Curves, varies: bool) -> st
     unlike = sum(
         len(own) for c, own in courses.items() if c not in _UNCLEAR | _LIKE.get(usual, set())
     )
-    if usual in _LIKE and curves.aligned and not varies and unlike <= _BY_CHANCE * total:
+    if (
+        usual in _LIKE
+        and 2 * curves.complete >= total
+        and not varies
+        and unlike <= _BY_CHANCE * total
+    ):
         if usual in ("valley", "peak"):
             return _turning(metric, axis, curves, average)
         return _moving(metric, axis, curves, usual, courses)
@@ -101,11 +107,10 @@ def _moving(
     level, total = courses.get(f"{way} level", []), curves.settings.height
     clear = courses.get(way, []) + level
     if total > 1 and len(clear) == total:
-        claim += f" {_where(axis, curves, clear)}, on average"
+        claim += f" {_where(axis, curves, clear)},{_on_average(curves)}"
     elif total > 1:
-        claim += (
-            f" on average (clearly {_where(axis, curves, clear)})," if clear else " on average,"
-        )
+        clearly = f" (clearly {_where(axis, curves, clear)})" if clear else ""
+        claim += f"{_on_average(curves)}{clearly},"
     claim += f" by {estimate(change)} from {spelled(curves.x[start])} to {spelled(curves.x[end])}"
     if (start, end) != (used[0], used[-1]):
         return f"{claim}, and may turn outside that range"
@@ -125,11 +130,17 @@ def _turning(metric: str, axis: Axis, curves: Curves, average: Trend) -> str:
     perhaps = listed([spelled(curves.x[index]) for index in sorted(rivals)], 3, "or")
     return (
         f"{metric} {COURSES[average.bend]} with {axis.label}"
-        f"{' on average' if curves.settings.height > 1 else ''}: it is "
+        f"{_on_average(curves)}: it is "
         f"{'lowest' if way == 'lower' else 'highest'} at {axis.label} = {spelled(curves.x[at])}"
         f"{f' (or perhaps {perhaps})' if perhaps else ''}, {estimate(change)} {way} than at "
         f"{spelled(curves.x[start])}"
     )
+
+
+def _on_average(curves: Curves) -> str:
+    if curves.complete < curves.settings.height:
+        return f" on average over the {counted(curves.complete, 'setting')} with every value"
+    return " on average" if curves.complete > 1 else ""
 
 
 def _where(axis: Axis, curves: Curves, chosen: Sequence[int]) -> str:

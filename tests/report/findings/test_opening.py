@@ -25,7 +25,7 @@ def test_a_grid_of_four_axes_opens_with_what_is_true_of_it(report):
     for truth in (
         "loss falls with tokens in all 16 settings that finished",
         "lower with optimizer = lion and",
-        "higher with sgd than with adamw",
+        "higher with sgd (in 16 of 24 settings) than with adamw",
         "lowest at lr = 0.001",
         "lower with width = 512 than with 128",
     ):

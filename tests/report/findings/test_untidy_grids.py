@@ -221,7 +221,7 @@ def test_a_setting_that_lacks_part_of_the_average_or_the_most_data_is_named(repo
     rows = crossed(lambda c, e: {"loss": ord(c["by"]) + 1 / c["N"] + e / 99}, by="abc", N=[1, 2, 4])
     said = report(build_results(rows[:10] + rows[15:], views=LOWER)).said
     assert "by = a is not compared, for lack of a result at N = 4" in said
-    assert "from 1 to 4" not in said
+    assert "in all 3 settings, on average over the 2 settings with every value" in said
 
 
 def test_a_perfect_score_among_seeds_that_vary_is_a_result(report):
