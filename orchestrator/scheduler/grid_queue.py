@@ -12,7 +12,6 @@ from typing import Any
 
 from orchestrator.scheduler.cluster.connection import NodeProvider
 from orchestrator.scheduler.cluster.snapshot import Snapshot
-from orchestrator.scheduler.folders.shared_files import SharedFiles
 from orchestrator.scheduler.lane import Lane
 from orchestrator.scheduler.live_feed import LiveFeed
 from orchestrator.scheduler.messages import Ending, News, Outcome, Ready, TrialSpec
@@ -60,7 +59,6 @@ class GridQueue:
         self._aside: list[tuple[Lane, TrialSpec]] = []
         self._say = functools.cache(log.warning)
         self._failure_sites: set[str] = set()
-        self._shared_files = SharedFiles()
 
     @property
     def unfinished(self) -> int:
@@ -139,9 +137,9 @@ class GridQueue:
         return True
 
     def note_news(self, worker: WorkerHandle, index: int, news: News) -> None:
-        spec, assignment = worker.batch[index]
+        _, assignment = worker.batch[index]
         self.live.add(assignment, news)
-        self._warn(spec, news.progress.warning, news.progress.wrote)
+        self._warn(news.progress.warning)
 
     def settle(
         self, worker: WorkerHandle, outcomes: dict[int, Outcome], *, node_gone: bool = False
@@ -179,10 +177,9 @@ class GridQueue:
     def _busy(self) -> list[WorkerHandle]:
         return [worker for worker in self.pool.busy() if worker.lane.stage == self.stage]
 
-    def _warn(self, spec: TrialSpec, warning: str | None, wrote: tuple[str, ...]) -> None:
+    def _warn(self, warning: str | None) -> None:
         if warning:
             self._say(warning)
-        self._shared_files.note(spec.trial, wrote)
 
     def _note_end(self, spec: TrialSpec, seconds: float | None, *, cold: bool = False) -> None:
         self.ended += 1
@@ -195,7 +192,7 @@ class GridQueue:
         """Stores what an attempt left, and has the policy decide what becomes of its trial."""
         spec, assignment = worker.batch[index]
         assert worker.info is not None
-        self._warn(spec, outcome.warning, outcome.wrote)
+        self._warn(outcome.warning)
         took_node = False
         if outcome.ending != Ending.DONE:
             took_node = self._apply_verdict(worker, index, outcome, node_gone)

@@ -26,6 +26,7 @@ from typing import Any
 
 _HANDED_DOWN = "snapshot.pickle"
 _COPIES = {
+    "folders/access_log.py": "_orch_access_log.py",
     "import_hook.py": "sitecustomize.py",
     "loader_workers.py": "_orch_loader_workers.py",
     "observing/audit_hook.py": "_orch_audit_hook.py",
@@ -143,9 +144,12 @@ def hand_down(folder: Path, *, with_packages: bool) -> None:
 
 def _enter_child() -> None:
     here = Path(__file__)
-    for name, patch in import_module("_orch_loader_workers").PATCHES.items():
+    audit_hook, access_log = import_module("_orch_audit_hook"), import_module("_orch_access_log")
+    for name, patch in {
+        **import_module("_orch_loader_workers").PATCHES,
+        **audit_hook.PATCHES,
+    }.items():
         after_import(name, patch)
-    audit_hook = import_module("_orch_audit_hook")
     sys.path[:] = [entry for entry in sys.path if entry != str(here.parent)]
     sources, packages, prefix = pickle.loads(here.with_name(_HANDED_DOWN).read_bytes())
     script = Path(getattr(sys, "argv", [""])[0]).resolve()
@@ -156,7 +160,7 @@ def _enter_child() -> None:
         options = getattr(sys, "orig_argv", sys.argv)[1 : -len(sys.argv)]
         os.execv(sys.executable, [sys.executable, *options, __file__, *sys.argv])
     freeze(sources, packages if sys.prefix == prefix else {})
-    audit_hook.observe_child()
+    audit_hook.observe_child(access_log.note)
     # The one that this file hides.
     spec = PathFinder.find_spec("sitecustomize")
     if spec is not None and spec.loader is not None:

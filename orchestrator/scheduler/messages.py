@@ -179,8 +179,6 @@ class Outcome:
     observed: Observed | None = None
     notes: tuple[str, ...] = ()
     """The names of the notes that it left beside its checkpoint and folder."""
-    wrote: tuple[str, ...] = ()
-    """Files in the working folder that trials share."""
     uses_checkpoints: bool = False
     signalled: bool = False
     """Its worker got SIGTERM."""
@@ -235,7 +233,6 @@ class TrialProgress(NamedTuple):
     returned: bool = False
     """The workload has returned, and only its results are still to be sent."""
     uses_checkpoints: bool = False
-    wrote: tuple[str, ...] = ()
 
 
 class Cursor(NamedTuple):

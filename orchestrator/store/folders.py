@@ -17,6 +17,10 @@ if TYPE_CHECKING:
 
 TRIALS = "trials"
 OPEN = "resumable"
+ACCESSES = "accesses"
+"""Logs of the files that trials write outside their own folders, while any submit runs."""
+KEPT_LOG = ".kept"
+"""Beside such a log: it made a trial fail, and has to do so again in the next submit."""
 
 
 class Item(NamedTuple):

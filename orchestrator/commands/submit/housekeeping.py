@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
+import socket
+
 import polars as pl
 
 from orchestrator.planning.plan import Plan
-from orchestrator.store.files import Files
-from orchestrator.store.folders import OPEN, marker_files
+from orchestrator.store.files import Files, FolderFiles
+from orchestrator.store.folders import ACCESSES, KEPT_LOG, OPEN, marker_files
+from orchestrator.store.runs.claims import live_claims
 from orchestrator.store.states import CHECKPOINTS, list_states
 
 
@@ -25,3 +30,15 @@ def drop_spent_checkpoints(files: Files, plan: Plan) -> None:
                     marker_files(state) if state.folder == OPEN else [state.name, state.note]
                 ):
                     files.delete(name)
+
+
+def clear_access_logs(files: Files) -> None:
+    """For the end of a run. They stay while another runs, whose trials may share the files."""
+    if not isinstance(files, FolderFiles):
+        return
+    with contextlib.suppress(OSError):
+        names, this_process = set(files.names(ACCESSES)), (socket.gethostname(), os.getpid())
+        if names and all((run.host, run.pid) == this_process for run in live_claims(files).values()):
+            for name in names:
+                if not name.endswith(KEPT_LOG) and name + KEPT_LOG not in names:
+                    files.delete(f"{ACCESSES}/{name}")

@@ -12,6 +12,7 @@ from typing import Any
 from ray.util.metrics import Gauge
 
 from orchestrator.commands.submit.chain import FOLLOW_SECONDS, Chain
+from orchestrator.commands.submit.housekeeping import clear_access_logs
 from orchestrator.commands.submit.progress import ProgressDisplay
 from orchestrator.commands.submit.ray_job import as_submitted
 from orchestrator.commands.submit.stage_run import StageRun
@@ -92,6 +93,7 @@ class Run:
         """Runs what the plans lack and all that is added to them, until the results are durable."""
         chain = self._chain
         with ExitStack() as stack:
+            stack.callback(clear_access_logs, self._files)
             for each in chain.stages:
                 stack.callback(each.working.close)
             # An embedded cluster's keeper ends every process anyway.

@@ -1,116 +1,193 @@
-"""Notices trials that write the same file in the working folder that they share.
-
-No portable call tells which process wrote a file, and `torch.save` writes from C++, unseen by
-Python. So a trial is taken to have written each file that changed while it ran, if its code or
-parameters spell that file's whole path.
-"""
+"""Fails a trial whose numbers may be another's, because both used one file."""
 
 from __future__ import annotations
 
 import contextlib
-import logging
+import functools
 import os
-import re
+import tempfile
 import time
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from itertools import islice
+from collections import Counter, defaultdict
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
+import psutil
+
+from orchestrator.dependencies.patterns import Track
 from orchestrator.grid.file.spec import Grid
+from orchestrator.privacy import is_hidden
+from orchestrator.scheduler.folders import access_log
+from orchestrator.scheduler.folders.access_log import Entry, Settings, add_entry, log_name
+from orchestrator.scheduler.folders.sharing_rules import FileHistory
+from orchestrator.scheduler.messages import Assignment, Ending, Outcome
+from orchestrator.store.drafts import is_alive, process_table
+from orchestrator.store.files import Files, FolderFiles
+from orchestrator.store.folders import ACCESSES, KEPT_LOG
 
-log = logging.getLogger(__name__)
-
-MOST_ENTRIES = 2000
-FIRST_LOOKS = 5
-"""A worker's first trials are all looked at as they end."""
-SHARE = 0.002
-"""The most of a worker's time that other looks take."""
-_CLOCK_TICK = 0.01
-"""The time that the kernel gives a file can lag by this much."""
-_QUOTED = re.compile(r""""[^"\n]*"|'[^'\n]*'""")
-_FIELD = re.compile(r"\$?\{([^{}]*)\}|\$(\w+)|%\d*[ds]")
-_WORD = re.compile(r"[\w.#@+?-]+")
+MOST_LOOKS = 5
+"""How often a file is sampled while the attempt that writes it runs."""
+LOOKED_AT_FILES = 20
+WARNING_ATTEMPTS = 5
+"""Only a worker's first attempts that write files look for ones that are merely overwritten."""
+LOG_TAIL_BYTES = 4 << 20
+_NETWORK = ("nfs", "lustre", "gpfs", "beegfs", "ceph", "cifs", "smb", "fuse", "weka", "panfs")
 
 
-class WrittenFiles:
-    """The worker's side."""
+class _Attempt(NamedTuple):
+    """An attempt as the logs name it."""
 
-    def __init__(
-        self, grid: Grid, folder: Path, code: Collection[Path], skip: Iterable[Path]
-    ) -> None:
-        self._folder = folder
-        self._skip = {*map(str, code), *map(str, skip)}
-        texts = [" ".join(grid.command or ())]
-        for file in code:
-            with contextlib.suppress(OSError):
-                text = file.read_text(errors="replace")
-                texts += _QUOTED.findall(text) if file.suffix == ".py" else [text]
-        self._text = "\n".join(texts)
-        # `choices=["adam", "sgd"]` does not make runs/adam a folder of every trial.
-        self._values = {
-            node.text
-            for case in grid.cases
-            for setting in case.settings.values()
-            if isinstance(setting.values, tuple)
-            for node in setting.values
-        }
-        # The built-in workloads write nothing there.
-        self._shared = grid.execution.workdir == "grid" and ":" in (grid.workload or ":")
-        self._free_looks = FIRST_LOOKS
-        self._next_look = 0.0
-
-    def begin(self, params: Mapping[str, Any], seed: int) -> None:
-        self._trial = (time.time() - _CLOCK_TICK, params, seed)
-        self._found: tuple[str, ...] = ()
-
-    def look(self, *, hurried: bool = True) -> tuple[str, ...]:
-        """The paths that the trial has written, as of the last look that could be afforded."""
-        now = time.monotonic()
-        if self._shared and (now >= self._next_look or (hurried and self._free_looks > 0)):
-            started, params, seed = self._trial
-            words = self._words({**params, "seed": seed})
-            self._found = tuple(islice(self._changed(self._folder, words, started), 20))
-            self._free_looks -= hurried
-            self._next_look = now + (time.monotonic() - now) / SHARE
-        return self._found
-
-    def _words(self, params: Mapping[str, Any]) -> set[str]:
-        def filled(field: re.Match[str]) -> str:
-            expression = (field[1] or field[2] or "").partition(":")[0]
-            name = "".join(re.findall(r"\w+", expression)[-1:])
-            if name in params:
-                return str(params[name])
-            return "#" if re.search("epoch|step|iter", name) else "?"
-
-        spelled = set(_WORD.findall(_FIELD.sub(filled, self._text))) - self._values
-        return spelled | set(_WORD.findall(" ".join(map(str, params.values()))))
-
-    def _changed(self, folder: Path, words: set[str], since: float) -> Iterator[str]:
-        with contextlib.suppress(OSError), os.scandir(folder) as entries:
-            for entry in islice(entries, MOST_ENTRIES):
-                spelled = entry.name in words or re.sub(r"\d+", "#", entry.name) in words
-                if not spelled or entry.path in self._skip:
-                    continue
-                if entry.is_dir(follow_symlinks=False):
-                    yield from self._changed(Path(entry.path), words, since)
-                elif entry.is_file() and entry.stat().st_mtime >= since:
-                    yield str(Path(entry.path).relative_to(self._folder))
+    trial: str
+    number: str
+    machine: str
+    pid: str
 
 
 class SharedFiles:
-    """The driver's side. It warns once in a run."""
+    """A worker's part in the access logs. Call its methods while the observer is paused."""
 
-    def __init__(self) -> None:
-        self._writers: dict[str, str] = {}
-        self._warned = False
+    def __init__(
+        self, grid: Grid, store: str, files: Files | None, scratch: Path, run: str
+    ) -> None:
+        """`files` is the store, if this node reaches it. The logs are there if it is a folder."""
+        self._grid = grid
+        self._track = Track(grid.execution.track, grid.path.parent.resolve())
+        self._touched = scratch / "touched"
+        logs = Path(tempfile.gettempdir()) / f"orch-accesses-{run}"
+        if isinstance(files, FolderFiles):
+            logs = files.root / ACCESSES
+        self._settings = Settings(str(logs), store, str(self._touched), "")
+        self._machine = process_table()
+        self._warnings_left = WARNING_ATTEMPTS
+        self._looks: Counter[str] = Counter()
+        self._looked_at: dict[str, int] = {}
 
-    def note(self, trial: str, paths: Iterable[str]) -> None:
-        for path in paths:
-            if self._writers.setdefault(path, trial) != trial and not self._warned:
-                self._warned = True
-                log.warning(
-                    f"Several trials write {path} in the folder that they share, so one can "
-                    "overwrite or read another's. Add `workdir: trial` to the grid to run each "
-                    "trial in a folder of its own, or write to {dir} or trial.dir."
-                )
+    def begin(self, assignment: Assignment) -> None:
+        trial, number = assignment.checkpoint.trial, assignment.checkpoint.attempt
+        self._own_trials = {trial, *(state.trial for state in assignment.prerequisites.values())}
+        name = "/".join(_Attempt(trial, str(number), self._machine, str(os.getpid())))
+        self._settings = self._settings._replace(attempt=name)
+        self._began = time.time_ns()
+        self._looks.clear()
+        self._looked_at.clear()
+        os.environ[access_log.VARIABLE] = self._settings.encoded()
+
+    @property
+    def is_touched(self) -> bool:
+        """Whether the attempt is in any log, and so needs `end`."""
+        return os.access(self._settings.touched, os.F_OK)
+
+    def look(self) -> None:
+        """Samples the files that are being written, which shows two logs that stay open."""
+        for path in self._touched_by(access_log.REPLACE)[:LOOKED_AT_FILES]:
+            with contextlib.suppress(OSError):
+                modified = Path(path).stat().st_mtime_ns
+                if modified != self._looked_at.get(path) and self._looks[path] < MOST_LOOKS:
+                    self._looks[path] += 1
+                    self._looked_at[path] = modified
+                    add_entry(self._settings, access_log.LOOK, path)
+
+    def end(self, outcome: Outcome) -> None:
+        """Turns a finished attempt into a failure if it has to, or gives it a warning."""
+        os.environ.pop(access_log.VARIABLE, None)
+        replaced = self._touched_by(access_log.REPLACE)
+        used = self._touched_by(access_log.READ, access_log.REPORT, access_log.REPORTED)
+        with contextlib.suppress(OSError):
+            for path in replaced:
+                add_entry(self._settings, access_log.LOOK, path)
+            if outcome.ending == Ending.DONE:
+                self._judge(outcome, used, replaced)
+            for path in self._touched_by(access_log.REPLACE, access_log.APPEND, access_log.REPORT):
+                add_entry(self._settings, access_log.END, path)
+        self._touched.unlink()
+
+    def _judge(self, outcome: Outcome, used: list[str], replaced: list[str]) -> None:
+        for path in filter(self._counts, used):
+            history = self._history(path)
+            reporter = history.reported_with()
+            rival = reporter or history.read_from()
+            if rival is not None:
+                self._fail(outcome, path, rival, "reported from" if reporter else "read")
+                return
+        if replaced and self._warnings_left:
+            self._warnings_left -= 1
+            for path in filter(self._counts, replaced):
+                if not is_hidden(self._shown(path)) and self._history(path).is_overwritten():
+                    outcome.warning = outcome.warning or (
+                        f"Several trials overwrite {self._shown(path)}, so only the last one's is "
+                        f"kept. {self._remedy()}"
+                    )
+                    return
+
+    def _fail(self, outcome: Outcome, path: str, rival: str, verb: str) -> None:
+        shown = self._shown(path)
+        outcome.ending, outcome.site = Ending.ERROR, "a file that trials share"
+        outcome.cause = f"it {verb} {shown}, which other trials write, so its numbers may be theirs"
+        outcome.traceback = (
+            f"This trial and trial {rival[:8]} both used {path}.\n{self._remedy()}\n"
+            f'If no result can depend on which trial wrote it, add `track: ["!{shown}"]`.'
+        )
+        if verb == "read":
+            add_entry(self._settings, access_log.FAIL, path)
+            Path(log_name(self._settings, path) + KEPT_LOG).touch()
+
+    def _remedy(self) -> str:
+        folder = "{dir}" if self._grid.command else "trial.dir"
+        if self._grid.execution.workdir == "trial":
+            return (
+                f"Give each trial its own: write it to {folder}, and list in `inputs` only what "
+                "trials read."
+            )
+        return f"Give each trial its own: add `workdir: trial` to the grid, or write to {folder}."
+
+    def _counts(self, path: str) -> bool:
+        """A cache's bytes can differ with what it means unchanged, as by a time stamp."""
+        relative = os.path.relpath(path, self._grid.path.parent.resolve())
+        return "cache" not in relative.lower() and not self._track.leaves_out(path)
+
+    def _shown(self, path: str) -> str:
+        folder = self._grid.path.parent.resolve()
+        return os.path.relpath(path, folder) if Path(path).is_relative_to(folder) else path
+
+    def _touched_by(self, *kinds: str) -> list[str]:
+        paths = defaultdict(list)
+        with contextlib.suppress(FileNotFoundError):
+            for line in os.fsdecode(self._touched.read_bytes()).split("\0"):
+                kind, _, path = line.partition(" ")
+                paths[kind].append(path)
+        return list(dict.fromkeys(path for kind in kinds for path in paths[kind]))
+
+    def _history(self, path: str) -> FileHistory:
+        def is_rival(name: str) -> bool:
+            other = _Attempt(*name.split("/"))
+            is_same_file = other.machine == self._machine or _is_on_network(path)
+            return other.trial not in self._own_trials and is_same_file
+
+        def is_running(name: str) -> bool:
+            other = _Attempt(*name.split("/"))
+            return other.machine != self._machine or is_alive(int(other.pid))
+
+        entries = _read_entries(Path(log_name(self._settings, path)))
+        return FileHistory(entries, self._settings.attempt, self._began, is_rival, is_running)
+
+
+def _read_entries(log: Path) -> list[Entry]:
+    entries = []
+    with contextlib.suppress(FileNotFoundError), log.open("rb") as file:
+        file.seek(max(0, log.stat().st_size - LOG_TAIL_BYTES))
+        for line in file:
+            # NFS can mix two lines that are appended at once.
+            with contextlib.suppress(ValueError):
+                entry = Entry.decoded(line.decode())
+                if entry.attempt.count("/") == len(_Attempt._fields) - 1:
+                    entries.append(entry)
+    return entries
+
+
+@functools.lru_cache(maxsize=256)
+def _is_on_network(path: str) -> bool:
+    """Otherwise, the same path on another machine is another file."""
+    mounts = [
+        m for m in psutil.disk_partitions(all=True) if Path(path).is_relative_to(m.mountpoint)
+    ]
+    nearest = max(mounts, key=lambda mount: len(mount.mountpoint), default=None)
+    return nearest is not None and nearest.fstype.startswith(_NETWORK)

@@ -126,7 +126,9 @@ class Places:
 
 
 class Hook:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, on_access: Callable[[str, str], None]) -> None:
+        """`on_access` is `access_log.note`, which a copy of this file cannot import."""
+        self._on_access = on_access
         self._settings = settings
         self._places = Places(settings)
         self._busy: set[int] = set()
@@ -149,6 +151,7 @@ class Hook:
             "os.rename": self._renamed,
             "subprocess.Popen": self._started,
             "os.system": lambda command: self._started(None, [command], None),
+            "os.remove": self._removed,
         }
         is_finalizing = sys.is_finalizing
 
@@ -202,9 +205,10 @@ class Hook:
         if get_ident() in self._busy or isinstance(file, int):
             return
         if flags & (os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND):
-            self._note(WRITE, file)
+            access = "append" if flags & os.O_APPEND else "replace" if flags & os.O_TRUNC else None
+            self._note(WRITE, file, access)
         else:
-            self._note(UPDATE if flags & os.O_RDWR else READ, file)
+            self._note(UPDATE if flags & os.O_RDWR else READ, file, "read")
 
     def _ran(self, code: Any) -> None:
         """Python runs a module's code even where a cached .pyc spared it opening the source."""
@@ -227,7 +231,14 @@ class Hook:
 
     def _renamed(self, _old: Any, new: Any, *_: Any) -> None:
         if get_ident() not in self._busy:
-            self._note(RENAME, new)
+            self._note(RENAME, new, "replace")
+
+    def _removed(self, file: Any, folder: int) -> None:
+        if get_ident() not in self._busy:
+            # `shutil.rmtree` gives each name with the descriptor of its folder.
+            path = os.path.join(f"/proc/self/fd/{folder}" if folder >= 0 else "", os.fsdecode(file))
+            with self.paused():
+                self._on_access("remove", path)
 
     def _listed(self, folder: Any) -> None:
         if get_ident() in self._busy or not folder or isinstance(folder, int):
@@ -260,7 +271,7 @@ class Hook:
             self._log(Event(PACKAGE, folder, time.time_ns(), detail=name))
         return True
 
-    def _note(self, kind: str, file: Any) -> None:
+    def _note(self, kind: str, file: Any, access: str | None = None) -> None:
         try:
             given = os.fsdecode(file)
             # After a link, `..` does not lead where the text suggests.
@@ -275,7 +286,12 @@ class Hook:
             return
         facts = _facts(path)
         key = (kind, path) if kind in (WRITE, RENAME) else (kind, path, facts)
-        if facts is None or key in self._seen:
+        if facts is None:
+            return
+        if access is not None and (access != "read" or key not in self._seen):
+            with self.paused():
+                self._on_access(access, path)
+        if key in self._seen:
             return
         self._seen.add(key)
         content = self._copy(path, facts) if kind in (MODULE, READ, NAMED) else None
@@ -333,6 +349,24 @@ def _facts(path: str) -> tuple[int, int, int] | None:
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def observe_child() -> None:
+def _announce_saves(serialization: Any) -> None:
+    """`torch.save` opens its file in C++, which raises no event."""
+    open_writer = getattr(serialization, "_open_zipfile_writer", None)
+
+    def announced(file: Any, *arguments: Any, **options: Any) -> Any:
+        if isinstance(file, (str, os.PathLike)):
+            sys.audit("open", file, "w", os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+        assert open_writer is not None
+        return open_writer(file, *arguments, **options)
+
+    if open_writer is not None and hasattr(sys, "audit"):
+        serialization._open_zipfile_writer = announced
+
+
+PATCHES = {"torch.serialization": _announce_saves}
+"""What to call with each of these modules, once it is imported."""
+
+
+def observe_child(on_access: Callable[[str, str], None]) -> None:
     if VARIABLE in os.environ and hasattr(sys, "addaudithook"):
-        Hook(Settings(*marshal.loads(bytes.fromhex(os.environ[VARIABLE])))).install()
+        Hook(Settings(*marshal.loads(bytes.fromhex(os.environ[VARIABLE]))), on_access).install()

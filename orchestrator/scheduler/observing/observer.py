@@ -24,6 +24,8 @@ from orchestrator.grid.workload.loading import Workload
 from orchestrator.grid.workload.revisions import declared_for
 from orchestrator.grid.workload.sources import source_files
 from orchestrator.privacy import is_hidden, shareable
+from orchestrator.scheduler.folders import access_log
+from orchestrator.scheduler.import_hook import after_import
 from orchestrator.scheduler.messages import Observed
 from orchestrator.scheduler.observing import audit_hook
 from orchestrator.scheduler.observing.audit_hook import Event, Hook, Places, Settings
@@ -62,7 +64,8 @@ class Observer:
         settings = Settings(
             str(scratch / "observed"), str(self._folder), (*TEXT_SUFFIXES,), skipped
         )
-        self._settings, self._places, self._hook = settings, Places(settings), Hook(settings)
+        self._settings, self._places = settings, Places(settings)
+        self._hook = Hook(settings, access_log.note)
         self._carry_over = CarryOver(self._files.texts)
         temporary = re.escape(os.path.realpath(tempfile.gettempdir()))
         self._scratch = re.compile(f"{temporary}/orch-[^/]*/")
@@ -83,6 +86,8 @@ class Observer:
         if grid.command is None:
             self._hook.install()
             self._hook.note_imported()
+            for name, patch in audit_hook.PATCHES.items():
+                after_import(name, patch)
 
     def loaded(self, workload: Workload, data: Path, store: str) -> None:
         """What the workload's import has read counts for every trial."""

@@ -112,6 +112,10 @@ class Collector:
             for cause, source in islice(self._shortfalls(), 1):
                 raise BadMetrics(f"metrics: {cause}", f"metrics {source}")
 
+    def paths(self) -> list[Path]:
+        """The files from which this attempt's rows were read."""
+        return [path for files in self._files for path in files.readers]
+
     def _fleeting_logs(self) -> dict[str, list[Row]]:
         """Those that end with this attempt."""
         wandb = self._wandb.log() if self._wandb else []

@@ -18,6 +18,7 @@ from pathlib import Path
 
 from orchestrator.grid.file.metric_sources import WANDB
 from orchestrator.grid.workload.command import Command
+from orchestrator.scheduler.folders import access_log
 from orchestrator.scheduler.messages import Stop, Stopped
 from orchestrator.scheduler.processes import OomWatch
 from orchestrator.scheduler.scripts.collector import BadMetrics, Collector
@@ -84,6 +85,9 @@ class Script:
                 s: command.pattern(s, params, trial.seed, trial.dir) for s in command.sources
             }
             collector = Collector(trial, metrics, patterns, history)
+            globs = [pattern for source, pattern in patterns.items() if source.kind != "stdout"]
+            for pattern in globs:
+                access_log.note(access_log.REPORT, pattern)
             launch = self._launch(params, trial, metrics)
             if self.at_terminal is not None:
                 self.at_terminal(launch)
@@ -105,6 +109,8 @@ class Script:
                     collector.close(ended_well=False)
                 raise
             collector.close(ended_well=True)
+            for path in collector.paths():
+                access_log.note(access_log.REPORTED, str(path))
 
     def _launch(self, params: Params, trial: Trial, metrics: Path) -> Launch:
         command, port = self.command, str(_free_port())

@@ -19,7 +19,7 @@ from typing import Any
 from orchestrator.grid.file.spec import Grid
 from orchestrator.grid.workload.loading import load_workload
 from orchestrator.grid.workload.sources import imported_names, source_files
-from orchestrator.scheduler.folders.inputs import linked_inputs, outside_warning, upward_paths
+from orchestrator.scheduler.folders.inputs import linked_inputs
 from orchestrator.scheduler.messages import Ending, Judge, Outcome, Stop, Stopped
 from orchestrator.scheduler.scripts.collector import BadMetrics
 from orchestrator.scheduler.scripts.error_extraction import extract_error
@@ -59,12 +59,11 @@ class Runner:
         command, execution = self.workload.command, grid.execution
         grace = SCRIPTS_GRACE * execution.grace
         self.script = Script(command, self.stop, grace, execution.timeout) if command else None
-        self.code = source_files(self.workload.files, grid.path.parent)
-        text = "\n".join(file.read_text(errors="replace") for file in self.code)
+        code = source_files(self.workload.files, grid.path.parent)
+        text = "\n".join(file.read_text(errors="replace") for file in code)
         # A folder is made only for a function that may look for it.
         self._reads_variable = "ORCH_DIR" in text
         self._in_own_folder = execution.workdir == "trial"
-        self._upward = upward_paths(" ".join([text, *(grid.command or ())]))
         self._imports = imported_names(self.workload.files, grid.path.parent)
         if grid.command is None and "torch" in self._imports:
             # Imported now even if the workload does it later, since `gpu` asks it.
@@ -142,9 +141,6 @@ class Runner:
         if os.getpid() != process:
             # A child that the workload forked has come back here, and must not act as the worker.
             os._exit(outcome.ending != Ending.DONE)
-        if self._in_own_folder and outcome.ending == Ending.DONE:
-            upward = self._upward | upward_paths(str(params))
-            outcome.warning = outside_warning(self._grid, trial, upward)
         outcome.values = trial.values
         outcome.seconds = time.perf_counter() - started
         # The trial may have used up the open files, or broken CUDA.

@@ -16,7 +16,7 @@ import ray
 
 from orchestrator.errors import OrchError
 from orchestrator.grid.file.spec import Grid
-from orchestrator.scheduler.folders.shared_files import WrittenFiles
+from orchestrator.scheduler.folders.shared_files import SharedFiles
 from orchestrator.scheduler.messages import (
     NODE_ENDING,
     Assignment,
@@ -78,9 +78,9 @@ class Worker:
             return WorkerInfo(node, host, problem=str(error))
         if files := self._store.reach():
             self.files = files
-        shared = workspace.folder if grid.command is None else grid.path.parent
-        not_theirs = [workspace.setup.data, Path(self._store.url)]
-        self._written = WrittenFiles(grid, shared, workspace.runner.code, not_theirs)
+        self._shared_files = SharedFiles(
+            grid, self._store.url, files, workspace.files.folder, self._store.text
+        )
         threading.Thread(target=self._keep_reporting, daemon=True).start()
         device, gpu_memory = workspace.gpu or ("cpu", 0)
         return WorkerInfo(
@@ -116,7 +116,7 @@ class Worker:
         workspace.crash_recorder.note("attempt", assignment.checkpoint.attempt)
         cells = params_of(assignment.cells, assignment.inputs)
         self._returned = False
-        self._written.begin(cells[0], assignment.seed)
+        self._shared_files.begin(assignment)
         workspace.observe(cells[0], assignment.seed)
         notes = Notes(workspace.observer, self.files, assignment.earlier)
         self._trial = trial = ResumingTrial(
@@ -143,7 +143,9 @@ class Worker:
         self._returned = True
         outcome.saved, outcome.uses_checkpoints = trial.saved, trial.uses_checkpoints
         outcome.warning = trial.warning or outcome.warning
-        outcome.wrote = self._written.look()
+        if self._shared_files.is_touched:
+            with workspace.observer.paused():
+                self._shared_files.end(outcome)
         notes.end()
         trial.close_folder(outcome)
         outcome.notes = tuple(notes.written)
@@ -192,8 +194,7 @@ class Worker:
                 workspace.crash_recorder.note("oom_kills", oom_kills())
                 trial = self._trial
                 if trial is not None:
-                    wrote = self._written.look(hurried=False)
+                    with workspace.observer.paused():
+                        self._shared_files.look()
                     progress = trial.current_progress()
-                    workspace.files.write_progress(
-                        progress._replace(returned=self._returned, wrote=wrote)
-                    )
+                    workspace.files.write_progress(progress._replace(returned=self._returned))

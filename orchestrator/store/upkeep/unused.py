@@ -14,7 +14,7 @@ from orchestrator.store.code_archives import CODE, fingerprint_of
 from orchestrator.store.dependencies import stored_codes
 from orchestrator.store.drafts import DRAFTS, abandoned_drafts
 from orchestrator.store.files import FolderFiles, file_name
-from orchestrator.store.folders import OPEN, TRIALS
+from orchestrator.store.folders import ACCESSES, OPEN, TRIALS
 from orchestrator.store.grids import Submit, submit_file
 from orchestrator.store.reading.reusable_states import with_makers
 from orchestrator.store.runs.claims import UPKEEP, live_claims, live_run
@@ -244,7 +244,7 @@ def _leftovers(inventory: StoreInventory) -> Iterator[tuple[str, int]]:
     accounted = {name for submit, _ in inventory.submits for name in _files_of(inventory, submit)}
     for grid in {submit.grid.name for submit, _ in inventory.submits}:
         accounted.update(inventory.run_files(grid))
-    for folder in (*RUN_FOLDERS, "grids"):
+    for folder in (*RUN_FOLDERS, ACCESSES, "grids"):
         for base, entry in files.walk(folder).items():
             name, is_old = f"{folder}/{base}", time.time() - entry.modified > LEFTOVER_SECONDS
             # A lock that was deleted while a submit opened it would keep nobody out.

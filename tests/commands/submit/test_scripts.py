@@ -16,6 +16,9 @@ SAVES_BEST = """
 import json, os, pathlib, sys, time
 
 width, meeting = sys.argv[1], pathlib.Path(sys.argv[2])
+# In turn, so that neither finds the other's files still empty.
+while width == "16" and not (meeting / "started-8").exists():
+    time.sleep(0.05)
 pathlib.Path("best.txt").write_text(width)
 if pathlib.Path.cwd() != meeting:
     pathlib.Path("../latest").write_text(width)
@@ -121,19 +124,20 @@ def test_hydra_gets_its_groups_and_a_lightning_style_log_is_read(cluster_lab):
     assert "seed=0" in lab.read("show", "--trial", best["other_seeds"]["0"][:8])
 
 
-def test_trials_that_write_one_file_are_warned_of_and_kept_apart_by_workdir(cluster_lab):
+def test_trials_that_read_back_one_file_fail_and_are_kept_apart_by_workdir(cluster_lab):
     lab = cluster_lab
     lab.write("train.py", SAVES_BEST)
     lab.write("grid.yaml", "command: python train.py {width} {here}\naxes: {width: [8, 16]}")
-    said = lab.orch("submit", "grid.yaml").stderr
-    assert said.count("Several trials write") == 1 and "write best.txt" in said
-    assert "workdir: trial" in said and lab.export("--ids")["dir"].null_count() == 2
-    assert not list(lab.folder.glob("results/trials/*"))
+    lab.orch("submit", "grid.yaml", code=1)
+    status = lab.status()
+    (failure,) = status["failures"]
+    assert "read best.txt" in failure["cause"] and "workdir: trial" in failure["traceback"]
+    assert status["failed"] == 2
 
     for started in lab.folder.glob("started-*"):
         started.unlink()
     said = lab.orch("submit", "grid.yaml", "--set", "workdir=trial").stderr
-    assert said.count("warning") == 1 and "../latest lies outside a trial's own folder" in said
+    assert said.count("warning") == 1 and "Several trials overwrite results/trials/latest" in said
     table = lab.export("--ids")
     assert table["tested"].to_list() == [8, 16]
     assert [Path(folder, "best.txt").read_text() for folder in table["dir"]] == ["8", "16"]
