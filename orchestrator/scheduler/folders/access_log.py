@@ -21,8 +21,10 @@ VARIABLE = "ORCH_ACCESS_LOG"
 REPLACE, APPEND, REMOVE, READ = "replace", "append", "remove", "read"
 REPORT, REPORTED = "report", "reported"
 """The attempt's metrics will come from the files that match this path; they came from this file."""
-LOOK, END, FAIL = "look", "end", "fail"
-"""The worker's own entries: a sample of the content, the attempt's end, and its failing."""
+LOOK, LEFT = "look", "left"
+"""The worker's samples of a file: while the attempt runs, and as the attempt left it."""
+END, FAIL = "end", "fail"
+"""The attempt is over; it fails because of this file."""
 
 MOST_FILES = 1000
 MOST_WRITES = 3

@@ -93,7 +93,7 @@ class SharedFiles:
         used = self._touched_by(access_log.READ, access_log.REPORT, access_log.REPORTED)
         with contextlib.suppress(OSError):
             for path in replaced:
-                add_entry(self._settings, access_log.LOOK, path)
+                add_entry(self._settings, access_log.LEFT, path)
             if outcome.ending == Ending.DONE:
                 self._judge(outcome, used, replaced)
             for path in self._touched_by(access_log.REPLACE, access_log.APPEND, access_log.REPORT):

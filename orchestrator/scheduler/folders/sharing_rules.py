@@ -8,11 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from itertools import combinations
+from typing import NamedTuple
 
 from orchestrator.scheduler.folders.access_log import (
     APPEND,
     END,
     FAIL,
+    LEFT,
     READ,
     REMOVE,
     REPLACE,
@@ -25,7 +27,15 @@ CLOCK_TICK = 10_000_000
 """Nanoseconds by which the time that the kernel gives a file can lag."""
 MOST_SAMPLES = 40
 
-Sample = dict[int, bytes]
+
+class _Sample(NamedTuple):
+    pieces: dict[int, bytes]
+    may_have_gaps: bool
+    """Where one download truncates another's, zeros fill the gap for a while."""
+
+    @property
+    def size(self) -> int:
+        return max((offset + len(piece) for offset, piece in self.pieces.items()), default=0)
 
 
 class FileHistory:
@@ -125,14 +135,17 @@ class FileHistory:
         first_write = None
         samples = []
         for entry in self._entries:
-            if first_write is not None and entry.modified >= first_write - CLOCK_TICK:
-                # Where one download truncates another's, zeros fill the gap for a while.
-                samples.append((entry.sample, len(writers) > 1))
+            is_of_trial = first_write is not None and entry.modified >= first_write - CLOCK_TICK
+            if is_of_trial and len(writers) > 1:
+                samples.append(_Sample(entry.sample, may_have_gaps=True))
+            elif is_of_trial and entry.kind in (REPLACE, REMOVE, LEFT):
+                # At other times its one writer may be half way through.
+                samples.append(_Sample(entry.sample, may_have_gaps=False))
             if entry.kind in (REPLACE, APPEND, REMOVE):
                 writers.add(entry.attempt)
                 first_write = first_write or entry.at
         compared = samples[: MOST_SAMPLES // 2] + samples[MOST_SAMPLES // 2 :][-MOST_SAMPLES // 2 :]
-        return any(_differ(*one, *other) for one, other in combinations(compared, 2))
+        return any(_differ(one, other) for one, other in combinations(compared, 2))
 
     def _own(self, kind: str) -> list[tuple[int, Entry]]:
         return [
@@ -147,10 +160,13 @@ class FileHistory:
         return [attempt for attempt in dict.fromkeys(found) if attempt in self._rivals]
 
 
-def _differ(one: Sample, one_has_gaps: bool, other: Sample, other_has_gaps: bool) -> bool:
+def _differ(one: _Sample, other: _Sample) -> bool:
+    # A half-written archive has zeros where its writer will come back to.
+    one_has_gaps = one.may_have_gaps or one.size < other.size
+    other_has_gaps = other.may_have_gaps or other.size < one.size
     return any(
         a != b and not (one_has_gaps and a == 0) and not (other_has_gaps and b == 0)
-        for offset in one.keys() & other.keys()
-        if one[offset] != other[offset]
-        for a, b in zip(one[offset], other[offset], strict=False)
+        for offset in one.pieces.keys() & other.pieces.keys()
+        if one.pieces[offset] != other.pieces[offset]
+        for a, b in zip(one.pieces[offset], other.pieces[offset], strict=False)
     )

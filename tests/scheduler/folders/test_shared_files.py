@@ -94,6 +94,11 @@ STORIES = {
         "",
     ),
     "a file that the first makes for all": ("a w data, b read, a ends, c read, b ends, c ends", ""),
+    "a table that is filled in place": (
+        "a w \0\0, a looks, a read, a continues 12, a ends, b read, b ends",
+        "",
+    ),
+    "weights that are zero": ("a w \0\0, b w 11, a read, a ends", "a"),
     "two logs that stay open": (
         "a w, b w, a continues 1, a looks, b continues 2, a read, a ends",
         "a",
