@@ -7,9 +7,12 @@ import pytest
 
 from orchestrator.errors import InputError
 from orchestrator.planning.grid_lookup import open_latest
+from orchestrator.store.code_archives import released_fingerprint
+from orchestrator.store.files import file_name
 from orchestrator.store.folders import OPEN, result_folders
 from orchestrator.store.opening import open_store
 from orchestrator.store.reading.queries import cell_states
+from orchestrator.store.workload_notes import Stamp
 
 
 def merge(lab, *words):
@@ -70,6 +73,44 @@ def test_a_current_result_and_a_grid_of_the_same_name_stay(study, lab):
     study.run("grid", "axes: {a: [1, 2]}", store="copy", value=20)
     merge(lab, "copy")
     assert study.values("grid") == [(1, 21), (2, 22)]
+
+
+def test_a_fresh_result_counts_before_a_newer_stale_one_and_gc_keeps_it(study, lab):
+    study.run("grid", "seeds: 1", store="other", value=10)
+    study.code(body="return 1")
+    study.run("grid", "seeds: 1", value=20)
+    study.code()
+    merge(lab, "other")
+    lab.read("gc", "--yes")
+    assert (study.values("grid"), lab.status("grid")["stale"]) == ([(1, 11)], 0)
+
+
+def test_an_edit_that_an_earlier_release_accepted_covers_only_its_own_stores_results(lab):
+    shutil.copytree(
+        Path(__file__).parents[2] / "stores/format-1-folders", lab.folder, dirs_exist_ok=True
+    )
+    lab.edit("walk.py", "def ", "EDITED = 1\ndef ")
+    files = open_store(lab.folder / "results")
+    grid, cells = open_latest(files, "walk")
+    today = released_fingerprint([lab.folder / "walk.py"])
+    with zipfile.ZipFile(files.root / f"code/{today}-0.zip", "w") as archive:
+        archive.comment = json.dumps([0, "walk", "walk.yaml"]).encode()
+        archive.write(lab.folder / "walk.py", "walk.py")
+    shutil.copytree(files.root, lab.folder / "unaccepted")
+    edit = [Stamp.of(code, None).code for code in (lab.records()["code"][0], today)]
+    files.write(
+        f"accepted/{file_name(grid.workload.name)}@000000-1-a.json", json.dumps([edit]).encode()
+    )
+
+    def stale(store):
+        return cell_states(open_store(lab.folder / store), grid, cells)["stale"].sum()
+
+    assert (stale("results"), stale("unaccepted")) == (0, 2)
+    for store in ("new", "unaccepted"):
+        merge(lab, "results", "--store", store)
+    lab.read("rm", "walk", "--where", "rate=1", "--yes")
+    merge(lab, "unaccepted")
+    assert (stale("new"), stale("unaccepted"), stale("results")) == (0, 2, 1)
 
 
 def test_stores_that_were_copied_together_are_sorted_into_a_new_one(study, lab):

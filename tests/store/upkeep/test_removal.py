@@ -48,6 +48,15 @@ def test_rm_lists_first_and_spares_what_another_grid_uses(study, lab):
         lab.read("rm", "two")
 
 
+def test_rm_and_gc_spare_what_a_file_has_come_to_ask_for_since_its_submit(study, lab):
+    study.run("one", "axes: {a: [1, 2]}")
+    study.run("two", "axes: {a: [3]}")
+    lab.edit("two.yaml", "[3]", "[2]")
+    lab.read("rm", "one", "--yes")
+    assert "nothing to free" in lab.read("gc", "--yes")
+    assert (study.values("two"), study.values("two.yaml")) == ([(3, 3)], [(2, 2)])
+
+
 def test_rm_keeps_the_prerequisite_and_the_training_that_other_cells_need(study, lab):
     needs = "lambda a: {'first': {'a': 0}} if a else {}"
     study.code("a: int = 1, target: int = 0", prerequisites=needs, eval_only="['target']")

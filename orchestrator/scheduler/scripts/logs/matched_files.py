@@ -51,7 +51,7 @@ class MatchedFiles:
         """Returns whether any file may have changed."""
         readers, changed = {}, False
         for path, version in self._found():
-            if only_in_folder and not path.is_relative_to(self._folder):
+            if only_in_folder and not self._is_in_folder(path):
                 continue
             before, reader = self._versions.get(path), self.readers.get(path)
             if version == before and (reader is None or not final):
@@ -83,7 +83,7 @@ class MatchedFiles:
         """The files' rows, by a name for each log. All event files make one log."""
         logs, events = {}, []
         for path, reader in self.readers.items():
-            in_folder = path.is_relative_to(self._folder)
+            in_folder = self._is_in_folder(path)
             if in_folder and only_elsewhere:
                 continue
             if isinstance(reader, EventFile):
@@ -104,6 +104,10 @@ class MatchedFiles:
 
     def problems(self) -> list[str]:
         return [why for reader in self.readers.values() for why in reader.problems]
+
+    def _is_in_folder(self, path: Path) -> bool:
+        """A file behind a link to one of `inputs` is not, and may hold other trials' rows."""
+        return path.resolve().is_relative_to(self._folder.resolve())
 
     def _reader_class(self) -> type[TextFile | EventFile]:
         return EventFile if self.source.kind == "tensorboard" else _TEXT_READERS[self.source.kind]
