@@ -38,7 +38,9 @@ def clear_access_logs(files: Files) -> None:
         return
     with contextlib.suppress(OSError):
         names, this_process = set(files.names(ACCESSES)), (socket.gethostname(), os.getpid())
-        if names and all((run.host, run.pid) == this_process for run in live_claims(files).values()):
+        if names and all(
+            (run.host, run.pid) == this_process for run in live_claims(files).values()
+        ):
             for name in names:
                 if not name.endswith(KEPT_LOG) and name + KEPT_LOG not in names:
                     files.delete(f"{ACCESSES}/{name}")

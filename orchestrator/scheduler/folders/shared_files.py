@@ -63,7 +63,9 @@ class SharedFiles:
 
     def begin(self, assignment: Assignment) -> None:
         trial, number = assignment.checkpoint.trial, assignment.checkpoint.attempt
-        self._own_trials = {trial, *(state.trial for state in assignment.prerequisites.values())}
+        models = (each.model for each in assignment.inputs.values() if each.model is not None)
+        # What a trial builds on has ended before it, and is meant to be read.
+        self._own_trials = {trial, *(model.trial for model in models)}
         name = "/".join(_Attempt(trial, str(number), self._machine, str(os.getpid())))
         self._settings = self._settings._replace(attempt=name)
         self._began = time.time_ns()

@@ -54,7 +54,7 @@ class Attempts:
             scratch.mkdir()
             worker = SharedFiles(self._grid, self._files.url, self._files, scratch, "run")
             checkpoint = State("checkpoints", name.lower(), len(self._running), None)
-            worker.begin(SimpleNamespace(checkpoint=checkpoint, prerequisites={}))
+            worker.begin(SimpleNamespace(checkpoint=checkpoint, inputs={}))
             self._running[name] = (worker, os.environ[access_log.VARIABLE])
         worker, os.environ[access_log.VARIABLE] = self._running[name]
         return worker
