@@ -73,8 +73,9 @@ def _subject(scene: Scene, claim: LawClaim) -> str:
     )
 
 
-def _asked(prediction: Prediction) -> str:
-    return joined(f"{name} = {number(value)}" for name, value in prediction.asked.items())
+def _asked(scene: Scene, prediction: Prediction) -> str:
+    label = scene.study.labels.metric
+    return joined(f"{label(name)} = {number(value)}" for name, value in prediction.asked.items())
 
 
 def _findings(scene: Scene, names: Sequence[str], claim: LawClaim) -> Iterator[Finding]:
@@ -103,9 +104,8 @@ def _findings(scene: Scene, names: Sequence[str], claim: LawClaim) -> Iterator[F
                 weight="asked",
             )
             continue
-        outcome = (
-            f"{scene.metric_label} would be {estimate(prediction.value)} at {_asked(prediction)}"
-        )
+        at = _asked(scene, prediction)
+        outcome = f"{scene.metric_label} would be {estimate(prediction.value)} at {at}"
         if prediction.split:
             amounts = zip(names, prediction.split, strict=True)
             best = listed([f"{name} = {estimate(amount)}" for name, amount in amounts])
@@ -127,11 +127,12 @@ def _fits(scene: Scene, names: Sequence[str], claim: LawClaim) -> Iterator[Fitte
         quantities |= {f"α of {name}": law.exponent(index), f"a of {name}": law.factor(index)}
     for prediction in claim.predictions:
         if isinstance(prediction, Prediction):
-            at, budget = _asked(prediction), next(iter(prediction.asked))
-            quantities[f"{scene.metric_label} at {at}"] = prediction.value
+            at = _asked(scene, prediction)
+            budget = scene.study.labels.metric(next(iter(prediction.asked)))
+            quantities[f"{scene.metric_label} at {at}, if the law held"] = prediction.value
             for name, best, growth in zip(names, prediction.split, prediction.growth, strict=False):
                 quantities[f"best {name} at {at}"] = best
-                quantities[f"power of {budget} by which the best {name} grows"] = growth
+                quantities[f"exponent of the best {name} in {budget}"] = growth
     yield from (Fitted(subject, name, value, _method(law)) for name, value in quantities.items())
     errors = {
         "median relative error": (law.points, law.typical_error),

@@ -84,7 +84,8 @@ def latex(tables: Iterable[Printed], label: str | None = None) -> str:
         after = [r"\par\nopagebreak\smallskip", rf"{{\footnotesize {said}\par}}", r"\end{center}"]
         if label is not None:
             name = re.sub(r"[^A-Za-z0-9_.-]+", "-", label if number == 1 else f"{label}-{number}")
-            caption = rf"\caption[{{{title}}}]{{{title}. {said}}}\label{{tab:{name}}}"
+            whole = said if said.startswith(title) else f"{title}. {said}"
+            caption = rf"\caption[{{{title}}}]{{{whole}}}\label{{tab:{name}}}"
             before = [r"\begin{table}[tbp]", r"\centering", caption + r"\smallskip"]
             after = [r"\end{table}"]
         alignment = "l" * table.labels + "r" * (len(table.header) - table.labels)

@@ -57,8 +57,10 @@ def test_the_best_split_is_the_lowest_point_within_the_budget(report, tmp_path):
     sizes = np.geomspace(1, 1e5, 20_000)
     losses = 1 + 2 * sizes**-0.3 + 20 * (1e8 / sizes) ** -0.4
     assert value["best size at flops = 600M"] == pytest.approx(sizes[losses.argmin()], rel=0.02)
-    assert value["loss at flops = 600M"] == pytest.approx(losses.min(), rel=1e-3)
-    assert value["loss at size = 256, tokens = 1M"] == pytest.approx(1.4586, rel=1e-3)
+    assert value["loss at flops = 600M, if the law held"] == pytest.approx(losses.min(), rel=1e-3)
+    assert value["loss at size = 256, tokens = 1M, if the law held"] == pytest.approx(
+        1.4586, rel=1e-3
+    )
     written = report(results)
     assert (
         re.search(r"exponents 0\.(299|30)", written.said) and "without the largest" in written.said
