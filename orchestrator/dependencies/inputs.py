@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import re
 
-_INPUT = re.compile(r"\|(\w+)=([0-9a-f]{20})@(\d+)")
+INPUT_MARK = re.compile(r"\|(\w+)=([0-9a-f]{20})@(\d+)")
 
 
 def id_entry(name: str) -> str:
@@ -19,9 +19,9 @@ def id_entry(name: str) -> str:
 
 def used_inputs(data: str | None) -> dict[str, tuple[str, int]]:
     """From a `data` fingerprint: each input's cell, and its result's `finished` in microseconds."""
-    return {name: (cell, int(finished)) for name, cell, finished in _INPUT.findall(data or "")}
+    return {name: (cell, int(finished)) for name, cell, finished in INPUT_MARK.findall(data or "")}
 
 
 def without_inputs(data: str | None) -> str:
     """What the workload's own hook gave."""
-    return _INPUT.sub("", data or "")
+    return INPUT_MARK.sub("", data or "")

@@ -7,11 +7,10 @@ from collections.abc import Iterable
 
 import polars as pl
 
+from orchestrator.dependencies.inputs import INPUT_MARK
 from orchestrator.store.reading.freshness import Freshness, Version
 
 _VERSION = ["version", "version_data"]
-INPUT_MARK = r"\|\w+=[0-9a-f]+@\d+"
-"""What `with_inputs` adds to a cell's `data`."""
 
 
 def is_unique(ids: pl.Series) -> bool:
@@ -55,7 +54,7 @@ def mixed_in(states: pl.DataFrame, freshness: Freshness) -> pl.Series:
     done = states.with_row_index("position").filter(pl.col("finished").is_not_null())
     # Each seed has inputs of its own, which would keep the seeds from being compared.
     done = done.with_columns(
-        pl.col("data", "version_data").cast(pl.String).str.replace_all(INPUT_MARK, "")
+        pl.col("data", "version_data").cast(pl.String).str.replace_all(INPUT_MARK.pattern, "")
     )
     wholly_stale = pl.col("stale").all().over("group")
     positions = done.filter("stale", ~wholly_stale)["position"].to_list()

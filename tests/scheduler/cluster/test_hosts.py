@@ -168,6 +168,25 @@ def test_a_detached_run_outlives_its_laptop_and_needs_a_store_that_the_cluster_r
         site.head.run("umount", lab.folder)
 
 
+def test_a_chain_runs_as_a_job_and_its_folders_reach_the_nodes_through_s3(site, lab):
+    lab.write(
+        "chain.py",
+        """
+        def write(trial):
+            (trial.dir / "model.txt").write_text("weights")
+
+        def read(trial, base):
+            return {"found": (base.dir / "model.txt").read_text()}
+        """,
+    )
+    lab.write("first.yaml", "workload: chain.py:write")
+    lab.write("second.yaml", "workload: chain.py:read\nneeds: {base: first.yaml}")
+    lab.orch("submit", "second.yaml", "--address", f"http://{site.head.address}:8265")
+    assert lab.export()["found"].to_list() == ["weights"]
+    plan = lab.plan("second.yaml")
+    assert (plan["done"], plan["stale"], plan["stages"]["first"]["done"]) == (1, 0, 1)
+
+
 def test_a_trial_resumes_elsewhere_and_its_cut_off_worker_cannot_overwrite_it(site, lab):
     data = site.top / "data"
     for mark in data.glob("*-*"):

@@ -66,6 +66,27 @@ def test_trials_outlast_scancel_and_the_time_limit_and_the_queue_ends_empty(site
     wait_for(lambda: site.queue() == [stranger], "the run's jobs to go")
 
 
+def test_each_stage_gets_jobs_of_its_own_size(site):
+    site.write(
+        "chain.py",
+        """
+        import os
+
+        def first(trial):
+            (trial.dir / "cores").write_text(os.environ["SLURM_CPUS_ON_NODE"])
+
+        def second(trial, base):
+            before = (base.dir / "cores").read_text()
+            return {"cores": f"{before} {os.environ['SLURM_CPUS_ON_NODE']}"}
+        """,
+    )
+    site.write("a.yaml", "workload: chain.py:first\nresources: {cpu: 2}")
+    site.write("b.yaml", "workload: chain.py:second\nneeds: {base: a.yaml}")
+    site.orch("submit", "b.yaml", "--slurm", "time=5m")
+    assert site.export()["cores"].to_list() == ["2 1"]
+    wait_for(lambda: not site.queue(), "the run's jobs to go")
+
+
 def test_status_shows_why_jobs_wait_and_a_killed_driver_leaves_none(site):
     site.write("hold", "")
     site.write("g.yaml", "workload: count.py:run\nparams: {steps: 1, lr: 1}\nseeds: 9")
