@@ -8,6 +8,8 @@ From `Results` to a `Study`:
     independence      which seeds share a prerequisite run
     summaries         a row for each seed, or group, of one metric
     study, viewed     all that under one rule, and as one view averages it
+    included          the same, with the other grids that a view includes
+    failures          which runs went wrong, and from which step
     adaptive          how many seeds each group has earned
 
 `claims` compares a study's groups: with a baseline, for the best setting, by axis, and as curves.

@@ -92,6 +92,14 @@ class Study:
     def metrics(self) -> list[str]:
         return ranked_metrics(self.selection)
 
+    @cached_property
+    def stepped_metrics(self) -> list[str]:
+        """Those that some cell logged at more than one step."""
+        logged = self.results.metrics.drop_nulls(["step", "value"]).select("name", "cell")
+        counts = logged.group_by("name").agg(again=pl.len() > pl.col("cell").n_unique())
+        names = in_order(self.results.grid, counts.filter("again")["name"])
+        return [name for name in names if name != self.pool_metric]
+
     def is_metric(self, name: str) -> bool:
         """Whether a view's `x` means a metric. A parameter of that name comes first."""
         is_parameter = column_of(name) in self.selection.cells.columns
@@ -111,6 +119,19 @@ class Study:
         """`cell`, `row`, `group` and `seed` of the cells that stand for their seeds."""
         return self.selection.cells.select("cell", "row", "group", "seed", "selected").filter(
             "selected"
+        )
+
+    def commonest_texts(self, metric: str, groups: Sequence[str]) -> pl.DataFrame:
+        """`group`, its three commonest values of `text`, their counts in `len`, and its `seeds`."""
+        return (
+            self.selection.values.filter(pl.col("name") == metric)
+            .drop_nulls("text")
+            .join(self.chosen.filter(pl.col("group").is_in(groups)), on="row")
+            .group_by("group", "text")
+            .len()
+            .sort("len", "text", descending=[True, False])
+            .group_by("group")
+            .agg(pl.col("text", "len").head(3), seeds=pl.col("len").sum())
         )
 
     def better(self, metric: str) -> Better | None:

@@ -9,11 +9,11 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from benchmarks.filling import fill
+from orchestrator.analysis.failures import diverged
 from orchestrator.analysis.selection import select
 from orchestrator.analysis.study import Study
 from orchestrator.errors import InputError
 from orchestrator.planning.grid_lookup import open_latest
-from orchestrator.report.findings.failures import diverged
 from orchestrator.store import tables
 from orchestrator.store.files import FolderFiles
 from orchestrator.store.journal import Journal, write_part

@@ -22,7 +22,7 @@ from orchestrator.analysis.stats.ranking import Ranking, rank
 from orchestrator.analysis.stats.samples import Floats, Reason, Sample
 from orchestrator.analysis.study import Study
 from orchestrator.analysis.summaries import LOSSES, summarize_seeds, to_sample
-from orchestrator.description import Description, View
+from orchestrator.description import PARAM, Description, View
 from orchestrator.grid.columns import column_of, name_of
 
 # A batch size or a width spans doublings too, so only its name can say that an axis is data.
@@ -106,6 +106,13 @@ class Best:
         """The other end of an order whose better direction is unknown."""
         return replace(self, better="higher")
 
+    @property
+    def is_outscored(self) -> bool:
+        """Whether another setting has a better mean than the first, owing to other seeds."""
+        way = 1 if self.better == "higher" else -1
+        means = [way * s.estimate.mean for s in self.settings if s.reason != Reason.EXPLODED]
+        return bool(means) and max(means) > means[0]
+
     def against_first(self, position: int) -> Claim:
         """Of the setting at this place in `settings`."""
         return self.ranking.from_first.at(self.ranking.order[position])
@@ -129,6 +136,15 @@ def contested(grid: Description, groups: pl.DataFrame, over: Sequence[str] = ())
     """The columns among whose values there is a best one."""
     apart = [*conditions(grid), *over, *_amounts(groups)]
     return dividing(groups, apart)
+
+
+def incomparable(grid: Description, groups: pl.DataFrame) -> list[str]:
+    """The columns on which rows must agree to compete for the best."""
+    compared = [*(name for view in grid.views for name in view.baseline), "algorithm"]
+    contest = next((column_of(name) for name in compared if column_of(name) in groups), None)
+    if contest is None:
+        return [PARAM + name for name in grid.workload.eval_only if PARAM + name in groups]
+    return [column for column in dividing(groups, [contest]) if not groups[column].has_nulls()]
 
 
 def _rank_settings(

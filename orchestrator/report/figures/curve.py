@@ -65,7 +65,7 @@ def draw(scene: Scene) -> Sheet:
             above += traces.note_keys(panel.series)
         panels.append((panel.title, below + points + above))
     legend = scene.layout.series.label if scene.layout.series else ""
-    extrapolates = any(trend_findings.is_pinned(scene, curve) for curve in curves)
+    extrapolates = any(curve.claim.is_pinned for curve in curves)
     across = frame.x
     if extrapolates and across["type"] == "log":
         ticks = [*frame.positions.values(), max(frame.positions.values()) * _EXTRAPOLATION]
@@ -100,7 +100,7 @@ def draw(scene: Scene) -> Sheet:
 
 
 def _fits(x: Axis, curve: trend_findings.JudgedCurve) -> list[Fitted]:
-    fit, subject = curve.fit, curve.series.subject
+    fit, subject = curve.claim.fit, curve.series.subject
     if not isinstance(fit, scaling.ScalingFit):
         return [Fitted(subject, "", None, fit.reason)] if fit else []
     bare = {f"a of {x.name}": fit.a, "error on the largest, fitted without it": fit.holdout_error}
@@ -193,8 +193,8 @@ def _seeds(scene: Scene, series: Series, at: dict[str, float], most: int) -> Tra
 
 
 def _law(scene: Scene, frame: _Frame, curve: trend_findings.JudgedCurve) -> list[Trace]:
-    fit = curve.fit
-    if not isinstance(fit, scaling.ScalingFit) or not trend_findings.is_pinned(scene, curve):
+    fit = curve.claim.fit
+    if not isinstance(fit, scaling.ScalingFit) or not curve.claim.is_pinned:
         return []
     end = fit.x[-1] * (_EXTRAPOLATION if frame.x["type"] == "log" else 1.3)
     positive = all((scene.summaries[group.id].mean or 0) > 0 for group in curve.points)

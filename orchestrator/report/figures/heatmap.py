@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from orchestrator.analysis.stats.comparisons import doubling
-from orchestrator.description import PARAM
+from orchestrator.analysis.claims.domains import compare_doublings
 from orchestrator.report.drawing import canvas
 from orchestrator.report.drawing.canvas import Trace
 from orchestrator.report.drawing.panels import compose
@@ -16,9 +15,6 @@ from orchestrator.report.scene import MARK, MEANS_KEYS, Group, Kind, Panel, Scen
 from orchestrator.report.sheet import Finding, Sheet, Verdict
 from orchestrator.report.wording import about, estimate, joined, number
 
-DOMAINS = "E"
-AMOUNTS = ("N", "per_domain")
-"""Examples in total, and for each domain."""
 _MOST_WRITTEN_COLUMNS = 14
 # Darker throughout, so it prints in grey, and pale enough for black numbers.
 _SHADES = [[0, "#ffffd9"], [0.35, "#c7e9b4"], [0.7, "#63c1c0"], [1, "#3b92cf"]]
@@ -97,18 +93,11 @@ def draw_surface(scene: Scene) -> Sheet:
 
 
 def _doubling(scene: Scene, panel: Panel) -> tuple[Finding, Verdict] | None:
-    axes = {a.name: a for a in (scene.layout.x, scene.layout.series) if a and a.numeric}
-    amount = next((name for name in AMOUNTS if name in axes), None)
-    if amount is None or DOMAINS not in axes or scene.sample(panel.groups).identical:
+    numeric = [a.name for a in (scene.layout.x, scene.layout.series) if a and a.numeric]
+    groups = panel.groups
+    found = compare_doublings(numeric, [group.values for group in groups], scene.sample(groups))
+    if found is None:
         return None
-    pairs = [(g, g.values[PARAM + DOMAINS], g.values[PARAM + amount]) for g in panel.groups]
-    points = [(group, float(e), float(size)) for group, e, size in pairs if e and size and float(e)]
-    groups = [group for group, _, _ in points]
-    sizes = [size / e if amount == "N" else size for _, e, size in points]
-    found = points and doubling([e for _, e, _ in points], sizes, scene.sample(groups))
-    if not found:
-        return None
-
     by_domains, by_size, difference = (
         estimate(c.change, "+") for c in (found.domains, found.per_domain, found.difference)
     )

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import polars as pl
-
 from orchestrator.analysis.study import Study
-from orchestrator.report.findings.summary import corner, crossed_title
+from orchestrator.report.findings.summary import crossed_title
 from orchestrator.report.layout import Places
 from orchestrator.report.scene import Kind, Panel, Scene
 from orchestrator.report.sheet import Entry, Finding, Sheet, Table
@@ -19,19 +17,9 @@ _LONGEST = 200
 
 def tallies(study: Study, metric: str, groups: Sequence[str]) -> dict[str, Entry]:
     """By group: its commonest text, and in how many seeds."""
-    counts = (
-        study.selection.values.filter(pl.col("name") == metric)
-        .drop_nulls("text")
-        .join(study.chosen.filter(pl.col("group").is_in(groups)), on="row")
-        .group_by("group", "text")
-        .len()
-        .sort("len", "text", descending=[True, False])
-        .group_by("group")
-        .agg(pl.col("text", "len").head(3), seeds=pl.col("len").sum())
-    )
     entries = {}
-    for group, texts, times, seeds in counts.rows():
-        first, *others = (t[:_LONGEST] + "…" * (len(t) > _LONGEST) for t in texts)
+    for group, texts, times, seeds in study.commonest_texts(metric, groups).rows():
+        first, *others = (t if len(t) <= _LONGEST else t[:_LONGEST] + "…" for t in texts)
         also = [f"{text} in {count}" for text, count in zip(others, times[1:], strict=True)]
         entries[group] = Entry(first, joined([f"in {times[0]} of {counted(seeds, 'seed')}", *also]))
     return entries
@@ -45,12 +33,11 @@ def draw(scene: Scene) -> Sheet:
         for group in panel.groups:
             if entry := entries.get(group.id):
                 place = scene.place(group)
-                places.setdefault(entry.text, []).append(
-                    f"{f'at {place} ' * bool(place)}({entry.detail})"
-                )
+                where = f"at {place} ({entry.detail})" if place else f"({entry.detail})"
+                places.setdefault(entry.text, []).append(where)
         told = [f'"{text}" {listed(where, most=3)}' for text, where in list(places.items())[:4]]
         if told:
-            more = "; and more" * (len(places) > len(told))
+            more = "; and more" if len(places) > len(told) else ""
             findings.append(
                 Finding(panel.subject, f"{scene.metric_label} is {'; '.join(told)}{more}")
             )
@@ -73,7 +60,8 @@ def _table(scene: Scene, panel: Panel, entries: dict[str, Entry]) -> Table:
         rows.append(
             [series.label or scene.metric_label, *(found.get(v, "–") for v in scene.values_on(x))]
         )
-    return Table(panel.title, [corner(scene), *scene.labels_on(x)], rows)
+    corner = " \\ ".join(axis.label for axis in (scene.layout.series, x) if axis)
+    return Table(panel.title, [corner, *scene.labels_on(x)], rows)
 
 
 TEXT = Kind(

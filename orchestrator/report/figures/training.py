@@ -6,10 +6,10 @@ import math
 
 import polars as pl
 
+from orchestrator.analysis.failures import onsets
 from orchestrator.analysis.labels import spelled
 from orchestrator.analysis.stats.intervals import interval
-from orchestrator.analysis.study import Study
-from orchestrator.analysis.summaries import in_order, to_sample
+from orchestrator.analysis.summaries import to_sample
 from orchestrator.report.axes import COLOURS, evenly
 from orchestrator.report.drawing import canvas, traces
 from orchestrator.report.drawing.canvas import Trace
@@ -22,18 +22,6 @@ from orchestrator.report.wording import estimate
 
 _MOST_STEPS = 120
 _MOST_POINTS = 1500
-
-
-def stepped_metrics(study: Study) -> list[str]:
-    """Those that some cell logged at more than one step."""
-
-    def find() -> list[str]:
-        logged = study.results.metrics.drop_nulls(["step", "value"]).select("name", "cell")
-        counts = logged.group_by("name").agg(again=pl.len() > pl.col("cell").n_unique())
-        names = in_order(study.results.grid, counts.filter("again")["name"])
-        return [name for name in names if name != study.pool_metric]
-
-    return study.once("stepped", find)
 
 
 def draw(scene: Scene) -> Sheet:
@@ -78,7 +66,7 @@ def draw(scene: Scene) -> Sheet:
     if any(history["step"].n_unique() > most for history in by_group.values()):
         caption.append(f"Left out: all but {most} evenly spaced steps of a curve.")
     remarks = [failures.remarks(scene, panel, in_training=True) for panel in scene.panels]
-    if any(group.id in failures.onsets(scene) for group in scene.groups):
+    if any(group.id in onsets(scene.study, scene.metric) for group in scene.groups):
         caption.append("A red cross is the last step before a curve's first seed diverged.")
     return Sheet(compose(panels, x, y, legend, remarks=remarks), caption)
 
@@ -121,7 +109,7 @@ def _history(scene: Scene, series: Series, history: pl.DataFrame, most: int) -> 
 
 
 def _cross(scene: Scene, series: Series, points: dict[int, tuple[float, float]]) -> list[Trace]:
-    began = [step for step, _ in failures.onsets(scene).get(series.groups[0].id, ())]
+    began = [step for step, _ in onsets(scene.study, scene.metric).get(series.groups[0].id, ())]
     if not began or began[0] is None:
         return []
     before = [(x, y) for step, (x, y) in points.items() if step < began[0] and math.isfinite(y)]
@@ -134,7 +122,7 @@ TRAINING = Kind(
     draw,
     lambda scene: f"{scene.metric_label} during training",
     Places(x=0, series=len(COLOURS), coloured=True, slices=24),
-    metrics=stepped_metrics,
+    metrics=lambda study: study.stepped_metrics,
     reads_selection=False,
     keys=frozenset({"x", "color", "log_x", "log_y", "include"}),
 )

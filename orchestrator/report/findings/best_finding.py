@@ -71,7 +71,7 @@ def _incomplete(best: Best) -> list[str]:
 def _winner(best: Best) -> str:
     first, metric = best.settings[0], best.labels.metric(best.metric)
     winner, value = name(best, first), _value(first)
-    if _is_outscored(best):
+    if best.is_outscored:
         shared = "on the seeds that settings share"
         return f"{winner} has the best {metric} {shared}, and a mean of {value}"
     return f"{winner} has the best mean {metric}, {value}"
@@ -79,20 +79,13 @@ def _winner(best: Best) -> str:
 
 def _both_ends(best: Best) -> str:
     first, last = best.settings[0], best.from_highest.settings[0]
-    outscored = _is_outscored(best) or _is_outscored(best.from_highest)
+    outscored = best.is_outscored or best.from_highest.is_outscored
     over = "mean over all its seeds: " if outscored else ""
     lowest, highest = (f"{name(best, end)} ({over}{_value(end)})" for end in (first, last))
     claim = f"{best.labels.metric(best.metric)} is lowest with {lowest}"
     if last.groups != first.groups:
         claim += f" and highest with {highest}"
     return f"on the seeds that settings share, {claim}" if outscored else claim
-
-
-def _is_outscored(best: Best) -> bool:
-    """Whether another setting has a better mean than the first, owing to other seeds."""
-    way = 1 if best.better == "higher" else -1
-    means = [way * s.estimate.mean for s in best.settings if s.reason != Reason.EXPLODED]
-    return bool(means) and max(means) > means[0]
 
 
 def _standing(best: Best, some_untested: bool) -> str:

@@ -9,6 +9,7 @@ from itertools import islice
 
 import polars as pl
 
+from orchestrator.analysis.failures import onsets, troubled_cells
 from orchestrator.analysis.groups import dividing
 from orchestrator.analysis.labels import spelled
 from orchestrator.analysis.study import Study
@@ -21,59 +22,17 @@ MOST_SETTINGS = 200
 _LONGEST_CAUSE = 80
 
 
-def diverged(study: Study) -> pl.DataFrame:
-    """`cell`, `name`, `value` and `step` of each metric that is NaN or infinite from there on."""
-
-    def find() -> pl.DataFrame:
-        metrics, finite = study.results.metrics, pl.col("value").is_finite()
-        bad = metrics.filter(~finite).drop("text")
-        if bad.is_empty():
-            return bad
-        # A value without a step comes after all the others.
-        when = pl.col("step").cast(pl.Float64).fill_null(float("inf"))
-        last_good = (
-            metrics.lazy()
-            .filter(finite)
-            .join(bad.lazy(), on=["cell", "name"], how="semi")
-            .group_by("cell", "name")
-            .agg(good=when.max())
-            .collect()
-        )
-        return (
-            bad.join(last_good, on=["cell", "name"], how="left")
-            .filter((when > pl.col("good")).fill_null(True))
-            .sort("step", nulls_last=True)
-            .unique(["cell", "name"], keep="first", maintain_order=True)
-            .drop("good")
-        )
-
-    return study.once("diverged", find)
-
-
-def onsets(scene: Scene) -> dict[str, list[tuple[int | None, float]]]:
-    """By group: the step and value with which each of its selected runs diverged."""
-
-    def find() -> dict[str, list[tuple[int | None, float]]]:
-        runs = diverged(scene.study).filter(pl.col("name") == scene.metric)
-        found: dict[str, list[tuple[int | None, float]]] = {}
-        chosen = runs.join(scene.study.chosen, on="cell", maintain_order="left")
-        for group, step, value in chosen.select("group", "step", "value").iter_rows():
-            found.setdefault(group, []).append((step, value))
-        return found
-
-    return scene.study.once(("onsets", scene.metric), find)
-
-
 def losses(scene: Scene, groups: Sequence[Group], in_training: bool = False) -> str:
     """Such as "NaN in 5 of 5 seeds from step 450". Empty if these groups lost nothing.
 
     A run that diverged after its selected step counts only `in_training`.
     """
     summaries = [scene.summaries[group.id] for group in groups]
-    began = [onset for group in groups for onset in onsets(scene).get(group.id, ())]
+    diverged = onsets(scene.study, scene.metric)
+    began = [onset for group in groups for onset in diverged.get(group.id, ())]
     counts = [
         (
-            len(onsets(scene).get(group.id, ())) if in_training else summary.flaws.get("nan", 0),
+            len(diverged.get(group.id, ())) if in_training else summary.flaws.get("nan", 0),
             *(summary.flaws.get(flaw, 0) for flaw in ("failed", "cancelled", "stopped_early")),
             summary.n + summary.lost,
         )
@@ -118,30 +77,7 @@ class FailureSummary:
 
 
 def summarize_failures(study: Study, metric: str | None) -> FailureSummary:
-    """Of all cells, selected or not. Where several metrics diverged, `metric` speaks for them."""
-    cells = study.selection.cells
-    runs = diverged(study).sort(pl.col("name") != (metric or ""), maintain_order=True)
-    runs = runs.unique("cell", keep="first").rename({"step": "onset"})
-    huge = study.samples(metric or "").filter("exploded")
-    huge = huge.select("row", huge="value", huge_metric=pl.lit(metric))
-    state = pl.col("state").cast(pl.String)
-    kind = (
-        pl.when(state.is_in(["failed", "cancelled"]))
-        .then(state)
-        .when(pl.col("name").is_not_null())
-        .then(pl.lit("diverged"))
-        .when(pl.col("huge").is_not_null())
-        .then(pl.lit("exploded"))
-        .when(pl.col("stopped_early").is_not_null())
-        .then(pl.lit("stopped early"))
-    )
-    hurt = (
-        cells.select("cell", "row", "group", "seed", "state", "cause", "stopped_early")
-        .join(huge, on="row", how="left", maintain_order="left")
-        .join(runs, on="cell", how="left", maintain_order="left")
-        .with_columns(kind=kind, cause=pl.coalesce("cause", "stopped_early").cast(pl.String))
-        .drop_nulls("kind")
-    )
+    cells, hurt = study.selection.cells, troubled_cells(study, metric)
     if hurt.is_empty():
         return FailureSummary(None, Table("", [], []))
     columns = dividing(study.groups)

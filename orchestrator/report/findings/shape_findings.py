@@ -4,20 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import numpy as np
 import polars as pl
 
 from orchestrator.analysis.axes import Axis
-from orchestrator.analysis.claims.curves import Curves
+from orchestrator.analysis.claims.curves import UNCLEAR, Curves
 from orchestrator.analysis.labels import spelled
-from orchestrator.analysis.stats.comparisons import compare_one
-from orchestrator.analysis.stats.intervals import Better, interval
-from orchestrator.analysis.stats.ranking import rank
-from orchestrator.analysis.stats.trends import Trend, testable
+from orchestrator.analysis.stats.intervals import Better
 from orchestrator.report.wording import estimate, listed
 from orchestrator.words import counted
 
-# By bend or verdict, in the order in which a sentence names them.
+# In the order in which a sentence names them.
 COURSES = {
     "valley": "falls and then rises",
     "peak": "rises and then falls",
@@ -32,108 +28,56 @@ COURSES = {
     "undecided": "shows no clear trend",
     "not compared": "cannot be judged",
 }
-_UNCLEAR = {"undecided", "not compared"}
-_FALLING = {"falling", "falling level", "partly falling"}
-_RISING = {"rising", "rising level", "partly rising"}
-# Few seeds can miss one side of a turn, so a curve that only falls does not speak against one.
-_LIKE = {
-    "falling": _FALLING,
-    "rising": _RISING,
-    "valley": {"valley", "non-monotonic", *_FALLING, *_RISING},
-    "peak": {"peak", "non-monotonic", *_FALLING, *_RISING},
-}
-_BY_CHANCE = 0.05
-"""The share of curves that may seem unlike the rest by luck alone."""
-_TURN = 0.1
-"""The share of its range by which a curve must come back for a sentence to say so."""
-
-
-def course_of(verdict: str, bend: str) -> str:
-    """A key of `COURSES`."""
-    return f"{verdict} level" if bend == "level" else bend or verdict
 
 
 def describe_curves(metric: str, axis: Axis, curves: Curves, varies: bool) -> str | None:
     """`varies`: the effect differs widely between settings. None if there is no clear shape."""
-    courses: dict[str, list[int]] = {course: [] for course in COURSES}
-    for index, shape in enumerate(zip(curves.shapes.verdict, curves.shapes.bend, strict=True)):
-        courses[course_of(*shape)].append(index)
-    courses = {course: own for course, own in courses.items() if own}
-    average, total = curves.trend(), curves.settings.height
-    usual = course_of(average.verdict, average.bend).removesuffix(" level")
-    unlike = sum(
-        len(own) for c, own in courses.items() if c not in _UNCLEAR | _LIKE.get(usual, set())
-    )
-    if (
-        usual in _LIKE
-        and 2 * curves.complete >= total
-        and not varies
-        and unlike <= _BY_CHANCE * total
-    ):
-        if usual in ("valley", "peak"):
-            return _turning(metric, axis, curves, average)
-        return _moving(metric, axis, curves, usual, courses)
-    if total == 1 or set(courses) <= _UNCLEAR:
+    usual = None if varies else curves.usual_course
+    if usual in ("valley", "peak"):
+        return _turning(metric, axis, curves, usual)
+    if usual:
+        return _moving(metric, axis, curves, usual)
+    if curves.settings.height == 1 or set(curves.courses) <= UNCLEAR:
         return None
-    (first, where), *rest = ((COURSES[c], _where(axis, curves, own)) for c, own in courses.items())
+    courses = [course for course in COURSES if course in curves.courses]
+    (first, where), *rest = ((COURSES[c], _where(axis, curves, curves.courses[c])) for c in courses)
     clauses = [f"{metric} {first} with {axis.label} {where}", *map(" ".join, rest)]
     claim = "; it ".join(clauses)
-    if any(set(courses) <= _UNCLEAR | {"flat"} | way for way in (_FALLING, _RISING)):
-        size = np.abs(curves.shapes.change)
-        ends = dict.fromkeys(int(pick(size)) for pick in (np.nanargmin, np.nanargmax))
-        changes = " and by ".join(_change(axis, curves, end) for end in ends)
-        claim += f"; from end to end it changes by {changes}"
-    return claim
+    changes = [
+        f"{estimate(change, '+')} at {axis.labels.place(setting)}"
+        for setting, change in curves.least_and_most()
+    ]
+    return (
+        f"{claim}; from end to end it changes by {' and by '.join(changes)}" if changes else claim
+    )
 
 
-def _change(axis: Axis, curves: Curves, curve: int) -> str:
-    overall = curves.trend(curve).overall
-    assert overall is not None
-    return f"{estimate(overall.claim.change, '+')} at {axis.labels.place(curves.setting(curve))}"
-
-
-def _moving(
-    metric: str, axis: Axis, curves: Curves, way: str, courses: dict[str, list[int]]
-) -> str:
-    used = np.flatnonzero(testable(curves.average))
-    means = interval(curves.average[used].minus(curves.average[used[:1]])).mean
-    used, means = used[np.isfinite(means)], means[np.isfinite(means)]
-    # Few seeds show one side of a learning rate's valley, and only hint at the other.
-    first, last = sorted((int(means.argmin()), int(means.argmax())))
-    start = used[first if abs(means[first] - means[0]) > _TURN * np.ptp(means) else 0]
-    end = used[last if abs(means[last] - means[-1]) > _TURN * np.ptp(means) else -1]
-    change = abs(compare_one(curves.average[end].minus(curves.average[start])).change)
+def _moving(metric: str, axis: Axis, curves: Curves, way: str) -> str:
     claim = f"{metric} {COURSES[way]} with {axis.label}"
-    level, total = courses.get(f"{way} level", []), curves.settings.height
-    clear = courses.get(way, []) + level
+    level, total = curves.courses.get(f"{way} level", []), curves.settings.height
+    clear = curves.courses.get(way, []) + level
     if total > 1 and len(clear) == total:
         claim += f" {_where(axis, curves, clear)},{_on_average(curves)}"
     elif total > 1:
         clearly = f" (clearly {_where(axis, curves, clear)})" if clear else ""
         claim += f"{_on_average(curves)}{clearly},"
-    claim += f" by {estimate(change)} from {spelled(curves.x[start])} to {spelled(curves.x[end])}"
-    if (start, end) != (used[0], used[-1]):
+    start, end, change, is_whole = curves.stretch()
+    claim += f" by {estimate(abs(change))} from {spelled(start)} to {spelled(end)}"
+    if not is_whole:
         return f"{claim}, and may turn outside that range"
-    if level:
-        claim += (
-            f", and levels off {_where(axis, curves, level)}" if total > 1 else ", and levels off"
-        )
-    return claim
+    if level and total > 1:
+        return f"{claim}, and levels off {_where(axis, curves, level)}"
+    return f"{claim}, and levels off" if level else claim
 
 
-def _turning(metric: str, axis: Axis, curves: Curves, average: Trend) -> str:
-    way: Better = "lower" if average.bend == "valley" else "higher"
-    ranking = rank(curves.average, way)
-    at, *rivals = [index for index in ranking.order if ranking.leading[index]] or ranking.order[:1]
-    start = np.flatnonzero(testable(curves.average))[0]
-    change = abs(ranking.from_first.at(start).change)
-    perhaps = listed([spelled(curves.x[index]) for index in sorted(rivals)], 3, "or")
+def _turning(metric: str, axis: Axis, curves: Curves, course: str) -> str:
+    way: Better = "lower" if course == "valley" else "higher"
+    at, rivals, start, change = curves.extreme(way)
+    perhaps = f" (or perhaps {listed([*map(spelled, rivals)], 3, 'or')})" if rivals else ""
     return (
-        f"{metric} {COURSES[average.bend]} with {axis.label}"
-        f"{_on_average(curves)}: it is "
-        f"{'lowest' if way == 'lower' else 'highest'} at {axis.label} = {spelled(curves.x[at])}"
-        f"{f' (or perhaps {perhaps})' if perhaps else ''}, {estimate(change)} {way} than at "
-        f"{spelled(curves.x[start])}"
+        f"{metric} {COURSES[course]} with {axis.label}{_on_average(curves)}: it is "
+        f"{'lowest' if way == 'lower' else 'highest'} at {axis.label} = {spelled(at)}{perhaps}, "
+        f"{estimate(abs(change))} {way} than at {spelled(start)}"
     )
 
 

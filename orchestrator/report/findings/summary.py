@@ -144,8 +144,3 @@ def crossed_title(scene: Scene) -> str:
     names = [axis.label for axis in scene.shown[len(scene.layout.facets) :]]
     metrics = [scene.label, *map(scene.study.labels.metric, scene.view.more_y)]
     return listed(metrics) + (f" by {listed(names)}" if names else "")
-
-
-def corner(scene: Scene) -> str:
-    """The first heading of a table with the series down and x across."""
-    return " \\ ".join(axis.label for axis in (scene.layout.series, scene.layout.x) if axis)

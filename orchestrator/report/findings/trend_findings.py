@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from orchestrator.analysis.axes import Axis
+from orchestrator.analysis.claims.curves import CurveClaim, course_of, judge_curve
 from orchestrator.analysis.labels import spelled
 from orchestrator.analysis.stats.samples import Reason
-from orchestrator.analysis.stats.scaling import Declined, ScalingFit, data_to_reach, fit_scaling
-from orchestrator.analysis.stats.trends import Change, Trend, trend
+from orchestrator.analysis.stats.scaling import Declined, ScalingFit, data_to_reach
+from orchestrator.analysis.stats.trends import Change
 from orchestrator.report.findings.limits import BECAUSE, advice, not_compared
-from orchestrator.report.findings.shape_findings import COURSES, course_of
+from orchestrator.report.findings.shape_findings import COURSES
 from orchestrator.report.findings.summary import extremes, sameness
 from orchestrator.report.scene import Group, Scene, Series
 from orchestrator.report.sheet import Finding, Table, Verdict
@@ -24,9 +25,7 @@ class JudgedCurve:
     series: Series
     points: list[Group]
     """Those with a value."""
-    trend: Trend
-    fit: ScalingFit | Declined | None
-    """None where x is no amount of data."""
+    claim: CurveClaim
     verdict: str
     """The trend's, unless the curve is identical throughout or has too few points left."""
 
@@ -34,23 +33,22 @@ class JudgedCurve:
 def judge(scene: Scene, x: Axis, series: Series) -> JudgedCurve:
     points = [g for g in series.groups if g.on(x) is not None and scene.summaries[g.id].n]
     positions, curve = [float(g.on(x) or 0) for g in points], scene.sample(points)
-    found = trend(positions, curve, scene.view.tolerance * scene.scale)
+    tolerance, better = scene.view.tolerance * scene.scale, scene.study.better(scene.metric)
+    with_law = x.is_size or scene.view.goal is not None
+    claim = judge_curve(positions, curve, tolerance, better, with_law=with_law)
+    verdict: str = "identical" if curve.identical else claim.trend.verdict
     if len(points) < 2:
         lost = (scene.summaries[group.id] for group in series.groups)
         verdict = next((each.absence for each in lost if not each.n), "one point")
-        return JudgedCurve(series, points, found, None, verdict)
-    if curve.identical:
-        return JudgedCurve(series, points, found, None, "identical")
-    fit = None
-    if x.is_size or scene.view.goal is not None:
-        better = scene.study.better(scene.metric)
-        rising = found.verdict.endswith("rising") if better is None else better == "higher"
-        fit = fit_scaling(positions, curve, rising)
-    return JudgedCurve(series, points, found, fit, found.verdict)
+    return JudgedCurve(series, points, claim, verdict)
 
 
 def trend_finding(scene: Scene, x: Axis, curve: JudgedCurve) -> Finding:
-    subject, overall, last = curve.series.subject, curve.trend.overall, curve.trend.last_step
+    subject, overall, last = (
+        curve.series.subject,
+        curve.claim.trend.overall,
+        curve.claim.trend.last_step,
+    )
     if overall is None or not overall.claim.change.n:
         return replace(extremes(scene, subject, curve.series.groups), axes=(x.column,))
     if curve.verdict == "identical":
@@ -67,8 +65,8 @@ def trend_finding(scene: Scene, x: Axis, curve: JudgedCurve) -> Finding:
     more = []
     if x.is_size and last and curve.verdict in ("falling", "rising"):
         more.append(_last_step(scene, last))
-    if isinstance(curve.fit, ScalingFit):
-        more.append(_limit(scene, curve, curve.fit))
+    if isinstance(curve.claim.fit, ScalingFit):
+        more.append(_limit(scene, curve, curve.claim.fit))
     asked = scene.view.goal is not None and scene.metric == scene.view.y
     if asked:
         shown, supposed = _goal(scene, x, curve, (scene.view.goal or 0) * scene.scale)
@@ -84,7 +82,7 @@ def trend_finding(scene: Scene, x: Axis, curve: JudgedCurve) -> Finding:
 
 
 def _course(scene: Scene, x: Axis, curve: JudgedCurve, overall: Change) -> str:
-    metric, verdict, found = scene.metric_label, curve.verdict, curve.trend
+    metric, verdict, found = scene.metric_label, curve.verdict, curve.claim.trend
     decimals = shared_decimals(*overall.means)
 
     def point(change: Change, end: int) -> str:
@@ -127,7 +125,11 @@ def _course(scene: Scene, x: Axis, curve: JudgedCurve, overall: Change) -> str:
 
 
 def trend_verdicts(scene: Scene, x: Axis, curve: JudgedCurve) -> list[Verdict]:
-    subject, overall, last = curve.series.subject, curve.trend.overall, curve.trend.last_step
+    subject, overall, last = (
+        curve.series.subject,
+        curve.claim.trend.overall,
+        curve.claim.trend.last_step,
+    )
     of = about(f"{scene.metric_label} in {x.label}", subject)
     verdicts = [Verdict(f"the trend of {of}", curve.verdict, _change(overall))] if overall else []
     if x.is_size and last and curve.verdict != "identical":
@@ -137,15 +139,15 @@ def trend_verdicts(scene: Scene, x: Axis, curve: JudgedCurve) -> list[Verdict]:
 
 def trend_table(scene: Scene, x: Axis, curves: Sequence[JudgedCurve]) -> Table:
     header = ["Curve", "Trend", "First to last"]
-    fitted = any(curve.fit for curve in curves)
-    steps = {_step(curve.trend.last_step) for curve in curves if curve.trend.last_step}
+    fitted = any(curve.claim.fit for curve in curves)
+    steps = {_step(curve.claim.trend.last_step) for curve in curves if curve.claim.trend.last_step}
     if fitted:
         header.append(f"Last {min(steps) if len(steps) == 1 else 'step'}")
         header.append(f"Fit of limit + a · {x.label}^(−α), over seeds")
         header.append("Its error at the last point, held out")
     rows = []
     for curve in curves:
-        verdict, found = curve.verdict, curve.trend
+        verdict, found = curve.verdict, curve.claim.trend
         if found.bend:
             verdict += f": {COURSES[course_of(verdict, found.bend)]}"
         elif verdict.startswith("partly"):
@@ -154,7 +156,7 @@ def trend_table(scene: Scene, x: Axis, curves: Sequence[JudgedCurve]) -> Table:
         if found.last_step and len(steps) > 1:
             last += f" ({_step(found.last_step)})"
         row = [curve.series.subject or scene.metric_label, verdict, _change(found.overall), last]
-        if isinstance(fit := curve.fit, ScalingFit):
+        if isinstance(fit := curve.claim.fit, ScalingFit):
             law = f"limit {estimate(fit.floor)}, α {estimate(fit.alpha)}, a {number(fit.a)}"
             row += [law, number(fit.holdout_error, sign="+")]
         else:
@@ -173,23 +175,6 @@ def _step(change: Change) -> str:
     return f"step from {spelled(change.start)} to {spelled(change.end)}"
 
 
-def is_pinned(scene: Scene, curve: JudgedCurve) -> bool:
-    """Whether the fit's limit is known well enough to be quoted and drawn."""
-    fit, overall = curve.fit, curve.trend.overall
-    if not isinstance(fit, ScalingFit) or overall is None or _is_passed(scene, curve, fit):
-        return False
-    enough = max(abs(overall.claim.change.mean), 2 * scene.view.tolerance * scene.scale)
-    return fit.floor.high - fit.floor.low <= enough
-
-
-def _is_passed(scene: Scene, curve: JudgedCurve, fit: ScalingFit) -> bool:
-    """Whether the last point's whole interval already lies beyond the law's limit."""
-    last = scene.summaries[curve.points[-1].id]
-    if last.low is None or last.high is None:
-        return False
-    return last.high < fit.floor.mean if fit.a > 0 else last.low > fit.floor.mean
-
-
 def _last_step(scene: Scene, change: Change) -> str:
     if not change.claim.sign:
         return f"The last {_step(change)} made no clear difference."
@@ -201,9 +186,9 @@ def _last_step(scene: Scene, change: Change) -> str:
 
 def _limit(scene: Scene, curve: JudgedCurve, fit: ScalingFit) -> str:
     word = "floor" if fit.a > 0 else "ceiling"
-    if _is_passed(scene, curve, fit):
+    if curve.claim.is_passed:
         return f"A power law fits badly: the curve has already passed its {word}."
-    if not is_pinned(scene, curve):
+    if not curve.claim.is_pinned:
         return f"The seeds do not pin down a {word}."
     if word == "floor" and fit.floor.high < 0 <= (scene.summaries[curve.points[-1].id].mean or 0):
         return "A fitted power law finds no floor above zero."
@@ -214,13 +199,11 @@ def _limit(scene: Scene, curve: JudgedCurve, fit: ScalingFit) -> str:
 
 def _goal(scene: Scene, x: Axis, curve: JudgedCurve, goal: float) -> tuple[list[str], list[str]]:
     """Clauses on what the data show, and sentences on what the law would give beyond them."""
-    fit = curve.fit
-    if isinstance(fit, ScalingFit) and _is_passed(scene, curve, fit):
+    fit = curve.claim.fit or Declined("no data")
+    if curve.claim.is_passed:
         fit = Declined("the curve has already passed the fitted limit")
-    if not isinstance(fit, ScalingFit):
-        return [
-            f"no law says what it takes to reach {goal:g}: {fit.reason if fit else 'no data'}"
-        ], []
+    if isinstance(fit, Declined):
+        return [f"no law says what it takes to reach {goal:g}: {fit.reason}"], []
     reach = data_to_reach(fit, goal)
     low, at, high = (number(float(f"{end:.2g}")) for end in (reach.low, reach.x, reach.high))
     if reach.high <= fit.x[-1]:
@@ -232,7 +215,6 @@ def _goal(scene: Scene, x: Axis, curve: JudgedCurve, goal: float) -> tuple[list[
     else:
         would = f"reaching {goal:g} would take {x.label} of about {at} [{low}, {high}]"
     last = f"{x.label} = {spelled(fit.x[-1])}"
-    short = (curve.trend.overall.means[1].mean - goal) * fit.a > 0 if curve.trend.overall else True
-    return [f"its mean has {'not ' if short else ''}reached {goal:g}"], [
-        f"If that law held beyond {last}, {would}; real curves often bend."
-    ]
+    is_short = ((scene.summaries[curve.points[-1].id].mean or 0) - goal) * fit.a > 0
+    shown = f"its mean has {'not ' if is_short else ''}reached {goal:g}"
+    return [shown], [f"If that law held beyond {last}, {would}; real curves often bend."]

@@ -74,7 +74,7 @@ def draw_sections(studies: Sequence[Study], views: Sequence[Planned]) -> list[Se
     for planned in views:
         kind = planned.kind
         counts[kind.name] += 1
-        key = kind.name + str(counts[kind.name]) * (counts[kind.name] > 1)
+        key = f"{kind.name}{counts[kind.name]}" if counts[kind.name] > 1 else kind.name
         metrics = sorted(kind.metrics(lead), key=lambda name: name != planned.view.y)
         sections.append(Section(key, planned, metrics[:1] if planned.view.more_y else metrics))
     searched = lead.results.has_candidates

@@ -9,6 +9,7 @@ import polars as pl
 
 from orchestrator.analysis.axes import Axis
 from orchestrator.analysis.claims.best import contested
+from orchestrator.analysis.claims.domains import AMOUNTS, DOMAINS
 from orchestrator.analysis.groups import dividing, varying_columns
 from orchestrator.analysis.included import including
 from orchestrator.analysis.labels import value_label
@@ -23,7 +24,7 @@ from orchestrator.report.figures.beside import BESIDE
 from orchestrator.report.figures.curve import CURVE
 from orchestrator.report.figures.effect_plot import EFFECTS
 from orchestrator.report.figures.forest import FOREST
-from orchestrator.report.figures.heatmap import AMOUNTS, DOMAINS, HEATMAP, SURFACE
+from orchestrator.report.figures.heatmap import HEATMAP, SURFACE
 from orchestrator.report.figures.law import LAW
 from orchestrator.report.figures.points import POINTS
 from orchestrator.report.figures.ranking import BEST

@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Callable, Iterable
 
 from orchestrator.report.paper.printed_tables import Printed
+from orchestrator.report.scene import marked
 from orchestrator.report.sheet import Entry
 
 # An underscore inside a word is plain text already.
@@ -117,7 +118,7 @@ def _entry(entry: str | Entry, escape: Callable[[str], str], bold: str) -> str:
     if isinstance(entry, str):
         return escape(entry)
     text = escape(" ± ".join(filter(None, [entry.text, entry.spread])))
-    return (bold.format(text) if entry.strong else text) + escape("†") * entry.marked
+    return (bold.format(text) if entry.strong else text) + escape(marked("", entry.marked))
 
 
 def _one_line(text: str) -> str:

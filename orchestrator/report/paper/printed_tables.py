@@ -8,16 +8,16 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 
+from orchestrator.analysis.claims.best import incomparable
 from orchestrator.analysis.groups import dividing, varying_columns
 from orchestrator.analysis.selection import Selection
 from orchestrator.analysis.stats.ranking import rank
 from orchestrator.analysis.study import Study
 from orchestrator.analysis.tables.frames import summary_rows
-from orchestrator.description import PARAM, Description, View
+from orchestrator.description import View
 from orchestrator.errors import InputError
-from orchestrator.grid.columns import column_of, name_of
+from orchestrator.grid.columns import name_of
 from orchestrator.report.figures.table import BOLD, TABLE
 from orchestrator.report.findings.health import package_notices
 from orchestrator.report.findings.limits import coverage
@@ -94,7 +94,7 @@ def _listing(study: Study) -> Printed:
     varying = [column for column in varying_columns(groups) if column in needed]
     members = summary_rows(study, groups).with_row_index("line")
     summaries = [Summary.of(member) for member in members.iter_rows(named=True)]
-    apart = _incomparable(selection.grid, groups)
+    apart = incomparable(selection.grid, groups)
     bold = np.zeros(members.height, dtype=bool)
     decimals: dict[int, int | None] = {}
     for (metric,), of_metric in members.group_by("metric"):
@@ -132,15 +132,6 @@ def _listing(study: Study) -> Printed:
     table = Table(selection.grid.name, header + ours, rows, labels=len(varying) + 1)
     metrics = members["metric"].unique(maintain_order=True).to_list()
     return Printed(table, notes + provisos(selection, metrics))
-
-
-def _incomparable(grid: Description, groups: pl.DataFrame) -> list[str]:
-    """The columns on which rows must agree to compete for the best."""
-    compared = [*(name for view in grid.views for name in view.baseline), "algorithm"]
-    contest = next((column_of(name) for name in compared if column_of(name) in groups), None)
-    if contest is None:
-        return [PARAM + name for name in grid.workload.eval_only if PARAM + name in groups]
-    return [column for column in dividing(groups, [contest]) if not groups[column].has_nulls()]
 
 
 def provisos(selection: Selection, metrics: Sequence[str]) -> list[str]:

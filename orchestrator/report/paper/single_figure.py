@@ -19,7 +19,7 @@ from orchestrator.report.drawing.canvas import Trace, literal
 from orchestrator.report.drawing.panels import SCREEN, on_paper
 from orchestrator.report.page.views import Planned, plan_view, plan_views
 from orchestrator.report.published import comparable
-from orchestrator.report.scene import MARK, Scene
+from orchestrator.report.scene import Scene, marked
 from orchestrator.report.sheet import Entry, Medium, Plot, Sheet
 from orchestrator.report.wording import listed
 from orchestrator.results import Results
@@ -161,8 +161,8 @@ def _table(single: _Single) -> Plot:
     def text(entry: str | Entry) -> str:
         if isinstance(entry, str):
             return literal(entry)
-        written = (
-            literal(" ± ".join(filter(None, [entry.text, entry.spread]))) + MARK * entry.marked
+        written = marked(
+            literal(" ± ".join(filter(None, [entry.text, entry.spread]))), entry.marked
         )
         return f"<b>{written}</b>" if entry.strong else written
 
