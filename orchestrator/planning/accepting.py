@@ -13,8 +13,10 @@ import polars as pl
 from orchestrator.dependencies.digests import content_digest, hashed
 from orchestrator.dependencies.record import Dependencies
 from orchestrator.description import Description
+from orchestrator.grid.mistakes import listed
 from orchestrator.grid.workload.sources import is_installed, project_folders, source_files
 from orchestrator.privacy import shareable
+from orchestrator.results import count_changes
 from orchestrator.store.dependencies import DependencyWriter, NewRows, write_dependencies
 from orchestrator.store.files import Files
 from orchestrator.store.folders import OPEN
@@ -24,10 +26,11 @@ from orchestrator.store.reading.reusable_states import ReusableStates
 from orchestrator.store.states import CHECKPOINTS, list_states, write_note
 from orchestrator.store.tables import ACCEPTANCES, TIME, index_table
 from orchestrator.store.workload_notes import Stamp
+from orchestrator.words import counted
 
 
-def accept_stale(files: Files, grid: Description, states: pl.DataFrame) -> None:
-    """`states` are the grid's `cell_states`. No result or checkpoint of another cell is touched."""
+def accept_stale(files: Files, grid: Description, states: pl.DataFrame) -> str:
+    """Returns what to tell the user. `states` are the grid's; no other cell's result is touched."""
     freshness = Freshness(files, grid)
     stale = states.filter("stale").unique("cell").cast({pl.Categorical: pl.String})
     freshness.load(stale["version"].unique())
@@ -51,6 +54,10 @@ def accept_stale(files: Files, grid: Description, states: pl.DataFrame) -> None:
         write_part(files, ACCEPTANCES, accepted.select(*ACCEPTANCES.columns))
         index_table(files, ACCEPTANCES)
     _accept_unfinished(freshness, states)
+    if not codes:
+        return "No result is stale."
+    changes = listed(count_changes(stale))
+    return f"Accepted {counted(len(codes), 'stale result')} in spite of this: {changes}."
 
 
 def record_of_today(

@@ -177,7 +177,7 @@ class _Submit:
             run.planner.take_back_cancellations()
         plan = run.plan(repair=True)
         if options.accept_stale:
-            accept_stale(self._files, plan.expansion.description, plan.cells)
+            say(accept_stale(self._files, plan.expansion.description, plan.cells))
             plan = run.plan()
         if run.controller is not None:
             drop_spent_checkpoints(self._files, plan)

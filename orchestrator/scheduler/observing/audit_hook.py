@@ -204,6 +204,8 @@ class Hook:
     def _opened(self, file: Any, _mode: Any, flags: int) -> None:
         if get_ident() in self._busy or isinstance(file, int):
             return
+        if isinstance(file, str) and file.endswith(".pyc"):
+            return
         if flags & (os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND):
             access = "append" if flags & os.O_APPEND else "replace" if flags & os.O_TRUNC else None
             self._note(WRITE, file, access)
