@@ -18,6 +18,8 @@ STATE_COLUMNS: dict[str, pl.DataType] = {
     # It has a result, but from other files than the grid has now. In `Results`, such a cell has the
     # state "stale" and no metrics if its group's mean would otherwise mix versions.
     "stale": pl.Boolean(),
+    # In `Results`: stale, and of another version than newer results, so not comparable with them.
+    "outdated": pl.Boolean(),
     # Why it is stale: a JSON list of phrases such as "src/model.py changed".
     "changed": pl.Categorical(),
     # Done, but `stop_if` ended its trial, as in "loss was NaN at step 120".

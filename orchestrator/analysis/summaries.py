@@ -17,7 +17,7 @@ from orchestrator.metric_log.examples import TEST_PARTS
 
 MARKS = (
     *("failed", "cancelled", "unscored", "partial", "stale", "left_out", "stopped_early"),
-    *("capped", "exploded", "pooled"),
+    *("capped", "exploded", "outdated", "pooled"),
 )
 """The flags that `samples` sets on a seed."""
 LOSSES = ("nan", "failed", "cancelled")
@@ -75,6 +75,7 @@ def samples(
     seeds = seeds.with_columns(
         stale=left_out | cells["stale"].gather(seeds["row"]).fill_null(False),
         left_out=left_out,
+        outdated=cells["outdated"].gather(seeds["row"]).fill_null(False),
         stopped_early=cells["stopped_early"].gather(seeds["row"]).is_not_null(),
         capped=capped,
         exploded=_exploded(seeds, better),
@@ -197,6 +198,7 @@ def to_sample(
         sample.origin[rows] = found["origin"].to_numpy()
         sample.flaw[rows] = found["sameness"].to_numpy()
         sample.flaw[rows[found["exploded"].to_numpy()]] = Reason.EXPLODED
+        sample.flaw[rows[found["outdated"].to_numpy()]] = Reason.OUTDATED
     if grid.adaptive and grid.adaptive.until is None:
         return replace(sample, first_stage=int((names < grid.adaptive.min).sum()))
     return sample

@@ -83,6 +83,21 @@ def test_a_mean_leaves_out_stale_results_or_shows_the_newest_stale_version(sweep
     assert "(5 stale results)" in shown and "-LOSS = 100\n+LOSS = 7" in shown
 
 
+def test_a_group_of_an_older_version_is_compared_with_none_of_a_newer_one(sweep, lab):
+    lab.write("grid.yaml", GRID + "report: {kind: table, y: loss, rows: a, better: lower}")
+    for wheres, losses in (([], [1, 1.1, 1.2]), (["a=1"], [10, 10.2, 10.3])):
+        for seed, sweep.loss in enumerate(losses):
+            sweep.run(*wheres, f"seed={seed}")
+        sweep.edit(10)
+    for edit in (10, 7):
+        sweep.edit(edit)
+        (effect,) = lab.export("--effects").to_dicts()
+        assert effect["verdict"] not in ("better", "worse") and "stale" in effect["reason"]
+        lab.read("export", "--summary", "-o", "table.md")
+        assert "**1.1" not in (lab.folder / "table.md").read_text()
+        assert "significantly" not in lab.read("report")
+
+
 def test_grids_in_different_folders_do_not_mix_their_stale_versions(sweep, lab):
     lab.write("train.py", "import model\ndef run(a: int, seed: int): pass")
     sweep.file = "other/grid.yaml"

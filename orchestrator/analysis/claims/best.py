@@ -19,7 +19,7 @@ from orchestrator.analysis.stats.comparisons import Claim
 from orchestrator.analysis.stats.intervals import Better, Estimate, interval
 from orchestrator.analysis.stats.looks import open_contenders
 from orchestrator.analysis.stats.ranking import Ranking, rank
-from orchestrator.analysis.stats.samples import Floats, Reason, Sample
+from orchestrator.analysis.stats.samples import APART, Floats, Reason, Sample
 from orchestrator.analysis.study import Study
 from orchestrator.analysis.summaries import LOSSES, summarize_seeds, to_sample
 from orchestrator.description import PARAM, Description, View
@@ -110,7 +110,7 @@ class Best:
     def is_outscored(self) -> bool:
         """Whether another setting has a better mean than the first, owing to other seeds."""
         way = 1 if self.better == "higher" else -1
-        means = [way * s.estimate.mean for s in self.settings if s.reason != Reason.EXPLODED]
+        means = [way * s.estimate.mean for s in self.settings if s.reason not in APART]
         return bool(means) and max(means) > means[0]
 
     def against_first(self, position: int) -> Claim:

@@ -79,7 +79,7 @@ def axis_effects(study: Study, view: View, groups: pl.DataFrame, metric: str) ->
     given = {column_of(name): value for each in views for name, value in each.baseline.items()}
     sample, columns = study.sample(metric, groups["group"]), dividing(groups)
     measured = sample.n > 0
-    tame = measured & (sample.flaw != Reason.EXPLODED)
+    tame = measured & ~sample.apart
     sound = measured & (sample.flaw == Reason.NONE)
     bases: Settings = {}
     for column in columns:

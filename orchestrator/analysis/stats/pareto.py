@@ -9,13 +9,13 @@ import numpy as np
 from orchestrator.analysis.stats.comparisons import compare
 from orchestrator.analysis.stats.intervals import Better, interval
 from orchestrator.analysis.stats.ranking import challengers_among
-from orchestrator.analysis.stats.samples import Flags, Floats, Reason, Sample
+from orchestrator.analysis.stats.samples import Flags, Floats, Sample
 
 
 @dataclass(frozen=True)
 class Front:
     compared: Flags
-    """It has both numbers, and neither exploded."""
+    """It has both numbers, and neither is `apart`."""
     on_front: Flags
     """No other row is as good in both and better in one, on the seeds that they share."""
     beaten: Flags
@@ -28,7 +28,7 @@ def pareto_front(x: Sample, y: Sample, better: tuple[Better, Better]) -> Front:
     The larger of a pair's two p-values has Bonferroni's correction for the rows tested against.
     """
     ways = [1 if way == "lower" else -1 for way in better]
-    compared = (x.n > 0) & (y.n > 0) & (x.flaw != Reason.EXPLODED) & (y.flaw != Reason.EXPLODED)
+    compared = (x.n > 0) & (y.n > 0) & ~x.apart & ~y.apart
     costs = [way * interval(rows).mean for way, rows in zip(ways, (x, y), strict=True)]
     order = np.lexsort((costs[1], costs[0]))
     order = order[compared[order]]

@@ -36,11 +36,11 @@ def rank(rows: Sample, better: Better) -> Ranking:
     since each of the others has only its share of the error rate to beat it by luck.
     """
     way = 1 if better == "higher" else -1
-    merit, exploded = way * interval(rows).mean, rows.flaw == Reason.EXPLODED
-    first, from_first = _leader(rows, way, merit, exploded)
+    merit, apart = way * interval(rows).mean, rows.apart
+    first, from_first = _leader(rows, way, merit, apart)
     is_first = np.arange(len(merit)) == first
     lead = np.where(from_first.changes.n > 0, way * from_first.changes.mean, merit - merit[first])
-    order = np.lexsort((-merit, -lead, exploded, ~is_first))
+    order = np.lexsort((-merit, -lead, apart, ~is_first))
     order = order[rows.n[order] > 0]
 
     challengers = challengers_among(order, rows)
@@ -53,7 +53,7 @@ def rank(rows: Sample, better: Better) -> Ranking:
     others = from_first.reason[order[1:]]
     reason[first] = others.min() if len(others) else Reason.NO_COUNTERPART
     sound = (rows.flaw == Reason.NONE) & (rows.n > 1)
-    own_flaws = Reason.ONE_SEED, Reason.TIED, Reason.COPIES, Reason.EXPLODED
+    own_flaws = Reason.ONE_SEED, Reason.TIED, Reason.COPIES, Reason.EXPLODED, Reason.OUTDATED
     blamed = (
         sound & np.isin(reason, own_flaws) & (~sound[first] | (is_first & ~sound[order[1:]].any()))
     )
@@ -66,13 +66,13 @@ def challengers_among(order: Integers, rows: Sample) -> Integers:
     return order[: max(_MOST_NUMBERS // max(rows.table.size, 1), 1)]
 
 
-def _leader(rows: Sample, way: int, merit: Floats, exploded: Flags) -> tuple[int, Claims]:
+def _leader(rows: Sample, way: int, merit: Floats, apart: Flags) -> tuple[int, Claims]:
     """Starts at the best mean, and moves to any row that is better on the seeds that they share.
 
     Seeds differ in difficulty, so the means of rows with unequal seeds can be in the wrong order.
     """
-    first = int(np.lexsort((-merit, exploded, np.isnan(merit)))[0])
-    untried = ~exploded
+    first = int(np.lexsort((-merit, apart, np.isnan(merit)))[0])
+    untried = ~apart
     while True:
         untried[first] = False
         claims = compare(rows.minus(rows[[first]]))

@@ -31,9 +31,14 @@ class Reason(IntEnum):
     COPIES = 5
     """All seeds of a side gave the same number."""
     EXPLODED = 6
-    NO_SHARED_SEED = 7
-    NO_COUNTERPART = 8
+    OUTDATED = 7
+    """A side is stale, and ran under another version of a file than newer results did."""
+    NO_SHARED_SEED = 8
+    NO_COUNTERPART = 9
     """The two values were never run in the same setting of the other axes."""
+
+
+APART = (Reason.EXPLODED, Reason.OUTDATED)
 
 
 @dataclass(frozen=True)
@@ -74,6 +79,11 @@ class Sample:
         """Its seeds are one observation, since they all gave the same number."""
         return np.isin(self.flaw, (Reason.TIED, Reason.COPIES))
 
+    @property
+    def apart(self) -> Flags:
+        """Its values are not on the same footing as the others', so it leads no ranking."""
+        return np.isin(self.flaw, APART)
+
     def __getitem__(self, index: Any) -> Sample:
         """Indexes the first axes."""
         table, flaw, origin = self.table[index], self.flaw[index], self.origin[index]
@@ -102,8 +112,7 @@ class Sample:
     def average(self) -> Sample:
         """Of the last rows, within each seed. A seed that lacks a row has no average."""
         table = (self.table / self.table.shape[-3]).sum(axis=-3)
-        exploded = (self.flaw == Reason.EXPLODED).any(axis=-1)
-        flaw = np.where(exploded, Reason.EXPLODED, self.flaw.min(axis=-1))
+        flaw = np.where(self.apart.any(axis=-1), self.flaw.max(axis=-1), self.flaw.min(axis=-1))
         return replace(self, table=table, flaw=flaw, origin=np.asarray(self.origin.sum(axis=-1)))
 
     def shared_with(self, other: Sample) -> Sample:

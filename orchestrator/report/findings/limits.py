@@ -19,6 +19,7 @@ BECAUSE = {
     Reason.TIED: _ONE_OBSERVATION,
     Reason.OTHER_SIDE: "the setting that it would be tested against cannot be",
     Reason.EXPLODED: "some runs exploded",
+    Reason.OUTDATED: "some results are stale, and ran under another version than the rest",
     Reason.NO_SHARED_SEED: "seeds are paired by their number, and none has a result on both sides",
     Reason.NO_COUNTERPART: "the two sides have no setting of the other axes in common",
 }

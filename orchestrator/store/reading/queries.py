@@ -17,7 +17,7 @@ from orchestrator.store.reading.example_parts import with_parts
 from orchestrator.store.reading.freshness import Freshness
 from orchestrator.store.reading.id_checks import ID_COLUMNS, check_records, refuse_if_mixed
 from orchestrator.store.reading.long_curves import even_sample, thinned
-from orchestrator.store.reading.versions import current_results, is_unique, mixed_in
+from orchestrator.store.reading.versions import current_results, is_unique, mixed_in, outdated
 from orchestrator.store.tables import FAILURES, LOGS, RECORDS, read_table
 
 _LABELS = ["grid", "code", "data", "commit", "packages", "host", "device"]
@@ -76,6 +76,7 @@ def read_results(
         records = records.filter(~pl.col("cell").is_in(states["cell"].filter(left_out).implode()))
         state = pl.when(left_out).then(pl.lit("stale", pl.Categorical)).otherwise("state")
         states = states.with_columns(state=state)
+    states = states.with_columns(outdated=outdated(states, freshness))
     return with_parts(files, results_of(grid, states, records))
 
 
@@ -236,6 +237,7 @@ def with_states(
         .then(pl.lit("failed", pl.Categorical))
         .otherwise(pl.lit("pending", pl.Categorical)),
         stale=pl.col("stale").fill_null(False),
+        outdated=False,
         ran_for="grid",
         cause=pl.when(~done & failed).then("cause"),
         failed_at=pl.when(failed_last).then("failed_at"),

@@ -72,6 +72,25 @@ def mixed_in(states: pl.DataFrame, freshness: Freshness) -> pl.Series:
     return pl.repeat(False, states.height, eager=True).scatter(positions, True)
 
 
+def outdated(states: pl.DataFrame, freshness: Freshness) -> pl.Series:
+    """Marks the done cells that read another version of a file than a fresh or newer one did."""
+    if not states["stale"].any():
+        return pl.repeat(False, states.height, eager=True)
+    done = states.filter(state="done").sort("stale", "finished", descending=[False, True])
+    newest: dict[str, str] = {}
+    older = []
+    for code in done["version"].unique(maintain_order=True):
+        digests = dict(freshness.digests(code))
+        if freshness.is_built_in:
+            # Its revisions differ from cell to cell.
+            del digests[""]
+        if _differ(digests, newest):
+            older.append(code)
+        else:
+            newest |= digests
+    return states["version"].is_in(older).fill_null(False) & states["stale"]
+
+
 def version_labels(codes: Iterable[str], freshness: Freshness) -> dict[str, str]:
     """One label for all codes that read the same version of a project. Give the oldest first."""
     labels: dict[str, str] = {}
