@@ -49,12 +49,13 @@ def content_digest(path: str, content: bytes) -> str:
 def file_digest(path: str) -> str | None:
     """None for a file that this machine cannot read."""
     try:
-        status = Path(path).stat()
+        status = os.stat(path)  # noqa: PTH116
         if not stat.S_ISREG(status.st_mode):
             return None
         if status.st_size <= LARGEST_BYTES:
             # Not by its times, which can miss an edit that quickly follows another.
-            return content_digest(path, Path(path).read_bytes())
+            with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+                return content_digest(path, file.read())
         return _large_digest(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     except (OSError, ValueError):
         return None

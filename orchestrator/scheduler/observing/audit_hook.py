@@ -43,6 +43,7 @@ MOST_CHILDREN = 100
 COPIED_BYTES = 1 << 20
 LENGTH_BYTES = 4
 
+_WRITING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/run", "/var/run", "/System", "/Library", "/nix/store")
 _PREFIXES = ("/", "/usr", "/usr/local", sys.prefix, sys.base_prefix)
 _IN_PREFIX = ("bin", "sbin", "lib", "lib64", "libexec", "include", "share", "etc", "ssl", "cuda")
@@ -282,7 +283,7 @@ class Hook:
             return
         folder, _, name = path.rpartition("/")
         suffix = os.path.splitext(name)[1]
-        if kind == READ and self._crowded and self._is_crowded(folder, suffix):
+        if kind == READ and self._crowded and is_crowded(folder, suffix, self._crowded):
             return
         if not self._places.is_users(path):
             return
@@ -309,11 +310,6 @@ class Hook:
                 return file.read()
         return None
 
-    def _is_crowded(self, folder: str, suffix: str) -> bool:
-        while folder and (folder, suffix) not in self._crowded:
-            folder = folder.rpartition("/")[0]
-        return bool(folder)
-
     def _count(self, path: str, suffix: str) -> None:
         folder, _, name = path.rpartition("/")
         while not (self._settings.project + "/").startswith(folder + "/"):
@@ -338,6 +334,13 @@ class Hook:
                     raise OSError(f"no space is left for {self._settings.log}")
             finally:
                 os.close(log)
+
+
+def is_crowded(folder: str, suffix: str, crowded: set[tuple[str, str]]) -> bool:
+    """Whether an event `MANY` already stands for the files with that suffix in the folder."""
+    while folder and (folder, suffix) not in crowded:
+        folder = folder.rpartition("/")[0]
+    return bool(folder)
 
 
 def _facts(path: str) -> tuple[int, int, int] | None:

@@ -315,7 +315,7 @@ def _joined(folder: Path, path: str) -> str:
 
 
 def _is_repeat(event: Event, earlier: Event) -> bool:
-    return event._replace(at=0, detail=None) == earlier._replace(at=0)
+    return (event.kind, event.size, event.changed) == (earlier.kind, earlier.size, earlier.changed)
 
 
 def _installed(*names: str) -> list[str]:

@@ -22,7 +22,14 @@ from orchestrator.dependencies.digests import (
 from orchestrator.dependencies.patterns import Track, anchored, signature
 from orchestrator.dependencies.record import ABSENT, UNSTEADY, Read
 from orchestrator.privacy import CONFIGURATION, LARGEST_BYTES
-from orchestrator.scheduler.observing.audit_hook import MODULE, MOST_CHILDREN, NAMED, UPDATE, Event
+from orchestrator.scheduler.observing.audit_hook import (
+    MODULE,
+    MOST_CHILDREN,
+    NAMED,
+    UPDATE,
+    Event,
+    is_crowded,
+)
 from orchestrator.scheduler.observing.named_files import Named
 
 WEIGHTS = {".pt", ".pth", ".ckpt", ".tar", ".bin", ".safetensors", ".h5", ".keras"}
@@ -95,14 +102,16 @@ class TrialFiles:
 
     def of(self, activity: Activity) -> dict[str, Read]:
         """By absolute path, or by absolute pattern."""
+        crowded = {(folder, suffix) for folder, suffix in activity.crowded if self._counts(folder)}
         paths = [
             path
             for path in {*activity.reads, *activity.at_start}
-            if path not in activity.writes
+            if not is_crowded(path.rpartition("/")[0], os.path.splitext(path)[1], crowded)  # noqa: PTH122
+            and path not in activity.writes
             and not activity.named.is_output(path)
             and self._counts(path)
         ]
-        paths, patterns = self._condensed(paths, activity)
+        paths, patterns = self._condensed(paths, crowded)
         files = {path: self._file(path, activity) for path in paths}
         patterns += self._read_whole(paths, activity)
         for folder in dict.fromkeys(activity.named.folders):
@@ -168,20 +177,20 @@ class TrialFiles:
             return Read(UNSTEADY)
         return self._known.setdefault(_version(event), Read(digest))
 
-    def _condensed(self, paths: list[str], activity: Activity) -> tuple[list[str], list[str]]:
+    def _condensed(
+        self, paths: list[str], crowded: set[tuple[str, str]]
+    ) -> tuple[list[str], list[str]]:
         """The files that count one by one, and patterns in place of those that are many."""
         places: defaultdict[str, set[str]] = defaultdict(set)
-        crowded = {(folder, suffix) for folder, suffix in activity.crowded if self._counts(folder)}
         for folder, suffix in crowded:
             places[suffix].add(folder)
         for path in paths:
-            suffix = Path(path).suffix
-            if not any((str(folder), suffix) in crowded for folder in Path(path).parents):
-                places[suffix].add(path)
+            places[Path(path).suffix].add(path)
+        files = set(paths)
         single, patterns = [], []
         for suffix, own in places.items():
             for place in own if suffix == ".py" else self._fewer(own):
-                if place in activity.reads or place in activity.at_start:
+                if place in files:
                     single.append(place)
                 else:
                     below = "" if self._folder.is_relative_to(place) else "**/"
