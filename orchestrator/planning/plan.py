@@ -16,9 +16,9 @@ from orchestrator.grid.cells.data_checks import inspect_cells
 from orchestrator.grid.cells.earlier_stages import Earlier
 from orchestrator.grid.cells.expansion import Expansion, expand
 from orchestrator.grid.cells.filters import is_needed
+from orchestrator.grid.file.reader import read_grid
 from orchestrator.grid.file.spec import Grid
 from orchestrator.grid.workload.loading import load_workload
-from orchestrator.grid.workload.shadowing import read_with_flags
 from orchestrator.planning.code_edits import warn_of_unseen_edits
 from orchestrator.planning.grid_edits import mention_edit
 from orchestrator.planning.shards import in_shard
@@ -46,7 +46,7 @@ Source = tuple[Path, list[str], list[str], str | None]
 
 def grid_to_run(files: Files, request: Request) -> Grid:
     """A path is read as it is now. A name is its latest submit, with any new flags added."""
-    grid = read_with_flags(*grid_source(files, request))
+    grid = read_grid(*grid_source(files, request))
     return replace(grid, name=requested_name(files, request))
 
 
@@ -60,7 +60,7 @@ def grid_source(files: Files, request: Request) -> Source:
 
 def grid_of(saved: Description, request: Request) -> Grid:
     """A submit's grid as its text was then, with the request's flags added to its own."""
-    return replace(read_with_flags(*_source_of(saved, request)), name=saved.name)
+    return replace(read_grid(*_source_of(saved, request)), name=saved.name)
 
 
 def _source_of(saved: Description, request: Request) -> Source:

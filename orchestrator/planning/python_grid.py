@@ -46,7 +46,7 @@ def with_keys(request: Request, name: str | None, keys: dict[str, Any]) -> Reque
         raise InputError("a grid file has its file's name; `name` is for a function or a mapping")
     for key in keys.keys() - GRID.keys():
         raise InputError(f"{unknown('grid key', key, GRID)}. For a parameter, use `set`.")
-    flags = (f"{key}={flow(value, key)}" for key, value in _with_named_needs(keys).items())
+    flags = (f"grid.{key}={flow(value, key)}" for key, value in _with_named_needs(keys).items())
     request = replace(request, sets=(*request.sets, *flags))
     if request.path is not None:
         grid = read_grid(request.path, request.sets)

@@ -18,6 +18,7 @@ from orchestrator.store.grids import Submit, with_code_now
 from orchestrator.store.reading.early_stops import has_unknown_stops
 from orchestrator.store.reading.freshness import Freshness
 from orchestrator.store.reading.history import shows_code
+from orchestrator.store.reading.inputs import with_stored_inputs
 from orchestrator.store.reading.queries import judged, with_states
 from orchestrator.store.reading.versions import current_results
 from orchestrator.store.upkeep.inventory import RESULT, Saved, StoreInventory
@@ -38,8 +39,9 @@ class GridStates(NamedTuple):
 def saved_states(inventory: StoreInventory, submits: Sequence[Saved]) -> list[GridStates]:
     records = inventory.records.select(*RESULT, "code", "data")
     found = []
-    for grid, cells in _alike(submits):
+    for grid, own in _alike(submits):
         freshness = Freshness(inventory.files, grid)
+        cells = with_stored_inputs(inventory.files, grid, own)
         candidates = judged(freshness, cells, records)
         current = current_results(candidates, freshness)
         needed = [current]
@@ -98,9 +100,9 @@ def _alike(submits: Sequence[Saved]) -> Iterator[tuple[Description, pl.DataFrame
     numbers_by_kind = defaultdict(list)
     for number, (submit, cells) in enumerate(submits):
         grid = submit.grid
-        stops = (grid.stop_if, has_unknown_stops(grid))
+        rules = (grid.stop_if, has_unknown_stops(grid), grid.needs)
         workload = (grid.workload.name, grid.workload.files, grid.workload.has_revisions)
-        kind = (grid.folder, grid.is_imported, workload, grid.track, stops, shows_code(grid, cells))
+        kind = (grid.folder, grid.is_imported, workload, grid.track, rules, shows_code(grid, cells))
         numbers_by_kind[kind].append(number)
     for numbers in numbers_by_kind.values():
         grid = submits[numbers[-1]][0].grid

@@ -8,7 +8,7 @@ import typer
 
 from orchestrator.cli import app
 from orchestrator.description import View
-from orchestrator.grid.file.declaration import FIRST_KEYS, GRID
+from orchestrator.grid.file.declaration import GRID
 from orchestrator.keys import keys_of
 
 FLAGS = {
@@ -71,8 +71,8 @@ def test_a_released_function_keeps_its_arguments(name):
     assert set(ARGUMENTS[name].split()) <= set(taken)
 
 
-def test_released_keys_stay_and_only_they_win_over_a_parameter_in_set():
-    assert set(GRID_KEYS.split()) == FIRST_KEYS <= set(GRID)
+def test_released_keys_stay():
+    assert set(GRID_KEYS.split()) <= set(GRID)
     assert set(VIEW_KEYS.split()) <= set(keys_of(View))
 
 

@@ -21,18 +21,21 @@ from orchestrator.commands.bundle.layout import (
 )
 from orchestrator.commands.bundle.sources import collect_sources, private_sources
 from orchestrator.commands.confirmation import first_few, left_out_lines
+from orchestrator.description import Description
 from orchestrator.errors import InputError
-from orchestrator.planning.grid_lookup import open_grid, open_latest, report_results
+from orchestrator.planning.grid_lookup import Opened, open_grid, open_latest, report_results
 from orchestrator.privacy import HIDDEN
 from orchestrator.report.page.assembly import write_report
 from orchestrator.request import Request
 from orchestrator.results import Results
 from orchestrator.store.files import Files, FolderFiles
-from orchestrator.store.grids import Submit, saved_submits
+from orchestrator.store.grids import Submit, saved_submits, submit_file
 from orchestrator.store.opening import create_store, open_store
 from orchestrator.store.reading.history import shows_code
+from orchestrator.store.reading.inputs import needed_cells
+from orchestrator.store.reading.queries import read_results
 from orchestrator.store.upkeep.bundle_files import BUNDLED
-from orchestrator.store.upkeep.inventory import RESULT, StoreInventory
+from orchestrator.store.upkeep.inventory import RESULT, StoreInventory, union_of_cells
 from orchestrator.store.upkeep.transfer import BundleScope, Transfer, bare_cause
 from orchestrator.store.workload_notes import copy_defaults
 from orchestrator.terminal import show
@@ -55,8 +58,12 @@ def bundle(
     # A saved grid that came with a copied store can name any file on this machine.
     is_own = request.path is not None or saved[grid.name].store == files.url
     contents = collect_sources(files, results, include, read_code=is_own)
+    earlier = _earlier_stages(files, grid, cells)
+    for stage, _ in earlier:
+        is_own = saved[stage.grid.name].store == files.url
+        contents.add_stage(collect_sources(files, stage, [], read_code=is_own), stage.grid, grid)
     grid_file, placed = ("", {}) if grid.is_imported else laid_out(grid, contents.sources)
-    scope = _scope(files, results, cells, saved, with_files)
+    scope = _scope(files, results, cells, earlier, saved, with_files)
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
         # Beside the output, so that the finished zip can be moved into place.
@@ -91,16 +98,42 @@ def _without_output(results: Results) -> Results:
     return replace(results, cells=cells, beside=beside)
 
 
-def _scope(
-    files: Files, results: Results, cells: pl.DataFrame, saved: dict[str, Submit], with_files: bool
-) -> BundleScope:
-    """The results that the report shows, with their grids."""
-    grids = [(results.grid, cells)]
-    grids += [open_latest(files, other.grid.name) for other in results.beside.values()]
-    counted_results = [
-        each.cells.filter(state="done").select(RESULT)
-        for each in (results, *results.beside.values())
+def _earlier_stages(
+    files: Files, grid: Description, cells: pl.DataFrame
+) -> list[tuple[Results, pl.DataFrame]]:
+    """The results and cells of each stage that the grid needs, however far back."""
+    needed: dict[str, Opened] = {}
+    later = [(grid, cells)]
+    for each, its_cells in later:
+        for found in filter(None, (needed_cells(files, need, its_cells) for need in each.needs)):
+            stage, own = found
+            known = needed.get(submit_file(stage))
+            if known is None or not own["cell"].is_in(known[1]["cell"].implode()).all():
+                needed[submit_file(stage)] = (
+                    stage,
+                    union_of_cells(known[1], own) if known else own,
+                )
+                later.append(found)
+    return [
+        (read_results(files, stage, own, every_step=False, for_means=False), own)
+        for stage, own in needed.values()
     ]
+
+
+def _scope(
+    files: Files,
+    results: Results,
+    cells: pl.DataFrame,
+    earlier: list[tuple[Results, pl.DataFrame]],
+    saved: dict[str, Submit],
+    with_files: bool,
+) -> BundleScope:
+    """The results that the report shows and those that they went on from, with their grids."""
+    grids = [(stage.grid, own) for stage, own in earlier]
+    grids += [open_latest(files, other.grid.name) for other in results.beside.values()]
+    grids.append((results.grid, cells))
+    shown = [results, *results.beside.values(), *(stage for stage, _ in earlier)]
+    counted_results = [each.cells.filter(state="done").select(RESULT) for each in shown]
     if shows_code(results.grid, cells):
         every_run = StoreInventory(files).records.join(cells, "cell", "semi")
         counted_results.append(every_run.select(RESULT))

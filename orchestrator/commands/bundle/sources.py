@@ -31,6 +31,20 @@ class BundledFiles:
     left_out: dict[str, str] = field(default_factory=dict)
     """The reason for each, by its path from the grid's folder."""
 
+    def add_stage(self, own: BundledFiles, stage: Description, last: Description) -> None:
+        """Adds an earlier stage's grid file and `own` files. Those that are here already win."""
+        if stage.is_imported:
+            return
+        file, last_file = (Path(each.origin or each.path or "") for each in (stage, last))
+
+        def moved(name: str) -> str:
+            is_built_in = name.startswith(f"{BUILT_IN}/")
+            return name if is_built_in else _name(file.parent / name, last_file.parent)
+
+        sources = own.sources | {file.name: stage.text.encode()}
+        self.sources = {moved(name): text for name, text in sources.items()} | self.sources
+        self.left_out = {moved(name): why for name, why in own.left_out.items()} | self.left_out
+
 
 def collect_sources(
     files: Files, results: Results, include: Sequence[Path], *, read_code: bool

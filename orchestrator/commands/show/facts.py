@@ -119,7 +119,7 @@ def _script_command(grid: Description, params: dict[str, Any], seed: int) -> str
     """`{dir}` stays, so that whoever runs this by hand does not overwrite the result's files."""
     if grid.path is not None:
         with contextlib.suppress(InputError, KeyError, ValueError):
-            read = read_grid(Path(grid.path), grid.sets, text=grid.text, shadowed=list(params))
+            read = read_grid(Path(grid.path), grid.sets, text=grid.text)
             if read.command is not None:
                 return shlex.join(Command.of(read).argv(params, seed))
     return None

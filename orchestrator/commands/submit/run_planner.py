@@ -15,10 +15,10 @@ from orchestrator.commands.submit.submission import Submission
 from orchestrator.errors import InputError
 from orchestrator.grid.cells.expansion import Expansion
 from orchestrator.grid.cells.resolution import stack
+from orchestrator.grid.file.reader import read_grid
 from orchestrator.grid.file.spec import Execution, Grid
 from orchestrator.grid.workload.loading import load_workload
 from orchestrator.grid.workload.references import named_code
-from orchestrator.grid.workload.shadowing import read_with_flags
 from orchestrator.grid.workload.sources import code_fingerprint, source_files
 from orchestrator.keys import keys_of
 from orchestrator.planning.code_edits import with_own_code
@@ -121,7 +121,7 @@ class RunPlanner:
                 f"extended. Submit it again when it has ended, or `orch stop {later}` first."
             )
         self._refuse_edits(extension, snapshot)
-        grid = read_with_flags(self._grid.path, extension.sets, extension.wheres, extension.text)
+        grid = read_grid(self._grid.path, extension.sets, extension.wheres, extension.text)
         grid = replace(grid, name=self._grid.name)
         if [(n.name, n.grid) for n in grid.needs] != [(n.name, n.grid) for n in self._grid.needs]:
             raise InputError("`needs` names other grids than before. `orch stop` and submit again.")

@@ -31,7 +31,7 @@ def tuned_keys(
 ) -> dict[str, Any]:
     """The top-level keys of a grid in `folder`. `draws` has the winner of each kept combination."""
     root = document.parse(grid.text, grid.path.name, Mistakes())
-    old = apply_sets(root, grid.sets, Mistakes(), grid.shadowed)[0].value
+    old = apply_sets(root, grid.sets, Mistakes())[0].value
     by_case: dict[tuple[int, int], list[Values]] = {}
     for number, draw in sorted(draws.items()):
         combination = combinations[number]
@@ -106,8 +106,8 @@ def _case(label: str | None, block: Mapping[str, list[Node]]) -> dict[str, Any]:
 
 
 def _moved_workload(grid: Grid, folder: Path) -> dict[str, str]:
-    if grid.workload is None or grid.execution.inputs:
-        why = "`inputs` start from the" if grid.workload else "a command runs in its"
+    if grid.workload is None or grid.execution.inputs or grid.start_folder != grid.path.parent:
+        why = "`inputs` and `workdir` start from the" if grid.workload else "a command runs in its"
         raise InputError(f"{why} grid's folder, so give -o a file in {grid.path.parent}")
     file, _, function = grid.workload.rpartition(":")
     if not file.endswith(".py"):

@@ -16,6 +16,7 @@ from orchestrator.description import (
     WorkloadDescription,
     param_names,
 )
+from orchestrator.errors import InputError
 from orchestrator.grid.cells.binding import Binder
 from orchestrator.grid.cells.command_warnings import command_warnings
 from orchestrator.grid.cells.crossing import cross
@@ -33,6 +34,7 @@ from orchestrator.grid.cells.warnings import (
     without_wandb_spellings,
 )
 from orchestrator.grid.file.cases import check_size
+from orchestrator.grid.file.declaration import GRID
 from orchestrator.grid.file.derived import refuse_taken_names
 from orchestrator.grid.file.spec import Case, Grid
 from orchestrator.grid.mistakes import Mistakes, Place, unknown
@@ -76,6 +78,7 @@ def expand(
     `noted` holds the defaults that the store first saw. `totals` gives groups more seeds.
     `earlier` has the stages that the grid needs, by their names in it.
     """
+    _refuse_ambiguous_sets(grid, workload)
     mistakes = Mistakes(grid.mistakes)
     warnings = short_ranges(grid)
     stages = EarlierStages(grid, workload, earlier or {})
@@ -169,6 +172,18 @@ def expand(
         places=binder.places,
         warnings=tuple(dict.fromkeys(warnings)),
     )
+
+
+def _refuse_ambiguous_sets(grid: Grid, workload: Workload) -> None:
+    given = (name for case in grid.cases for name in (*case.settings, *case.spaces))
+    parameters = {name.partition(".")[0] for name in (*workload.parameters.annotations, *given)}
+    for flag in grid.sets:
+        head, *path = flag.partition("=")[0].strip().split(".")
+        if head in GRID and head in parameters and not (head in ("params", "axes") and path):
+            raise InputError(
+                f"--set {flag}: {head} is both a grid key and a parameter of {workload.name}. "
+                f"Write --set params.{flag} for the parameter, or --set grid.{flag} for the key."
+            )
 
 
 def _shaped(

@@ -104,13 +104,6 @@ GRID = {
     **keys_of(Execution),
 }
 
-FIRST_KEYS = frozenset(
-    {"description", "workload", "command", "params", "axes", "cases", "exclude", "search", "seeds"}
-    | {"leave_one_out", "resources", "timeout", "retries", "isolation", "keep_models"}
-    | {"checkpoint_every", "select", "report"}
-)
-"""The keys that `--set` has always meant. Any other yields to a parameter of its name."""
-
 
 def grid_schema() -> Schema:
     return {

@@ -24,7 +24,6 @@ def read_grid(
     sets: Sequence[str] = (),
     wheres: Sequence[str] = (),
     text: str | None = None,
-    shadowed: Sequence[str] = (),
 ) -> Grid:
     """Reads the file, or `text` in its place.
 
@@ -42,7 +41,7 @@ def read_grid(
         )
     if wandb_sweeps.is_sweep(root.value):
         raise InputError(f"{source}: {wandb_sweeps.sweep_message(root)}")
-    root, flags = apply_sets(root, sets, mistakes, shadowed)
+    root, flags = apply_sets(root, sets, mistakes)
     top = Section(root, "", GRID, mistakes)
     workload, template = top["workload"], top["command"]
     if "workload" in top.nodes and "command" in top.nodes:
@@ -63,7 +62,6 @@ def read_grid(
         text=text,
         sets=tuple(sets),
         wheres=tuple(wheres),
-        shadowed=tuple(shadowed),
         workload=workload,
         command=template,
         places={key: node.place for key, node in top.nodes.items()},
@@ -84,6 +82,11 @@ def read_grid(
         ),
         mistakes=tuple(mistakes.found),
     )
+    if not grid.start_folder.is_dir() and grid.path.parent.is_dir():
+        raise InputError(
+            f"{grid.places['workdir']}: workdir: there is no folder {grid.start_folder}. Give "
+            "`trial`, or a path from the grid's folder."
+        )
     if (workload is None) == (template is None):
         raise mistakes.error()
     return grid
@@ -114,17 +117,17 @@ def _text(path: Path) -> str:
         raise InputError(f"{place}: this is not UTF-8 text; save the file as UTF-8") from None
 
 
-def apply_sets(
-    root: Node, sets: Sequence[str], mistakes: Mistakes, shadowed: Sequence[str] = ()
-) -> tuple[Node, dict[str, Node]]:
+def apply_sets(root: Node, sets: Sequence[str], mistakes: Mistakes) -> tuple[Node, dict[str, Node]]:
     """Replaces top-level keys, and returns the flags that name parameters."""
     parameters = {}
     for text in sets:
         key, node = document.parse_flag("--set", text, mistakes)
+        if key.startswith("grid.") and key.split(".")[1] in GRID:
+            key = key.removeprefix("grid.")
         head, *path = key.split(".")
         if head in ("params", "axes") and path:
             parameters[".".join(path)] = node
-        elif head not in GRID or head in shadowed:
+        elif head not in GRID:
             parameters[key] = node
         else:
             path = [".".join(path)] if head == "search" and path else path

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -77,8 +78,10 @@ class Execution:
         STOP_IF,
         shown="None",
     )
-    workdir: Literal["grid", "trial"] = key(
-        "grid", "`trial` runs each trial in [its own folder](guides/scripts.md#the-trials-folder)."
+    workdir: str = key(
+        "grid",
+        "`trial` runs each trial in [its own folder](guides/scripts.md#the-trials-folder). A path "
+        "from the grid's folder runs all trials there.",
     )
     inputs: tuple[str, ...] = key(
         (), "Paths from the grid's folder to link into each trial's folder.", INPUTS
@@ -141,8 +144,6 @@ class Grid:
     text: str
     sets: tuple[str, ...]
     wheres: tuple[str, ...]
-    shadowed: tuple[str, ...]
-    """Keys that `sets` leave alone, since they mean the workload's parameters of those names."""
     workload: str | None
     command: tuple[str, ...] | None
     """The arguments, with their placeholders."""
@@ -179,6 +180,13 @@ class Grid:
     @property
     def parcel(self) -> Path:
         return parcel_path(self.path)
+
+    @property
+    def start_folder(self) -> Path:
+        """Where a command's paths start: the grid's folder, or the one that `workdir` names."""
+        if self.execution.workdir in ("grid", "trial"):
+            return self.path.parent
+        return Path(os.path.normpath(self.path.parent / Path(self.execution.workdir).expanduser()))
 
     @property
     def subfolder(self) -> Path:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import os
 import re
 import shlex
 from collections.abc import Mapping, Sequence
@@ -42,6 +43,8 @@ class Command:
     sources: tuple[Source, ...] = ()
     in_own_folder: bool = False
     subfolder: Path = Path()
+    workdir: str = "."
+    """Where its paths start, from `here`."""
     inputs: tuple[str, ...] = ()
     """The names in `needs`. Their placeholders, such as {base.dir}, are no parameters."""
 
@@ -53,6 +56,7 @@ class Command:
         sources, in_own_folder = grid.execution.metrics, grid.execution.workdir == "trial"
         command = cls(grid.command, grid.path.parent, names, sources, in_own_folder, grid.subfolder)
         command = replace(command, inputs=tuple(need.name for need in grid.needs))
+        command = replace(command, workdir=os.path.relpath(grid.start_folder, grid.path.parent))
         for rest in _THE_REST - names:
             marked = f"{{{rest}}}"
             if any(rest in placeholders([word]) and word != marked for word in grid.command):
@@ -69,9 +73,15 @@ class Command:
         return command
 
     @property
+    def start(self) -> Path:
+        return Path(os.path.normpath(self.here / self.workdir))
+
+    @property
     def version(self) -> str:
         """Where its numbers are read and where it runs decide a result as the template does."""
         extras = [*map(str, self.sources), *["workdir: trial"] * self.in_own_folder]
+        if self.workdir != ".":
+            extras.append(f"workdir: {self.workdir}")
         return "\n".join([shlex.join(self.template), *extras])
 
     @property
@@ -143,12 +153,12 @@ class Command:
         return str(Path(glob.escape(str(self.working_folder(folder))), Path(filled).expanduser()))
 
     def working_folder(self, trials_own: Path) -> Path:
-        return trials_own / self.subfolder if self.in_own_folder else self.here
+        return trials_own / self.subfolder if self.in_own_folder else self.start
 
     def script(self) -> tuple[str, tuple[Path, ...]]:
         """The script's stem, and the files of code and configuration that the command names."""
-        folder = self.here
-        here = {} if "here" in self.parameters else {"here": "."}
+        folder = self.start
+        here = {} if "here" in self.parameters else {"here": os.path.relpath(self.here, folder)}
         template = [fill(word, here) if "{here}" in word else word for word in self.template]
         fixed = [word for word in template if not placeholders([word], self.parameters)]
         scripts = [
@@ -164,7 +174,7 @@ class Command:
                 beside = sorted(file.name for file in folder.glob(f"*{scripts[0].suffix}"))
                 raise ValueError(
                     f"there is no script {scripts[0]}{did_you_mean(scripts[0].name, beside)} "
-                    "A command's paths start from the grid's folder."
+                    "A command's paths start from the grid's folder, or from `workdir`."
                 )
         elif "-m" in template[:-1] and name.startswith("python"):
             module = folder.joinpath(*template[template.index("-m") + 1].split("."))
@@ -188,7 +198,7 @@ class Command:
 
     def _override(self, name: str, value: Any) -> list[str]:
         is_choice = type(value) in (int, float) and (
-            "/" in name or is_group_choice(name, str(value), self.template, self.here)
+            "/" in name or is_group_choice(name, str(value), self.template, self.start)
         )
         return override(name, str(value) if is_choice else value)
 

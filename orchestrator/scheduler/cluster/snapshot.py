@@ -77,7 +77,7 @@ def take_snapshot(
     found = (f for top in folders for kind in ("*.py", "*.toml") for f in top.rglob(kind))
     own = {str(file): file.read_bytes() for file in found}
     imported = [file for file in source_files(files, folder) if str(file) not in own]
-    near = _nearby(project_folders(folder, imported), {*skip, *folders})
+    near = _nearby([*project_folders(folder, imported), grid.start_folder], {*skip, *folders})
     taken = {*imported, *itertools.islice(near, NEARBY_FILES)}
     private = {} if stays_here else withheld(taken - {grid.parcel}, folder)
     for file in filter(private.__contains__, imported):
@@ -89,7 +89,7 @@ def take_snapshot(
     user = {str(file): file.read_bytes() for file in taken - private.keys() if str(file) not in own}
     user[str(grid.path)] = grid.text.encode()
     packages = {each.name: str(each.parent) for each in folders}
-    essential = tuple(map(str, [folder, *imported]))
+    essential = tuple(map(str, [folder, grid.start_folder, *imported]))
     return Snapshot(own, packages, dict(sorted(user.items())), essential)
 
 

@@ -223,11 +223,11 @@ class Observer:
         with self.paused():
             if command is not None:
                 named.add(map(str, self._workload.files), [self._folder])
-                named.add_command(command.argv(params, seed), self._folder)
+                named.add_command(command.argv(params, seed), command.start)
                 logs = (source for source in command.sources if source.is_files)
                 named.outputs += [command.pattern(each, params, seed, _NO_FOLDER) for each in logs]
             else:
-                named.add(words, list(dict.fromkeys([Path.cwd(), self._folder])))
+                named.add(words, list(dict.fromkeys([Path.cwd(), self._grid.start_folder])))
                 if not (named.files or named.folders):
                     self._no_paths.update(words)
             named.add(inputs, [self._folder])

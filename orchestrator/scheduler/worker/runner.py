@@ -118,6 +118,8 @@ class Runner:
             os.environ["ORCH_DIR"] = str(trial.dir)
         if self._in_own_folder:
             os.chdir(trial.dir / self._grid.subfolder)
+        elif self._grid.execution.workdir != "grid":
+            os.chdir(self._grid.start_folder)
         seed_everything(trial.seed)
         self.workload.call(params, trial)
 
@@ -160,7 +162,7 @@ class Runner:
         ):
             return UNKNOWN_GPU
         if "/" in program:
-            return examine_with(self._grid.path.parent / Path(program).with_name("python"))
+            return examine_with(self._grid.start_folder / Path(program).with_name("python"))
         activated = {"VIRTUAL_ENV", "CONDA_PREFIX"} & os.environ.keys()
         return examine_with("python" if activated else sys.executable)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import replace
 
 import polars as pl
@@ -25,8 +26,27 @@ class GridPlacement:
             if grid.file is not None and grid.origin is None:
                 self._name_of_file[grid.file] = grid.name
 
-    def placed(self, theirs: Submit, cells: pl.DataFrame) -> Saved | None:
-        """What the target has to save for another store's submit, if anything."""
+    def to_save(self, theirs: Sequence[Saved]) -> list[Saved]:
+        """What the target lacks of another store's submits. `needs` follow any new names."""
+        placed = [self._placed(submit, cells) for submit, cells in theirs]
+        names = {
+            (old.grid.name, old.grid.sets, old.grid.wheres): name
+            for (old, _), (name, _) in zip(theirs, placed, strict=True)
+        }
+        saves = []
+        for submit, cells in filter(None, (saved for _, saved in placed)):
+            if submit.grid.origin is not None:
+                needs = tuple(
+                    replace(need, grid=names.get((need.grid, need.sets, need.wheres), need.grid))
+                    for need in submit.grid.needs
+                )
+                saves.append((replace(submit, grid=replace(submit.grid, needs=needs)), cells))
+            else:
+                saves.append((submit, cells))
+        return saves
+
+    def _placed(self, theirs: Submit, cells: pl.DataFrame) -> tuple[str, Saved | None]:
+        """The name that a submit has in the target, and what has to be saved for it."""
         grid = as_merged(theirs.grid, self._target.files)
         submit = replace(theirs, store=self._target.files.url)
         name = self._name_of_file.get(grid.file, grid.name)
@@ -34,7 +54,7 @@ class GridPlacement:
             grid = replace(grid, name=name)
             twin = self._grids[name].get(submit_file(grid))
             if twin and cells["cell"].is_in(twin[1]["cell"].implode()).all():
-                return None
+                return name, None
             candidates = [twin] if twin else self._grids[name].values()
             same = next((ours for ours, _ in candidates if _is_same_grid(ours.grid, grid)), None)
             if same and not twin:
@@ -42,9 +62,9 @@ class GridPlacement:
                 grid = replace(grid, path=same.grid.path, workload=workload)
                 break
             if same and twin and name not in self._target.running:
-                return same, union_of_cells(twin[1], cells)
+                return name, (same, union_of_cells(twin[1], cells))
             name += "-" + hashlib.blake2b(grid.text.encode(), digest_size=3).hexdigest()
-        return replace(submit, grid=replace(grid, name=name)), cells
+        return name, (replace(submit, grid=replace(grid, name=name)), cells)
 
 
 def _is_same_grid(ours: Description, theirs: Description) -> bool:

@@ -8,7 +8,9 @@ from collections.abc import Iterable
 import polars as pl
 
 from orchestrator.description import PARAM, encode, param_names
+from orchestrator.errors import InputError
 from orchestrator.grid.cells.ids import Identity
+from orchestrator.grid.cells.input_keys import as_hashed
 from orchestrator.store.files import Files
 from orchestrator.store.grids import Submit
 from orchestrator.store.workload_notes import noted_defaults, noted_since
@@ -19,6 +21,8 @@ ID_SOURCE_COLUMNS = ["workload", "version", "seed", "params"]
 class IdTranslation:
     def __init__(self, source: Files, target: Files, submits: Iterable[Submit]) -> None:
         self._source, self._target = source, target
+        submits = list(submits)
+        self._earlier_stages = {need.grid for submit in submits for need in submit.grid.needs}
         workloads = (submit.grid.workload for submit in submits)
         self._eval_only = {(each.name, each.version): each.eval_only for each in workloads}
         self.identities: dict[tuple[str, str], Identity] = {}
@@ -36,6 +40,14 @@ class IdTranslation:
             for name, (default, since) in self._implied[workload.name, workload.version].items()
             if submit.submitted < since and name not in param_names(cells)
         )
+        if submit.grid.needs or submit.grid.name in self._earlier_stages:
+            # A later stage's ids and results hold the earlier one's ids.
+            if (identity.ids(as_hashed(submit.grid, cells)) != cells["cell"]).any():
+                raise InputError(
+                    f'"{submit.grid.name}" is a stage of a chain, and the two stores saw different '
+                    f"defaults for {workload.name}. Merge it into a new store instead."
+                )
+            return cells
         new = _identified(identity, cells, workload.eval_only)
         trials = (
             dict(zip(cells["trial"], new["trial"], strict=True)) if cells["needs"].count() else {}

@@ -14,6 +14,7 @@ from functools import cached_property
 
 import polars as pl
 
+from orchestrator.dependencies.inputs import used_inputs
 from orchestrator.store.acceptances import acceptances_of
 from orchestrator.store.files import Files, file_name
 from orchestrator.store.folders import OPEN, TRIALS
@@ -27,6 +28,7 @@ from orchestrator.store.tables import (
     FOLDERS,
     RECORDS,
     TABLES,
+    TIME,
     Table,
     aside_names,
     contents,
@@ -151,6 +153,22 @@ class StoreInventory:
                 if "@" in name:
                     by_stem.setdefault(name.partition("@")[0], {})[f"{folder}/{name}"] = entry.size
         return by_stem
+
+
+def inputs_of(results: pl.DataFrame, records: pl.DataFrame) -> pl.DataFrame:
+    """The records of earlier stages from which these results went on, however far back."""
+    found = [records.clear()]
+    seen: set[tuple[str, int]] = set()
+    while True:
+        used = {each for data in results["data"].unique() for each in used_inputs(data).values()}
+        if used <= seen:
+            return pl.concat(found)
+        keys = pl.DataFrame(
+            list(used - seen), {"cell": pl.String, "finished": pl.Int64}, orient="row"
+        )
+        results = records.join(keys.cast({"finished": TIME}), RESULT, "semi")
+        found.append(results)
+        seen |= used
 
 
 def all_acceptances(files: Files, records: pl.DataFrame, cells: pl.DataFrame) -> pl.DataFrame:

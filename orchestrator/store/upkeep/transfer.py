@@ -90,10 +90,12 @@ class Transfer:
         columns = [*RECORDS.identity, "grid", "code", "data", *ID_SOURCE_COLUMNS]
         frames = [pl.DataFrame(schema=RECORDS.columns).select(columns)]
         frames += [rows for _, _, rows in file_rows(self._theirs.files, RECORDS, columns)]
+        if self._scope is not None:
+            # First, since translating a record notes its workload's defaults in the target.
+            frames = [rows.join(self._scope.results, RESULT, "semi") for rows in frames]
         frames = [rows.with_columns(old_cell="cell", old_trial="trial") for rows in frames]
         records = pl.concat(self._translated_records(rows).drop("params") for rows in frames)
-        records = records.unique(RESULT, maintain_order=True)
-        return records if self._scope is None else records.join(self._scope.results, RESULT, "semi")
+        return records.unique(RESULT, maintain_order=True)
 
     @cached_property
     def held_back(self) -> pl.DataFrame:
@@ -125,8 +127,7 @@ class Transfer:
         """Under another name, where the target has a different grid of theirs."""
         if self._scope is not None:
             return self._grids
-        placement = GridPlacement(self._ours)
-        return list(filter(None, (placement.placed(*saved) for saved in self._grids)))
+        return GridPlacement(self._ours).to_save(self._grids)
 
     @cached_property
     def new_rows(self) -> dict[str, pl.DataFrame]:

@@ -29,6 +29,7 @@ from orchestrator.store.upkeep.inventory import (
     all_acceptances,
     belongs_to,
     ids_of,
+    inputs_of,
 )
 from orchestrator.store.upkeep.removal import Removal
 from orchestrator.words import with_flags
@@ -64,6 +65,7 @@ def grid_removal(
         others.append(_without(asked, matching))
         scope = ids_of([matching])
     else:
+        _refuse_if_needed(chosen, left)
         scope = ids_of([asked])
         if not any(submit.grid.name == name for submit, _ in left):
             scope = ids_of([asked, inventory.records.filter(grid=name)])
@@ -74,6 +76,8 @@ def grid_removal(
 
     used = pl.concat([ids_of(others), _running_ids(inventory)])
     records = inventory.records
+    outside = records.filter(~belongs_to(scope, records) | belongs_to(used, records))
+    used = ids_of([used, inputs_of(outside, records)])
     is_asked, is_used = belongs_to(scope, records), belongs_to(used, records)
     gone, kept = records.filter(is_asked & ~is_used), records.filter(~is_asked | is_used)
     staying = pl.concat([used, ids_of([kept])])
@@ -105,6 +109,8 @@ def find_garbage(
     is_newest = ~pl.col("superseded") & pl.col("grid").is_in([s.grid.name for s, _ in asking])
     anyway = records.filter((is_newest & belongs_to(used, records)) | belongs_to(running, records))
     wanted = pl.concat([anyway.select(RESULT), *needed])
+    inputs = inputs_of(records.join(wanted, RESULT, "semi"), records)
+    wanted = pl.concat([wanted, inputs.select(RESULT)])
     kept = records.join(wanted, RESULT, "semi")
     staying = pl.concat([used, ids_of([kept])])
 
@@ -143,6 +149,17 @@ def _chosen_submits(inventory: StoreInventory, name: str, sets: Sequence[str]) -
             f"It has: {'; '.join(dict.fromkeys(known))}."
         )
     return chosen
+
+
+def _refuse_if_needed(going: Sequence[Saved], left: Sequence[Saved]) -> None:
+    submits = {(each.grid.name, each.grid.sets, each.grid.wheres) for each, _ in going}
+    for later, _ in left:
+        for need in later.grid.needs:
+            if (need.grid, need.sets, need.wheres) in submits:
+                raise InputError(
+                    f'"{later.grid.name}" needs "{need.grid}", so nothing was removed. Remove the '
+                    "later stage first, or give --where to remove results that it has not used."
+                )
 
 
 def _entries_in_use(

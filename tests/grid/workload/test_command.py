@@ -4,6 +4,10 @@ import shlex
 
 import pytest
 
+from orchestrator.errors import InputError
+from orchestrator.grid.file.reader import read_grid
+from orchestrator.grid.workload.loading import load_workload
+
 
 def commands(project, text, *sets):
     cells = project.params(text, *sets)
@@ -140,3 +144,14 @@ def test_a_number_that_names_a_hydra_config_group_is_passed_as_text(project):
     with initialize_config_dir(str(project.folder / "settings"), version_base=None):
         composed = compose("main", project.workload.argv(cell, 0)[2:])
     assert composed == {"depth": {"layers": 18}, "width": 18}
+
+
+def test_workdir_is_where_a_commands_paths_start(project):
+    script = project.write("train.py", "")
+    file = project.write("grids/g.yaml", "command: python train.py {here}\nworkdir: ..")
+    workload = load_workload(read_grid(file))
+    assert workload.files == (script,) and workload.version.endswith("workdir: ..")
+    assert workload.command.working_folder(file.parent / "own") == script.parent
+    assert workload.command.argv({}, 0) == ["python", "train.py", str(file.parent)]
+    with pytest.raises(InputError, match=r"workdir: there is no folder .*trail"):
+        read_grid(file, ["workdir=trail"])
