@@ -129,7 +129,10 @@ def best_settings(
 def rank_view(study: Study, view: View, groups: pl.DataFrame, metric: str) -> Best:
     """Of some groups of the study as this view sees it. A table's average is what it ranks by."""
     over = [column_of(view.across)] if view.average and view.across else []
-    return _rank_settings(study, groups, metric, study.better(metric), over)
+    key = ("ranking", metric, *over, tuple(groups["group"]))
+    return study.once(
+        key, lambda: _rank_settings(study, groups, metric, study.better(metric), over)
+    )
 
 
 def contested(grid: Description, groups: pl.DataFrame, over: Sequence[str] = ()) -> list[str]:

@@ -63,6 +63,8 @@ def draw_pareto(scene: Scene) -> Sheet:
         f"The line joins the settings that no other beats for {aim}, on the seeds that they share. "
         "Small markers are significantly beaten in both, and open ones are not clearly so."
     )
+    if names := listed([axis.label for axis in scene.layout.along]):
+        key += f" Text beside a point gives its {names}."
     return replace(sheet, caption=[key, *sheet.caption], findings=findings, verdicts=verdicts)
 
 

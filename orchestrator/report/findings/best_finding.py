@@ -42,7 +42,9 @@ def best_finding(best: Best, subject: str = "") -> Finding:
         rests_on += f" among {len(settings):,} settings"
 
     claim = _winner(best) if best.better else _both_ends(best)
-    untested = not_compared((enclosed(name(best, each)), each.reason) for each in settings[1:])
+    untested = not_compared(
+        (enclosed(name(best, each)), each.reason) for each in settings[1:] if each.reason
+    )
     if first.reason == Reason.ONE_SEED:
         clauses = [f"{claim}, but one seed cannot tell it from any other setting"]
     elif first.reason == Reason.OTHER_SIDE:

@@ -163,3 +163,29 @@ def test_each_case_has_its_own_resources_and_timeout(lab):
 def test_a_wrong_chain_is_refused_before_anything_runs(chain, file, old, new, expected):
     chain.edit(file, old, new)
     assert expected in chain.orch("plan", "score.yaml", code=2).stderr
+
+
+@pytest.mark.slow
+def test_results_that_start_from_one_earlier_run_are_not_counted_as_independent(cluster_lab):
+    lab = cluster_lab
+    lab.write(
+        "model.py",
+        """
+        import random
+
+        def train(width):
+            return {"quality": width}
+
+        def adapt(base, steps):
+            return {"loss": base.metrics["quality"] + 10 / steps + random.gauss(0, 0.01 * steps)}
+        """,
+    )
+    lab.write("train.yaml", "workload: model.py:train\naxes: {width: [1, 2]}")
+    lab.write(
+        "adapt.yaml",
+        "workload: model.py:adapt\nneeds: {base: train.yaml}\naxes: {steps: [1, 2]}\nseeds: 3",
+    )
+    lab.orch("submit", "adapt.yaml", "--workers", 2)
+    said = lab.read("report", "adapt", "-o", "report.html")
+    assert "no verdict on width, because seeds that start from one earlier run" in said
+    assert "lower with steps = 2 than with 1 (n = 3, given one earlier run" in said
