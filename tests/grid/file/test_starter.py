@@ -46,7 +46,10 @@ def test_the_committed_schema_is_current(capsys):
     assert json.loads(capsys.readouterr().out) == json.loads(
         (DOCS / "grid.schema.json").read_text()
     )
-    assert list(VIEW["properties"]) == [field.name for field in fields(View)]
+    filled_from_others = ("more_y", "better_by_metric")
+    assert list(VIEW["properties"]) == [
+        f.name for f in fields(View) if f.name not in filled_from_others
+    ]
 
 
 def test_every_bundled_grid_fits_the_schema_and_a_wrong_one_does_not():
