@@ -207,7 +207,7 @@ class Hook:
             return
         if isinstance(file, str) and file.endswith(".pyc"):
             return
-        if flags & (os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND):
+        if flags & _WRITING:
             access = "append" if flags & os.O_APPEND else "replace" if flags & os.O_TRUNC else None
             self._note(WRITE, file, access)
         else:
