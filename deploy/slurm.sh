@@ -34,9 +34,11 @@ fail() {
 end_steps() {
     if ((${#steps[@]})); then
         # Each step clears up after this, whereas a signal to srun would kill it outright.
-        scancel --signal=TERM "$SLURM_JOB_ID" || true
+        # The head ends at the second.
         for _ in {1..10}; do
-            kill -0 "${steps[@]}" 2>/dev/null && sleep 1
+            kill -0 "${steps[@]}" 2>/dev/null || break
+            scancel --signal=TERM "$SLURM_JOB_ID" || true
+            sleep 1
         done
         kill "${steps[@]}" 2>/dev/null || true
         wait "${steps[@]}" || true

@@ -74,7 +74,7 @@ Gpus = Annotated[
 ]
 
 SlurmKeys = Annotated[
-    str | None,
+    list[str] | None,
     typer.Option(
         metavar="KEY=VALUE,...",
         help="Runs each worker as a Slurm job. `jobs` is the most jobs at a time (default: 10), "
@@ -82,6 +82,11 @@ SlurmKeys = Annotated[
     ),
 ]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Goes ahead without asking.")]
+
+
+def joined(keys: list[str] | None) -> str | None:
+    """The keys of all `--slurm` flags together."""
+    return ",".join(keys) if keys else None
 
 
 def output(about: str) -> Any:

@@ -73,7 +73,15 @@ def submit(
     if detach and report:
         raise InputError("--detach leaves before there is a report; run `orch report` later")
     options = RunOptions(
-        address, workers, rerun, accept is not None, detach, slurm, Shard.parse(shard), extend, gpus
+        address,
+        workers,
+        rerun,
+        accept is not None,
+        detach,
+        flags.joined(slurm),
+        Shard.parse(shard),
+        extend,
+        gpus,
     )
     # Before the imports, which take seconds on a shared file system.
     say(f"Loading {request.grid or 'the last grid'} and its workload.")
@@ -114,7 +122,15 @@ def plan(
     """
     from orchestrator.commands.plan import plan
 
-    plan(request, Shard.parse(shard), slurm, workers, gpus, measure=measure, as_json=as_json)
+    plan(
+        request,
+        Shard.parse(shard),
+        flags.joined(slurm),
+        workers,
+        gpus,
+        measure=measure,
+        as_json=as_json,
+    )
 
 
 @flags.with_request(follows_run=True)

@@ -46,5 +46,5 @@ def tune(
     """
     from orchestrator.commands.tune import command
 
-    options = RunOptions(address, workers, slurm=slurm, gpus=gpus)
+    options = RunOptions(address, workers, slurm=flags.joined(slurm), gpus=gpus)
     show(command.tune(request, options, select=select, output=output, force=force))

@@ -219,6 +219,8 @@ class WorkerInfo:
     blind_to_gpu: bool = False
     """It was given a GPU that torch cannot use."""
     reaches_store: bool = True
+    node_is_ending: bool = False
+    """Its Slurm job has been warned of its end, so a trial would be stopped at once."""
 
 
 class TrialProgress(NamedTuple):

@@ -120,8 +120,12 @@ class WorkerScaler:
             self._gpus.keep_only([worker.lease for worker in self._pool.workers.values()])
         if not any(demands.values()):
             # Others may want a cluster's resources, or a server's GPUs, while the last trials end.
-            while len(self.idle) > 1 and (self.idle[-1].lease or not self._cluster.embedded):
-                self._pool.retire(self.idle.pop())
+            spare = [] if self._cluster.embedded else self.idle[1:]
+            now = time.monotonic()
+            spare += [w for w in self.idle if w.lease and now - w.idle_since > PATIENCE_SECONDS]
+            for worker in spare:
+                self.idle.remove(worker)
+                self._pool.retire(worker)
         for lane, demand in demands.items():
             # On one machine, a later stage that can never fit is refused before the first runs.
             if demand or self._cluster.embedded:
@@ -175,7 +179,7 @@ class WorkerScaler:
             if self._gpus is not None and request.gpu:
                 lease = self._gpus.take(request.gpu)
                 if lease is None:
-                    self._gpus.announce_waiting()
+                    self._gpus.announce_waiting(request.gpu)
                     return
             self._pool.spawn(lane, request, lease)
 
@@ -188,8 +192,10 @@ class WorkerScaler:
                 self._start_failed_at = time.monotonic()
             if self._start_failures >= START_FAILURES:
                 raise OrchError(f"workers keep dying as they start:\n{error}")
-        elif info.node in self._draining:
+        elif info.node in self._draining or info.node_is_ending:
             self._pool.retire(worker)
+            self._drain(info.node)
+            self.look_at_nodes()
         elif info.problem and not info.blind_to_gpu:
             self._exclude(worker, info, info.problem)
         elif info.problem and self._may_find_gpus(but=info.node):
@@ -234,7 +240,7 @@ class WorkerScaler:
             if worker.node == node:
                 if worker.batch:
                     worker.stop.ask(StopReason.NODE_ENDING, time.monotonic())
-                else:
+                elif worker in self.idle:
                     self.idle.remove(worker)
                     self._pool.retire(worker)
 

@@ -81,14 +81,15 @@ class GpuAllocator:
     def may_start_trial(self, lease: GpuLease) -> bool:
         return set(lease.gpus) <= set(self.usable())
 
-    def announce_waiting(self) -> None:
+    def announce_waiting(self, amount: float) -> None:
         """Says who has the GPUs that are in use, once for each change."""
         in_use = [gpu for gpu in self.gpus if self._others.get(gpu)]
         if in_use and in_use != self._announced:
             users = "; ".join(f"GPU {g.index} by {', '.join(self._others[g])}" for g in in_use)
+            enough = ",".join(str(gpu.index) for gpu in self.gpus[: math.ceil(amount)])
             log.warning(
                 f"Trials wait for GPUs that are in use: {users}. They take each as it comes free. "
-                f"To use one anyway, give `--gpus {in_use[0].index}`."
+                f"To use GPUs anyway, name them, as in `--gpus {enough}`."
             )
         self._announced = in_use
 
@@ -148,7 +149,7 @@ def free_gpus(amount: float | str | None, chosen: str | None) -> Iterator[None]:
         raise InputError(f"a trial needs {wanted:g} GPUs, and can use only {have} here")
     with contextlib.closing(allocator):
         while (lease := allocator.take(wanted)) is None:
-            allocator.announce_waiting()
+            allocator.announce_waiting(wanted)
             time.sleep(LOOK_SECONDS)
         os.environ.update(lease.environment)
         yield

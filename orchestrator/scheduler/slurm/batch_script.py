@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import re
 import shlex
 import sys
@@ -77,7 +78,7 @@ class BatchScript:
 
 def batch_script(keys: str, grid: Grid, run: str) -> BatchScript:
     """`run` makes the jobs' name unique, since they are found and cancelled by it."""
-    given = _parsed(keys)
+    given = _defaults_from_environment() | _parsed(keys)
     jobs = given.pop("jobs", str(DEFAULT_JOBS)) or ""
     if not jobs.isdecimal() or int(jobs) < 1:
         raise InputError(f'--slurm: jobs is the most jobs at a time, such as 50, and not "{jobs}"')
@@ -86,10 +87,11 @@ def batch_script(keys: str, grid: Grid, run: str) -> BatchScript:
     label = re.sub(r"[^\w.-]", "_", given.pop("job-name", None) or grid.name)[:60]
     resources = grid.execution.resources
     trials = _trials_a_job(resources)
+    _refuse_if_too_small(given, resources)
     size: dict[str, str | None] = {}
     if resources.gpu and not _gpus_asked(given):
         gpus = 1 if resources.gpu == "auto" else math.ceil(resources.gpu)
-        others = [entry for entry in _entries(given, "gres") if entry != "none"]
+        others = [entry for entry in _entries(given, "gres") if not re.match("none|gpu:", entry)]
         given["gres"] = ",".join([f"gpu:{gpus}", *others])
     tres_cpu = any(re.match("cpu[:=]", entry) for entry in _entries(given, "tres-per-task"))
     if "cpus-per-gpu" not in given and not tres_cpu:
@@ -109,6 +111,25 @@ def batch_script(keys: str, grid: Grid, run: str) -> BatchScript:
     options["output"] = str(Path(options["output"] or "").expanduser().absolute())
     at_first = 1 if resources.gpu == "auto" else trials
     return BatchScript(int(jobs), at_first, grid.execution.grace, options)
+
+
+def _defaults_from_environment() -> dict[str, str | None]:
+    """The `SBATCH_` variables that would clash with our options, and not yield to them."""
+    keys = (*_GPU_COUNTS, "cpus-per-gpu")
+    names = {key: f"SBATCH_{key.upper().replace('-', '_')}" for key in keys}
+    return {key: os.environ[name] for key, name in names.items() if os.environ.get(name)}
+
+
+def _refuse_if_too_small(given: dict[str, str | None], resources: Resources) -> None:
+    """Such a job could wait for hours in the queue, and then run no trial."""
+    gpus, cores = _gpus_asked(given), given.get("cpus-per-task") or ""
+    if isinstance(resources.gpu, int | float) and 0 < gpus < resources.gpu:
+        problem = f"{counted(gpus, 'GPU')}, and a trial needs {resources.gpu:g}"
+    elif cores.isdecimal() and int(cores) < resources.cpu:
+        problem = f"{counted(int(cores), 'core')}, and a trial needs {resources.cpu:g}"
+    else:
+        return
+    raise InputError(f"--slurm: a job would have {problem}. Change its keys, or `resources`.")
 
 
 def _gpus_asked(options: dict[str, str | None]) -> int:

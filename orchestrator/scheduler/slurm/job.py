@@ -53,6 +53,10 @@ def main() -> None:
         with contextlib.suppress(OSError):
             ending.touch()
         deadline = time.monotonic() + asked.grace
+        if asked.begin and node.terminated.is_set():
+            # Other nodes' trials need the head until they have saved, so it awaits a second signal.
+            node.terminated.clear()
+            node.terminated.wait(asked.grace)
         while node.terminated.is_set() and time.monotonic() < deadline and _has_actors():
             time.sleep(0.2)
     except OrchError as error:

@@ -59,6 +59,10 @@ class StoreAddress(NamedTuple):
         return None
 
 
+def _node_is_ending() -> bool:
+    return NODE_ENDING in os.environ and Path(os.environ[NODE_ENDING]).exists()
+
+
 class Worker:
     """Runs the attempts that the driver assigns, and reports on them from a second thread."""
 
@@ -91,6 +95,7 @@ class Worker:
             problem=workspace.gpu_problem,
             blind_to_gpu=workspace.gpu_problem is not None,
             reaches_store=files is not None,
+            node_is_ending=_node_is_ending(),
         )
 
     @functools.cached_property
@@ -180,7 +185,7 @@ class Worker:
             outcome.ending = Ending.LOST
 
     def _keep_reporting(self) -> None:
-        workspace, node_ending = self._workspace, os.environ.get(NODE_ENDING)
+        workspace = self._workspace
         while True:
             time.sleep(REPORT_SECONDS)
             self._live_metrics.tick()
@@ -188,7 +193,7 @@ class Worker:
             with contextlib.suppress(OSError):
                 if workspace.files.stop.exists():
                     workspace.runner.stop.set()
-                if node_ending and Path(node_ending).exists():
+                if _node_is_ending():
                     workspace.note_sigterm()
                     workspace.runner.stop.set()
                 workspace.crash_recorder.note("oom_kills", oom_kills())

@@ -72,6 +72,17 @@ def test_a_resource_that_only_starts_like_gpu_is_no_gpu(lab):
     assert "--gres=gpu:1,gpumem:20g" in flags(lab, "gres=gpumem:20g", "{gpu: 1}")
 
 
+def test_gpus_in_the_environment_count_as_asked_for(lab, monkeypatch):
+    monkeypatch.setenv("SBATCH_GPUS", "a100:1")
+    assert not any("gres" in flag for flag in flags(lab, "time=1h", "{gpu: 1}"))
+
+
+@pytest.mark.parametrize("keys", ["gres=gpu:1", "cpus-per-task=2"])
+def test_a_job_that_cannot_hold_a_trial_is_refused_before_it_queues(lab, keys):
+    with pytest.raises(InputError, match="and a trial needs 4"):
+        flags(lab, keys, "{gpu: 4, cpu: 4}")
+
+
 def test_the_grids_own_cores_replace_the_four_for_a_gpu(lab):
     assert "--cpus-per-task=2" in flags(lab, "time=1h", "{gpu: 1, cpu: 2}")
 
@@ -103,7 +114,8 @@ def test_plan_prints_the_guides_script_and_needs_no_slurm(lab):
     lab.write("train.py", "")
     lab.write("study.yaml", manual.files(GUIDE)["study.yaml"])
     plan, _ = manual.commands(manual.blocks(GUIDE, "sh")[0])
-    printed = lab.orch(*plan).stdout
+    printed = lab.orch(*plan, "--slurm", "account=lab").stdout
+    assert "\n#SBATCH --account=lab\n" in printed
     assert "up to 50 jobs at a time, each" in printed and not (lab.folder / "slurm-logs").exists()
     assert "\n#SBATCH --partition=gpu\n" in printed and "\n#SBATCH --gres=gpu:1\n" in printed
     assert "with no GPU" in lab.orch(*plan, "--set", "resources.gpu=0").stdout

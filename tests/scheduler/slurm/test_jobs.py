@@ -155,7 +155,9 @@ def test_a_job_waits_for_the_partition_that_fits_and_checkpoints_when_preempted(
     wait_for(lambda: len(attempts(site)) > 1 or submit.poll() is not None)
     (site.folder / "hold").unlink()
     site.finish(submit)
-    assert attempts(site)[1][2] > 0 and site.export()["total"].to_list() == [undisturbed(1, 5)]
+    (preempted, _, _), (job, _, step) = attempts(site)
+    assert job != preempted and step > 0
+    assert site.export()["total"].to_list() == [undisturbed(1, 5)]
     wait_for(lambda: not site.queue(), "the run's jobs to go")
 
 
