@@ -12,6 +12,7 @@ import polars as pl
 
 from orchestrator import privacy
 from orchestrator.commands.bundle.layout import BUILT_IN, Sources, code_on_disk
+from orchestrator.dependencies.digests import TEXT_SUFFIXES, suffix_of
 from orchestrator.dependencies.record import ABSENT, Dependencies
 from orchestrator.description import PARAM, Description, param_names
 from orchestrator.errors import InputError
@@ -101,7 +102,9 @@ def _add_as_read(
     for record in records:
         for path, read in record.files.items():
             if read.source not in texts:
-                if read.digest != ABSENT:
+                # The source and configuration that a pattern matches are in the record one by one.
+                is_data = not read.is_pattern or suffix_of(path) not in {"", *TEXT_SUFFIXES}
+                if is_data and read.digest != ABSENT:
                     unsaved.add(path)
             elif path not in private:
                 text = texts[read.source]
