@@ -136,7 +136,8 @@ def _table(grids: list[Listed]) -> str:
             summary = f"{summary[: SHOWN_LETTERS - 1]}…"
         rows.append([*_row(grid, grid["name"], counts), summary])
         rows += [[*_row(each, " ", counts), ""] for each in grid["slices"][:SHOWN_SLICES]]
-        if older := len(grid["slices"][SHOWN_SLICES:]):
+        older = len(grid["slices"][SHOWN_SLICES:])
+        if older:
             rows.append([f"  and {older:,} older; see --json", *[""] * (len(rows[0]) - 1)])
     return columns(rows)
 

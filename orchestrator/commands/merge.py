@@ -57,8 +57,8 @@ def _fresh(inventory: StoreInventory) -> list[tuple[Description, pl.DataFrame]]:
 
 def _listing(transfer: Transfer, source: Files, target: Files, trust: bool) -> list[str]:
     lines = [f"To add to {target.url}, from {source.url}:"]
-    if results := transfer.new_records.height:
-        lines.append(f"  {counted(results, 'result')}")
+    if transfer.new_records.height:
+        lines.append(f"  {counted(transfer.new_records.height, 'result')}")
     lines += other_row_lines(transfer.new_rows)
     for submit, cells in transfer.new_grids:
         grid = with_flags(submit.grid.name, submit.grid.sets, submit.grid.wheres)
@@ -66,7 +66,8 @@ def _listing(transfer: Transfer, source: Files, target: Files, trust: bool) -> l
     lines += file_lines({name: count for name, (_, count) in transfer.copies.items()})
     if transfer.is_empty():
         lines = [f"{source.url} has nothing to add to {target.url}."]
-    if held_back := transfer.held_back["cell"].n_unique():
+    held_back = transfer.held_back["cell"].n_unique()
+    if held_back:
         lines.append(
             f"Left out: newer results of {counted(held_back, 'cell')} that a grid here has a "
             "fresh result for. To take theirs, `orch rm` those and merge again."

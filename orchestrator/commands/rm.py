@@ -66,4 +66,6 @@ def _examples(inventory: StoreInventory, name: str, records: pl.DataFrame) -> li
     shown = pl.col("trial").is_in(trials.head(SHOWN_TRIALS).implode())
     lines = [f"    {t[:8]}  {label}" for t, label in trial_labels(own[-1][0], cells, shown).items()]
     more = records["trial"].n_unique() - len(lines)
-    return lines + [f"    and {counted(more, 'more trial')}"] * bool(more and lines)
+    if more and lines:
+        lines.append(f"    and {counted(more, 'more trial')}")
+    return lines

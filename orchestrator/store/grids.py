@@ -61,9 +61,9 @@ def save_grid(
     *,
     alone: bool = True,
 ) -> None:
-    """From its return on, no `rm` or `gc` removes a result of these cells unasked.
+    """Saves a submit, after which `rm` and `gc` spare the results of its cells.
 
-    Those take their claim and then read the saved grids, and this looks for the claim after saving.
+    They take their claim and then read the saved grids. So if one began meanwhile, it saves again.
     """
     while True:
         wait_for_upkeep(files)
@@ -159,7 +159,8 @@ def latest_submit(files: Files, name: str | None) -> Submit:
         raise InputError(
             f"the store {files.url} has no grid yet; run `orch submit GRID` first. {elsewhere}"
         )
-    if Path(file := f"{name}.yaml").is_file():
+    file = f"{name}.yaml"
+    if Path(file).is_file():
         raise InputError(f'the store {files.url} has no grid "{name}" yet; did you mean "{file}"?')
     raise InputError(
         f'"{name}" is neither a file nor a grid in the store {files.url}'

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import time
 import zipfile
 from collections.abc import Mapping, Sequence
@@ -23,8 +22,6 @@ BUILT_IN = "built-in"
 Sources = dict[str, bytes]
 """Files by their path from the grid's folder, which may begin with `..`."""
 
-_SCRIPT = re.compile(rb"(?<![\w./-])[\w./-]{1,200}\.(?:py|sh)\b")
-
 
 def code_on_disk(grid: Description, cells: pl.DataFrame) -> dict[Path, str]:
     """What the workload and the cells' values import now, each with its name as in `Sources`."""
@@ -32,7 +29,7 @@ def code_on_disk(grid: Description, cells: pl.DataFrame) -> dict[Path, str]:
     if grid.folder is None or not all(file.is_file() for file in own):
         return {}
     starts = [*own, *named_code(cells, own, grid.folder)]
-    return _imported(grid, _with_called_scripts(starts, grid.folder), grid.folder)
+    return _imported(grid, starts, grid.folder)
 
 
 def laid_out(grid: Description, sources: Sources) -> tuple[str, Sources]:
@@ -51,18 +48,6 @@ def add_to_zip(archive: zipfile.ZipFile, contents: Mapping[str, bytes]) -> None:
         member = zipfile.ZipInfo(name, time.localtime()[:6])
         member.external_attr = (0o100755 if content.startswith(b"#!") else 0o100644) << 16
         archive.writestr(member, content, zipfile.ZIP_DEFLATED)
-
-
-def _with_called_scripts(starts: Sequence[Path], folder: Path) -> list[Path]:
-    """A shell script names the scripts that it runs, as in `python train.py`."""
-    found = list(starts)
-    for script in (file for file in found if file.suffix == ".sh" and file.is_file()):
-        for name in _SCRIPT.findall(script.read_bytes()):
-            # The slash of "$(dirname "$0")/train.py" begins no absolute path.
-            places = (home / name.decode().lstrip("/") for home in (folder, script.parent))
-            files = {Path(os.path.normpath(place)) for place in places if place.is_file()}
-            found += sorted(files - set(found))
-    return found
 
 
 def _imported(grid: Description, starts: Sequence[Path], folder: Path) -> dict[Path, str]:

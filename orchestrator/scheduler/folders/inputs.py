@@ -14,7 +14,8 @@ from orchestrator.trial import Trial
 @contextlib.contextmanager
 def linked_inputs(grid: Grid, trial: Trial) -> Iterator[None]:
     """The links go afterwards, so that copying a trial's folder never copies a dataset."""
-    (working := trial.dir / grid.subfolder).mkdir(parents=True, exist_ok=True)
+    working = trial.dir / grid.subfolder
+    working.mkdir(parents=True, exist_ok=True)
     with contextlib.ExitStack() as stack:
         for name in grid.execution.inputs:
             target, link = grid.path.parent / name, working / name

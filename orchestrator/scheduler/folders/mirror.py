@@ -100,7 +100,8 @@ class Mirror:
             ready = {name: self._local / name for name in changed}
             if not at_rest:
                 ready = self._copied(changed, items, Path(aside), processes)
-            if held_back := set(changed) - ready.keys():
+            held_back = set(changed) - ready.keys()
+            if held_back:
                 # The checkpoint that these will replace may have been deleted already.
                 items = self.sent | {n: item for n, item in items.items() if n not in held_back}
             for name, path in ready.items():
@@ -123,8 +124,8 @@ class Mirror:
         return {
             name: copy
             for name, copy in copies.items()
-            if is_log(path := self._local / name)
-            or (path not in busy and _item(path) == items[name])
+            if is_log(Path(name))
+            or (self._local / name not in busy and _item(self._local / name) == items[name])
         }
 
 

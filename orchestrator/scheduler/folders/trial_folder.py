@@ -132,7 +132,8 @@ class TrialFolder:
 
     def _commit(self, items: Items) -> None:
         if self.history.exists() and self.history.stat().st_size != self._history_sent:
-            self._files.write(history_name(self.state), history := self.history.read_bytes())
+            history = self.history.read_bytes()
+            self._files.write(history_name(self.state), history)
             self._history_sent = len(history)
         self._mark(items)
 

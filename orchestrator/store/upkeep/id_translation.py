@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import polars as pl
 
@@ -113,9 +113,9 @@ class IdTranslation:
         return self.identities[workload, version]
 
 
-def _identified(identity: Identity, table: pl.DataFrame, eval_only: Iterable[str]) -> pl.DataFrame:
+def _identified(identity: Identity, table: pl.DataFrame, eval_only: Sequence[str]) -> pl.DataFrame:
     cell = identity.ids(table)
-    trial = identity.ids(table, without) if (without := list(eval_only)) else cell
+    trial = identity.ids(table, eval_only) if eval_only else cell
     return table.with_columns(
         cell=cell, trial=table["trial"].zip_with(cell == table["cell"], trial)
     )

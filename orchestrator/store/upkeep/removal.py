@@ -30,7 +30,7 @@ class Removal:
     names: Mapping[str, int]
     """Files and trials' folders with their sizes, in the order in which they go."""
     grids: Sequence[str]
-    """Those whose unfinished curves go too, but for those of the trials that are `staying`."""
+    """The grids whose unfinished curves go too, except for the trials that are `staying`."""
     staying: pl.Series
     codes: frozenset[str]
     """Those whose records of what was read go, with the saved sources that only they have."""
@@ -44,7 +44,7 @@ class Removal:
         return no_rows and not self.names and not self.codes
 
     def within(self, agreed: Removal) -> Removal:
-        """Without what has come since the user saw the list."""
+        """The part of it that was also on the list to which the user agreed."""
         rows = {
             table.name: self.rows[table.name].join(
                 agreed.rows[table.name], on=table.identity, how="semi"

@@ -63,7 +63,7 @@ class BundleScope(NamedTuple):
 
 
 class Transfer:
-    """Works out what would be added when it is asked, and writes only in `run`."""
+    """Its properties say what would be added. Only `run` writes."""
 
     def __init__(
         self,

@@ -49,7 +49,8 @@ def grid_removal(
 
     `edited` is what the other grid files ask for beyond their saved submits.
     """
-    if run := live_run(inventory.files, name):
+    run = live_run(inventory.files, name)
+    if run is not None:
         raise InputError(f'"{name}" is running, submitted by {run}. End it with `orch stop` first.')
     chosen = _chosen_submits(inventory, name, sets)
     going = {submit_file(submit.grid) for submit, _ in chosen}
