@@ -64,7 +64,7 @@ def test_any_request_for_a_gpu_gets_no_second_one_and_four_cores_for_each(
     grid = read_grid(lab.write("g.yaml", f"workload: fld\nresources: {resources}"))
     script = batch_script(keys, grid, "1")
     given = {f"--{key}" for key in re.split(",(?=cpus-)", keys)} | set(added.split())
-    assert {flag for flag in script.flags() if re.search("gpu|gres|cpu", flag)} == given
+    assert {flag for flag in script.flags() if re.match("--(gpu|gres|tres|cpu)", flag)} == given
     assert "no GPU" not in script.summary()
 
 
