@@ -76,6 +76,8 @@ class Results:
     """`UNFINISHED_COLUMNS`, if asked for: what trials without a result logged. No mean reads it."""
     parts: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=PART_COLUMNS))
     """`PART_COLUMNS`, for the values that were logged as `Examples`."""
+    flawed_inputs: frozenset[str] = frozenset()
+    """The cells whose input from an earlier stage diverged, or beat only some of its rivals."""
 
     @property
     def has_candidates(self) -> bool:

@@ -17,7 +17,7 @@ from orchestrator.analysis.stats.samples import Floats
 from orchestrator.analysis.untested import untested_note, untested_rows
 from orchestrator.description import Description, param_names
 from orchestrator.errors import InputError
-from orchestrator.grid.cells.derived_metrics import refuse_unknown_names
+from orchestrator.grid.cells.derived_metrics import logged_sources, refuse_unknown_names
 from orchestrator.grid.mistakes import did_you_mean
 from orchestrator.results import Results
 from orchestrator.trial import Metric, Rule
@@ -45,7 +45,7 @@ class Selection:
 
     `row` is the selected cell, or null. Without one, the seed has `failed`, was `cancelled`, is
     done but `unscored` by the rule, or else is still missing. `partial`: the cell was chosen from
-    only some of the draws.
+    only some of the draws, or rests on a flawed input from an earlier stage.
     """
     logged: tuple[str, ...]
     """The metrics' names in the workload's own order: what it returned, then what it logged."""
@@ -64,13 +64,16 @@ class Selection:
         return " or ".join(rule_name(self.grid, rule) for rule in self.rules)
 
     def peeks(self, metric: str | None = None) -> bool:
-        """Whether the choice read the target, or the very metric that is being reported."""
+        """Whether the choice read the target, or a metric that the reported one is made of."""
         known = self.grid.workload.metrics
+        params = param_names(self.cells)
+        reported = logged_sources(self.grid.derived, metric, params) if metric else set()
         return any(
-            rule.metric == metric or known.get(rule.metric, Metric()).reads_target
+            name in reported or known.get(name, Metric()).reads_target
             for rule in self.rules
             # The target of a leave-one-out run is one of the cell's sources.
             if rule.metric is not None and not rule.extra_runs
+            for name in logged_sources(self.grid.derived, rule.metric, params)
         )
 
 
@@ -121,6 +124,9 @@ def select(results: Results, rule: str | Rule | None = None) -> Selection:
     cells, blind = _divide_by_draw(cells, any(rule.metric for rule in rules))
     seeds = _choose_draws(cells)
     notes += _shortfalls(cells, seeds, blind, untested)
+    if results.flawed_inputs:
+        flawed = cells.filter(pl.col("cell").is_in(results.flawed_inputs))["row"].implode()
+        seeds = seeds.with_columns(pl.col("partial") | pl.col("row").is_in(flawed).fill_null(False))
     cells = cells.with_columns(selected=pl.col("row").is_in(seeds["row"].drop_nulls().implode()))
     warnings = _passed_over(logged, chosen, values)
     if listed and not blind:

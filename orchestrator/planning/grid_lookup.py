@@ -10,6 +10,7 @@ from orchestrator.description import Description
 from orchestrator.errors import InputError
 from orchestrator.grid.cells.filters import filter_cells
 from orchestrator.planning.code_edits import is_edited
+from orchestrator.planning.earlier_choices import with_earlier_choices
 from orchestrator.planning.grid_edits import mention_edit
 from orchestrator.planning.presentation import with_presentation
 from orchestrator.planning.rerun_text import rerun_lines
@@ -51,6 +52,7 @@ def open_results(
     else:
         results = read_results(files, grid, cells, every_step=every_step)
     if not history:
+        results = with_earlier_choices(files, results)
         notes = (*results.grid.notes, *rerun_lines(files, grid, results.cells))
         results = replace(results, grid=replace(results.grid, notes=notes))
     if not for_report and any(view.include for view in grid.views):
@@ -89,7 +91,7 @@ def open_grid(files: Files, request: Request, *, look_at_data: bool = False) -> 
     submit = None if request.path else latest_submit(files, requested_name(files, request))
     if submit is not None and request.sets and submit.grid.is_imported:
         cells = read_cells(files, submit)
-        return _narrowed((with_presentation(submit.grid, cells, request.sets), cells), request)
+        return _narrowed(with_presentation(submit.grid, cells, request.sets), request)
     if submit is not None and not request.sets:
         grid, cells = _saved(files, submit)
         if grid.sets or grid.wheres:

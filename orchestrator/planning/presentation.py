@@ -7,20 +7,22 @@ from dataclasses import replace
 
 import polars as pl
 
-from orchestrator.description import Description, param_names
+from orchestrator.description import PARAM, Description, param_names
 from orchestrator.errors import InputError
 from orchestrator.grid.cells.view_keys import view_from
 from orchestrator.grid.file.declaration import GRID
 from orchestrator.grid.file.derived import read_derived, refuse_taken_names
 from orchestrator.grid.file.reader import apply_sets
 from orchestrator.grid.file.section import Section
-from orchestrator.grid.mistakes import Mistakes, Place
+from orchestrator.grid.mistakes import Mistakes, Place, unknown
 from orchestrator.grid.values.node import Node
 
 KEYS = ("report", "derived", "select", "labels")
 
 
-def with_presentation(grid: Description, cells: pl.DataFrame, sets: Sequence[str]) -> Description:
+def with_presentation(
+    grid: Description, cells: pl.DataFrame, sets: Sequence[str]
+) -> tuple[Description, pl.DataFrame]:
     """Each key that `sets` name replaces the grid's own."""
     mistakes = Mistakes()
     root, params = apply_sets(Node({}, Place("--set")), sets, mistakes)
@@ -40,8 +42,12 @@ def with_presentation(grid: Description, cells: pl.DataFrame, sets: Sequence[str
         grid = replace(grid, labels=top["labels"])
     if "select" in top.nodes:
         rule, over = top["select"]
-        grid = replace(grid, select=rule)
+        grid = replace(grid, select=rule, select_over=over, searched=(*grid.searched, *over))
+        for name in set(over) - set(param_names(cells)):
+            message = f"select.over: {unknown('parameter', name, param_names(cells))}"
+            mistakes.add(top.nodes["select"].place, message)
         if over:
-            mistakes.add(top.nodes["select"].place, "select: an imported grid has no `over`")
+            kept = [PARAM + name for name in param_names(cells) if name not in grid.searched]
+            cells = cells.with_columns(pl.col("group").first().over("role", *kept))
     mistakes.raise_any()
-    return grid
+    return grid, cells

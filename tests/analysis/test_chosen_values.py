@@ -1,9 +1,12 @@
 """`select: {over: [lr]}`, from the grid file to the report."""
 
+import math
+
 import pytest
 
 from orchestrator.analysis.selection import select
 from orchestrator.analysis.study import Study
+from orchestrator.planning.earlier_choices import _with_choices
 from orchestrator.report.figures.text import tallies
 from tests.synthetic import build_results, cell_table, summary_table
 
@@ -43,3 +46,23 @@ def test_a_choice_at_the_end_of_its_list_is_warned_of():
 def test_a_rule_without_a_metric_chooses_nothing_and_shows_every_value():
     summary = summary_table(results({"a": [0.1, 0.1]}), "last").filter(metric="test")
     assert summary.select("lr", "n").rows() == [(lr, 2) for lr in RATES]
+
+
+def test_a_later_stage_is_told_what_was_chosen_and_how_badly():
+    def candidate(seed, lr):
+        if (seed, lr) == (1, 0.01):
+            return {"seed": seed, "lr": lr, "state": "failed"}
+        return {"seed": seed, "lr": lr, "metrics": {"val": math.nan if seed == 2 else lr}}
+
+    rows = [candidate(seed, lr) for seed in range(3) for lr in (0.01, 0.1)]
+    earlier = select(build_results(rows, searched=("lr",), select_over=("lr",), select="min:val"))
+    group = earlier.cells["group"][0]
+    later = build_results(
+        {"seed": seed, "needs": f'{{"base":"{group}-{seed}"}}', "metrics": {"err": seed}}
+        for seed in range(3)
+    )
+    found = _with_choices(later, "base", earlier)
+    assert cell_table(found)["base.chosen_lr"].to_list() == ["0.01", "0.1", "0.1"]
+    assert summary_table(found)["partial"].item() == 2
+    partial, diverged, at_an_end = found.grid.notes
+    assert "only some" in partial and "NaN" in diverged and "largest lr" in at_an_end

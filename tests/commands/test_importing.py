@@ -41,6 +41,10 @@ def test_imported_runs_get_the_report_and_the_selection_of_any_grid(lab):
     derived = ["--set", "derived={error: 1 - acc}", "--set", "select={min: error}"]
     errors = lab.export("--summary", *derived).filter(metric="error")
     assert errors["mean"].to_list() == pytest.approx([0.09, 0.59])
+    peeking = lab.export("--summary", *derived[:2], "--select", "max:acc")
+    assert peeking["peeks"].all() and set(peeking["metric"]) == {"acc", "error"}
+    tuned = lab.export("--summary", "--set", "select={max: acc, over: model}")
+    assert tuned.select("n", "mean").rows() == [(3, pytest.approx(0.91))]
     assert "old.html" in lab.read("report")
 
 

@@ -20,8 +20,11 @@ from orchestrator.grid.columns import column_of
 MOST_LAWS = 6
 _SAME_AMOUNT = 1.1
 """An axis that changes no amount by this factor gives other laws, and not other points."""
-_COST_ERROR = 0.05
-"""How far, in its log, a cost may lie from a product of powers of the amounts."""
+_COST_ERROR = 1e-6
+"""How far, in its log, a cost may lie from a product of powers of the amounts.
+
+A budget lies far beyond the runs, where a cost that is only nearly such a product can be anything.
+"""
 
 
 @dataclass(frozen=True)
@@ -143,7 +146,7 @@ def _predict(
     if len(errors) <= len(solution) or errors.max() > _COST_ERROR or powers.min() < 0.01:
         return Declined(
             f"{name} is not a product of powers of {' and '.join(names)}, as a cost such as "
-            "6 * n_params * tokens is"
+            "the derived 6 * n_params * tokens is"
         )
     split, value = law.best_split(powers, budget / np.exp(solution[0]))
     return Prediction(asked, value, split, [law.growth(powers, i) for i in range(len(names))])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Collection, Sequence
 
 import polars as pl
@@ -23,6 +24,16 @@ _STEP = pl.col("step")
 def metrics_read(derived: Sequence[Derived]) -> list[str]:
     """The names of the logged metrics that may be needed. With `step` among them, all are."""
     return [n.removeprefix(_METRIC) for each in derived for n in parse_formula(each.text).names]
+
+
+def logged_sources(derived: Sequence[Derived], metric: str, params: Collection[str]) -> set[str]:
+    """The metric itself, and all the metrics that it is derived from."""
+    sources = {metric}
+    for each in reversed(derived):
+        if each.name in sources:
+            names = set(parse_formula(each.text).names) - {*params, "seed", "step"}
+            sources |= {name.removeprefix(_METRIC) for name in names}
+    return sources
 
 
 def derive(derived: Sequence[Derived], runs: pl.DataFrame, logged: pl.DataFrame) -> pl.DataFrame:
@@ -91,7 +102,9 @@ def _values(derived: Derived, runs: pl.DataFrame, known: pl.DataFrame) -> pl.Dat
             .drop("value", "holding")
         )
     steps = (_STEP.cast(pl.Float64).alias(a) for a, name in inputs.items() if name == "step")
-    value = formula.expression.cast(pl.Float64)
+    # In SQL, NaN is above every number, so `acc > 0.8` would count a diverged run as solved.
+    diverged = pl.any_horizontal(False, *(pl.col(alias).is_nan() for alias in metrics))
+    value = pl.when(diverged).then(math.nan).otherwise(formula.expression.cast(pl.Float64))
     table = table.with_columns(steps).with_columns(name=pl.lit(derived.name), value=value)
     # `coalesce(loss, 0)` has a value without a step too, which would count as the last.
     has_final = pl.all_horizontal(True, *(pl.col(alias).is_not_null() for alias in metrics))

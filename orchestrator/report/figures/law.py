@@ -19,9 +19,10 @@ from orchestrator.report.drawing.canvas import Trace
 from orchestrator.report.drawing.panels import compose
 from orchestrator.report.findings import summary
 from orchestrator.report.layout import WHOLE
-from orchestrator.report.scene import MEANS_KEYS, Kind, Scene, Series
+from orchestrator.report.scene import MARK, MEANS_KEYS, Kind, Scene, Series
 from orchestrator.report.sheet import Drawing, Finding, Fitted, Sheet, Table
 from orchestrator.report.wording import centre, estimate, interval, joined, listed, number
+from orchestrator.words import counted
 
 _HEADER = ("", "Estimate", "95% interval")
 
@@ -64,7 +65,22 @@ def _formula(scene: Scene, names: Sequence[str]) -> str:
 
 
 def _method(law: Law) -> str:
-    return "a jackknife over seeds" if law.seeds else f"{RESAMPLES} resamples of the points"
+    if law.seeds:
+        return "a jackknife over seeds"
+    return f"{RESAMPLES} resamples of the points, since not all of them have seeds that differ"
+
+
+def _runs(scene: Scene, claim: LawClaim) -> dict[str, int]:
+    """How many runs the law rests on, and how many it lacks."""
+    summaries = [scene.summaries[group] for group in claim.groups]
+    lost = sum(each.lost for each in summaries)
+    missing = sum(each.flaws.get("missing", 0) for each in summaries)
+    counts = {
+        "runs that diverged, failed or were cancelled": lost,
+        "runs that are missing": missing,
+    }
+    used = {"runs that were fitted": sum(each.n for each in summaries)}
+    return used | {what: count for what, count in counts.items() if count}
 
 
 def _subject(scene: Scene, claim: LawClaim) -> str:
@@ -93,6 +109,8 @@ def _findings(scene: Scene, names: Sequence[str], claim: LawClaim) -> Iterator[F
             f"{abs(law.holdout_error):.1%}"
         )
     basis = f"{law.points} settings" + (f", n = {law.seeds}" if law.seeds else "")
+    if lost := sum(scene.summaries[group].lost for group in claim.groups):
+        basis += f"; {MARK} without {counted(lost, 'run')} that diverged, failed or were cancelled"
     has = "has the exponent" if len(names) == 1 else "has the exponents"
     statement = f"{scene.metric_label}, as a power law, {has} {listed(exponents)}; {test}"
     yield Finding(subject, statement, basis, axes=tuple(claim.varied), weight="asked")
@@ -105,7 +123,7 @@ def _findings(scene: Scene, names: Sequence[str], claim: LawClaim) -> Iterator[F
             )
             continue
         at = _asked(scene, prediction)
-        outcome = f"{scene.metric_label} would be {estimate(prediction.value)} at {at}"
+        outcome = f"{scene.label} would be {estimate(prediction.value)} at {at}"
         if prediction.split:
             amounts = zip(names, prediction.split, strict=True)
             best = listed([f"{name} = {estimate(amount)}" for name, amount in amounts])
@@ -119,7 +137,7 @@ def _fits(scene: Scene, names: Sequence[str], claim: LawClaim) -> Iterator[Fitte
     if isinstance(law, Declined):
         yield Fitted(subject, "", None, law.reason)
         return
-    quantities = {"floor": law.floor}
+    quantities = {"floor (%)" if scene.scale > 1 else "floor": law.floor}
     if not law.floor.mean:
         # Repeats that stop at the bound too say nothing of how sure it is.
         quantities = {"floor, at its bound": replace(law.floor, low=math.nan, high=math.nan)}
@@ -129,11 +147,13 @@ def _fits(scene: Scene, names: Sequence[str], claim: LawClaim) -> Iterator[Fitte
         if isinstance(prediction, Prediction):
             at = _asked(scene, prediction)
             budget = scene.study.labels.metric(next(iter(prediction.asked)))
-            quantities[f"{scene.metric_label} at {at}, if the law held"] = prediction.value
+            quantities[f"{scene.label} at {at}, if the law held"] = prediction.value
             for name, best, growth in zip(names, prediction.split, prediction.growth, strict=False):
                 quantities[f"best {name} at {at}"] = best
                 quantities[f"exponent of the best {name} in {budget}"] = growth
     yield from (Fitted(subject, name, value, _method(law)) for name, value in quantities.items())
+    for what, count in _runs(scene, claim).items():
+        yield Fitted(subject, what, Estimate(count, count, math.nan, math.nan))
     errors = {
         "median relative error": (law.points, law.typical_error),
         "worst relative error on the largest, fitted without them": (

@@ -35,6 +35,12 @@ def test_an_expression_reads_parameters_and_metrics(project, expression, value):
     assert derived(project, f"  x: {expression}", logged) == {("x", None): pytest.approx(value)}
 
 
+@pytest.mark.parametrize("expression", ["acc > 0.8", "least(acc, 1)", "if(acc > 0.8, 1, 0)"])
+def test_a_diverged_run_stays_diverged(project, expression):
+    [value] = derived(project, f"  x: {expression}", {"acc": {None: math.nan}}).values()
+    assert math.isnan(value)
+
+
 def test_a_value_comes_from_one_moment_and_may_build_on_another(project):
     logged = {"train": {1: 5, 2: 4, 3: 3}, "val": {2: 6, None: 7}, "size": {None: 10}}
     expressions = "  scaled: gap * size + step\n  gap: val - train\n  safe: coalesce(train, 0)"

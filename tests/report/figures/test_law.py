@@ -15,13 +15,17 @@ from tests.synthetic import build_results
 LAW = {"kind": "law", "y": "loss", "over": ("size", "tokens")}
 
 
-def study(sizes=(1, 4, 16, 64), tokens=(1e3, 4e3, 16e3, 64e3), methods=("a",), **view):
+def study(
+    sizes=(1, 4, 16, 64), tokens=(1e3, 4e3, 16e3, 64e3), methods=("a",), diverged=None, **view
+):
     """The size is a metric that follows from the axis `width`. `b` has twice the exponent."""
     random, rows = np.random.default_rng(0), []
     for method, size, amount, seed in product(methods, sizes, tokens, range(3)):
         loss = 1 + 2 * size ** -(0.3 if method == "a" else 0.6) + 20 * amount**-0.4
         metrics = {"loss": loss * math.exp(random.normal(0, 1e-4)), "size": size}
-        metrics["flops"] = 6 * size * amount
+        metrics |= {"flops": 6 * size * amount, "with_serving": 6 * size * amount + 2e6 * size}
+        if (size, amount, seed) == diverged:
+            metrics["loss"] = math.nan
         rows.append(
             {
                 "method": method,
@@ -85,11 +89,18 @@ def test_an_axis_that_is_no_amount_gives_each_of_its_values_a_law():
         ({"better": "higher"}, "a metric that falls"),
         ({"y": "flops"}, "does not fall with size"),
         ({"predict": ({"loss": 1},)}, "loss is not a product of powers"),
+        ({"predict": ({"with_serving": 1e12},)}, "with_serving is not a product of powers"),
         ({"predict": ({"size": 1},)}, "gives each of size, tokens"),
     ],
 )
 def test_what_cannot_be_fitted_or_predicted_is_declined_with_the_reason(report, changes, reason):
     assert reason in report(study(**changes)).said
+
+
+def test_a_law_counts_the_runs_that_it_lost():
+    value = dict(fits(study(diverged=(64, 1e3, 0))).select("quantity", "value").rows())
+    assert value["runs that were fitted"] == 47
+    assert value["runs that diverged, failed or were cancelled"] == 1
 
 
 def test_a_curves_own_fit_is_exported_too():
