@@ -152,6 +152,9 @@ def _fits(scene: Scene, names: Sequence[str], claim: LawClaim) -> Iterator[Fitte
                 quantities[f"best {name} at {at}"] = best
                 quantities[f"exponent of the best {name} in {budget}"] = growth
     yield from (Fitted(subject, name, value, _method(law)) for name, value in quantities.items())
+    for prediction in claim.predictions:
+        if isinstance(prediction, Declined):
+            yield Fitted(subject, "prediction", None, prediction.reason)
     for what, count in _runs(scene, claim).items():
         yield Fitted(subject, what, Estimate(count, count, math.nan, math.nan))
     errors = {
@@ -167,7 +170,8 @@ def _fits(scene: Scene, names: Sequence[str], claim: LawClaim) -> Iterator[Fitte
 
 def _table_row(fitted: Fitted) -> list[str]:
     value = fitted.value
-    assert value is not None
+    if value is None:
+        return [fitted.quantity, "declined", ""]
     mean = "not tested" if math.isnan(value.mean) else centre(value.mean, value.low, value.high)
     return [fitted.quantity, mean, interval(value.low, value.high)]
 

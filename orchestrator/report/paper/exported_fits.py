@@ -60,7 +60,7 @@ def printed_fits(selection: Selection) -> list[Printed]:
             labels=2 - first,
         )
         notes = {
-            f"Intervals come from {fit.note}." if fit.value else f"No fit: {fit.note}.": None
+            f"Intervals come from {fit.note}." if fit.value else f"Declined: {fit.note}.": None
             for fit in fits
             if fit.note
         }

@@ -94,7 +94,9 @@ def test_an_axis_that_is_no_amount_gives_each_of_its_values_a_law():
     ],
 )
 def test_what_cannot_be_fitted_or_predicted_is_declined_with_the_reason(report, changes, reason):
-    assert reason in report(study(**changes)).said
+    results = study(**changes)
+    assert reason in report(results).said
+    assert reason in " ".join(fits(results)["note"].drop_nulls())
 
 
 def test_a_law_counts_the_runs_that_it_lost():
