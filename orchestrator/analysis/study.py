@@ -170,6 +170,9 @@ class Study:
     def averaged_over(self) -> tuple[str, ...]:
         return ()
 
+    def in_percent(self, metric: str) -> bool:
+        return False
+
     def members(self, groups: list[str]) -> list[str]:
         """The selection's own groups behind these, which may be averages."""
         return groups

@@ -53,6 +53,15 @@ class _Viewed(Study):
     def test_set(self) -> bool:
         return self.view.uncertainty == "all"
 
+    def in_percent(self, metric: str) -> bool:
+        """Of a list of metrics, the first is, and those others that are fractions."""
+        if not self.view.percent or metric not in self.view.metrics:
+            return False
+        if metric == self.view.y:
+            return True
+        values = self.base.samples(metric)["value"]
+        return bool(values.filter(values.is_finite()).is_between(0, 1).all())
+
     def members(self, groups: list[str]) -> list[str]:
         return self._averaging.members.filter(pl.col("merged").is_in(groups))["group"].to_list()
 
@@ -66,7 +75,6 @@ class _Viewed(Study):
         def find() -> pl.DataFrame:
             seeds = self.base.samples_with(metric, self.test_set)
             seeds = self._averaging.of(seeds, metric == self.pool_metric)
-            in_percent = self.view.percent and metric in self.view.metrics
-            return seeds.with_columns(NUMBERS * 100) if in_percent else seeds
+            return seeds.with_columns(NUMBERS * 100) if self.in_percent(metric) else seeds
 
         return self.once(("samples", metric), find)

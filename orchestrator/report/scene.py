@@ -171,10 +171,10 @@ class Scene:
         over = listed([self.study.labels.axis(column) for column in self.study.averaged_over])
         return joined([self.fixed, over and f"averaged over {over}"])
 
-    @property
+    @cached_property
     def scale(self) -> int:
         """What the metric's values have been multiplied by."""
-        return 100 if self.view.percent and self.metric in self.view.metrics else 1
+        return 100 if self.study.in_percent(self.metric) else 1
 
     @property
     def metric_label(self) -> str:
@@ -184,7 +184,8 @@ class Scene:
     @property
     def label(self) -> str:
         """The metric's name on an axis or in a title."""
-        return f"{self.metric_label} (%)" if self.scale > 1 else self.metric_label
+        needs_unit = self.scale > 1 and "%" not in self.metric_label
+        return f"{self.metric_label} (%)" if needs_unit else self.metric_label
 
     @cached_property
     def panels(self) -> list[Panel]:

@@ -29,6 +29,8 @@ class Dependence:
     places: tuple[Settings, Settings]
     changes: tuple[Estimate, Estimate] | None = None
     """The weakest and the strongest. None if it is reversed: it falls first and rises second."""
+    one_sided: bool = False
+    """Only one of the two sides has those axes, so the other is the same group in both places."""
 
     @property
     def axes(self) -> list[str]:
@@ -141,6 +143,12 @@ def _effects(
         )
         return first, second
 
+    def one_sided(axis: int | None, two: tuple[int, int]) -> bool:
+        if axis is None:
+            return False
+        values = groups[columns[axis]]
+        return any(values[int(side[two[0]])] is None for side in (pairs.ours, pairs.theirs))
+
     def only_at(column: str, kept: Integers) -> Settings:
         sides = [groups[rows[kept]] for rows in (pairs.ours, pairs.theirs)]
         ran = groups.filter(pl.col(column).is_in([side[column][0] for side in sides]))
@@ -166,13 +174,15 @@ def _effects(
             differences=found.claims.differences[index],
         )
         if opposite := _opposite(pairs, found, index):
-            reversal = Dependence(places(*opposite))
+            reversal = Dependence(places(*opposite), None, one_sided(*opposite))
             verdict = f"depends on {' and '.join(reversal.axes)}"
             effect = replace(
                 effect, claim=replace(claim, sign=0), verdict=verdict, reversal=reversal
             )
         elif wide := varying.get(index):
-            ends = Dependence(places(wide.axis, wide.pairs), wide.changes)
+            ends = Dependence(
+                places(wide.axis, wide.pairs), wide.changes, one_sided(wide.axis, wide.pairs)
+            )
             weak, strong = wide.changes
             if claim.sign and wide.significant:
                 effect = replace(effect, variation=ends)

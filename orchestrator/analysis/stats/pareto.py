@@ -15,20 +15,23 @@ from orchestrator.analysis.stats.samples import Flags, Floats, Sample
 @dataclass(frozen=True)
 class Front:
     compared: Flags
-    """It has both numbers, and neither is `apart`."""
+    """It has both numbers, and neither is `apart`. It lost no seeds."""
     on_front: Flags
     """No other row is as good in both and better in one, on the seeds that they share."""
     beaten: Flags
     """Some other row is significantly so."""
 
 
-def pareto_front(x: Sample, y: Sample, better: tuple[Better, Better]) -> Front:
+def pareto_front(
+    x: Sample, y: Sample, better: tuple[Better, Better], whole: Flags | bool = True
+) -> Front:
     """An x that is the same in every seed, as a count of FLOPs is, is taken as exact.
 
     The larger of a pair's two p-values has Bonferroni's correction for the rows tested against.
     """
     ways = [1 if way == "lower" else -1 for way in better]
     compared = (x.n > 0) & (y.n > 0) & ~x.apart & ~y.apart
+    compared &= whole
     costs = [way * interval(rows).mean for way, rows in zip(ways, (x, y), strict=True)]
     order = np.lexsort((costs[1], costs[0]))
     order = order[compared[order]]

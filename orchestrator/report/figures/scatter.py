@@ -48,7 +48,9 @@ def draw_pareto(scene: Scene) -> Sheet:
     panels, findings, verdicts = [], [], []
     standing: dict[str, str] = {}
     for panel in scene.panels:
-        front = pareto_front(_x_sample(scene, panel.groups), scene.sample(panel.groups), better)
+        whole = np.array([scene.summaries[group.id].may_be_bold for group in panel.groups])
+        samples = _x_sample(scene, panel.groups), scene.sample(panel.groups)
+        front = pareto_front(*samples, better, whole)
         standing |= _standing(panel, front)
         leaders = [group for group in panel.groups if standing[group.id] == _ON_FRONT]
         leaders.sort(key=lambda group: x[group.id].mean)
@@ -169,7 +171,8 @@ def _finding(
     if not leaders:
         return Finding(panel.subject, f"no setting can be compared for {aim}")
     share = f"{len(leaders):,} of {len(panel.groups):,} settings"
-    clauses = [f"for {aim}, the front by means holds {share}: {names(leaders)}"]
+    start = "for" if panel.subject else "For"
+    clauses = [f"{start} {aim}, the front by means holds {share}: {names(leaders)}"]
     for word in (_NEAR_FRONT, "not compared"):
         if own := [group for group in panel.groups if standing[group.id] == word]:
             clauses.append(f"{names(own)} {'is' if len(own) == 1 else 'are'} {word}")

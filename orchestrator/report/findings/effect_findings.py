@@ -175,4 +175,5 @@ def _dependence(labels: Labels, effect: Effect) -> str:
         )
         how = f"it is {weak} at {first} and {strong} at {second}"
     verb = "may depend" if effect.suspected_variation else "depends"
-    return f"{verb} on {listed([*map(labels.axis, found.axes)])}: {how}"
+    lacking = ", which only one of the two has" if found.one_sided else ""
+    return f"{verb} on {listed([*map(labels.axis, found.axes)])}{lacking}: {how}"

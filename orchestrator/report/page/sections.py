@@ -76,6 +76,8 @@ def draw_sections(studies: Sequence[Study], views: Sequence[Planned]) -> list[Se
         counts[kind.name] += 1
         key = f"{kind.name}{counts[kind.name]}" if counts[kind.name] > 1 else kind.name
         metrics = sorted(kind.metrics(lead), key=lambda name: name != planned.view.y)
+        if kind.places.scattered:
+            metrics = metrics[:1] + [name for name in metrics[1:] if name != planned.view.across]
         sections.append(Section(key, planned, metrics[:1] if planned.view.more_y else metrics))
     searched = lead.results.has_candidates
     size = max(lead.results.cells.height, lead.results.metrics.height // 3)

@@ -62,7 +62,7 @@ def printed_effects(selection: Selection) -> list[Printed]:
 def _by_metric(selection: Selection) -> Iterator[tuple[Study, str, list[AxisEffects]]]:
     """Over the whole grid, unless it has a view of effects that says otherwise."""
     views = selection.grid.views
-    whole = View(uncertainty=views[0].uncertainty) if views else View()
+    whole = View(uncertainty=views[0].uncertainty, include=views[0].include) if views else View()
     view = next((view for view in views if view.kind == "effects"), whole)
     study = seen_by(Study(selection), replace(view, percent=False))
     for metric in study.metrics:

@@ -35,6 +35,8 @@ _LATEX_SYMBOLS = {
     "†": r"$^\dagger$",
     "∞": r"$\infty$",
     "→": r"$\to$",
+    "↑": r"$\uparrow$",
+    "↓": r"$\downarrow$",
     "≤": r"$\le$",
     "≥": r"$\ge$",
     **{letter: letter for letter in "ßæÆœŒøØłŁµ‘’“”"},

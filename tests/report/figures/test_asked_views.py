@@ -112,7 +112,7 @@ def test_a_pareto_front_holds_the_settings_that_no_other_beats_in_both(report):
     written = report(scaling(View("pareto", x="flops", y="test_loss", better="lower")))
     line = written.plots()[0]["data"][0]
     assert line["x"] == [1, 2, 4, 8] and line["y"][1] == pytest.approx(4.5, abs=0.02)
-    assert "for lower flops and lower test_loss, the front by means holds 4 of 6" in written.said
+    assert "For lower flops and lower test_loss, the front by means holds 4 of 6" in written.said
     assert written.text.count(" beaten 2 ") == 2 and "is not clearly beaten" not in written.said
 
 
@@ -188,3 +188,27 @@ def test_a_float_compiles_and_can_be_referred_to(tmp_path):
     ran = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
     assert ran.returncode == 0, ran.stdout
     assert r"\newlabel{tab:my-table-2}{{2}" in (tmp_path / "paper.aux").read_text()
+
+
+def test_percent_leaves_a_cost_beside_an_accuracy_as_it_is(tmp_path):
+    view = View("table", y="acc", more_y=("flops",), percent=True)
+    text = exported(scaling(view, labels={"acc": "Acc (%) ↑"}), tmp_path / "t.tex")
+    assert r"Acc (\%) $\uparrow$ & flops \\" in text and "48.7" in text and "800" not in text
+
+
+def test_a_setting_that_lost_seeds_beats_no_other(report):
+    def measure(cell, noise):
+        return {"loss": np.nan if cell["k"] == 1 and cell["seed"] > 2 else cell["k"] + noise / 99}
+
+    view = View("pareto", x="k", better="lower")
+    said = report(build_results(crossed(measure, k=[1, 2]), views=(view,))).said
+    assert "holds 1 of 2 settings: k = 2; k = 1† is not compared" in said
+
+
+def test_an_axis_that_only_the_included_grid_has_is_said_to_be_so(report, tmp_path):
+    old = build_results(crossed(lambda c, e: {"loss": c["ds"] + e / 99}, ds=[0, 2]), name="old")
+    view = View("table", rows="grid", include=("old",), better="lower")
+    ours = build_results(crossed(lambda _, e: {"loss": 1 + e / 90}), views=(view,))
+    results = replace(ours, beside={"old": old})
+    assert "depends on ds, which only one of the two has" in report(results).said
+    assert "grid,old,study,loss" in exported(results, tmp_path / "e.csv", effects=True)
