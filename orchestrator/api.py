@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     import polars as pl
 
     from orchestrator.analysis.selection import Selection
-    from orchestrator.store.reading.history import History
 
 Location = str | os.PathLike[str] | None
 Flags = Mapping[str, Any] | Sequence[str] | str | None
@@ -116,9 +115,9 @@ def load(
     from orchestrator.analysis.tables.frames import cell_frame
     from orchestrator.analysis.tables.unfinished_rows import with_unfinished
 
-    steps = steps or unfinished
+    steps, past = steps or unfinished, "runs" if history else None
     request = _request(grid, store, data, set, where)
-    chosen = _selected(request, select, steps, unfinished, "runs" if history else None, ids)
+    chosen = _selected(request, select, steps=steps, unfinished=unfinished, history=past, ids=ids)
     return cell_frame(with_unfinished(chosen), steps)
 
 
@@ -178,25 +177,11 @@ def _as_a_command() -> Iterator[None]:
         yield
 
 
-def _selected(
-    request: Request,
-    select: Select,
-    steps: bool = False,
-    unfinished: bool = False,
-    history: History | None = None,
-    ids: bool = False,
-) -> Selection:
-    from orchestrator.analysis import selection
-    from orchestrator.commands.export import say_caveats
-    from orchestrator.planning.grid_lookup import open_results
-    from orchestrator.planning.trial_lookup import with_folders
-    from orchestrator.store.opening import open_store
+def _selected(request: Request, select: Select, **options: Any) -> Selection:
+    from orchestrator.commands.export import read_selection, say_caveats
 
     with _as_a_command():
-        results = open_results(request, every_step=steps, unfinished=unfinished, history=history)
-        if ids:
-            results = with_folders(open_store(request.store), results)
-        chosen = selection.select(results, _rule(select))
+        chosen = read_selection(request, _rule(select), **options)
     say_caveats(chosen)
     return chosen
 

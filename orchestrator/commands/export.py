@@ -15,6 +15,7 @@ from orchestrator.request import Request
 from orchestrator.store.opening import open_store
 from orchestrator.store.reading.history import History
 from orchestrator.terminal import say, show
+from orchestrator.trial import Rule
 from orchestrator.words import counted
 
 
@@ -43,10 +44,7 @@ def export(
     if as_float and (output is None or output.suffix.lower() != ".tex"):
         raise InputError("--float is for LaTeX, as in: orch export --summary --float -o table.tex")
     past: History | None = ("codes" if means else "runs") if history else None
-    results = open_results(request, every_step=steps, unfinished=unfinished, history=past)
-    if ids:
-        results = with_folders(open_store(request.store), results)
-    chosen = selection.select(results, select)
+    chosen = read_selection(request, select, steps, unfinished, past, ids)
     if output is not None:
         rows = write_export(
             with_unfinished(chosen), output, as_float=as_float, steps=steps, **of_means
@@ -60,6 +58,20 @@ def export(
     else:
         sys.stdout.write(as_csv(frame))
     say_caveats(chosen, steps)
+
+
+def read_selection(
+    request: Request,
+    select: str | Rule | None,
+    steps: bool = False,
+    unfinished: bool = False,
+    history: History | None = None,
+    ids: bool = False,
+) -> selection.Selection:
+    results = open_results(request, every_step=steps, unfinished=unfinished, history=history)
+    if ids:
+        results = with_folders(open_store(request.store), results)
+    return selection.select(results, select)
 
 
 def say_caveats(chosen: selection.Selection, steps: bool = False) -> None:

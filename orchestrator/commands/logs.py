@@ -11,8 +11,8 @@ from orchestrator.description import Description
 from orchestrator.planning.trial_lookup import trial_labels, trial_named
 from orchestrator.store.files import Files
 from orchestrator.store.reading.queries import cell_states, read_failures, read_logs
+from orchestrator.store.reading.unfinished_trials import Unfinished
 from orchestrator.store.runs.claims import live_run
-from orchestrator.store.runs.live import IS_OUTPUT, LiveReader, current, no_rows
 from orchestrator.terminal import harmless
 from orchestrator.words import moment
 
@@ -54,17 +54,11 @@ def _open_attempts(
 ) -> Iterator[str]:
     """The latest output of attempts that are running, or were when their submit died."""
     run = live_run(files, grid.name)
-    running = {entry["trial"] for entry in run.running} if run else set()
-    pieces = (rows.filter(IS_OUTPUT) for rows in LiveReader(files, grid.name).news())
-    ends = logs.group_by("trial").agg(pl.col("finished").max().dt.epoch("ns"))
-    outputs = dict(
-        current(pl.concat([no_rows(), *pieces]))
-        .join(ends, on="trial", how="left", maintain_order="left")
-        .filter((pl.col("attempt") > pl.col("finished")).fill_null(True))
-        .group_by("trial")
-        .agg(pl.col("text").str.join())
-        .iter_rows()
-    )
+    running = run.running_trials if run else set()
+    unfinished = Unfinished(files, grid.name, sampled=True)
+    unfinished.update()
+    unfinished.forget(logs.select("trial", "finished"))
+    outputs = unfinished.output()
     labels = trial_labels(grid, states, which & pl.col("trial").is_in(list(outputs)))
     for trial, label in labels.items():
         yield harmless(f"== {trial} {label}: {'running' if trial in running else 'cut off'}")

@@ -220,14 +220,13 @@ def metric_text(value: float | str) -> str:
 
 
 def _running_table(grid: Description, running: list[dict[str, Any]]) -> str:
-    # A submit of an earlier release gives no metrics.
-    shown = [(entry, entry.get("metrics", {})) for entry in running[:SHOWN_RUNNING]]
-    names = foremost_metrics(grid, (name for _, metrics in shown for name in metrics))
+    shown = running[:SHOWN_RUNNING]
+    names = foremost_metrics(grid, (name for entry in shown for name in entry["metrics"]))
     rows = [["trial", "node", "step", "so far", "left", *names[:SHOWN_METRICS], ""]]
-    for entry, metrics in shown:
+    for entry in shown:
         left = "" if entry["seconds_left"] is None else duration(entry["seconds_left"])
         times = [step_text(entry), duration(entry["seconds"]), left]
-        values = [metric_text(metrics.get(name, "")) for name in names[:SHOWN_METRICS]]
+        values = [metric_text(entry["metrics"].get(name, "")) for name in names[:SHOWN_METRICS]]
         rows.append([entry["trial"][:8], entry["host"], *times, *values, entry["settings"]])
     lines = [columns(rows)]
     if (hidden := len(running) - SHOWN_RUNNING) > 0:

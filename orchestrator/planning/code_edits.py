@@ -14,9 +14,9 @@ from orchestrator.grid.workload.sources import code_fingerprint, is_installed, s
 
 def is_edited(grid: Description) -> bool:
     """Whether the workload's files are here, and have changed since the submit."""
-    folder = _folder_of_code(grid)
-    files = list(map(Path, grid.workload.files))
-    return folder is not None and code_fingerprint(files, folder) != grid.workload.code
+    files = grid.workload.files
+    is_here = bool(grid.path and files) and all(Path(file).is_file() for file in files)
+    return is_here and with_own_code(grid).workload.code != grid.workload.code
 
 
 def with_own_code(grid: Description) -> Description:
@@ -43,8 +43,3 @@ def warn_of_unseen_edits(workload: WorkloadDescription) -> None:
             f"Your edit of {declared.folder / edited[0]} makes no result stale. If it changes "
             f"the numbers, add a revision to {declared.folder / FILE_NAME}."
         )
-
-
-def _folder_of_code(grid: Description) -> Path | None:
-    is_here = grid.workload.files and all(Path(file).is_file() for file in grid.workload.files)
-    return Path(grid.path).parent if grid.path and is_here else None

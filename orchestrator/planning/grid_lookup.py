@@ -110,11 +110,8 @@ def open_grid(files: Files, request: Request, *, look_at_data: bool = False) -> 
         if saved is None:
             raise
         return saved
-    return saved if saved is not None and _blind(cells) and grid == saved[0] else (grid, cells)
-
-
-def _blind(cells: pl.DataFrame) -> bool:
-    return cells["data"].has_nulls()
+    lacks_data = cells["data"].has_nulls()
+    return saved if saved is not None and lacks_data and grid == saved[0] else (grid, cells)
 
 
 def _expanded(files: Files, request: Request) -> Opened:

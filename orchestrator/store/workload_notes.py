@@ -93,7 +93,9 @@ class Accepted:
     def __init__(self, files: Files, workload: str) -> None:
         self._same_as: dict[str, str] = {}
         for note in _read(files, "accepted", workload):
-            self._join(note)
+            for old, new in note:
+                if self._root(old) != self._root(new):
+                    self._same_as[self._root(old)] = self._root(new)
 
     @property
     def is_empty(self) -> bool:
@@ -101,11 +103,6 @@ class Accepted:
 
     def canonical(self, stamp: Stamp) -> Stamp:
         return Stamp(self._root(stamp.code), self._root(stamp.data))
-
-    def _join(self, pairs: Iterable[tuple[str, str]]) -> None:
-        for old, new in pairs:
-            if self._root(old) != self._root(new):
-                self._same_as[self._root(old)] = self._root(new)
 
     def _root(self, fingerprint: str) -> str:
         while fingerprint in self._same_as:

@@ -144,9 +144,9 @@ def moments(values: Floats) -> tuple[Integers, Floats, Floats]:
     return n, mean, deviation
 
 
-def critical_t(n: Integers, alpha: float = ALPHA) -> Floats:
+def critical_t(n: Integers) -> Floats:
     """The multiple of the standard error that makes a 95% interval from n seeds."""
-    return _quantile(n - 1, alpha)
+    return _quantile(n - 1, ALPHA)
 
 
 def stein_total(deviation: Floats, first: Integers, target: float) -> Floats:

@@ -77,7 +77,7 @@ class OverviewBuilder:
         elif has_logged:
             self._take_values()
         entries = {entry["trial"]: entry for entry in run.running} if run else {}
-        outputs = self._live_outputs()
+        outputs = self._unfinished.output()
         for each in self._status.running[:MOST_RUNNING]:
             trial = each["trial"]
             self._last_rows[trial] = _running_row(each | entries[trial], outputs.get(trial, ""))
@@ -133,9 +133,6 @@ class OverviewBuilder:
         self.values = pl.concat([self._unfinished.values(self._open), self._just_done])
         self.version += 1
 
-    def _live_outputs(self) -> dict[str, str]:
-        return dict(self._unfinished.output().select("trial", "text").iter_rows())
-
     def _list_ended(self, just_done: pl.DataFrame) -> None:
         has_begun = pl.col("trial").is_in(self._unfinished.rows["trial"].unique().implode())
         ended = (
@@ -149,7 +146,7 @@ class OverviewBuilder:
         is_shown = pl.col("trial").is_in(ended["trial"].implode())
         labels = trial_labels(self._followed.grid, self._states, is_shown)
         # A run that died has left its trials' output only among the live rows.
-        outputs = self._live_outputs()
+        outputs = self._unfinished.output()
         for log in read_logs(self._files, ended["trial"]).to_dicts() if ended.height else ():
             output, traceback = log["output"] or "", log["traceback"] or ""
             outputs[log["trial"]] = output if traceback in output else output + traceback
@@ -185,7 +182,7 @@ class OverviewBuilder:
 
 def _running_row(entry: Mapping[str, Any], output: str) -> TrialRow:
     left = f", {duration(entry['seconds_left'])} left" if entry["seconds_left"] else ""
-    metrics = {name: metric_text(value) for name, value in entry.get("metrics", {}).items()}
+    metrics = {name: metric_text(value) for name, value in entry["metrics"].items()}
     where = f"{duration(entry['seconds'])} on {entry['host']}{left}"
     step, lines = step_text(entry), last_lines(output)
     return TrialRow(entry["trial"], entry["settings"], "running", where, step, metrics, lines)

@@ -57,10 +57,10 @@ class Unfinished:
             .cast(pl.Schema(UNFINISHED_COLUMNS))
         )
 
-    def output(self) -> pl.DataFrame:
-        """`trial`, `attempt` and `text`: the end of what each trial's newest attempt printed."""
-        pieces = self.rows.filter(IS_OUTPUT).group_by("trial", "attempt", maintain_order=True)
-        return pieces.agg(pl.col("text").str.join())
+    def output(self) -> dict[str, str]:
+        """The end of what each trial's newest attempt printed."""
+        pieces = self.rows.filter(IS_OUTPUT).group_by("trial", maintain_order=True)
+        return dict(pieces.agg(pl.col("text").str.join()).iter_rows())
 
     def _absorb(self, pending: list[pl.DataFrame]) -> None:
         news = pl.concat(pending)

@@ -60,7 +60,7 @@ def test_a_run_leaves_only_the_newest_curves_of_trials_without_a_result(files, m
     for trial in "abcd":
         died.add(pl.concat([logged(trial, 1, range(10)), printed(trial, 1, 2, "hi")]))
     LiveWriter(files, "g", "shard").add(logged("e", 1, [0]))
-    assert read(files).output()["text"].to_list() == ["hi"] * 4
+    assert list(read(files).output().values()) == ["hi"] * 4
 
     writer = LiveWriter(files, "g")
     writer.add(logged("b", 2, [0, 1]))
