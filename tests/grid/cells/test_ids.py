@@ -65,11 +65,11 @@ def test_a_new_version_changes_every_id(project):
 
 
 def test_an_edit_changes_the_code_and_no_id(project):
-    before = project.expand(GRID).cells
+    before = project.expand(GRID)
     edit(project, '"error": lr', '"error": -lr')
-    after = project.expand(GRID).cells
-    assert after["cell"].equals(before["cell"])
-    assert after["code"][0] != before["code"][0]
+    after = project.expand(GRID)
+    assert after.cells["cell"].equals(before.cells["cell"])
+    assert after.description.workload.code != before.description.workload.code
 
 
 @pytest.mark.parametrize(
