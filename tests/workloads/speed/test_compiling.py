@@ -26,7 +26,8 @@ def run(monkeypatch, warned):
         trial = Trial(keeps_model=True)
         classify(trial, **CELL | params)
         warned.extend(filter(None, [trial.warning]))
-        return trial.kept()["weights"], trial.values
+        # `assert_close` knows no subclass of float, such as `Examples`.
+        return trial.kept()["weights"], {key: float(value) for key, value in trial.values.items()}
 
     return run
 

@@ -52,7 +52,8 @@ def run(monkeypatch):
         trial = trial or Trial(keeps_model=True)
         classify(trial, **CELL | params)
         assert bool(trial.warning) == falls_back, trial.warning
-        return trial.kept()["weights"], trial.values
+        # `assert_close` knows no subclass of float, such as `Examples`.
+        return trial.kept()["weights"], {key: float(value) for key, value in trial.values.items()}
 
     return run
 
