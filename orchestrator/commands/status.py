@@ -14,6 +14,7 @@ import polars as pl
 
 from orchestrator.description import Description
 from orchestrator.planning.rerun_text import rerun_lines
+from orchestrator.planning.stage_notes import earlier_stage_notes
 from orchestrator.planning.stale_text import stale_lines
 from orchestrator.planning.trial_lookup import trial_labels
 from orchestrator.store.files import Files
@@ -52,7 +53,7 @@ class Status:
     """The cells whose results are stale, with their states."""
     advice: str
     """What runs the trials that have no result, if there are any."""
-    rerun_lines: list[str]
+    notes: list[str]
     stages: dict[str, dict[str, int]]
     """The counts of each earlier stage by its name, of the part that this grid needs."""
 
@@ -81,7 +82,7 @@ def status_of(files: Files, grid: Description, states: pl.DataFrame, run: Run | 
         is_search(files),
         states.filter("stale", role="cell"),
         f"{resuming_command(files)} does what is missing." if any_missing else "",
-        rerun_lines(files, grid, states),
+        rerun_lines(files, grid, states) + earlier_stage_notes(files, grid, states),
         _earlier_counts(files, grid, states),
     )
 
@@ -164,7 +165,7 @@ def status_text(status: Status) -> str:
         lines.append(early_line(counts["stopped_early"]))
     if counts["cancelled"] and not status.is_search:
         lines.append(CANCELLED_LINE)
-    lines += status.rerun_lines
+    lines += status.notes
     lines += stale_lines(status.stale)
     if status.running:
         lines += ["", _running_table(grid, status.running)]

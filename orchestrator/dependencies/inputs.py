@@ -9,7 +9,8 @@ from __future__ import annotations
 
 import re
 
-INPUT_MARK = re.compile(r"\|(\w+)=([0-9a-f]{20})@(\d+)")
+INPUT_MARK = re.compile(r"\|(\w+)=([0-9a-f]{20})@(\d+)(?:~\d+)?")
+"""An input's name, its cell, when that finished, and a checksum of the rule that selected it."""
 
 
 def id_entry(name: str) -> str:

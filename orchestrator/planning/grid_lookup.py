@@ -15,6 +15,7 @@ from orchestrator.planning.grid_edits import mention_edit
 from orchestrator.planning.presentation import with_presentation
 from orchestrator.planning.rerun_text import rerun_lines
 from orchestrator.planning.slices import slice_note
+from orchestrator.planning.stage_notes import earlier_stage_notes
 from orchestrator.request import Request
 from orchestrator.results import Results
 from orchestrator.store.files import Files
@@ -53,7 +54,11 @@ def open_results(
         results = read_results(files, grid, cells, every_step=every_step)
     if not history:
         results = with_earlier_choices(files, results)
-        notes = (*results.grid.notes, *rerun_lines(files, grid, results.cells))
+        notes = (
+            *results.grid.notes,
+            *rerun_lines(files, grid, results.cells),
+            *earlier_stage_notes(files, grid, cells),
+        )
         results = replace(results, grid=replace(results.grid, notes=notes))
     if not for_report and any(view.include for view in grid.views):
         results = _with_other_grids(files, results)

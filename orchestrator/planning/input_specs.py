@@ -77,7 +77,9 @@ def _selected_metrics(results: Results) -> defaultdict[str, dict[str, float | st
         # The grid's own report says what its rule lacks.
         selection = select(results, "last")
     metrics: defaultdict[str, dict[str, float | str]] = defaultdict(dict)
-    values = selection.values.join(selection.cells.select("row", "cell"), "row")
+    # An edit of a formula makes nothing stale, so no trial may depend on one.
+    logged = ~pl.col("name").is_in([each.name for each in results.grid.derived])
+    values = selection.values.filter(logged).join(selection.cells.select("row", "cell"), "row")
     for cell, name, value, text in values.select("cell", "name", "value", "text").iter_rows():
         metrics[cell][name] = text if value is None else value
     return metrics

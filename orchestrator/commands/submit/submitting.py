@@ -41,7 +41,7 @@ from orchestrator.scheduler.slurm.head import slurm_cluster
 from orchestrator.scheduler.stop_signals import StopSignals
 from orchestrator.store.files import Files
 from orchestrator.store.grid_names import NameTaken
-from orchestrator.store.grids import saved_submit
+from orchestrator.store.grids import saved_submit, saved_submits
 from orchestrator.store.opening import create_store, open_store
 from orchestrator.store.runs.claims import refuse_other_splits
 from orchestrator.store.runs.reruns import begin_rerun, end_rerun
@@ -93,10 +93,13 @@ def submit_grid(
 
 def _stages(files: Files, grid: Grid, options: RunOptions) -> list[Stage]:
     stages = read_stages(files, grid, options.shard)
+    needed = {need.grid for saved in saved_submits(files) for need in saved.grid.needs}
     for stage in stages:
         stage.grid = _with_jobs_grace(named_if_job(stage.grid))
-        if stage.users:
-            keeping = replace(stage.grid.execution, keep_models=True)
+        if stage.users or stage.grid.name in needed:
+            keeping = replace(
+                stage.grid.execution, keep_models=stage.grid.execution.keep_models or True
+            )
             stage.grid = replace(stage.grid, execution=keeping)
     return stages
 

@@ -96,7 +96,7 @@ class OverviewBuilder:
         notices = [SEARCH_NOTICE] if self._status.is_search else []
         if self._followed.error:
             notices.append(f"The grid is shown as it was before an edit: {self._followed.error}")
-        return notices if run else notices + self._status.rerun_lines
+        return notices if run else notices + self._status.notes
 
     def _note_running(self, run: Run | None) -> set[str]:
         """Returns the trials that run, or whose ending may not have reached the store yet."""

@@ -44,6 +44,8 @@ class ResumingTrial(Trial):
         )
         self.files = files
         self.saved = False
+        self.was_stopped = False
+        """Whether `save` has raised `Stopped`, which a bare `except` may have caught."""
         self.uses_checkpoints = False
         """Whether it has called `restore`, `checkpoint_due` or `save`."""
         self.live_metrics: LiveMetrics | None = None
@@ -118,6 +120,7 @@ class ResumingTrial(Trial):
             self.warning = f"a checkpoint could not be written, and the trial goes on: {error}"
         self._due_at = time.monotonic() + self._every
         if self._stop.is_set():
+            self.was_stopped = True
             raise Stopped
 
     def restore(self) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import pickle
 import shutil
+import stat
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from typing import Any
 from orchestrator.errors import OrchError
 from orchestrator.scheduler.folders.mirror import Items, items_in
 from orchestrator.scheduler.messages import InputSpec
-from orchestrator.store.files import Files, inside
+from orchestrator.store.files import Files, FolderFiles, inside
 from orchestrator.store.folder_contents import folder_contents
 from orchestrator.store.states import read_state
 from orchestrator.trial import Input
@@ -55,6 +56,12 @@ class InputFetcher:
             # Scripts often take the newest checkpoint.
             modified = entries[stored.name.removeprefix(f"{folder}/")].modified
             os.utime(path, (modified, modified))
+            if isinstance(self.files, FolderFiles):
+                path.chmod((self.files.root / stored.name).stat().st_mode | stat.S_IWUSR)
+        if isinstance(self.files, FolderFiles):
+            top = self.files.root / inside(folder)
+            for parent, _, _ in os.walk(top):
+                (local / Path(parent).relative_to(top)).mkdir(exist_ok=True)
 
 
 class _StoredInput(Input):

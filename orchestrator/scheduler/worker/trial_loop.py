@@ -146,6 +146,9 @@ class Worker:
         ):
             outcome = workspace.attempt(cells[0], trial, assignment.judge)
         self._returned = True
+        is_cut_short = workspace.had_sigterm() or trial.was_stopped
+        if is_cut_short and outcome.ending == Ending.DONE and not outcome.stopped_early:
+            outcome.ending = Ending.STOPPED
         outcome.saved, outcome.uses_checkpoints = trial.saved, trial.uses_checkpoints
         outcome.warning = trial.warning or outcome.warning
         if self._shared_files.is_touched:

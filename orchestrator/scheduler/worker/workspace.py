@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import pickle
 import shutil
@@ -151,6 +152,14 @@ class Workspace:
         self.signalled = True
         self.crash_recorder.note("signalled", 1)
 
+    def had_sigterm(self) -> bool:
+        """Whether one came since the last call, also if it went to the workload's own handler."""
+        with contextlib.suppress(OSError):
+            if signal.SIGTERM in os.read(self._signal_pipe, 1 << 16):
+                self.note_sigterm()
+                return True
+        return False
+
     def _take_sigterm(self) -> None:
         """Slurm and systemd signal every process, and the driver may not live to pass it on."""
 
@@ -162,9 +171,14 @@ class Workspace:
                 os._exit(128 + signal.SIGTERM)
 
         def leave_to_child() -> None:
+            signal.set_wakeup_fd(-1)
             if signal.getsignal(signal.SIGTERM) is handle:
                 signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
+        self._signal_pipe, written = os.pipe()
+        os.set_blocking(self._signal_pipe, False)
+        os.set_blocking(written, False)
+        signal.set_wakeup_fd(written, warn_on_full_buffer=False)
         signal.signal(signal.SIGTERM, handle)
         os.register_at_fork(after_in_child=leave_to_child)
         for name, patch in loader_workers.PATCHES.items():

@@ -38,11 +38,9 @@ def _data_changes(then: str | None, now: str | None) -> list[str]:
     used = used_inputs(then)
     replaced = [name for name, result in used_inputs(now).items() if used.get(name) != result]
     changes = [f"its input {name} has another result now" for name in replaced]
-    return (
-        changes
-        if changes and without_inputs(then) == without_inputs(now)
-        else [*changes, OTHER_DATA]
-    )
+    if not used or without_inputs(then) != without_inputs(now):
+        return [*changes, OTHER_DATA]
+    return changes or ["the `select` of an earlier stage has changed"]
 
 
 class Freshness:

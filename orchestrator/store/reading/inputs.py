@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import zlib
 from collections.abc import Mapping
 
 import polars as pl
@@ -13,6 +14,7 @@ from orchestrator.grid.cells.input_keys import OWN_KEY, needed_key, with_keys
 from orchestrator.store.files import Files
 from orchestrator.store.grids import read_cells, saved_submit, with_code_now
 from orchestrator.store.reading import queries
+from orchestrator.trial import Rule
 
 STALE_INPUT = "stale_input"
 """The column that `with_inputs` adds: why a cell's result is stale through an input, as JSON."""
@@ -26,7 +28,9 @@ def chosen_results(files: Files, grid: Description, states: pl.DataFrame) -> pl.
     `states` are the stage's `cell_states`. Of several cells with one key, its rule selects among
     those that are done. A key is left out if the rule cannot.
     """
-    own = states.filter(role="cell").select(OWN_KEY, *_CHOSEN, "stale")
+    own = states.filter(role="cell").select(
+        OWN_KEY, *_CHOSEN, "stale", rule=pl.lit(_rule_mark(grid))
+    )
     done = own.filter(pl.col("finished").is_not_null())
     if not grid.searched or done.is_empty():
         return done
@@ -46,6 +50,13 @@ def chosen_results(files: Files, grid: Description, states: pl.DataFrame) -> pl.
     )
 
 
+def _rule_mark(grid: Description) -> str:
+    """The rule decides at which step an input's metrics are taken, so another is another input."""
+    rule = grid.select
+    text = f"{rule.best}:{rule.metric}" if isinstance(rule, Rule) else rule
+    return f"~{zlib.crc32(text.encode())}" if text else ""
+
+
 def with_inputs(cells: pl.DataFrame, chosen: Mapping[str, pl.DataFrame]) -> pl.DataFrame:
     """Adds to `data` the result that each input has now. `chosen` has `chosen_results` by name.
 
@@ -55,7 +66,7 @@ def with_inputs(cells: pl.DataFrame, chosen: Mapping[str, pl.DataFrame]) -> pl.D
     for name, results in sorted(chosen.items()):
         finished = pl.col("finished").dt.epoch("us")
         marks = results.select(
-            "key", "stale", mark=pl.format(f"|{name}={{}}@{{}}", "cell", finished)
+            "key", "stale", mark=pl.format(f"|{name}={{}}@{{}}{{}}", "cell", finished, "rule")
         )
         found = cells.select(needed_key(name)).join(marks, "key", "left", maintain_order="left")
         data += found["mark"]
@@ -112,5 +123,11 @@ def without_states(states: pl.DataFrame) -> pl.DataFrame:
 
 
 _NO_RESULTS = pl.Schema(
-    {"key": pl.String(), "cell": pl.String(), "finished": pl.Datetime("us"), "stale": pl.Boolean()}
+    {
+        "key": pl.String(),
+        "cell": pl.String(),
+        "finished": pl.Datetime("us"),
+        "stale": pl.Boolean(),
+        "rule": pl.String(),
+    }
 )

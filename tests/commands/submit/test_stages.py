@@ -101,6 +101,9 @@ def test_one_submit_runs_a_chain_and_later_ones_only_what_is_missing(chain):
     chain.edit("score.py", '"width"', '"width" + ""')
     assert stale() == [0, 0, 4]
     chain.edit("score.py", '"width" + ""', '"width"')
+    chain.edit("adapt.yaml", "axes:", "select: {min: base_loss}\naxes:")
+    assert stale() == [0, 0, 4]
+    assert "adapt.yaml was edited" in chain.read("status")
     chain.edit("model.py", "lr - 0.1", "0.1 - lr")
     assert stale() == [4, 4, 4]
 

@@ -178,6 +178,35 @@ def test_a_function_without_checkpoints_that_finishes_within_grace_keeps_its_res
     assert lab.export()["value"].to_list() == [7]
 
 
+def test_what_a_function_returns_after_it_was_cut_short_is_no_result(cluster_lab):
+    lab = cluster_lab
+    lab.write(
+        "cut.py",
+        """
+        import os, pathlib, signal
+
+        def run(trial, kind):
+            if pathlib.Path(kind).exists():
+                return {"got": "whole"}
+            pathlib.Path(kind).touch()
+            if kind == "handler":
+                signal.signal(signal.SIGTERM, lambda *_: None)
+            if kind != "bare":
+                os.kill(os.getpid(), signal.SIGTERM)
+                return {"got": "part"}
+            # As a request to stop does.
+            trial._stop.set()
+            try:
+                trial.save(1)
+            except BaseException:
+                return {"got": "part"}
+        """,
+    )
+    lab.write("grid.yaml", "workload: cut.py:run\naxes: {kind: [plain, handler, bare]}")
+    lab.orch("submit", "grid.yaml")
+    assert lab.export()["got"].to_list() == ["whole"] * 3
+
+
 def test_a_worker_that_alone_gets_sigterm_checkpoints_and_the_run_goes_on(cluster_lab):
     lab = cluster_lab
     submit = start(lab, ["quick"], "--set", "grace=5m")
