@@ -10,8 +10,8 @@ from orchestrator.scheduler.processes import oom_kills
 
 PRELUDE = """
 import os, sys
-from orchestrator.scheduler.worker.process_cleanup import Leftovers
-leftovers = Leftovers([os.path.abspath("lazy.py")])
+from orchestrator.scheduler.worker.process_cleanup import ProcessCleaner
+leftovers = ProcessCleaner([os.path.abspath("lazy.py")])
 
 def after(trial):
     leftovers.begin()
