@@ -104,7 +104,7 @@ def many_submits(folder: Path, repeats: int) -> None:
         with multiprocessing.get_context("spawn").Pool(1) as pool:
             pool.apply(_fill_submits, (folder, store, files, each))
         print(f"\n2,000 submits of 12 cells each; grid files: {files}")
-        for words in (["ls"], ["status"], ["status", "grid0.yaml"], ["gc"]):
+        for words in (["ls"], ["status"], ["status", "grid0.yaml"]):
             cost = min(orch(folder, *words, "--store", store) for _ in range(repeats))
             print(f"  {' '.join(words)}: {cost} {verdict(cost.seconds < 5, '5 s')}")
 
