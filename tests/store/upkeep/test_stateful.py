@@ -1,7 +1,7 @@
 """Random edits, submits, accepts, merges, removals and `gc`, against a small model.
 
-Two projects have a `sweep.yaml` and a `work.py` each, so their cells have equal ids. Both use two
-stores. A trial reads `work.py` and its model's configuration, and its result is a serial number.
+Two projects have a `sweep.yaml` and a `sweeps.py` each, so their cells have equal ids. Both use
+two stores. A trial reads `sweeps.py` and its configuration, and its result is a serial number.
 """
 
 import contextlib
@@ -52,7 +52,7 @@ class Upkeep(RuleBasedStateMachine):
         self.shown = {}
         for project in PROJECTS:
             (self.top / project).mkdir()
-            grid = "workload: work.py:run\naxes: {model: [a, b]}\nseeds: 2\n"
+            grid = "workload: sweeps.py:run\naxes: {model: [a, b]}\nseeds: 2\n"
             (self.top / project / "sweep.yaml").write_text(f"description: {project}\n{grid}")
             for file in ("code", *MODELS):
                 self.edit(project, file, PROJECTS.index(project), "")
@@ -199,7 +199,7 @@ class Upkeep(RuleBasedStateMachine):
         return self.texts[project, "code"], self.texts[project, model]
 
     def path(self, project, file):
-        return self.top / project / ("work.py" if file == "code" else f"{file}.yaml")
+        return self.top / project / ("sweeps.py" if file == "code" else f"{file}.yaml")
 
     def request(self, store, project, wheres=()):
         return Request(str(self.top / project / "sweep.yaml"), str(self.top / store), wheres=wheres)
