@@ -17,7 +17,14 @@ from orchestrator.store.grids import save_grid
 from orchestrator.store.journal import write_part
 from orchestrator.store.opening import create_store, open_store
 from orchestrator.store.states import MODELS, State, write_state
-from orchestrator.store.tables import FOLDERS, RECORDS, index_table
+from orchestrator.store.tables import (
+    DEPENDENCIES,
+    FOLDERS,
+    RECORDS,
+    SOURCES,
+    index_table,
+    read_table,
+)
 from orchestrator.store.workload_notes import Stamp, note_defaults
 
 
@@ -88,7 +95,12 @@ class Study:
             )
             for table in (RECORDS, FOLDERS)
         ]
-        return rows, {name: size for name, size in files.items() if not name.startswith(varying)}
+        varying += ("dependencies/", "sources/")
+        held = {name: size for name, size in files.items() if not name.startswith(varying)}
+        for table in (DEPENDENCIES, SOURCES):
+            keys = read_table(open_store(root), table, [table.key])[table.key]
+            held |= {f"{table.name}/{key}": 0 for key in keys}
+        return rows, held
 
     def count(self, folder, store="results"):
         return len(list((self.lab.folder / store / folder).glob("*")))
