@@ -33,9 +33,9 @@ for method in ("write", "delete", "delete_folder"):
     setattr(FolderFiles, method, fatal(getattr(FolderFiles, method)))
 for last in itertools.count():
     changes = itertools.count()
-    shutil.copytree("results", f"killed{last}")
+    shutil.copytree("results", f"killed{last:03}")
     if not os.fork():
-        app([*WORDS, "--yes", "--store", f"killed{last}"], standalone_mode=False)
+        app([*WORDS, "--yes", "--store", f"killed{last:03}"], standalone_mode=False)
         os._exit(0)
     status = os.wait()[1]
     if status != signal.SIGKILL:
@@ -67,7 +67,7 @@ def results_with_folders(store, name):
 @pytest.mark.parametrize("words", [["rm", "doomed"], ["gc"], ["merge", "other", "--trust"]])
 def test_a_kill_at_any_point_harms_nothing_and_the_same_command_finishes(crowded, lab, words):
     lab.python(f"WORDS = {words}\n{KILLED_AT_EACH_CHANGE}")
-    stores = [f"killed{number}" for number in range(len(list(lab.folder.glob("killed*"))))]
+    stores = [f"killed{number:03}" for number in range(len(list(lab.folder.glob("killed*"))))]
     assert len(stores) > 6
     whole = crowded.contents(stores.pop())
     for store in stores:
