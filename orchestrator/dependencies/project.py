@@ -121,6 +121,8 @@ class Project:
         if place is not None:
             if self._digest(place, read.is_pattern) == read.digest:
                 return None
+            if read.through is not None:
+                return f"changed since {read.through} was made from it, so delete that file"
             return "is new" if read.digest == ABSENT else "changed"
         if self._is_gone(path, read):
             return "is gone"

@@ -23,6 +23,8 @@ class Read(NamedTuple):
     source: str | None = None
     """The key of its text in the store, if that was saved."""
     is_pattern: bool = False
+    through: str | None = None
+    """The file that the trial read in its place, which an earlier trial had made from it."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,9 @@ class Dependencies:
         """What a result has in its column `code`."""
         if not self.files:
             return self.declared
-        digests = sorted((path, read.digest) for path, read in self.files.items())
+        digests = sorted(
+            (path, read.digest, read.through or "") for path, read in self.files.items()
+        )
         content = ascii((digests, self.declared, self.entry)).encode()
         return hashlib.blake2b(content, digest_size=8).hexdigest()
 
@@ -54,7 +58,10 @@ class Dependencies:
         return replace(self, files=files)
 
     def as_row(self) -> dict[str, Any]:
-        files = [(_storable(path), *read) for path, read in sorted(self.files.items())]
+        files = [
+            (_storable(path), *read._replace(through=read.through and _storable(read.through)))
+            for path, read in sorted(self.files.items())
+        ]
         return {
             "files": files,
             "declared": self.declared,

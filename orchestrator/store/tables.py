@@ -216,6 +216,7 @@ DEPENDENCIES = Table(
                     "digest": pl.String,
                     "source": pl.String,
                     "is_pattern": pl.Boolean,
+                    "through": pl.String,
                 }
             )
         ),

@@ -39,7 +39,7 @@ PYTHON = "python"
 """A Python of the version in `detail` began."""
 
 MOST_CHILDREN = 100
-"""A folder in which more files or subfolders are read is logged as a whole."""
+"""A folder below which more files of one kind are read is logged as a whole."""
 COPIED_BYTES = 1 << 20
 LENGTH_BYTES = 4
 
@@ -137,7 +137,9 @@ class Hook:
         self._packages: set[tuple[str, str]] = set()
         self._copied: set[tuple[Any, ...]] = set()
         self._seen: set[tuple[Any, ...]] = set()
-        self._children: dict[tuple[str, str], set[str]] = {}
+        self._counts: dict[tuple[str, str], int] = {}
+        self._skipped: set[tuple[str, str]] = set()
+        """Crowded folders and suffixes as `open` was given them, to be known at a glance."""
         self._crowded: set[tuple[str, str]] = set()
 
     def install(self) -> None:
@@ -147,6 +149,7 @@ class Hook:
             "import": self._imported,
             "ctypes.dlopen": self._loaded,
             "sqlite3.connect": self._connected,
+            "os.chdir": lambda _: self._skipped.clear(),
             "os.listdir": self._listed,
             "os.scandir": self._listed,
             "os.rename": self._renamed,
@@ -189,7 +192,7 @@ class Hook:
     def forget(self) -> None:
         """Makes it log again what it has logged before, for a new trial in this process."""
         if self._seen:
-            self._seen, self._children, self._crowded = set(), {}, set()
+            self._seen, self._counts, self._crowded, self._skipped = set(), {}, set(), set()
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
@@ -203,9 +206,11 @@ class Hook:
                 self._busy.discard(get_ident())
 
     def _opened(self, file: Any, _mode: Any, flags: int) -> None:
-        if get_ident() in self._busy or isinstance(file, int):
+        text = str(file)
+        kind = (text.rpartition("/")[0], text.rpartition(".")[2])
+        if kind[1] == "pyc" or (not flags & (_WRITING | os.O_RDWR) and kind in self._skipped):
             return
-        if isinstance(file, str) and file.endswith(".pyc"):
+        if get_ident() in self._busy or isinstance(file, int):
             return
         if flags & _WRITING:
             access = "append" if flags & os.O_APPEND else "replace" if flags & os.O_TRUNC else None
@@ -284,6 +289,7 @@ class Hook:
         folder, _, name = path.rpartition("/")
         suffix = os.path.splitext(name)[1]
         if kind == READ and self._crowded and is_crowded(folder, suffix, self._crowded):
+            self._skipped.add((given.rpartition("/")[0], given.rpartition(".")[2]))
             return
         if not self._places.is_users(path):
             return
@@ -311,16 +317,15 @@ class Hook:
         return None
 
     def _count(self, path: str, suffix: str) -> None:
-        folder, _, name = path.rpartition("/")
+        """A crowded folder counts as one file of those above it."""
+        folder, change = path.rpartition("/")[0], 1
         while not (self._settings.project + "/").startswith(folder + "/"):
-            children = self._children.setdefault((folder, suffix), set())
-            if name in children:
-                return
-            children.add(name)
-            if len(children) > MOST_CHILDREN:
+            count = self._counts[folder, suffix] = self._counts.get((folder, suffix), 0) + change
+            if count > MOST_CHILDREN:
                 self._crowded.add((folder, suffix))
                 self._log(Event(MANY, folder, time.time_ns(), detail=suffix))
-            folder, _, name = folder.rpartition("/")
+                change += 1 - count
+            folder = folder.rpartition("/")[0]
 
     def _log(self, event: Event) -> None:
         """Any other error fails the trial, since its result would lack a dependency."""

@@ -30,6 +30,7 @@ from orchestrator.scheduler.messages import Observed
 from orchestrator.scheduler.observing import audit_hook
 from orchestrator.scheduler.observing.audit_hook import Event, Hook, Places, Settings
 from orchestrator.scheduler.observing.carry_over import CarryOver
+from orchestrator.scheduler.observing.derived_files import note_outputs, with_origins
 from orchestrator.scheduler.observing.event_log import EventLog
 from orchestrator.scheduler.observing.named_files import Named
 from orchestrator.scheduler.observing.packages import versions_of
@@ -249,6 +250,10 @@ class Observer:
         for file in source_files(list(map(Path, self._unseen_scripts())), self._folder):
             if str(file) not in files and self._counts(str(file)):
                 files[str(file)] = self._files.of_text(str(file), file.read_bytes())
+        if self._is_observed:
+            origins = with_origins(activity, files, self._folder)
+            files = {p: read for p, read in origins.items() if p in files or self._counts(p)}
+            note_outputs(activity, files)
         patterns, tracked = self._files.tracked()
         return self._relative(tracked | files) | patterns
 

@@ -102,7 +102,12 @@ class TrialFiles:
 
     def of(self, activity: Activity) -> dict[str, Read]:
         """By absolute path, or by absolute pattern."""
-        crowded = {(folder, suffix) for folder, suffix in activity.crowded if self._counts(folder)}
+        crowded = {
+            (folder, suffix)
+            for folder, suffix in activity.crowded
+            if not is_crowded(folder.rpartition("/")[0], suffix, activity.crowded)
+            and self._counts(folder)
+        }
         paths = [
             path
             for path in {*activity.reads, *activity.at_start}

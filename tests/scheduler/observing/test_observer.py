@@ -184,6 +184,37 @@ def test_a_new_file_counts_in_a_folder_of_which_the_trial_read_all(lab):
     assert changes(lab, observed) == ["all/*.csv changed"]
 
 
+def test_a_prepared_file_carries_what_it_was_made_from_and_a_download_nothing(lab):
+    lab.write(
+        "a.py",
+        """
+        import os, time
+        if not os.path.exists("made.txt"):
+            open("download.txt", "w").write("1")
+            time.sleep(0.05)
+            import prep
+            open("made.txt", "w").write(open("raw.txt").read())
+            time.sleep(0.05)
+            open("later.txt").read()
+        open("made.txt").read()
+        """,
+    )
+    lab.write("b.py", "open('download.txt').read()")
+    for name in ("prep.py", "raw.txt", "later.txt"):
+        lab.write(name, "1")
+    observe(lab, "python a.py")
+    reader = observe(lab, "python a.py")
+    assert set(reader.record.files) == {"a.py", "made.txt", "prep.py", "raw.txt"}
+    assert set(observe(lab, "python b.py").record.files) == {"b.py", "download.txt"}
+    assert changes(lab, reader) == []
+
+    lab.write("raw.txt", "2")
+    told = ["raw.txt changed since made.txt was made from it, so delete that file"]
+    assert changes(lab, reader) == changes(lab, observe(lab, "python a.py")) == told
+    (lab.folder / "made.txt").unlink()
+    assert [changes(lab, observe(lab, "python a.py")) for _ in range(2)] == [[], []]
+
+
 def test_a_python_that_cannot_be_observed_is_named_and_its_imports_count(lab):
     lab.write("a.py", "import model")
     lab.write("model.py", "")
