@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import polars as pl
 
-from orchestrator.commands.watch import watched
+from orchestrator.commands.watch import live_page
 from orchestrator.planning.grid_lookup import open_latest
 from orchestrator.request import Request
 from orchestrator.store.files import open_files
@@ -53,8 +53,8 @@ def test_a_watched_page_follows_a_trial_in_a_bucket(study, lab, monkeypatch):  #
     study.run("grid", "axes: {a: [1, 2]}")
     lab.read("rm", "grid", "--where", "a=2", "--yes")
     lab.read("merge", "results", "--yes", "--store", store)
-    monkeypatch.setattr(watched, "FRESH_SECONDS", 0)
-    page, files = watched.Watched(Request("grid", store=store), None), open_files(store)
+    monkeypatch.setattr(live_page, "FRESH_SECONDS", 0)
+    page, files = live_page.LivePage(Request("grid", store=store), None), open_files(store)
     assert "1 done" in page.page()
     trial = open_latest(files, "grid")[1]["trial"][1]
     rows = [(trial, 1, None, step, "y", y, None) for step, y in enumerate([1, float("nan")])]
