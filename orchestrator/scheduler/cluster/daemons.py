@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
+import itertools
 import os
 import random
 import shutil
@@ -25,6 +25,7 @@ from orchestrator.scheduler.cluster.ray_internals import AGENT_PORTS, NO_CLOUD_P
 from orchestrator.scheduler.processes import CLUSTER_MARK, end_marked
 
 TRIES = 3
+DASHBOARD_PORT = 8265
 PORTS = range(20000, 32000)
 """Below those that the system hands out by itself, so that one stays free until Ray binds it."""
 LARGEST_OBJECT_STORE = 2 << 30
@@ -87,7 +88,9 @@ class OwnNode:
     def start_dashboard(self) -> str | None:
         (self.folder / NO_CLOUD_PROBE).write_text("{}")
         os.environ["HOME"] = str(self.folder)
-        return self._daemons.start_dashboard()
+        # On a shared server, someone else's Ray may have the usual port.
+        port = DASHBOARD_PORT if _is_free(DASHBOARD_PORT) else free_ports(1)[0]
+        return self._daemons.start_dashboard(port)
 
     def daemon_errors(self) -> str:
         """The start of what Ray's main daemons wrote as errors; a stack trace follows it."""
@@ -101,11 +104,13 @@ class OwnNode:
 
 
 def free_ports(count: int) -> list[int]:
-    free: list[int] = []
-    for port in random.sample(PORTS, len(PORTS)):
-        with socket.socket() as probe, contextlib.suppress(OSError):
+    return list(itertools.islice(filter(_is_free, random.sample(PORTS, len(PORTS))), count))
+
+
+def _is_free(port: int) -> bool:
+    with socket.socket() as probe:
+        try:
             probe.bind(("", port))
-            free.append(port)
-        if len(free) == count:
-            break
-    return free
+        except OSError:
+            return False
+    return True

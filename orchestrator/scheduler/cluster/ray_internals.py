@@ -83,8 +83,9 @@ class Daemons:
             )
         self.address: str = self._node.gcs_address
 
-    def start_dashboard(self) -> str | None:
+    def start_dashboard(self, port: int) -> str | None:
         """Its address, or None if it did not come up. The daemons end with the calling thread."""
+        self._node._ray_params.update(dashboard_port=port)
         self._node.start_monitor()
         self._start_api_server(self._node, include_dashboard=True, raise_on_failure=False)
         url: str | None = self._node.webui_url

@@ -17,11 +17,11 @@ class GpuMemorySampler:
     def __init__(self, gpus: list[Gpu]) -> None:
         self.peak = 0
         self._gpus = gpus
-        self._ended = threading.Event()
-        self._thread = threading.Thread(target=self._sample_until_ended, daemon=True)
 
     def __enter__(self) -> GpuMemorySampler:
         if self._gpus:
+            self._ended = threading.Event()
+            self._thread = threading.Thread(target=self._sample_until_ended, daemon=True)
             self._thread.start()
         return self
 

@@ -123,7 +123,9 @@ class _Environment:
         change(name, *value)
         name = os.fsencode(name)
         # A module is imported once, so what it sets must last as long as it does.
-        if not any(_module(frame) == "importlib._bootstrap" for frame in _stack(sys._getframe())):
+        # orch sets its own variables for each trial, and looking at the stack would slow that.
+        frames = () if name.startswith(b"ORCH_") else _stack(sys._getframe())
+        if not any(_module(frame) == "importlib._bootstrap" for frame in frames):
             self._changed.add(name)
         elif value:
             self._usual[name] = os.fsencode(*value)

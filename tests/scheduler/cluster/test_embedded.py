@@ -1,9 +1,11 @@
 """The embedded cluster, watched from outside while it runs a trial."""
 
+import contextlib
 import json
 import os
 import re
 import shutil
+import socket
 import sys
 import urllib.error
 import urllib.request
@@ -57,7 +59,17 @@ def test_it_listens_and_connects_on_loopback_only(lab, root):
     assert addresses and set(addresses) <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 
 
-def test_its_dashboard_needs_the_token_and_shows_tasks_logs_and_counts(lab, shared_cluster):
+@pytest.fixture
+def usual_port_taken():
+    with socket.socket() as colleagues_dashboard:
+        with contextlib.suppress(OSError):
+            colleagues_dashboard.bind(("127.0.0.1", 8265))
+        yield
+
+
+def test_its_dashboard_needs_the_token_and_shows_tasks_logs_and_counts(
+    lab, shared_cluster, usual_port_taken
+):
     # The shared cluster is up already, as that of another submit may be.
     submit = start_waiting(lab)
     announced = next(line for line in submit.stderr if line.startswith("Dashboard"))
