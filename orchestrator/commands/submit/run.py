@@ -20,11 +20,11 @@ from orchestrator.commands.submit.submission import Submission
 from orchestrator.request import DEFAULT_STORE
 from orchestrator.scheduler.cluster.connection import Cluster
 from orchestrator.scheduler.cluster.snapshot import Snapshot
-from orchestrator.scheduler.driver import Driver
-from orchestrator.scheduler.grid_queue import GridQueue
-from orchestrator.scheduler.live_feed import LiveFeed
-from orchestrator.scheduler.pool import Pool
-from orchestrator.scheduler.recorder import Recorder
+from orchestrator.scheduler.driver.grid_queue import GridQueue
+from orchestrator.scheduler.driver.live_feed import LiveFeed
+from orchestrator.scheduler.driver.loop import Driver
+from orchestrator.scheduler.driver.pool import Pool
+from orchestrator.scheduler.driver.recorder import Recorder
 from orchestrator.scheduler.worker.trial_loop import StoreAddress
 from orchestrator.scheduler.worker.workspace import worker_config
 from orchestrator.store.files import FolderFiles, PatientFiles

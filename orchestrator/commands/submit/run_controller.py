@@ -32,7 +32,7 @@ from orchestrator.words import counted
 
 if TYPE_CHECKING:
     # It brings Ray, which a submit with nothing to run does without.
-    from orchestrator.scheduler.grid_queue import GridQueue
+    from orchestrator.scheduler.driver.grid_queue import GridQueue
 
 POLL_SECONDS = 1.0
 

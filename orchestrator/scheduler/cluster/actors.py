@@ -60,7 +60,7 @@ class NodeAgent:
 
     def __init__(self, code: dict[str, Any]) -> None:
         freeze(code["own"], code["packages"])
-        from orchestrator.scheduler.worker import inspection
+        from orchestrator.scheduler.monitoring import inspection
 
         self._inspection = inspection
 

@@ -15,8 +15,8 @@ from typing import Any
 from orchestrator.metric_log.rows import Logged, Row, Value
 from orchestrator.scheduler.folders.trial_folder import TrialFolder
 from orchestrator.scheduler.messages import Assignment, Ending, Outcome, Stopped, TrialProgress
+from orchestrator.scheduler.monitoring.live_metrics import LiveMetrics
 from orchestrator.scheduler.observing.notes import Notes
-from orchestrator.scheduler.worker.live_metrics import LiveMetrics
 from orchestrator.store.files import Files
 from orchestrator.store.states import MODELS, State, read_state, write_state
 from orchestrator.trial import Params, Trial

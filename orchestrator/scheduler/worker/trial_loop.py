@@ -25,10 +25,10 @@ from orchestrator.scheduler.messages import (
     WorkerInfo,
     params_of,
 )
+from orchestrator.scheduler.monitoring.live_metrics import LiveMetrics
 from orchestrator.scheduler.observing.notes import Notes
 from orchestrator.scheduler.processes import oom_kills
 from orchestrator.scheduler.worker.checkpointing import ResumingTrial
-from orchestrator.scheduler.worker.live_metrics import LiveMetrics
 from orchestrator.scheduler.worker.relay import RelayedFiles
 from orchestrator.scheduler.worker.stored_inputs import InputFetcher
 from orchestrator.scheduler.worker.workspace import Workspace

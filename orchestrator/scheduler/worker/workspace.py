@@ -21,15 +21,15 @@ from orchestrator.scheduler.gpus import nvml
 from orchestrator.scheduler.gpus.peak_memory import GpuMemorySampler
 from orchestrator.scheduler.import_hook import after_import, hand_down
 from orchestrator.scheduler.messages import Ending, Judge, Outcome
+from orchestrator.scheduler.monitoring.capture import OutputCapture
+from orchestrator.scheduler.monitoring.crash_recorder import CrashRecorder
+from orchestrator.scheduler.monitoring.worker_files import WorkerFiles
 from orchestrator.scheduler.observing.observer import Observer
 from orchestrator.scheduler.observing.python_shims import write_shims
 from orchestrator.scheduler.processes import WORKER_MARK, end_marked
-from orchestrator.scheduler.worker.capture import OutputCapture
-from orchestrator.scheduler.worker.crash_recorder import CrashRecorder
 from orchestrator.scheduler.worker.gpu_check import UNKNOWN_GPU
 from orchestrator.scheduler.worker.process_cleanup import ProcessCleaner
 from orchestrator.scheduler.worker.runner import Runner, explain_command, thread_limits
-from orchestrator.scheduler.worker.worker_files import WorkerFiles
 from orchestrator.trial import Params, Trial
 
 if TYPE_CHECKING:

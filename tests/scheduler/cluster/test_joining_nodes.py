@@ -46,7 +46,7 @@ def test_a_run_gives_up_when_every_new_node_is_unusable(lab, join):
     said = lab.python(
         f"""
         import orchestrator
-        from orchestrator.scheduler import worker_scaler
+        from orchestrator.scheduler.driver import worker_scaler
 
         worker_scaler.UNUSABLE_NODES = 2
         orchestrator.submit("g.yaml", address="{join.address}")

@@ -9,11 +9,11 @@ import psutil
 
 from orchestrator.scheduler.folders.trial_folder import drop_local_copy
 from orchestrator.scheduler.messages import Cursor, News, Outcome
+from orchestrator.scheduler.monitoring.capture import read_newest, read_output
+from orchestrator.scheduler.monitoring.crash_recorder import explain_death
+from orchestrator.scheduler.monitoring.live_metrics import read_metrics
+from orchestrator.scheduler.monitoring.worker_files import WorkerFiles
 from orchestrator.scheduler.processes import WORKER_MARK, end_marked
-from orchestrator.scheduler.worker.capture import read_newest, read_output
-from orchestrator.scheduler.worker.crash_recorder import explain_death
-from orchestrator.scheduler.worker.live_metrics import read_metrics
-from orchestrator.scheduler.worker.worker_files import WorkerFiles
 from orchestrator.trial import Logged
 
 EXIT_SECONDS = 5

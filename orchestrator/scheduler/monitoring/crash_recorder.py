@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from orchestrator.scheduler.messages import Ending, Outcome
+from orchestrator.scheduler.monitoring.worker_files import NOTES, Notes, WorkerFiles
 from orchestrator.scheduler.processes import oom_kills
-from orchestrator.scheduler.worker.worker_files import NOTES, Notes, WorkerFiles
 
 _FIELD = struct.Struct("Q")
 

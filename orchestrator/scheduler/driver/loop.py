@@ -7,11 +7,19 @@ from collections.abc import Callable
 
 from orchestrator.errors import OrchError
 from orchestrator.scheduler.cluster.connection import Cluster
-from orchestrator.scheduler.grid_queue import GridQueue
+from orchestrator.scheduler.driver.grid_queue import GridQueue
+from orchestrator.scheduler.driver.pool import (
+    Died,
+    Event,
+    Pool,
+    Reported,
+    Returned,
+    Started,
+    WorkerHandle,
+)
+from orchestrator.scheduler.driver.worker_scaler import WorkerScaler
 from orchestrator.scheduler.policy.decisions import EQUAL_FAILURES
 from orchestrator.scheduler.policy.stops import Phase, StopReason
-from orchestrator.scheduler.pool import Died, Event, Pool, Reported, Returned, Started, WorkerHandle
-from orchestrator.scheduler.worker_scaler import WorkerScaler
 
 TICK_SECONDS = 0.25
 NODES_SECONDS = 2.0

@@ -4,9 +4,9 @@ import pytest
 
 from orchestrator.errors import OrchError
 from orchestrator.grid.file.spec import Execution
+from orchestrator.scheduler.driver.pool import WorkerHandle
+from orchestrator.scheduler.driver.worker_scaler import START_FAILURES, WorkerScaler
 from orchestrator.scheduler.policy.decisions import Policy
-from orchestrator.scheduler.pool import WorkerHandle
-from orchestrator.scheduler.worker_scaler import START_FAILURES, WorkerScaler
 
 
 def test_workers_that_die_together_as_they_start_end_no_run_but_one_after_another_do():

@@ -8,12 +8,12 @@ import time
 
 from orchestrator.errors import OrchError
 from orchestrator.scheduler.cluster.connection import Cluster, Node, NodeProvider, NodeWish
-from orchestrator.scheduler.lane import Lane
+from orchestrator.scheduler.driver.lane import Lane
+from orchestrator.scheduler.driver.pool import Pool, WorkerHandle
 from orchestrator.scheduler.messages import WorkerInfo
 from orchestrator.scheduler.policy.node_wait import NodeWait
 from orchestrator.scheduler.policy.resources import ResourceRequest, capacity, workers_wanted
 from orchestrator.scheduler.policy.stops import StopReason
-from orchestrator.scheduler.pool import Pool, WorkerHandle
 
 log = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ from itertools import islice
 from pathlib import Path
 
 from orchestrator.scheduler.messages import MetricEntry
-from orchestrator.scheduler.worker.worker_files import WorkerFiles
+from orchestrator.scheduler.monitoring.worker_files import WorkerFiles
 from orchestrator.trial import Logged, Trial
 
 WRITES_A_TICK = 12

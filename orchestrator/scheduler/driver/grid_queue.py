@@ -12,15 +12,15 @@ from typing import Any
 
 from orchestrator.scheduler.cluster.connection import NodeProvider
 from orchestrator.scheduler.cluster.snapshot import Snapshot
-from orchestrator.scheduler.lane import Lane
-from orchestrator.scheduler.live_feed import LiveFeed
+from orchestrator.scheduler.driver.lane import Lane
+from orchestrator.scheduler.driver.live_feed import LiveFeed
+from orchestrator.scheduler.driver.pool import Pool, WorkerHandle
+from orchestrator.scheduler.driver.recorder import Recorder
+from orchestrator.scheduler.driver.worker_scaler import WorkerScaler
 from orchestrator.scheduler.messages import Ending, News, Outcome, Ready, TrialSpec
 from orchestrator.scheduler.policy.forecast import Forecast
 from orchestrator.scheduler.policy.stops import AttemptFacts, classify
-from orchestrator.scheduler.pool import Pool, WorkerHandle
-from orchestrator.scheduler.recorder import Recorder
 from orchestrator.scheduler.worker.workspace import WorkerConfig
-from orchestrator.scheduler.worker_scaler import WorkerScaler
 from orchestrator.store.reading.reusable_states import Usable
 
 log = logging.getLogger(__name__)

@@ -19,8 +19,9 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from orchestrator.scheduler.cluster.connection import by_value, on_node
 from orchestrator.scheduler.cluster.snapshot import Snapshot
+from orchestrator.scheduler.driver.lane import Lane
+from orchestrator.scheduler.driver.node_agents import NodeAgents
 from orchestrator.scheduler.gpus.allocator import GpuLease
-from orchestrator.scheduler.lane import Lane
 from orchestrator.scheduler.messages import (
     Assignment,
     Cursor,
@@ -31,7 +32,6 @@ from orchestrator.scheduler.messages import (
     TrialSpec,
     WorkerInfo,
 )
-from orchestrator.scheduler.node_agents import NodeAgents
 from orchestrator.scheduler.policy.resources import ResourceRequest
 from orchestrator.scheduler.policy.stops import NODE_LOST, Phase, StopState
 from orchestrator.scheduler.worker.relay import Relay
