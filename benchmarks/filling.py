@@ -15,15 +15,15 @@ from orchestrator.grid.file.reader import read_grid
 from orchestrator.planning.accepting import record_of_today
 from orchestrator.planning.plan import expand_grid
 from orchestrator.planning.trial_queue import params_json
-from orchestrator.store.dependencies import DependencyWriter, write_dependencies
 from orchestrator.store.files import Files
-from orchestrator.store.grids import save_grid
 from orchestrator.store.journal import SEAL_BYTES, write_part
 from orchestrator.store.opening import FORMAT, create_store, open_store
-from orchestrator.store.reading.freshness import Freshness
 from orchestrator.store.reading.queries import cell_states
+from orchestrator.store.saved_grids.submits import save_grid
+from orchestrator.store.staleness.dependencies import DependencyWriter, write_dependencies
+from orchestrator.store.staleness.freshness import Freshness
+from orchestrator.store.staleness.workload_notes import note_defaults
 from orchestrator.store.tables import RECORDS, index_table
-from orchestrator.store.workload_notes import note_defaults
 
 
 def store_todays_record(files: Files, grid: Description) -> str:

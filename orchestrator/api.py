@@ -59,7 +59,7 @@ def submit(
     from orchestrator.commands.report import report_submitted
     from orchestrator.commands.status import read_status
     from orchestrator.commands.submit import notebook_bar, submitting
-    from orchestrator.planning.grid_lookup import open_latest
+    from orchestrator.planning.lookup.grid_lookup import open_latest
     from orchestrator.planning.python_grid import with_keys, with_new_grid
     from orchestrator.store.opening import open_store
 
@@ -151,8 +151,8 @@ def figure(
     """One figure of the report, for any keys of a view. Without any, the report's first."""
     from orchestrator.analysis import selection
     from orchestrator.commands.export import say_caveats
-    from orchestrator.grid.cells.view_keys import check_axes, view_of
-    from orchestrator.planning.grid_lookup import open_grid, report_results
+    from orchestrator.grid.cells.checks.view_keys import check_axes, view_of
+    from orchestrator.planning.lookup.grid_lookup import open_grid, report_results
     from orchestrator.report.paper.single_figure import figure_of
     from orchestrator.store.opening import open_store
 

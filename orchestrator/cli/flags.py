@@ -120,7 +120,7 @@ def with_request(*only: str, follows_run: bool = False) -> Callable[[Command], C
             grid, store, data, sets, wheres = (given.pop(n, d) for n, (_, d) in _COMMON.items())
             request = Request(grid, store, data, tuple(sets or ()), tuple(wheres or ()))
             if follows_run:
-                from orchestrator.planning.followed_grid import running_or_search
+                from orchestrator.planning.lookup.followed_grid import running_or_search
 
                 request = running_or_search(request)
             command(request=request, **given)

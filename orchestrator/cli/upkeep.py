@@ -25,7 +25,7 @@ def ls(store: flags.Store = DEFAULT_STORE, as_json: flags.Json = False) -> None:
       orch ls
       orch ls --store s3://lab/runs --json
     """
-    from orchestrator.commands.ls import ls
+    from orchestrator.commands.upkeep.ls import ls
 
     ls(store, as_json)
 
@@ -47,7 +47,7 @@ def rm(
       orch rm old-sweep
       orch rm study --where algorithm=irm --yes
     """
-    from orchestrator.commands.rm import rm
+    from orchestrator.commands.upkeep.rm import rm
 
     rm(replace(request, grid=name), yes)
 
@@ -62,7 +62,7 @@ def gc(store: flags.Store = DEFAULT_STORE, yes: flags.Yes = False) -> None:
     Example:
       orch gc
     """
-    from orchestrator.commands.gc import gc
+    from orchestrator.commands.upkeep.gc import gc
 
     gc(store, yes)
 
@@ -89,7 +89,7 @@ def merge(
       orch merge study.zip
       orch merge /scratch/me/results --trust --yes
     """
-    from orchestrator.commands.merge import merge
+    from orchestrator.commands.upkeep.merge import merge
 
     merge(other, store, trust=trust, yes=yes)
 
@@ -115,7 +115,7 @@ def bundle(
     Example:
       orch bundle study -o study.zip
     """
-    from orchestrator.commands.bundle.command import bundle
+    from orchestrator.commands.upkeep.bundle.command import bundle
 
     bundle(request, output, include or [], with_files)
 
@@ -137,7 +137,7 @@ def domainbed(
     Example:
       orch import domainbed sweep_output --name pacs-sweep
     """
-    from orchestrator.commands.importing import store_import
+    from orchestrator.commands.upkeep.importing import store_import
     from orchestrator.importing.domainbed_sweep import read_sweep
 
     for line in store_import(read_sweep(folder, name or folder.resolve().name), store):
@@ -180,7 +180,7 @@ def csv_(
     Example:
       orch import csv wandb_export.csv --name last-year --params model,lr
     """
-    from orchestrator.commands.importing import store_import
+    from orchestrator.commands.upkeep.importing import store_import
     from orchestrator.importing.csv_runs import read_csv_runs
 
     names = [part.strip() for given in params for part in given.split(",") if part.strip()]

@@ -34,7 +34,7 @@ def status(
       orch status study --json
     """
     from orchestrator.commands.status import read_status, status_text
-    from orchestrator.planning.followed_grid import FollowedGrid
+    from orchestrator.planning.lookup.followed_grid import FollowedGrid
     from orchestrator.store.opening import open_store
 
     files = open_store(request.store)
@@ -84,7 +84,7 @@ def logs(
     """
     from orchestrator.commands.follow_logs import LogFollower
     from orchestrator.commands.logs import log_texts
-    from orchestrator.planning.followed_grid import FollowedGrid
+    from orchestrator.planning.lookup.followed_grid import FollowedGrid
     from orchestrator.store.opening import open_store
     from orchestrator.store.runs.claims import live_run
 

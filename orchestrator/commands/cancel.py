@@ -10,8 +10,8 @@ import polars as pl
 from orchestrator.description import Description
 from orchestrator.errors import InputError
 from orchestrator.grid.cells.filters import filter_cells
-from orchestrator.planning.followed_grid import open_running
-from orchestrator.planning.trial_lookup import trial_named
+from orchestrator.planning.lookup.followed_grid import open_running
+from orchestrator.planning.lookup.trial_lookup import trial_named
 from orchestrator.request import Request
 from orchestrator.store.cancellations import cancel_cells, take_back
 from orchestrator.store.files import Files

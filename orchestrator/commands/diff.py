@@ -8,13 +8,13 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from orchestrator.planning.grid_lookup import open_grid
+from orchestrator.planning.lookup.grid_lookup import open_grid
 from orchestrator.privacy import shareable
 from orchestrator.request import Request
-from orchestrator.store.dependencies import sources_of
 from orchestrator.store.opening import open_store
-from orchestrator.store.reading.freshness import Freshness
 from orchestrator.store.reading.queries import cell_states
+from orchestrator.store.staleness.dependencies import sources_of
+from orchestrator.store.staleness.freshness import Freshness
 from orchestrator.words import counted
 
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from orchestrator.analysis import selection
 from orchestrator.analysis.tables.unfinished_rows import with_unfinished
 from orchestrator.errors import InputError
-from orchestrator.planning.grid_lookup import open_results
+from orchestrator.planning.lookup.grid_lookup import open_results
+from orchestrator.planning.lookup.trial_lookup import with_folders
 from orchestrator.planning.stale_text import stale_lines
-from orchestrator.planning.trial_lookup import with_folders
 from orchestrator.request import Request
 from orchestrator.store.opening import open_store
 from orchestrator.store.reading.history import History

@@ -10,8 +10,8 @@ from typing import Any
 import polars as pl
 
 from orchestrator.commands.logs import heading
-from orchestrator.planning.followed_grid import FollowedGrid
-from orchestrator.planning.trial_lookup import trial_labels, trial_named
+from orchestrator.planning.lookup.followed_grid import FollowedGrid
+from orchestrator.planning.lookup.trial_lookup import trial_labels, trial_named
 from orchestrator.store.files import Files
 from orchestrator.store.reading.arrivals import Arrivals
 from orchestrator.store.runs.claims import live_run

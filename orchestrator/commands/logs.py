@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from orchestrator.description import Description
-from orchestrator.planning.trial_lookup import trial_labels, trial_named
+from orchestrator.planning.lookup.trial_lookup import trial_labels, trial_named
 from orchestrator.store.files import Files
 from orchestrator.store.reading.queries import cell_states, read_failures, read_logs
 from orchestrator.store.reading.unfinished_trials import Unfinished

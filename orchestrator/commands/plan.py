@@ -5,11 +5,11 @@ from __future__ import annotations
 import json
 from pathlib import Path
 
-from orchestrator.grid.cells.data_checks import advice_on
-from orchestrator.planning.estimate import estimate
+from orchestrator.grid.cells.checks.data_checks import advice_on
+from orchestrator.planning.cost.estimate import estimate
+from orchestrator.planning.lookup.rerun_text import rerun_lines
 from orchestrator.planning.plan import grid_to_run
 from orchestrator.planning.plan_text import estimate_lines, plan_lines
-from orchestrator.planning.rerun_text import rerun_lines
 from orchestrator.planning.stages import Stage, expand_stages, plan_stages, read_stages
 from orchestrator.request import Request, Shard
 from orchestrator.store.files import Files

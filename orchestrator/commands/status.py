@@ -13,10 +13,10 @@ from typing import Any
 import polars as pl
 
 from orchestrator.description import Description
-from orchestrator.planning.rerun_text import rerun_lines
-from orchestrator.planning.stage_notes import earlier_stage_notes
+from orchestrator.planning.lookup.rerun_text import rerun_lines
+from orchestrator.planning.lookup.stage_notes import earlier_stage_notes
+from orchestrator.planning.lookup.trial_lookup import trial_labels
 from orchestrator.planning.stale_text import stale_lines
-from orchestrator.planning.trial_lookup import trial_labels
 from orchestrator.store.files import Files
 from orchestrator.store.reading.inputs import needed_cells
 from orchestrator.store.reading.queries import cell_states, read_failures

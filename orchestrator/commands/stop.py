@@ -7,9 +7,9 @@ import time
 from orchestrator.errors import OrchError
 from orchestrator.request import Request
 from orchestrator.store.files import Files
-from orchestrator.store.grid_names import requested_name
 from orchestrator.store.runs.claims import is_running, live_runs
 from orchestrator.store.runs.inbox import PATIENCE_SECONDS, POLL_SECONDS, ask
+from orchestrator.store.saved_grids.names import requested_name
 from orchestrator.store.searches import resuming_command
 
 

@@ -18,15 +18,15 @@ import polars as pl
 
 from orchestrator.description import param_names
 from orchestrator.errors import InputError, OrchError
-from orchestrator.grid.cells.data_checks import inspect_cells
+from orchestrator.grid.cells.checks.data_checks import inspect_cells
 from orchestrator.grid.cells.derived_metrics import RUN, derive, refuse_unknown_names
 from orchestrator.grid.cells.expansion import expand
 from orchestrator.grid.cells.input_keys import as_hashed
 from orchestrator.grid.file.spec import Grid
 from orchestrator.planning.input_specs import InputReader, Inputs
+from orchestrator.planning.lookup.trial_lookup import submit_with, trial_named
 from orchestrator.planning.plan import Expanded, Plan, expand_grid, grid_of, grid_to_run
 from orchestrator.planning.stages import expand_stages, plan_stages, read_stages
-from orchestrator.planning.trial_lookup import submit_with, trial_named
 from orchestrator.planning.trial_queue import never_run, trial_specs, trial_table
 from orchestrator.request import Request
 from orchestrator.scheduler.gpus.allocator import free_gpus

@@ -17,15 +17,15 @@ from orchestrator.grid.mistakes import listed
 from orchestrator.grid.workload.sources import is_installed, project_folders, source_files
 from orchestrator.privacy import shareable
 from orchestrator.results import count_changes
-from orchestrator.store.dependencies import DependencyWriter, NewRows, write_dependencies
+from orchestrator.store.artifacts.checkpoints import CHECKPOINTS, list_states, write_note
+from orchestrator.store.artifacts.folders import OPEN
+from orchestrator.store.artifacts.reusable import ReusableStates
 from orchestrator.store.files import Files
-from orchestrator.store.folders import OPEN
 from orchestrator.store.journal import write_part
-from orchestrator.store.reading.freshness import Freshness
-from orchestrator.store.reading.reusable_states import ReusableStates
-from orchestrator.store.states import CHECKPOINTS, list_states, write_note
+from orchestrator.store.staleness.dependencies import DependencyWriter, NewRows, write_dependencies
+from orchestrator.store.staleness.freshness import Freshness
+from orchestrator.store.staleness.workload_notes import Stamp
 from orchestrator.store.tables import ACCEPTANCES, TIME, index_table
-from orchestrator.store.workload_notes import Stamp
 from orchestrator.words import counted
 
 

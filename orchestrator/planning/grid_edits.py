@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 from orchestrator.description import Description
-from orchestrator.store.grid_places import has_text
+from orchestrator.store.saved_grids.places import has_text
 from orchestrator.terminal import say
 
 

@@ -15,12 +15,12 @@ from orchestrator.grid.cells.input_keys import needed_key
 from orchestrator.planning.plan import Plan
 from orchestrator.results import Results
 from orchestrator.scheduler.messages import InputSpec
+from orchestrator.store.artifacts.folders import result_folders
+from orchestrator.store.artifacts.reusable import ReusableStates
 from orchestrator.store.files import Files
-from orchestrator.store.folders import result_folders
-from orchestrator.store.reading.freshness import Freshness
 from orchestrator.store.reading.inputs import without_states
 from orchestrator.store.reading.queries import read_results
-from orchestrator.store.reading.reusable_states import ReusableStates
+from orchestrator.store.staleness.freshness import Freshness
 
 Inputs = dict[str, dict[str, InputSpec]]
 """By the input's name, and then by its key."""

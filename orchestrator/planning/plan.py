@@ -12,7 +12,7 @@ import polars as pl
 
 from orchestrator.description import Description
 from orchestrator.errors import InputError
-from orchestrator.grid.cells.data_checks import inspect_cells
+from orchestrator.grid.cells.checks.data_checks import inspect_cells
 from orchestrator.grid.cells.earlier_stages import Earlier
 from orchestrator.grid.cells.expansion import Expansion, expand
 from orchestrator.grid.cells.filters import is_needed
@@ -26,15 +26,15 @@ from orchestrator.planning.trial_queue import trial_table
 from orchestrator.planning.waiting import Supply, with_waits
 from orchestrator.request import Request, Rerun, Shard
 from orchestrator.scheduler.messages import Judge
+from orchestrator.store.artifacts.reusable import ReusableStates, Usable
 from orchestrator.store.files import Files
-from orchestrator.store.grid_names import requested_name
-from orchestrator.store.grids import latest_submit
-from orchestrator.store.reading.freshness import Freshness
 from orchestrator.store.reading.inputs import chosen_results, with_inputs
 from orchestrator.store.reading.queries import cell_states, read_results, trained_trials
-from orchestrator.store.reading.reusable_states import ReusableStates, Usable
+from orchestrator.store.saved_grids.names import requested_name
+from orchestrator.store.saved_grids.submits import latest_submit
+from orchestrator.store.staleness.freshness import Freshness
+from orchestrator.store.staleness.workload_notes import Defaults, noted_defaults
 from orchestrator.store.trial_states import RerunRequest, TrialState, trial_states
-from orchestrator.store.workload_notes import Defaults, noted_defaults
 
 Expanded = tuple[Expansion, list[str]]
 """A grid's cells, checked against their data, and the warnings of that check."""

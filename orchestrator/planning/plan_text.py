@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from orchestrator.planning.estimate import Estimate
+from orchestrator.planning.cost.estimate import Estimate
 from orchestrator.planning.plan import Plan
 from orchestrator.planning.stale_text import stale_lines
 from orchestrator.terminal import CANCELLED_LINE, columns, early_line

@@ -10,7 +10,7 @@ import polars as pl
 
 from orchestrator.description import PARAM, encode, param_names
 from orchestrator.scheduler.messages import CellSpec, InputSpec, Judge, TrialSpec
-from orchestrator.store.workload_notes import Stamp
+from orchestrator.store.staleness.workload_notes import Stamp
 
 FINAL_STRETCH = 1.25
 """The run's last stretch, in lengths of its longest trial, goes longest first across seeds."""

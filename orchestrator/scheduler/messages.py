@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from orchestrator.dependencies.inputs import id_entry
 from orchestrator.dependencies.record import Dependencies
-from orchestrator.store.states import State
-from orchestrator.store.workload_notes import Stamp
+from orchestrator.store.artifacts.checkpoints import State
+from orchestrator.store.staleness.workload_notes import Stamp
 from orchestrator.trial import KeepModels, Logged, Params, Trial
 
 NODE_ENDING = "ORCH_NODE_ENDING"

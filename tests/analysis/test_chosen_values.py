@@ -6,7 +6,7 @@ import pytest
 
 from orchestrator.analysis.selection import select
 from orchestrator.analysis.study import Study
-from orchestrator.planning.earlier_choices import _with_choices
+from orchestrator.planning.lookup.earlier_choices import _with_choices
 from orchestrator.report.figures.text import tallies
 from tests.synthetic import build_results, cell_table, summary_table
 

@@ -6,7 +6,7 @@ import pytest
 
 from orchestrator.description import PARAM, param_names
 from orchestrator.errors import InputError
-from orchestrator.grid.cells.data_checks import inspect_cells
+from orchestrator.grid.cells.checks.data_checks import inspect_cells
 from orchestrator.grid.cells.expansion import expand
 from orchestrator.grid.file.reader import read_grid
 from orchestrator.grid.workload.loading import load_workload

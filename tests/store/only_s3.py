@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import polars as pl
 
 from orchestrator.commands.watch import live_page
-from orchestrator.planning.grid_lookup import open_latest
+from orchestrator.planning.lookup.grid_lookup import open_latest
 from orchestrator.request import Request
 from orchestrator.store.files import open_files
 from orchestrator.store.runs.live import COLUMNS, LiveWriter

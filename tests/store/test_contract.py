@@ -13,14 +13,25 @@ import pytest
 from orchestrator.description import Description, View, WorkloadDescription
 from orchestrator.errors import InputError
 from orchestrator.store import journal as journal_module
-from orchestrator.store.grids import latest_submit, read_cells, save_grid, saved_submit
+from orchestrator.store.artifacts.checkpoints import (
+    CHECKPOINTS,
+    State,
+    list_states,
+    read_state,
+    write_state,
+)
 from orchestrator.store.journal import Journal, seal_leftovers, write_part
 from orchestrator.store.opening import create_store, open_store, write_json
 from orchestrator.store.runs.claims import Claim, live_run
 from orchestrator.store.runs.inbox import Inbox, ask
-from orchestrator.store.states import CHECKPOINTS, State, list_states, read_state, write_state
+from orchestrator.store.saved_grids.submits import (
+    latest_submit,
+    read_cells,
+    save_grid,
+    saved_submit,
+)
+from orchestrator.store.staleness.workload_notes import Stamp, note_defaults, noted_defaults
 from orchestrator.store.tables import RECORDS, read_table
-from orchestrator.store.workload_notes import Stamp, note_defaults, noted_defaults
 from orchestrator.trial import Rule
 from tests.lab import wait_for
 

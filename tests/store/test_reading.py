@@ -13,15 +13,15 @@ from orchestrator.analysis.failures import diverged
 from orchestrator.analysis.selection import select
 from orchestrator.analysis.study import Study
 from orchestrator.errors import InputError
-from orchestrator.planning.grid_lookup import open_latest
+from orchestrator.planning.lookup.grid_lookup import open_latest
 from orchestrator.store import tables
 from orchestrator.store.files import FolderFiles
 from orchestrator.store.journal import Journal, write_part
 from orchestrator.store.opening import open_store
 from orchestrator.store.parquet import checksum
 from orchestrator.store.reading.queries import cell_states, read_results, rows_of
+from orchestrator.store.staleness.workload_notes import note_defaults
 from orchestrator.store.tables import FAILURES, LOGS, RECORDS, read_table
-from orchestrator.store.workload_notes import note_defaults
 from orchestrator.trial import Rule
 
 

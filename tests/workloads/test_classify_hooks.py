@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from orchestrator.grid.cells.data_checks import inspect_cells
+from orchestrator.grid.cells.checks.data_checks import inspect_cells
 from orchestrator.grid.cells.expansion import expand
 from orchestrator.grid.file.reader import read_grid
 from orchestrator.grid.workload.loading import load_workload

@@ -13,13 +13,13 @@ from orchestrator.analysis.metrics import direction, leading_metric, ranked_metr
 from orchestrator.analysis.stats.intervals import Better
 from orchestrator.description import Description
 from orchestrator.errors import InputError
-from orchestrator.planning.grid_lookup import open_grid
-from orchestrator.planning.trial_lookup import submit_with, trial_labels, trial_named
+from orchestrator.planning.lookup.grid_lookup import open_grid
+from orchestrator.planning.lookup.trial_lookup import submit_with, trial_labels, trial_named
 from orchestrator.report.findings.best_finding import best_finding
 from orchestrator.request import Request
 from orchestrator.store.files import Files
-from orchestrator.store.grids import with_code_now
 from orchestrator.store.reading.queries import read_results
+from orchestrator.store.saved_grids.submits import with_code_now
 from orchestrator.terminal import columns
 
 MOST_LISTED = 10

@@ -16,16 +16,16 @@ from orchestrator.description import PARAM, Description, param_names
 from orchestrator.errors import InputError
 from orchestrator.grid.file.reader import read_grid
 from orchestrator.grid.workload.command import Command
-from orchestrator.planning.trial_lookup import with_folders
+from orchestrator.planning.lookup.trial_lookup import with_folders
 from orchestrator.request import DEFAULT_DATA, DEFAULT_STORE, Request
 from orchestrator.results import Results
+from orchestrator.store.artifacts.checkpoints import MODELS, list_states
+from orchestrator.store.artifacts.folder_contents import folder_contents
 from orchestrator.store.files import Files
-from orchestrator.store.folder_contents import folder_contents
-from orchestrator.store.grid_names import name_to_type
 from orchestrator.store.reading.queries import read_failures, read_results
 from orchestrator.store.reading.unfinished_trials import Unfinished
 from orchestrator.store.runs.claims import live_run
-from orchestrator.store.states import MODELS, list_states
+from orchestrator.store.saved_grids.names import name_to_type
 from orchestrator.store.trial_states import RerunRequest, TrialState, trial_states
 from orchestrator.words import flag_words
 

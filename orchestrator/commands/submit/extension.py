@@ -16,9 +16,9 @@ from orchestrator.grid.workload.sources import code_fingerprint
 from orchestrator.planning.plan import grid_source
 from orchestrator.request import Request, RunOptions
 from orchestrator.store.files import Files
-from orchestrator.store.grid_names import requested_name
 from orchestrator.store.runs.claims import Run, live_runs
 from orchestrator.store.runs.inbox import ask
+from orchestrator.store.saved_grids.names import requested_name
 from orchestrator.terminal import say
 
 

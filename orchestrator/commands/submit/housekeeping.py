@@ -9,10 +9,10 @@ import socket
 import polars as pl
 
 from orchestrator.planning.plan import Plan
+from orchestrator.store.artifacts.checkpoints import CHECKPOINTS, list_states
+from orchestrator.store.artifacts.folders import ACCESSES, KEPT_LOG, OPEN, marker_files
 from orchestrator.store.files import Files, FolderFiles
-from orchestrator.store.folders import ACCESSES, KEPT_LOG, OPEN, marker_files
 from orchestrator.store.runs.claims import live_claims
-from orchestrator.store.states import CHECKPOINTS, list_states
 
 
 def drop_spent_checkpoints(files: Files, plan: Plan) -> None:

@@ -19,15 +19,15 @@ from orchestrator.description import Description
 from orchestrator.errors import InputError, Interrupted, OrchError
 from orchestrator.grid.file.spec import Grid
 from orchestrator.grid.workload.loading import load_workload
-from orchestrator.planning.grid_lookup import open_latest
+from orchestrator.planning.lookup.grid_lookup import open_latest
 from orchestrator.request import Request, RunOptions
 from orchestrator.scheduler.cluster.connection import check_reachable, environment_set
 from orchestrator.scheduler.cluster.ray_internals import quiet_uploads
 from orchestrator.scheduler.cluster.snapshot import Snapshot
 from orchestrator.store.files import Files
-from orchestrator.store.grids import saved_names
 from orchestrator.store.opening import create_store
 from orchestrator.store.runs.claims import live_run
+from orchestrator.store.saved_grids.submits import saved_names
 from orchestrator.terminal import say
 from orchestrator.words import flag_words
 

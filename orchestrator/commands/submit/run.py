@@ -28,9 +28,9 @@ from orchestrator.scheduler.driver.recorder import Recorder
 from orchestrator.scheduler.worker.trial_loop import StoreAddress
 from orchestrator.scheduler.worker.workspace import worker_config
 from orchestrator.store.files import FolderFiles, PatientFiles
-from orchestrator.store.grid_names import name_to_type
 from orchestrator.store.journal import Journal
 from orchestrator.store.runs.claims import run_file
+from orchestrator.store.saved_grids.names import name_to_type
 from orchestrator.store.searches import outer_url
 from orchestrator.terminal import say
 from orchestrator.words import duration

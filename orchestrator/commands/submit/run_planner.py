@@ -22,17 +22,17 @@ from orchestrator.grid.workload.references import named_code
 from orchestrator.grid.workload.sources import code_fingerprint, source_files
 from orchestrator.keys import keys_of
 from orchestrator.planning.code_edits import with_own_code
+from orchestrator.planning.lookup.slices import whole_size
 from orchestrator.planning.plan import Expanded, Plan, expand_grid, make_plan
-from orchestrator.planning.slices import whole_size
 from orchestrator.planning.stages import Stage
 from orchestrator.privacy import shareable
 from orchestrator.scheduler.cluster.connection import Cluster
 from orchestrator.scheduler.cluster.snapshot import Snapshot
 from orchestrator.store.cancellations import take_back
-from orchestrator.store.grid_places import has_text
-from orchestrator.store.grids import save_grid
 from orchestrator.store.runs.extended import save_extended
-from orchestrator.store.workload_notes import note_defaults
+from orchestrator.store.saved_grids.places import has_text
+from orchestrator.store.saved_grids.submits import save_grid
+from orchestrator.store.staleness.workload_notes import note_defaults
 from orchestrator.words import counted
 
 _UNMIXED = "The running submit keeps the code that it began with, and results must not mix the two."

@@ -12,10 +12,10 @@ from orchestrator.commands.submit.run_planner import RunPlanner
 from orchestrator.commands.submit.submission import Submission
 from orchestrator.errors import InputError
 from orchestrator.planning.plan import Plan
-from orchestrator.store.grid_names import NameTaken, claim_new_grid
-from orchestrator.store.grids import saved_names
 from orchestrator.store.journal import seal_leftovers
 from orchestrator.store.runs.claims import Claim, live_runs, shards_stem
+from orchestrator.store.saved_grids.names import NameTaken, claim_new_grid
+from orchestrator.store.saved_grids.submits import saved_names
 from orchestrator.terminal import say
 
 

@@ -40,11 +40,11 @@ from orchestrator.scheduler.slurm.batch_script import batch_script
 from orchestrator.scheduler.slurm.head import slurm_cluster
 from orchestrator.scheduler.stop_signals import StopSignals
 from orchestrator.store.files import Files
-from orchestrator.store.grid_names import NameTaken
-from orchestrator.store.grids import saved_submit, saved_submits
 from orchestrator.store.opening import create_store, open_store
 from orchestrator.store.runs.claims import refuse_other_splits
 from orchestrator.store.runs.reruns import begin_rerun, end_rerun
+from orchestrator.store.saved_grids.names import NameTaken
+from orchestrator.store.saved_grids.submits import saved_submit, saved_submits
 from orchestrator.store.searches import outer_url
 from orchestrator.terminal import say
 from orchestrator.words import counted, duration, moment

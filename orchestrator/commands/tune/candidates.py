@@ -17,8 +17,8 @@ from orchestrator.grid.cells.binding import Binder
 from orchestrator.grid.cells.expansion import Expansion
 from orchestrator.grid.cells.filters import matching
 from orchestrator.grid.cells.ids import is_within
-from orchestrator.grid.file.cases import size
 from orchestrator.grid.file.document import parse_flag
+from orchestrator.grid.file.keys.cases import size
 from orchestrator.grid.file.spec import Case, Grid, Setting
 from orchestrator.grid.mistakes import Mistakes
 from orchestrator.grid.values.node import Node

@@ -33,11 +33,11 @@ from orchestrator.grid.file.spec import Grid
 from orchestrator.planning.plan import expand_grid, grid_to_run
 from orchestrator.request import Request, RunOptions
 from orchestrator.store.files import Files
-from orchestrator.store.grid_names import name_for_file
-from orchestrator.store.grids import saved_names
 from orchestrator.store.opening import create_store, open_store
+from orchestrator.store.saved_grids.names import name_for_file
+from orchestrator.store.saved_grids.submits import saved_names
 from orchestrator.store.searches import delete_search, list_search, search_store
-from orchestrator.store.workload_notes import note_defaults, noted_defaults
+from orchestrator.store.staleness.workload_notes import note_defaults, noted_defaults
 from orchestrator.terminal import harmless, say
 from orchestrator.trial import Metric, Rule
 from orchestrator.words import counted, with_flags

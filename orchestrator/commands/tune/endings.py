@@ -16,11 +16,11 @@ from orchestrator.description import Description
 from orchestrator.errors import OrchError
 from orchestrator.grid.mistakes import did_you_mean
 from orchestrator.scheduler.messages import TrialSpec
+from orchestrator.store.artifacts.checkpoints import list_states, read_state
+from orchestrator.store.artifacts.reusable import ReusableStates
 from orchestrator.store.files import Files
-from orchestrator.store.reading.freshness import Freshness
 from orchestrator.store.reading.queries import read_results
-from orchestrator.store.reading.reusable_states import ReusableStates
-from orchestrator.store.states import list_states, read_state
+from orchestrator.store.staleness.freshness import Freshness
 from orchestrator.trial import Rule
 
 _PICKLED = "ended"

@@ -18,8 +18,8 @@ from orchestrator.commands.status import (
     submitted_line,
 )
 from orchestrator.commands.watch.output_excerpt import failure_lines, last_lines
-from orchestrator.planning.followed_grid import FollowedGrid
-from orchestrator.planning.trial_lookup import trial_labels
+from orchestrator.planning.lookup.followed_grid import FollowedGrid
+from orchestrator.planning.lookup.trial_lookup import trial_labels
 from orchestrator.report.page.live_part import Overview, TrialRow
 from orchestrator.results import UNFINISHED_COLUMNS
 from orchestrator.store.files import Files

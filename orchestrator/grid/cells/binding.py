@@ -11,7 +11,7 @@ import polars as pl
 
 from orchestrator.description import PARAM, encode
 from orchestrator.grid.cells.ids import is_within
-from orchestrator.grid.file.cases import size
+from orchestrator.grid.file.keys.cases import size
 from orchestrator.grid.file.spec import Case, Grid, Setting
 from orchestrator.grid.mistakes import Mistakes, Place, about, did_you_mean, shown, unknown
 from orchestrator.grid.values.annotated import Argument, leaves_numbers_open, list_depth, members

@@ -10,7 +10,7 @@ import polars as pl
 
 from orchestrator.description import PARAM, Derived
 from orchestrator.errors import InputError
-from orchestrator.grid.file.derived import place_of
+from orchestrator.grid.file.keys.derived import place_of
 from orchestrator.grid.mistakes import did_you_mean
 from orchestrator.grid.values.formulas import column, parse_formula
 

@@ -16,7 +16,7 @@ from orchestrator.grid.cells.filters import filter_cells
 from orchestrator.grid.cells.ids import is_within
 from orchestrator.grid.cells.input_keys import OWN_KEY
 from orchestrator.grid.cells.resolution import Resolver
-from orchestrator.grid.file.command_template import placeholders
+from orchestrator.grid.file.keys.command_template import placeholders
 from orchestrator.grid.file.spec import Grid, NeededGrid
 from orchestrator.grid.mistakes import Mistakes, listed, unknown
 from orchestrator.grid.workload.loading import Workload

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from orchestrator.description import PARAM
+from orchestrator.grid.cells.checks.view_keys import converted
 from orchestrator.grid.cells.filters import has_value, matching, values_of
-from orchestrator.grid.cells.view_keys import converted
 from orchestrator.grid.columns import OWN_COLUMNS
 from orchestrator.grid.file.section import entries
 from orchestrator.grid.file.spec import Grid

@@ -18,24 +18,24 @@ from orchestrator.description import (
 )
 from orchestrator.errors import InputError
 from orchestrator.grid.cells.binding import Binder
-from orchestrator.grid.cells.command_warnings import command_warnings
-from orchestrator.grid.cells.crossing import cross
-from orchestrator.grid.cells.earlier_stages import Earlier, EarlierStages
-from orchestrator.grid.cells.exclusion import read_exclusion
-from orchestrator.grid.cells.filters import distinguishing_names, filter_cells
-from orchestrator.grid.cells.ids import Identity, is_within
-from orchestrator.grid.cells.resolution import Resolver, stack
-from orchestrator.grid.cells.view_keys import bind_views, read_views
-from orchestrator.grid.cells.warnings import (
+from orchestrator.grid.cells.checks.command_warnings import command_warnings
+from orchestrator.grid.cells.checks.view_keys import bind_views, read_views
+from orchestrator.grid.cells.checks.warnings import (
     int_float_twins,
     select_warnings,
     shadowed_limits,
     short_ranges,
     without_wandb_spellings,
 )
-from orchestrator.grid.file.cases import check_size
+from orchestrator.grid.cells.crossing import cross
+from orchestrator.grid.cells.earlier_stages import Earlier, EarlierStages
+from orchestrator.grid.cells.exclusion import read_exclusion
+from orchestrator.grid.cells.filters import distinguishing_names, filter_cells
+from orchestrator.grid.cells.ids import Identity, is_within
+from orchestrator.grid.cells.resolution import Resolver, stack
 from orchestrator.grid.file.declaration import GRID
-from orchestrator.grid.file.derived import refuse_taken_names
+from orchestrator.grid.file.keys.cases import check_size
+from orchestrator.grid.file.keys.derived import refuse_taken_names
 from orchestrator.grid.file.spec import Case, Grid
 from orchestrator.grid.mistakes import Mistakes, Place, unknown
 from orchestrator.grid.workload.hooks import ROWS_AT_ONCE, Hooks

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Literal
 
 from orchestrator.description import View
-from orchestrator.grid.file import forms
-from orchestrator.grid.file.needs import NEED
+from orchestrator.grid.file.keys import forms
+from orchestrator.grid.file.keys.needs import NEED
 from orchestrator.grid.file.schema import either, mapping, one_or_many, schema_of
 from orchestrator.grid.file.spec import Execution
 from orchestrator.grid.values.search_spaces import KINDS

@@ -8,10 +8,10 @@ from pathlib import Path
 from orchestrator.description import FROM_PYTHON, AdaptiveSeeds, View
 from orchestrator.errors import InputError
 from orchestrator.grid.file import document, wandb_sweeps
-from orchestrator.grid.file.cases import MOST_CELLS, check_size, read_cases
 from orchestrator.grid.file.declaration import ADAPTIVE, FIRST_LOOK, FIRST_STAGE, GRID
-from orchestrator.grid.file.derived import read_derived
-from orchestrator.grid.file.needs import read_needs
+from orchestrator.grid.file.keys.cases import MOST_CELLS, check_size, read_cases
+from orchestrator.grid.file.keys.derived import read_derived
+from orchestrator.grid.file.keys.needs import read_needs
 from orchestrator.grid.file.section import Section
 from orchestrator.grid.file.spec import Execution, Grid
 from orchestrator.grid.mistakes import Mistakes, Place, did_you_mean, shown

@@ -9,9 +9,17 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from orchestrator.grid.file.forms import GPU, INPUTS, ISOLATION, SIZE, TIME, TIME_OR_NONE, TRACK
-from orchestrator.grid.file.metric_sources import SOURCES, Source
-from orchestrator.grid.file.stop_conditions import STOP_IF, StopCondition
+from orchestrator.grid.file.keys.forms import (
+    GPU,
+    INPUTS,
+    ISOLATION,
+    SIZE,
+    TIME,
+    TIME_OR_NONE,
+    TRACK,
+)
+from orchestrator.grid.file.keys.metric_sources import SOURCES, Source
+from orchestrator.grid.file.keys.stop_conditions import STOP_IF, StopCondition
 from orchestrator.grid.mistakes import Mistake, Place
 from orchestrator.grid.values.node import Node
 from orchestrator.grid.values.ranges import Range

@@ -13,14 +13,14 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import OrchError
-from orchestrator.grid.file.command_template import (
+from orchestrator.grid.file.keys.command_template import (
     arguments_for,
     fill,
     option,
     override,
     placeholders,
 )
-from orchestrator.grid.file.metric_sources import Source
+from orchestrator.grid.file.keys.metric_sources import Source
 from orchestrator.grid.file.spec import Grid
 from orchestrator.grid.file.wandb_arguments import JSON_FILE, SPELLINGS, WandbArguments
 from orchestrator.grid.mistakes import did_you_mean, unknown

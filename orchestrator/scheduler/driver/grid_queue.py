@@ -21,7 +21,7 @@ from orchestrator.scheduler.messages import Ending, News, Outcome, Ready, TrialS
 from orchestrator.scheduler.policy.forecast import Forecast
 from orchestrator.scheduler.policy.stops import AttemptFacts, classify
 from orchestrator.scheduler.worker.workspace import WorkerConfig
-from orchestrator.store.reading.reusable_states import Usable
+from orchestrator.store.artifacts.reusable import Usable
 
 log = logging.getLogger(__name__)
 

@@ -21,19 +21,19 @@ from orchestrator.scheduler.messages import (
     TrialSpec,
     WorkerInfo,
 )
-from orchestrator.store.dependencies import DependencyWriter
-from orchestrator.store.files import Files
-from orchestrator.store.journal import Journal
-from orchestrator.store.opening import FORMAT
-from orchestrator.store.reading.freshness import Freshness
-from orchestrator.store.reading.queries import last_finished
-from orchestrator.store.reading.reusable_states import ReusableStates, Usable
-from orchestrator.store.states import (
+from orchestrator.store.artifacts.checkpoints import (
     CHECKPOINTS,
     MODELS,
     State,
     list_states,
 )
+from orchestrator.store.artifacts.reusable import ReusableStates, Usable
+from orchestrator.store.files import Files
+from orchestrator.store.journal import Journal
+from orchestrator.store.opening import FORMAT
+from orchestrator.store.reading.queries import last_finished
+from orchestrator.store.staleness.dependencies import DependencyWriter
+from orchestrator.store.staleness.freshness import Freshness
 from orchestrator.store.tables import EARLY_STOPS, EXAMPLE_PARTS, FAILURES, LOGS, RECORDS
 from orchestrator.trial import Examples, KeepModels
 

@@ -6,12 +6,12 @@ import logging
 from typing import Any
 
 from orchestrator.scheduler.messages import TrialSpec
+from orchestrator.store.artifacts.checkpoints import State, list_states
+from orchestrator.store.artifacts.folders import OPEN, marker_files, read_marker
+from orchestrator.store.artifacts.reusable import ReusableStates, Usable
 from orchestrator.store.files import Files
-from orchestrator.store.folders import OPEN, marker_files, read_marker
 from orchestrator.store.journal import Journal
-from orchestrator.store.reading.reusable_states import ReusableStates, Usable
 from orchestrator.store.runs.claims import live_run
-from orchestrator.store.states import State, list_states
 from orchestrator.store.tables import FOLDERS
 
 log = logging.getLogger(__name__)

@@ -16,8 +16,8 @@ import psutil
 
 from orchestrator.scheduler.folders.open_files import being_written, is_log
 from orchestrator.scheduler.processes import our_descendants
+from orchestrator.store.artifacts.folders import Item
 from orchestrator.store.files import Files, inside
-from orchestrator.store.folders import Item
 
 QUIET_SECONDS = 0.5
 """A checkpoint of several files is taken to be whole once none has changed for this long."""

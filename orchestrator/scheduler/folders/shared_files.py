@@ -20,9 +20,9 @@ from orchestrator.scheduler.folders import access_log
 from orchestrator.scheduler.folders.access_log import Entry, Settings, add_entry, log_name
 from orchestrator.scheduler.folders.sharing_rules import FileHistory
 from orchestrator.scheduler.messages import Assignment, Ending, Outcome
+from orchestrator.store.artifacts.folders import ACCESSES, KEPT_LOG
 from orchestrator.store.drafts import is_alive, process_table
 from orchestrator.store.files import Files, FolderFiles
-from orchestrator.store.folders import ACCESSES, KEPT_LOG
 
 MOST_LOOKS = 5
 """How often a file is sampled while the attempt that writes it runs."""

@@ -12,8 +12,8 @@ from pathlib import Path
 from orchestrator.scheduler.folders.mirror import Items, Mirror, items_in, without_logs
 from orchestrator.scheduler.folders.open_files import holds_something
 from orchestrator.scheduler.messages import Assignment
-from orchestrator.store.files import Files, FolderFiles, PatientFiles
-from orchestrator.store.folders import (
+from orchestrator.store.artifacts.checkpoints import State
+from orchestrator.store.artifacts.folders import (
     OPEN,
     Marker,
     folder_name,
@@ -22,7 +22,7 @@ from orchestrator.store.folders import (
     read_marker,
     write_marker,
 )
-from orchestrator.store.states import State
+from orchestrator.store.files import Files, FolderFiles, PatientFiles
 
 OWNER_SECONDS = 5
 """How often an attempt that works in the store looks whether a later one has taken over."""

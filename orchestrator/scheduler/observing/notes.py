@@ -9,8 +9,8 @@ from pathlib import Path
 
 from orchestrator.dependencies.record import Dependencies
 from orchestrator.scheduler.observing.observer import Observer
+from orchestrator.store.artifacts.checkpoints import State, write_note
 from orchestrator.store.files import Files
-from orchestrator.store.states import State, write_note
 
 NOTE_SECONDS = 0.5
 NOTE_SHARE = 0.005

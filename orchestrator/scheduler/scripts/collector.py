@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 
-from orchestrator.grid.file.metric_sources import WANDB, Source
+from orchestrator.grid.file.keys.metric_sources import WANDB, Source
 from orchestrator.metric_log.attempts import continued
 from orchestrator.metric_log.merging import merged
 from orchestrator.metric_log.rows import Row

@@ -16,7 +16,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.grid.file.metric_sources import WANDB
+from orchestrator.grid.file.keys.metric_sources import WANDB
 from orchestrator.grid.workload.command import Command
 from orchestrator.scheduler.folders import access_log
 from orchestrator.scheduler.messages import Stop, Stopped

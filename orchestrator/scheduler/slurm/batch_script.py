@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.errors import InputError
-from orchestrator.grid.file.forms import spelled_seconds
+from orchestrator.grid.file.keys.forms import spelled_seconds
 from orchestrator.grid.file.spec import Grid, Resources
 from orchestrator.words import counted
 

@@ -17,8 +17,8 @@ from orchestrator.scheduler.folders.trial_folder import TrialFolder
 from orchestrator.scheduler.messages import Assignment, Ending, Outcome, Stopped, TrialProgress
 from orchestrator.scheduler.monitoring.live_metrics import LiveMetrics
 from orchestrator.scheduler.observing.notes import Notes
+from orchestrator.store.artifacts.checkpoints import MODELS, State, read_state, write_state
 from orchestrator.store.files import Files
-from orchestrator.store.states import MODELS, State, read_state, write_state
 from orchestrator.trial import Params, Trial
 
 

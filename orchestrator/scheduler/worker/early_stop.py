@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from orchestrator.grid.file.stop_conditions import StopCondition
+from orchestrator.grid.file.keys.stop_conditions import StopCondition
 from orchestrator.grid.mistakes import did_you_mean
 from orchestrator.scheduler.messages import Judge, Stopped
 from orchestrator.trial import Logged, Trial

@@ -13,9 +13,9 @@ from typing import Any
 from orchestrator.errors import OrchError
 from orchestrator.scheduler.folders.mirror import Items, items_in
 from orchestrator.scheduler.messages import InputSpec
+from orchestrator.store.artifacts.checkpoints import read_state
+from orchestrator.store.artifacts.folder_contents import folder_contents
 from orchestrator.store.files import Files, FolderFiles, inside
-from orchestrator.store.folder_contents import folder_contents
-from orchestrator.store.states import read_state
 from orchestrator.trial import Input
 
 

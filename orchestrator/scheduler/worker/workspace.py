@@ -188,7 +188,7 @@ class Workspace:
         contract = self.runner.workload.contract
         if self.setup.data_sample is None or not (contract.check or contract.data_fingerprint):
             return
-        from orchestrator.grid.cells.data_checks import inspect_cells
+        from orchestrator.grid.cells.checks.data_checks import inspect_cells
 
         sample = pickle.loads(self.setup.data_sample)
         here, _ = inspect_cells(sample, grid, self.runner.workload, self.setup.data)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from orchestrator.description import Description
-from orchestrator.grid.file.stop_conditions import StopCondition
+from orchestrator.grid.file.keys.stop_conditions import StopCondition
 from orchestrator.store.files import Files
 from orchestrator.store.tables import EARLY_STOPS, read_table
 

@@ -12,9 +12,9 @@ from orchestrator.grid.columns import CODE_AXIS, added_name
 from orchestrator.results import Results
 from orchestrator.store.files import Files
 from orchestrator.store.reading.example_parts import with_parts
-from orchestrator.store.reading.freshness import Freshness
 from orchestrator.store.reading.queries import judged, read_records, results_of, with_states
-from orchestrator.store.reading.versions import current_results, version_labels
+from orchestrator.store.staleness.freshness import Freshness
+from orchestrator.store.staleness.versions import current_results, version_labels
 
 History = Literal["runs", "codes"]
 """Every run, or what is fit for statistics: of a cell's runs under one code only the newest, and

@@ -18,14 +18,14 @@ from orchestrator.errors import InputError
 from orchestrator.grid.cells.ids import Identity
 from orchestrator.grid.cells.input_keys import as_hashed
 from orchestrator.store.files import Files
-from orchestrator.store.grids import read_cells, saved_submits
-from orchestrator.store.tables import RECORDS, read_table
-from orchestrator.store.workload_notes import (
+from orchestrator.store.saved_grids.submits import read_cells, saved_submits
+from orchestrator.store.staleness.workload_notes import (
     Defaults,
     disputed_defaults,
     has_disputes,
     noted_defaults,
 )
+from orchestrator.store.tables import RECORDS, read_table
 
 ID_COLUMNS = ["version", "seed", "params"]
 """With the workload's name, what a record's id is made of."""

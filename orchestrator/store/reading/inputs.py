@@ -12,8 +12,8 @@ from orchestrator.description import Description, Need
 from orchestrator.errors import InputError
 from orchestrator.grid.cells.input_keys import OWN_KEY, needed_key, with_keys
 from orchestrator.store.files import Files
-from orchestrator.store.grids import read_cells, saved_submit, with_code_now
 from orchestrator.store.reading import queries
+from orchestrator.store.saved_grids.submits import read_cells, saved_submit, with_code_now
 from orchestrator.trial import Rule
 
 STALE_INPUT = "stale_input"

@@ -14,10 +14,10 @@ from orchestrator.store.reading import inputs
 from orchestrator.store.reading.derived_records import with_derived
 from orchestrator.store.reading.early_stops import serving, with_early_stops
 from orchestrator.store.reading.example_parts import with_parts
-from orchestrator.store.reading.freshness import Freshness
 from orchestrator.store.reading.id_checks import ID_COLUMNS, check_records, refuse_if_mixed
 from orchestrator.store.reading.long_curves import even_sample, thinned
-from orchestrator.store.reading.versions import current_results, is_unique, mixed_in, outdated
+from orchestrator.store.staleness.freshness import Freshness
+from orchestrator.store.staleness.versions import current_results, is_unique, mixed_in, outdated
 from orchestrator.store.tables import FAILURES, LOGS, RECORDS, read_table
 
 _LABELS = ["grid", "code", "data", "commit", "packages", "host", "device"]

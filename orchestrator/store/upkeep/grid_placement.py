@@ -9,8 +9,8 @@ from dataclasses import replace
 import polars as pl
 
 from orchestrator.description import Description
-from orchestrator.store.grid_places import as_merged
-from orchestrator.store.grids import Submit, submit_file
+from orchestrator.store.saved_grids.places import as_merged
+from orchestrator.store.saved_grids.submits import Submit, submit_file
 from orchestrator.store.upkeep.inventory import Saved, StoreInventory, union_of_cells
 
 

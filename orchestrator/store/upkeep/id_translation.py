@@ -12,8 +12,8 @@ from orchestrator.errors import InputError
 from orchestrator.grid.cells.ids import Identity
 from orchestrator.grid.cells.input_keys import as_hashed
 from orchestrator.store.files import Files
-from orchestrator.store.grids import Submit
-from orchestrator.store.workload_notes import noted_defaults, noted_since
+from orchestrator.store.saved_grids.submits import Submit
+from orchestrator.store.staleness.workload_notes import noted_defaults, noted_since
 
 ID_SOURCE_COLUMNS = ["workload", "version", "seed", "params"]
 

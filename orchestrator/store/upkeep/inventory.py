@@ -15,14 +15,20 @@ from functools import cached_property
 import polars as pl
 
 from orchestrator.dependencies.inputs import used_inputs
-from orchestrator.store.acceptances import acceptances_of
+from orchestrator.store.artifacts.checkpoints import CHECKPOINTS, MODELS, OBSERVED
+from orchestrator.store.artifacts.folders import OPEN, TRIALS
 from orchestrator.store.files import Files, file_name
-from orchestrator.store.folders import OPEN, TRIALS
-from orchestrator.store.grids import Submit, cell_files, read_cells, saved_submits, submit_file
 from orchestrator.store.parquet import DamagedFile, scanned
 from orchestrator.store.runs.claims import live_claims, shards_stem
 from orchestrator.store.runs.live import LIVE
-from orchestrator.store.states import CHECKPOINTS, MODELS, OBSERVED
+from orchestrator.store.saved_grids.submits import (
+    Submit,
+    cell_files,
+    read_cells,
+    saved_submits,
+    submit_file,
+)
+from orchestrator.store.staleness.acceptances import acceptances_of
 from orchestrator.store.tables import (
     ACCEPTANCES,
     FOLDERS,

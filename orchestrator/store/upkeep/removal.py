@@ -11,14 +11,14 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from orchestrator.store.dependencies import drop_dependencies, stored_codes
+from orchestrator.store.artifacts.checkpoints import MODELS
+from orchestrator.store.artifacts.folders import TRIALS
 from orchestrator.store.files import Files
-from orchestrator.store.folders import TRIALS
 from orchestrator.store.journal import seal_segments, write_part
 from orchestrator.store.parquet import parse
 from orchestrator.store.runs.claims import live_claims
 from orchestrator.store.runs.live import prune
-from orchestrator.store.states import MODELS
+from orchestrator.store.staleness.dependencies import drop_dependencies, stored_codes
 from orchestrator.store.tables import RECORDS, TABLES, WRITING_ORDER, Table, index_table
 from orchestrator.store.upkeep.inventory import sized_rows
 

@@ -15,15 +15,16 @@ import polars as pl
 from orchestrator.description import Description
 from orchestrator.errors import InputError
 from orchestrator.privacy import is_hidden
-from orchestrator.store.dependencies import copy_dependencies
+from orchestrator.store.artifacts.checkpoints import CHECKPOINTS, MODELS, OBSERVED
+from orchestrator.store.artifacts.folder_contents import Stored, folder_contents, links_in
+from orchestrator.store.artifacts.folders import OPEN, TRIALS, folder_name
+from orchestrator.store.artifacts.reusable import with_makers
 from orchestrator.store.files import Files
-from orchestrator.store.folder_contents import Stored, folder_contents, links_in
-from orchestrator.store.folders import OPEN, TRIALS, folder_name
-from orchestrator.store.grids import write_submit
 from orchestrator.store.journal import write_part
-from orchestrator.store.reading.freshness import Freshness
-from orchestrator.store.reading.reusable_states import with_makers
-from orchestrator.store.states import CHECKPOINTS, MODELS, OBSERVED
+from orchestrator.store.saved_grids.submits import write_submit
+from orchestrator.store.staleness.dependencies import copy_dependencies
+from orchestrator.store.staleness.freshness import Freshness
+from orchestrator.store.staleness.workload_notes import Accepted, note_defaults
 from orchestrator.store.tables import (
     ACCEPTANCES,
     FAILURES,
@@ -45,7 +46,6 @@ from orchestrator.store.upkeep.inventory import (
     file_rows,
     ids_of,
 )
-from orchestrator.store.workload_notes import Accepted, note_defaults
 
 _ID = r"^[0-9a-f]{20}$"
 

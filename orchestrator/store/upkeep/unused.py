@@ -10,16 +10,16 @@ import polars as pl
 
 from orchestrator.errors import InputError
 from orchestrator.grid.cells.filters import filter_cells, is_needed
-from orchestrator.store.code_archives import CODE, fingerprint_of
-from orchestrator.store.dependencies import stored_codes
+from orchestrator.store.artifacts.checkpoints import CHECKPOINTS, MODELS, OBSERVED
+from orchestrator.store.artifacts.folders import ACCESSES, OPEN, TRIALS
+from orchestrator.store.artifacts.reusable import with_makers
 from orchestrator.store.drafts import DRAFTS, abandoned_drafts
 from orchestrator.store.files import FolderFiles, file_name
-from orchestrator.store.folders import ACCESSES, OPEN, TRIALS
-from orchestrator.store.grids import Submit, submit_file
-from orchestrator.store.reading.reusable_states import with_makers
 from orchestrator.store.runs.claims import UPKEEP, live_claims, live_run
 from orchestrator.store.runs.extended import read_extended
-from orchestrator.store.states import CHECKPOINTS, MODELS, OBSERVED
+from orchestrator.store.saved_grids.submits import Submit, submit_file
+from orchestrator.store.staleness.code_archives import CODE, fingerprint_of
+from orchestrator.store.staleness.dependencies import stored_codes
 from orchestrator.store.tables import FOLDERS, RECORDS, TABLES
 from orchestrator.store.upkeep.inventory import (
     RESULT,

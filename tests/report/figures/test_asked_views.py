@@ -10,7 +10,7 @@ import pytest
 from orchestrator.analysis.selection import select
 from orchestrator.description import View
 from orchestrator.errors import InputError
-from orchestrator.grid.cells.view_keys import view_of
+from orchestrator.grid.cells.checks.view_keys import view_of
 from orchestrator.report.export_file import write_export
 from orchestrator.report.page.views import KINDS
 from orchestrator.report.paper.single_figure import figure_of

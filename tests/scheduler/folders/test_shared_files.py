@@ -11,8 +11,8 @@ from orchestrator.grid.file.reader import read_grid
 from orchestrator.scheduler.folders import access_log
 from orchestrator.scheduler.folders.shared_files import SharedFiles
 from orchestrator.scheduler.messages import Ending, Outcome
+from orchestrator.store.artifacts.checkpoints import State
 from orchestrator.store.opening import open_store
-from orchestrator.store.states import State
 
 MODES = {"w": access_log.REPLACE, "a": access_log.APPEND}
 

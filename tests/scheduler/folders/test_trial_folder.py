@@ -9,10 +9,10 @@ import pytest
 
 from orchestrator.scheduler.folders.trial_folder import TrialFolder
 from orchestrator.scheduler.messages import Assignment
+from orchestrator.store.artifacts.checkpoints import CHECKPOINTS, State, list_states
+from orchestrator.store.artifacts.folders import OPEN
 from orchestrator.store.files import FolderFiles, PatientFiles
-from orchestrator.store.folders import OPEN
-from orchestrator.store.states import CHECKPOINTS, State, list_states
-from orchestrator.store.workload_notes import Stamp
+from orchestrator.store.staleness.workload_notes import Stamp
 from tests.lab import wait_for
 
 

@@ -20,8 +20,12 @@ from orchestrator.scheduler.import_hook import hand_down
 from orchestrator.scheduler.observing.carry_over import CarryOver
 from orchestrator.scheduler.observing.observer import Observer
 from orchestrator.scheduler.observing.python_shims import write_shims
-from orchestrator.store.dependencies import DependencyWriter, read_dependencies, write_dependencies
 from orchestrator.store.opening import open_store
+from orchestrator.store.staleness.dependencies import (
+    DependencyWriter,
+    read_dependencies,
+    write_dependencies,
+)
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import math
 
 import pytest
 
-from orchestrator.grid.file.metric_sources import Source
+from orchestrator.grid.file.keys.metric_sources import Source
 from orchestrator.scheduler.scripts.collector import BadMetrics, Collector
 from orchestrator.trial import Trial
 

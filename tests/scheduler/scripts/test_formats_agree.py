@@ -10,7 +10,7 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from orchestrator.grid.file.metric_sources import WANDB, Source
+from orchestrator.grid.file.keys.metric_sources import WANDB, Source
 from orchestrator.scheduler.scripts.collector import Collector
 from orchestrator.scheduler.scripts.logs.wandb_calls import prepare_wandb
 from orchestrator.trial import Trial

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from orchestrator.grid.file.metric_sources import Source
+from orchestrator.grid.file.keys.metric_sources import Source
 from orchestrator.grid.workload.command import Command
 from orchestrator.scheduler.messages import Stop, Stopped
 from orchestrator.scheduler.scripts import script_processes

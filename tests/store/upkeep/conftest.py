@@ -12,11 +12,12 @@ from benchmarks.filling import store_todays_record
 from orchestrator.planning.plan import expand_grid, grid_to_run
 from orchestrator.planning.trial_queue import params_json
 from orchestrator.request import Request
-from orchestrator.store.folders import folder_name
-from orchestrator.store.grids import save_grid
+from orchestrator.store.artifacts.checkpoints import MODELS, State, write_state
+from orchestrator.store.artifacts.folders import folder_name
 from orchestrator.store.journal import write_part
 from orchestrator.store.opening import create_store, open_store
-from orchestrator.store.states import MODELS, State, write_state
+from orchestrator.store.saved_grids.submits import save_grid
+from orchestrator.store.staleness.workload_notes import Stamp, note_defaults
 from orchestrator.store.tables import (
     DEPENDENCIES,
     FOLDERS,
@@ -25,7 +26,6 @@ from orchestrator.store.tables import (
     index_table,
     read_table,
 )
-from orchestrator.store.workload_notes import Stamp, note_defaults
 
 
 class Study:

@@ -10,10 +10,15 @@ import pytest
 from orchestrator.errors import InputError
 from orchestrator.planning.plan import grid_to_run
 from orchestrator.request import Request
-from orchestrator.store.grid_names import NameTaken, claim_new_grid, name_for_file, name_to_type
-from orchestrator.store.grids import latest_submit
 from orchestrator.store.opening import open_store
 from orchestrator.store.runs.claims import Claim
+from orchestrator.store.saved_grids.names import (
+    NameTaken,
+    claim_new_grid,
+    name_for_file,
+    name_to_type,
+)
+from orchestrator.store.saved_grids.submits import latest_submit
 
 
 def names(lab):

@@ -5,20 +5,20 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from orchestrator.planning.grid_lookup import open_latest
+from orchestrator.planning.lookup.grid_lookup import open_latest
+from orchestrator.store.artifacts.folders import result_folders
 from orchestrator.store.files import FolderFiles
-from orchestrator.store.folders import result_folders
-from orchestrator.store.grids import save_grid, saved_names
 from orchestrator.store.opening import open_store
 from orchestrator.store.reading.queries import cell_states, read_results
 from orchestrator.store.runs.claims import UPKEEP, Claim, live_run
+from orchestrator.store.saved_grids.submits import save_grid, saved_names
 from tests.lab import wait_for
 
 pytestmark = pytest.mark.slow
 
 KILLED_AT_EACH_CHANGE = """
 import itertools, os, shutil, signal
-import orchestrator.commands.gc, orchestrator.commands.merge, orchestrator.commands.rm
+from orchestrator.commands.upkeep import gc, merge, rm
 from orchestrator.cli import app
 from orchestrator.store.files import FolderFiles
 

@@ -6,13 +6,13 @@ from pathlib import Path
 import pytest
 
 from orchestrator.errors import InputError
-from orchestrator.planning.grid_lookup import open_latest
-from orchestrator.store.code_archives import released_fingerprint
+from orchestrator.planning.lookup.grid_lookup import open_latest
+from orchestrator.store.artifacts.folders import OPEN, result_folders
 from orchestrator.store.files import file_name
-from orchestrator.store.folders import OPEN, result_folders
 from orchestrator.store.opening import open_store
 from orchestrator.store.reading.queries import cell_states
-from orchestrator.store.workload_notes import Stamp
+from orchestrator.store.staleness.code_archives import released_fingerprint
+from orchestrator.store.staleness.workload_notes import Stamp
 
 
 def merge(lab, *words):

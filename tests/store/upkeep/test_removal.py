@@ -10,16 +10,16 @@ import pytest
 
 from orchestrator.description import AdaptiveSeeds
 from orchestrator.errors import InputError
-from orchestrator.planning.grid_lookup import open_latest
-from orchestrator.store.folders import OPEN, folder_name
-from orchestrator.store.grids import save_grid
+from orchestrator.planning.lookup.grid_lookup import open_latest
+from orchestrator.store.artifacts.checkpoints import CHECKPOINTS, State, write_state
+from orchestrator.store.artifacts.folders import OPEN, folder_name
 from orchestrator.store.journal import Journal, write_part
 from orchestrator.store.opening import open_store
 from orchestrator.store.runs.claims import Claim
 from orchestrator.store.runs.live import COLUMNS, LiveWriter
-from orchestrator.store.states import CHECKPOINTS, State, write_state
+from orchestrator.store.saved_grids.submits import save_grid
+from orchestrator.store.staleness.workload_notes import Stamp
 from orchestrator.store.tables import FOLDERS, LOGS, RECORDS, read_table
-from orchestrator.store.workload_notes import Stamp
 from tests.lab import ORCH
 
 

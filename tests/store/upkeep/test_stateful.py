@@ -16,23 +16,23 @@ from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
-from orchestrator.commands.gc import gc
-from orchestrator.commands.merge import merge
-from orchestrator.commands.rm import rm
+from orchestrator.commands.upkeep.gc import gc
+from orchestrator.commands.upkeep.merge import merge
+from orchestrator.commands.upkeep.rm import rm
 from orchestrator.dependencies.record import Dependencies
 from orchestrator.grid.workload.fresh_import import borrowed
 from orchestrator.planning.accepting import accept_stale
 from orchestrator.planning.plan import expand_grid, grid_to_run
 from orchestrator.planning.trial_queue import params_json
 from orchestrator.request import Request
-from orchestrator.store.dependencies import DependencyWriter, write_dependencies
-from orchestrator.store.grids import save_grid
 from orchestrator.store.journal import write_part
 from orchestrator.store.opening import create_store, open_store
-from orchestrator.store.reading.freshness import Freshness
 from orchestrator.store.reading.queries import cell_states, read_results
+from orchestrator.store.saved_grids.submits import save_grid
+from orchestrator.store.staleness.dependencies import DependencyWriter, write_dependencies
+from orchestrator.store.staleness.freshness import Freshness
+from orchestrator.store.staleness.workload_notes import note_defaults
 from orchestrator.store.tables import RECORDS
-from orchestrator.store.workload_notes import note_defaults
 
 PROJECTS, STORES, MODELS = ("vision", "speech"), ("ours", "theirs"), ("a", "b")
 projects, stores, models = map(st.sampled_from, (PROJECTS, STORES, MODELS))

@@ -9,7 +9,7 @@ from pathlib import Path
 from stat import S_ISREG
 from typing import NamedTuple
 
-from orchestrator.grid.file.metric_sources import Source
+from orchestrator.grid.file.keys.metric_sources import Source
 from orchestrator.metric_log.rows import Row
 from orchestrator.scheduler.scripts.logs.event_files import EventFile, rows_of_events
 from orchestrator.scheduler.scripts.logs.text_files import Content, Csv, JsonFile, JsonLog, TextFile

@@ -1,0 +1,1 @@
+"""The commands that list a store, add results to it, hand them over and remove them."""

@@ -1,0 +1,1 @@
+"""Checks and warnings that need a grid's cells or its workload."""

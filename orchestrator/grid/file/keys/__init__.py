@@ -1,0 +1,1 @@
+"""The grid keys whose values have a syntax of their own."""

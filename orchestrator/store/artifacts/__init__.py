@@ -1,0 +1,1 @@
+"""What trials leave beside their results: checkpoints, kept models and folders."""

@@ -1,0 +1,1 @@
+"""The grids that were submitted: their cells, their names, and where their files lie."""

@@ -1,0 +1,1 @@
+"""What each result was made from, and whether today's files would still make it."""
