@@ -23,9 +23,9 @@ from pathlib import Path
 
 import numpy as np
 
-from workloads.datasets.digits import MNIST_FILES
+from workloads.datasets.builtin.digits import MNIST_FILES
 from workloads.datasets.sampling import SOURCE_SHARDS
-from workloads.training.checks import cpu_has_bf16
+from workloads.hooks.checks import cpu_has_bf16
 
 ORCH = Path(sys.executable).with_name("orch")
 GRIDS = Path(__file__).resolve().parents[1] / "grids"

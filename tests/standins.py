@@ -7,7 +7,7 @@ import zlib
 import numpy as np
 from PIL import Image
 
-from workloads.datasets.cifar import BATCHES, CLASSES
+from workloads.datasets.builtin.cifar import BATCHES, CLASSES
 
 DOMAINNET_DOMAINS = ("clipart", "infograph", "painting", "quickdraw", "real", "sketch")
 DOMAINNET_CLASSES = (

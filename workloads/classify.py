@@ -14,19 +14,20 @@ import torch
 from orchestrator.trial import Trial, workload
 from workloads import swad
 from workloads.datasets.tensors import Loader
+from workloads.hooks import checks, rules
+from workloads.hooks.cost import cost
+from workloads.hooks.parameters import resolve
 from workloads.kept import Kept, evaluate_kept, hold_if_selected, keep_models
 from workloads.speed.capture import Recorder
 from workloads.speed.self_check import report_fallbacks
 from workloads.speed.speedups import autotuning, bf16_advice
 from workloads.speed.stepping import Stepper
-from workloads.training import checkpoints, checks, pretraining, rules
+from workloads.training import checkpoints, pretraining
 from workloads.training.assembly import Run, assemble
 from workloads.training.augment import AUGMENTATIONS
 from workloads.training.batches import batches
 from workloads.training.checkpoints import Tally
-from workloads.training.cost import cost
 from workloads.training.embedding import selection_points
-from workloads.training.parameters import resolve
 
 
 @workload(

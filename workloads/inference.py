@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from workloads.algorithms import Algorithm
-from workloads.datasets.decoding import decode
+from workloads.datasets.storage.decoding import decode
 from workloads.kept import Kept
 from workloads.training.assembly import bare_algorithm
 

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from orchestrator.trial import UNTESTED, Params, Trial
 from workloads.algorithms.base import Unsaveable
+from workloads.hooks.rules import RULES
 from workloads.training.assembly import Run
 from workloads.training.evaluation import evaluating
-from workloads.training.rules import RULES
 
 Weights = dict[str, dict[str, Any]]
 

@@ -20,7 +20,7 @@ from benchmarks.on_gpu.trials import (
 )
 from orchestrator.trial import Params
 from workloads.classify import classify
-from workloads.training.parameters import resolve
+from workloads.hooks.parameters import resolve
 
 WINDOW_SECONDS = 2
 WARM_UP_STEPS = 5

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from workloads.datasets import Arrays, Dataset
-from workloads.datasets.digits import ColoredMnist
-from workloads.datasets.views import Rotated
+from workloads.datasets.builtin.digits import ColoredMnist
+from workloads.datasets.builtin.views import Rotated
 from workloads.models import Classifier, Shape
 from workloads.models.tinyconv import tinyconv
 

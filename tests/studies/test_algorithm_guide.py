@@ -8,7 +8,7 @@ import pytest
 
 from tests import manual, standins
 from tests.workloads.domainbed.test_adapter import FILES
-from workloads.datasets.trees import Pacs
+from workloads.datasets.builtin.trees import Pacs
 
 GUIDE = "docs/guides/algorithm.md"
 SHRUNK = {

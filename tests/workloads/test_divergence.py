@@ -8,7 +8,7 @@ from orchestrator.trial import ParameterError, Trial
 from workloads import h_divergence
 from workloads.datasets import Selection
 from workloads.divergence import ImageDomains, check, divergence, resolve
-from workloads.training.parameters import resolve as resolve_classify
+from workloads.hooks.parameters import resolve as resolve_classify
 
 
 def measure(targets, data="data", **params):

@@ -8,10 +8,10 @@ A new dataset subclasses `Dataset` and takes one line in `registry.py`, or is na
 
 from workloads.datasets.checks import check, fingerprint
 from workloads.datasets.dataset import Dataset, Domain
-from workloads.datasets.groups import Arrays, Files
 from workloads.datasets.registry import find
 from workloads.datasets.sampling import Images, Sample
 from workloads.datasets.selection import Selection, canonical
+from workloads.datasets.storage.groups import Arrays, Files
 
 __all__ = [
     "Arrays",

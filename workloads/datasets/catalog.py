@@ -9,12 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from workloads.datasets.decoding import UnreadableImage
 from workloads.datasets.fetching.download import Progress
 from workloads.datasets.fetching.install import install
 from workloads.datasets.fetching.releases import RELEASES
-from workloads.datasets.groups import Files
 from workloads.datasets.registry import DATASETS, find
+from workloads.datasets.storage.decoding import UnreadableImage
+from workloads.datasets.storage.groups import Files
 from workloads.names import folded, unknown
 
 

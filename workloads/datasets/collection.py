@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from orchestrator.trial import stream_seed
 from workloads.datasets.dataset import Dataset, Domain, Indices
-from workloads.datasets.groups import Group
 from workloads.datasets.registry import find
 from workloads.datasets.selection import Selection
+from workloads.datasets.storage.groups import Group
 from workloads.names import unknown
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from workloads.datasets.groups import Group
+from workloads.datasets.storage.groups import Group
 
 if TYPE_CHECKING:
     from torch import Tensor

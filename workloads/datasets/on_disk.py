@@ -10,7 +10,7 @@ from torch import Tensor
 
 from workloads.datasets.collection import Collection
 from workloads.datasets.dataset import Indices
-from workloads.datasets.decoding import Pixels
+from workloads.datasets.storage.decoding import Pixels
 
 BATCHES_AHEAD = 4
 """Each is read by a thread of its own, so that a slow disk gets several requests at once."""

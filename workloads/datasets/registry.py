@@ -4,10 +4,10 @@ import os
 from functools import cache
 
 from orchestrator.trial import CODE_FOLDER, ParameterError
-from workloads.datasets.cifar import BlurredCifar10, Cinic10, RotatedCifar10, SplitCifar10
+from workloads.datasets.builtin.cifar import BlurredCifar10, Cinic10, RotatedCifar10, SplitCifar10
+from workloads.datasets.builtin.digits import ColoredMnist, RotatedDigits, RotatedMnist
+from workloads.datasets.builtin.trees import DomainNet, OfficeHome, Pacs, TerraIncognita, Tree, Vlcs
 from workloads.datasets.dataset import Dataset
-from workloads.datasets.digits import ColoredMnist, RotatedDigits, RotatedMnist
-from workloads.datasets.trees import DomainNet, OfficeHome, Pacs, TerraIncognita, Tree, Vlcs
 from workloads.names import load, unknown
 
 DATASETS: dict[str, Dataset] = {

@@ -12,8 +12,8 @@ from typing import Any
 
 from orchestrator.trial import ParameterError, Params
 from workloads.datasets.dataset import Domain
-from workloads.datasets.listing import plain
 from workloads.datasets.registry import find
+from workloads.datasets.storage.listing import plain
 from workloads.names import as_number, folded, unknown
 from workloads.refusals import beyond, refuse
 from workloads.streams import stream

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from workloads.datasets.collection import Collection
 from workloads.datasets.dataset import Indices
-from workloads.datasets.decoding import Pixels
 from workloads.datasets.on_disk import DiskImages
 from workloads.datasets.sampling import Images
+from workloads.datasets.storage.decoding import Pixels
 from workloads.transfer import send
 
 RESIDENT_BYTES = 1 << 30

@@ -1,1 +1,1 @@
-"""The parts of `workloads.classify`, each with one job."""
+"""The parts of a `classify` trial, each with one job."""

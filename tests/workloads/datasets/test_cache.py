@@ -8,7 +8,7 @@ import pytest
 
 from tests import standins
 from workloads.datasets import Sample, Selection, check, find, fingerprint
-from workloads.datasets.decoding import UnreadableImage
+from workloads.datasets.storage.decoding import UnreadableImage
 from workloads.datasets.tensors import Loader
 
 MINE = Selection("folder:mine", ("a",), classes=("cat", "dog"), size=8)
@@ -16,7 +16,7 @@ MINE = Selection("folder:mine", ("a",), classes=("cat", "dog"), size=8)
 # Says when it is inside the build, and stays there until it reads a line.
 BUILDER = """
 import sys
-from workloads.datasets import cache
+from workloads.datasets.storage import cache
 
 def build(file):
     file.write_text("half")

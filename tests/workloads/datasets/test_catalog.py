@@ -15,9 +15,9 @@ from orchestrator.cli.data import app
 from orchestrator.errors import InputError, OrchError
 from tests import standins
 from workloads.datasets import Sample, Selection, catalog, check
+from workloads.datasets.builtin.trees import DUPLICATES, OfficeHome, Pacs, TerraIncognita, Vlcs
 from workloads.datasets.fetching.camera_traps import SPLITS
 from workloads.datasets.fetching.releases import RELEASES, Address
-from workloads.datasets.trees import DUPLICATES, OfficeHome, Pacs, TerraIncognita, Vlcs
 
 
 class Handler(BaseHTTPRequestHandler):

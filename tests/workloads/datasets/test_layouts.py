@@ -12,7 +12,7 @@ from sklearn.datasets import load_digits
 
 from tests import standins
 from workloads.datasets import Sample, Selection, check, find, fingerprint
-from workloads.datasets.decoding import decode
+from workloads.datasets.storage.decoding import decode
 from workloads.datasets.tensors import Loader
 
 MINE = Selection("folder:mine", ("a", "b"), N=12, holdout=0.2, size=16)

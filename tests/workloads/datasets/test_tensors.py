@@ -8,8 +8,8 @@ import torch
 from scipy import ndimage
 
 from workloads.datasets import Sample, Selection, tensors
-from workloads.datasets.groups import Files
 from workloads.datasets.on_disk import BATCHES_AHEAD
+from workloads.datasets.storage.groups import Files
 from workloads.datasets.tensors import Loader
 from workloads.datasets.transforms import blur, rotate
 from workloads.training.augment import AUGMENTATIONS

@@ -9,7 +9,7 @@ import torch
 from orchestrator.trial import CODE_FOLDER, ParameterError, Trial
 from tests.workloads.test_classify import NEAR, SMALL, Killed, Mortal, logged, run
 from workloads.domainbed.rehearsal import check_adapted
-from workloads.training.parameters import resolve
+from workloads.hooks.parameters import resolve
 
 FILES = {
     "domainbed/__init__.py": "",

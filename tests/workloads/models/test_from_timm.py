@@ -3,8 +3,8 @@ import torch
 
 from orchestrator.trial import ParameterError, Trial
 from tests.workloads.test_classify import NEAR, logged, run, weights
+from workloads.hooks.parameters import resolve
 from workloads.training.network import build_model
-from workloads.training.parameters import resolve
 
 CELL = {"dataset": "pacs", "sources": ["photo"], "target": "sketch"}
 

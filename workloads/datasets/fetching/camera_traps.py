@@ -5,8 +5,8 @@ import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from workloads.datasets.listing import image_files, is_litter
-from workloads.datasets.trees import TerraIncognita
+from workloads.datasets.builtin.trees import TerraIncognita
+from workloads.datasets.storage.listing import image_files, is_litter
 
 CLASSES = frozenset(
     {"bird", "bobcat", "cat", "coyote", "dog", "empty", "opossum", "rabbit", "raccoon", "squirrel"}

@@ -12,8 +12,8 @@ from filelock import FileLock, Timeout
 
 from workloads.datasets.fetching.download import Progress, Unavailable, download, unpack
 from workloads.datasets.fetching.releases import Address, Layout, Release
-from workloads.datasets.listing import image_files, subfolders
 from workloads.datasets.registry import find
+from workloads.datasets.storage.listing import image_files, subfolders
 
 SEARCH_DEPTH = 3
 """How many folders deep in an archive the dataset may begin."""

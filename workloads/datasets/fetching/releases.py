@@ -5,11 +5,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from workloads.datasets.cifar import BATCHES
-from workloads.datasets.digits import MNIST_FILES
+from workloads.datasets.builtin.cifar import BATCHES
+from workloads.datasets.builtin.digits import MNIST_FILES
+from workloads.datasets.builtin.trees import (
+    DUPLICATES,
+    DomainNet,
+    OfficeHome,
+    Pacs,
+    TerraIncognita,
+    Vlcs,
+)
 from workloads.datasets.fetching.camera_traps import sort_by_location
 from workloads.datasets.fetching.checksums import SHA256
-from workloads.datasets.trees import DUPLICATES, DomainNet, OfficeHome, Pacs, TerraIncognita, Vlcs
 
 
 class Address(NamedTuple):

@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from workloads.datasets import cache
-from workloads.datasets.decoding import ENDINGS, VERSION, Pixels, decode, scale
+from workloads.datasets.storage import cache
+from workloads.datasets.storage.decoding import ENDINGS, VERSION, Pixels, decode, scale
 
 Flags = Sequence[bool] | NDArray[np.bool_]
 ImageReader = Callable[[int, Pixels], None]

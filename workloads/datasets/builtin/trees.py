@@ -6,8 +6,8 @@ from functools import lru_cache
 from pathlib import Path
 
 from workloads.datasets.dataset import Dataset, missing
-from workloads.datasets.groups import Files
-from workloads.datasets.listing import image_files, stem, subfolders
+from workloads.datasets.storage.groups import Files
+from workloads.datasets.storage.listing import image_files, stem, subfolders
 
 DUPLICATES = "domain_net_duplicates.txt"
 """DomainBed's list of the images that its download deletes."""

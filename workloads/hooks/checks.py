@@ -20,6 +20,7 @@ from workloads.algorithms import find_algorithm
 from workloads.datasets import Domain, Selection
 from workloads.datasets.selection import PerDomain
 from workloads.domainbed.rehearsal import check_adapted
+from workloads.hooks.parameters import check_batch
 from workloads.models import Shape
 from workloads.models.from_timm import NO_WEIGHTS, has_weights, is_timm
 from workloads.models.registry import find_model
@@ -27,7 +28,6 @@ from workloads.names import unknown
 from workloads.refusals import refusals, refuse
 from workloads.speed.speedups import requested_speedups
 from workloads.training.network import WEIGHT_SUFFIXES, build_model, find_weights
-from workloads.training.parameters import check_batch
 from workloads.training.pretraining import pretraining_data
 from workloads.training.recipe import step_shape
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from orchestrator.trial import Metric, ParameterError, Params, Rule
 from workloads.datasets import Domain, Selection
 from workloads.datasets.selection import PerDomain
-from workloads.training.parameters import empty_sources, resolve
+from workloads.hooks.parameters import empty_sources, resolve
 
 METRICS = {
     "error": Metric("lower", reads_target=True),

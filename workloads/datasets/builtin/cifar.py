@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from workloads.datasets.builtin.views import Blurred, Rotated
 from workloads.datasets.dataset import Dataset, missing
-from workloads.datasets.groups import Arrays, Files, Group
-from workloads.datasets.listing import image_files, stem, subfolders
-from workloads.datasets.views import Blurred, Rotated
+from workloads.datasets.storage.groups import Arrays, Files, Group
+from workloads.datasets.storage.listing import image_files, stem, subfolders
 
 CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
 BATCHES = (*(f"data_batch_{number}" for number in range(1, 6)), "test_batch")

@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
+from workloads.datasets.builtin.views import Rotated
 from workloads.datasets.dataset import Dataset, Indices, missing
-from workloads.datasets.decoding import Pixels
-from workloads.datasets.groups import Arrays
-from workloads.datasets.views import Rotated
+from workloads.datasets.storage.decoding import Pixels
+from workloads.datasets.storage.groups import Arrays
 
 if TYPE_CHECKING:
     from torch import Tensor

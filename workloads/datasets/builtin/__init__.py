@@ -1,0 +1,1 @@
+"""The datasets that ship with orch, each a `Dataset` that `registry.py` names."""

@@ -1,0 +1,1 @@
+"""Image files on disk: listing them, decoding them and caching their pixels."""

@@ -1,0 +1,1 @@
+"""What `classify` tells the planner and the report without training anything."""
