@@ -18,7 +18,7 @@ from scipy.special import ndtr
 
 from orchestrator.analysis.adaptive import seed_totals
 from orchestrator.analysis.claims.effects import pair_up
-from orchestrator.analysis.selection import select
+from orchestrator.analysis.selecting.selection import select
 from orchestrator.analysis.stats.comparisons import compare, doubling
 from orchestrator.analysis.stats.contrasts import Pairs, contrasts, variations
 from orchestrator.analysis.stats.intervals import Intervals, critical_t, interval

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     import plotly.graph_objects as go
     import polars as pl
 
-    from orchestrator.analysis.selection import Selection
+    from orchestrator.analysis.selecting.selection import Selection
 
 Location = str | os.PathLike[str] | None
 Flags = Mapping[str, Any] | Sequence[str] | str | None
@@ -149,7 +149,7 @@ def figure(
     **view: Any,
 ) -> go.Figure:
     """One figure of the report, for any keys of a view. Without any, the report's first."""
-    from orchestrator.analysis import selection
+    from orchestrator.analysis.selecting import selection
     from orchestrator.commands.export import say_caveats
     from orchestrator.grid.cells.checks.view_keys import check_axes, view_of
     from orchestrator.planning.lookup.grid_lookup import open_grid, report_results

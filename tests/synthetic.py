@@ -4,7 +4,7 @@ import hashlib
 
 import polars as pl
 
-from orchestrator.analysis.selection import select
+from orchestrator.analysis.selecting.selection import select
 from orchestrator.analysis.tables.frames import cell_frame, summary_frame
 from orchestrator.description import CELL_COLUMNS, PARAM, Description, WorkloadDescription, encode
 from orchestrator.results import METRIC_COLUMNS, PART_COLUMNS, STATE_COLUMNS, Results

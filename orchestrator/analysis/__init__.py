@@ -2,7 +2,7 @@
 
 From `Results` to a `Study`:
 
-    rules, selection  which step and draw stand for each seed
+    selecting         which step and draw stand for each seed
     groups, axes      what tells groups apart, and the order of an axis's values
     metrics           which metric comes first, and which way is better
     independence      which seeds share a prerequisite run

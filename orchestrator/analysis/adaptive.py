@@ -11,7 +11,7 @@ import polars as pl
 from orchestrator.analysis.claims.baseline import against_baseline
 from orchestrator.analysis.claims.best import rank_view
 from orchestrator.analysis.metrics import leading_metric
-from orchestrator.analysis.selection import Selection, require_logged, select
+from orchestrator.analysis.selecting.selection import Selection, require_logged, select
 from orchestrator.analysis.stats.looks import open_comparisons, planned_looks
 from orchestrator.analysis.study import Study
 from orchestrator.analysis.summaries import seeds_needed

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from orchestrator.analysis.selection import Selection
+from orchestrator.analysis.selecting.selection import Selection
 from orchestrator.description import PARAM, encode, param_names
 
 

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import polars as pl
 
-from orchestrator.analysis.selection import Selection, select
+from orchestrator.analysis.selecting.selection import Selection, select
 from orchestrator.analysis.study import Study
 from orchestrator.description import PARAM, View, encode, param_names
 from orchestrator.grid.columns import GRID_AXIS, added_name

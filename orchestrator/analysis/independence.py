@@ -9,7 +9,7 @@ from functools import cache
 
 import polars as pl
 
-from orchestrator.analysis.selection import Selection
+from orchestrator.analysis.selecting.selection import Selection
 
 _COLUMNS = {"row": pl.UInt32, "origin": pl.Int64, "unit": pl.Int64}
 

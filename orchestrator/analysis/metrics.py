@@ -6,8 +6,8 @@ import re
 
 import polars as pl
 
-from orchestrator.analysis.rules import parse_rule
-from orchestrator.analysis.selection import Selection
+from orchestrator.analysis.selecting.rules import parse_rule
+from orchestrator.analysis.selecting.selection import Selection
 from orchestrator.analysis.stats.intervals import Better
 from orchestrator.analysis.summaries import metric_names
 from orchestrator.description import param_names

@@ -14,7 +14,7 @@ from orchestrator.analysis.groups import encoded, group_frame
 from orchestrator.analysis.independence import independent_units
 from orchestrator.analysis.labels import Labels
 from orchestrator.analysis.metrics import constant_metrics, direction, ranked_metrics
-from orchestrator.analysis.selection import Selection
+from orchestrator.analysis.selecting.selection import Selection
 from orchestrator.analysis.stats.intervals import Better
 from orchestrator.analysis.stats.samples import Sample
 from orchestrator.analysis.summaries import SECONDS, in_order, samples, summarize_seeds, to_sample

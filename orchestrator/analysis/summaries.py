@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from orchestrator.analysis.selection import Selection
+from orchestrator.analysis.selecting.selection import Selection
 from orchestrator.analysis.stats.intervals import Better, critical_t, interval, stein_total
 from orchestrator.analysis.stats.looks import planned_looks
 from orchestrator.analysis.stats.samples import ALPHA, Reason, Sample

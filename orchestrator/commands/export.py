@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from pathlib import Path
 
-from orchestrator.analysis import selection
+from orchestrator.analysis.selecting import selection
 from orchestrator.analysis.tables.unfinished_rows import with_unfinished
 from orchestrator.errors import InputError
 from orchestrator.planning.lookup.grid_lookup import open_results

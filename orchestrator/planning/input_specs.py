@@ -7,7 +7,7 @@ from collections import defaultdict
 
 import polars as pl
 
-from orchestrator.analysis.selection import select
+from orchestrator.analysis.selecting.selection import select
 from orchestrator.description import PARAM, Description, param_names
 from orchestrator.errors import InputError
 from orchestrator.grid.cells.filters import with_their_runs

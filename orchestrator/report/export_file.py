@@ -6,7 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
-from orchestrator.analysis.selection import Selection
+from orchestrator.analysis.selecting.selection import Selection
 from orchestrator.analysis.tables.frames import cell_frame, named, summary_frame
 from orchestrator.errors import InputError
 from orchestrator.grid.values.canonical import LARGEST_EXACT

@@ -1,5 +1,5 @@
 from orchestrator.analysis.groups import baselines, dividing, group_frame, varying_columns
-from orchestrator.analysis.selection import select
+from orchestrator.analysis.selecting.selection import select
 from tests.synthetic import build_results
 
 ALGORITHMS = [{"algorithm": "erm"}, *({"algorithm": "irm", "irm_lambda": v} for v in (1, 100))]

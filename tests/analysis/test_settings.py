@@ -9,7 +9,7 @@ from orchestrator.analysis.averaging import averaging
 from orchestrator.analysis.claims.best import best_settings
 from orchestrator.analysis.claims.effects import axis_effects
 from orchestrator.analysis.groups import encoded, group_frame
-from orchestrator.analysis.selection import select
+from orchestrator.analysis.selecting.selection import select
 from orchestrator.analysis.study import Study
 from orchestrator.description import View
 from tests.report.studies import benchmark, crossed, language_models

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from orchestrator.analysis.adaptive import seed_totals
-from orchestrator.analysis.selection import select
+from orchestrator.analysis.selecting.selection import select
 from orchestrator.analysis.study import Study
 from orchestrator.description import AdaptiveSeeds
 from orchestrator.errors import InputError

@@ -4,7 +4,7 @@ from scipy import stats
 
 from orchestrator.analysis.adaptive import seed_totals
 from orchestrator.analysis.claims.best import best_settings
-from orchestrator.analysis.selection import select
+from orchestrator.analysis.selecting.selection import select
 from orchestrator.analysis.stats.looks import planned_looks
 from orchestrator.analysis.study import Study
 from orchestrator.description import AdaptiveSeeds, View

@@ -11,7 +11,7 @@ from scipy import stats
 from orchestrator.analysis.claims.baseline import against_baseline
 from orchestrator.analysis.claims.best import best_settings
 from orchestrator.analysis.claims.effects import axis_effects
-from orchestrator.analysis.selection import select
+from orchestrator.analysis.selecting.selection import select
 from orchestrator.analysis.study import Study
 from orchestrator.description import View
 from orchestrator.report.export_file import write_export

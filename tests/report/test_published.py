@@ -1,6 +1,6 @@
 import pytest
 
-from orchestrator.analysis.selection import select
+from orchestrator.analysis.selecting.selection import select
 from orchestrator.analysis.study import Study
 from orchestrator.description import View
 from orchestrator.report.published import read_published

@@ -10,7 +10,7 @@ from polars.testing import assert_frame_equal
 
 from benchmarks.filling import fill
 from orchestrator.analysis.failures import diverged
-from orchestrator.analysis.selection import select
+from orchestrator.analysis.selecting.selection import select
 from orchestrator.analysis.study import Study
 from orchestrator.errors import InputError
 from orchestrator.planning.lookup.grid_lookup import open_latest

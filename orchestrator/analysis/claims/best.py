@@ -14,7 +14,7 @@ from orchestrator.analysis.averaging import averaging, conditions
 from orchestrator.analysis.groups import dividing, varying_columns
 from orchestrator.analysis.labels import Labels
 from orchestrator.analysis.metrics import leading_metric
-from orchestrator.analysis.selection import Selection
+from orchestrator.analysis.selecting.selection import Selection
 from orchestrator.analysis.stats.comparisons import Claim
 from orchestrator.analysis.stats.intervals import Better, Estimate, interval
 from orchestrator.analysis.stats.looks import open_contenders

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 import polars as pl
 
 from orchestrator.analysis.groups import group_frame, varying_columns
-from orchestrator.analysis.selection import Selection
+from orchestrator.analysis.selecting.selection import Selection
 from orchestrator.analysis.study import Study
 from orchestrator.analysis.summaries import in_order, metric_names
 from orchestrator.description import PARAM, param_names

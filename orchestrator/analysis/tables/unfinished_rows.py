@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from orchestrator.analysis.selection import Selection
+from orchestrator.analysis.selecting.selection import Selection
 from orchestrator.description import param_names
 from orchestrator.grid.columns import added_name
 from orchestrator.results import METRIC_COLUMNS

@@ -7,9 +7,9 @@ from typing import Any
 
 import polars as pl
 
-from orchestrator.analysis import selection
 from orchestrator.analysis.claims.best import best_settings
 from orchestrator.analysis.metrics import direction, leading_metric, ranked_metrics
+from orchestrator.analysis.selecting import selection
 from orchestrator.analysis.stats.intervals import Better
 from orchestrator.description import Description
 from orchestrator.errors import InputError

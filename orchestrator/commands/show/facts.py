@@ -10,7 +10,7 @@ from typing import Any
 
 import polars as pl
 
-from orchestrator.analysis import selection
+from orchestrator.analysis.selecting import selection
 from orchestrator.commands.show.choosing import Choice
 from orchestrator.description import PARAM, Description, param_names
 from orchestrator.errors import InputError

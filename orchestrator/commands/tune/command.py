@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from orchestrator.analysis.rules import parse_rule
+from orchestrator.analysis.selecting.rules import parse_rule
 from orchestrator.commands.submit.submitting import submit_grid
 from orchestrator.commands.tune.candidates import (
     Combination,

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import polars as pl
 
-from orchestrator.analysis.chosen_values import CHOSEN, at_an_end, listed_columns
-from orchestrator.analysis.selection import Selection, select
+from orchestrator.analysis.selecting.chosen_values import CHOSEN, at_an_end, listed_columns
+from orchestrator.analysis.selecting.selection import Selection, select
 from orchestrator.errors import InputError
 from orchestrator.grid.cells.input_keys import OWN_KEY, needed_key
 from orchestrator.results import Results

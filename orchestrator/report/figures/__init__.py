@@ -1,1 +1,1 @@
-"""One module for each kind of view: a function from a `Scene` to a `Sheet`."""
+"""One module for each kind of view that is drawn: a function from a `Scene` to a `Sheet`."""

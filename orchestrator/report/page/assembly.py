@@ -12,8 +12,8 @@ from plotly.offline import get_plotlyjs
 from orchestrator.analysis.claims.best import rank_view
 from orchestrator.analysis.labels import value_label
 from orchestrator.analysis.metrics import leading_metric
-from orchestrator.analysis.rules import parse_rule, rule_meaning
-from orchestrator.analysis.selection import has_choice, select, usable_rules
+from orchestrator.analysis.selecting.rules import parse_rule, rule_meaning
+from orchestrator.analysis.selecting.selection import has_choice, select, usable_rules
 from orchestrator.analysis.study import Study
 from orchestrator.errors import InputError
 from orchestrator.report.findings.failures import summarize_failures

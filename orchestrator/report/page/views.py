@@ -20,7 +20,6 @@ from orchestrator.description import View, encode, param_names
 from orchestrator.grid.columns import column_of, name_of
 from orchestrator.grid.mistakes import did_you_mean, nearest
 from orchestrator.report.axes import COLOURS
-from orchestrator.report.figures.beside import BESIDE
 from orchestrator.report.figures.curve import CURVE
 from orchestrator.report.figures.effect_plot import EFFECTS
 from orchestrator.report.figures.forest import FOREST
@@ -29,8 +28,6 @@ from orchestrator.report.figures.law import LAW
 from orchestrator.report.figures.points import POINTS
 from orchestrator.report.figures.ranking import BEST
 from orchestrator.report.figures.scatter import PARETO, SCATTER
-from orchestrator.report.figures.table import TABLE
-from orchestrator.report.figures.text import TEXT
 from orchestrator.report.figures.training import TRAINING
 from orchestrator.report.figures.unfinished import unfinished_kind
 from orchestrator.report.page.view_problems import (
@@ -41,6 +38,9 @@ from orchestrator.report.page.view_problems import (
     unread_keys,
 )
 from orchestrator.report.scene import Kind
+from orchestrator.report.tables.beside import BESIDE
+from orchestrator.report.tables.table import TABLE
+from orchestrator.report.tables.text import TEXT
 
 KINDS = {
     kind.name: kind

@@ -9,7 +9,7 @@ from dataclasses import replace
 import polars as pl
 
 from orchestrator.analysis.claims.effects import AxisEffects, Effect, axis_effects
-from orchestrator.analysis.selection import Selection
+from orchestrator.analysis.selecting.selection import Selection
 from orchestrator.analysis.study import Study
 from orchestrator.analysis.viewed import seen_by
 from orchestrator.description import View

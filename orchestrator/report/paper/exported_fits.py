@@ -9,7 +9,7 @@ from dataclasses import replace
 import polars as pl
 
 from orchestrator.analysis.labels import Labels
-from orchestrator.analysis.selection import Selection
+from orchestrator.analysis.selecting.selection import Selection
 from orchestrator.analysis.study import Study
 from orchestrator.errors import InputError
 from orchestrator.report.page.views import plan_views

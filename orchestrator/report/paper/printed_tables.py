@@ -11,20 +11,20 @@ import numpy as np
 
 from orchestrator.analysis.claims.best import incomparable
 from orchestrator.analysis.groups import dividing, varying_columns
-from orchestrator.analysis.selection import Selection
+from orchestrator.analysis.selecting.selection import Selection
 from orchestrator.analysis.stats.ranking import rank
 from orchestrator.analysis.study import Study
 from orchestrator.analysis.tables.frames import summary_rows
 from orchestrator.description import View
 from orchestrator.errors import InputError
 from orchestrator.grid.columns import name_of
-from orchestrator.report.figures.table import BOLD, TABLE
 from orchestrator.report.findings.health import package_notices
 from orchestrator.report.findings.limits import coverage
 from orchestrator.report.findings.summary import ONE_SEED, flaws_note
 from orchestrator.report.page.views import plan_view
 from orchestrator.report.scene import MARK, Summary
 from orchestrator.report.sheet import Entry, Table
+from orchestrator.report.tables.table import BOLD, TABLE
 from orchestrator.report.wording import centre, joined, table_decimals
 
 _log = logging.getLogger(__name__)

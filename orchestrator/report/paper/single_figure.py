@@ -10,7 +10,7 @@ from typing import Any
 import plotly.graph_objects as go
 
 from orchestrator.analysis.labels import value_label
-from orchestrator.analysis.selection import select
+from orchestrator.analysis.selecting.selection import select
 from orchestrator.analysis.study import Study
 from orchestrator.description import View, encode
 from orchestrator.errors import InputError, OrchError

@@ -34,7 +34,7 @@ def chosen_results(files: Files, grid: Description, states: pl.DataFrame) -> pl.
     done = own.filter(pl.col("finished").is_not_null())
     if not grid.searched or done.is_empty():
         return done
-    from orchestrator.analysis.selection import select
+    from orchestrator.analysis.selecting.selection import select
 
     results = queries.read_results(
         files, grid, without_states(states), every_step=False, for_means=False

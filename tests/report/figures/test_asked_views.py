@@ -7,7 +7,7 @@ from dataclasses import fields, replace
 import numpy as np
 import pytest
 
-from orchestrator.analysis.selection import select
+from orchestrator.analysis.selecting.selection import select
 from orchestrator.description import View
 from orchestrator.errors import InputError
 from orchestrator.grid.cells.checks.view_keys import view_of

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from benchmarks import law_coverage
-from orchestrator.analysis.selection import select
+from orchestrator.analysis.selecting.selection import select
 from orchestrator.description import View
 from orchestrator.report.export_file import export_frame, write_export
 from tests.synthetic import build_results

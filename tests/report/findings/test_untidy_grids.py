@@ -10,7 +10,7 @@ import pytest
 from scipy import stats
 
 from orchestrator.analysis.claims.best import best_settings
-from orchestrator.analysis.selection import select
+from orchestrator.analysis.selecting.selection import select
 from orchestrator.analysis.study import Study
 from orchestrator.description import AdaptiveSeeds, View
 from orchestrator.trial import Examples, Rule

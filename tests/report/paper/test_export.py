@@ -6,7 +6,7 @@ import polars as pl
 import pyarrow.parquet as pq
 import pytest
 
-from orchestrator.analysis.selection import select
+from orchestrator.analysis.selecting.selection import select
 from orchestrator.description import View, encode
 from orchestrator.errors import InputError
 from orchestrator.report.export_file import write_export

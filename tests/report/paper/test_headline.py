@@ -11,7 +11,7 @@ import polars as pl
 import pytest
 from PIL import Image
 
-from orchestrator.analysis.selection import select
+from orchestrator.analysis.selecting.selection import select
 from orchestrator.description import View
 from orchestrator.errors import InputError, OrchError
 from orchestrator.report.export_file import write_export

@@ -12,7 +12,6 @@ from orchestrator.analysis.stats.intervals import Estimate, interval
 from orchestrator.analysis.stats.ranking import Ranking, rank
 from orchestrator.analysis.stats.samples import Reason, Sample
 from orchestrator.report import wording
-from orchestrator.report.figures.text import tallies
 from orchestrator.report.findings import summary
 from orchestrator.report.findings.limits import not_compared
 from orchestrator.report.layout import Places
@@ -29,6 +28,7 @@ from orchestrator.report.scene import (
     noted,
 )
 from orchestrator.report.sheet import Entry, Sheet, Table, Verdict
+from orchestrator.report.tables.text import tallies
 from orchestrator.report.wording import joined
 
 BOLD = (

@@ -5,17 +5,17 @@ from __future__ import annotations
 import polars as pl
 
 from orchestrator.analysis.groups import dividing
-from orchestrator.analysis.selection import select
+from orchestrator.analysis.selecting.selection import select
 from orchestrator.analysis.study import Study
 from orchestrator.analysis.viewed import seen_by
 from orchestrator.description import PARAM, View
 from orchestrator.grid.columns import name_of
 from orchestrator.report import wording
-from orchestrator.report.figures.text import tallies
 from orchestrator.report.findings import summary
 from orchestrator.report.layout import Places
 from orchestrator.report.scene import MARK, MEANS_KEYS, Kind, Scene, Summary
 from orchestrator.report.sheet import Entry, Sheet, Table
+from orchestrator.report.tables.text import tallies
 from orchestrator.report.wording import joined
 
 _MOST_ROWS = 200

@@ -1,6 +1,6 @@
 import pytest
 
-from orchestrator.analysis.selection import select
+from orchestrator.analysis.selecting.selection import select
 from orchestrator.trial import Rule
 from tests.synthetic import build_results
 

@@ -2,7 +2,7 @@ from math import isnan, nan
 
 import pytest
 
-from orchestrator.analysis.selection import select, usable_rules
+from orchestrator.analysis.selecting.selection import select, usable_rules
 from orchestrator.analysis.study import Study
 from orchestrator.commands.export import say_caveats
 from orchestrator.errors import InputError

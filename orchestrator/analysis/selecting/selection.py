@@ -10,11 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from orchestrator.analysis.chosen_values import at_an_end, chosen_values, listed_columns
-from orchestrator.analysis.leave_one_out import absent_runs, extra_scores, unfinished_runs
-from orchestrator.analysis.rules import LAST, named_rules, parse_rule, rule_name
+from orchestrator.analysis.selecting.chosen_values import at_an_end, chosen_values, listed_columns
+from orchestrator.analysis.selecting.leave_one_out import absent_runs, extra_scores, unfinished_runs
+from orchestrator.analysis.selecting.rules import LAST, named_rules, parse_rule, rule_name
+from orchestrator.analysis.selecting.untested import untested_note, untested_rows
 from orchestrator.analysis.stats.samples import Floats
-from orchestrator.analysis.untested import untested_note, untested_rows
 from orchestrator.description import Description, param_names
 from orchestrator.errors import InputError
 from orchestrator.grid.cells.derived_metrics import logged_sources, refuse_unknown_names

@@ -1,0 +1,1 @@
+"""Model selection: which step, and which draw or listed value, stands for each seed."""
