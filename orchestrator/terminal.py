@@ -14,7 +14,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _STYLE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 
 
-def harmless(text: str) -> str:
+def escape_controls(text: str) -> str:
     """Spells out control characters, which would otherwise command the terminal."""
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
 
@@ -22,18 +22,18 @@ def harmless(text: str) -> str:
 def shown_lines(output: str) -> list[str]:
     """A trial's output without colours, and with each progress bar as it was last drawn."""
     lines = _STYLE.sub("", output).removesuffix("\n").split("\n") if output else []
-    return [harmless(line.rstrip("\r").rpartition("\r")[2]) for line in lines]
+    return [escape_controls(line.rstrip("\r").rpartition("\r")[2]) for line in lines]
 
 
 def show(text: str, *, flush: bool = False) -> None:
     """A command's answer, on standard output."""
-    print(harmless(text), flush=flush)
+    print(escape_controls(text), flush=flush)
 
 
 def say(text: str) -> None:
     """Progress and warnings, on standard error, which a closed terminal may have taken away."""
     with contextlib.suppress(OSError):
-        print(harmless(text), file=sys.stderr, flush=True)
+        print(escape_controls(text), file=sys.stderr, flush=True)
 
 
 class _SayOnce(logging.Handler):

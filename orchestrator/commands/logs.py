@@ -13,7 +13,7 @@ from orchestrator.store.files import Files
 from orchestrator.store.reading.queries import cell_states, read_failures, read_logs
 from orchestrator.store.reading.unfinished_trials import Unfinished
 from orchestrator.store.runs.claims import live_run
-from orchestrator.terminal import harmless
+from orchestrator.terminal import escape_controls
 from orchestrator.words import moment
 
 
@@ -61,11 +61,11 @@ def _open_attempts(
     outputs = unfinished.output()
     labels = trial_labels(grid, states, which & pl.col("trial").is_in(list(outputs)))
     for trial, label in labels.items():
-        yield harmless(f"== {trial} {label}: {'running' if trial in running else 'cut off'}")
+        yield escape_controls(f"== {trial} {label}: {'running' if trial in running else 'cut off'}")
         yield outputs[trial].rstrip("\n")
 
 
 def heading(trial: str, label: str, attempt: Mapping[str, Any]) -> str:
     when = moment(attempt["finished"].timestamp())
     where = f" on {attempt['host']}" if attempt["host"] else ""
-    return harmless(f"== {trial} {label} ({when}{where}): {attempt['ending']}")
+    return escape_controls(f"== {trial} {label} ({when}{where}): {attempt['ending']}")

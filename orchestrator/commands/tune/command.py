@@ -38,7 +38,7 @@ from orchestrator.store.saved_grids.names import name_for_file
 from orchestrator.store.saved_grids.submits import saved_names
 from orchestrator.store.searches import delete_search, list_search, search_store
 from orchestrator.store.staleness.workload_notes import note_defaults, noted_defaults
-from orchestrator.terminal import harmless, say
+from orchestrator.terminal import escape_controls, say
 from orchestrator.trial import Metric, Rule
 from orchestrator.words import counted, with_flags
 
@@ -79,7 +79,7 @@ def tune(
     summary = standings_table(standings, rule)
     source = with_flags(grid.path.name, grid.sets, grid.wheres)
     header = [f"Written by `orch tune {source}`: Ray Tune's ASHA, for {tuning.goal}.", summary]
-    save(files, request, output, list(map(harmless, header)), keys, force)
+    save(files, request, output, list(map(escape_controls, header)), keys, force)
     with contextlib.suppress(OSError):
         delete_search(tuning.store)
     return f"{summary}\nWrote {os.path.relpath(output)}."

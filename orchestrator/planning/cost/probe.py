@@ -51,10 +51,10 @@ class Probes:
 
 
 def run_probes(
-    grid: Grid, data: Path, works: Sequence[TrialSpec], processes: int, seconds: float
+    grid: Grid, data: Path, specs: Sequence[TrialSpec], processes: int, seconds: float
 ) -> Probes:
-    """Probes as many of the works as fit, in order, side by side as in a real run."""
-    processes = min(processes, len(works))
+    """Probes as many of the trials as fit, in order, side by side as in a real run."""
+    processes = min(processes, len(specs))
     started, mark = time.time(), uuid.uuid4().hex
     with tempfile.TemporaryDirectory(prefix="orch-") as folder:
         reports = [Path(folder) / f"{index}.jsonl" for index in range(processes)]
@@ -63,7 +63,7 @@ def run_probes(
             for index, report in enumerate(reports):
                 report.touch()
                 task = report.with_suffix(".pickle")
-                own = works[index::processes]
+                own = specs[index::processes]
                 task.write_bytes(pickle.dumps((grid, data, own, report, started + seconds)))
                 children.append(
                     subprocess.Popen(
@@ -143,11 +143,11 @@ class _ProbeTrial(Trial):
 
 
 def _probe(
-    runner: Runner, work: TrialSpec, allowance: float, **arguments: Any
+    runner: Runner, spec: TrialSpec, allowance: float, **arguments: Any
 ) -> tuple[Timing, float]:
     """Also returns the seconds before the trial's first step."""
-    cells = params_of(work.cells)
-    trial = _ProbeTrial(runner.eval_values(cells), allowance, seed=work.seed, **arguments)
+    cells = params_of(spec.cells)
+    trial = _ProbeTrial(runner.eval_values(cells), allowance, seed=spec.seed, **arguments)
     begun = time.perf_counter()
     outcome = runner.attempt(cells[0], trial)
     seconds, share = outcome.seconds, 1.0
@@ -156,7 +156,7 @@ def _probe(
         seconds = trial.marks[-1][0] - begun + trial.seconds_left()
         share = max(1, trial.position[0]) / trial.position[1]
     timing = Timing(
-        work.trial,
+        spec.trial,
         seconds,
         values=len(trial.values) / share,
         state_bytes=trial.state_bytes or len(trial.model or b""),
@@ -168,25 +168,25 @@ def _probe(
 
 
 def _work_through(
-    grid: Grid, data: Path, works: list[TrialSpec], report: Path, deadline: float
+    grid: Grid, data: Path, specs: list[TrialSpec], report: Path, deadline: float
 ) -> None:
     runner = Runner(grid)
     arguments = {"data": data, "gpu": runner.has_own_gpu(), "keeps_model": True}
     with report.open("a", buffering=1) as lines:
 
-        def probe(work: TrialSpec, allowance: float) -> tuple[Timing, float]:
-            print(json.dumps({"trial": work.trial, "begun": time.time()}), file=lines)
-            timing, set_up = _probe(runner, work, allowance, **arguments)
+        def probe(spec: TrialSpec, allowance: float) -> tuple[Timing, float]:
+            print(json.dumps({"trial": spec.trial, "begun": time.time()}), file=lines)
+            timing, set_up = _probe(runner, spec, allowance, **arguments)
             print(json.dumps({"timing": asdict(timing)}), file=lines)
             return timing, set_up
 
         # The first run pays for what a worker loads once. It is repeated if there is time.
         began = time.time()
-        _, cold = probe(works[0], 0)
+        _, cold = probe(specs[0], 0)
         repeat = time.time() - began < (deadline - time.time()) / 2
-        for index, work in list(enumerate(works))[0 if repeat else 1 :]:
-            fair = 0.6 * (deadline - time.time()) / (len(works) - index)
-            _, set_up = probe(work, min(max(fair, 0.15), 3))
+        for index, spec in list(enumerate(specs))[0 if repeat else 1 :]:
+            fair = 0.6 * (deadline - time.time()) / (len(specs) - index)
+            _, set_up = probe(spec, min(max(fair, 0.15), 3))
             if index == 0:
                 print(json.dumps({"warm_up": max(0, cold - set_up)}), file=lines)
 

@@ -13,9 +13,9 @@ GPU_NODE = ResourceRequest(32, 2, 64 << 30)
 DONE = Outcome(Ending.DONE, seconds=1)
 
 
-def policy_of(works, node=CPU_NODE, **execution):
+def policy_of(specs, node=CPU_NODE, **execution):
     policy = Policy(Execution(**execution), [node])
-    policy.add(works, len(works))
+    policy.add(specs, len(specs))
     return policy
 
 
@@ -27,26 +27,26 @@ def drain(policy, outcome_of, gpu_memory=0):
     """Runs one trial at a time. Returns each attempt's trial and share."""
     attempts = []
     while (demand := policy.demand()) and policy.halt is None:
-        for work in policy.take(demand[0]):
-            attempts.append((work.trial, demand[0]))
-            outcome = outcome_of(work, demand[0])
-            policy.settle(work, demand[0], outcome, gpu_memory, "node" in outcome.cause)
+        for spec in policy.take(demand[0]):
+            attempts.append((spec.trial, demand[0]))
+            outcome = outcome_of(spec, demand[0])
+            policy.settle(spec, demand[0], outcome, gpu_memory, "node" in outcome.cause)
     return attempts
 
 
 @pytest.mark.parametrize("ending", [Ending.ERROR, Ending.CRASH, Ending.TIMEOUT])
 def test_a_failing_trial_is_retried_as_often_as_asked_and_the_rest_go_on(ending):
     policy = policy_of(trials(3), retries=2)
-    attempts = drain(policy, lambda work, _: Outcome(ending) if work.trial == "t1" else DONE)
+    attempts = drain(policy, lambda spec, _: Outcome(ending) if spec.trial == "t1" else DONE)
     assert [trial for trial, _ in attempts] == ["t0", "t1", "t1", "t1", "t2"]
-    assert [work.trial for work, _ in policy.failed()] == ["t1"]
+    assert [spec.trial for spec, _ in policy.failed()] == ["t1"]
     assert policy.unfinished == 0
 
 
 def test_lost_nodes_have_a_budget_apart_from_retries():
     policy = policy_of(trials(1))
     assert (
-        len(drain(policy, lambda work, _: Outcome(Ending.LOST) if work.attempts < 9 else DONE)) == 9
+        len(drain(policy, lambda spec, _: Outcome(Ending.LOST) if spec.attempts < 9 else DONE)) == 9
     )
     assert policy.failed() == []
     hopeless = policy_of(trials(1))
@@ -63,7 +63,7 @@ def test_ten_equal_failures_at_the_start_halt_the_run():
 def test_one_other_ending_among_the_first_ten_lets_the_run_go_on(fourth):
     policy = policy_of(trials(50))
     same = Outcome(Ending.ERROR, site="same")
-    assert len(drain(policy, lambda work, _: fourth if work.trial == "t3" else same)) == 50
+    assert len(drain(policy, lambda spec, _: fourth if spec.trial == "t3" else same)) == 50
 
 
 def test_a_trial_short_of_memory_gets_twice_the_share_and_at_last_the_node():
@@ -75,17 +75,17 @@ def test_a_trial_short_of_memory_gets_twice_the_share_and_at_last_the_node():
 
 
 def test_similar_trials_start_with_the_share_that_was_learned():
-    works = [
+    specs = [
         TrialSpec(f"{size}-{lr}-{seed}", seed, traits=(f"size={size}", f"lr={lr}"))
         for seed in range(2)
         for lr in range(4)
         for size in ("small", "large")
     ]
 
-    def outcome(work, share):
-        return Outcome(Ending.HOST_MEMORY) if "large" in work.trial and share.cpu < 2 else DONE
+    def outcome(spec, share):
+        return Outcome(Ending.HOST_MEMORY) if "large" in spec.trial and share.cpu < 2 else DONE
 
-    attempts = drain(policy_of(works), outcome)
+    attempts = drain(policy_of(specs), outcome)
     assert {share.cpu for trial, share in attempts if "small" in trial} == {1}
     assert [t for t, share in attempts if "large" in t and share.cpu == 1] == [
         "large-0-0",
@@ -146,7 +146,7 @@ def test_trials_can_be_added_while_others_run():
     policy = policy_of(trials(1))
     (running,) = policy.take(policy.request())
     policy.add([TrialSpec("later")], 1)
-    assert [work.trial for work in policy.take(policy.request())] == ["later"]
+    assert [spec.trial for spec in policy.take(policy.request())] == ["later"]
     policy.settle(running, policy.request(), DONE)
     assert policy.unfinished == 1
 
@@ -161,7 +161,7 @@ def test_only_short_trials_are_batched_and_the_unstarted_come_back_free():
     batch = quick.take(share)
     assert len(batch) > 10
     quick.give_back(batch)
-    assert quick.take(share) == batch and {work.attempts for work in batch} == {1}
+    assert quick.take(share) == batch and {spec.attempts for spec in batch} == {1}
 
 
 def test_a_fraction_of_a_gpu_never_spans_two():
