@@ -21,8 +21,8 @@ from typing import Any, Literal, TypeVar
 
 from orchestrator.metric_log.examples import Examples as Examples
 from orchestrator.metric_log.log import RENUMBERED, MetricLog
+from orchestrator.metric_log.rows import STEP, Row, Values, new_row, values_from
 from orchestrator.metric_log.rows import Logged as Logged
-from orchestrator.metric_log.rows import Row, Values, values_from
 
 _values_from = values_from
 """The name under which stored checkpoints from before `MetricLog` find it."""
@@ -279,12 +279,13 @@ class Trial:
         self, metrics: Mapping[str, Any], step: int | None = None, cell: Cell | None = None
     ) -> None:
         """Like `log`, for metrics in a mapping, whose names may be `step` or `cell`."""
-        if step is not None:
+        if step is not None and (type(step) is not int or step.bit_length() > 63):
             if step != int(step) or abs(step) >= 2**63:
                 raise ValueError(f"step must be a whole number, not {step!r}")
             step = int(step)
         index = None if cell is None else cell._index
-        self.logged(self.metric_log.add(Row(step, flattened(metrics), index)))
+        row = new_row((step, flattened(metrics), index, STEP, "", False))
+        self.logged(self.metric_log.add(row))
 
     def logged(self, step: int | None) -> None:
         """Is called with the step of each row that joins the log."""

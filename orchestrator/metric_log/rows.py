@@ -47,7 +47,8 @@ class Logged(NamedTuple):
 
 
 logged_key = functools.partial(tuple.__new__, Logged)
-"""`Logged` from a tuple, in a third of the time."""
+new_row = functools.partial(tuple.__new__, Row)
+"""These two take a tuple of all fields, and a third of the time that their classes do."""
 
 
 class Values(dict[Logged, Value]):

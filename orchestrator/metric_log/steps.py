@@ -74,26 +74,19 @@ class StepAssigner:
             step = self._step_without_count(row)
         self.rows.append(row)
         self.steps.append(step)
-        cell, values = row.cell, self.values
+        cell, values, reached = row.cell, self.values, self._reached[row.cell]
         for name, value in row.values.items():
             values[logged_key((cell, step, name))] = value
-        if step is None:
-            return None
-        reached = self._reached[cell]
-        if self._end is None or step >= self._end:
+            if step is not None and step >= reached.get(name, step):
+                reached[name] = step
+        if step is not None and (self._end is None or step > self._end):
             self._end = step
-            reached.update(dict.fromkeys(row.values, step))
-        else:
-            reached.update({name: max(step, reached.get(name, step)) for name in row.values})
         if self.renumbered:
             self._keep_count(row, step)
         return step
 
     def _step_for_count(self, row: Row, count: int) -> int:
-        other_unit = bool(self._other_unit) and any(
-            (row.cell, name) in self._other_unit for name in row.values
-        )
-        key = (row.source, row.counter, other_unit)
+        key = (row.source, row.counter, bool(self._other_unit) and self._is_in_other_unit(row))
         counter, end = self._counters.get(key), self._end
         if end is None or (count == end and not self._counters and self._can_join(row, end)):
             self._counters[key] = _Counter(count, count)
@@ -111,27 +104,34 @@ class StepAssigner:
                 return count
             counter.offset = end + 1 - count
         self._counts += 1
-        counter.count, counter.step = count, max(count + counter.offset, end + 1)
+        wanted = count + counter.offset
+        counter.count, counter.step = count, wanted if wanted > end else end + 1
         if counter.step != count and not self.renumbered:
             self.renumbered = True
             for earlier, step in zip(self.rows, self.steps, strict=True):
                 self._keep_count(earlier, step)
         return counter.step
 
+    def _is_in_other_unit(self, row: Row) -> bool:
+        return any((row.cell, name) in self._other_unit for name in row.values)
+
     def _step_without_count(self, row: Row) -> int:
         """Among rows with steps, it belongs to the one before it. Otherwise rows count from 0."""
         previous = self._previous.get(row.source)
-        # Batches that are logged between two validations belong to neither.
-        is_dense = any(self._dense.get(name, -2) >= self._counts - 1 for name in row.values)
-        if previous is not None and not is_dense and self._fits(row, previous):
+        if previous is not None and not self._is_dense(row) and self._fits(row, previous):
             return previous
         reached = self._reached[row.cell]
-        again = (name for name in row.values if reached.get(name, math.nan) == self._end)
-        self._dense.update(dict.fromkeys(again, self._counts))
+        for name in row.values:
+            if name in reached and reached[name] == self._end:
+                self._dense[name] = self._counts
         step = 0 if self._end is None else self._end + 1
         if previous is not None:
             self._previous[row.source] = step
         return step
+
+    def _is_dense(self, row: Row) -> bool:
+        """Batches that are logged between two validations belong to neither."""
+        return any(self._dense.get(name, -2) >= self._counts - 1 for name in row.values)
 
     def _ends_the_epoch(self, row: Row, count: int, end: int) -> bool:
         """Whether the row gives, as its step, the epoch of the training rows before it.
@@ -189,7 +189,11 @@ class CurveFinder:
         self._highest_step: float = -math.inf
 
     def finds_new(self, row: Row) -> bool:
-        if row.is_summary:
+        if row.is_summary or (row.step is None and self.names.issuperset(row.values)):
+            return False
+        if row.step is not None and not self._holding:
+            if row.step > self._highest_step:
+                self._highest_step = row.step
             return False
         found = self._changed(row) if row.step is None else self._overtaken(row, row.step)
         if found:
