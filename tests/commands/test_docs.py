@@ -45,13 +45,20 @@ def test_the_examples_of_the_commands_run(cluster_lab):
     assert re.findall(r"^study.*?(\d+) cells", output, re.M)[-3:] == ["12", "60", "60"]
     assert "Wall time" in output and len(cluster_lab.lines("cells.csv")) == 1 + 12
     shown = json.loads(cluster_lab.read("status", "--json"))
-    row = re.search(r"^\| `status` .*", text("docs/commands.md#in-a-shell-script"), re.M)[0]
-    assert set(re.findall(r"`(\w+)`", row)) - {"status", "jobs"} == set(shown)
+    keys = re.search(r"`status` prints the keys([^.]*)", text("docs/commands.md"))[1]
+    assert set(re.findall(r"`(\w+)`", keys)) == set(shown)
 
 
 @pytest.mark.broad
 def test_the_readmes_example_runs(cluster_lab):
     assert "study.html" in follow(cluster_lab, "README.md")
+
+
+def test_the_guide_to_stages_runs(cluster_lab):
+    follow(cluster_lab, "docs/guides/stages.md")
+    cells = cluster_lab.export("finetune")
+    assert cells.height == 8
+    assert (cells["loss"] * cells["width"] * cells["epochs"]).to_list() == pytest.approx([1] * 8)
 
 
 def test_the_workload_examples_run(lab):

@@ -38,7 +38,7 @@ def test_each_grid_has_as_many_cells_as_the_sweep_beside_it(project):
     translated = project.error(grids.pop("wandb.yaml") + "# workload:").split("\n\n")[1]
     assert project.params(translated) == project.params(grids["sweep.yaml"])
     counts = {name: len(project.ids(text)) for name, text in grids.items()}
-    assert counts == {"hydra.yaml": 12, "sweep.yaml": 20, "tune.yaml": 40, "pacs.yaml": 480}
+    assert counts == {"hydra.yaml": 12, "sweep.yaml": 20, "tune.yaml": 40}
 
 
 def test_the_grid_with_domainbeds_protocol_is_copied(tmp_path):

@@ -10,15 +10,15 @@ from tests import manual, standins
 from tests.workloads.domainbed.test_adapter import FILES
 from workloads.datasets.builtin.trees import Pacs
 
-GUIDE = "docs/guides/algorithm.md"
+GUIDE = "docs/algorithms.md"
 SHRUNK = {
     "timm/resnet18.tv_in1k": "mlp",
     "size: 64": "size: 8",
-    "  per_domain: 200\n": "",
+    "per_domain: 200, ": "",
     "steps: 48": "steps: 24",
     "eval_every: 12": "eval_every: 3",
     "seeds: 3": "seeds: 1",
-    "domainbed:SD": "domainbed:Plain",
+    "[erm, ": '[erm, "domainbed:Plain", ',
 }
 
 

@@ -11,10 +11,8 @@ pytestmark = pytest.mark.slow
 
 def test_the_guide_runs(cluster_lab):
     assert "Removed." in follow(cluster_lab, "docs/guides/upkeep.md")
-    assert (cluster_lab.export().height, cluster_lab.export("--store", "colleague").height) == (
-        4,
-        6,
-    )
+    assert cluster_lab.export().height == 10
+    assert cluster_lab.export("--store", "colleague").height == 12
 
 
 def test_unpacked_elsewhere_it_reruns_on_a_wheel_as_it_ran(
