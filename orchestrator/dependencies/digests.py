@@ -9,23 +9,36 @@ import json
 import os
 import re
 import stat
+import time
 import tomllib
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
+from orchestrator.dependencies.file_cache import recall, remember
 from orchestrator.dependencies.syntax import digest_of, is_remark, parsed
 from orchestrator.privacy import CONFIGURATION, LARGEST_BYTES, SOURCE
 
 TEXT_SUFFIXES = frozenset({*SOURCE, *CONFIGURATION})
-WHOLE_BYTES = 64 << 20
-"""A larger file is known by its size and by samples, since reading it would take too long."""
-SAMPLES = 256
-SAMPLE_BYTES = 16 << 10
+WHOLE_BYTES = 2 << 30
+WHOLE_FILES = 200_000
+"""Data within both limits is hashed whole. More would take too long to read."""
+BY_TIMES = "times-"
+"""Starts the digest of larger data, which is of its files' names, sizes and modification times."""
+PARSED_FILES = 2000
+"""In a larger set of files, layout and comments count too."""
+QUICK_FILES = 100
+SETTLED_NANOSECONDS = 2 * 10**9
+"""A file's times can miss an edit that follows another more quickly than this."""
+DOCSTRINGS = " (docstrings)"
+"""After the path of a Python file, this names its docstrings as if they were a file."""
 PARCEL_HEADER = "# A function that was given to orchestrator.submit, as a pickle.\n"
 
 _PARCEL_LABEL = re.compile(rb"^LABEL = .*('fingerprint': '\w+', 'python': '[^']*')", re.MULTILINE)
-_USES_DOCSTRINGS = re.compile(rb"\.__doc__|\b(?:getdoc|docopt|dspy)\b")
-"""In such a file, a docstring can hold a prompt or the defaults of options."""
+USES_DOCSTRINGS = re.compile(
+    rb"\.__doc__|[\"']__doc__|\b(?:getdoc|model_json_schema)\b|\b(?:import|from) (?:docopt|dspy"
+    rb"|docstring_parser|instructor|langchain|langgraph|llama_index|pydantic_ai|smolagents|crewai)"
+)
+"""For such code, a docstring can hold a prompt or the defaults of options."""
 _HYDRA_HEADER = re.compile(rb"^\s*#\s*(@package\s+\S+)", re.MULTILINE)
 _ALWAYS_TEXT = re.compile(r"(?!(?:y|n|yes|no|on|off|true|false|null)$)[a-z_/$]", re.IGNORECASE)
 """The YAML values that mean the same with and without quotes."""
@@ -46,34 +59,86 @@ def content_digest(path: str, content: bytes) -> str:
     return hashed(content)
 
 
+class Version(NamedTuple):
+    """A file's size and its times in nanoseconds. All are -1 if there is no such file."""
+
+    size: int = -1
+    modified: int = -1
+    changed: int = -1
+
+    @classmethod
+    def of(cls, path: str) -> Version:
+        try:
+            status = os.stat(path)  # noqa: PTH116
+        except (OSError, ValueError):
+            return cls()
+        if not stat.S_ISREG(status.st_mode):
+            return cls()
+        return cls(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
 def file_digest(path: str) -> str | None:
     """None for a file that this machine cannot read."""
-    try:
-        status = os.stat(path)  # noqa: PTH116
-        if not stat.S_ISREG(status.st_mode):
-            return None
-        if status.st_size <= LARGEST_BYTES:
-            # Not by its times, which can miss an edit that quickly follows another.
-            with open(path, "rb", buffering=0) as file:  # noqa: PTH123
-                return content_digest(path, file.read())
-        return _large_digest(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-    except (OSError, ValueError):
+    file = path.removesuffix(DOCSTRINGS)
+    version = Version.of(file)
+    if version.size < 0:
         return None
+    if file != path:
+        return _read_digest(file, lambda _, content: docstrings_digest(content))
+    return _data_digest(path, [""], [version], lambda: _read_digest(path, content_digest))
 
 
-@functools.lru_cache(maxsize=4096)
-def _large_digest(path: str, size: int, *_times: int) -> str:
-    with Path(path).open("rb") as file:
-        if suffix_of(path) == ".ipynb" and size <= WHOLE_BYTES:
-            return _digest_of_meaning.__wrapped__(".ipynb", file.read())
-        digest = hashlib.sha256(str(size).encode())
-        if size <= WHOLE_BYTES:
-            hashlib.file_digest(file, lambda: digest)
-        else:
-            for index in range(SAMPLES):
-                file.seek((size - SAMPLE_BYTES) * index // (SAMPLES - 1))
-                digest.update(file.read(SAMPLE_BYTES))
-    return digest.hexdigest()[:16]
+def set_digest(folder: str, files: Sequence[str]) -> str:
+    """Of the contents of some files, and of their paths within the folder."""
+    names = [file[len(folder) :] for file in files]
+
+    def read_all() -> str:
+        of_small = content_digest if len(files) <= PARSED_FILES else None
+        return hashed(ascii([*names, *(_read_digest(file, of_small) for file in files)]).encode())
+
+    return str(_data_digest(folder, names, list(map(Version.of, files)), read_all))
+
+
+@functools.lru_cache(maxsize=1024)
+def docstrings_digest(content: bytes) -> str:
+    tree = parsed(content)
+    return hashed(_docstrings(tree) if tree else content)
+
+
+def _data_digest(
+    place: str, names: list[str], versions: list[Version], read: Callable[[], str | None]
+) -> str | None:
+    """Calls `read` unless that takes too long, or was done before for these very versions."""
+    size = sum(version.size for version in versions)
+    if size <= LARGEST_BYTES and len(names) <= QUICK_FILES:
+        return read()
+    if size > WHOLE_BYTES or len(names) > WHOLE_FILES:
+        # In seconds, which is all that tar and scp keep.
+        times = [(version.size, version.modified // 10**9) for version in versions]
+        return BY_TIMES + hashed(ascii((names, times)).encode())
+    subject = f"digest of {names[0]} to {names[-1]}"
+    stamp = hashed(json.dumps((names, versions)).encode())
+    known_stamp, digest = recall(place, subject) or (None, None)
+    if known_stamp != stamp:
+        is_settled = max(v.changed for v in versions) < time.time_ns() - SETTLED_NANOSECONDS
+        digest = read()
+        if is_settled and digest is not None:
+            remember(place, subject, (stamp, digest))
+    return digest
+
+
+def _read_digest(path: str, of_small: Callable[[str, bytes], str] | None) -> str | None:
+    try:
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+            size = os.fstat(file.fileno()).st_size
+            if size <= LARGEST_BYTES:
+                return of_small(path, file.read()) if of_small else hashed(file.read())
+            if suffix_of(path) == ".ipynb":
+                return _digest_of_meaning.__wrapped__(".ipynb", file.read())
+            digest = hashlib.file_digest(file, lambda: hashlib.sha256(str(size).encode()))
+            return digest.hexdigest()[:16]
+    except OSError:
+        return None
 
 
 @functools.lru_cache(maxsize=1024)
@@ -92,10 +157,11 @@ def _python(content: bytes) -> bytes:
     tree = parsed(content)
     if tree is None:
         return content
-    if _USES_DOCSTRINGS.search(content):
-        remarks = [ast.unparse(node) for node in ast.walk(tree) if is_remark(node)]
-        return digest_of(tree) + ascii(remarks).encode()
-    return digest_of(tree)
+    return digest_of(tree) + (_docstrings(tree) if USES_DOCSTRINGS.search(content) else b"")
+
+
+def _docstrings(tree: ast.AST) -> bytes:
+    return ascii([ast.unparse(node) for node in ast.walk(tree) if is_remark(node)]).encode()
 
 
 def _yaml(content: bytes) -> bytes:

@@ -5,19 +5,13 @@ from __future__ import annotations
 import contextlib
 import functools
 import glob
-import math
 import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from orchestrator.dependencies.digests import file_digest, hashed
+from orchestrator.dependencies.digests import set_digest
 
-WHOLE_FILES = 2000
-WHOLE_BYTES = 64 << 20
-"""A set within both limits is hashed whole, and a larger one by names, sizes and samples."""
-SAMPLED_FILES = 64
-SIZED_FILES = 200_000
 _MARKS = ({"store.json", "records"}, {"pyvenv.cfg"}, {"conda-meta"}, {"CACHEDIR.TAG"})
 """The names that mark a folder as a store, a Python installation or a cache."""
 
@@ -59,27 +53,7 @@ def anchored(pattern: str, folder: Path | str) -> str:
 
 def signature(pattern: str, files: Sequence[str]) -> str | None:
     """The digest of the files that match an `anchored` pattern. None if there are none."""
-    if not files:
-        return None
-    start = len(_fixed_start(pattern))
-    parts: list[object] = [file[start:] for file in files]
-    sizes = list(map(_size, _spread(files, SIZED_FILES)))
-    if len(files) <= WHOLE_FILES and sum(sizes) <= WHOLE_BYTES:
-        parts += map(file_digest, files)
-    else:
-        parts += [*sizes, *map(file_digest, _spread(files, SAMPLED_FILES))]
-    return hashed(ascii(parts).encode())
-
-
-def _spread(files: Sequence[str], most: int) -> Sequence[str]:
-    return files[:: math.ceil(len(files) / most)]
-
-
-def _size(file: str) -> int:
-    try:
-        return os.stat(file).st_size  # noqa: PTH116
-    except OSError:
-        return 0
+    return set_digest(_fixed_start(pattern), files) if files else None
 
 
 def _fixed_start(pattern: str) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from orchestrator.dependencies.digests import file_digest, suffix_of
+from orchestrator.dependencies.digests import BY_TIMES, DOCSTRINGS, file_digest, suffix_of
 from orchestrator.dependencies.patterns import Track, anchored, signature
 from orchestrator.dependencies.record import ABSENT, UNSTEADY, Dependencies, Read
 
@@ -63,7 +63,7 @@ class Project:
         return {
             path: read
             for path, read in record.files.items()
-            if not self.track.leaves_out(self._absolute(path))
+            if not self.track.leaves_out(self._absolute(path.removesuffix(DOCSTRINGS)))
         }
 
     def updated(self, record: Dependencies, added: Iterable[Path] = ()) -> Dependencies:
@@ -123,6 +123,8 @@ class Project:
                 return None
             if read.through is not None:
                 return f"changed since {read.through} was made from it, so delete that file"
+            if read.digest.startswith(BY_TIMES):
+                return "changed, or was copied without its times (it is too large to compare)"
             return "is new" if read.digest == ABSENT else "changed"
         if self._is_gone(path, read):
             return "is gone"

@@ -1,10 +1,17 @@
 import json
+import os
+import shutil
+import time
+from unittest import mock
 
 import pytest
 
-from orchestrator.dependencies import digests, patterns
+from orchestrator.dependencies import digests
 from orchestrator.dependencies.digests import content_digest, file_digest
+from orchestrator.dependencies.file_cache import recall, remember
 from orchestrator.dependencies.patterns import Track, anchored, signature
+from orchestrator.dependencies.project import Project
+from orchestrator.dependencies.record import Dependencies, Read
 
 PYTHON = 'def f(x, *, y=1):\n    return f"{x:>{y}} a" + "b"\nclass A: pass\n'
 RELAID = '"""Doc."""\ndef f(x,*,y = 1):  # why\n  "Doc."\n  return (f"{x:>{y}} a"\n + \'b\')\n'
@@ -54,15 +61,42 @@ def test_stored_digests_are_the_same_in_every_release_and_python():
     ]
 
 
-@pytest.mark.parametrize("whole_bytes", [digests.WHOLE_BYTES, 1 << 20])
-def test_a_large_file_is_known_by_its_content_and_not_its_times(tmp_path, monkeypatch, whole_bytes):
-    monkeypatch.setattr(digests, "WHOLE_BYTES", whole_bytes)
-    content = bytes(8 << 20)
-    found = []
-    for index, text in enumerate([content, content, content[:-1] + b"1", content + b"\0"]):
-        (tmp_path / str(index)).write_bytes(text)
-        found.append(file_digest(str(tmp_path / str(index))))
-    assert found[0] == found[1] and len(set(found)) == 3
+def test_large_data_is_read_once_and_any_edit_of_it_is_seen(tmp_path, monkeypatch):
+    monkeypatch.setattr(digests, "SETTLED_NANOSECONDS", 0)
+    (file := tmp_path / "a").write_bytes(bytes(2 << 20))
+    first = file_digest(str(file))
+    assert file_digest(str(shutil.copyfile(file, tmp_path / "copy"))) == first
+    with mock.patch.object(digests, "_read_digest") as read:
+        assert file_digest(str(file)) == first and not read.called
+    time.sleep(0.02)
+    with file.open("r+b") as opened:
+        os.pwrite(opened.fileno(), b"1", 1_234_567)
+    assert file_digest(str(file)) != first
+
+
+def test_data_that_is_too_large_to_read_is_known_by_its_times(tmp_path):
+    with (file := tmp_path / "a").open("wb") as opened:
+        opened.truncate(digests.WHOLE_BYTES + 1)
+    os.utime(file, (5, 5))
+    record = Dependencies({"b": Read(file_digest(str(file)))})
+    file = file.rename(tmp_path / "b")
+    assert Project(tmp_path, None, []).changes(record) == []
+    with file.open("r+b") as opened:
+        os.pwrite(opened.fileno(), b"1", 1_234_567)
+    [change] = Project(tmp_path, None, []).changes(record)
+    assert "too large to compare" in change.what
+
+
+def test_the_cache_forgets_a_file_that_has_long_been_gone(tmp_path, monkeypatch):
+    monkeypatch.setenv("ORCH_CACHE", str(tmp_path))
+    there, gone, elsewhere = __file__, f"{tmp_path}/gone", f"{tmp_path}/elsewhere"
+    for path in (there, gone, elsewhere):
+        remember(path, "x", 1)
+    for entry in tmp_path.glob("files/*"):
+        os.utime(entry, (0, 0))
+    recall(elsewhere, "x")
+    remember(there, "y", 1)
+    assert [recall(path, "x") for path in (there, gone, elsewhere)] == [1, None, 1]
 
 
 def test_patterns_match_as_globs_do_and_spare_hidden_files_and_stores(lab):
@@ -91,9 +125,10 @@ def test_patterns_match_as_globs_do_and_spare_hidden_files_and_stores(lab):
     assert matching("d", "!d/e") == matching("d", "!**/c.*") == ["d/b.csv"]
 
 
-@pytest.mark.parametrize("whole_files", [patterns.WHOLE_FILES, 2])
-def test_a_signature_sees_files_come_go_and_change(lab, monkeypatch, whole_files):
-    monkeypatch.setattr(patterns, "WHOLE_FILES", whole_files)
+@pytest.mark.parametrize("most", [digests.PARSED_FILES, 2])
+def test_a_signature_sees_files_come_go_and_change(lab, monkeypatch, most):
+    monkeypatch.setattr(digests, "PARSED_FILES", most)
+    monkeypatch.setattr(digests, "QUICK_FILES", most)
 
     def now(folder):
         pattern = anchored(f"{folder}/**/*.png", lab.folder)

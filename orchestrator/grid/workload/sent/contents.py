@@ -18,6 +18,7 @@ from typing import Any
 
 import cloudpickle
 
+from orchestrator.dependencies.digests import USES_DOCSTRINGS
 from orchestrator.errors import InputError
 
 CACHED = type(functools.cache(len))
@@ -56,8 +57,9 @@ class Contents:
         self.codes: list[CodeType] = []
         self._trail = [name]
         self._seen: dict[int, tuple[Any, bytes]] = {}
+        self._docstrings: list[str | None] = []
         try:
-            self.fingerprint = self._digest(function).hex()
+            digest = self._digest(function)
         except Exception as error:
             *users, culprit = self._trail
             used = f', which "{users[-1]}" uses,' if users else ""
@@ -65,6 +67,10 @@ class Contents:
                 f'"{culprit}"{used} cannot be sent to a worker: {error}. '
                 "Create it inside the function."
             ) from None
+        uses = [*(f".{word}" for word in self.words), *(f"import {name}" for name in self.modules)]
+        if USES_DOCSTRINGS.search(" ".join(uses).encode()):
+            digest = _hash(digest + ascii(sorted(filter(None, self._docstrings))).encode())
+        self.fingerprint = digest.hex()
 
     def _digest(self, value: Any) -> bytes:
         kind = type(value)
@@ -118,6 +124,7 @@ class Contents:
     def _of_function(self, function: FunctionType) -> Iterator[Any]:
         code = function.__code__
         self.codes.append(code)
+        self._docstrings.append(function.__doc__)
         yield code, function.__defaults__, function.__kwdefaults__, function.__annotations__
         yield vars(function)
         cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
@@ -128,6 +135,7 @@ class Contents:
         yield kind.__name__
         # Built-in types such as that of None have no name to be imported by.
         if kind.__module__ != "builtins":
+            self._docstrings.append(kind.__doc__)
             yield type(kind), kind.__bases__
             own = {n: v for n, v in vars(kind).items() if not _BOOKKEEPING.fullmatch(n)}
             yield from self._by_name(own, f"{kind.__name__}.")
