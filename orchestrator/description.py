@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import polars as pl
 
@@ -297,3 +297,17 @@ class Description:
     def file(self) -> str | None:
         """`path`, if the grid was read from there."""
         return None if self.text.startswith(FROM_PYTHON) else self.path
+
+
+class GridCells(NamedTuple):
+    """A grid with its table of cells."""
+
+    grid: Description
+    cells: pl.DataFrame
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ExpandedNeed(Need):
+    """An input whose stage was expanded from its file as it is now. It is saved as a `Need`."""
+
+    stage: GridCells

@@ -29,7 +29,7 @@ class _Edit(NamedTuple):
 
 def diff_text(request: Request) -> str:
     files = open_store(request.store)
-    grid, cells = open_grid(files, request, look_at_data=True)
+    grid, cells = open_grid(files, request)
     freshness = Freshness(files, grid)
     states = cell_states(files, grid, cells, brief=True, freshness=freshness)
     stale = states.filter("stale").unique("cell").group_by("version", "changed").len()

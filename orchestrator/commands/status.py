@@ -14,11 +14,10 @@ import polars as pl
 
 from orchestrator.description import Description
 from orchestrator.planning.lookup.rerun_text import rerun_lines
-from orchestrator.planning.lookup.stage_notes import earlier_stage_notes
 from orchestrator.planning.lookup.trial_lookup import trial_labels
 from orchestrator.planning.stale_text import stale_lines
 from orchestrator.store.files import Files
-from orchestrator.store.reading.inputs import needed_cells
+from orchestrator.store.reading.inputs import earlier_stages
 from orchestrator.store.reading.queries import cell_states, read_failures
 from orchestrator.store.runs.claims import Run, live_run
 from orchestrator.store.searches import is_search, resuming_command
@@ -82,7 +81,7 @@ def status_of(files: Files, grid: Description, states: pl.DataFrame, run: Run | 
         is_search(files),
         states.filter("stale", role="cell"),
         f"{resuming_command(files)} does what is missing." if any_missing else "",
-        rerun_lines(files, grid, states) + earlier_stage_notes(files, grid, states),
+        rerun_lines(files, grid, states),
         _earlier_counts(files, grid, states),
     )
 
@@ -111,12 +110,11 @@ def _counts(states: pl.DataFrame) -> dict[str, int]:
 def _earlier_counts(
     files: Files, grid: Description, cells: pl.DataFrame
 ) -> dict[str, dict[str, int]]:
-    counts: dict[str, dict[str, int]] = {}
-    for need in grid.needs:
-        if earlier := needed_cells(files, need, cells):
-            run = live_run(files, need.grid)
-            states = trial_states(cell_states(files, *earlier, brief=True), run)
-            counts |= _earlier_counts(files, *earlier) | {need.grid: _counts(states)}
+    counts = {}
+    for stage, needed in earlier_stages(files, grid, cells):
+        run = live_run(files, stage.name)
+        states = cell_states(files, stage, needed, brief=True)
+        counts[stage.name] = _counts(trial_states(states, run))
     return counts
 
 

@@ -83,8 +83,11 @@ def _try(files: Files, grid: Grid, request: Request, start: str | None, scratch:
     def run(trial_id: str) -> Trial:
         hashed = as_hashed(expansion.description, cells)
         work = next(trial_specs(trials.filter(trial=trial_id), hashed, inputs=stored))
-        needed = {name: run(other).model or b"" for name, other in work.needs.items()}
-        inputs = InputFetcher(files, scratch).inputs(work.inputs or {})
+        needs = None if stored else trials.filter(trial=trial_id)["needs"].item()
+        needed = {
+            name: run(other).model or b"" for name, other in json.loads(needs or "{}").items()
+        }
+        inputs = InputFetcher(files, scratch).inputs(work.inputs)
         params = params_of(work.cells, inputs)
         trial = Trial(
             runner.eval_values(params),

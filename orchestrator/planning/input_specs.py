@@ -1,4 +1,4 @@
-"""What the trials of a later stage are told of the earlier results that they go on from."""
+"""What trials are told of the earlier results that they go on from."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from orchestrator.analysis.selecting.selection import select
 from orchestrator.description import PARAM, Description, param_names
 from orchestrator.errors import InputError
 from orchestrator.grid.cells.filters import with_their_runs
-from orchestrator.grid.cells.input_keys import needed_key
+from orchestrator.grid.cells.input_keys import needed_key, needed_names
 from orchestrator.planning.plan import Plan
 from orchestrator.results import Results
 from orchestrator.scheduler.messages import InputSpec
@@ -36,6 +36,13 @@ class InputReader:
     def for_trials(self, plan: Plan, trials: pl.DataFrame) -> Inputs:
         """None of these trials may wait or be blocked."""
         inputs: Inputs = {}
+        if not plan.earlier:
+            # A prerequisite hands on only its model.
+            kept = {
+                trial: InputSpec(model.state, made_from=model.read)
+                for trial, model in plan.models.items()
+            }
+            return dict.fromkeys(needed_names(trials), kept)
         for name, earlier in plan.earlier.items():
             chosen = plan.chosen[name].join(trials.select(needed_key(name)), "key", "semi")
             rows = chosen.select("key", "cell", "finished").rows()

@@ -10,17 +10,16 @@ from pathlib import Path
 
 import polars as pl
 
-from orchestrator.description import Description
+from orchestrator.description import Description, GridCells
 from orchestrator.errors import InputError
 from orchestrator.grid.cells.checks.data_checks import inspect_cells
-from orchestrator.grid.cells.earlier_stages import Earlier
 from orchestrator.grid.cells.expansion import Expansion, expand
 from orchestrator.grid.cells.filters import is_needed
 from orchestrator.grid.file.reader import read_grid
 from orchestrator.grid.file.spec import Grid
 from orchestrator.grid.workload.loading import load_workload
 from orchestrator.planning.code_edits import warn_of_unseen_edits
-from orchestrator.planning.grid_edits import mention_edit
+from orchestrator.planning.lookup.slices import mention_edit
 from orchestrator.planning.shards import in_shard
 from orchestrator.planning.trial_queue import trial_table
 from orchestrator.planning.waiting import Supply, with_waits
@@ -82,18 +81,12 @@ def expand_grid(
     place: Place | None = None,
     *,
     need_data: bool = True,
-    earlier: Mapping[str, Earlier] | None = None,
+    earlier: Mapping[str, GridCells] | None = None,
 ) -> Expanded:
     """The cells under this store's ids, with the seeds that adaptive groups have earned so far.
 
-    Without `earlier`, the stages that the grid needs are read and expanded first.
+    `earlier` has the stages that the grid needs, by their names in it.
     """
-    if grid.needs and earlier is None:
-        from orchestrator.planning.stages import expand_stages, read_stages
-
-        *before, last = read_stages(files, grid)
-        expand_stages(files, before, data, need_data=False)
-        earlier = last.earlier_cells()
     workload = load_workload(grid)
     noted = noted_defaults(files, workload.name, workload.version)
 
@@ -129,7 +122,7 @@ def _expand(
     data: Path,
     totals: Mapping[str, int] | None,
     need_data: bool,
-    earlier: Mapping[str, Earlier] | None,
+    earlier: Mapping[str, GridCells] | None,
 ) -> Expanded:
     workload = load_workload(grid)
     expansion = expand(grid, workload, noted, data, totals, earlier)

@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 import os
+import time
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import polars as pl
 
+from orchestrator.description import ExpandedNeed, GridCells
 from orchestrator.errors import InputError
-from orchestrator.grid.cells.earlier_stages import Earlier
 from orchestrator.grid.cells.expansion import Expansion
 from orchestrator.grid.cells.filters import with_their_runs
-from orchestrator.grid.cells.input_keys import group_of, needed_key, with_keys
+from orchestrator.grid.cells.input_keys import OWN_KEY, group_of, needed_key, with_keys
 from orchestrator.grid.file.spec import Grid, NeededGrid
 from orchestrator.grid.mistakes import did_you_mean
+from orchestrator.grid.workload.fresh_import import borrowed
 from orchestrator.planning.plan import Plan, expand_grid, grid_to_run, make_plan
 from orchestrator.planning.shards import in_shard
-from orchestrator.request import Request, Shard
+from orchestrator.request import Request, Rerun, Shard
 from orchestrator.store.files import Files
+from orchestrator.store.reading.queries import cell_states
+from orchestrator.store.tables import RECORDS, read_table
+from orchestrator.store.trial_states import RerunRequest, trial_states
 
 
 @dataclass(eq=False)
@@ -30,6 +35,8 @@ class Stage:
     users: list[tuple[Stage, str]] = field(default_factory=list)
     """The later stages that need it, each with its name for it. The last stage has none."""
     shard: Shard | None = None
+    done_without: dict[str, list[str]] = field(default_factory=dict)
+    """For each input's name, the cells that are done although its result is gone."""
     expansion: Expansion = field(init=False)
     plan: Plan = field(init=False)
 
@@ -38,9 +45,9 @@ class Stage:
         """Whether adaptive seeds, its own or an earlier stage's, may add cells to it."""
         return self.grid.adaptive is not None or any(s.can_grow for s in self.needs.values())
 
-    def earlier_cells(self) -> dict[str, Earlier]:
+    def earlier_cells(self) -> dict[str, GridCells]:
         expansions = {name: stage.expansion for name, stage in self.needs.items()}
-        return {name: Earlier(each.description, each.cells) for name, each in expansions.items()}
+        return {name: GridCells(each.description, each.cells) for name, each in expansions.items()}
 
     def earlier_plans(self) -> dict[str, Plan]:
         return {name: stage.plan for name, stage in self.needs.items()}
@@ -50,9 +57,7 @@ class Stage:
         adaptive, cells = self.expansion.description.adaptive, self.expansion.cells
         if not self.users or (adaptive and adaptive.until):
             return self.expansion
-        keys = pl.concat(
-            user._cells_to_plan().select(needed_key(name)) for user, name in self.users
-        )
+        keys = pl.concat(user._needed_keys(name) for user, name in self.users)
         if adaptive:
             # A group's further seeds follow from all that it has.
             groups = keys.select(group_of(pl.col("key"))).to_series().implode()
@@ -61,11 +66,12 @@ class Stage:
             )
         return replace(self.expansion, cells=with_keys(cells, keys["key"].unique()))
 
-    def _cells_to_plan(self) -> pl.DataFrame:
+    def _needed_keys(self, name: str) -> pl.DataFrame:
         cells = self.wanted().cells
-        if self.shard is None:
-            return cells
-        return cells.filter(in_shard(self.expansion.description, cells, self.shard))
+        if self.shard is not None:
+            cells = cells.filter(in_shard(self.expansion.description, cells, self.shard))
+        is_done = pl.col("cell").is_in(self.done_without.get(name, []))
+        return cells.filter(~is_done).select(needed_key(name))
 
 
 def read_stages(files: Files, grid: Grid, shard: Shard | None = None) -> list[Stage]:
@@ -107,8 +113,47 @@ def expand_stages(
     return warnings
 
 
+def expand_for_reading(files: Files, grid: Grid, data: Path) -> GridCells:
+    """The grid with its earlier stages as their files are now. It does without the data."""
+    with borrowed():
+        stages = read_stages(files, grid)
+        expand_stages(files, stages, data, need_data=False)
+
+    def with_needs(stage: Stage) -> GridCells:
+        described = stage.expansion.description
+        needs = tuple(
+            ExpandedNeed(**vars(need), stage=with_needs(stage.needs[need.name]))
+            for need in described.needs
+        )
+        return GridCells(replace(described, needs=needs), stage.expansion.cells)
+
+    return with_needs(stages[-1])
+
+
+def spare_lost_inputs(files: Files, stages: list[Stage], rerun: Rerun | None = None) -> None:
+    """Keeps an input whose result is gone from being made again for cells that are done.
+
+    That would cost a training, and would only make those cells stale.
+    """
+
+    def has_result(cells: pl.DataFrame) -> pl.Expr:
+        stored = read_table(files, RECORDS, ["cell"], keys=cells["cell"])["cell"]
+        return pl.col("cell").is_in(stored.implode())
+
+    for stage in stages:
+        grid, cells = stage.expansion.description, stage.expansion.cells
+        asked = RerunRequest(None if stage.users and rerun == "all" else rerun, time.time_ns())
+        for name, earlier in stage.earlier_cells().items():
+            present = earlier.cells.filter(has_result(earlier.cells)).select(OWN_KEY)["key"]
+            orphans = cells.filter(has_result(cells), ~needed_key(name).is_in(present.implode()))
+            if orphans.height:
+                states = trial_states(cell_states(files, grid, orphans, brief=True), rerun=asked)
+                stage.done_without[name] = states.filter(~pl.col("is_wanted"))["cell"].to_list()
+
+
 def plan_stages(files: Files, stages: list[Stage]) -> list[Plan]:
     """What a submit without `--rerun` would do in each of the expanded stages."""
+    spare_lost_inputs(files, stages)
     for stage in stages:
         earlier = stage.earlier_plans()
         stage.plan = make_plan(files, stage.wanted(), shard=stage.shard, earlier=earlier)

@@ -84,7 +84,7 @@ def trial_specs(
 ) -> Iterator[TrialSpec]:
     """The trials in their order, made a slice at a time so that a large grid stays small.
 
-    For a later stage, `cells` are `as_hashed`, and `inputs` are by name and then by key.
+    `inputs` are by name and then by key. For a later stage, `cells` are `as_hashed`.
     """
     traits = [column for column in trials.columns if column.startswith(PARAM)]
     labels = [f"{column.removeprefix(PARAM)}=" for column in traits]
@@ -119,12 +119,13 @@ def trial_specs(
                 [CellSpec(*row[:4]) for row in own if row[4]],
                 tuple(a + b for a, b in zip(labels, values, strict=True) if b is not None),
                 cost,
-                {} if inputs else needed,
-                is_prerequisite,
-                tuple(dict.fromkeys(_stamp(row[2], row[3]) for row in own)),
+                is_prerequisite=is_prerequisite,
+                stamps=tuple(dict.fromkeys(_stamp(row[2], row[3]) for row in own)),
                 retrain=retrain,
                 judge=judge_for(trial) if judge_for else None,
-                inputs={name: each[needed[name]] for name, each in inputs.items()}
-                if inputs
-                else None,
+                inputs={
+                    name: each[needed[name]]
+                    for name, each in (inputs or {}).items()
+                    if name in needed
+                },
             )

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import polars as pl
 
-from orchestrator.grid.cells.input_keys import OWN_KEY, needed_key
+from orchestrator.grid.cells.input_keys import OWN_KEY, needed_key, needed_names
 from orchestrator.store.trial_states import BLOCKED
 
 
@@ -29,27 +28,18 @@ def with_waits(
     trials = trials.with_columns(waits=False, blocked=pl.lit(None, pl.String))
     if trials["needs"].null_count() == trials.height:
         return trials
-    needs = [(needed_key(n), _of_stage(n, supply, began)) for n, supply in supplies.items()]
-    if not supplies:
-        names = {
-            name for text in trials["needs"].drop_nulls().unique() for name in json.loads(text)
-        }
-        needs = [
-            (_prerequisite(trials, n), _of_prerequisites(n, cells, began)) for n in sorted(names)
-        ]
-    for key, table in needs:
-        found = trials.select(key).join(table, "key", "left", maintain_order="left")
+    sources = {name: _of_stage(name, supply, began) for name, supply in supplies.items()} or {
+        name: _of_prerequisites(name, cells, began) for name in needed_names(trials)
+    }
+    for name, source in sources.items():
+        found = trials.select(needed_key(name)).join(source, "key", "left", maintain_order="left")
+        is_lost = found["key"].is_not_null() & found["waits"].is_null()
+        lost = pl.lit(f"{BLOCKED}its input {name} has no result; submit again")
         trials = trials.with_columns(
             waits=pl.col("waits") | found["waits"].fill_null(False),
-            blocked=pl.coalesce("blocked", found["blocked"]),
+            blocked=pl.coalesce("blocked", found["blocked"], pl.when(is_lost).then(lost)),
         )
     return trials
-
-
-def _prerequisite(trials: pl.DataFrame, name: str) -> pl.Expr:
-    ids = {text: json.loads(text).get(name) for text in trials["needs"].drop_nulls().unique()}
-    needs = pl.col("needs").cast(pl.String)
-    return needs.replace_strict(ids, default=None, return_dtype=pl.String).alias("key")
 
 
 def _of_prerequisites(name: str, cells: pl.DataFrame, began: int | None) -> pl.DataFrame:

@@ -60,6 +60,8 @@ class InputSpec(NamedTuple):
     seed: int = 0
     params: Params | None = None
     metrics: dict[str, float | str] | None = None
+    made_from: Dependencies | None = None
+    """What a prerequisite read, on which the trial's result then depends too."""
 
 
 @dataclass(slots=True)
@@ -72,8 +74,6 @@ class TrialSpec:
     traits: tuple[str, ...] = ()
     """`name=value` for each training parameter that varies in the grid."""
     cost: float = 1.0
-    needs: dict[str, str] = field(default_factory=dict)
-    """The trial id of each prerequisite, by name."""
     is_prerequisite: bool = False
     stamps: tuple[Stamp, ...] = ()
     """Those of all the training's cells in the grid, done ones too."""
@@ -81,8 +81,8 @@ class TrialSpec:
     retrain: bool = False
     """A rerun of it was cancelled, so the model that it kept before must not be used."""
     judge: Judge | None = None
-    inputs: dict[str, InputSpec] | None = None
-    """What it gets from earlier stages, by name."""
+    inputs: dict[str, InputSpec] = field(default_factory=dict)
+    """What it gets from prerequisites or earlier stages, by name."""
 
     @property
     def label(self) -> str:

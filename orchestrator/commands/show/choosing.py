@@ -13,12 +13,11 @@ from orchestrator.analysis.selecting import selection
 from orchestrator.analysis.stats.intervals import Better
 from orchestrator.description import Description
 from orchestrator.errors import InputError
-from orchestrator.planning.lookup.grid_lookup import open_grid
+from orchestrator.planning.lookup.grid_lookup import grid_results, open_grid
 from orchestrator.planning.lookup.trial_lookup import submit_with, trial_labels, trial_named
 from orchestrator.report.findings.best_finding import best_finding
 from orchestrator.request import Request
 from orchestrator.store.files import Files
-from orchestrator.store.reading.queries import read_results
 from orchestrator.store.saved_grids.submits import with_code_now
 from orchestrator.terminal import columns
 
@@ -67,7 +66,7 @@ def best(
 ) -> Choice:
     """The best seed of the best setting."""
     grid, cells = open_grid(files, request)
-    chosen = selection.select(read_results(files, grid, cells, every_step=False), select)
+    chosen = selection.select(grid_results(files, grid, cells), select)
     metric, better = _criterion(chosen, metric, better, rule_given=select is not None)
     ranking = best_settings(chosen, metric, better)
     if not ranking.settings:

@@ -32,7 +32,7 @@ from orchestrator.planning.plan import (
     grid_to_run,
 )
 from orchestrator.planning.plan_text import plan_lines
-from orchestrator.planning.stages import Stage, read_stages
+from orchestrator.planning.stages import Stage, read_stages, spare_lost_inputs
 from orchestrator.request import Request, RunOptions
 from orchestrator.scheduler.cluster.connection import Cluster, Connection
 from orchestrator.scheduler.cluster.snapshot import Snapshot, take_snapshot
@@ -146,6 +146,7 @@ class _Submit:
             each.take_claim(chain.replan)
         for each in chain.stages:
             each.planner.adopt(each.stage.expansion)
+        spare_lost_inputs(files, self._stages, options.rerun)
         for each in chain.stages:
             self._plan_first(each)
         has_trials = any(each.has_trials_left for each in chain.stages)

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import polars as pl
 
 from orchestrator.dependencies.inputs import id_entry
-from orchestrator.description import PARAM, Description, Need, param_names
+from orchestrator.description import PARAM, Description, GridCells, Need, param_names
 from orchestrator.errors import InputError
 from orchestrator.grid.cells.filters import filter_cells
 from orchestrator.grid.cells.ids import is_within
@@ -20,13 +19,6 @@ from orchestrator.grid.file.keys.command_template import placeholders
 from orchestrator.grid.file.spec import Grid, NeededGrid
 from orchestrator.grid.mistakes import Mistakes, listed, unknown
 from orchestrator.grid.workload.loading import Workload
-
-
-class Earlier(NamedTuple):
-    """An earlier stage, expanded."""
-
-    grid: Description
-    cells: pl.DataFrame
 
 
 @dataclass(frozen=True)
@@ -43,7 +35,7 @@ class _Source:
 class EarlierStages:
     """Raises `InputError` for what makes the crossing impossible."""
 
-    def __init__(self, grid: Grid, workload: Workload, earlier: Mapping[str, Earlier]) -> None:
+    def __init__(self, grid: Grid, workload: Workload, earlier: Mapping[str, GridCells]) -> None:
         mistakes = Mistakes(grid.mistakes)
         self._grid = grid
         self._sources = [_source(need, earlier[need.name], mistakes) for need in grid.needs]
@@ -148,7 +140,7 @@ class EarlierStages:
         return tuple(sorted(shared))
 
 
-def _source(need: NeededGrid, earlier: Earlier, mistakes: Mistakes) -> _Source:
+def _source(need: NeededGrid, earlier: GridCells, mistakes: Mistakes) -> _Source:
     grid, cells = earlier.grid, earlier.cells.filter(pl.col("role") == "cell")
     rows, chosen = cells, []
     if grid.searched:
@@ -219,7 +211,9 @@ def _check_grid(grid: Grid, workload: Workload, mistakes: Mistakes) -> None:
                 )
 
 
-def _check_placeholders(grid: Grid, need: NeededGrid, earlier: Earlier, mistakes: Mistakes) -> None:
+def _check_placeholders(
+    grid: Grid, need: NeededGrid, earlier: GridCells, mistakes: Mistakes
+) -> None:
     known = [f"{need.name}.{name}" for name in ("dir", "seed", *param_names(earlier.cells))]
     texts = [*(grid.command or ()), *(s.where for s in grid.execution.metrics if s.is_files)]
     for name in placeholders(texts):

@@ -13,6 +13,7 @@ from orchestrator.description import (
     CELL_COLUMNS,
     PARAM,
     Description,
+    GridCells,
     WorkloadDescription,
     param_names,
 )
@@ -28,7 +29,7 @@ from orchestrator.grid.cells.checks.warnings import (
     without_wandb_spellings,
 )
 from orchestrator.grid.cells.crossing import cross
-from orchestrator.grid.cells.earlier_stages import Earlier, EarlierStages
+from orchestrator.grid.cells.earlier_stages import EarlierStages
 from orchestrator.grid.cells.exclusion import read_exclusion
 from orchestrator.grid.cells.filters import distinguishing_names, filter_cells
 from orchestrator.grid.cells.ids import Identity, is_within
@@ -71,7 +72,7 @@ def expand(
     noted: Mapping[str, str | None],
     data: Path,
     totals: Mapping[str, int] | None = None,
-    earlier: Mapping[str, Earlier] | None = None,
+    earlier: Mapping[str, GridCells] | None = None,
 ) -> Expansion:
     """Raises `InputError` with all of the grid's mistakes.
 

@@ -5,12 +5,12 @@ The earlier cells with one key are those among which that stage selects. Mostly 
 
 from __future__ import annotations
 
-import re
+import json
 
 import polars as pl
 
 from orchestrator.dependencies.inputs import id_entry
-from orchestrator.description import PARAM, Description
+from orchestrator.description import PARAM, Description, encode
 from orchestrator.grid.cells.filters import with_their_runs
 
 OWN_KEY = pl.concat_str("group", "seed", separator="-").alias("key")
@@ -18,10 +18,15 @@ OWN_KEY = pl.concat_str("group", "seed", separator="-").alias("key")
 
 
 def needed_key(name: str) -> pl.Expr:
-    """The key of each cell's input of that name."""
-    return (
-        pl.col("needs").cast(pl.String).str.extract(f'"{re.escape(name)}":"([^"]*)"').alias("key")
-    )
+    """The key of each cell's input of that name. A prerequisite's key is its trial's id."""
+    entry = f'{pl.escape_regex(encode(name))}:"([^"]*)"'
+    return pl.col("needs").cast(pl.String).str.extract(entry).alias("key")
+
+
+def needed_names(cells: pl.DataFrame) -> list[str]:
+    """The names under which these cells need anything."""
+    texts = cells["needs"].drop_nulls().unique()
+    return sorted({name for text in texts for name in json.loads(text)})
 
 
 def group_of(key: pl.Expr) -> pl.Expr:

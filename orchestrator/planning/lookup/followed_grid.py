@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import contextlib
 from dataclasses import replace
+from pathlib import Path
 
+from orchestrator.description import GridCells
 from orchestrator.errors import InputError
 from orchestrator.grid.cells.filters import filter_cells
-from orchestrator.planning.lookup.grid_lookup import Opened, open_grid, open_latest
+from orchestrator.planning.lookup.grid_lookup import open_grid, open_latest
 from orchestrator.request import Request
 from orchestrator.store.files import Entry, Files, file_name
 from orchestrator.store.opening import open_store
+from orchestrator.store.reading.inputs import earlier_stages
 from orchestrator.store.runs.claims import live_run
 from orchestrator.store.runs.extended import read_extended
 from orchestrator.store.saved_grids.names import name_to_type, requested_name
-from orchestrator.store.saved_grids.submits import latest_submit
+from orchestrator.store.saved_grids.submits import latest_submit, union_of_cells
 from orchestrator.store.searches import listed_searches
-from orchestrator.store.upkeep.inventory import union_of_cells
 from orchestrator.terminal import say
 
 
@@ -39,16 +41,16 @@ def running_or_search(request: Request) -> Request:
     return replace(request, grid=name, store=url)
 
 
-def open_running(files: Files, request: Request) -> Opened:
+def open_running(files: Files, request: Request) -> GridCells:
     """Like `open_grid`, but with all that a run has taken on, whatever `--extend` named last."""
     name = requested_name(files, request)
     if request.sets or (taken := read_extended(files, name)) is None:
-        return open_grid(files, request)
+        return open_grid(files, request, look_at_data=False)
     grid, latest = open_latest(files, name)
     if not taken["cell"].is_in(latest["cell"].implode()).all():
         grid = replace(grid, sets=(), wheres=())
     cells = filter_cells(union_of_cells(latest, taken), request.wheres)
-    return replace(grid, wheres=(*grid.wheres, *request.wheres)), cells
+    return GridCells(replace(grid, wheres=(*grid.wheres, *request.wheres)), cells)
 
 
 class FollowedGrid:
@@ -56,6 +58,8 @@ class FollowedGrid:
         self.grid, self.cells = open_running(files, request)
         self._files = files
         self._request = replace(request, grid=request.grid or name_to_type(files, self.grid.name))
+        earlier = (stage.grid.file for stage in earlier_stages(files, self.grid, self.cells))
+        self._grid_files = list(filter(None, [request.path, *earlier]))
         self._versions = self._current_versions()
         self.is_gone = False
         """The store has it no longer, as when its search has ended."""
@@ -63,7 +67,7 @@ class FollowedGrid:
         """Why its latest version cannot be read, as when the file is half edited."""
 
     def update(self) -> bool:
-        """Whether it has changed since the last call, by a submit or in the file that was given."""
+        """Whether it has changed since the last call, by a submit or an edit of a grid file."""
         versions = self._current_versions()
         if versions == self._versions:
             return False
@@ -79,11 +83,11 @@ class FollowedGrid:
         self.error = ""
         return True
 
-    def _current_versions(self) -> tuple[dict[str, Entry], int | None]:
-        """The sizes and times of its saved submits, and the time of the given file."""
-        prefix, edited = f"{file_name(self.grid.name)}@", None
+    def _current_versions(self) -> tuple[dict[str, Entry], list[int]]:
+        """Its saved submits' sizes and times, and the times of the given and the earlier files."""
+        prefix, edited = f"{file_name(self.grid.name)}@", []
         saved = self._files.walk("grids")
-        if self._request.path is not None:
+        for file in self._grid_files:
             with contextlib.suppress(OSError):
-                edited = self._request.path.stat().st_mtime_ns
+                edited.append(Path(file).stat().st_mtime_ns)
         return {name: saved[name] for name in saved if name.startswith(prefix)}, edited

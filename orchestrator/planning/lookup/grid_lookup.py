@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
+import logging
 from dataclasses import replace
 
 import polars as pl
 
-from orchestrator.description import Description
+from orchestrator.description import Description, GridCells
 from orchestrator.errors import InputError
 from orchestrator.grid.cells.filters import filter_cells
 from orchestrator.planning.code_edits import is_edited
-from orchestrator.planning.grid_edits import mention_edit
 from orchestrator.planning.lookup.earlier_choices import with_earlier_choices
 from orchestrator.planning.lookup.presentation import with_presentation
 from orchestrator.planning.lookup.rerun_text import rerun_lines
-from orchestrator.planning.lookup.slices import slice_note
-from orchestrator.planning.lookup.stage_notes import earlier_stage_notes
+from orchestrator.planning.lookup.slices import mention_edit, slice_note
 from orchestrator.request import Request
 from orchestrator.results import Results
 from orchestrator.store.files import Files
 from orchestrator.store.opening import open_store
 from orchestrator.store.reading.history import History, read_history, shows_code
-from orchestrator.store.reading.queries import read_results
+from orchestrator.store.reading.inputs import are_inputs_as_submitted, earlier_stages
+from orchestrator.store.reading.queries import read_results, rows_of
 from orchestrator.store.reading.unfinished_trials import Unfinished
 from orchestrator.store.runs.claims import live_run
 from orchestrator.store.saved_grids.names import beside_names, requested_name
@@ -29,14 +29,13 @@ from orchestrator.store.saved_grids.places import has_text, is_restricted
 from orchestrator.store.saved_grids.submits import (
     Submit,
     latest_submit,
-    read_cells,
+    open_submit,
     saved_submit,
-    with_code_now,
 )
 from orchestrator.store.trial_states import RerunRequest, trial_states
 from orchestrator.terminal import say
 
-Opened = tuple[Description, pl.DataFrame]
+log = logging.getLogger(__name__)
 
 
 def open_results(
@@ -49,7 +48,7 @@ def open_results(
 ) -> Results:
     """For a report, or without `every_step`, long curves are thinned."""
     files = open_store(request.store)
-    grid, cells = open_grid(files, request, look_at_data=for_report)
+    grid, cells = open_grid(files, request)
     # Asked before the results, so that a trial which finishes meanwhile is not taken as stopped.
     run = live_run(files, grid.name) if for_report or unfinished else None
     if for_report:
@@ -57,15 +56,7 @@ def open_results(
     elif history:
         results = read_history(files, grid, cells, history, every_step=every_step)
     else:
-        results = read_results(files, grid, cells, every_step=every_step)
-    if not history:
-        results = with_earlier_choices(files, results)
-        notes = (
-            *results.grid.notes,
-            *rerun_lines(files, grid, results.cells),
-            *earlier_stage_notes(files, grid, cells),
-        )
-        results = replace(results, grid=replace(results.grid, notes=notes))
+        results = grid_results(files, grid, cells, every_step=every_step)
     if not for_report and any(view.include for view in grid.views):
         results = _with_other_grids(files, results)
     if not (for_report or unfinished):
@@ -76,63 +67,109 @@ def open_results(
     return replace(results, unfinished=logged.values(states))
 
 
+def grid_results(
+    files: Files, grid: Description, cells: pl.DataFrame, *, every_step: bool = False
+) -> Results:
+    """With what a reader has to know of their inputs, and of a rerun that has not ended."""
+    return _with_notes(files, read_results(files, grid, cells, every_step=every_step))
+
+
 def report_results(files: Files, grid: Description, cells: pl.DataFrame) -> Results:
     if shows_code(grid, cells):
-        results = read_history(files, grid, cells, "codes", every_step=False)
+        results = _with_notes(files, read_history(files, grid, cells, "codes", every_step=False))
     else:
-        results = read_results(files, grid, cells, every_step=False)
+        results = grid_results(files, grid, cells)
     return _with_other_grids(files, results)
 
 
+def _with_notes(files: Files, results: Results) -> Results:
+    results = with_earlier_choices(files, results)
+    notes = (*results.grid.notes, *rerun_lines(files, results.grid, results.cells))
+    return replace(results, grid=replace(results.grid, notes=notes))
+
+
 def _with_other_grids(files: Files, results: Results) -> Results:
-    beside = {
-        key: read_results(files, *open_latest(files, name), every_step=False)
-        for key, name in beside_names(files, results.grid).items()
-    }
+    beside = {}
+    for key, name in beside_names(files, results.grid).items():
+        other = _as_submitted(files, latest_submit(files, name), Request(name), look_at_data=False)
+        beside[key] = grid_results(files, *other)
     return replace(results, beside=beside)
 
 
-def open_latest(files: Files, name: str) -> Opened:
-    """The latest submit of that name. Unlike `open_grid`, it does not announce its flags."""
-    return _saved(files, latest_submit(files, name))
+def open_latest(files: Files, name: str) -> GridCells:
+    """The latest submit of that name, exactly as it was saved."""
+    return open_submit(files, latest_submit(files, name))
 
 
-def open_grid(files: Files, request: Request, *, look_at_data: bool = False) -> Opened:
-    """`look_at_data` also asks the workload of a grid file whether its data has changed."""
-    submit = None if request.path else latest_submit(files, requested_name(files, request))
-    if submit is not None and request.sets and submit.grid.is_imported:
-        cells = read_cells(files, submit)
-        return _narrowed(with_presentation(submit.grid, cells, request.sets), request)
-    if submit is not None and not request.sets:
-        grid, cells = _saved(files, submit)
-        if grid.sets or grid.wheres:
-            say(slice_note(files, submit, cells))
-        mention_edit(grid)
-        return _narrowed((grid, cells), request)
-    saved = _saved_as_it_is_now(files, request)
-    # A later stage's cells follow from the earlier ones' files too.
-    if saved is not None and not (saved[0].needs or is_edited(saved[0]) or is_restricted(saved[0])):
-        has_data = (saved[1]["data"] != "").any()
-        if not (look_at_data and has_data):
-            return saved
-    try:
-        grid, cells = _expanded(files, request)
-    except InputError:
-        if saved is None:
-            raise
+def open_grid(files: Files, request: Request, *, look_at_data: bool = True) -> GridCells:
+    """`look_at_data` asks a workload with a `data_fingerprint` whether its data has changed."""
+    if request.path is not None:
+        return _as_its_file_is(files, request, look_at_data)
+    submit = latest_submit(files, requested_name(files, request))
+    if request.sets and submit.grid.is_imported:
+        opened = with_presentation(*open_submit(files, submit), request.sets)
+    elif request.sets:
+        return _expanded(files, request)
+    else:
+        mention_edit(submit.grid)
+        opened = _as_submitted(files, submit, request, look_at_data=look_at_data)
+        if submit.grid.sets or submit.grid.wheres:
+            say(slice_note(files, submit, opened.cells))
+    return _narrowed(opened, request)
+
+
+def _as_submitted(
+    files: Files, submit: Submit, request: Request, *, look_at_data: bool
+) -> GridCells:
+    """The submit's own text, with its earlier stages and data as they are now, as for `plan`."""
+    saved = open_submit(files, submit)
+    # A running submit goes on with the earlier stages that it began with.
+    has_other_inputs = not are_inputs_as_submitted(files, *saved) and not live_run(
+        files, saved.grid.name
+    )
+    if not (has_other_inputs or (look_at_data and _has_data(files, saved))):
         return saved
-    lacks_data = cells["data"].has_nulls()
-    return saved if saved is not None and lacks_data and grid == saved[0] else (grid, cells)
+    from orchestrator.planning.plan import grid_of
+    from orchestrator.planning.stages import expand_for_reading
+
+    try:
+        if not submit.is_own(files):
+            raise InputError("it was submitted to another store. Give its file, and not its name.")
+        now = expand_for_reading(files, grid_of(saved.grid, Request(None)), request.data)
+    except InputError as error:
+        if has_other_inputs:
+            _warn_of_unchecked_inputs(saved.grid, error)
+        return saved
+    if has_other_inputs:
+        return GridCells(now.grid, _with_data(now.cells, now, saved))
+    return GridCells(replace(saved.grid, needs=now.grid.needs), _with_data(saved.cells, now, saved))
 
 
-def _expanded(files: Files, request: Request) -> Opened:
-    from orchestrator.planning.plan import expand_grid, grid_to_run
+def _as_its_file_is(files: Files, request: Request, look_at_data: bool) -> GridCells:
+    """A submit of the same text spares the import of the workload, or stands in if that fails."""
+    saved = _saved_with_same_text(files, request)
+    if saved is None:
+        return _expanded(files, request)
+    may_differ = saved.grid.needs or is_edited(saved.grid) or is_restricted(saved.grid)
+    if not (may_differ or (look_at_data and _has_data(files, saved))):
+        return saved
+    try:
+        now = _expanded(files, request)
+    except InputError as error:
+        if not are_inputs_as_submitted(files, *saved):
+            _warn_of_unchecked_inputs(saved.grid, error)
+        return saved
+    return GridCells(now.grid, _with_data(now.cells, now, saved))
 
-    expansion, _ = expand_grid(files, grid_to_run(files, request), request.data, need_data=False)
-    return expansion.description, expansion.cells
+
+def _expanded(files: Files, request: Request) -> GridCells:
+    from orchestrator.planning.plan import grid_to_run
+    from orchestrator.planning.stages import expand_for_reading
+
+    return expand_for_reading(files, grid_to_run(files, request), request.data)
 
 
-def _saved_as_it_is_now(files: Files, request: Request) -> Opened | None:
+def _saved_with_same_text(files: Files, request: Request) -> GridCells | None:
     path = request.path
     if path is None or not path.is_file():
         return None
@@ -140,16 +177,31 @@ def _saved_as_it_is_now(files: Files, request: Request) -> Opened | None:
     for wheres in dict.fromkeys([tuple(request.wheres), ()]):
         submit = saved_submit(files, name, request.sets, wheres)
         if submit is not None and submit.grid.path == file and has_text(path, submit.grid.text):
-            opened = _saved(files, submit)
+            opened = open_submit(files, submit)
             return opened if wheres else _narrowed(opened, request)
     return None
 
 
-def _saved(files: Files, submit: Submit) -> Opened:
-    return submit.grid, with_code_now(submit.grid, read_cells(files, submit))
+def _has_data(files: Files, saved: GridCells) -> bool:
+    """Whether the workload of any stage has given a fingerprint of its data."""
+    stages = (*earlier_stages(files, *saved), saved)
+    return any((cells["data"] != "").any() for grid, cells in stages if not grid.is_imported)
 
 
-def _narrowed(opened: Opened, request: Request) -> Opened:
-    grid, cells = opened
-    wheres = (*grid.wheres, *request.wheres)
-    return replace(grid, wheres=wheres), filter_cells(cells, request.wheres)
+def _with_data(cells: pl.DataFrame, now: GridCells, saved: GridCells) -> pl.DataFrame:
+    """Gives them today's fingerprint of their data or, where that cannot be seen, the submit's."""
+    known = (each.cells.select("cell", "data").unique("cell") for each in (now, saved))
+    today, then = (rows_of(cells["cell"], rows)["data"] for rows in known)
+    return cells.with_columns(data=today.zip_with(today.is_not_null(), then))
+
+
+def _warn_of_unchecked_inputs(grid: Description, error: InputError) -> None:
+    log.warning(
+        f"an earlier stage of {grid.name} has changed, and orch cannot tell which results that "
+        f"makes stale: {error}"
+    )
+
+
+def _narrowed(opened: GridCells, request: Request) -> GridCells:
+    grid = replace(opened.grid, wheres=(*opened.grid.wheres, *request.wheres))
+    return GridCells(grid, filter_cells(opened.cells, request.wheres))

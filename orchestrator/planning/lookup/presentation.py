@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from orchestrator.description import PARAM, Description, param_names
+from orchestrator.description import PARAM, Description, GridCells, param_names
 from orchestrator.errors import InputError
 from orchestrator.grid.cells.checks.view_keys import view_from
 from orchestrator.grid.file.declaration import GRID
@@ -20,9 +20,7 @@ from orchestrator.grid.values.node import Node
 KEYS = ("report", "derived", "select", "labels")
 
 
-def with_presentation(
-    grid: Description, cells: pl.DataFrame, sets: Sequence[str]
-) -> tuple[Description, pl.DataFrame]:
+def with_presentation(grid: Description, cells: pl.DataFrame, sets: Sequence[str]) -> GridCells:
     """Each key that `sets` name replaces the grid's own."""
     mistakes = Mistakes()
     root, params = apply_sets(Node({}, Place("--set")), sets, mistakes)
@@ -50,4 +48,4 @@ def with_presentation(
             kept = [PARAM + name for name in param_names(cells) if name not in grid.searched]
             cells = cells.with_columns(pl.col("group").first().over("role", *kept))
     mistakes.raise_any()
-    return grid, cells
+    return GridCells(grid, cells)

@@ -1,4 +1,4 @@
-"""A submit with `--set` or `--where` is a slice of its grid. Its readers are told of the rest."""
+"""A name means the latest submit. This says how that differs from the grid's file as it is now."""
 
 from __future__ import annotations
 
@@ -10,10 +10,13 @@ from pathlib import Path
 
 import polars as pl
 
+from orchestrator.description import Description
 from orchestrator.errors import InputError
 from orchestrator.grid.file.spec import Grid
 from orchestrator.store.files import Files
+from orchestrator.store.saved_grids.places import is_file_edited
 from orchestrator.store.saved_grids.submits import Submit, read_cells, saved_submit
+from orchestrator.terminal import say
 from orchestrator.words import counted, with_flags
 
 
@@ -38,6 +41,20 @@ def whole_size(files: Files, grid: Grid, noted: Mapping[str, str | None], data: 
 
 def _count(cells: pl.DataFrame) -> int:
     return int((cells["role"] == "cell").sum())
+
+
+def mention_edit(grid: Description) -> None:
+    """For a grid asked for by name, which means its text as it was submitted."""
+    if grid.path is None and grid.origin is not None:
+        say(
+            f"{grid.name} was merged from another store, so its results were not checked against "
+            "the files here. For that, give its file in place of its name."
+        )
+    elif is_file_edited(grid):
+        say(
+            f"This is {grid.name} as it was submitted. "
+            f"To use your edits since then, give the file {Path(grid.path or '').name}."
+        )
 
 
 def slice_note(files: Files, submit: Submit, cells: pl.DataFrame) -> str:

@@ -61,33 +61,31 @@ def edited_grids(inventory: StoreInventory, but: str | None = None) -> list[Save
 
     This imports their workloads, so it takes only grids that were submitted to this very store.
     """
-    from orchestrator.grid.workload.fresh_import import borrowed
-    from orchestrator.planning.plan import expand_grid, grid_to_run
+    from orchestrator.planning.plan import grid_to_run
+    from orchestrator.planning.stages import expand_for_reading
 
     files = inventory.files
     own = [
         submit.grid
         for submit, _ in inventory.submits
-        if submit.grid.file and submit.grid.origin is None and submit.store == files.url
-        if submit.grid.name != but
+        if submit.grid.file and submit.is_own(files) and submit.grid.name != but
     ]
     unedited = [grid for grid in own if has_text(Path(grid.file or ""), grid.text)]
-    saved_whole = {grid.file for grid in unedited if not (grid.sets or grid.wheres)}
+    # A later stage's cells follow from the earlier stages' files too.
+    saved_whole = {grid.file for grid in unedited if not (grid.sets or grid.wheres or grid.needs)}
     found = []
     for file in sorted({str(grid.file) for grid in own} - saved_whole):
         if not Path(file).is_file():
             continue
         request = Request(file)
         try:
-            with borrowed():
-                read = grid_to_run(files, request)
-                expansion, _ = expand_grid(files, read, request.data, need_data=False)
+            grid, cells = expand_for_reading(files, grid_to_run(files, request), request.data)
         except InputError as error:
             # An unedited file may have been complete only with its flags.
-            if not any(grid.file == file for grid in unedited):
+            if not any(each.file == file for each in unedited):
                 log.warning(f"{file} counts as it was submitted, since it now has a fault: {error}")
         else:
-            found.append((Submit(expansion.description, 0, ""), expansion.cells))
+            found.append((Submit(grid, 0, ""), cells))
     return found
 
 

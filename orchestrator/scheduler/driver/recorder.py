@@ -16,7 +16,6 @@ from orchestrator.scheduler.folders.folder_chooser import FolderChooser
 from orchestrator.scheduler.messages import (
     Assignment,
     Ending,
-    InputSpec,
     Outcome,
     TrialSpec,
     WorkerInfo,
@@ -95,8 +94,8 @@ class Recorder:
         if kept is not None and kept.state.attempt < self._retrain_since:
             kept = None
         folder = self._folders.to_resume(spec)
-        prerequisites = {name: self._kept[trial] for name, trial in spec.needs.items()}
-        used = [each.read for each in (restore, kept, folder, *prerequisites.values()) if each]
+        used = [each.read for each in (restore, kept, folder) if each]
+        used += [each.made_from for each in spec.inputs.values() if each.made_from]
         return Assignment(
             spec.seed,
             spec.cells,
@@ -104,7 +103,7 @@ class Recorder:
             restore.state if restore else None,
             self._keep_models or spec.is_prerequisite,
             kept.state if kept else None,
-            spec.inputs or {name: InputSpec(model.state) for name, model in prerequisites.items()},
+            spec.inputs,
             folder.state if folder else None,
             spec.judge,
             functools.reduce(Dependencies.joined, used) if used else None,

@@ -8,12 +8,18 @@ from collections.abc import Mapping
 
 import polars as pl
 
-from orchestrator.description import Description, Need
+from orchestrator.description import Description, ExpandedNeed, GridCells, Need
 from orchestrator.errors import InputError
 from orchestrator.grid.cells.input_keys import OWN_KEY, needed_key, with_keys
 from orchestrator.store.files import Files
 from orchestrator.store.reading import queries
-from orchestrator.store.saved_grids.submits import read_cells, saved_submit, with_code_now
+from orchestrator.store.saved_grids.places import is_file_edited
+from orchestrator.store.saved_grids.submits import (
+    open_submit,
+    saved_submit,
+    submit_file,
+    union_of_cells,
+)
 from orchestrator.trial import Rule
 
 STALE_INPUT = "stale_input"
@@ -76,7 +82,7 @@ def with_inputs(cells: pl.DataFrame, chosen: Mapping[str, pl.DataFrame]) -> pl.D
 
 
 def with_stored_inputs(files: Files, grid: Description, cells: pl.DataFrame) -> pl.DataFrame:
-    """`with_inputs` from the earlier stages' saved submits, unless the cells have had it."""
+    """`with_inputs` from the earlier stages' results in the store, unless the cells have had it."""
     if not grid.needs or STALE_INPUT in cells:
         return cells
     chosen = {}
@@ -105,16 +111,41 @@ def stale_through_inputs(results: pl.DataFrame, cells: pl.DataFrame) -> pl.DataF
     )
 
 
-def needed_cells(
-    files: Files, need: Need, cells: pl.DataFrame
-) -> tuple[Description, pl.DataFrame] | None:
-    """The earlier stage as it was last saved, narrowed to what these cells need of it."""
-    submit = saved_submit(files, need.grid, need.sets, need.wheres)
-    if submit is None:
+def needed_cells(files: Files, need: Need, cells: pl.DataFrame) -> GridCells | None:
+    """The earlier stage, narrowed to what these cells need of it."""
+    if isinstance(need, ExpandedNeed):
+        stage = need.stage
+    elif submit := saved_submit(files, need.grid, need.sets, need.wheres):
+        stage = open_submit(files, submit)
+    else:
         return None
-    keys = cells.select(needed_key(need.name)).to_series().unique()
-    theirs = with_keys(read_cells(files, submit), keys)
-    return None if theirs.is_empty() else (submit.grid, with_code_now(submit.grid, theirs))
+    theirs = with_keys(stage.cells, cells.select(needed_key(need.name)).to_series().unique())
+    return None if theirs.is_empty() else GridCells(stage.grid, theirs)
+
+
+def earlier_stages(files: Files, grid: Description, cells: pl.DataFrame) -> list[GridCells]:
+    """The `needed_cells` of every stage before the grid, however far back. The first come first."""
+    found: dict[str, GridCells] = {}
+    for direct in filter(None, (needed_cells(files, need, cells) for need in grid.needs)):
+        for stage, own in (*earlier_stages(files, *direct), direct):
+            known = found.get(submit_file(stage))
+            joined = union_of_cells(known.cells, own) if known else own
+            found[submit_file(stage)] = GridCells(stage, joined)
+    return list(found.values())
+
+
+def are_inputs_as_submitted(files: Files, grid: Description, cells: pl.DataFrame) -> bool:
+    """False if an earlier stage's file was edited, or its latest submit lacks some inputs."""
+    for need in grid.needs:
+        earlier = needed_cells(files, need, cells)
+        if earlier is None or is_file_edited(earlier.grid):
+            return False
+        offered = earlier.cells.select(OWN_KEY).to_series().implode()
+        if not cells.select(needed_key(need.name).is_in(offered).all()).item():
+            return False
+        if not are_inputs_as_submitted(files, *earlier):
+            return False
+    return True
 
 
 def without_states(states: pl.DataFrame) -> pl.DataFrame:

@@ -26,6 +26,12 @@ def has_text(path: Path, text: str) -> bool:
     )
 
 
+def is_file_edited(grid: Description) -> bool:
+    """Whether the grid's file is here, and is no longer what was submitted."""
+    file = grid.file
+    return file is not None and os.access(file, os.R_OK) and not has_text(Path(file), grid.text)
+
+
 def relocated(grid: Description, old_store: str | None, files: Files) -> Description:
     """A grid that was saved at `old_store`, with the paths that it has beside this store."""
     if grid.path is None:

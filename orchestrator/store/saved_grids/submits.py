@@ -8,13 +8,13 @@ import json
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import polars as pl
 from pydantic import TypeAdapter, ValidationError
 
-from orchestrator.description import Description
+from orchestrator.description import Description, GridCells
 from orchestrator.errors import InputError
 from orchestrator.grid.mistakes import did_you_mean
 from orchestrator.grid.workload.references import with_revisions
@@ -39,6 +39,10 @@ class Submit:
     """For a submit with flags, how many cells the grid had without them."""
     store: str | None = None
     """Where the store lay when this was saved, which tells whether its project has moved since."""
+
+    def is_own(self, files: Files) -> bool:
+        """Whether it was submitted to this very store, so that a reader may import its code."""
+        return self.store == files.url and self.grid.origin is None and not self.grid.is_imported
 
 
 _SUBMIT = TypeAdapter(Submit)
@@ -80,7 +84,7 @@ def write_submit(files: Files, submit: Submit, cells: pl.DataFrame, *, alone: bo
     cells.write_parquet(buffer, metadata={"constant": json.dumps(constant)})
     table = f"{stem}-{checksum(buffer.getvalue())}.cells"
     files.write(table, buffer.getvalue())
-    write_json(files, f"{stem}.json", asdict(replace(submit, cells=table)))
+    write_json(files, f"{stem}.json", _SUBMIT.dump_python(replace(submit, cells=table)))
     for name in cell_files(files).get(f"{stem}.json", ()) if alone else ():
         if name != table:
             files.delete(name)
@@ -169,10 +173,23 @@ def latest_submit(files: Files, name: str | None) -> Submit:
     )
 
 
+def open_submit(files: Files, submit: Submit) -> GridCells:
+    return GridCells(submit.grid, with_code_now(submit.grid, read_cells(files, submit)))
+
+
 def with_code_now(grid: Description, cells: pl.DataFrame) -> pl.DataFrame:
     """A saved submit's cells, with the revisions of a built-in workload as they are now."""
     declared = declared_for(list(map(Path, grid.workload.files))) if grid.path else None
     return cells if declared is None else with_revisions(cells, declared)
+
+
+def union_of_cells(ours: pl.DataFrame, theirs: pl.DataFrame) -> pl.DataFrame:
+    """One grid can have other cells in another store or shard, such as more adaptive seeds."""
+    groups = theirs.select("cell", "group").join(ours.select("cell", same="group"), "cell")
+    groups = groups.unique("group")
+    more = theirs.join(ours, ["cell", "role", "extra_for"], "anti", nulls_equal=True)
+    more = more.with_columns(pl.col("group").replace(groups["group"], groups["same"]))
+    return pl.concat([ours, more], how="diagonal").sort("seed", maintain_order=True)
 
 
 def read_cells(files: Files, submit: Submit) -> pl.DataFrame:

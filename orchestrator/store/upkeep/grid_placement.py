@@ -10,8 +10,8 @@ import polars as pl
 
 from orchestrator.description import Description
 from orchestrator.store.saved_grids.places import as_merged
-from orchestrator.store.saved_grids.submits import Submit, submit_file
-from orchestrator.store.upkeep.inventory import Saved, StoreInventory, union_of_cells
+from orchestrator.store.saved_grids.submits import Submit, submit_file, union_of_cells
+from orchestrator.store.upkeep.inventory import Saved, StoreInventory
 
 
 class GridPlacement:

@@ -27,6 +27,7 @@ from orchestrator.store.saved_grids.submits import (
     read_cells,
     saved_submits,
     submit_file,
+    union_of_cells,
 )
 from orchestrator.store.staleness.acceptances import acceptances_of
 from orchestrator.store.tables import (
@@ -210,15 +211,6 @@ def ids_of(tables: Sequence[pl.DataFrame]) -> pl.DataFrame:
         return pl.DataFrame(schema=schema)
     # Joined first, since a query for each of thousands of tables would take seconds.
     return pl.concat(tables, how="diagonal_relaxed").select(schema.names()).cast(schema)
-
-
-def union_of_cells(ours: pl.DataFrame, theirs: pl.DataFrame) -> pl.DataFrame:
-    """One grid can have other cells in another store or shard, such as more adaptive seeds."""
-    groups = theirs.select("cell", "group").join(ours.select("cell", same="group"), "cell")
-    groups = groups.unique("group")
-    more = theirs.join(ours, ["cell", "role", "extra_for"], "anti", nulls_equal=True)
-    more = more.with_columns(pl.col("group").replace(groups["group"], groups["same"]))
-    return pl.concat([ours, more], how="diagonal").sort("seed", maintain_order=True)
 
 
 def sized_rows(

@@ -1,10 +1,15 @@
 """Chains of grids, run as a user would run them."""
 
+import shutil
 import signal
 from collections import Counter
 
+import polars as pl
 import pytest
 
+from orchestrator.store.journal import write_part
+from orchestrator.store.opening import open_store
+from orchestrator.store.tables import RECORDS
 from tests.lab import wait_for
 
 WORKLOAD = """
@@ -103,7 +108,7 @@ def test_one_submit_runs_a_chain_and_later_ones_only_what_is_missing(chain):
     chain.edit("score.py", '"width" + ""', '"width"')
     chain.edit("adapt.yaml", "axes:", "select: {min: base_loss}\naxes:")
     assert stale() == [0, 0, 4]
-    assert "adapt.yaml was edited" in chain.read("status")
+    assert chain.status()["stale"] == 4
     chain.edit("model.py", "lr - 0.1", "0.1 - lr")
     assert stale() == [4, 4, 4]
 
@@ -122,6 +127,56 @@ def test_a_chain_uses_the_results_of_another_submit_that_runs_its_first_stage(ch
     chain.finish(first)
     assert "Another submit is running train" in chain.finish(second).stderr
     assert list((calls(chain, "train") + calls(chain, "adapt")).values()) == [1] * 8
+
+
+@pytest.mark.slow
+def test_a_chain_from_python_is_judged_by_its_first_file_and_spares_a_lost_input(cluster_lab):
+    lab = cluster_lab
+    lab.write(
+        "build.py",
+        r"""
+        def build(trial, size):
+            (trial.dir / "empty").mkdir()
+            (trial.dir / "tool").write_text(f"#!/bin/sh\necho {size}")
+            (trial.dir / "tool").chmod(0o755)
+            return {"loss": size}
+        """,
+    )
+    lab.write(
+        "build.yaml",
+        "workload: build.py:build\naxes: {size: [1, 2]}\nselect: {min: loss, over: [size]}",
+    )
+    lab.python(
+        """
+        import subprocess, orchestrator
+
+        def use(base):
+            assert (base.dir / "empty").is_dir()
+            return {"said": int(subprocess.check_output(base.dir / "tool"))}
+
+        def check(used):
+            return {"seen": used.metrics["said"]}
+
+        orchestrator.submit(use, needs={"base": "build.yaml"})
+        orchestrator.submit(check, needs={"used": use})
+        """
+    )
+    assert lab.export("check")["seen"].to_list() == [1]
+
+    lab.edit("build.yaml", "min: loss", "max: loss")
+    assert lab.status("use")["stale"] == lab.status("check")["stale"] == 1
+    assert "its input base has another result now" in lab.orch("export", "use").stderr
+    lab.edit("build.yaml", "max: loss", "max: [loss")
+    assert "cannot tell which results that makes stale" in lab.orch("status", "use").stderr
+    lab.edit("build.yaml", "max: [loss", "min: loss")
+    assert lab.status("check")["stale"] == 0
+
+    later = lab.records().filter(pl.col("grid") != "build")
+    shutil.rmtree(lab.folder / "results/records")
+    write_part(open_store(lab.folder / "results"), RECORDS, later)
+    assert "build: 0 cells" in lab.orch("submit", "check").stderr
+    assert lab.records().height == 2
+    assert lab.plan("use", "--set", "seeds=2")["stages"]["build"]["to_run"] == 2
 
 
 @pytest.mark.slow

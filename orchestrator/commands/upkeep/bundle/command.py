@@ -21,9 +21,9 @@ from orchestrator.commands.upkeep.bundle.layout import (
 )
 from orchestrator.commands.upkeep.bundle.sources import collect_sources, private_sources
 from orchestrator.commands.upkeep.confirmation import first_few, left_out_lines
-from orchestrator.description import Description
+from orchestrator.description import GridCells
 from orchestrator.errors import InputError
-from orchestrator.planning.lookup.grid_lookup import Opened, open_grid, open_latest, report_results
+from orchestrator.planning.lookup.grid_lookup import open_grid, open_latest, report_results
 from orchestrator.privacy import HIDDEN
 from orchestrator.report.page.assembly import write_report
 from orchestrator.request import Request
@@ -31,12 +31,12 @@ from orchestrator.results import Results
 from orchestrator.store.files import Files, FolderFiles
 from orchestrator.store.opening import create_store, open_store
 from orchestrator.store.reading.history import shows_code
-from orchestrator.store.reading.inputs import needed_cells
+from orchestrator.store.reading.inputs import earlier_stages
 from orchestrator.store.reading.queries import read_results
-from orchestrator.store.saved_grids.submits import Submit, saved_submits, submit_file
+from orchestrator.store.saved_grids.submits import Submit, saved_submits
 from orchestrator.store.staleness.workload_notes import copy_defaults
 from orchestrator.store.upkeep.bundle_files import BUNDLED
-from orchestrator.store.upkeep.inventory import RESULT, StoreInventory, union_of_cells
+from orchestrator.store.upkeep.inventory import RESULT, StoreInventory
 from orchestrator.store.upkeep.transfer import BundleScope, Transfer, bare_cause
 from orchestrator.terminal import show
 from orchestrator.words import counted, flag_words, size
@@ -56,14 +56,18 @@ def bundle(
         results = _without_output(results)
     saved = {submit.grid.name: submit for submit in saved_submits(files)}
     # A saved grid that came with a copied store can name any file on this machine.
-    is_own = request.path is not None or saved[grid.name].store == files.url
+    own_grids = {name for name, submit in saved.items() if submit.is_own(files)}
+    is_own = request.path is not None or grid.name in own_grids
     contents = collect_sources(files, results, include, read_code=is_own)
-    earlier = _earlier_stages(files, grid, cells)
+    earlier = [
+        (read_results(files, stage, needed, every_step=False, for_means=False), needed)
+        for stage, needed in earlier_stages(files, grid, cells)
+    ]
     for stage, _ in earlier:
-        is_own = saved[stage.grid.name].store == files.url
+        is_own = stage.grid.name in own_grids
         contents.add_stage(collect_sources(files, stage, [], read_code=is_own), stage.grid, grid)
     grid_file, placed = ("", {}) if grid.is_imported else laid_out(grid, contents.sources)
-    scope = _scope(files, results, cells, earlier, saved, with_files)
+    scope = _scope(files, results, GridCells(grid, cells), earlier, saved, with_files)
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
         # Beside the output, so that the finished zip can be moved into place.
@@ -98,32 +102,10 @@ def _without_output(results: Results) -> Results:
     return replace(results, cells=cells, beside=beside)
 
 
-def _earlier_stages(
-    files: Files, grid: Description, cells: pl.DataFrame
-) -> list[tuple[Results, pl.DataFrame]]:
-    """The results and cells of each stage that the grid needs, however far back."""
-    needed: dict[str, Opened] = {}
-    later = [(grid, cells)]
-    for each, its_cells in later:
-        for found in filter(None, (needed_cells(files, need, its_cells) for need in each.needs)):
-            stage, own = found
-            known = needed.get(submit_file(stage))
-            if known is None or not own["cell"].is_in(known[1]["cell"].implode()).all():
-                needed[submit_file(stage)] = (
-                    stage,
-                    union_of_cells(known[1], own) if known else own,
-                )
-                later.append(found)
-    return [
-        (read_results(files, stage, own, every_step=False, for_means=False), own)
-        for stage, own in needed.values()
-    ]
-
-
 def _scope(
     files: Files,
     results: Results,
-    cells: pl.DataFrame,
+    opened: GridCells,
     earlier: list[tuple[Results, pl.DataFrame]],
     saved: dict[str, Submit],
     with_files: bool,
@@ -131,11 +113,11 @@ def _scope(
     """The results that the report shows and those that they went on from, with their grids."""
     grids = [(stage.grid, own) for stage, own in earlier]
     grids += [open_latest(files, other.grid.name) for other in results.beside.values()]
-    grids.append((results.grid, cells))
+    grids.append(opened)
     shown = [results, *results.beside.values(), *(stage for stage, _ in earlier)]
     counted_results = [each.cells.filter(state="done").select(RESULT) for each in shown]
-    if shows_code(results.grid, cells):
-        every_run = StoreInventory(files).records.join(cells, "cell", "semi")
+    if shows_code(*opened):
+        every_run = StoreInventory(files).records.join(opened.cells, "cell", "semi")
         counted_results.append(every_run.select(RESULT))
 
     def withheld(paths: set[str]) -> set[str]:
