@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 
 
 @contextmanager
@@ -20,11 +20,14 @@ def in_background(work: Callable[[threading.Event], object]) -> Iterator[None]:
         thread.join()
 
 
-def repeating(call: Callable[[], object], seconds: float) -> AbstractContextManager[None]:
-    """Makes the call in the background, after each pause of that length."""
+def repeating(
+    call: Callable[[], object], seconds: float, *ignoring: type[Exception]
+) -> AbstractContextManager[None]:
+    """Makes the call in the background, after each pause of that length, despite these errors."""
 
     def repeat(ended: threading.Event) -> None:
         while not ended.wait(seconds):
-            call()
+            with suppress(*ignoring):
+                call()
 
     return in_background(repeat)

@@ -153,6 +153,7 @@ def status_text(status: Status) -> str:
     if run is not None:
         lines.append(submitted_line(run, status.is_search))
         lines += [f"Running shards: {', '.join(run.shards)}."] if run.shards else []
+        lines += [run.waiting_for] if run.waiting_for else []
         lines += [_jobs_line(run.jobs)] if run.jobs else []
         lines += [run.dashboard_line] if run.dashboard else []
     elif grid.path is not None and status.advice:

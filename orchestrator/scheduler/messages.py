@@ -212,12 +212,12 @@ class WorkerInfo:
 
     node: str
     host: str
-    problem: str | None = None
-    """Why no trial can run on this node."""
     device: str = "cpu"
     gpu_memory: int = 0
-    blind_to_gpu: bool = False
-    """It was given a GPU that torch cannot use."""
+    problem: str | None = None
+    """Why no trial can run on this node."""
+    gpu_problem: str | None = None
+    """Why torch cannot use the GPU that it was given."""
     reaches_store: bool = True
     node_is_ending: bool = False
     """Its Slurm job has been warned of its end, so a trial would be stopped at once."""
@@ -255,4 +255,6 @@ class News(NamedTuple):
     cursor: Cursor
     progress: TrialProgress
     metrics: list[MetricEntry]
+    replaces: bool
+    """Rows were withdrawn, so these metrics stand in place of all earlier ones."""
     output: bytes

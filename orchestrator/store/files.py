@@ -274,6 +274,11 @@ class S3Files:
         return f"{self._prefix}/{inside(name)}".rstrip("/")
 
 
+def patiently(files: Files) -> Files:
+    """An object store may keep failing for two minutes. A folder's errors come at once."""
+    return files if isinstance(files, FolderFiles) else PatientFiles(files, 120)
+
+
 class PatientFiles:
     """Tries each call again for a while, so that a run outlasts an outage of an object store."""
 

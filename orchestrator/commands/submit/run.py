@@ -17,26 +17,23 @@ from orchestrator.commands.submit.progress import ProgressDisplay
 from orchestrator.commands.submit.ray_job import as_submitted
 from orchestrator.commands.submit.stage_run import StageRun
 from orchestrator.commands.submit.submission import Submission
+from orchestrator.errors import Interrupted
 from orchestrator.request import DEFAULT_STORE
 from orchestrator.scheduler.cluster.connection import Cluster
 from orchestrator.scheduler.cluster.snapshot import Snapshot
 from orchestrator.scheduler.driver.grid_queue import GridQueue
 from orchestrator.scheduler.driver.live_feed import LiveFeed
 from orchestrator.scheduler.driver.loop import Driver
-from orchestrator.scheduler.driver.pool import Pool
 from orchestrator.scheduler.driver.recorder import Recorder
-from orchestrator.scheduler.worker.trial_loop import StoreAddress
-from orchestrator.scheduler.worker.workspace import worker_config
-from orchestrator.store.files import FolderFiles, PatientFiles
+from orchestrator.scheduler.worker.config import StoreAddress, WorkerConfig
+from orchestrator.store.files import patiently
 from orchestrator.store.journal import Journal
 from orchestrator.store.runs.claims import run_file
 from orchestrator.store.saved_grids.names import name_to_type
 from orchestrator.store.searches import outer_url
 from orchestrator.terminal import say
-from orchestrator.words import duration
+from orchestrator.words import counted, duration
 
-S3_PATIENCE_SECONDS = 120
-"""How long writes to an object store may keep failing. Finished trials wait in memory."""
 DASHBOARD_DELAY_SECONDS = 10
 """An embedded cluster's dashboard takes seconds of CPU to start. A short run does without it, and
 the first trials, from which the time left is estimated, have the cores to themselves."""
@@ -53,51 +50,24 @@ class Run:
         self._cluster = cluster
         self._chain = chain
         self._snapshots = snapshots
-        self._journals: list[Journal] = []
         self._queues: list[GridQueue] = []
         self._store_error: Exception | None = None
-        self._plain_files = self._files
-        if not isinstance(self._files, FolderFiles):
-            self._files = PatientFiles(self._files, S3_PATIENCE_SECONDS)
         self._told_of_watch: set[str] = set()
         self._dashboard_at = math.inf if cluster.embedded else 0
         self._gauge = Gauge("orch_trials", "A grid's trials, by state.", ("grid", "state"))
         self._claim = chain.stages[-1].claim
-        address = StoreAddress(self._files.url, run_file(submission.holder), self._claim.run.id)
-        self._pool = Pool(snapshots[-1], address)
-        self._driver = Driver(cluster, self._pool, self._options.workers, self._watch)
+        self._store = StoreAddress(self._files.url, run_file(submission.holder), self._claim.run.id)
+        self._driver = Driver(cluster, snapshots[-1], self._options.workers, self._watch)
 
-    @property
-    def stored(self) -> int:
-        return sum(journal.stored for journal in self._journals)
-
-    @property
-    def stopped_early(self) -> int:
-        return sum(queue.recorder.stopped_early for queue in self._queues)
-
-    @property
-    def failed(self) -> int:
-        """With those that are blocked."""
-        refused = sum(journal.refused for journal in self._journals)
-        return refused + sum(len(each.given_up) for each in self._chain.stages)
-
-    @property
-    def blocked(self) -> int:
-        return sum(queue.blocked for queue in self._queues)
-
-    @property
-    def stopped(self) -> bool:
-        return self._driver.stopped
-
-    def trials(self) -> None:
-        """Runs what the plans lack and all that is added to them, until the results are durable."""
+    def trials(self, started: float) -> int:
+        """Runs what the plans lack and all that is added to them. Returns how many failed."""
         chain = self._chain
         with ExitStack() as stack:
             stack.callback(clear_access_logs, self._files)
             for each in chain.stages:
                 stack.callback(each.working.close)
             # An embedded cluster's keeper ends every process anyway.
-            stack.callback(self._pool.close, patience=0 if self._cluster.embedded else 2)
+            stack.callback(self._driver.pool.close, patience=0 if self._cluster.embedded else 2)
             self._display = ProgressDisplay()
             stack.callback(self._display.close)
             self._signals.trials_begin()
@@ -107,6 +77,25 @@ class Run:
             controller.acknowledge_stops()
         if notice := self._driver.scaler.cpu_notice:
             say(f"warning: These trials ran on the CPU, because {notice}")
+        return self._sum_up(time.monotonic() - started)
+
+    def _sum_up(self, seconds: float) -> int:
+        stages, recorders = self._chain.stages, [queue.recorder for queue in self._queues]
+        stored = sum(each.journal.stored for each in recorders)
+        done = f"{counted(stored, 'trial')} done in {duration(seconds)}"
+        if self._driver.stopped:
+            raise Interrupted(f"Stopped, with {done}. The same command goes on from here.")
+        if early := sum(each.stopped_early for each in recorders):
+            done += f", {early:,} of them stopped early"
+        if cancelled := sum(each.counts["cancelled"] for each in stages):
+            done += f"; {cancelled:,} cancelled"
+        failed = sum(len(each.given_up) for each in stages)
+        failed += sum(each.journal.refused for each in recorders)
+        blocked = sum(queue.blocked for queue in self._queues)
+        counts = {"failed": failed - blocked, "blocked": blocked}
+        lacking = ", ".join(f"{count:,} {state}" for state, count in counts.items() if count)
+        say(f"{done}; {lacking}: see `orch status`." if failed else f"{done}.")
+        return failed
 
     def _run_rounds(self) -> None:
         while True:
@@ -114,40 +103,40 @@ class Run:
             if self._store_error is not None:
                 raise self._store_error
             for controller in self._chain.controllers:
-                controller.flush()
-            if self.stopped or not self._chain.another_round():
+                controller.journal.flush()
+            if self._driver.stopped or not self._chain.another_round():
                 return
 
     def _set_up(self, run: StageRun) -> None:
         assert run.controller is not None
         grid, options, expansion = run.stage.grid, run.submission.options, run.stage.expansion
         number = self._chain.stages.index(run)
-        journal = Journal(self._files, run.submission.holder)
+        files = patiently(self._files)
+        journal, live = Journal(files, run.submission.holder), LiveFeed()
         run.working.callback(journal.close)
-        live = LiveFeed(self._plain_files, grid.name, options.shard)
-        run.working.callback(live.close)
+        run.working.enter_context(live.writing(self._files, grid.name, options.shard))
         home = as_submitted(expansion.description).folder or grid.path.parent
+        config = WorkerConfig(grid, home, self._data, self._store)
+        is_here = self._cluster.embedded
         queue = self._driver.queues[number] = GridQueue(
             number,
-            worker_config(grid, home, self._data, expansion, embedded=self._cluster.embedded),
+            config.for_this_machine() if is_here else config.for_other_machines(expansion),
             self._snapshots[number],
             Recorder(
-                self._files,
+                files,
                 journal,
                 expansion.description,
                 keep_models=grid.execution.keep_models,
                 retrain_since=run.planner.since if options.rerun == "all" else 0,
             ),
             live,
-            self._pool,
+            self._driver.pool,
             self._driver.scaler,
-            self._cluster.provider,
             run.given_up,
         )
         if run.stage.users:
             run.working.callback(queue.close)
-        run.working.enter_context(run.controller.controlling(queue, journal))
-        self._journals.append(journal)
+        run.working.enter_context(run.controller.controlling(queue))
         self._queues.append(queue)
 
     def _watch(self) -> bool:
@@ -156,12 +145,12 @@ class Run:
         if time.monotonic() >= self._dashboard_at:
             self._publish_dashboard()
         self._show_progress()
-        errors = (journal.error for journal in self._journals if journal.error)
-        self._store_error = self._store_error or next(errors, None)
-        stop = self.stopped or self._signals.received or self._store_error is not None
+        errors = (queue.recorder.journal.error for queue in self._queues)
+        self._store_error = self._store_error or next(filter(None, errors), None)
+        stop = self._driver.stopped or self._signals.received or self._store_error is not None
         chain.tend(stopping=stop)
         stop = stop or any(controller.stop_requested for controller in chain.controllers)
-        if stop and not self.stopped:
+        if stop and not self._driver.stopped:
             grace = duration(max(each.stage.grid.execution.grace for each in chain.stages))
             say(f"Stopping: trials have {grace} to finish or save. Ctrl-C again leaves at once.")
         return stop
@@ -190,7 +179,8 @@ class Run:
         if running or not self._cluster.embedded:
             self._announce_watch(name)
             self._dashboard_at = min(self._dashboard_at, time.monotonic() + DASHBOARD_DELAY_SECONDS)
-        run.claim.publish(running=running, seconds_left=seconds_left)
+        waiting_for = self._driver.scaler.waiting_for
+        run.claim.publish(running=running, seconds_left=seconds_left, waiting_for=waiting_for)
         if self._cluster.provider is not None:
             run.claim.publish(jobs=self._cluster.provider.jobs())
         counts = {"done": run.done, "running": len(running), "failed": len(run.given_up)}

@@ -5,10 +5,9 @@ Every change has the run plan again, and the new plan replaces the trials that w
 
 from __future__ import annotations
 
-import contextlib
 import random
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, NamedTuple
 
 import polars as pl
@@ -23,11 +22,11 @@ from orchestrator.planning.trial_queue import in_running_order, trial_specs
 from orchestrator.scheduler.messages import Ending, Outcome, Ready, TrialSpec
 from orchestrator.scheduler.policy.forecast import Forecast, predict_seconds
 from orchestrator.store.files import Files
-from orchestrator.store.journal import Journal
 from orchestrator.store.runs.inbox import Inbox, Message
 from orchestrator.store.runs.overlap import Overlap
 from orchestrator.store.tables import CANCELLATIONS
 from orchestrator.terminal import say
+from orchestrator.threads import repeating
 from orchestrator.words import counted
 
 if TYPE_CHECKING:
@@ -79,7 +78,7 @@ class RunController:
 
     @property
     def done_since_plan(self) -> int:
-        return self._journal.stored - self._stored_at_plan
+        return self.journal.stored - self._stored_at_plan
 
     @property
     def has_news(self) -> bool:
@@ -96,37 +95,24 @@ class RunController:
     def stop_requested(self) -> bool:
         return bool(self._stops)
 
-    @contextlib.contextmanager
-    def controlling(self, queue: GridQueue, journal: Journal) -> Iterator[None]:
+    def controlling(self, queue: GridQueue) -> AbstractContextManager[None]:
         """Lists the store on another thread meanwhile, since that can be slow."""
-        self.queue, self._journal = queue, journal
+        self.queue, self.journal = queue, queue.recorder.journal
         queue.clear_to_begin, queue.on_done = self._clear_to_begin, self._overlap.finished
-        ended = threading.Event()
+        # Rivals that gave way to each other must not ask again in step.
+        seconds = POLL_SECONDS * random.SystemRandom().uniform(0.7, 1.3)
+        return repeating(self._list_store, seconds, OSError)
 
-        def keep_listing() -> None:
-            # Rivals that gave way to each other must not ask again in step.
-            while not ended.wait(POLL_SECONDS * random.SystemRandom().uniform(0.7, 1.3)):
-                with contextlib.suppress(OSError):
-                    self._listing = Listing.of(self._files)
-
-        thread = threading.Thread(target=keep_listing, daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            ended.set()
-            thread.join()
+    def _list_store(self) -> None:
+        self._listing = Listing.of(self._files)
 
     def acknowledge_stops(self) -> None:
         """Call it once the journal is closed."""
         for message in self._stops:
             self._inbox.answer(message)
 
-    def flush(self) -> None:
-        self._journal.flush()
-
     def about_to_plan(self) -> None:
-        self._journal.flush()
+        self.journal.flush()
         self._overlap.about_to_plan()
         self._ends_at_plan, self._rival_let_go = self._awaited_ends(), False
 
@@ -148,7 +134,7 @@ class RunController:
         if blocked.height:
             for spec, why in zip(trial_specs(blocked, plan.cells), blocked["blocked"], strict=True):
                 queue.fail(spec, Outcome(Ending.BLOCKED, cause=why, site=why))
-        self._counts, self._stored_at_plan = plan.counts(), self._journal.stored
+        self._counts, self._stored_at_plan = plan.counts(), self.journal.stored
 
     def _by_lane(self, plan: Plan, trials: pl.DataFrame) -> dict[str | None, Ready]:
         if trials.is_empty():
@@ -201,7 +187,7 @@ class RunController:
     def _acknowledge_cancels(self) -> None:
         ending = self._unwanted & self.queue.running().keys()
         for message in [each for each in self._cancels if ending.isdisjoint(each.body["trials"])]:
-            self._journal.flush()
+            self.journal.flush()
             self._inbox.answer(message)
             self._cancels.remove(message)
 
@@ -232,5 +218,5 @@ class RunController:
 
     def _exchange(self, batch: list[TrialSpec]) -> set[str] | None:
         if self._overlap.has_news:
-            self._journal.flush()
+            self.journal.flush()
         return self._overlap.exchange([*self.queue.running(), *(spec.trial for spec in batch)])

@@ -36,20 +36,17 @@ class StageRun:
         """Closes its journal and what else its trials need, which must go before the claim does."""
         self._claimed = ExitStack()
         self._is_new = submission.grid.name not in saved_names(submission.files)
-        self._counts: dict[str, int] = {}
+        self.counts: dict[str, int] = {}
+        """Those of its latest plan."""
 
     @property
     def total(self) -> int:
         """The trials that are done, failed or still to run."""
-        return self._counts["done"] + self._counts["to_run"]
+        return self.counts["done"] + self.counts["to_run"]
 
     @property
     def done(self) -> int:
-        return self._counts["done"] + (self.controller.done_since_plan if self.controller else 0)
-
-    @property
-    def cancelled(self) -> int:
-        return self._counts["cancelled"]
+        return self.counts["done"] + (self.controller.done_since_plan if self.controller else 0)
 
     def take_claim(self, replan: Callable[[], object]) -> bool:
         """False if another submit has this earlier stage. If it has the last one, that raises."""
@@ -83,7 +80,7 @@ class StageRun:
     def plan(self, *, repair: bool = False) -> Plan:
         """`repair` takes effect only under the claim."""
         plan = self.stage.plan = self.planner.plan(repair=repair and self.controller is not None)
-        self._counts, to_run = plan.counts(), plan.to_run
+        self.counts, to_run = plan.counts(), plan.to_run
         if self.stage.users:
             # Whichever submit they failed in, later stages already count them as failed.
             lately = pl.col("failed_at").dt.epoch("ns") >= self.planner.began

@@ -47,7 +47,7 @@ from orchestrator.store.saved_grids.names import NameTaken
 from orchestrator.store.saved_grids.submits import saved_submit, saved_submits
 from orchestrator.store.searches import outer_url
 from orchestrator.terminal import say
-from orchestrator.words import counted, duration, moment
+from orchestrator.words import moment
 
 
 def submit(request: Request, options: RunOptions) -> tuple[str, int]:
@@ -199,18 +199,7 @@ class _Submit:
         cluster = self._connected()
         from orchestrator.commands.submit.run import Run
 
-        run = Run(self._submission, cluster, chain, snapshots)
-        run.trials()
-        done = f"{counted(run.stored, 'trial')} done in {duration(time.monotonic() - started)}"
-        if run.stopped:
-            raise Interrupted(f"Stopped, with {done}. The same command goes on from here.")
-        cancelled = sum(each.cancelled for each in chain.stages)
-        done += f", {run.stopped_early:,} of them stopped early" if run.stopped_early else ""
-        done += f"; {cancelled:,} cancelled" if cancelled else ""
-        counts = {"failed": run.failed - run.blocked, "blocked": run.blocked}
-        lacking = ", ".join(f"{count:,} {state}" for state, count in counts.items() if count)
-        say(f"{done}; {lacking}: see `orch status`." if run.failed else f"{done}.")
-        return run.failed
+        return Run(self._submission, cluster, chain, snapshots).trials(started)
 
     def _connected(self) -> Cluster:
         if self._cluster is None and self._options.slurm is not None:

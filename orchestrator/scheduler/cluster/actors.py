@@ -34,25 +34,28 @@ class TrialActor:
         return self._label
 
     def start(
-        self, code: dict[str, Any], grid: bytes, setup: bytes, name: str, gpu: dict[str, str] | None
+        self,
+        code: dict[str, Any],
+        grid: bytes,
+        config: bytes,
+        name: str,
+        gpu: dict[str, str] | None,
     ) -> Any:
         placed, sources = install_snapshot(code, grid)
         from orchestrator.scheduler.worker.trial_loop import Worker
-        from orchestrator.scheduler.worker.workspace import Workspace
 
-        shared, store = pickle.loads(setup)
-        self._workspace = Workspace(name, shared, gpu)
-        self._worker = Worker(self._workspace, store)
+        self._worker = Worker(name, pickle.loads(config), gpu)
         return self._worker.start(placed, sources)
 
     def use_relay(self, mailbox: Any) -> None:
         self._worker.use_relay(mailbox)
 
-    def run(self, assignments: list[Any]) -> Any:
-        return self._worker.run(assignments)
+    def run(self, assignments: bytes) -> bytes:
+        # Ray passes bytes as they are. Its own pickler would take longer than a short trial.
+        return pickle.dumps(self._worker.run(pickle.loads(assignments)))
 
     def close(self) -> None:
-        self._workspace.close()
+        self._worker.close()
 
 
 class NodeAgent:

@@ -10,7 +10,6 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from orchestrator.scheduler.cluster.connection import NodeProvider
 from orchestrator.scheduler.cluster.snapshot import Snapshot
 from orchestrator.scheduler.driver.lane import Lane
 from orchestrator.scheduler.driver.live_feed import LiveFeed
@@ -20,7 +19,7 @@ from orchestrator.scheduler.driver.worker_scaler import WorkerScaler
 from orchestrator.scheduler.messages import Ending, News, Outcome, Ready, TrialSpec
 from orchestrator.scheduler.policy.forecast import Forecast
 from orchestrator.scheduler.policy.stops import AttemptFacts, classify
-from orchestrator.scheduler.worker.workspace import WorkerConfig
+from orchestrator.scheduler.worker.config import WorkerConfig
 from orchestrator.store.artifacts.reusable import Usable
 
 log = logging.getLogger(__name__)
@@ -42,7 +41,6 @@ class GridQueue:
     live: LiveFeed
     pool: Pool
     scaler: WorkerScaler
-    provider: NodeProvider | None
     given_up: set[str]
     """It adds the trials that have failed for good."""
     clear_to_begin: Callable[[list[TrialSpec]], list[TrialSpec] | None] = field(init=False)
@@ -104,15 +102,16 @@ class GridQueue:
         for worker in self._busy():
             assert worker.info is not None
             spec, assignment = worker.batch[worker.index_of(worker.progress.attempt) or 0]
+            step, metrics = self.live.latest(assignment)
             running.append(
                 {
                     "trial": spec.trial,
                     "host": worker.info.host,
                     "seconds": now - worker.since,
-                    "step": worker.progress.step,
+                    "step": step if worker.progress.steps is None else worker.progress.step,
                     "steps": worker.progress.steps,
                     "seconds_left": worker.progress.seconds_left,
-                    "metrics": self.live.latest(assignment),
+                    "metrics": metrics,
                 }
             )
         room = min(map(self.scaler.capacity, self._lanes.values()), default=1)
@@ -141,14 +140,12 @@ class GridQueue:
         self.live.add(assignment, news)
         self._warn(news.progress.warning)
 
-    def settle(
-        self, worker: WorkerHandle, outcomes: dict[int, Outcome], *, node_gone: bool = False
-    ) -> None:
+    def settle(self, worker: WorkerHandle, outcomes: dict[int, Outcome]) -> None:
         """Takes the outcomes of a batch, by their place in it. Its other trials wait again."""
         policy = worker.lane.policy
         seconds = (time.monotonic() - worker.since) / len(outcomes)
         for index, outcome in outcomes.items():
-            self._settle_one(worker, index, outcome, seconds, node_gone)
+            self._settle_one(worker, index, outcome, seconds)
         policy.give_back([spec for i, (spec, _) in enumerate(worker.batch) if i not in outcomes])
         if self.config.grid.command is None:
             worker.last_trial = worker.batch[max(outcomes)][0]
@@ -187,7 +184,7 @@ class GridQueue:
         self._forecast.finished(spec.trial, seconds, cold=cold)
 
     def _settle_one(
-        self, worker: WorkerHandle, index: int, outcome: Outcome, seconds: float, node_gone: bool
+        self, worker: WorkerHandle, index: int, outcome: Outcome, seconds: float
     ) -> None:
         """Stores what an attempt left, and has the policy decide what becomes of its trial."""
         spec, assignment = worker.batch[index]
@@ -195,7 +192,7 @@ class GridQueue:
         self._warn(outcome.warning)
         took_node = False
         if outcome.ending != Ending.DONE:
-            took_node = self._apply_verdict(worker, index, outcome, node_gone)
+            took_node = self._apply_verdict(worker, index, outcome)
         elif spec.is_prerequisite and outcome.model is None:
             outcome.ending = Ending.ERROR
             outcome.cause = outcome.site = "a prerequisite must call trial.keep(...)"
@@ -211,11 +208,9 @@ class GridQueue:
             self._note_end(spec, seconds if whole else None, cold=not typical)
         worker.lane.policy.settle(spec, worker.request, outcome, worker.info.gpu_memory, took_node)
 
-    def _apply_verdict(
-        self, worker: WorkerHandle, index: int, outcome: Outcome, node_gone: bool
-    ) -> bool:
+    def _apply_verdict(self, worker: WorkerHandle, index: int, outcome: Outcome) -> bool:
         """Changes the outcome to what it counts as. Returns `Verdict.took_node`."""
-        spec, facts = worker.batch[index][0], self._facts(worker, index, outcome, node_gone)
+        spec, facts = worker.batch[index][0], self._facts(worker, index, outcome)
         verdict = classify(facts, worker.lane.execution)
         outcome.ending = verdict.ending
         if verdict.cause is not None:
@@ -228,17 +223,15 @@ class GridQueue:
             )
         return verdict.took_node
 
-    def _facts(
-        self, worker: WorkerHandle, index: int, outcome: Outcome, node_gone: bool
-    ) -> AttemptFacts:
+    def _facts(self, worker: WorkerHandle, index: int, outcome: Outcome) -> AttemptFacts:
         assert worker.node is not None
         spec, assignment = worker.batch[index]
-        slurm = self.provider
+        slurm = self.scaler.provider
         job_seconds = None if slurm is None else slurm.whole_life(worker.node)
         ran = time.monotonic() - worker.since
         filled_job = job_seconds is not None and ran >= WHOLE_JOB * job_seconds
         saved, has_folder = outcome.saved, False
-        if not saved and (node_gone or filled_job):
+        if not saved and (worker.node_gone or filled_job):
             # Its worker could not say what it left, so the store has to.
             following = self.recorder.assignment(replace(spec, attempts=spec.attempts + 1))
             saved = following.restore != assignment.restore
@@ -248,7 +241,7 @@ class GridQueue:
             reason=worker.stop.reason,
             signalled=outcome.signalled,
             killed_in=worker.stop.killed_in,
-            node_gone=node_gone,
+            node_gone=worker.node_gone,
             uses_checkpoints=outcome.uses_checkpoints,
             saved=saved,
             has_folder=has_folder,

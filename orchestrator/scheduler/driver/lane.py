@@ -6,7 +6,7 @@ import math
 
 from orchestrator.scheduler.cluster.snapshot import Snapshot
 from orchestrator.scheduler.policy.decisions import Policy
-from orchestrator.scheduler.worker.workspace import WorkerConfig
+from orchestrator.scheduler.worker.config import WorkerConfig
 
 
 class Lane:

@@ -6,10 +6,9 @@ import codecs
 import json
 import logging
 import math
-import threading
-from collections import deque
-from collections.abc import Iterable, Sequence
-from functools import cached_property, partial
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import polars as pl
@@ -27,6 +26,7 @@ from orchestrator.scheduler.messages import (
 from orchestrator.store.files import Files, file_name
 from orchestrator.store.runs.live import COLUMNS, LiveWriter
 from orchestrator.terminal import settings
+from orchestrator.threads import repeating
 
 log = logging.getLogger(__name__)
 
@@ -35,108 +35,98 @@ MOST_METRICS = 100
 LONGEST_TEXT = 200
 
 
+Row = tuple[Any, ...]
+
+
 class _RunningAttempt:
     """Turns one attempt's news into rows, and remembers the latest value of each metric."""
 
     def __init__(self, assignment: Assignment) -> None:
+        self.step: int | None = None
         self.latest: dict[str, float | str] = {}
-        self._assignment = assignment
+        self._cells = assignment.cells
+        self._trial, self._attempt = assignment.checkpoint.trial, assignment.checkpoint.attempt
+        self._curves = self._attempt
+        """The number that its curves are stored under. Only a trial's highest counts."""
         self._suffixes = _suffixes(assignment.cells)
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
 
-    def take(self, news: News) -> list[tuple[Any, ...]]:
-        # A new mapping, since the driver's thread reads the old one.
-        latest = dict(self.latest)
-        for cell, _, name, value in news.metrics:
+    def take(self, news: News) -> list[Row]:
+        if news.replaces:
+            self.step, self.latest = None, {}
+        for cell, step, name, value in news.metrics:
             shown = name if cell is None else name + self._suffixes[cell]
-            if shown in latest or len(latest) < MOST_METRICS:
-                latest[shown] = value
-        self.latest = {name: _as_json(value) for name, value in latest.items()}
-
-        rows = _rows(self._assignment, news.metrics)
+            if shown in self.latest or len(self.latest) < MOST_METRICS:
+                self.latest[shown] = value
+            self.step = self.step if step is None else step
+        rows = self.rows(news.metrics, replace=news.replaces)
         if text := self._decoder.decode(news.output):
-            state = self._assignment.checkpoint
-            rows.append((state.trial, state.attempt, None, news.cursor.output, None, None, text))
+            rows.append((self._trial, self._attempt, None, news.cursor.output, None, None, text))
         return rows
+
+    def rows(self, entries: Iterable[MetricEntry], *, replace: bool) -> list[Row]:
+        self._curves += replace
+        return [
+            (self._trial, self._curves, None if cell is None else self._cells[cell].id, step, name)
+            + ((None, value) if isinstance(value, str) else (value, None))
+            for cell, step, name, value in entries
+        ]
 
 
 class LiveFeed:
     """Keeps the store's `live/` folder in step with the trials that have no result yet."""
 
-    def __init__(self, files: Files, grid: str, shard: Shard | None) -> None:
-        self._open_writer = partial(LiveWriter, files, grid, file_name(str(shard or "")))
-        self._arrivals: deque[tuple[Assignment, News | Outcome | None]] = deque()
-        """News of an attempt, the outcome of one without a result, or None for one with."""
+    def __init__(self) -> None:
         self._running: dict[int, _RunningAttempt] = {}
-        self._unwritten: list[tuple[Any, ...]] = []
-        self._done: set[str] = set()
-        self._closed = threading.Event()
-        self._thread = threading.Thread(target=self._keep_writing, daemon=True)
-        self._thread.start()
+        self._unwritten: list[Row] = []
+        self._done: list[str] = []
 
     def add(self, assignment: Assignment, news: News) -> None:
-        self._arrivals.append((assignment, news))
+        attempt = assignment.checkpoint.attempt
+        if attempt not in self._running:
+            self._running[attempt] = _RunningAttempt(assignment)
+        self._unwritten += self._running[attempt].take(news)
 
     def ended(self, assignment: Assignment, outcome: Outcome) -> None:
-        self._arrivals.append((assignment, None if outcome.ending == Ending.DONE else outcome))
-
-    def latest(self, assignment: Assignment) -> dict[str, float | str]:
-        """The latest value of each metric of a running attempt, as JSON can hold it."""
-        running = self._running.get(assignment.checkpoint.attempt)
-        return {} if running is None else running.latest
-
-    def close(self) -> None:
-        self._closed.set()
-        self._thread.join()
-
-    @cached_property
-    def _writer(self) -> LiveWriter:
-        return self._open_writer()
-
-    def _keep_writing(self) -> None:
-        closed = False
-        while not closed:
-            closed = self._closed.wait(WRITE_SECONDS)
-            # Nothing here may end a run, and rows that could not be written are tried again.
-            try:
-                for _ in range(len(self._arrivals)):
-                    self._take(*self._arrivals.popleft())
-                self._write()
-                if closed:
-                    self._writer.close()
-            except Exception as error:
-                log.warning(f"the curves of running trials could not be stored: {error}")
-
-    def _take(self, assignment: Assignment, arrival: News | Outcome | None) -> None:
-        attempt = assignment.checkpoint.attempt
-        if isinstance(arrival, News):
-            if attempt not in self._running:
-                self._running[attempt] = _RunningAttempt(assignment)
-            self._unwritten += self._running[attempt].take(arrival)
-            return
-        self._running.pop(attempt, None)
-        if arrival is None:
-            self._done.add(assignment.checkpoint.trial)
+        running = self._running.pop(assignment.checkpoint.attempt, None)
+        if outcome.ending == Ending.DONE:
+            self._done.append(assignment.checkpoint.trial)
         else:
-            entries = ((*key, value) for key, value in arrival.values.items())
-            self._unwritten += _rows(assignment, entries)
+            entries = ((*key, value) for key, value in outcome.values.items())
+            self._unwritten += (running or _RunningAttempt(assignment)).rows(entries, replace=True)
 
-    def _write(self) -> None:
-        if self._unwritten:
-            self._writer.add(pl.DataFrame(self._unwritten, COLUMNS, orient="row"))
-            self._unwritten.clear()
-        self._writer.forget(self._done)
-        self._done.clear()
-        self._writer.merge(self._running.keys())
+    def latest(self, assignment: Assignment) -> tuple[int | None, dict[str, float | str]]:
+        """A running attempt's last logged step, and each metric's value as JSON can hold it."""
+        running = self._running.get(assignment.checkpoint.attempt)
+        if running is None:
+            return None, {}
+        return running.step, {name: _as_json(value) for name, value in running.latest.items()}
 
+    @contextmanager
+    def writing(self, files: Files, grid: str, shard: Shard | None) -> Iterator[None]:
+        writer = cache(lambda: LiveWriter(files, grid, file_name(str(shard or ""))))
+        try:
+            with repeating(lambda: self._write(writer), WRITE_SECONDS):
+                yield
+        finally:
+            self._write(writer, is_last=True)
 
-def _rows(assignment: Assignment, entries: Iterable[MetricEntry]) -> list[tuple[Any, ...]]:
-    state, cells = assignment.checkpoint, assignment.cells
-    return [
-        (state.trial, state.attempt, None if cell is None else cells[cell].id, step, name)
-        + ((None, value) if isinstance(value, str) else (value, None))
-        for cell, step, name, value in entries
-    ]
+    def _write(self, open_writer: Callable[[], LiveWriter], *, is_last: bool = False) -> None:
+        # The driver's thread appends meanwhile. A trial's rows come before its end.
+        done, rows = self._done[:], self._unwritten[:]
+        # Nothing here may end a run, and rows that could not be written are tried again.
+        try:
+            writer = open_writer()
+            if rows:
+                writer.add(pl.DataFrame(rows, COLUMNS, orient="row"))
+            writer.forget(done)
+            del self._done[: len(done)], self._unwritten[: len(rows)]
+            if is_last:
+                writer.close()
+            else:
+                writer.merge(set(self._running))
+        except Exception as error:
+            log.warning(f"the curves of running trials could not be stored: {error}")
 
 
 def _suffixes(cells: Sequence[CellSpec]) -> list[str]:

@@ -7,17 +7,11 @@ from collections.abc import Callable
 
 from orchestrator.errors import OrchError
 from orchestrator.scheduler.cluster.connection import Cluster
+from orchestrator.scheduler.cluster.snapshot import Snapshot
 from orchestrator.scheduler.driver.grid_queue import GridQueue
-from orchestrator.scheduler.driver.pool import (
-    Died,
-    Event,
-    Pool,
-    Reported,
-    Returned,
-    Started,
-    WorkerHandle,
-)
+from orchestrator.scheduler.driver.pool import Pool, WorkerHandle
 from orchestrator.scheduler.driver.worker_scaler import WorkerScaler
+from orchestrator.scheduler.messages import News, Outcome
 from orchestrator.scheduler.policy.decisions import EQUAL_FAILURES
 from orchestrator.scheduler.policy.stops import Phase, StopReason
 
@@ -31,14 +25,14 @@ class Driver:
     """Runs its queues to their end, on one thread that never waits for a worker."""
 
     def __init__(
-        self, cluster: Cluster, pool: Pool, workers: int | None, watch: Callable[[], bool]
+        self, cluster: Cluster, snapshot: Snapshot, workers: int | None, watch: Callable[[], bool]
     ) -> None:
         """`watch` is called a few times a second, and returns True to stop the run."""
         self.stopped = False
         self.queues: dict[int, GridQueue] = {}
         """By their stage."""
-        self.scaler = WorkerScaler(cluster, pool, workers)
-        self._pool = pool
+        self.pool = Pool(snapshot, self)
+        self.scaler = WorkerScaler(cluster, self.pool, workers)
         self._watch = watch
 
     def run(self, at_least: float = 0) -> None:
@@ -52,16 +46,16 @@ class Driver:
             now = time.monotonic()
             if now >= tick_at:
                 if now - tick_at > PAUSE_SECONDS:
-                    for worker in self._pool.busy():
+                    for worker in self.pool.busy():
                         worker.stop.deadline += now - tick_at
                 tick_at = now + TICK_SECONDS
                 if now >= nodes_at:
                     nodes_at = now + NODES_SECONDS
-                    self._look_at_nodes()
+                    self.scaler.look_at_nodes()
+                    self.pool.give_up_on_others({node.id for node in self.scaler.nodes})
                 self._tick()
-            for event in self._pool.events(TICK_SECONDS):
-                self._handle(event)
-                self._dispatch()
+            self.pool.take_answer(TICK_SECONDS)
+            self._dispatch()
         for queue in self.queues.values():
             if queue.halt is not None:
                 raise OrchError(
@@ -69,26 +63,38 @@ class Driver:
                     f"way:\n{queue.halt.traceback or queue.halt.cause}"
                 )
 
+    def started(self, worker: WorkerHandle, error: str | None) -> None:
+        self.scaler.admit(worker, error)
+
+    def reported(self, worker: WorkerHandle, index: int, news: News) -> None:
+        self.queues[worker.lane.stage].note_news(worker, index, news)
+
+    def ended(self, worker: WorkerHandle, outcomes: dict[int, Outcome]) -> None:
+        queue = self.queues[worker.lane.stage]
+        queue.settle(worker, outcomes)
+        self.stopped |= queue.halt is not None
+        if worker.name not in self.pool.workers:
+            return
+        worker.batch, worker.warm, worker.idle_since = [], True, time.monotonic()
+        if outcomes[max(outcomes)].worker_spent or worker.stop.phase is not Phase.RUNNING:
+            self.pool.retire(worker)
+        else:
+            self.scaler.idle.append(worker)
+
     def _has_work(self) -> bool:
         if self.stopped:
-            return bool(self._pool.busy())
+            return bool(self.pool.busy())
         return any(queue.unfinished for queue in self.queues.values())
-
-    def _look_at_nodes(self) -> None:
-        self.scaler.look_at_nodes()
-        for event in self._pool.give_up_on_others({node.id for node in self.scaler.nodes}):
-            self._handle(event)
 
     def _tick(self) -> None:
         if self._watch():
             self.stopped = True
-        for worker in self._pool.busy():
+        for worker in self.pool.busy():
             if any(spec.trial in worker.lane.policy.unwanted for spec, _ in worker.batch):
                 worker.stop.ask(StopReason.CANCELLED, time.monotonic())
             elif self.stopped:
                 worker.stop.ask(StopReason.RUN_STOPPED, time.monotonic())
-        for event in self._pool.tend():
-            self._handle(event)
+        self.pool.tend()
         self._dispatch()
         self.scaler.resize(stopped=self.stopped)
 
@@ -100,30 +106,7 @@ class Driver:
         while self.scaler.idle:
             worker = self.scaler.idle.pop()
             if self.scaler.should_make_room(worker):
-                self._pool.retire(worker)
+                self.pool.retire(worker)
             elif not self.queues[worker.lane.stage].start(worker):
                 waiting.append(worker)
         self.scaler.idle = waiting[::-1]
-
-    def _handle(self, event: Event) -> None:
-        worker = event.worker
-        queue = self.queues[worker.lane.stage]
-        match event:
-            case Started(error=error):
-                self.scaler.admit(worker, error)
-            case Reported(index=index, news=news):
-                queue.note_news(worker, index, news)
-            case Returned(outcomes=outcomes):
-                queue.settle(worker, dict(enumerate(outcomes)))
-                self._release(worker, is_spent=outcomes[-1].worker_spent)
-            case Died(outcome=outcome, index=index, node_gone=node_gone):
-                queue.settle(worker, {index: outcome}, node_gone=node_gone)
-        if queue.halt is not None:
-            self.stopped = True
-
-    def _release(self, worker: WorkerHandle, *, is_spent: bool) -> None:
-        worker.batch, worker.warm, worker.idle_since = [], True, time.monotonic()
-        if is_spent or worker.stop.phase is not Phase.RUNNING:
-            self._pool.retire(worker)
-        else:
-            self.scaler.idle.append(worker)

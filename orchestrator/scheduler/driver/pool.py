@@ -8,11 +8,11 @@ import queue
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -35,7 +35,6 @@ from orchestrator.scheduler.messages import (
 from orchestrator.scheduler.policy.resources import ResourceRequest
 from orchestrator.scheduler.policy.stops import NODE_LOST, Phase, StopState
 from orchestrator.scheduler.worker.relay import Relay
-from orchestrator.scheduler.worker.trial_loop import StoreAddress
 from orchestrator.store.files import open_files
 
 FIRST_POLL_SECONDS = 0.5
@@ -70,6 +69,7 @@ class WorkerHandle:
     """The latest that ran in its own process, as a script's trials do not."""
     awaited: Future[Any] | None = None
     """The one call whose answer still matters."""
+    node_gone: bool = False
 
     @property
     def node(self) -> str | None:
@@ -81,63 +81,35 @@ class WorkerHandle:
         return attempts.index(attempt) if attempt in attempts else None
 
 
-@dataclass(frozen=True)
-class Started:
-    """A worker is ready for trials, unless it has an `error`."""
+class Listener(Protocol):
+    """Is told what becomes of the workers, on the driver's own thread."""
 
-    worker: WorkerHandle
-    error: str | None = None
-    """Why it died as it started."""
+    def started(self, worker: WorkerHandle, error: str | None) -> None:
+        """The worker is ready for trials, or `error` says why it died as it started."""
 
+    def reported(self, worker: WorkerHandle, index: int, news: News) -> None:
+        """The trial at this place in the worker's batch is still running, and has been read."""
 
-@dataclass(frozen=True)
-class Reported:
-    """A trial that is still running has been read."""
-
-    worker: WorkerHandle
-    index: int
-    news: News
-
-
-@dataclass(frozen=True)
-class Returned:
-    """A worker has sent back outcomes, and is still alive."""
-
-    worker: WorkerHandle
-    outcomes: list[Outcome]
-    """Of the first trials in its batch. It did not begin the others."""
-
-
-@dataclass(frozen=True)
-class Died:
-    """A busy worker is gone, and its node has said what it could."""
-
-    worker: WorkerHandle
-    outcome: Outcome
-    index: int = 0
-    """Which trial of its batch it was running."""
-    node_gone: bool = False
-
-
-Event = Started | Reported | Returned | Died
+    def ended(self, worker: WorkerHandle, outcomes: dict[int, Outcome]) -> None:
+        """The outcomes are by their place in the batch. Its other trials have to run again."""
 
 
 class Pool:
-    """Calls on actors return at once, and their answers come back through `events`."""
+    """Calls on actors return at once, and `take_answer` passes their answers to the listener."""
 
-    def __init__(self, snapshot: Snapshot, store: StoreAddress) -> None:
+    def __init__(self, snapshot: Snapshot, listener: Listener) -> None:
         """`snapshot` is that of any of the run's grids, and gives the node agents orch's code."""
         self.workers: dict[str, WorkerHandle] = {}
         self.excluded_nodes: dict[str, str] = {}
         """The nodes on which no trial can run, and why."""
+        self._listener = listener
         self._actor = ray.remote(by_value().TrialActor)
         self._codes = {id(snapshot): ray.put(vars(snapshot))}
         self._arguments: dict[Lane, tuple[Any, ...]] = {}
         self._agents = NodeAgents(self._codes[id(snapshot)])
-        self._store = store
         self._relay: Relay | None = None
         # Answers arrive by callback, since `ray.wait` costs time for every actor on every call.
-        self._answers: queue.SimpleQueue[Callable[[], Iterable[Event]]] = queue.SimpleQueue()
+        self._answers: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._closing: dict[Future[Any], Any] = {}
 
     def spawn(self, lane: Lane, request: ResourceRequest, lease: GpuLease | None) -> None:
@@ -165,7 +137,8 @@ class Pool:
         """`title` names the call in Ray's dashboard."""
         worker.batch, worker.since, worker.progress = batch, time.monotonic(), TrialProgress()
         worker.stop = StopState(worker.lane.execution, worker.since)
-        call = worker.actor.run.options(name=title).remote([assignment for _, assignment in batch])
+        assignments = pickle.dumps([assignment for _, assignment in batch])
+        call = worker.actor.run.options(name=title).remote(assignments)
         self._await(worker, call.future(), self._returned)
 
     def busy(self) -> list[WorkerHandle]:
@@ -179,13 +152,15 @@ class Pool:
             return
         closed = worker.actor.close.remote().future()
         self._closing[closed] = worker.actor
-        self._when_done(closed, self._closed)
+        self._when_done(closed, lambda _: ray.kill(self._closing.pop(closed)))
 
-    def give_up_on_others(self, alive_nodes: set[str]) -> list[Died]:
+    def give_up_on_others(self, alive_nodes: set[str]) -> None:
         """Drops the busy workers of all other nodes. An old list would lack nodes that are new."""
-        return [self._lost(worker) for worker in self.busy() if worker.node not in alive_nodes]
+        for worker in self.busy():
+            if worker.node not in alive_nodes:
+                self._lost(worker)
 
-    def tend(self) -> Iterator[Died]:
+    def tend(self) -> None:
         """Enforces the busy workers' deadlines, and polls those that live."""
         now = time.monotonic()
         by_node = defaultdict(list)
@@ -193,7 +168,7 @@ class Pool:
             assert worker.node is not None
             overdue, dead = now > worker.stop.deadline, worker.stop.phase is Phase.DEAD
             if overdue and dead:
-                yield self._lost(worker)
+                self._lost(worker)
             elif overdue:
                 self._examine(worker, overdue=True)
             elif not dead:
@@ -202,11 +177,13 @@ class Pool:
             self._poll(node, workers, now)
         self._agents.release_idle({worker.node for worker in self.busy() if worker.node})
 
-    def events(self, timeout: float) -> Iterator[Event]:
-        """What has happened, waiting up to `timeout` for the first."""
-        with contextlib.suppress(queue.Empty):
-            for count in range(len(self.workers) + 1):
-                yield from self._answers.get(timeout=0 if count else timeout)()
+    def take_answer(self, timeout: float) -> None:
+        """Waits up to that long for one."""
+        try:
+            handle = self._answers.get(timeout=timeout)
+        except queue.Empty:
+            return
+        handle()
 
     def close(self, patience: float) -> None:
         deadline = time.monotonic() + patience
@@ -228,41 +205,30 @@ class Pool:
         if id(lane.snapshot) not in self._codes:
             self._codes[id(lane.snapshot)] = ray.put(vars(lane.snapshot))
         if lane not in self._arguments:
-            config = ray.put(pickle.dumps((lane.config, self._store)))
-            self._arguments[lane] = (
-                self._codes[id(lane.snapshot)],
-                pickle.dumps(lane.grid),
-                config,
-            )
+            code, config = self._codes[id(lane.snapshot)], ray.put(pickle.dumps(lane.config))
+            self._arguments[lane] = (code, pickle.dumps(lane.grid), config)
         return self._arguments[lane]
 
-    def _when_done(self, call: Future[Any], then: Callable[[Future[Any]], Iterable[Event]]) -> None:
-        """Has `events` pass the answer to `then`, on the driver's own thread."""
+    def _when_done(self, call: Future[Any], then: Callable[[Future[Any]], None]) -> None:
         call.add_done_callback(lambda _: self._answers.put(partial(then, call)))
 
     def _await(
-        self,
-        worker: WorkerHandle,
-        call: Future[Any],
-        then: Callable[[WorkerHandle, Future[Any]], Iterable[Event]],
+        self, worker: WorkerHandle, call: Future[Any], then: Callable[[WorkerHandle, Any], None]
     ) -> None:
         worker.awaited = call
-        self._when_done(call, lambda done: then(worker, done) if worker.awaited is done else ())
+        self._when_done(call, lambda done: then(worker, done) if worker.awaited is done else None)
 
-    def _closed(self, answer: Future[None]) -> list[Event]:
-        ray.kill(self._closing.pop(answer))
-        return []
-
-    def _started(self, worker: WorkerHandle, answer: Future[WorkerInfo]) -> list[Event]:
+    def _started(self, worker: WorkerHandle, answer: Future[WorkerInfo]) -> None:
         if error := answer.exception():
             self.retire(worker)
-            return [Started(worker, str(error))]
+            self._listener.started(worker, str(error))
+            return
         worker.info = answer.result()
         if not worker.info.reaches_store:
             if self._relay is None:
-                self._relay = Relay(open_files(self._store.url), start_relay_queue())
+                self._relay = Relay(open_files(worker.lane.config.store.url), start_relay_queue())
             worker.actor.use_relay.remote(self._relay.mailbox)
-        return [Started(worker)]
+        self._listener.started(worker, None)
 
     def _poll(self, node: str, workers: list[WorkerHandle], now: float) -> None:
         to_stop = {worker.name for worker in workers if worker.stop.phase is Phase.ASKED}
@@ -274,7 +240,7 @@ class Pool:
 
     def _polled(
         self, cursors: dict[str, Cursor], to_stop: set[str], answer: Future[dict[str, News]]
-    ) -> Iterator[Event]:
+    ) -> None:
         if answer.exception() is not None:
             return
         now = time.monotonic()
@@ -290,24 +256,29 @@ class Pool:
                 worker.cursor, worker.progress = news.cursor, news.progress
                 if news.progress.returned:
                     worker.stop.send_results(now)
-                yield Reported(worker, index, news)
+                self._listener.reported(worker, index, news)
 
-    def _returned(self, worker: WorkerHandle, answer: Future[list[Outcome]]) -> list[Event]:
-        error = answer.exception()
-        if error is None:
-            return [Returned(worker, answer.result())]
+    def _returned(self, worker: WorkerHandle, answer: Future[bytes]) -> None:
+        try:
+            outcomes = pickle.loads(answer.result())
+        except Exception as error:
+            self._call_failed(worker, error)
+        else:
+            self._listener.ended(worker, dict(enumerate(outcomes)))
+
+    def _call_failed(self, worker: WorkerHandle, error: Exception) -> None:
         if isinstance(error, ray.exceptions.NodeDiedError) or getattr(error, "preempted", False):
-            return [self._lost(worker)]
-        known = None
-        if isinstance(error, ray.exceptions.OutOfMemoryError):
+            self._lost(worker)
+        elif isinstance(error, ray.exceptions.OutOfMemoryError):
             cause = "Ray ended its process because the node ran low on memory"
-            known = Outcome.of(Ending.HOST_MEMORY, cause)
-        elif not isinstance(error, ray.exceptions.RayActorError):
+            self._examine(worker, Outcome.of(Ending.HOST_MEMORY, cause))
+        elif isinstance(error, ray.exceptions.RayActorError):
+            self._examine(worker)
+        else:
             # The trial broke the worker's own code, or left a result that cannot be read.
             text = str(error).encode(errors="backslashreplace").decode()
-            known = Outcome.of(Ending.ERROR, text.strip().rpartition("\n")[2][:300], text)
-        self._examine(worker, known)
-        return []
+            cause = text.strip().rpartition("\n")[2][:300]
+            self._examine(worker, Outcome.of(Ending.ERROR, cause, text))
 
     def _examine(
         self, worker: WorkerHandle, known: Outcome | None = None, *, overdue: bool = False
@@ -328,30 +299,29 @@ class Pool:
         tries: int,
         worker: WorkerHandle,
         answer: Future[tuple[int, Outcome]],
-    ) -> list[Event]:
+    ) -> None:
         """A node that can answer is alive, so the death was the trial's own."""
-        if answer.exception() is not None:
-            if tries == 1:
-                return [self._lost(worker)]
+        if answer.exception() is None:
+            attempt, found = answer.result()
+            index = worker.index_of(attempt)
+            if index is None:
+                found = known or Outcome.of(Ending.LOST, "its worker ended before it began")
+            elif known is not None:
+                found = replace(known, output=found.output, values=found.values)
+            self._forget(worker)
+            self._listener.ended(worker, {index or 0: found})
+        elif tries > 1:
             # What killed the worker may have killed the agent too.
             self._ask_node(worker, known, tries - 1)
-            return []
-        self._forget(worker)
-        attempt, found = answer.result()
-        index = worker.index_of(attempt)
-        if index is None:
-            not_begun = Outcome.of(Ending.LOST, "its worker ended before it began")
-            return [Died(worker, known or not_begun)]
-        if known is not None:
-            found = replace(known, output=found.output, values=found.values)
-        return [Died(worker, found, index)]
+        else:
+            self._lost(worker)
 
-    def _lost(self, worker: WorkerHandle) -> Died:
+    def _lost(self, worker: WorkerHandle) -> None:
         ray.kill(worker.actor)
         self._forget(worker)
-        outcome = Outcome.of(Ending.LOST, NODE_LOST)
+        worker.node_gone, outcome = True, Outcome.of(Ending.LOST, NODE_LOST)
         outcome.uses_checkpoints = worker.progress.uses_checkpoints
-        return Died(worker, outcome, node_gone=True)
+        self._listener.ended(worker, {0: outcome})
 
     def _forget(self, worker: WorkerHandle) -> None:
         del self.workers[worker.name]

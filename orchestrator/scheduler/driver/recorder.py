@@ -52,7 +52,7 @@ class Recorder:
         """`retrain_since` is when a `--rerun all` began, or 0. It reuses nothing older."""
         self.stopped_early = 0
         self._files = files
-        self._journal = journal
+        self.journal = journal
         self._keep_models = keep_models
         self._retrain_since = retrain_since
         self._description = grid
@@ -76,7 +76,7 @@ class Recorder:
         self._reusable = ReusableStates(Freshness(files, self._description), self._began)
         self._checkpoints = list_states(files, CHECKPOINTS)
         self._models = list_states(files, MODELS)
-        self._folders = FolderChooser(files, self._journal, self._grid, self._reusable, since)
+        self._folders = FolderChooser(files, self.journal, self._grid, self._reusable, since)
         self._kept = kept | self._made
         self._finished = functools.cache(lambda: last_finished(files, list(self._models)))
 
@@ -119,7 +119,7 @@ class Recorder:
                 "traceback": outcome.traceback,
                 "finished": _now(),
             }
-            self._journal.add(LOGS, [row])
+            self.journal.add(LOGS, [row])
 
     def done(
         self, spec: TrialSpec, assignment: Assignment, outcome: Outcome, worker: WorkerInfo
@@ -170,10 +170,10 @@ class Recorder:
         if cause := outcome.stopped_early:
             self.stopped_early += 1
             stop = {"trial": spec.trial, "cause": cause, "finished": common["finished"]}
-            self._journal.add(EARLY_STOPS, [stop | {"cell": cell.id} for cell in spec.cells])
+            self.journal.add(EARLY_STOPS, [stop | {"cell": cell.id} for cell in spec.cells])
         if any(isinstance(value, Examples) for value in outcome.values.values()):
-            self._journal.add(EXAMPLE_PARTS, _example_parts(rows))
-        self._journal.add_trial(RECORDS, rows, obsolete)
+            self.journal.add(EXAMPLE_PARTS, _example_parts(rows))
+        self.journal.add_trial(RECORDS, rows, obsolete)
 
     def failed(self, spec: TrialSpec, outcome: Outcome) -> None:
         failure = {
@@ -183,14 +183,14 @@ class Recorder:
             "traceback": outcome.traceback,
             "finished": _now(),
         }
-        self._journal.add(FAILURES, [failure | {"cell": cell.id} for cell in spec.cells])
+        self.journal.add(FAILURES, [failure | {"cell": cell.id} for cell in spec.cells])
 
     def _stored(self, record: Dependencies, declared: str, texts: dict[str, bytes]) -> str:
         """Stores the record if it is new, and returns the `code` of its results."""
         if declared:
             record = replace(record, declared=declared)
         for table, rows in self._dependencies.new_rows(record, texts):
-            self._journal.add(table, rows)
+            self.journal.add(table, rows)
         return record.id
 
 

@@ -37,6 +37,9 @@ class WorkerScaler:
         self.nodes: list[Node] = []
         self.cpu_notice: str | None = None
         """Why trials run on the CPU although there is a GPU."""
+        self.waiting_for = ""
+        """Who has the GPUs that trials are waiting for, as a sentence."""
+        self.provider = cluster.provider
         self._lanes: list[Lane] = []
         self._cluster = cluster
         self._gpus = cluster.gpus
@@ -53,8 +56,8 @@ class WorkerScaler:
         self.look_at_nodes()
 
     def add(self, lane: Lane) -> None:
-        if self._cluster.provider is not None:
-            lane.node_labels = self._cluster.provider.labels_for(lane.grid)
+        if self.provider is not None:
+            lane.node_labels = self.provider.labels_for(lane.grid)
         self._node_waits[lane] = NodeWait(may_grow=not self._cluster.embedded)
         self._lanes.append(lane)
         # Large workers go before small ones, which would leave them no room.
@@ -107,9 +110,10 @@ class WorkerScaler:
 
     def resize(self, *, stopped: bool) -> None:
         """Starts and retires workers to suit the trials that wait."""
+        self.waiting_for = ""
         demands = {lane: lane.policy.demand() for lane in self._lanes if not stopped}
-        if self._cluster.provider is not None and not stopped:
-            self._tend(self._cluster.provider, demands)
+        if self.provider is not None and not stopped:
+            self._tend(self.provider, demands)
         for lane in self._lanes:
             request, ready = demands.get(lane) or (None, 0)
             starting = [w for w in self._pool.workers.values() if w.lane is lane and not w.info]
@@ -148,7 +152,7 @@ class WorkerScaler:
 
         On Slurm each kind of worker has jobs of its own, so none holds up another.
         """
-        if self._cluster.provider is not None:
+        if self.provider is not None:
             return None
         for later in self._lanes:
             demand = later.policy.demand() if later.stage > lane.stage else None
@@ -161,7 +165,7 @@ class WorkerScaler:
     def _check_room(self, lane: Lane, request: ResourceRequest) -> None:
         if len(self._unusable) >= UNUSABLE_NODES and not capacity(request, lane.policy.nodes):
             raise OrchError(f"no trial can run on any node that joins: {self._unusable[-1]}")
-        if self._cluster.provider is None:
+        if self.provider is None:
             any_excluded = bool(self._pool.excluded_nodes)
             self._node_waits[lane].check(request, lane.policy.nodes, any_excluded=any_excluded)
 
@@ -171,7 +175,7 @@ class WorkerScaler:
         started = [w.request for w in own if w.info and w.node not in self._draining]
         others = len(self._pool.workers) - starting - len(started)
         limit = self._limit and self._limit - others
-        autoscales = not self._cluster.embedded and self._cluster.provider is None
+        autoscales = not self._cluster.embedded and self.provider is None
         may_grow = autoscales and len(self._unusable) < UNUSABLE_NODES
         wanted = workers_wanted(request, ready, started, lane.policy.nodes, limit, may_grow)
         for _ in range(wanted - starting):
@@ -179,7 +183,7 @@ class WorkerScaler:
             if self._gpus is not None and request.gpu:
                 lease = self._gpus.take(request.gpu)
                 if lease is None:
-                    self._gpus.announce_waiting(request.gpu)
+                    self.waiting_for = self._gpus.announce_waiting(request.gpu)
                     return
             self._pool.spawn(lane, request, lease)
 
@@ -196,11 +200,11 @@ class WorkerScaler:
             self._pool.retire(worker)
             self._drain(info.node)
             self.look_at_nodes()
-        elif info.problem and not info.blind_to_gpu:
+        elif info.problem:
             self._exclude(worker, info, info.problem)
-        elif info.problem and self._may_find_gpus(but=info.node):
-            self._exclude(worker, info, f"{_BLIND}: {info.problem}")
-        elif info.problem and worker.lane.execution.resources.gpu is None:
+        elif info.gpu_problem and self._may_find_gpus(but=info.node):
+            self._exclude(worker, info, f"{_BLIND}: {info.gpu_problem}")
+        elif info.gpu_problem and worker.lane.execution.resources.gpu is None:
             self._fall_back_on_cpus(info)
             self._pool.retire(worker)
         else:
@@ -247,8 +251,8 @@ class WorkerScaler:
     def _exclude(self, worker: WorkerHandle, info: WorkerInfo, problem: str) -> None:
         where = next((n.address for n in self.nodes if n.id == info.node), info.host)
         self._say(f"No trial will run on {where}: {problem}")
-        if self._cluster.provider is not None:
-            self._cluster.provider.refuse(info.node, problem)
+        if self.provider is not None:
+            self.provider.refuse(info.node, problem)
         elif info.node not in self._pool.excluded_nodes:
             self._unusable.append(problem)
         self._pool.excluded_nodes[info.node] = problem
@@ -258,12 +262,10 @@ class WorkerScaler:
     def _may_find_gpus(self, but: str) -> bool:
         """Trials fail, or move to the CPU, only when the last node with GPUs proves of no use."""
         others = {n.id for n in self.nodes if n.size.gpu} - {but, *self._pool.excluded_nodes}
-        return (
-            bool(others) or self._cluster.provider is not None or but in self._pool.excluded_nodes
-        )
+        return bool(others) or self.provider is not None or but in self._pool.excluded_nodes
 
     def _fall_back_on_cpus(self, info: WorkerInfo) -> None:
-        self.cpu_notice = f"torch cannot use the GPU on {info.host}: {info.problem}"
+        self.cpu_notice = f"torch cannot use the GPU on {info.host}: {info.gpu_problem}"
         self._say(f"Trials run on all the CPU cores, because {self.cpu_notice}")
         for node, problem in list(self._pool.excluded_nodes.items()):
             if problem.startswith(_BLIND):

@@ -81,17 +81,19 @@ class GpuAllocator:
     def may_start_trial(self, lease: GpuLease) -> bool:
         return set(lease.gpus) <= set(self.usable())
 
-    def announce_waiting(self, amount: float) -> None:
-        """Says who has the GPUs that are in use, once for each change."""
+    def announce_waiting(self, amount: float) -> str:
+        """Says who has the GPUs that are in use, once for each change. Returns it every time."""
         in_use = [gpu for gpu in self.gpus if self._others.get(gpu)]
+        users = "; ".join(f"GPU {g.index} by {', '.join(self._others[g])}" for g in in_use)
+        sentence = f"Trials wait for GPUs that are in use: {users}." if in_use else ""
         if in_use and in_use != self._announced:
-            users = "; ".join(f"GPU {g.index} by {', '.join(self._others[g])}" for g in in_use)
             enough = ",".join(str(gpu.index) for gpu in self.gpus[: math.ceil(amount)])
             log.warning(
-                f"Trials wait for GPUs that are in use: {users}. They take each as it comes free. "
+                f"{sentence} They take each as it comes free. "
                 f"To use GPUs anyway, name them, as in `--gpus {enough}`."
             )
         self._announced = in_use
+        return sentence
 
     def close(self) -> None:
         self.keep_only([])

@@ -3,40 +3,27 @@
 from __future__ import annotations
 
 import os
-import threading
+from collections.abc import Callable
 
 from orchestrator.scheduler.gpus.nvml import Gpu
+from orchestrator.scheduler.messages import Outcome
 from orchestrator.scheduler.processes import our_descendants
+from orchestrator.threads import repeating
 
 SAMPLE_SECONDS = 0.25
 
 
-class GpuMemorySampler:
-    """Samples this process and its descendants while the `with` block runs."""
+def with_gpu_peak(gpus: list[Gpu], attempt: Callable[[], Outcome]) -> Outcome:
+    """Makes the attempt, and raises its `peak_gpu_memory` to the most seen on one of these."""
+    if not gpus:
+        return attempt()
+    seen = set()
+    with repeating(lambda: seen.add(_held(gpus)), SAMPLE_SECONDS):
+        outcome = attempt()
+    outcome.peak_gpu_memory = max(outcome.peak_gpu_memory, _held(gpus), *seen)
+    return outcome
 
-    def __init__(self, gpus: list[Gpu]) -> None:
-        self.peak = 0
-        self._gpus = gpus
 
-    def __enter__(self) -> GpuMemorySampler:
-        if self._gpus:
-            self._ended = threading.Event()
-            self._thread = threading.Thread(target=self._sample_until_ended, daemon=True)
-            self._thread.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._gpus:
-            self._ended.set()
-            self._thread.join()
-            self._sample()
-
-    def _sample_until_ended(self) -> None:
-        while not self._ended.wait(SAMPLE_SECONDS):
-            self._sample()
-
-    def _sample(self) -> None:
-        ours = {os.getpid(), *(process.pid for process in our_descendants())}
-        for gpu in self._gpus:
-            held = sum(size for pid, size in gpu.processes().items() if pid in ours)
-            self.peak = max(self.peak, held)
+def _held(gpus: list[Gpu]) -> int:
+    ours = {os.getpid(), *(process.pid for process in our_descendants())}
+    return max(sum(size for pid, size in gpu.processes().items() if pid in ours) for gpu in gpus)

@@ -9,14 +9,12 @@ import mmap
 import os
 import sys
 import threading
-import time
 from pathlib import Path
 
 HEAD_BYTES = 16 << 10
 TAIL_BYTES = 240 << 10
 FLOOD_BYTES = 4 << 20
 """Beyond this, the middle of a trial's output is freed, and the worker's Ray log starts anew."""
-TEND_SECONDS = 0.2
 NEWEST_BYTES = 64 << 10
 """The most of a running trial's output that is read at a time."""
 
@@ -48,7 +46,7 @@ class OutputCapture:
     """Sends this process's output to a file, and copies it on to Ray's log for the dashboard."""
 
     def __init__(self, path: Path) -> None:
-        self.printed = 0
+        self._printed = 0
         """The bytes since `clear`, as of the last `forward`."""
         self._ray_log = os.dup(1)
         self._in_ray_log = self._freed = 0
@@ -58,13 +56,15 @@ class OutputCapture:
         self._streams = [_stream(1), _stream(2)]
         self._attach()
         faulthandler.enable(2, all_threads=False)
-        threading.Thread(target=self._keep_forwarding, daemon=True).start()
 
     def forward(self) -> None:
+        """Call it a few times a second, from any thread."""
         # A full disk must not disturb the trial.
         with self._lock, contextlib.suppress(OSError):
-            end = os.fstat(self._fd).st_size
-            start, self.printed = max(self.printed, end - TAIL_BYTES), end
+            end = os.lseek(self._fd, 0, os.SEEK_END)
+            if end == self._printed:
+                return
+            start, self._printed = max(self._printed, end - TAIL_BYTES), end
             if end - self._freed > FLOOD_BYTES and sys.platform == "linux":
                 self._free_before(end - 2 * TAIL_BYTES)
             if start < end:
@@ -75,10 +75,10 @@ class OutputCapture:
     def clear(self) -> None:
         self._attach()
         self.forward()
-        if self.printed:
+        if self._printed:
             with self._lock:
                 os.ftruncate(self._fd, 0)
-                self.printed = self._freed = 0
+                self._printed = self._freed = 0
 
     def read(self) -> str:
         """What was printed since `clear`.
@@ -87,7 +87,7 @@ class OutputCapture:
         can end in an actor that will not live to return it.
         """
         self.forward()
-        return _head_and_tail(self._fd) if self.printed else ""
+        return _head_and_tail(self._fd) if self._printed else ""
 
     def close(self) -> None:
         """Ray keeps a worker's log for the cluster's life, and a run can have very many workers."""
@@ -118,11 +118,6 @@ class OutputCapture:
         with contextlib.suppress(OSError):
             os.ftruncate(self._ray_log, 0)
             os.lseek(self._ray_log, 0, os.SEEK_SET)
-
-    def _keep_forwarding(self) -> None:
-        while True:
-            time.sleep(TEND_SECONDS)
-            self.forward()
 
 
 def _stream(fd: int) -> io.TextIOWrapper:

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import faulthandler
 import os
 import re
 import struct
-from collections.abc import Iterator
 from pathlib import Path
 
 from orchestrator.scheduler.messages import Ending, Outcome
@@ -23,25 +21,22 @@ class CrashRecorder:
     def __init__(self, files: WorkerFiles) -> None:
         self._notes = os.open(files.notes, os.O_WRONLY | os.O_CREAT)
         self._hang = os.open(files.hang, os.O_WRONLY | os.O_CREAT)
+        self._has_timeout = False
         os.write(self._notes, NOTES.pack(*Notes(oom_kills=oom_kills(), pid=os.getpid())))
 
     def note(self, field: str, value: int) -> None:
         os.pwrite(self._notes, _FIELD.pack(value), Notes._fields.index(field) * _FIELD.size)
 
-    @contextlib.contextmanager
-    def within(self, timeout: float | None) -> Iterator[None]:
-        """Ends this process if the block takes longer, even inside a call that holds the GIL.
+    def set_timeout(self, seconds: float | None) -> None:
+        """Ends this process after that time, even inside a call that holds the GIL. None: never.
 
         Only the worker knows whether a trial has finished: its driver may be paused or far away.
         """
-        if timeout is None:
-            yield
-            return
-        faulthandler.dump_traceback_later(timeout, file=self._hang, exit=True)
-        try:
-            yield
-        finally:
+        if seconds is not None:
+            faulthandler.dump_traceback_later(seconds, file=self._hang, exit=True)
+        elif self._has_timeout:
             faulthandler.cancel_dump_traceback_later()
+        self._has_timeout = seconds is not None
 
 
 def explain_death(files: WorkerFiles, output: str, timeout: float | None) -> Outcome:

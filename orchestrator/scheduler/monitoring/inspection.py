@@ -37,10 +37,12 @@ def _news(files: WorkerFiles, cursor: Cursor) -> News:
     attempt = files.read_notes().attempt
     if attempt != cursor.attempt:
         cursor = Cursor(attempt)
-    metrics_end, metrics = read_metrics(files.metrics(attempt), cursor.metrics)
+    # First, so that its step is never ahead of the metrics.
+    progress = files.read_progress(attempt)
+    metrics_end, metrics, replaces = read_metrics(files.metrics(attempt), cursor.metrics)
     output_end, output = read_newest(files.output, cursor.output)
     cursor = Cursor(attempt, metrics_end, output_end)
-    return News(cursor, files.read_progress(attempt), metrics, output)
+    return News(cursor, progress, metrics, replaces, output)
 
 
 def examine(worker: str, timeout: float | None) -> tuple[int, Outcome]:
@@ -55,7 +57,7 @@ def examine(worker: str, timeout: float | None) -> tuple[int, Outcome]:
     output = read_output(files.output)
     outcome = explain_death(files, output, timeout)
     outcome.output = output
-    _, metrics = read_metrics(files.metrics(notes.attempt), 0)
+    _, metrics, _ = read_metrics(files.metrics(notes.attempt), 0)
     outcome.values = {Logged(*entry[:-1]): entry[-1] for entry in metrics}
     outcome.signalled = bool(notes.signalled)
     outcome.uses_checkpoints = files.read_progress(notes.attempt).uses_checkpoints

@@ -35,7 +35,6 @@ class LiveMetrics:
         self._file: Path | None = None
         self._values: dict[Logged, float | str] | None = None
         self._count = 0
-        self._stepless: dict[Logged, float | str] = {}
 
     def begin(self, attempt: int, trial: Trial) -> None:
         self._following = attempt, trial
@@ -61,44 +60,41 @@ class LiveMetrics:
             attempt, trial = self._following
             # RuntimeError: the trial logged meanwhile, so the next call has it all.
             with contextlib.suppress(OSError, RuntimeError):
-                if entries := self._unwritten(trial.values):
-                    self._file = self._files.metrics(attempt)
-                    frame = pickle.dumps(entries)
-                    with self._file.open("ab", 0) as file:
-                        file.write(len(frame).to_bytes(4) + frame)
+                self._append(attempt, trial.values)
         finally:
             self._lock.release()
 
-    def _unwritten(self, values: dict[Logged, float | str]) -> list[MetricEntry]:
+    def _append(self, attempt: int, values: dict[Logged, float | str]) -> None:
+        # Where rows go or move, the log puts a new object in place of its values.
+        written = self._count if values is self._values else 0
         backwards, count = reversed(values.items()), len(values)
-        if values is not self._values or count < self._count:
-            # A new trial, a restored checkpoint, or values that were withdrawn.
-            self._values, self._count, self._stepless = values, 0, {}
-        added = list(islice(backwards, count - self._count))[::-1]
-        self._count = count
-        # Only a value without a step is logged again under the same key as a matter of course.
-        again = [
-            (key, values[key])
-            for key, written in self._stepless.items()
-            if values.get(key, written) is not written
-        ]
-        self._stepless.update((key, value) for key, value in again + added if key.step is None)
+        added = list(islice(backwards, count - written))[::-1]
         if count > WHOLE_VALUES and len(added) > VALUES_A_WRITE:
             steps = list(dict.fromkeys(key.step for key, _ in added))
             kept = {None, *steps[:: -math.ceil(len(added) / VALUES_A_WRITE)]}
             added = [(key, value) for key, value in added if key.step in kept]
-        return [(*key, value) for key, value in again + added]
+        if added:
+            replaces = self._file is not None and not written
+            frame = pickle.dumps((replaces, [(*key, value) for key, value in added]))
+            self._file = self._files.metrics(attempt)
+            with self._file.open("ab", 0) as file:
+                file.write(len(frame).to_bytes(4) + frame)
+            self._values, self._count = values, count
 
 
-def read_metrics(path: Path, offset: int) -> tuple[int, list[MetricEntry]]:
-    """The offset to ask for next, and the values up to there."""
+def read_metrics(path: Path, offset: int) -> tuple[int, list[MetricEntry], bool]:
+    """The offset to ask for next, the values up to there, and whether they replace all others."""
     entries: list[MetricEntry] = []
+    any_replaces = False
     with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
         file.seek(offset)
         while size := int.from_bytes(file.read(4)):
             frame = file.read(size)
             if len(frame) < size:
                 break
-            entries += pickle.loads(frame)
+            replaces, added = pickle.loads(frame)
+            if replaces:
+                entries, any_replaces = [], True
+            entries += added
             offset += 4 + size
-    return offset, entries
+    return offset, entries, any_replaces

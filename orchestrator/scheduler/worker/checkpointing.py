@@ -17,8 +17,8 @@ from orchestrator.scheduler.folders.trial_folder import TrialFolder
 from orchestrator.scheduler.messages import Assignment, Ending, Outcome, Stopped, TrialProgress
 from orchestrator.scheduler.monitoring.live_metrics import LiveMetrics
 from orchestrator.scheduler.observing.notes import Notes
-from orchestrator.store.artifacts.checkpoints import MODELS, State, read_state, write_state
-from orchestrator.store.files import Files
+from orchestrator.store.artifacts.checkpoints import MODELS, read_state, write_state
+from orchestrator.store.files import Files, patiently
 from orchestrator.trial import Params, Trial
 
 
@@ -30,8 +30,10 @@ class ResumingTrial(Trial):
         files: Files,
         every: float,
         stop: threading.Event,
-        grid: str = "",
-        scratch: Path | None = None,
+        notes: Notes,
+        live_metrics: LiveMetrics,
+        grid: str,
+        scratch: Path,
         **arguments: Any,
     ) -> None:
         """`every` is in seconds. `scratch` is the worker's folder, which is cleared up after it."""
@@ -48,10 +50,9 @@ class ResumingTrial(Trial):
         """Whether `save` has raised `Stopped`, which a bare `except` may have caught."""
         self.uses_checkpoints = False
         """Whether it has called `restore`, `checkpoint_due` or `save`."""
-        self.live_metrics: LiveMetrics | None = None
-        self.notes: Notes | None = None
+        self._live_metrics = live_metrics
+        self._notes = notes
         self._assignment = assignment
-        self._ids = [cell.id for cell in assignment.cells]
         self._model_found = self.model
         self._every = every
         self._stop = stop
@@ -72,19 +73,25 @@ class ResumingTrial(Trial):
             self._folder = TrialFolder(
                 self.files, self._assignment, *self._owner, self._every, self._stop, warn
             )
-            if self.notes is not None:
-                self.notes.follow(self._folder.state, self._folder.path)
+            self._notes.follow(self._folder.state, self._folder.path)
         return self._folder
 
-    def close_folder(self, outcome: Outcome) -> None:
-        if self._folder is None:
-            return
-        outcome.saved |= self._folder.changed
+    def close(self, outcome: Outcome) -> None:
+        """Sends its folder, and adds to the outcome what the attempt has left in the store."""
+        self._notes.end()
+        outcome.saved, outcome.uses_checkpoints = self.saved, self.uses_checkpoints
+        outcome.worker_spent |= self.needs_new_worker
+        if self._folder is not None:
+            self._close_folder(self._folder, outcome)
+        outcome.notes = tuple(self._notes.written)
+
+    def _close_folder(self, folder: TrialFolder, outcome: Outcome) -> None:
+        outcome.saved |= folder.changed
         try:
-            if self.notes is not None and outcome.ending != Ending.DONE:
+            if outcome.ending != Ending.DONE:
                 with contextlib.suppress(OSError):
-                    self.notes.write(self._folder.state)
-            outcome.folder = self._folder.close()
+                    self._notes.write(folder.state)
+            outcome.folder = folder.close()
         except OSError as error:
             outcome.warning = str(error)
             if outcome.ending in (Ending.DONE, Ending.STOPPED):
@@ -93,8 +100,8 @@ class ResumingTrial(Trial):
 
     def logged(self, step: int | None) -> None:
         Trial.logged(self, step)
-        if self.live_metrics is not None and self.live_metrics.credit > 0:
-            self.live_metrics.write()
+        if self._live_metrics.credit > 0:
+            self._live_metrics.write()
 
     @property
     def checkpoint_due(self) -> bool:
@@ -108,8 +115,7 @@ class ResumingTrial(Trial):
             if self._folder is not None:
                 # First, since the state may name files in it.
                 self._folder.send(at_rest=True)
-            if self.notes is not None:
-                self.notes.write(self._assignment.checkpoint)
+            self._notes.write(self._assignment.checkpoint)
             write_state(self.files, self._assignment.checkpoint, pickled)
             if self._assignment.restore is not None and not self.saved:
                 self.files.delete(self._assignment.restore.name)
@@ -144,15 +150,20 @@ class ResumingTrial(Trial):
         self.point_tables = points
         return state
 
-    def store_model(self) -> State | None:
-        """Where its kept model is, once a new one has been written."""
+    def store_model(self, outcome: Outcome) -> None:
+        """Writes a newly kept model, and says in the outcome where the trial's model is."""
         if self.model is None:
-            return None
+            return
         if self.model is self._model_found:
-            return self._assignment.kept
+            outcome.model = self._assignment.kept
+            return
         model = self._assignment.checkpoint._replace(folder=MODELS)
-        write_state(self.files, model, self.model)
-        return model
+        try:
+            write_state(patiently(self.files), model, self.model)
+            outcome.model = model
+        except OSError as error:
+            outcome.ending, outcome.site = Ending.ERROR, "its model could not be stored"
+            outcome.cause = f"{outcome.site}: {error}"
 
     def current_progress(self) -> TrialProgress:
         """Called from another thread. The pace is taken between calls, so set-up does not count."""
@@ -173,13 +184,18 @@ class ResumingTrial(Trial):
             uses_checkpoints=self.uses_checkpoints,
         )
 
+    @property
+    def _ids(self) -> list[str]:
+        return [cell.id for cell in self._assignment.cells]
+
     def _start_over(self, reason: str) -> None:
         self.warning = f"trial {self._assignment.checkpoint.trial} starts over: {reason}"
         print(f"orch: {self.warning}", file=sys.stderr)
 
     def _for_our_cells(self, rows: list[Row], ids: list[str]) -> list[Row]:
         """`ids` are the cells that the checkpoint's rows refer to."""
-        index = {old: self._ids.index(cell) for old, cell in enumerate(ids) if cell in self._ids}
+        ours = self._ids
+        index = {old: ours.index(cell) for old, cell in enumerate(ids) if cell in ours}
         return [
             row if row.cell is None else row._replace(cell=index[row.cell])
             for row in rows

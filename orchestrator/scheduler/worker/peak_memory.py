@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import resource
 import sys
 import time
-from pathlib import Path
 
 READING_SECONDS = 0.005
 """A reading takes longer than the shortest trials, so those within this time share one."""
@@ -18,12 +18,18 @@ class PeakMemory:
         self._bytes = 0
         self._read_at = 0.0
         self._was_read = True
+        # Unlike ru_maxrss, the peak in these files can be reset between trials.
+        self._status = self._clear_refs = None
+        if not of_children:
+            with contextlib.suppress(OSError):
+                self._status = os.open("/proc/self/status", os.O_RDONLY)
+                self._clear_refs = os.open("/proc/self/clear_refs", os.O_WRONLY)
 
     def reset(self) -> None:
-        if self._was_read:
+        if self._was_read and self._clear_refs is not None:
             self._was_read = False
             with contextlib.suppress(OSError):
-                Path("/proc/self/clear_refs").write_bytes(b"5")
+                os.write(self._clear_refs, b"5")
 
     def read(self) -> int:
         if (now := time.monotonic()) >= self._read_at:
@@ -32,10 +38,9 @@ class PeakMemory:
         return self._bytes
 
     def _measure(self) -> int:
-        if sys.platform != "linux":
-            return resource.getrusage(self._whose).ru_maxrss
-        if self._whose == resource.RUSAGE_CHILDREN:
-            return resource.getrusage(self._whose).ru_maxrss << 10
-        # Unlike ru_maxrss, this peak can be reset between trials.
-        status = Path("/proc/self/status").read_bytes()
+        if self._status is None:
+            return resource.getrusage(self._whose).ru_maxrss << (
+                10 if sys.platform == "linux" else 0
+            )
+        status = os.pread(self._status, 1 << 16, 0)
         return int(status.partition(b"VmHWM:")[2].split(maxsplit=1)[0]) << 10

@@ -123,9 +123,7 @@ class _Environment:
         change(name, *value)
         name = os.fsencode(name)
         # A module is imported once, so what it sets must last as long as it does.
-        # orch sets its own variables for each trial, and looking at the stack would slow that.
-        frames = () if name.startswith(b"ORCH_") else _stack(sys._getframe())
-        if not any(_module(frame) == "importlib._bootstrap" for frame in frames):
+        if not any(_module(frame) == "importlib._bootstrap" for frame in _stack(sys._getframe())):
             self._changed.add(name)
         elif value:
             self._usual[name] = os.fsencode(*value)
@@ -140,6 +138,7 @@ class ProcessCleaner:
         self._environment = _Environment()
         self._libraries = {"numpy": _numpy_settings, "torch": _torch_settings}
         self._usual = {name: (s, s.value()) for name, s in _process_settings()}
+        self._null = os.open(os.devnull, os.O_RDONLY)
         self._open: set[int] = set()
         self._new_files()
         self._open_at_first = len(self._open)
@@ -155,8 +154,8 @@ class ProcessCleaner:
         """Says what is left that could change a later trial, if anything."""
         limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         self._environment.restore()
-        found = [self._restore_settings(), self._thread(), self._file(limit)]
-        return next(filter(None, found), None)
+        setting, thread, file = self._restore_settings(), self._thread(), self._file(limit)
+        return setting or thread or file
 
     def _restore_settings(self) -> str | None:
         lasting = None
@@ -184,7 +183,7 @@ class ProcessCleaner:
 
     def _file(self, limit: int) -> str | None:
         try:
-            if time.monotonic() < self._list_at and _first_free() == self._free:
+            if time.monotonic() < self._list_at and self._first_free() == self._free:
                 return None
             writable = self._new_files()
         except OSError:
@@ -212,13 +211,13 @@ class ProcessCleaner:
                 # The listing's own.
                 listed.remove(fd)
         self._open = listed
-        self._free, self._list_at = _first_free(), time.monotonic() + LISTING_SECONDS
+        self._free, self._list_at = self._first_free(), time.monotonic() + LISTING_SECONDS
         return writable
 
-
-def _first_free() -> int:
-    os.close(fd := os.open(os.devnull, os.O_RDONLY))
-    return fd
+    def _first_free(self) -> int:
+        fd = os.dup(self._null)
+        os.close(fd)
+        return fd
 
 
 def _flush_writers(fds: set[int]) -> list[str]:

@@ -8,7 +8,6 @@ import hashlib
 import logging
 import os
 import socket
-import threading
 import time
 import uuid
 from collections.abc import Callable
@@ -24,6 +23,7 @@ from orchestrator.request import Shard
 from orchestrator.store.drafts import is_alive
 from orchestrator.store.files import LONGEST_NAME, Files, FolderFiles, file_name
 from orchestrator.store.opening import read_json, write_json
+from orchestrator.threads import repeating
 from orchestrator.words import moment
 
 log = logging.getLogger(__name__)
@@ -62,6 +62,8 @@ class Run:
     """When the `--rerun all` that it goes on with began, in nanoseconds."""
     dashboard_login: str = ""
     """How to get the dashboard's token."""
+    waiting_for: str = ""
+    """A sentence on who has the GPUs that its trials wait for."""
 
     @property
     def running_trials(self) -> set[str]:
@@ -257,34 +259,37 @@ class Claim:
         )
         self._files = files
         self._grid = claim_name(grid, shard)
-        self._lock: IO[str] | None = None
-        self._released = threading.Event()
-        self._thread = threading.Thread(target=self._keep_beating, daemon=True)
+        self._held = contextlib.ExitStack()
 
     def __enter__(self) -> Self:
         refuse_if_running(self._files, self._grid)
-        stem = file_name(self._grid)
-        if isinstance(self._files, FolderFiles):
-            self._lock = self._acquire(self._files.root / f"runs/{stem}.lock")
-        self._beat()
-        if self._lock is None:
-            time.sleep(SETTLE_SECONDS)
-            if (last := _last_run(self._files, stem)) and last.id != self.run.id:
-                raise _refusal(self._grid, last)
-        # Those of a run that was killed, and answers that nobody waited for.
-        self._delete_run_files(lambda name: self.run.id not in name)
-        self._thread.start()
+        stem, lock = file_name(self._grid), None
+        with contextlib.ExitStack() as held:
+            if isinstance(self._files, FolderFiles):
+                lock = self._acquire(self._files.root / f"runs/{stem}.lock")
+            if lock is not None:
+                held.enter_context(lock)
+            self._beat()
+            if lock is None:
+                time.sleep(SETTLE_SECONDS)
+                if (last := _last_run(self._files, stem)) and last.id != self.run.id:
+                    raise _refusal(self._grid, last)
+            # Those of a run that was killed, and answers that nobody waited for.
+            self._delete_run_files(lambda name: self.run.id not in name)
+            held.callback(self._give_up)
+            # A store that cannot be written is the journal's to report.
+            held.enter_context(repeating(self._beat, BEAT_SECONDS, OSError))
+            self._held = held.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._released.set()
-        self._thread.join()
+        self._held.close()
+
+    def _give_up(self) -> None:
         with contextlib.suppress(OSError):
             self._delete_run_files(lambda name: not name.endswith(".answer"))
         with contextlib.suppress(OSError):
             self._files.delete(run_file(self._grid))
-        if self._lock is not None:
-            self._lock.close()
 
     def publish(self, **changes: Any) -> None:
         self.run = replace(self.run, **changes)
@@ -312,9 +317,3 @@ class Claim:
     def _beat(self) -> None:
         state = asdict(replace(self.run, beat=time.time()))
         write_json(self._files, run_file(self._grid), state, durable=False)
-
-    def _keep_beating(self) -> None:
-        while not self._released.wait(BEAT_SECONDS):
-            # A store that cannot be written is the journal's to report.
-            with contextlib.suppress(OSError):
-                self._beat()

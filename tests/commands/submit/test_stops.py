@@ -183,12 +183,18 @@ def test_what_a_function_returns_after_it_was_cut_short_is_no_result(cluster_lab
     lab.write(
         "cut.py",
         """
-        import os, pathlib, signal
+        import os, pathlib, signal, subprocess, time
 
         def run(trial, kind):
             if pathlib.Path(kind).exists():
                 return {"got": "whole"}
             pathlib.Path(kind).touch()
+            if kind == "child":
+                # The child has its signal first, and another process sends ours a little later.
+                time.sleep(0.3)
+                later = f"(sleep 0.05; kill {os.getpid()}) & kill $$"
+                subprocess.run(["sh", "-c", later])
+                return {"got": "part"}
             if kind == "handler":
                 signal.signal(signal.SIGTERM, lambda *_: None)
             if kind != "bare":
@@ -202,9 +208,9 @@ def test_what_a_function_returns_after_it_was_cut_short_is_no_result(cluster_lab
                 return {"got": "part"}
         """,
     )
-    lab.write("grid.yaml", "workload: cut.py:run\naxes: {kind: [plain, handler, bare]}")
+    lab.write("grid.yaml", "workload: cut.py:run\naxes: {kind: [plain, handler, bare, child]}")
     lab.orch("submit", "grid.yaml")
-    assert lab.export()["got"].to_list() == ["whole"] * 3
+    assert lab.export()["got"].to_list() == ["whole"] * 4
 
 
 def test_a_worker_that_alone_gets_sigterm_checkpoints_and_the_run_goes_on(cluster_lab):

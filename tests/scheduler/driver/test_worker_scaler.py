@@ -10,7 +10,7 @@ from orchestrator.scheduler.policy.decisions import Policy
 
 
 def test_workers_that_die_together_as_they_start_end_no_run_but_one_after_another_do():
-    cluster = SimpleNamespace(embedded=False, nodes=list, gpus=None)
+    cluster = SimpleNamespace(embedded=False, nodes=list, gpus=None, provider=None)
     scaler = WorkerScaler(cluster, SimpleNamespace(excluded_nodes={}), None)
     request = Policy(Execution(), []).request()
     for worker in [WorkerHandle("together", None, request, None) for _ in range(100)]:
