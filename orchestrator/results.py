@@ -71,7 +71,7 @@ class Results:
     beside: Mapping[str, Results] = field(default_factory=dict)
     """The grids that views name in `beside` or `include`, where the store has them."""
     sample: pl.DataFrame | None = None
-    """Evenly spaced steps, where `metrics` was thinned: see `store.long_curves`."""
+    """Evenly spaced steps, where `metrics` was thinned: see `store.reading.long_curves`."""
     unfinished: pl.DataFrame | None = None
     """`UNFINISHED_COLUMNS`, if asked for: what trials without a result logged. No mean reads it."""
     parts: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=PART_COLUMNS))

@@ -27,6 +27,7 @@ from orchestrator.store.trial_states import (
     TrialState,
     count_trials,
     failed_lately,
+    is_blocked,
     trial_states,
 )
 from orchestrator.terminal import CANCELLED_LINE, columns, early_line
@@ -92,10 +93,7 @@ def _counts(states: pl.DataFrame) -> dict[str, int]:
         return int(states.select(pl.col("trial").filter(chosen).n_unique()).item())
 
     own, trials = pl.col("role") == "cell", count_trials(states)
-    blocked = 0
-    if trials["failed"]:
-        is_blocked = pl.col("cause").cast(pl.String).str.starts_with(BLOCKED)
-        blocked = trials_that(TrialState.FAILED, is_blocked)
+    blocked = trials_that(TrialState.FAILED, is_blocked()) if trials["failed"] else 0
     return {
         "cells": states.select(own.sum()).item(),
         "trials": sum(trials.values()),

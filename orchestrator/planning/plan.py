@@ -19,6 +19,7 @@ from orchestrator.grid.file.reader import read_grid
 from orchestrator.grid.file.spec import Grid
 from orchestrator.grid.workload.loading import load_workload
 from orchestrator.planning.code_edits import warn_of_unseen_edits
+from orchestrator.planning.derived_warnings import derived_warnings
 from orchestrator.planning.lookup.slices import mention_edit
 from orchestrator.planning.shards import in_shard
 from orchestrator.planning.trial_queue import trial_table
@@ -95,7 +96,8 @@ def expand_grid(
             _expand, noted=noted, data=data, totals=totals, need_data=need_data, earlier=earlier
         )
         # Only hooks can look at the data, so without any there is no need to go where it is.
-        return place(call) if place and workload.contract.has_hooks else call(grid)
+        expansion, warnings = place(call) if place and workload.contract.has_hooks else call(grid)
+        return expansion, warnings + (derived_warnings(files, grid, expansion) if need_data else [])
 
     if grid.adaptive is None:
         return with_totals(grid, None)

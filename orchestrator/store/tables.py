@@ -283,10 +283,10 @@ def read_table(
             if repair:
                 set_aside(files, name, content, damage)
             else:
-                mend = " The next submit sets it aside and runs its cells again." * (
-                    table is RECORDS
-                )
-                log.warning(f"{files.url}/{name} is damaged ({damage}) and was left out.{mend}")
+                message = f"{files.url}/{name} is damaged ({damage}) and was left out."
+                if table is RECORDS:
+                    message += " The next submit sets it aside and runs its cells again."
+                log.warning(message)
     return pl.concat(frames, how="diagonal")
 
 

@@ -96,6 +96,11 @@ def failed_lately(run: Run | None) -> pl.Expr:
     return (pl.col("failed_at").dt.epoch("ms") >= since).fill_null(False)
 
 
+def is_blocked() -> pl.Expr:
+    """Whether a cell that has failed never ran, since it lacked an earlier result."""
+    return pl.col("cause").cast(pl.String).str.starts_with(BLOCKED)
+
+
 def count_trials(states: pl.DataFrame) -> dict[str, int]:
     """How many trials are in each state, from the result of `trial_states`."""
     per_state = states.group_by("trial_state").agg(pl.col("trial").hash().n_unique())

@@ -13,13 +13,23 @@ from orchestrator.planning.lookup.wanted_cells import GridStates, saved_states
 from orchestrator.store.opening import open_store
 from orchestrator.store.runs.claims import live_run
 from orchestrator.store.saved_grids.names import names_to_type
-from orchestrator.store.trial_states import TrialState, trial_states
+from orchestrator.store.trial_states import TrialState, is_blocked, trial_states
 from orchestrator.store.upkeep.inventory import StoreInventory
 from orchestrator.store.upkeep.unused import find_garbage
 from orchestrator.terminal import columns, show
 from orchestrator.words import counted, duration, moment, size, with_flags
 
-_COUNTS = ("cells", "trials", "done", "running", "failed", "pending", "cancelled", "stale")
+_COUNTS = (
+    "cells",
+    "trials",
+    "done",
+    "running",
+    "failed",
+    "blocked",
+    "pending",
+    "cancelled",
+    "stale",
+)
 SHOWN_LETTERS = 60
 SHOWN_SLICES = 10
 
@@ -87,6 +97,7 @@ def _figures(inventory: StoreInventory, states: list[GridStates]) -> dict[int, d
     by_trial = cells.group_by("submit", "trial").agg(
         state=pl.col("cell_state").max(),
         early=pl.col("stopped_early").is_not_null().any(),
+        blocked=is_blocked().any(),
         cells=own.sum(),
         stale=(own & pl.col("stale")).sum(),
     )
@@ -94,8 +105,10 @@ def _figures(inventory: StoreInventory, states: list[GridStates]) -> dict[int, d
         pl.col("cells", "stale").sum(),
         trials=pl.len(),
         **{state.value: (pl.col("state") == state).sum() for state in TrialState},
+        blocked=(pl.col("blocked") & (pl.col("state") == TrialState.FAILED)).sum(),
         stopped_early=(pl.col("early") & (pl.col("state") == TrialState.DONE)).sum(),
     )
+    counts = counts.with_columns(failed=pl.col("failed") - pl.col("blocked"))
     return counts.join(_costs(inventory, cells), "submit").rows_by_key(
         "submit", named=True, unique=True
     )
@@ -103,7 +116,7 @@ def _figures(inventory: StoreInventory, states: list[GridStates]) -> dict[int, d
 
 def _with_runs(inventory: StoreInventory, states: list[GridStates]) -> Iterator[pl.DataFrame]:
     """The cells with their `cell_state`, which for a running grid depends on its run."""
-    columns = ["submit", "cell", "trial", "role", "cell_state", "stale", "stopped_early"]
+    columns = ["submit", "cell", "trial", "role", "cell_state", "cause", "stale", "stopped_early"]
     names = [submit.grid.name for submit, _ in inventory.submits]
     running = pl.Series([name if name in inventory.running else "" for name in names])
     runs = {name: live_run(inventory.files, name) for name in inventory.running}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import polars as pl
 
@@ -55,25 +55,29 @@ def derive(derived: Sequence[Derived], runs: pl.DataFrame, logged: pl.DataFrame)
     return known[count:]
 
 
-def refuse_unknown_names(
+def unknown_names(
     derived: Sequence[Derived], params: Collection[str], metrics: Collection[str]
-) -> None:
-    """`metrics` are those that the finished cells have as numbers."""
+) -> Iterator[tuple[Derived, str, list[str]]]:
+    """Each name that is none of these, with its formula and the names that it could have."""
     known = [*params, *sorted(metrics), *_OWN, "step"]
     for each in derived:
         for name in parse_formula(each.text).names:
             if name not in known and name.removeprefix(_METRIC) not in metrics:
-                whole = [other for other in known if "/" in other and other in each.text]
-                hint = (
-                    f'; write "{whole[0]}" in double quotes.'
-                    if whole
-                    else did_you_mean(name, known)
-                )
-                raise InputError(
-                    f'{place_of(each)}: derived.{each.name}: "{name}" is no parameter, and no '
-                    f"finished cell logged it as a number{hint} Correcting it reruns nothing."
-                )
+                yield each, name, list(known)
         known.append(each.name)
+
+
+def refuse_unknown_names(
+    derived: Sequence[Derived], params: Collection[str], metrics: Collection[str]
+) -> None:
+    """`metrics` are those that the finished cells have as numbers."""
+    for each, name, known in unknown_names(derived, params, metrics):
+        whole = [other for other in known if "/" in other and other in each.text]
+        hint = f'; write "{whole[0]}" in double quotes.' if whole else did_you_mean(name, known)
+        raise InputError(
+            f'{place_of(each)}: derived.{each.name}: "{name}" is no parameter, and no '
+            f"finished cell logged it as a number{hint} Correcting it reruns nothing."
+        )
 
 
 def _values(derived: Derived, runs: pl.DataFrame, known: pl.DataFrame) -> pl.DataFrame:

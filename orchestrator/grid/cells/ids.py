@@ -6,6 +6,7 @@ An id is the BLAKE2b hash, of 10 bytes, of `encode([name, version, seed, paramet
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
@@ -60,6 +61,17 @@ class Identity:
             else:
                 ids.append(_hashes(texts))
         return ids.rechunk()
+
+
+def with_param_columns(records: pl.DataFrame) -> pl.DataFrame:
+    """Spreads the JSON in the records' `params` over the columns that `Identity.ids` reads."""
+    texts = records["params"].unique()
+    values = [json.loads(text) for text in texts]
+    settings = texts.to_frame().with_columns(
+        pl.Series(PARAM + name, [encode(each[name]) if name in each else None for each in values])
+        for name in {name for each in values for name in each}
+    )
+    return records.join(settings, on="params", maintain_order="left")
 
 
 def _hashes(texts: pl.Series) -> pl.Series:

@@ -30,7 +30,7 @@ def read_grid(
     Bad syntax and a passed limit raise `InputError` at once. Other mistakes travel in the grid, and
     `expand` raises them together with those that only the workload shows.
     """
-    text = _text(path) if text is None else text
+    text = read_text(path) if text is None else text
     mistakes = Mistakes()
     is_file = not text.startswith(FROM_PYTHON)
     source = path.name if is_file else f"the grid {shown(path.stem)}"
@@ -92,7 +92,7 @@ def read_grid(
     return grid
 
 
-def _text(path: Path) -> str:
+def read_text(path: Path) -> str:
     if path.suffix == ".py":
         raise InputError(
             f"{path.name} is code, not a grid. Write a .yaml file beside it that says "

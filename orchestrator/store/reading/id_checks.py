@@ -6,21 +6,14 @@ another setting, so a result would be shown under the wrong value.
 
 from __future__ import annotations
 
-import json
-from collections.abc import Mapping
-from hashlib import blake2b
-from typing import Any
-
 import polars as pl
 
-from orchestrator.description import encode
 from orchestrator.errors import InputError
-from orchestrator.grid.cells.ids import Identity
+from orchestrator.grid.cells.ids import Identity, with_param_columns
 from orchestrator.grid.cells.input_keys import as_hashed
 from orchestrator.store.files import Files
 from orchestrator.store.saved_grids.submits import read_cells, saved_submits
 from orchestrator.store.staleness.workload_notes import (
-    Defaults,
     disputed_defaults,
     has_disputes,
     noted_defaults,
@@ -29,15 +22,6 @@ from orchestrator.store.tables import RECORDS, read_table
 
 ID_COLUMNS = ["version", "seed", "params"]
 """With the workload's name, what a record's id is made of."""
-
-
-def content_id(identity: Identity, seed: int, params: Mapping[str, Any]) -> str:
-    """What `Identity.ids` gives for one row."""
-    own = {
-        name: value for name, value in params.items() if encode(value) != identity.noted.get(name)
-    }
-    text = encode([identity.name, identity.version, seed, own])
-    return blake2b(text.encode(), digest_size=10).hexdigest()
 
 
 def refuse_if_mixed(files: Files, workload: str) -> None:
@@ -62,13 +46,10 @@ def refuse_if_mixed(files: Files, workload: str) -> None:
 def check_records(files: Files, workload: str, records: pl.DataFrame) -> None:
     """`records` have `cell` and `ID_COLUMNS`."""
     settings = records.select("cell", *ID_COLUMNS).drop_nulls().unique(["version", "params"])
-    noted: dict[str, Defaults] = {}
-    for cell, version, seed, params in settings.iter_rows():
-        if version not in noted:
-            noted[version] = noted_defaults(files, workload, version)
+    for (version,), own in settings.group_by("version"):
         # An imported sweep has no notes, and ids of its own.
-        identity = Identity(workload, version, noted[version])
-        if identity.noted and content_id(identity, seed, json.loads(params)) != cell:
+        identity = Identity(workload, version, noted_defaults(files, workload, version))
+        if identity.noted and (identity.ids(with_param_columns(own)) != own["cell"]).any():
             raise _refusal(files, workload, version)
 
 

@@ -7,6 +7,7 @@ saved submits go by that name. Once there are two, users say `NAME@FOLDER` for e
 from __future__ import annotations
 
 import itertools
+import logging
 import os
 import time
 from collections import Counter
@@ -17,16 +18,25 @@ from typing import Any
 
 from orchestrator.description import FROM_PYTHON, Description
 from orchestrator.errors import InputError
+from orchestrator.grid.file import document
+from orchestrator.grid.file.reader import read_text
 from orchestrator.grid.file.spec import Grid
+from orchestrator.grid.mistakes import Mistakes
 from orchestrator.request import Request, Shard
 from orchestrator.store.files import Files
 from orchestrator.store.runs.claims import Claim, live_run
-from orchestrator.store.saved_grids.places import has_text
 from orchestrator.store.saved_grids.submits import latest_submit, submits_named_like
 from orchestrator.terminal import columns
 
+log = logging.getLogger(__name__)
+
 SAVE_PATIENCE_SECONDS = 30
 """A submit saves its grid right after it has claimed the name."""
+_CELL_KEYS = (
+    *("workload", "command", "metrics", "workdir", "needs", "params", "axes", "search", "cases"),
+    *("exclude", "seeds", "leave_one_out"),
+)
+"""The keys that decide which cells a grid has."""
 
 
 class NameTaken(InputError):
@@ -45,6 +55,12 @@ def requested_name(files: Files, request: Request) -> str:
 def find_name(files: Files, typed: str) -> str:
     """The store's name for one that the user typed. Refuses one that fits several or none."""
     fitting = _fitting(files, typed)
+    present = [grid for grid in fitting if not (grid.path and _is_gone(grid))]
+    if len(present) == 1 < len(fitting):
+        # As after a file was moved and changed, which leaves its old grid behind.
+        gone = ", ".join(_label(grid) for grid in fitting if grid not in present)
+        log.warning(f'"{typed}" means {_label(present[0])}, since the file of {gone} is gone.')
+        return present[0].name
     if len(fitting) > 1:
         rows = [["", _label(grid), _whereabouts(grid)] for grid in fitting]
         raise InputError(
@@ -77,8 +93,7 @@ def name_for_file(files: Files, path: Path, text: str | None = None) -> str:
             return grid.name
     # The file was moved, or this is another machine's copy of it.
     for grid in own_first:
-        is_same = has_text(path, grid.text) if text is None else text == grid.text
-        if is_same and _stem(grid) == path.stem and _is_gone(grid):
+        if _stem(grid) == path.stem and _is_gone(grid) and _takes_over(path, text, grid):
             return grid.name
     taken = {*grids, *map(_label, grids.values())}
     qualified = f"{path.stem}@{path.parent.name}"
@@ -119,6 +134,34 @@ def claim_new_grid(
         raise
     check_name()
     return claim
+
+
+def _takes_over(path: Path, text: str | None, gone: Description) -> bool:
+    """Whether the file asks for all that a grid did, so that nothing is lost if it replaces it."""
+    try:
+        now = read_text(path) if text is None else text
+        if now == gone.text or gone.path is None:
+            return now == gone.text
+        old, new = (
+            document.parse(each, path.name, Mistakes()).plain() for each in (gone.text, now)
+        )
+    except InputError:
+        return False
+    return isinstance(new, dict) and all(_covers(new.get(k), old.get(k), k) for k in _CELL_KEYS)
+
+
+def _covers(new: Any, old: Any, key: str) -> bool:
+    """Whether a key's new value gives all the cells that its old one gave."""
+    match key, new, old:
+        case "workload", str(), str():
+            return Path(new).name == Path(old).name
+        case "seeds", int(), int() | None:
+            return new >= (old or 1)
+        case "axes", dict(), dict():
+            return new.keys() == old.keys() and all(_covers(new[n], old[n], "axis") for n in old)
+        case "axis" | "cases" | "seeds", list(), list():
+            return all(item in new for item in old)
+    return bool(new == old)
 
 
 def _fitting(files: Files, typed: str) -> list[Description]:

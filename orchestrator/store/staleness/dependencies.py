@@ -12,7 +12,6 @@ import polars as pl
 from orchestrator.dependencies.record import Dependencies
 from orchestrator.store.files import Files
 from orchestrator.store.journal import write_part
-from orchestrator.store.parquet import parse
 from orchestrator.store.staleness.code_archives import (
     archived_codes,
     archived_dependencies,
@@ -22,7 +21,6 @@ from orchestrator.store.tables import (
     DEPENDENCIES,
     SOURCES,
     Table,
-    contents,
     index_table,
     read_table,
 )
@@ -75,7 +73,9 @@ class DependencyWriter:
 def write_dependencies(files: Files, rows: NewRows) -> None:
     for table in (SOURCES, DEPENDENCIES):
         own = [row for into, some in rows if into is table for row in some]
-        _write(files, table, table.frame(own))
+        if own:
+            write_part(files, table, table.frame(own))
+            index_table(files, table)
 
 
 def saved_paths(records: Iterable[Dependencies]) -> set[str]:
@@ -116,25 +116,9 @@ def stored_codes(files: Files) -> set[str]:
     return set(read_table(files, DEPENDENCIES, ["code"])["code"])
 
 
-def drop_dependencies(files: Files, keep: Iterable[str | None]) -> None:
-    """Deletes the records of all other codes, and the texts that only those have.
-
-    No submit may be running, since one stores a record shortly before its result.
-    """
-    codes = set(filter(None, keep))
-    kept = {DEPENDENCIES.name: codes, SOURCES.name: _sources_in(_rows(files, DEPENDENCIES, codes))}
-    # The records go last, so that after a kill they show what is left to do.
-    for table in (SOURCES, DEPENDENCIES):
-        for name, content in list(contents(files, table, set())):
-            rows = parse(name, content)
-            staying = rows.filter(pl.col(table.key).is_in(list(kept[table.name])))
-            if staying.height < rows.height:
-                _write(files, table, staying)
-                files.delete(name)
-        index_table(files, table)
-
-
-def _sources_in(records: pl.DataFrame) -> set[str]:
+def source_keys(files: Files, codes: Collection[str]) -> set[str]:
+    """Those of the texts that the records of these codes have."""
+    records = _rows(files, DEPENDENCIES, codes)
     return set(records["files"].explode().struct["source"].drop_nulls())
 
 
@@ -145,9 +129,3 @@ def _rows(files: Files, table: Table, keys: Collection[str]) -> pl.DataFrame:
     rows = read_table(files, table, list(table.columns), keys=wanted)
     rows = rows.filter(pl.col(table.key).is_in(wanted.implode()))
     return rows.sort("finished").unique(table.key, keep="first")
-
-
-def _write(files: Files, table: Table, rows: pl.DataFrame) -> None:
-    if rows.height:
-        write_part(files, table, rows)
-        index_table(files, table)

@@ -9,7 +9,7 @@ import polars as pl
 
 from orchestrator.description import PARAM, encode, param_names
 from orchestrator.errors import InputError
-from orchestrator.grid.cells.ids import Identity
+from orchestrator.grid.cells.ids import Identity, with_param_columns
 from orchestrator.grid.cells.input_keys import as_hashed
 from orchestrator.store.files import Files
 from orchestrator.store.saved_grids.submits import Submit
@@ -85,15 +85,7 @@ class IdTranslation:
             }
             params = pl.when(earlier).then(pl.col("params").replace(filled)).otherwise("params")
             records = records.with_columns(params=params)
-        texts = records["params"].unique()
-        values = [json.loads(text) for text in texts]
-        settings = texts.to_frame().with_columns(
-            pl.Series(PARAM + name, [encode(v[name]) if name in v else None for v in values])
-            for name in {name for each in values for name in each}
-        )
-        table = records.select("cell", "trial", "seed", "params").join(
-            settings, on="params", maintain_order="left"
-        )
+        table = with_param_columns(records.select("cell", "trial", "seed", "params"))
         new = _identified(identity, table, self._eval_only.get((workload, version), ()))
         return records.with_columns(new["cell"], new["trial"])
 

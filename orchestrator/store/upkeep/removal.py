@@ -18,8 +18,16 @@ from orchestrator.store.journal import seal_segments, write_part
 from orchestrator.store.parquet import parse
 from orchestrator.store.runs.claims import live_claims
 from orchestrator.store.runs.live import prune
-from orchestrator.store.staleness.dependencies import drop_dependencies, stored_codes
-from orchestrator.store.tables import RECORDS, TABLES, WRITING_ORDER, Table, index_table
+from orchestrator.store.staleness.dependencies import source_keys, stored_codes
+from orchestrator.store.tables import (
+    DEPENDENCIES,
+    RECORDS,
+    SOURCES,
+    TABLES,
+    WRITING_ORDER,
+    Table,
+    index_table,
+)
 from orchestrator.store.upkeep.inventory import sized_rows
 
 
@@ -80,7 +88,7 @@ def remove(files: Files, removal: Removal) -> None:
         _drop_rows(files, table, removal.rows[table.name])
         index_table(files, table)
     if removal.codes:
-        drop_dependencies(files, keep=stored_codes(files) - removal.codes)
+        _drop_codes(files, removal.codes)
     for name in removal.names:
         if name.startswith(f"{TRIALS}/"):
             files.delete_folder(name)
@@ -89,6 +97,15 @@ def remove(files: Files, removal: Removal) -> None:
     staying = set(removal.staying)
     for grid in removal.grids:
         prune(files, grid, staying)
+
+
+def _drop_codes(files: Files, codes: frozenset[str]) -> None:
+    """The records go after the texts that only they have, so that a kill shows what is left."""
+    staying = stored_codes(files) - codes
+    for table, kept in ((SOURCES, source_keys(files, staying)), (DEPENDENCIES, staying)):
+        rows = sized_rows(files, table, table.identity)
+        _drop_rows(files, table, rows.filter(~pl.col(table.key).is_in(list(kept))))
+        index_table(files, table)
 
 
 def _drop_rows(files: Files, table: Table, removed: pl.DataFrame) -> None:

@@ -79,3 +79,16 @@ def test_a_moved_file_keeps_its_name_and_a_copied_one_does_not(study, lab):
     assert name_for_file(files, lab.folder / "new/sweep.yaml") == "sweep@new"
     shutil.rmtree(lab.folder / "old")
     assert name_for_file(files, lab.folder / "new/sweep.yaml") == "sweep"
+
+
+def test_a_moved_and_edited_file_replaces_its_grid_only_if_no_cell_is_lost(study, lab):
+    study.run("old/sweep", "axes: {a: [1, 2]}")
+    shutil.rmtree(lab.folder / "old")
+    study.run("sweep", "axes: {a: [1, 2, 3]}\nseeds: 2\ndescription: more")
+    assert names(lab) == ["sweep"]
+
+    (lab.folder / "sweep.yaml").unlink()
+    study.run("new/sweep", "axes: {a: [4]}")
+    lab.read("gc", "--yes")
+    assert study.values("sweep") == [(4, 4)]
+    assert len(study.values(f"sweep@{lab.folder.name}")) == 6

@@ -68,10 +68,7 @@ def read_views(
         if view.kind == "pareto" and not view.across:
             mistakes.add(nodes["kind"].place, "report: a pareto view needs x, such as x: seconds")
         for key in ("where", "baseline"):
-            conditions = entries(nodes.get(key), f"report.{key}", mistakes)
-            if key == "baseline" and len(conditions) > 1:
-                mistakes.add(nodes[key].place, "report.baseline: name one parameter and its value")
-            for name, node in conditions.items():
+            for name, node in entries(nodes.get(key), f"report.{key}", mistakes).items():
                 if not (view.include or _is_parameter(name, names, workload, grid)):
                     mistakes.add(node.place, f"report.{key}: {unknown('parameter', name, names)}")
     return views
@@ -81,33 +78,12 @@ def bind_views(
     views: list[View], cells: pl.DataFrame, grid: Grid, workload: Workload, mistakes: Mistakes
 ) -> tuple[View, ...]:
     """Adds `where` and `baseline`. What flags took away is dropped, and is otherwise a mistake."""
-
-    def values(key: str, name: str, node: Node) -> tuple[str, ...]:
-        if name == CODE_AXIS and PARAM + name not in cells:
-            # Only the store knows which fingerprints there are.
-            return tuple(encode(item.text or str(item.value)) for item in node.items())
-        present = []
-        with contextlib.suppress(ValueError):
-            present = values_of(cells, find_column(name, cells))
-        found = matching(node, present) or matching(converted(name, node, workload), present)
-        if not found and not grid.sets and not grid.wheres:
-            mistakes.add(node.place, f"report.{key}: {no_match(name, node, present)}")
-        if key == "baseline" and len(found) > 1:
-            mistakes.add(node.place, "report.baseline: name one value")
-        return tuple(found)
-
     bound = []
     for view, nodes in zip(views, grid.views, strict=True):
-        where, baseline = (
-            {
-                name: _spelled(name, node, cells) if view.include else values(key, name, node)
-                for name, node in entries(nodes.get(key), key, mistakes).items()
-            }
-            for key in ("where", "baseline")
-        )
-        if all(where.values()):
-            chosen = {name: found[0] for name, found in baseline.items() if found}
-            bound.append(_renamed(replace(view, where=where, baseline=chosen), cells))
+        is_narrowed = bool(grid.sets or grid.wheres)
+        view = _with_conditions(view, nodes, cells, mistakes, workload, may_lack=is_narrowed)
+        if all(view.where.values()):
+            bound.append(view)
     return tuple(bound)
 
 
@@ -123,39 +99,48 @@ def view_of(keys: Mapping[str, Any], cells: pl.DataFrame) -> View:
 def view_from(root: Node, cells: pl.DataFrame, mistakes: Mistakes) -> View:
     """A view from its keys, for saved cells."""
     section = Section(root, "", keys_of(View), mistakes)
-    view = section.record(View)
-    where: dict[str, tuple[str, ...]] = {}
-    for name, node in entries(section.nodes.get("where"), "where", mistakes).items():
-        if view.include:
-            where[name] = _spelled(name, node, cells)
-            continue
-        with mistakes.at(node.place, "where"):
-            present = values_of(cells, find_column(name, cells))
-            where[name] = tuple(matching(node, present))
-            if not where[name]:
-                raise ValueError(no_match(name, node, present))
-    baseline: dict[str, str] = {}
-    for name, node in entries(section.nodes.get("baseline"), "baseline", mistakes).items():
-        if view.include:
-            baseline = dict(zip([name], _spelled(name, node, cells), strict=False))
-            continue
-        with mistakes.at(node.place, "baseline"):
-            present = values_of(cells, find_column(name, cells))
-            if not (found := matching(node, present)):
-                raise ValueError(no_match(name, node, present))
-            if baseline or len(found) > 1:
-                raise ValueError("name one parameter and one value")
-            baseline[name] = found[0]
-    return _renamed(replace(view, where=where, baseline=baseline), cells)
+    return _with_conditions(section.record(View), section.nodes, cells, mistakes)
 
 
-def _spelled(name: str, node: Node, cells: pl.DataFrame) -> tuple[str, ...]:
-    """Values that these cells may lack, since an included grid can have them."""
-    present = []
-    with contextlib.suppress(ValueError):
-        present = values_of(cells, find_column(name, cells))
-    each = (matching(item, present) or [encode(item.plain())] for item in node.items())
-    return tuple(dict.fromkeys([*matching(node, present), *(v for found in each for v in found)]))
+def _with_conditions(
+    view: View,
+    nodes: Mapping[str, Node],
+    cells: pl.DataFrame,
+    mistakes: Mistakes,
+    workload: Workload | None = None,
+    *,
+    may_lack: bool = False,
+) -> View:
+    """Gives the view its `where` and `baseline`, as the values that the cells have."""
+
+    def values(key: str, name: str, node: Node) -> tuple[str, ...]:
+        if name == CODE_AXIS and PARAM + name not in cells:
+            # Only the store knows which fingerprints there are.
+            return tuple(encode(item.text or str(item.value)) for item in node.items())
+        present, problem = [], None
+        try:
+            present = values_of(cells, find_column(name, cells))
+        except ValueError as error:
+            problem = str(error)
+        found = matching(node, present)
+        if view.include:
+            # An included grid can have values that these cells lack.
+            for item in node.items():
+                found += matching(item, present) or [encode(item.plain())]
+        elif not found and workload is not None:
+            found = matching(converted(name, node, workload), present)
+        if not found and not may_lack:
+            mistakes.add(node.place, f"report.{key}: {problem or no_match(name, node, present)}")
+        return tuple(dict.fromkeys(found))
+
+    where, baseline = (
+        {n: values(key, n, node) for n, node in entries(nodes.get(key), key, mistakes).items()}
+        for key in ("where", "baseline")
+    )
+    if len(baseline) > 1 or any(len(found) > 1 and not view.include for found in baseline.values()):
+        mistakes.add(nodes["baseline"].place, "report.baseline: name one parameter and one value")
+    chosen = {name: found[0] for name, found in baseline.items() if found}
+    return _renamed(replace(view, where=where, baseline=chosen), cells)
 
 
 def check_axes(view: View, cells: pl.DataFrame, metrics: Collection[str]) -> None:
