@@ -94,7 +94,9 @@ def export(
       orch export study --summary -o table.tex
     """
     from orchestrator.commands.export import export
+    from orchestrator.planning.lookup.followed_grid import mention_searches
 
+    mention_searches(request.store)
     export(
         request,
         select,

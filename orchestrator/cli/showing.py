@@ -45,12 +45,14 @@ def show(
     from orchestrator.commands.show import choosing
     from orchestrator.commands.show.facts import trial_facts
     from orchestrator.commands.show.trial_text import trial_text
+    from orchestrator.planning.lookup.followed_grid import mention_searches
     from orchestrator.store.opening import open_store
 
     if trial is not None and (best or request.wheres):
         raise InputError("--trial names one trial already, so leave out --best and --where")
     if (metric or better) and not best:
         raise InputError("--metric and --better say what is best, so add --best")
+    mention_searches(request.store)
     files = open_store(request.store)
     if best:
         choice = choosing.best(files, request, select, metric, better)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -20,6 +20,10 @@ def tune(
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replaces an existing FILE.")] = False,
     select: flags.Select = None,
+    rerun: Annotated[
+        Literal["cancelled"] | None,
+        typer.Option(help="Takes the cancelled candidates back into the search."),
+    ] = None,
     address: Annotated[
         str | None,
         typer.Option(
@@ -46,5 +50,5 @@ def tune(
     """
     from orchestrator.commands.tune import command
 
-    options = RunOptions(address, workers, slurm=flags.joined(slurm), gpus=gpus)
+    options = RunOptions(address, workers, rerun=rerun, slurm=flags.joined(slurm), gpus=gpus)
     show(command.tune(request, options, select=select, output=output, force=force))

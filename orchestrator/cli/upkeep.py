@@ -26,7 +26,9 @@ def ls(store: flags.Store = DEFAULT_STORE, as_json: flags.Json = False) -> None:
       orch ls --store s3://lab/runs --json
     """
     from orchestrator.commands.upkeep.ls import ls
+    from orchestrator.planning.lookup.followed_grid import mention_searches
 
+    mention_searches(store)
     ls(store, as_json)
 
 

@@ -18,11 +18,9 @@ from orchestrator.store.files import Files
 from orchestrator.store.reading.queries import cell_states
 from orchestrator.store.runs.claims import Run, live_run, live_runs
 from orchestrator.store.runs.inbox import ask
-from orchestrator.store.searches import is_search
+from orchestrator.store.searches import resuming_command
 from orchestrator.store.trial_states import RerunRequest, TrialState, trial_states
 from orchestrator.words import counted
-
-_TAKING_BACK = " `orch submit --rerun cancelled` takes that back."
 
 
 def cancel(files: Files, request: Request, trial: str | None) -> str:
@@ -60,7 +58,7 @@ def cancel(files: Files, request: Request, trial: str | None) -> str:
         f"Cancelled {counted(len(unfinished), 'trial')}"
         + (f", {running:,} of them running." if running else ".")
         + (f" The results of {counted(finished, 'finished one')} stay." if finished else "")
-        + (" They are out of the search." if is_search(files) else _TAKING_BACK)
+        + f" {resuming_command(files, 'cancelled')} takes that back."
     )
 
 

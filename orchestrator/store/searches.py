@@ -42,7 +42,7 @@ def is_search(files: Files) -> bool:
 def resuming_command(files: Files, rerun: str | None = None) -> str:
     """What runs the rest of a grid in this store."""
     if is_search(files):
-        return "`orch tune`"
+        return "`orch tune --rerun cancelled`" if rerun == "cancelled" else "`orch tune`"
     return f"`orch submit --rerun {rerun}`" if rerun else "`orch submit`"
 
 

@@ -121,7 +121,11 @@ class RunPlanner:
                 f"extended. Submit it again when it has ended, or `orch stop {later}` first."
             )
         self._refuse_edits(extension, snapshot)
-        grid = read_grid(self._grid.path, extension.sets, extension.wheres, extension.text)
+        asked = read_grid(self._grid.path, extension.sets, extension.wheres, extension.text)
+        # The run is known by the flags that hold for it, and its workers keep those of its start.
+        sets = [flag for flag in extension.sets if not _sets_execution(flag)]
+        sets += filter(_sets_execution, self._grid.sets)
+        grid = read_grid(asked.path, sets, asked.wheres, asked.text)
         grid = replace(grid, name=self._grid.name)
         if [(n.name, n.grid) for n in grid.needs] != [(n.name, n.grid) for n in self._grid.needs]:
             raise InputError("`needs` names other grids than before. `orch stop` and submit again.")
@@ -151,7 +155,7 @@ class RunPlanner:
         self.adopt(expansion)
         if extension.with_cancelled:
             self.take_back_cancellations()
-        return [f"warning: {warning}" for warning in (*warnings, *self._unheeded(grid, before))]
+        return [f"warning: {warning}" for warning in (*warnings, *self._unheeded(asked, before))]
 
     def _refuse_edits(self, extension: Extension, snapshot: Snapshot) -> None:
         workload, folder = self._expansion.description.workload, self._grid.path.parent
@@ -179,6 +183,11 @@ class RunPlanner:
         if dropped and not grid.wheres:
             warnings.append("cells that the grid no longer has still run, unless you cancel them.")
         return warnings
+
+
+def _sets_execution(flag: str) -> bool:
+    key = flag.partition("=")[0].strip().removeprefix("grid.")
+    return key.partition(".")[0] in keys_of(Execution)
 
 
 def _joined(newer: pl.DataFrame, older: pl.DataFrame) -> pl.DataFrame:

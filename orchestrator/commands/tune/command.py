@@ -32,6 +32,7 @@ from orchestrator.grid.cells.ids import is_within
 from orchestrator.grid.file.spec import Grid
 from orchestrator.planning.plan import expand_grid, grid_to_run
 from orchestrator.request import Request, RunOptions
+from orchestrator.store.cancellations import take_back
 from orchestrator.store.files import Files
 from orchestrator.store.opening import create_store, open_store
 from orchestrator.store.saved_grids.names import name_for_file
@@ -77,6 +78,16 @@ def tune(
         named = select in tuning.expansion.description.workload.rules
         keys["select"] = select if named else {rule.best: rule.metric}
     summary = standings_table(standings, rule)
+    seed = grid.seeds[0]
+    if grid.adaptive is None:
+        # Its winners did well there partly by luck, which would flatter every mean.
+        keys["seeds"] = [*grid.seeds[1:], max(grid.seeds) + 1]
+        summary += f"\nSeed {seed} chose the winners, so the tuned grid has another in its place."
+    else:
+        summary += (
+            f"\nAdaptive seeds include seed {seed}, which chose the winners, so their "
+            f"{rule.metric} will be optimistic. List other seeds to avoid that."
+        )
     source = with_flags(grid.path.name, grid.sets, grid.wheres)
     header = [f"Written by `orch tune {source}`: Ray Tune's ASHA, for {tuning.goal}.", summary]
     save(files, request, output, list(map(escape_controls, header)), keys, force)
@@ -155,6 +166,8 @@ def _run(tuning: _Tuning, data: Path, options: RunOptions) -> list[Standing]:
     list_search(store)
     workload = tuning.expansion.description.workload
     note_defaults(store, workload.name, workload.version, tuning.expansion.noted)
+    if options.rerun == "cancelled":
+        take_back(store, tuning.expansion.cells["trial"])
     search = Search(store, raced, rule)
     grid = at_first_seed(tuning.grid)
     grid = replace(

@@ -17,7 +17,7 @@ from orchestrator.store.reading.inputs import earlier_stages
 from orchestrator.store.runs.claims import live_run
 from orchestrator.store.runs.extended import read_extended
 from orchestrator.store.saved_grids.names import name_to_type, requested_name
-from orchestrator.store.saved_grids.submits import latest_submit, union_of_cells
+from orchestrator.store.saved_grids.submits import latest_submit, saved_names, union_of_cells
 from orchestrator.store.searches import listed_searches
 from orchestrator.terminal import say
 
@@ -39,6 +39,17 @@ def running_or_search(request: Request) -> Request:
     _, _, url, name = max(runs)
     say(f"This is the search of `orch tune` on {name}.")
     return replace(request, grid=name, store=url)
+
+
+def mention_searches(store: str) -> None:
+    """For commands that show results, which a search's candidates never are."""
+    for search in listed_searches(open_store(store)):
+        for name in saved_names(search):
+            state = "is running" if live_run(search, name) else "is unfinished"
+            say(
+                f"The search of `orch tune` on {name} {state}. Its candidates are not results, "
+                f"so only `orch status`, `watch` and `logs` show them."
+            )
 
 
 def open_running(files: Files, request: Request) -> GridCells:

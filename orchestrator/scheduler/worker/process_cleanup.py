@@ -21,9 +21,11 @@ import time
 import traceback
 from collections.abc import Callable, Collection, Iterator
 from functools import partial
+from importlib.abc import SourceLoader
+from importlib.machinery import SourceFileLoader
 from operator import attrgetter
 from pathlib import Path
-from types import FrameType
+from types import FrameType, ModuleType
 from typing import Any, NamedTuple
 
 THREAD_SECONDS = 0.1
@@ -136,19 +138,22 @@ class ProcessCleaner:
         """Takes the process as it is now, with the workload imported, as how it should stay."""
         self._user_files = user_files
         self._environment = _Environment()
+        self._set_by_import: str | None = None
         self._libraries = {"numpy": _numpy_settings, "torch": _torch_settings}
         self._usual = {name: (s, s.value()) for name, s in _process_settings()}
         self._null = os.open(os.devnull, os.O_RDONLY)
         self._open: set[int] = set()
         self._new_files()
         self._open_at_first = len(self._open)
+        for loader in (SourceLoader, SourceFileLoader):
+            loader.exec_module = self._watched(loader.exec_module)  # type: ignore[method-assign]
 
     def begin(self) -> None:
         for library in [name for name in self._libraries if name in sys.modules]:
             settings = self._libraries.pop(library)(sys.modules[library])
             self._usual |= {name: (setting, setting.value()) for name, setting in settings}
         self._threads = threading.enumerate()
-        self._modules = len(sys.modules)
+        self._set_by_import = None
 
     def clear(self) -> str | None:
         """Says what is left that could change a later trial, if anything."""
@@ -158,20 +163,31 @@ class ProcessCleaner:
         return setting or thread or file
 
     def _restore_settings(self) -> str | None:
-        lasting = None
+        lasting = self._set_by_import
         for name, (setting, usual) in self._usual.items():
             if setting.value() != usual:
                 with contextlib.suppress(OSError, RuntimeError, TypeError, ValueError):
                     setting.put(usual)
-                if setting.value() != usual or self._imported_users_code():
+                if setting.value() != usual:
                     lasting = f"{name} changed"
         return lasting
 
-    def _imported_users_code(self) -> bool:
-        """If so a setting may be a module's, which would not make it again for the next trial."""
-        new = list(sys.modules.values())[self._modules :]
-        specs = (getattr(module, "__spec__", None) for module in new)
-        return any(spec is not None and spec.origin in self._user_files for spec in specs)
+    def _watched(self, execute: Callable[[Any, ModuleType], None]) -> Any:
+        """What a user's module sets as it is imported, it would not set for the next trial."""
+
+        def execute_and_compare(loader: Any, module: ModuleType) -> None:
+            file = getattr(module, "__file__", "")
+            settings = self._usual.items() if file in self._user_files else ()
+            before = [(name, setting, setting.value()) for name, (setting, _) in settings]
+            execute(loader, module)
+            for name, setting, value in before:
+                if setting.value() != value:
+                    self._set_by_import = self._set_by_import or (
+                        f"{name} changed by the import of {Path(file).name} (to keep the worker, "
+                        "import that at the top of your file)"
+                    )
+
+        return execute_and_compare
 
     def _thread(self) -> str | None:
         for thread in threading.enumerate():

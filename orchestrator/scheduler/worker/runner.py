@@ -40,7 +40,7 @@ TRACEBACK_CHARACTERS = 20_000
 _ON_TORCH = {"torch", "lightning", "pytorch_lightning", "transformers", "timm"}
 _GPU_MEMORY = re.compile(r"CUDA (error: )?out of memory|CUBLAS_STATUS_ALLOC_FAILED")
 _HOST_MEMORY = re.compile(r"DefaultCPUAllocator: can't allocate|std::bad_alloc|\bMemoryError\b")
-_OWN_FOLDER = str(Path(__file__).parents[2])
+_NOT_THE_USERS = (str(Path(__file__).parents[2]), "<frozen importlib")
 
 
 def thread_limits(grid: Grid) -> dict[str, str]:
@@ -197,7 +197,7 @@ def _failure(error: BaseException) -> Outcome:
     if isinstance(error, CommandFailed):
         return Outcome(Ending.ERROR, cause=str(error), site=str(error))
     report = traceback.TracebackException.from_exception(error)
-    report.stack[:] = [f for f in report.stack if not f.filename.startswith(_OWN_FOLDER)]
+    report.stack[:] = [f for f in report.stack if not f.filename.startswith(_NOT_THE_USERS)]
     kind = type(error).__name__
     # The report's, which stands in for a message that cannot be made.
     message = str(report).strip().partition("\n")[0][:300]

@@ -174,7 +174,9 @@ def test_a_run_drops_cancelled_trials_takes_new_ones_and_refuses_other_code(clus
     wait_for(lambda: [lab.status()[key] for key in ("done", "running", "cancelled")] == [1, 1, 2])
     assert "Cancelled 1 trial." in lab.read("cancel", "--where", f"lr={waiting}")
     lab.edit("g.yaml", "4]", "4, 0.5]")
-    assert "0 more trials" in lab.orch("submit", "g.yaml", "--extend").stderr
+    said = lab.orch("submit", "g.yaml", "--extend", "--set", "grace=1s").stderr
+    assert "0 more trials" in said and "`grace` has changed" in said
+    assert "grace" not in lab.read("status")
     lab.write("finish", "")
     assert "; 2 cancelled" in lab.finish(submit).stderr
     assert sorted(map(float, lab.lines("began"))) == sorted([0.5, running, other])

@@ -323,18 +323,21 @@ def test_an_interrupted_search_goes_on_where_it_was_and_judges_as_before(cluster
     wait_for(lambda: "2 5" in lab.lines("steps") or process.poll() is not None)
     wait_for(lambda: [each["step"] for each in lab.status()["running_trials"]] == [5])
     assert "orch submit" not in lab.read("status", "g")
+    assert "`orch tune` on g is running" in lab.orch("ls").stderr
     assert "`orch tune` goes on" in lab.read("stop")
     assert "The same command goes on from here" in lab.finish(process, 130).stderr
 
     assert not list((lab.folder / "results").rglob("*.parquet"))
 
+    assert "`orch tune --rerun cancelled` takes" in lab.read("cancel", "--where", "width=3")
     lab.write("go", "")
-    told = lab.orch(*command)
+    told = lab.orch(*command, "--rerun", "cancelled")
     assert "Going on from the 2 candidates" in told.stderr and "orch submit" not in told.stderr
     assert len(set(lab.lines("steps"))) == len(lab.lines("steps"))
     assert "(width=2): loss 2.11111" in told.stderr
     # Against 5, 2 and 4 alone, it would be in the best third.
     assert "(width=3): stopped at step 1" in told.stderr
     assert "Of 5 candidates" in told.stdout
-    assert [cell["width"] for cell in cells(read_grid(lab.folder / "g-tuned.yaml"))] == [1]
+    [winner] = cells(read_grid(lab.folder / "g-tuned.yaml"))
+    assert (winner["width"], winner["seed"]) == (1, 4)
     assert not [file for file in (lab.folder / "results").rglob("*") if file.is_file()]

@@ -96,6 +96,7 @@ def test_runs_keep_off_a_colleagues_gpus_and_each_others_and_take_them_as_they_c
     next(line for line in first.stderr if "GPU 1 by nobody" in line)
     (server.folder / "hold-a0").unlink()
     wait_for(lambda: server.status("a")["done"] or first.poll() is not None)
+    wait_for(lambda: "Trials wait for GPUs that are in use: GPU 0" in server.read("status", "a"))
     on_gpu[0].unlink()
     server.finish(first)
     assert begun(server)["a1"] == 0

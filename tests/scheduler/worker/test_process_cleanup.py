@@ -27,6 +27,7 @@ def run(folder, script):
 
 def test_the_process_is_put_back_and_caches_stay(tmp_path):
     (tmp_path / "library.py").write_text("import os; os.environ['BY_IMPORT'] = '1'")
+    (tmp_path / "lazy.py").touch()
     run(
         tmp_path,
         """
@@ -39,6 +40,7 @@ def test_the_process_is_put_back_and_caches_stay(tmp_path):
             "os.environ['NEW'] = '1'; del os.environ['PATH']; os.putenv('RAW', '1')",
             "resource.setrlimit(resource.RLIMIT_NOFILE, (500, before[1][1]))",
             "signal.signal(signal.SIGALRM, print); signal.alarm(500); sys.argv.append('--lr')",
+            "sys.argv = ['script.py']; import lazy",
             "pool = ThreadPoolExecutor(2); pool.submit(int).result()",
             "cache = open('library.py'); database = sqlite3.connect('cache.db')",
         ]:
