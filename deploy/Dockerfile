@@ -1,6 +1,6 @@
 # One image for the head and the workers. From the repository's root:
 #
-#   docker build -f deploy/Dockerfile -t orch:0.1.0 .
+#   docker build -f deploy/Dockerfile -t orch:0.2.0 .
 #
 # torch's wheels bring their CUDA libraries, so a node needs only NVIDIA's driver and runtime.
 FROM python:3.11-slim

@@ -25,7 +25,7 @@ spec:
       spec:
         containers:
           - name: ray-head
-            image: orch:0.1.0
+            image: orch:0.2.0
             env:
               # Seconds. A GPU node takes minutes to boot and to pull the image.
               - name: ORCH_NODE_WAIT
@@ -56,7 +56,7 @@ spec:
             - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
           containers:
             - name: ray-worker
-              image: orch:0.1.0
+              image: orch:0.2.0
               envFrom:
                 - secretRef: {name: orch-s3}
               resources:

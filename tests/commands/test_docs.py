@@ -67,7 +67,7 @@ def test_the_workload_examples_run(lab):
     assert lab.orch("try", "descent.yaml").stdout.split() == ["loss", "0"]
 
 
-@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize("page", [*PAGES, "CHANGELOG.md"])
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text(page)):
         target = (ROOT / page).parent / path if path else ROOT / page

@@ -1,5 +1,6 @@
 """The product as a newcomer gets it: installed from a wheel, outside the checkout."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -38,6 +39,8 @@ def test_a_new_grid_runs_as_it_is_on_the_wheels_own_code(lab, environment):
     source = "import workloads; print(workloads.__file__)"
     where = lab.finish(lab.start("-c", source, command=[environment / "bin/python"]))
     assert where.stdout.startswith(str(environment))
+    [version, *_] = re.findall(r"^## (\S+)", (ROOT / "CHANGELOG.md").read_text(), re.M)
+    assert lab.orch("--version").stdout == f"orch {version}\n"
     lab.orch("new", "mine")
     assert "error" in lab.orch("try", "mine.yaml").stdout
 
