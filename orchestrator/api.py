@@ -152,7 +152,8 @@ def figure(
     from orchestrator.analysis.selecting import selection
     from orchestrator.commands.export import say_caveats
     from orchestrator.grid.cells.checks.view_keys import check_axes, view_of
-    from orchestrator.planning.lookup.grid_lookup import open_grid, report_results
+    from orchestrator.planning.lookup.grid_lookup import open_grid
+    from orchestrator.planning.lookup.results_lookup import report_results
     from orchestrator.report.paper.single_figure import figure_of
     from orchestrator.store.opening import open_store
 

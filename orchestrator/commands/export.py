@@ -8,7 +8,7 @@ from pathlib import Path
 from orchestrator.analysis.selecting import selection
 from orchestrator.analysis.tables.unfinished_rows import with_unfinished
 from orchestrator.errors import InputError
-from orchestrator.planning.lookup.grid_lookup import open_results
+from orchestrator.planning.lookup.results_lookup import open_results
 from orchestrator.planning.lookup.trial_lookup import with_folders
 from orchestrator.planning.stale_text import stale_lines
 from orchestrator.request import Request

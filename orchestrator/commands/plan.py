@@ -6,10 +6,9 @@ import json
 from pathlib import Path
 
 from orchestrator.grid.cells.checks.data_checks import advice_on
-from orchestrator.planning.cost.estimate import estimate
 from orchestrator.planning.lookup.rerun_text import rerun_lines
 from orchestrator.planning.plan import grid_to_run
-from orchestrator.planning.plan_text import estimate_lines, plan_lines
+from orchestrator.planning.plan_text import plan_lines
 from orchestrator.planning.stages import Stage, expand_stages, plan_stages, read_stages
 from orchestrator.request import Request, Shard
 from orchestrator.store.files import Files
@@ -71,6 +70,9 @@ def _describe(
     if measure and planned.to_run.height and read.needs:
         lines.append(f"{read.name} is not measured, since its trials need earlier results.")
     elif measure and planned.to_run.height:
+        from orchestrator.planning.cost.estimate import estimate
+        from orchestrator.planning.cost.estimate_text import estimate_lines
+
         measured = estimate(planned, read, data, workers, gpus)
         facts["measured"] = vars(measured)
         lines += estimate_lines(measured, planned)

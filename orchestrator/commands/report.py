@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from orchestrator.errors import InputError
-from orchestrator.planning.lookup.grid_lookup import open_results
+from orchestrator.planning.lookup.results_lookup import open_results
 from orchestrator.request import Request
 from orchestrator.store.opening import open_store
 from orchestrator.store.saved_grids.names import name_to_type

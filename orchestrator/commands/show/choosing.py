@@ -13,7 +13,8 @@ from orchestrator.analysis.selecting import selection
 from orchestrator.analysis.stats.intervals import Better
 from orchestrator.description import Description
 from orchestrator.errors import InputError
-from orchestrator.planning.lookup.grid_lookup import grid_results, open_grid
+from orchestrator.planning.lookup.grid_lookup import open_grid
+from orchestrator.planning.lookup.results_lookup import grid_results
 from orchestrator.planning.lookup.trial_lookup import submit_with, trial_labels, trial_named
 from orchestrator.report.findings.best_finding import best_finding
 from orchestrator.request import Request

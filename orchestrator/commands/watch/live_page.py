@@ -12,7 +12,7 @@ from markupsafe import Markup
 
 from orchestrator.commands.watch.overview import OverviewBuilder
 from orchestrator.planning.lookup.followed_grid import FollowedGrid
-from orchestrator.planning.lookup.grid_lookup import report_results
+from orchestrator.planning.lookup.results_lookup import report_results
 from orchestrator.report.page.assembly import Report, build_report, render_page
 from orchestrator.report.page.live_part import render_live_part
 from orchestrator.request import Request

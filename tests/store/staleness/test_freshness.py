@@ -12,7 +12,7 @@ import orchestrator
 from benchmarks.filling import store_todays_record
 from orchestrator.grid.workload import fresh_import
 from orchestrator.planning.accepting import accept_stale
-from orchestrator.planning.lookup.grid_lookup import open_results
+from orchestrator.planning.lookup.results_lookup import open_results
 from orchestrator.planning.plan import expand_grid, grid_to_run
 from orchestrator.planning.trial_queue import params_json
 from orchestrator.request import Request

@@ -1,7 +1,7 @@
 import polars as pl
 
 import orchestrator
-from orchestrator.planning.lookup.grid_lookup import open_results
+from orchestrator.planning.lookup.results_lookup import open_results
 from orchestrator.request import Request
 from orchestrator.store.journal import write_part
 from orchestrator.store.opening import open_store

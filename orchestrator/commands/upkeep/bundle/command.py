@@ -23,7 +23,8 @@ from orchestrator.commands.upkeep.bundle.sources import collect_sources, private
 from orchestrator.commands.upkeep.confirmation import first_few, left_out_lines
 from orchestrator.description import GridCells
 from orchestrator.errors import InputError
-from orchestrator.planning.lookup.grid_lookup import open_grid, open_latest, report_results
+from orchestrator.planning.lookup.grid_lookup import open_grid, open_latest
+from orchestrator.planning.lookup.results_lookup import report_results
 from orchestrator.privacy import HIDDEN
 from orchestrator.report.page.assembly import write_report
 from orchestrator.request import Request
