@@ -21,6 +21,7 @@ from orchestrator.report.axes import COLOURS, SYMBOLS, colour_of, symbol_of
 from orchestrator.report.layout import Layout, Places, Slice, lay_out
 from orchestrator.report.sheet import Sheet
 from orchestrator.report.wording import basis, estimate, joined, listed, span
+from orchestrator.view_kinds import KEYS_BY_KIND
 
 MARK = "†"
 FLAWS = {
@@ -39,11 +40,6 @@ FLAWS = {
     "capped": ("stopped at the maximum of seeds", "a stop at the most seeds allowed"),
 }
 """The summary's columns that mark a group: their words after a count, and in a caption."""
-COMMON_KEYS = frozenset(
-    {"kind", "title", "y", "where", "facet", "better", "baseline", "beside", "labels"}
-)
-MEANS_KEYS = frozenset({"average_over", "percent", "uncertainty", "include", "tolerance"})
-"""The views of the best settings and of the effects take these over from the first view."""
 
 
 @dataclass(frozen=True)
@@ -291,8 +287,10 @@ class Kind:
     reads_selection: bool = True
     """False if it shows the same whichever step a rule selects."""
     label: str = "Figure"
-    keys: frozenset[str] = frozenset()
-    """The view keys that it reads, beyond `COMMON_KEYS`. `x` and `color` stand for both names."""
+
+    @property
+    def keys(self) -> set[str]:
+        return KEYS_BY_KIND[self.name]
 
     @property
     def of_means(self) -> bool:

@@ -20,7 +20,7 @@ from orchestrator.report.drawing.panels import compose
 from orchestrator.report.findings import failures, summary, trend_findings
 from orchestrator.report.layout import CURVES
 from orchestrator.report.published import Value, comparable, comparable_to, published_for
-from orchestrator.report.scene import MEANS_KEYS, Kind, Panel, Scene, Series
+from orchestrator.report.scene import Kind, Panel, Scene, Series
 from orchestrator.report.sheet import Fitted, Sheet
 from orchestrator.report.wording import number
 
@@ -291,5 +291,4 @@ CURVE = Kind(
     draw,
     _title,
     CURVES,
-    keys=MEANS_KEYS | {"x", "color", "goal", "log_x", "log_y", "published"},
 )

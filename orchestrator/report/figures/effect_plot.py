@@ -15,7 +15,7 @@ from orchestrator.report.drawing.panels import compose
 from orchestrator.report.findings.effect_findings import effect_findings
 from orchestrator.report.findings.limits import coverage, explained
 from orchestrator.report.layout import WHOLE
-from orchestrator.report.scene import MEANS_KEYS, Kind, Scene, marked
+from orchestrator.report.scene import Kind, Scene, marked
 from orchestrator.report.sheet import Sheet, Table, Verdict
 from orchestrator.report.wording import about, estimate, listed
 
@@ -106,6 +106,4 @@ def effects_table(labels: Labels, axes: Sequence[AxisEffects], most_values: int)
     return Table("The numbers: effects", header, rows, folded=True, labels=3)
 
 
-EFFECTS = Kind(
-    "effects", draw, lambda scene: f"What each axis does to {scene.label}", WHOLE, keys=MEANS_KEYS
-)
+EFFECTS = Kind("effects", draw, lambda scene: f"What each axis does to {scene.label}", WHOLE)

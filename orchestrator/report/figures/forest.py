@@ -20,7 +20,7 @@ from orchestrator.report.drawing.panels import compose
 from orchestrator.report.findings import failures
 from orchestrator.report.findings.limits import BECAUSE, advice, coverage, explained
 from orchestrator.report.layout import Places
-from orchestrator.report.scene import MARK, MEANS_KEYS, Group, Kind, Scene, Series, Summary, noted
+from orchestrator.report.scene import MARK, Group, Kind, Scene, Series, Summary, noted
 from orchestrator.report.sheet import Finding, Sheet, Table, Verdict
 from orchestrator.report.wording import (
     about,
@@ -245,6 +245,4 @@ def _title(scene: Scene) -> str:
     return f"{scene.label} compared with {_rival(scene.study.axis(column_of(name)), value)}"
 
 
-FOREST = Kind(
-    "forest", draw, _title, Places(x=24, series=40, pairs=24), keys=MEANS_KEYS | {"x", "color"}
-)
+FOREST = Kind("forest", draw, _title, Places(x=24, series=40, pairs=24))

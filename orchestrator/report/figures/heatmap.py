@@ -11,7 +11,7 @@ from orchestrator.report.drawing.panels import compose
 from orchestrator.report.findings import failures, summary
 from orchestrator.report.findings.limits import BECAUSE, advice
 from orchestrator.report.layout import Places
-from orchestrator.report.scene import MARK, MEANS_KEYS, Group, Kind, Panel, Scene, marked
+from orchestrator.report.scene import MARK, Group, Kind, Panel, Scene, marked
 from orchestrator.report.sheet import Finding, Sheet, Verdict
 from orchestrator.report.wording import about, estimate, joined, number
 
@@ -134,6 +134,5 @@ HEATMAP = Kind(
     draw,
     summary.crossed_title,
     Places(x=50, series=40, panels=6, completes_facets=False),
-    keys=MEANS_KEYS | {"x", "color", "published"},
 )
 SURFACE = replace(HEATMAP, name="surface", draw=draw_surface)

@@ -19,7 +19,7 @@ from orchestrator.report.drawing.canvas import Trace
 from orchestrator.report.drawing.panels import compose
 from orchestrator.report.findings import summary
 from orchestrator.report.layout import WHOLE
-from orchestrator.report.scene import MARK, MEANS_KEYS, Kind, Scene, Series
+from orchestrator.report.scene import MARK, Kind, Scene, Series
 from orchestrator.report.sheet import Drawing, Finding, Fitted, Sheet, Table
 from orchestrator.report.wording import centre, estimate, interval, joined, listed, number
 from orchestrator.words import counted
@@ -279,5 +279,4 @@ LAW = Kind(
     _title,
     WHOLE,
     metrics=_metrics,
-    keys=MEANS_KEYS | {"over", "predict", "color", "log_y"},
 )

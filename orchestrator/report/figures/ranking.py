@@ -10,7 +10,7 @@ from orchestrator.report.drawing.panels import compose
 from orchestrator.report.findings.best_finding import best_finding, best_verdicts, name, scope
 from orchestrator.report.findings.limits import BECAUSE, advice, coverage, test_set_advice
 from orchestrator.report.layout import WHOLE
-from orchestrator.report.scene import MARK, MEANS_KEYS, Kind, Scene, marked
+from orchestrator.report.scene import MARK, Kind, Scene, marked
 from orchestrator.report.sheet import Sheet, Table
 from orchestrator.report.wording import centre, estimate, interval, joined
 from orchestrator.words import counted
@@ -117,4 +117,4 @@ def _title(scene: Scene) -> str:
     return f"The best settings for {scene.label}" if known else f"Settings by their {scene.label}"
 
 
-BEST = Kind("best", draw, _title, WHOLE, keys=MEANS_KEYS | {"x", "average"})
+BEST = Kind("best", draw, _title, WHOLE)

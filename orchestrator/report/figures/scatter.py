@@ -17,7 +17,7 @@ from orchestrator.report.drawing.canvas import Trace
 from orchestrator.report.drawing.panels import compose
 from orchestrator.report.findings import failures, summary
 from orchestrator.report.layout import MOST_GROUPS, Places
-from orchestrator.report.scene import MEANS_KEYS, Group, Kind, Panel, Scene, Series, marked
+from orchestrator.report.scene import Group, Kind, Panel, Scene, Series, marked
 from orchestrator.report.sheet import Finding, Sheet, Verdict
 from orchestrator.report.wording import about, enclosed, estimate, joined, listed
 
@@ -224,6 +224,5 @@ SCATTER = Kind(
     draw,
     _title,
     Places(x=0, series=len(COLOURS), coloured=True, scattered=True),
-    keys=MEANS_KEYS | {"x", "color", "log_x", "log_y"},
 )
 PARETO = replace(SCATTER, name="pareto", draw=draw_pareto)

@@ -124,5 +124,4 @@ TRAINING = Kind(
     Places(x=0, series=len(COLOURS), coloured=True, slices=24),
     metrics=lambda study: study.stepped_metrics,
     reads_selection=False,
-    keys=frozenset({"x", "color", "log_x", "log_y", "include"}),
 )

@@ -66,7 +66,6 @@ def unfinished_kind(study: Study, values: pl.DataFrame) -> Kind:
         metrics=lambda study: names,
         groups=lambda study, view: study.groups,
         reads_selection=False,
-        keys=frozenset({"color", "log_y"}),
     )
 
 

@@ -13,10 +13,9 @@ from orchestrator.description import View
 from orchestrator.grid.columns import CODE_AXIS, GRID_AXIS, column_of, name_of
 from orchestrator.grid.mistakes import did_you_mean
 from orchestrator.report.published import read_published
-from orchestrator.report.scene import COMMON_KEYS, Kind
+from orchestrator.report.scene import Kind
 from orchestrator.report.wording import listed
-
-_SAME_KEY = {"columns": "x", "rows": "color", "better_by_metric": "better"}
+from orchestrator.view_kinds import unread_keys
 
 
 class Problem(NamedTuple):
@@ -28,13 +27,6 @@ class Problem(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.cause.removesuffix('.')}, so {self.instead}." if self.instead else self.cause
-
-
-def unread_keys(kind: Kind, view: View) -> list[str]:
-    """The fields that the view sets and its kind does not read."""
-    read, defaults = COMMON_KEYS | kind.keys, vars(View())
-    given = (name for name, value in vars(view).items() if value != defaults[name])
-    return [name for name in given if _SAME_KEY.get(name, name) not in read]
 
 
 def has_baseline(study: Study, view: View) -> bool:
@@ -73,7 +65,7 @@ def find_problems(study: Study, kind: Kind, view: View) -> Iterator[Problem]:
 
 
 def _of_keys(kind: Kind, view: View) -> Iterator[Problem]:
-    unread = unread_keys(kind, view)
+    unread = unread_keys(kind.name, view)
     if "more_y" in unread:
         unread.remove("more_y")
         yield Problem("only a table of numbers takes a list for `y`.", f"it shows {view.y}")

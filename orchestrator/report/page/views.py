@@ -35,12 +35,12 @@ from orchestrator.report.page.view_problems import (
     find_problems,
     has_baseline,
     is_along_x,
-    unread_keys,
 )
 from orchestrator.report.scene import Kind
 from orchestrator.report.tables.beside import BESIDE
 from orchestrator.report.tables.table import TABLE
 from orchestrator.report.tables.text import TEXT
+from orchestrator.view_kinds import unread_keys
 
 KINDS = {
     kind.name: kind
@@ -119,7 +119,7 @@ def plan_view(study: Study, view: View) -> tuple[list[Planned], list[Problem]]:
 def _planned(study: Study, kind: Kind, view: View) -> list[Planned]:
     """With only what the kind reads and the results have."""
     defaults = vars(View())
-    view = replace(view, **{name: defaults[name] for name in unread_keys(kind, view)})
+    view = replace(view, **{name: defaults[name] for name in unread_keys(kind.name, view)})
     study = including(study, view)
     metrics = kind.metrics(study)
     if not metrics or kind.groups(study, view).is_empty():

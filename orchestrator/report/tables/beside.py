@@ -13,7 +13,7 @@ from orchestrator.grid.columns import name_of
 from orchestrator.report import wording
 from orchestrator.report.findings import summary
 from orchestrator.report.layout import Places
-from orchestrator.report.scene import MARK, MEANS_KEYS, Kind, Scene, Summary
+from orchestrator.report.scene import MARK, Kind, Scene, Summary
 from orchestrator.report.sheet import Entry, Sheet, Table
 from orchestrator.report.tables.text import tallies
 from orchestrator.report.wording import joined
@@ -96,5 +96,4 @@ BESIDE = Kind(
     lambda scene: f"{scene.label} beside {scene.view.beside}",
     Places(x=0, series=60, completes_facets=False),
     label="Table",
-    keys=MEANS_KEYS | {"color"},
 )

@@ -18,7 +18,6 @@ from orchestrator.report.layout import Places
 from orchestrator.report.published import Value, published_for
 from orchestrator.report.scene import (
     MARK,
-    MEANS_KEYS,
     Group,
     Kind,
     Panel,
@@ -293,5 +292,4 @@ TABLE = Kind(
     summary.crossed_title,
     Places(x=20, series=60, tabular=True),
     label="Table",
-    keys=MEANS_KEYS | {"x", "color", "more_y", "average", "digits", "spread", "published"},
 )

@@ -70,6 +70,5 @@ TEXT = Kind(
     crossed_title,
     Places(x=10, series=60),
     metrics=lambda study: study.text_metrics,
-    keys=frozenset({"x", "color"}),
     label="Table",
 )

@@ -107,6 +107,12 @@ def test_a_view_of_cells_that_flags_removed_is_dropped_and_otherwise_a_mistake(p
     assert "no cell has N 3. Its values: 8" in project.error("report: {where: {N: 3}}")
 
 
+def test_a_view_key_that_its_kind_does_not_read_is_named_before_anything_runs(project):
+    [warning] = project.expand("report: {kind: table, x: N, log_x: true}").warnings
+    assert warning.endswith("a view of the kind table has no `log_x`")
+    assert not project.expand("report: {kind: table, x: step, log_x: true}").warnings
+
+
 @pytest.mark.parametrize(
     ("wheres", "count"),
     [

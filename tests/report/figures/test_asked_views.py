@@ -14,8 +14,8 @@ from orchestrator.grid.cells.checks.view_keys import view_of
 from orchestrator.report.export_file import write_export
 from orchestrator.report.page.views import KINDS
 from orchestrator.report.paper.single_figure import figure_of
-from orchestrator.report.scene import COMMON_KEYS
 from orchestrator.trial import Rule
+from orchestrator.view_kinds import COMMON_KEYS
 from tests.report.studies import crossed
 from tests.synthetic import build_results
 

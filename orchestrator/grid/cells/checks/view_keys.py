@@ -23,6 +23,7 @@ from orchestrator.grid.values.conversion import storable
 from orchestrator.grid.values.node import Node
 from orchestrator.grid.workload.loading import Workload
 from orchestrator.keys import keys_of
+from orchestrator.view_kinds import unread_keys
 
 _GROUPING = ("x", "color", "facet", "rows", "columns", "average_over")
 
@@ -65,6 +66,10 @@ def read_views(
         for name in view.metrics:
             if name not in (*metrics, *derived) and nearest(name, metrics):
                 warnings.append(f"{nodes['y'].place}: report.y: {unknown('metric', name, metrics)}")
+        kind = "training" if view.x == "step" and "step" not in names else view.kind
+        for key in unread_keys(kind, view):
+            key, what = ("y", "list for `y`") if key == "more_y" else (key, f"`{key}`")
+            warnings.append(f"{nodes[key].place}: report: a view of the kind {kind} has no {what}")
         if view.kind == "pareto" and not view.across:
             mistakes.add(nodes["kind"].place, "report: a pareto view needs x, such as x: seconds")
         for key in ("where", "baseline"):
