@@ -25,7 +25,8 @@ from benchmarks.timed import orch, verdict
 from orchestrator.grid.file.reader import read_grid
 from orchestrator.grid.workload.loading import load_workload
 from orchestrator.scheduler.import_hook import hand_down
-from orchestrator.scheduler.observing import audit_hook
+from orchestrator.scheduler.messages import Ending, Outcome
+from orchestrator.scheduler.observing.hook import audit_hook
 from orchestrator.scheduler.observing.observer import Observer
 
 TRAINING = """
@@ -76,7 +77,8 @@ def training_seconds(folder: Path, *, observed: bool) -> float:
             del os.environ[audit_hook.VARIABLE]
         subprocess.run([sys.executable, "train.py"], cwd=folder, check=True)
         if observed:
-            assert any(read.is_pattern for read in observer.finish().record.files.values())
+            observer.end(outcome := Outcome(Ending.DONE))
+            assert any(read.is_pattern for read in outcome.observed.record.files.values())
         return sum(os.times()[:4]) - before
 
 

@@ -153,12 +153,16 @@ def stream_seed(seed: int, *purpose: object) -> int:
 def import_reference(reference: str) -> Any:
     """Imports `module:name`, or `file.py:name` from the grid's folder."""
     module, _, name = reference.rpartition(":")
-    if module.endswith(".py"):
-        file = (Path(os.environ.get(CODE_FOLDER, ".")) / module).resolve()
-        if str(file.parent) not in sys.path:
-            sys.path.insert(0, str(file.parent))
-        module = file.stem
-    return getattr(importlib.import_module(module), name)
+    if not module.endswith(".py"):
+        return getattr(importlib.import_module(module), name)
+    file = (Path(os.environ.get(CODE_FOLDER, ".")) / module).resolve()
+    if str(file.parent) not in sys.path:
+        sys.path.insert(0, str(file.parent))
+    imported = importlib.import_module(file.stem)
+    found = getattr(imported, "__file__", None) or "a part of Python"
+    if Path(found).resolve() != file:
+        raise ImportError(f'{module} and {found} are both the module "{file.stem}"; rename one')
+    return getattr(imported, name)
 
 
 class Cell(Mapping[str, Any]):

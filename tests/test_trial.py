@@ -1,7 +1,9 @@
+import sys
+
 import numpy as np
 import pytest
 
-from orchestrator.trial import Trial
+from orchestrator.trial import CODE_FOLDER, Trial, import_reference
 
 
 def test_nested_metrics_are_flattened():
@@ -40,3 +42,13 @@ def test_outside_a_submit_the_folder_lasts_as_long_as_the_trial():
     assert list(trial.dir.iterdir()) == [model]
     del trial
     assert not model.parent.exists()
+
+
+def test_a_file_is_never_taken_for_another_of_its_name(lab, monkeypatch):
+    monkeypatch.setenv(CODE_FOLDER, str(lab.folder))
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    for size in ("small", "large"):
+        lab.write(f"{size}/twin_net.py", f"SIZE = {size!r}")
+    assert import_reference("small/twin_net.py:SIZE") == "small"
+    with pytest.raises(ImportError, match="rename one"):
+        import_reference("large/twin_net.py:SIZE")

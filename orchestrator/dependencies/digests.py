@@ -11,7 +11,7 @@ import re
 import stat
 import time
 import tomllib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from orchestrator.dependencies.file_cache import recall, remember
@@ -39,6 +39,7 @@ USES_DOCSTRINGS = re.compile(
     rb"|docstring_parser|instructor|langchain|langgraph|llama_index|pydantic_ai|smolagents|crewai)"
 )
 """For such code, a docstring can hold a prompt or the defaults of options."""
+_COPIED_DOCSTRING = re.compile(rb"\.__doc__ \+?= .*")
 _HYDRA_HEADER = re.compile(rb"^\s*#\s*(@package\s+\S+)", re.MULTILINE)
 _ALWAYS_TEXT = re.compile(r"(?!(?:y|n|yes|no|on|off|true|false|null)$)[a-z_/$]", re.IGNORECASE)
 """The YAML values that mean the same with and without quotes."""
@@ -84,7 +85,7 @@ def file_digest(path: str) -> str | None:
     if version.size < 0:
         return None
     if file != path:
-        return _read_digest(file, lambda _, content: docstrings_digest(content))
+        return _read_digest(file, lambda _, content: _docstrings_digest(content))
     return _data_digest(path, [""], [version], lambda: _read_digest(path, content_digest))
 
 
@@ -99,10 +100,24 @@ def set_digest(folder: str, files: Sequence[str]) -> str:
     return str(_data_digest(folder, names, list(map(Version.of, files)), read_all))
 
 
+def docstrings_in_use(texts: Mapping[str, bytes]) -> dict[str, str]:
+    """If one of these files reads docstrings, the digests of the others' docstrings."""
+    code = {path: text for path, text in texts.items() if path.endswith(".py")}
+    if not any(map(_reads_docstrings, code.values())):
+        return {}
+    return {path + DOCSTRINGS: _docstrings_digest(text) for path, text in code.items()}
+
+
 @functools.lru_cache(maxsize=1024)
-def docstrings_digest(content: bytes) -> str:
-    tree = parsed(content)
-    return hashed(_docstrings(tree) if tree else content)
+def _reads_docstrings(content: bytes) -> bool:
+    """A decorator that only copies one does not."""
+    return bool(USES_DOCSTRINGS.search(_COPIED_DOCSTRING.sub(b"", content)))
+
+
+@functools.lru_cache(maxsize=1024)
+def _docstrings_digest(content: bytes) -> str:
+    tree = None if content.startswith(PARCEL_HEADER.encode()) else parsed(content)
+    return hashed(_docstrings(tree) if tree else b"")
 
 
 def _data_digest(
@@ -157,7 +172,7 @@ def _python(content: bytes) -> bytes:
     tree = parsed(content)
     if tree is None:
         return content
-    return digest_of(tree) + (_docstrings(tree) if USES_DOCSTRINGS.search(content) else b"")
+    return digest_of(tree) + (_docstrings(tree) if _reads_docstrings(content) else b"")
 
 
 def _docstrings(tree: ast.AST) -> bytes:

@@ -47,11 +47,14 @@ class Project:
                     self._newest[path] = read.digest
 
     def changes(self, record: Dependencies) -> list[Change]:
-        found = [
-            Change(path, what)
-            for path, read in self.counted(record).items()
-            if (what := self._change(record, path, read))
-        ]
+        changes: dict[str, str] = {}
+        for path, read in sorted(self.counted(record).items()):
+            what = self._change(record, path, read)
+            if what and path.endswith(DOCSTRINGS):
+                what = "has another docstring, which the code may read"
+            if what:
+                changes.setdefault(path.removesuffix(DOCSTRINGS), what)
+        found = list(map(Change._make, changes.items()))
         # A tracked file is in the record twice: by its name, and within its pattern.
         named = {self._absolute(path) for path, _ in found if not record.files[path].is_pattern}
         found = [change for change in found if not self._covers(record, change.path, named)]

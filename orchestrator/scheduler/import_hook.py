@@ -26,10 +26,12 @@ from typing import Any
 
 _HANDED_DOWN = "snapshot.pickle"
 _COPIES = {
-    "folders/access_log.py": "_orch_access_log.py",
     "import_hook.py": "sitecustomize.py",
     "loader_workers.py": "_orch_loader_workers.py",
-    "observing/audit_hook.py": "_orch_audit_hook.py",
+    **{
+        f"observing/hook/{name}.py": f"_orch_hook/{name}.py"
+        for name in ("__init__", "access_log", "audit_hook", "events", "native_io")
+    },
 }
 """The files of this folder that a trial's Pythons import, and their names there."""
 _NEVER_IMPORTED = (".yaml", ".yml", ".json", ".toml")
@@ -132,7 +134,7 @@ def hand_down(folder: Path, *, with_packages: bool) -> None:
         if type(finder).__name__ == FrozenSources.__name__:
             sources.update(vars(finder)["sources"])
             packages.update(vars(finder)["packages"] if with_packages else {})
-    folder.mkdir()
+    (folder / "_orch_hook").mkdir(parents=True)
     for name, copy in _COPIES.items():
         file = Path(__file__).parent / name
         (folder / copy).write_bytes(sources.get(str(file)) or file.read_bytes())
@@ -144,11 +146,8 @@ def hand_down(folder: Path, *, with_packages: bool) -> None:
 
 def _enter_child() -> None:
     here = Path(__file__)
-    audit_hook, access_log = import_module("_orch_audit_hook"), import_module("_orch_access_log")
-    for name, patch in {
-        **import_module("_orch_loader_workers").PATCHES,
-        **audit_hook.PATCHES,
-    }.items():
+    audit_hook = import_module("_orch_hook.audit_hook")
+    for name, patch in import_module("_orch_loader_workers").PATCHES.items():
         after_import(name, patch)
     sys.path[:] = [entry for entry in sys.path if entry != str(here.parent)]
     sources, packages, prefix = pickle.loads(here.with_name(_HANDED_DOWN).read_bytes())
@@ -160,7 +159,7 @@ def _enter_child() -> None:
         options = getattr(sys, "orig_argv", sys.argv)[1 : -len(sys.argv)]
         os.execv(sys.executable, [sys.executable, *options, __file__, *sys.argv])
     freeze(sources, packages if sys.prefix == prefix else {})
-    audit_hook.observe_child(access_log.note)
+    audit_hook.observe_child(after_import)
     # The one that this file hides.
     spec = PathFinder.find_spec("sitecustomize")
     if spec is not None and spec.loader is not None:

@@ -1,1 +1,1 @@
-"""The folders that trials write to: their own, and the working folder that they share."""
+"""A trial's own folder."""

@@ -22,12 +22,12 @@ from orchestrator.store.artifacts.folders import (
     read_marker,
     write_marker,
 )
-from orchestrator.store.files import Files, FolderFiles, PatientFiles
+from orchestrator.store.files import Files, FolderFiles, patiently
+from orchestrator.threads import in_background
 
 OWNER_SECONDS = 5
 """How often an attempt that works in the store looks whether a later one has taken over."""
 QUIET_PATIENCE = 30
-STORE_PATIENCE = 120
 _LINK = "trial-folder"
 
 
@@ -44,8 +44,7 @@ class TrialFolder:
     ) -> None:
         """Goes on in the assignment's folder if that is still open. Sets `stop` if it is lost."""
         attempt, earlier = assignment.checkpoint, assignment.folder
-        in_place = isinstance(files, FolderFiles)
-        self._files = files if in_place else PatientFiles(files, STORE_PATIENCE)
+        self._files = patiently(files)
         self._marker = earlier and read_marker(self._files, earlier)
         self.state = earlier if earlier and self._marker else attempt._replace(folder=OPEN)
         name = folder_name(self.state.trial, self.state.attempt)
@@ -70,9 +69,9 @@ class TrialFolder:
         self._lost = False
         self._take_over()
         self._at_start = without_logs(items_in(self.path))
-        self._sending, self._closed = threading.Lock(), threading.Event()
-        self._thread = threading.Thread(target=self._tend, args=[every], daemon=True)
-        self._thread.start()
+        self._sending = threading.Lock()
+        self._tending = contextlib.ExitStack()
+        self._tending.enter_context(in_background(lambda closed: self._tend(every, closed)))
 
     @property
     def changed(self) -> bool:
@@ -88,8 +87,7 @@ class TrialFolder:
 
     def close(self) -> State | None:
         """None for a folder that stayed empty, and so is gone. `OSError`: it could not be sent."""
-        self._closed.set()
-        self._thread.join()
+        self._tending.close()
         try:
             self.send(at_rest=True)
         except (OSError, ValueError) as error:
@@ -146,13 +144,13 @@ class TrialFolder:
                 self._stop.set()
         return not self._lost
 
-    def _tend(self, every: float) -> None:
-        while not self._closed.wait(every if self._mirror else OWNER_SECONDS):
+    def _tend(self, every: float, closed: threading.Event) -> None:
+        while not closed.wait(every if self._mirror else OWNER_SECONDS):
             try:
                 if self._mirror is None:
                     self._is_ours()
                 else:
-                    self._mirror.wait_until_quiet(min(every, QUIET_PATIENCE), self._closed)
+                    self._mirror.wait_until_quiet(min(every, QUIET_PATIENCE), closed)
                     self.send(at_rest=False)
             except (OSError, ValueError) as error:
                 self._warn(f"a trial's folder could not be sent, and the trial goes on: {error}")

@@ -22,8 +22,8 @@ _SHEBANG = re.compile(rb"#![^\n]*\b(ba|z|da|k)?sh\b")
 _COMMENT = re.compile(r"(?:^|(?<=\s))#.*")
 _VARIABLE = re.compile(r"\$\([^()]*\)|\$\{[^{}]*\}|\$\w+|\$[@*$]|`[^`]*`")
 _SEPARATORS = re.compile(r"""[\s"'=,;:|&()<>\[\]{}]+""")
-_REDIRECTED = re.compile(r"""(?:>|\btee\s+(?:-a\s+)?)\s*([^\s;|&)>]+)""")
-_COPIED_TO = re.compile(r"\b(?:cp|mv|rsync)\s[^\n;|&]*\s([^\s;|&)]+)")
+_REDIRECTED = re.compile(r"""(>+|\btee\s+(?:-a\s+)?)\s*([^\s;|&)>]+)""")
+_COPIED_TO = re.compile(r"\b(cp|mv|rsync)\s[^\n;|&]*\s([^\s;|&)]+)")
 _ONLY_A_PLACE = re.compile(r"\b(?:cd|pushd|mkdir|echo|printf|rm)\s[^\n;|&<(`]*|\b\w*PATH=\S*")
 _LONGEST_PATH = 4096
 
@@ -32,12 +32,18 @@ _LONGEST_PATH = 4096
 class Named:
     files: list[str] = field(default_factory=list)
     folders: list[str] = field(default_factory=list)
-    outputs: list[str] = field(default_factory=list)
-    """Patterns for the files that a shell writes, and for the logs that metrics are read from."""
+    outputs: list[tuple[str, bool | None]] = field(default_factory=list)
+    """Patterns for the files that a shell writes, each with whether it appends, and for the logs
+    that metrics are read from."""
     sets_python_path: bool = False
 
     def is_output(self, path: str) -> bool:
-        return any(fnmatch.fnmatchcase(path, pattern) for pattern in self.outputs)
+        return any(fnmatch.fnmatchcase(path, pattern) for pattern, _ in self.outputs)
+
+    def appends_to(self, path: str) -> bool | None:
+        """None unless a shell writes the file, and in only one way."""
+        ways = {way for pattern, way in self.outputs if fnmatch.fnmatchcase(path, pattern)} - {None}
+        return ways.pop() if len(ways) == 1 else None
 
     def add(self, words: Iterable[str], homes: Sequence[Path]) -> None:
         """Each word may be a path from one of the `homes`. Shell scripts are followed."""
@@ -77,11 +83,12 @@ class Named:
         text = _COMMENT.sub("", text).replace("\\\n", " ")
         # Twice, for "$(dirname "$0")" and its like. The rest of such a path starts from a home.
         text = _VARIABLE.sub("*", _VARIABLE.sub("*", text))
-        for target in [*_REDIRECTED.findall(text), *_COPIED_TO.findall(text)]:
+        for verb, target in [*_REDIRECTED.findall(text), *_COPIED_TO.findall(text)]:
             pattern = re.sub("[\"']", "", target)
             # A path that is all variables could be any file.
             if Path(pattern).stem.strip("*"):
-                self.outputs += [os.path.normpath(home / pattern) for home in homes]
+                appends = verb == ">>" or "-a" in verb
+                self.outputs += [(os.path.normpath(home / pattern), appends) for home in homes]
         text = _ONLY_A_PLACE.sub("", text)
         words = _SEPARATORS.split(text)
         with contextlib.suppress(ValueError):

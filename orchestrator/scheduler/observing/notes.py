@@ -2,19 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
-import threading
-import time
 from pathlib import Path
 
 from orchestrator.dependencies.record import Dependencies
 from orchestrator.scheduler.observing.observer import Observer
 from orchestrator.store.artifacts.checkpoints import State, write_note
 from orchestrator.store.files import Files
-
-NOTE_SECONDS = 0.5
-NOTE_SHARE = 0.005
-"""The most of a worker's time that goes to keeping a folder's note up to date."""
 
 
 class Notes:
@@ -25,7 +18,6 @@ class Notes:
         self._earlier = earlier
         self.written: dict[str, str] = {}
         """The id of the record in each note, by the note's name."""
-        self._thread: threading.Thread | None = None
 
     def write(self, state: State) -> None:
         record = self._observer.so_far()
@@ -37,21 +29,4 @@ class Notes:
 
     def follow(self, folder: State, path: Path) -> None:
         """A trial that works in a folder can be killed at any time, and resume from there."""
-        self._observer.enter_folder(path)
-        self._ended = threading.Event()
-        self._thread = threading.Thread(target=self._keep_writing, args=[folder], daemon=True)
-        self._thread.start()
-
-    def end(self) -> None:
-        if self._thread is not None:
-            self._ended.set()
-            self._thread.join()
-
-    def _keep_writing(self, folder: State) -> None:
-        pause = NOTE_SECONDS
-        while not self._ended.wait(pause):
-            began = time.thread_time()
-            # A store that fails for a moment must not disturb the trial.
-            with contextlib.suppress(OSError):
-                self.write(folder)
-            pause = max(NOTE_SECONDS, (time.thread_time() - began) / NOTE_SHARE)
+        self._observer.enter_folder(path, lambda: self.write(folder))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import glob
 import json
@@ -11,31 +12,42 @@ import re
 import tempfile
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
 
-from orchestrator.dependencies.digests import TEXT_SUFFIXES
-from orchestrator.dependencies.patterns import Track, is_marked
-from orchestrator.dependencies.record import ABSENT, Dependencies, Read
+from orchestrator.dependencies.digests import TEXT_SUFFIXES, docstrings_in_use
+from orchestrator.dependencies.patterns import Track, anchored, is_marked
+from orchestrator.dependencies.record import ABSENT, UNSTEADY, Dependencies, Read
 from orchestrator.grid.file.spec import Grid
 from orchestrator.grid.values.canonical import scalars
 from orchestrator.grid.workload.loading import Workload
 from orchestrator.grid.workload.revisions import declared_for
 from orchestrator.grid.workload.sources import source_files
 from orchestrator.privacy import is_hidden, shareable
-from orchestrator.scheduler.folders import access_log
 from orchestrator.scheduler.import_hook import after_import
-from orchestrator.scheduler.messages import Observed
-from orchestrator.scheduler.observing import audit_hook
-from orchestrator.scheduler.observing.audit_hook import Event, Hook, Places, Settings
+from orchestrator.scheduler.messages import Ending, Observed, Outcome
+from orchestrator.scheduler.observing.activity import Activity
 from orchestrator.scheduler.observing.carry_over import CarryOver
-from orchestrator.scheduler.observing.derived_files import note_outputs, with_origins
-from orchestrator.scheduler.observing.event_log import EventLog
+from orchestrator.scheduler.observing.derived_files import (
+    note_outputs,
+    origins_of,
+    wait_for_writers,
+)
+from orchestrator.scheduler.observing.hook import audit_hook, events
+from orchestrator.scheduler.observing.hook.audit_hook import Hook, Places, Settings
+from orchestrator.scheduler.observing.hook.events import Event, EventReader
 from orchestrator.scheduler.observing.named_files import Named
 from orchestrator.scheduler.observing.packages import versions_of
-from orchestrator.scheduler.observing.trial_files import Activity, TrialFiles
+from orchestrator.scheduler.observing.python_shims import write_shims
+from orchestrator.scheduler.observing.shared_files import SharedFiles
+from orchestrator.scheduler.observing.trial_files import TrialFiles
 from orchestrator.trial import Params
+
+LOOK_SECONDS = (0.25, 10)
+"""The least and the most time between two looks at a running attempt."""
+LOOK_SHARE = 0.005
+"""Within those, the most of a worker's time that goes to them."""
 
 _PACKAGES = Path(__file__).parents[3]
 _OWN_CODE = (str(_PACKAGES / "orchestrator"), str(_PACKAGES / "workloads"))
@@ -56,24 +68,33 @@ class Observer:
         grid's folder for the user.
         """
         self.activity = Activity(time.time_ns())
-        """That of the current attempt, as of the last `look`."""
+        """That of the current attempt, as of the last look."""
+        self.lock = threading.RLock()
+        """Whoever holds it keeps the thread of `keep_looking` still."""
+        self.shared_files = SharedFiles(grid, scratch / "attempt")
         self._grid, self._folder, self._home = grid, grid.path.parent, home
         self._track = Track(grid.execution.track, self._folder)
         self._files = TrialFiles(self._folder, self._track, frozen, self._counts)
-        self._log = EventLog(scratch / "observed")
-        skipped = (*_OWN_CODE, str(scratch))
-        settings = Settings(
-            str(scratch / "observed"), str(self._folder), (*TEXT_SUFFIXES,), skipped
+        self._settings = Settings(
+            log=str(scratch / "observed"),
+            attempt_file=str(scratch / "attempt"),
+            project=str(self._folder),
+            copied=tuple(TEXT_SUFFIXES),
+            skipped=(*_OWN_CODE, str(scratch)),
         )
-        self._settings, self._places = settings, Places(settings)
-        self._hook = Hook(settings, access_log.note)
+        self._log = EventReader(self._settings.log)
+        self._hook = Hook(self._settings)
+        self.paused, self.note_access = self._hook.paused, self._hook.note_access
         self._carry_over = CarryOver(self._files.texts)
         temporary = re.escape(os.path.realpath(tempfile.gettempdir()))
         self._scratch = re.compile(f"{temporary}/orch-[^/]*/")
         """Matches the temporary folders through which orch talks to a script."""
-        self._lock = threading.RLock()
+        self._is_running = self._is_blank = False
         self._links: dict[str, str] = {}
+        self._note_folder: Callable[[], None] | None = None
         self._written: set[str] = set()
+        self._digests: dict[str, str] = {}
+        """Of the files as this process has them, if it keeps them in a cache."""
         self._no_paths: set[str] = set()
         self._is_shareable: dict[str, bool] = {}
         self._sent: set[str] = set()
@@ -82,89 +103,126 @@ class Observer:
         self._packages = {"python": platform.python_version()}
         self._packages |= {name: metadata.version(name) for name in _installed("orch", "ray")}
         self._own_packages = dict(self._packages)
-        self.paused = self._hook.paused
-        os.environ[audit_hook.VARIABLE] = settings.encoded()
+        os.environ[audit_hook.VARIABLE] = self._settings.encoded()
         if grid.command is None:
-            self._hook.install()
+            self._hook.install(after_import)
             self._hook.note_imported()
-            for name, patch in audit_hook.PATCHES.items():
-                after_import(name, patch)
 
     def loaded(self, workload: Workload, data: Path, store: str) -> None:
         """What the workload's import has read counts for every trial."""
         self._workload = workload
         self._declared = declared_for(workload.files)
-        skipped = [*self._settings.skipped, *(f"{store}/{name}" for name in ("", "trials"))]
+        skipped = [*self._settings.skipped, store]
         if self._declared is not None:
             skipped += [str(self._declared.folder), str(data)]
-        self._places = Places(self._settings._replace(skipped=tuple(skipped)))
+        self._places = Places(self._settings._replace(skipped=(*skipped, f"{store}/trials")))
+        self._values: Params = {}
+        self._is_observed = True
         with self.paused():
-            self.look()
-            self._carry_over.add(self._relative(self._files.of(self.activity)), {})
+            self._take_events()
+            self._note_outputs()
+            self._carry(self._relative(self._read()))
 
     def begin(self, params: Params, seed: int) -> None:
-        with self._lock:
+        with self.lock:
             self._values = {**params, "seed": seed}
             self._is_observed = self._declared is None or self._names_code(params)
-            self._links = {}
+            self._links, self._note_folder, self._is_running = {}, None, True
             self._hook.forget()
-            self.activity = Activity(time.time_ns())
             if self._workload.command is not None:
                 self._packages = dict(self._own_packages)
-            if self._is_observed and (named := self._named(params, seed)):
+            named = self._named(params, seed) if self._is_observed else None
+            if named is not None:
                 with self.paused():
                     at_start = {path: self._files.as_it_is(path) for path in named.files}
                 self.activity = Activity(time.time_ns(), named, at_start)
+            elif self._is_blank:
+                self.activity.began = time.time_ns()
+            else:
+                self.activity = Activity(time.time_ns())
+            self._is_blank = named is None
 
-    def enter_folder(self, folder: Path) -> None:
-        """The trial's own files do not count, except for those that `inputs` links there."""
+    def enter_folder(self, folder: Path, note_folder: Callable[[], None]) -> None:
+        """The trial's own files do not count, except for those that `inputs` links there.
+
+        `note_folder` is called at each look until the attempt ends.
+        """
         working = folder / self._grid.subfolder
         inputs = self._grid.execution.inputs
-        with self._lock:
+        with self.lock:
             self._links = {_joined(working, name): _joined(self._folder, name) for name in inputs}
             self._links[str(folder)] = ""
+            self._note_folder = note_folder
+
+    def keep_looking(self) -> None:
+        """For a thread of its own."""
+        least, most = LOOK_SECONDS
+        while True:
+            began = time.thread_time()
+            if time.time_ns() > self.activity.began + least * 1e9:
+                self.look()
+            time.sleep(min(most, max(least, (time.thread_time() - began) / LOOK_SHARE)))
 
     def look(self) -> None:
-        """Brings `activity` up to date. Any thread may call it."""
-        with self._lock:
-            events = self._log.new_events()
-            if events:
-                self._quiet = None
-                with self.paused():
-                    for event in events:
-                        self._take(event)
+        """Writes down what other trials and later attempts need to know before this one ends."""
+        # A store that fails for a moment must not disturb the trial.
+        with self.lock, self.paused(), contextlib.suppress(OSError):
+            if self._is_running:
+                self._take_events()
+                self.shared_files.look(self.activity)
+                self._note_outputs()
+                if self._note_folder is not None:
+                    self._note_folder()
+
+    def shims(self) -> list[str]:
+        """The folders to put first in the attempt's PATH."""
+        hook = Path(self._settings.log).with_name("python")
+        return [str(write_shims(hook))] if self.activity.named.sets_python_path else []
+
+    def appends_to(self, log: Path, size: int) -> bool | None:
+        """Whether the attempt kept the bytes that the file had. None if its writer was not seen."""
+        with self.lock:
+            self._take_events()
+            kept = self.activity.kept_bytes.get(os.path.realpath(log))
+            if kept is not None:
+                return kept >= size
+            return self.activity.named.appends_to(self._users_path(os.path.normpath(log)) or "")
 
     def so_far(self) -> Dependencies:
         """What the attempt depends on up to now."""
-        with self._lock, self.paused():
-            self.look()
+        with self.lock, self.paused():
+            self._take_events()
             return self._record(self._own())
 
-    def finish(self) -> Observed:
-        with self._lock:
-            self.look()
+    def end(self, outcome: Outcome) -> None:
+        """Gives a finished attempt what it depends on, or fails it for a file that it shared."""
+        with self.lock:
+            self._is_running = False
+            self._take_events()
             self._log.trim()
-            named = self.activity.named
-            if self._quiet is not None and not (named.files or named.folders):
-                return self._quiet
-            with self.paused():
-                return self._finish()
+            if not self._is_blank:
+                with self.paused():
+                    self._note_outputs()
+                    self.shared_files.end(self.activity, outcome)
+            if outcome.ending == Ending.DONE:
+                named = self.activity.named
+                is_quiet = not (named.files or named.folders)
+                outcome.observed = (is_quiet and self._quiet) or self._observed()
+                outcome.warning = outcome.warning or outcome.observed.warning
 
-    def _finish(self) -> Observed:
-        activity, own = self.activity, self._own()
-        record = self._record(own)
+    def _observed(self) -> Observed:
+        with self.paused():
+            if self._is_observed:
+                wait_for_writers(self.activity)
+            own = self._own()
+            record = self._record(own)
+            warning = self._warning(record)
         if self._workload.command is None:
-            # A module that was imported stays as it was, whatever is written to its file.
-            written = [path for path in activity.writes if not path.endswith(".py")]
-            self._written.update(written)
-            self._carry_over.discard(set(map(self._from_home, written)))
-            only_named = set(map(self._from_home, activity.at_start.keys() - activity.reads.keys()))
-            self._carry_over.add({p: own[p] for p in own.keys() - only_named}, self._values)
+            self._carry(own)
         sources = {read.source for read in record.files.values() if read.source} - self._sent
         self._sent |= sources
         texts = {source: self._files.texts[source] for source in sources}
-        packages = json.dumps(self._packages, sort_keys=True)
-        observed = Observed(record, texts, packages, self._warning(record))
+        observed = Observed(record, texts, json.dumps(self._packages, sort_keys=True), warning)
         varies = own or self._track.added or self._carry_over.depends_on_values
         is_steady = self._workload.command is None and not varies
         if self._declared is not None:
@@ -172,32 +230,43 @@ class Observer:
         self._quiet = observed._replace(texts={}) if is_steady else None
         return observed
 
+    def _carry(self, own: dict[str, Read]) -> None:
+        """Keeps what a function has read, since later trials may get it from a cache."""
+        # A module that was imported stays as it was, whatever is written to its file.
+        written = [path for path in self.activity.writes if not path.endswith(".py")]
+        self._written.update(written)
+        self._carry_over.discard(set(map(self._from_home, written)))
+        unopened = self._unopened()
+        self._carry_over.add({path: own[path] for path in own.keys() - unopened}, self._values)
+        for path, read in own.items():
+            if path not in unopened or path not in self._digests:
+                self._digests[path] = read.digest
+
+    def _take_events(self) -> None:
+        new = self._log.new_events()
+        if new:
+            self._quiet, self._is_blank = None, False
+            with self.paused():
+                for event in new:
+                    self._take(event)
+
     def _take(self, event: Event) -> None:
-        if event.kind == audit_hook.PACKAGE:
+        if event.kind == events.PACKAGE:
             self._packages |= versions_of(event.path, event.detail)
-        elif event.kind == audit_hook.PYTHON:
+        elif event.kind == events.PYTHON:
             self._packages["python"] = event.detail
+        elif event.kind == events.ACCESS:
+            self.activity.accesses[event.detail][event.path] = None
         elif path := self._users_path(event.path):
             event = event._replace(path=path)
-            if event.kind == audit_hook.MANY:
-                self.activity.crowded.add((path, event.detail))
-            elif event.kind == audit_hook.LISTED:
-                self.activity.listed.add(path)
-            elif event.kind == audit_hook.RENAME:
-                self.activity.writes[path] = event
-            elif event.kind == audit_hook.WRITE:
-                self.activity.writes.setdefault(path, event)
-            elif event.kind == audit_hook.NAMED:
+            self._files.keep_copy(event)
+            if event.kind == events.NAMED:
                 self._take_named(event)
             else:
-                self._files.keep_copy(event)
-                events = self.activity.reads[path]
-                if not any(_is_repeat(event, earlier) for earlier in events):
-                    events.append(event._replace(detail=None))
+                self.activity.take(event)
 
     def _take_named(self, script: Event) -> None:
         named, at_start = self.activity.named, self.activity.at_start
-        self._files.keep_copy(script)
         at_start.setdefault(script.path, script._replace(detail=None))
         named.add([script.path], [self._folder])
         for path in set(named.files) - at_start.keys():
@@ -226,7 +295,9 @@ class Observer:
                 named.add(map(str, self._workload.files), [self._folder])
                 named.add_command(command.argv(params, seed), command.start)
                 logs = (source for source in command.sources if source.is_files)
-                named.outputs += [command.pattern(each, params, seed, _NO_FOLDER) for each in logs]
+                named.outputs += [
+                    (command.pattern(x, params, seed, _NO_FOLDER), None) for x in logs
+                ]
             else:
                 named.add(words, list(dict.fromkeys([Path.cwd(), self._grid.start_folder])))
                 if not (named.files or named.folders):
@@ -243,19 +314,41 @@ class Observer:
             self._quiet = None
         return names_code
 
-    def _own(self) -> dict[str, Read]:
-        """The files of this attempt alone."""
-        activity = self.activity
-        files = self._files.of(activity) if self._is_observed else {}
+    def _read(self) -> dict[str, Read]:
+        """What this attempt has read or named, by absolute path."""
+        if not self._is_observed:
+            return {}
+        files = self._files.of(self.activity)
         for file in source_files(list(map(Path, self._unseen_scripts())), self._folder):
             if str(file) not in files and self._counts(str(file)):
                 files[str(file)] = self._files.of_text(str(file), file.read_bytes())
-        if self._is_observed:
-            origins = with_origins(activity, files, self._folder)
-            files = {p: read for p, read in origins.items() if p in files or self._counts(p)}
-            note_outputs(activity, files)
-        patterns, tracked = self._files.tracked()
-        return self._relative(tracked | files) | patterns
+        origins = origins_of(self.activity, files, self._folder)
+        return files | {path: read for path, read in origins.items() if self._counts(path)}
+
+    def _own(self) -> dict[str, Read]:
+        """With what `track` adds, by their paths from the grid's folder."""
+        patterns, tracked = self._files.tracked(self.activity)
+        own = self._relative(tracked | self._read()) | patterns
+        for path in self._unopened() & own.keys() & self._digests.keys():
+            if self._digests[path] != own[path].digest:
+                own[path] = Read(UNSTEADY, is_pattern=own[path].is_pattern)
+        return own
+
+    def _unopened(self) -> set[str]:
+        """What counts for this attempt, although it was not seen to read it."""
+        only_named = self.activity.at_start.keys() - self.activity.reads.keys()
+        return {*map(self._from_home, only_named), *self._track.added}
+
+    def _note_outputs(self) -> None:
+        def dependencies() -> dict[str, Read]:
+            own = self._read()
+            carried = self._carry_over.counted(self._values, self._relative(own))
+            return {
+                anchored(path, self._folder) if read.is_pattern else str(self._on_node(path)): read
+                for path, read in carried.items()
+            } | own
+
+        note_outputs(self.activity, dependencies)
 
     def _unseen_scripts(self) -> list[str]:
         named = (path for path in self.activity.at_start if path.endswith(".py"))
@@ -264,6 +357,10 @@ class Observer:
     def _record(self, own: dict[str, Read]) -> Dependencies:
         files = self._carry_over.counted(self._values, own) if self._is_observed else {}
         files |= own
+        texts = {
+            path: self._files.texts[read.source] for path, read in files.items() if read.source
+        }
+        files |= {path: Read(digest) for path, digest in docstrings_in_use(texts).items()}
         self._ask_privacy([path for path, read in files.items() if read.source])
         for path, read in files.items():
             if read.source and not self._is_shareable[path]:

@@ -9,11 +9,12 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from orchestrator.dependencies.digests import (
     TEXT_SUFFIXES,
+    Version,
     content_digest,
     file_digest,
     hashed,
@@ -22,42 +23,22 @@ from orchestrator.dependencies.digests import (
 from orchestrator.dependencies.patterns import Track, anchored, signature
 from orchestrator.dependencies.record import ABSENT, UNSTEADY, Read
 from orchestrator.privacy import CONFIGURATION, LARGEST_BYTES
-from orchestrator.scheduler.observing.audit_hook import (
-    MODULE,
-    MOST_CHILDREN,
-    NAMED,
-    UPDATE,
-    Event,
-    is_crowded,
-)
-from orchestrator.scheduler.observing.named_files import Named
+from orchestrator.scheduler.observing.activity import CLOCK_TICK, Activity
+from orchestrator.scheduler.observing.hook.audit_hook import MOST_CHILDREN, is_crowded
+from orchestrator.scheduler.observing.hook.events import MODULE, NAMED, UPDATE, Event
 
-WEIGHTS = {".pt", ".pth", ".ckpt", ".tar", ".bin", ".safetensors", ".h5", ".keras"}
-"""Libraries write these natively and unseen, so one that changes during a trial is its output."""
 LOGGERS = {"wandb", "mlruns", "tensorboard", "lightning_logs"}
 """In `logger=wandb`, the word is not meant as the folder of that name."""
-CLOCK_TICK = 10_000_000
-"""The time that the kernel gives a file can lag by this many nanoseconds."""
 LISTING_SHARE = 0.01
 """The most of a worker's time that goes to listing one large folder again."""
 QUICK_LISTING_SECONDS = 0.05
 
 
-@dataclass
-class Activity:
-    """What one attempt has done so far. Paths are absolute."""
-
-    began: int
-    """Nanoseconds since 1970."""
-    named: Named = field(default_factory=Named)
-    at_start: dict[str, Event] = field(default_factory=dict)
-    """The named files as they were when it began."""
-    reads: defaultdict[str, list[Event]] = field(default_factory=lambda: defaultdict(list))
-    writes: dict[str, Event] = field(default_factory=dict)
-    """For each file, its first opening for writing, or its last renaming if it had one."""
-    listed: set[str] = field(default_factory=set)
-    crowded: set[tuple[str, str]] = field(default_factory=set)
-    """The folders below which it read many files, each with their suffix."""
+class _Listing(NamedTuple):
+    members: list[str]
+    digest: str | None
+    modified: int
+    """When the newest of them was."""
 
 
 class TrialFiles:
@@ -77,10 +58,11 @@ class TrialFiles:
         self._counts = counts
         self._known: dict[tuple[str, int, int, int], Read] = {}
         """By a file's path, size and times."""
-        self._listings: dict[str, tuple[float, list[str], str | None]] = {}
+        self._listings: dict[str, tuple[float, _Listing]] = {}
+        """The slow ones, each with the time until which it serves."""
 
     def keep_copy(self, event: Event) -> None:
-        if event.detail is not None:
+        if isinstance(event.detail, bytes):
             self._known[_version(event)] = self.of_text(event.path, event.detail)
 
     def of_text(self, path: str, text: bytes) -> Read:
@@ -89,14 +71,10 @@ class TrialFiles:
 
     def as_it_is(self, path: str) -> Event:
         """Like the event of a read at this moment."""
-        event = Event(NAMED, path, time.time_ns())
-        with contextlib.suppress(OSError):
-            status = Path(path).stat()
-            event = event._replace(
-                size=status.st_size, modified=status.st_mtime_ns, changed=status.st_ctime_ns
-            )
-            is_text = suffix_of(path) in TEXT_SUFFIXES or not suffix_of(path)
-            if is_text and event.size <= LARGEST_BYTES and _version(event) not in self._known:
+        event = Event(NAMED, path, time.time_ns(), *Version.of(path))
+        is_text = suffix_of(path) in TEXT_SUFFIXES or not suffix_of(path)
+        if is_text and event.size <= LARGEST_BYTES and _version(event) not in self._known:
+            with contextlib.suppress(OSError):
                 self.keep_copy(event._replace(detail=Path(path).read_bytes()))
         return event
 
@@ -122,18 +100,18 @@ class TrialFiles:
         for folder in dict.fromkeys(activity.named.folders):
             patterns += self._unobserved_in(folder, activity)
         for pattern in patterns:
-            members, digest = self._listing(pattern)
-            if digest is not None and activity.writes.keys().isdisjoint(members):
-                files[pattern] = Read(digest, is_pattern=True)
+            listing = self._listing(pattern)
+            if listing.members and activity.writes.keys().isdisjoint(listing.members):
+                files[pattern] = _pattern_as_read(listing, activity)
         return {path: read for path, read in files.items() if read is not None}
 
-    def tracked(self) -> tuple[dict[str, Read], dict[str, Read]]:
+    def tracked(self, activity: Activity) -> tuple[dict[str, Read], dict[str, Read]]:
         """What `track` adds: its patterns as they are written, and their files if they are few."""
         patterns, files = {}, {}
         for entry in self._track.added:
-            members, digest = self._listing(anchored(entry, self._folder))
-            patterns[entry] = Read(digest or ABSENT, is_pattern=True)
-            for path in members if len(members) <= MOST_CHILDREN else ():
+            listing = self._listing(anchored(entry, self._folder))
+            patterns[entry] = _pattern_as_read(listing, activity)
+            for path in listing.members if len(listing.members) <= MOST_CHILDREN else ():
                 files[path] = self._as_read(self.as_it_is(path))
         return patterns, files
 
@@ -160,7 +138,7 @@ class TrialFiles:
     def _is_unseen_output(self, events: list[Event], now: Event, activity: Activity) -> bool:
         """For a file that changed during the attempt, though no Python was seen to write it."""
         path = now.path
-        if suffix_of(path) in WEIGHTS or any(event.kind == UPDATE for event in events):
+        if any(event.kind == UPDATE for event in events):
             return True
         if path not in activity.reads:
             return suffix_of(path) not in TEXT_SUFFIXES
@@ -236,15 +214,14 @@ class TrialFiles:
         seen = set(map(suffix_of, _below(folder, activity.reads.keys() - activity.writes)))
         if not seen and any(_below(folder, activity.writes)):
             return
-        members, _ = self._listing(glob.escape(folder), with_digest=False)
         by_suffix = defaultdict(list)
-        for path in members:
+        for path in self._listing(glob.escape(folder), with_digest=False).members:
             by_suffix[Path(path).suffix].append(path)
         changed = {
             suffix
             for suffix, paths in by_suffix.items()
             if suffix.lower() not in seen
-            and any(_changed(path) >= activity.began for path in paths)
+            and any(Version.of(path).changed >= activity.began for path in paths)
         }
         if changed and not seen:
             # It is where the trial puts its output.
@@ -254,18 +231,30 @@ class TrialFiles:
             if suffix and suffix.lower() not in observed:
                 yield f"{glob.escape(folder)}/**/*{glob.escape(suffix)}"
 
-    def _listing(self, pattern: str, *, with_digest: bool = True) -> tuple[list[str], str | None]:
+    def _listing(self, pattern: str, *, with_digest: bool = True) -> _Listing:
         began = time.monotonic()
-        if pattern in self._listings and began < self._listings[pattern][0]:
-            _, members, digest = self._listings[pattern]
-            if digest is not None or not with_digest:
-                return members, digest
-        members = self._track.matching(pattern)
-        digest = signature(pattern, members) if with_digest else None
+        until, listing = self._listings.get(pattern, (0, None))
+        if listing and began < until and (listing.digest or not with_digest):
+            return listing
+        listing = _Listing(self._track.matching(pattern), None, 0)
+        if with_digest and listing.members:
+            digest = signature(pattern, listing.members)
+            modified = max(Version.of(path).modified for path in listing.members)
+            listing = _Listing(listing.members, digest, modified)
         seconds = time.monotonic() - began
         if seconds > QUICK_LISTING_SECONDS:
-            self._listings[pattern] = (began + seconds / LISTING_SHARE, members, digest)
-        return members, digest
+            self._listings[pattern] = (began + seconds / LISTING_SHARE, listing)
+        return listing
+
+
+def _pattern_as_read(listing: _Listing, activity: Activity) -> Read:
+    """It is hashed afterwards, which is as good if nobody else has touched it since it was read."""
+    is_recent = activity.began < listing.modified <= time.time_ns()
+    if is_recent and activity.writes.keys().isdisjoint(listing.members):
+        reads = (activity.reads[path][0].at for path in activity.reads.keys() & listing.members)
+        if min(reads, default=activity.began) < listing.modified:
+            return Read(UNSTEADY, is_pattern=True)
+    return Read(listing.digest or ABSENT, is_pattern=True)
 
 
 def _version(event: Event) -> tuple[str, int, int, int]:
@@ -274,10 +263,3 @@ def _version(event: Event) -> tuple[str, int, int, int]:
 
 def _below(folder: str, paths: Iterable[str]) -> Iterator[str]:
     return (path for path in paths if path.startswith(f"{folder}/"))
-
-
-def _changed(path: str) -> int:
-    try:
-        return os.stat(path).st_ctime_ns  # noqa: PTH116
-    except OSError:
-        return 0

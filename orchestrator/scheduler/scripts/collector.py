@@ -14,7 +14,7 @@ from orchestrator.metric_log.attempts import continued
 from orchestrator.metric_log.merging import merged
 from orchestrator.metric_log.rows import Row
 from orchestrator.scheduler.scripts.history import Attempt, HistoryWriter, last_attempt
-from orchestrator.scheduler.scripts.logs.matched_files import MatchedFiles
+from orchestrator.scheduler.scripts.logs.matched_files import AppendsTo, MatchedFiles
 from orchestrator.scheduler.scripts.logs.printed import Pattern, PrintedLines
 from orchestrator.scheduler.scripts.logs.text_files import JsonLines
 from orchestrator.scheduler.scripts.logs.wandb_calls import WandbCalls
@@ -30,6 +30,11 @@ NO_WANDB_NUMBERS = (
     "the script gave wandb no number. Check that its W&B logging is on, and that any wrapper "
     "adds to PYTHONPATH and does not replace it"
 )
+UNDECIDED = (
+    "{} still begins with the rows of an earlier run, and orch could not see whether the script "
+    "appended to them or wrote them again. Give each trial a log of its own, with `workdir: trial` "
+    "or {{dir}}"
+)
 
 
 class BadMetrics(Exception):
@@ -44,7 +49,12 @@ class Collector:
     """Each look makes the log anew from what the sources hold, so earlier looks leave no trace."""
 
     def __init__(
-        self, trial: Trial, own_file: Path, sources: Mapping[Source, str], history: Path | None
+        self,
+        trial: Trial,
+        own_file: Path,
+        sources: Mapping[Source, str],
+        history: Path | None,
+        appends_to: AppendsTo | None = None,
     ) -> None:
         """Made before the script starts. `sources` gives each one's glob or regular expression."""
         self._trial = trial
@@ -70,7 +80,7 @@ class Collector:
         )
         self._sources = _sources(self._earlier)
 
-        self._files = [MatchedFiles(*each, trial.dir, {}) for each in globs.items()]
+        self._files = [MatchedFiles(*each, trial.dir, {}, appends_to) for each in globs.items()]
         attempt = Attempt(self._earlier)
         for files, left in zip(self._files, self._left_behind, strict=True):
             attempt.inherited |= files.pass_over(carried_on=left.without_steps())
@@ -160,6 +170,8 @@ class Collector:
             source, paths = files.source, [*files.readers, *left.readers]
             logs = [*files.logs().values(), *left.logs().values()]
             rows = [row for log in logs for row in log]
+            for path in files.undecided():
+                yield UNDECIDED.format(path), source
             if not paths:
                 yield self._no_file(source), source
             elif not any(row.values for row in rows) and not (left.readers and earlier):

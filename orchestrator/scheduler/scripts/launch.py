@@ -12,14 +12,15 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.grid.file.keys.metric_sources import WANDB
 from orchestrator.grid.workload.command import Command
-from orchestrator.scheduler.folders import access_log
 from orchestrator.scheduler.messages import Stop, Stopped
+from orchestrator.scheduler.observing.hook.access_log import REPORT, REPORTED
+from orchestrator.scheduler.observing.observer import Observer
 from orchestrator.scheduler.processes import OomWatch
 from orchestrator.scheduler.scripts.collector import BadMetrics, Collector
 from orchestrator.scheduler.scripts.logs.printed import overheard
@@ -67,7 +68,7 @@ class Script:
     timeout: float | None = None
     at_terminal: Callable[[Launch], None] | None = None
     """With this, the script gets our standard input, and this is told how it is started."""
-    first_in_path: Path | None = None
+    observer: Observer | None = None
 
     def run(
         self,
@@ -84,10 +85,9 @@ class Script:
             patterns = {
                 s: command.pattern(s, params, trial.seed, trial.dir) for s in command.sources
             }
-            collector = Collector(trial, metrics, patterns, history)
-            globs = [pattern for source, pattern in patterns.items() if source.kind != "stdout"]
-            for pattern in globs:
-                access_log.note(access_log.REPORT, pattern)
+            appends_to = self.observer.appends_to if self.observer else None
+            collector = Collector(trial, metrics, patterns, history, appends_to)
+            self._note(REPORT, (glob for source, glob in patterns.items() if source.is_files))
             launch = self._launch(params, trial, metrics)
             if self.at_terminal is not None:
                 self.at_terminal(launch)
@@ -109,8 +109,12 @@ class Script:
                     collector.close(ended_well=False)
                 raise
             collector.close(ended_well=True)
-            for path in collector.paths():
-                access_log.note(access_log.REPORTED, str(path))
+            self._note(REPORTED, map(str, collector.paths()))
+
+    def _note(self, access: str, logs: Iterable[str]) -> None:
+        if self.observer is not None:
+            for log in logs:
+                self.observer.note_access(access, log)
 
     def _launch(self, params: Params, trial: Trial, metrics: Path) -> Launch:
         command, port = self.command, str(_free_port())
@@ -126,13 +130,12 @@ class Script:
         }
         if TORCHRUN_GRACE not in os.environ:
             variables[TORCHRUN_GRACE] = str(math.ceil(self.grace))
+        programs = self.observer.shims() if self.observer else []
         if not {"VIRTUAL_ENV", "CONDA_PREFIX"} & os.environ.keys():
             # With no environment activated, `python` means the one that runs orch.
-            folders = [str(Path(sys.executable).parent), *os.get_exec_path()]
-            variables["PATH"] = os.pathsep.join(folders)
-        if self.first_in_path is not None:
-            others = variables.get("PATH", os.pathsep.join(os.get_exec_path()))
-            variables["PATH"] = os.pathsep.join([str(self.first_in_path), others])
+            programs.append(str(Path(sys.executable).parent))
+        if programs:
+            variables["PATH"] = os.pathsep.join([*programs, *os.get_exec_path()])
         python_path = [os.environ.get("PYTHONPATH", "")]
         if command.in_own_folder:
             # For `python -m`, which looks in the working folder.

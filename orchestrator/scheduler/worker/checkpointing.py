@@ -78,7 +78,6 @@ class ResumingTrial(Trial):
 
     def close(self, outcome: Outcome) -> None:
         """Sends its folder, and adds to the outcome what the attempt has left in the store."""
-        self._notes.end()
         outcome.saved, outcome.uses_checkpoints = self.saved, self.uses_checkpoints
         outcome.worker_spent |= self.needs_new_worker
         if self._folder is not None:

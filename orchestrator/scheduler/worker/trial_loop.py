@@ -20,7 +20,6 @@ import ray
 from orchestrator.errors import OrchError
 from orchestrator.grid.file.spec import Grid
 from orchestrator.grid.workload.loading import load_workload
-from orchestrator.scheduler.folders.shared_files import SharedFiles
 from orchestrator.scheduler.gpus import nvml
 from orchestrator.scheduler.gpus.peak_memory import with_gpu_peak
 from orchestrator.scheduler.import_hook import hand_down
@@ -38,7 +37,6 @@ from orchestrator.scheduler.monitoring.live_metrics import LiveMetrics
 from orchestrator.scheduler.monitoring.worker_files import WorkerFiles
 from orchestrator.scheduler.observing.notes import Notes
 from orchestrator.scheduler.observing.observer import Observer
-from orchestrator.scheduler.observing.python_shims import write_shims
 from orchestrator.scheduler.processes import WORKER_MARK, end_marked, oom_kills
 from orchestrator.scheduler.worker.checkpointing import ResumingTrial
 from orchestrator.scheduler.worker.config import WorkerConfig
@@ -102,10 +100,11 @@ class Worker:
         )
         if files := store.reach():
             self._files = files
-        self._shared_files = SharedFiles(grid, store.url, files, self._own.folder, store.text)
+        self._observer.shared_files.connect(store.url, files, store.text)
         self._cleaner = ProcessCleaner(sources) if grid.command is None else None
         self._capture.forward()
-        threading.Thread(target=self._keep_reporting, daemon=True).start()
+        for work in (self._keep_reporting, self._observer.keep_looking):
+            threading.Thread(target=work, daemon=True).start()
         return WorkerInfo(
             node,
             host,
@@ -143,6 +142,8 @@ class Worker:
             self._runner = Runner(grid)
             config.check_data(grid, workload)
         self._observer.loaded(workload, config.data, config.store.url)
+        if self._runner.script is not None:
+            self._runner.script.observer = self._observer
 
     def _find_gpu(self) -> tuple[str, int] | str:
         """As `Runner.gpu`, with NVML's answer where packing needs one."""
@@ -176,10 +177,8 @@ class Worker:
     def _begin(self, assignment: Assignment, cells: list[Params]) -> ResumingTrial:
         runner, observer = self._runner, self._observer
         os.chdir(self._working_folder)
-        self._shared_files.begin(assignment)
+        observer.shared_files.begin(assignment)
         observer.begin(cells[0], assignment.seed)
-        if runner.script is not None and observer.activity.named.sets_python_path:
-            runner.script.first_in_path = write_shims(self._own.folder / "python")
         trial = ResumingTrial(
             assignment,
             runner.eval_values(cells),
@@ -214,7 +213,7 @@ class Worker:
         )
         self._crash_recorder.set_timeout(None)
         self._returned = True
-        with self._reporting:
+        with self._reporting, self._observer.lock:
             left = cleaner and cleaner.clear()
         if left and outcome.ending == Ending.DONE and not self._execution.fresh:
             outcome.worker_spent = True
@@ -230,13 +229,9 @@ class Worker:
     def _end(self, trial: ResumingTrial, outcome: Outcome) -> None:
         """Stores what the attempt leaves, and completes its outcome."""
         outcome.warning = trial.warning or outcome.warning
-        if self._shared_files.is_touched:
-            with self._observer.paused():
-                self._shared_files.end(outcome)
+        self._observer.end(outcome)
         trial.close(outcome)
         if outcome.ending == Ending.DONE:
-            outcome.observed = self._observer.finish()
-            outcome.warning = outcome.warning or outcome.observed.warning
             trial.store_model(outcome)
         elif self._used and os.strerror(errno.EMFILE) in outcome.cause:
             # Earlier trials hold some of those files, and a new worker has none.
@@ -267,8 +262,6 @@ class Worker:
         trial = self._trial
         if trial is not None:
             self._own.write_progress(trial.current_progress()._replace(returned=self._returned))
-            with self._observer.paused():
-                self._shared_files.look()
 
 
 def _node_is_ending() -> bool:

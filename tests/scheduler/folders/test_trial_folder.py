@@ -62,7 +62,7 @@ def test_a_folder_that_could_not_be_sent_outlasts_the_next_attempt_on_its_node(s
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("tempfile.tempdir", str(tmp_path))
-        patch.setattr("orchestrator.scheduler.folders.trial_folder.STORE_PATIENCE", 0)
+        patch.setattr("orchestrator.scheduler.folders.trial_folder.patiently", lambda files: files)
         first = begin(1)
         (first.path / "early.pt").write_text("sent")
         first.send(at_rest=True)

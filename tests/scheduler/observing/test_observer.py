@@ -1,12 +1,16 @@
 """What a script's result depends on. The scripts are real, and run without Ray."""
 
+import contextlib
 import json
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
+import threading
+import time
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
@@ -17,15 +21,18 @@ from orchestrator.grid.file.reader import read_grid
 from orchestrator.grid.workload import fresh_import
 from orchestrator.grid.workload.loading import load_workload
 from orchestrator.scheduler.import_hook import hand_down
+from orchestrator.scheduler.messages import Ending, Outcome, Stop
 from orchestrator.scheduler.observing.carry_over import CarryOver
 from orchestrator.scheduler.observing.observer import Observer
-from orchestrator.scheduler.observing.python_shims import write_shims
+from orchestrator.scheduler.scripts.collector import BadMetrics
+from orchestrator.scheduler.scripts.launch import Script
 from orchestrator.store.opening import open_store
 from orchestrator.store.staleness.dependencies import (
     DependencyWriter,
     read_dependencies,
     write_dependencies,
 )
+from orchestrator.trial import Trial
 
 
 @pytest.fixture
@@ -34,20 +41,35 @@ def lab(lab):
     return lab
 
 
-def observe(lab, command, keys="", meanwhile=None, **params):
-    """`meanwhile` is called when the script prints a line, and the script then gets one."""
+@contextlib.contextmanager
+def attempt(lab, command, keys="", trial="t", **params):
+    """Gives an observer whose attempt has begun, and its workload."""
     text = f"command: {json.dumps(command)}\nparams: {json.dumps(params)}\n{keys}"
     grid = read_grid(lab.write("grid.yaml", text))
     scratch = Path(tempfile.mkdtemp(dir=lab.folder.parent))
     with mock.patch.dict(os.environ, lab.environment), fresh_import.borrowed():
         hand_down(scratch / "python", with_packages=False)
         observer, workload = Observer(grid, lab.folder, {}, scratch), load_workload(grid)
+        store = open_store(lab.folder.parent / "store")
         observer.loaded(workload, lab.folder / "data", str(lab.folder / "results"))
+        observer.shared_files.connect(store.url, store, "run")
+        checkpoint = SimpleNamespace(trial=trial, attempt=time.time_ns())
+        observer.shared_files.begin(SimpleNamespace(checkpoint=checkpoint, inputs={}))
         observer.begin(params, 0)
-        folders = [str(Path(sys.executable).parent), os.environ["PATH"]]
-        if observer.activity.named.sets_python_path:
-            folders.insert(0, str(write_shims(scratch / "python")))
+        folders = [*observer.shims(), str(Path(sys.executable).parent), os.environ["PATH"]]
         os.environ["PATH"] = os.pathsep.join(folders)
+        yield observer, workload
+
+
+def ended(observer):
+    outcome = Outcome(Ending.DONE)
+    observer.end(outcome)
+    return outcome.observed
+
+
+def observe(lab, command, keys="", meanwhile=None, trial="t", **params):
+    """`meanwhile` is called when the script prints a line, and the script then gets one."""
+    with attempt(lab, command, keys, trial, **params) as (observer, workload):
         pipes = dict.fromkeys(["stdin", "stdout"], subprocess.PIPE)
         with subprocess.Popen(workload.argv(params, 0), cwd=lab.folder, **pipes) as script:
             if meanwhile:
@@ -55,7 +77,7 @@ def observe(lab, command, keys="", meanwhile=None, **params):
                 meanwhile()
             script.communicate(b"\n")
         assert script.returncode in (0, -9)
-        return observer.finish()
+        return ended(observer)
 
 
 def changes(lab, observed, track=()):
@@ -105,8 +127,7 @@ def test_outputs_hidden_files_caches_and_installed_packages_do_not_count(lab):
         open("own.txt", "w").write("1")
         open("draft", "w").write("1")
         os.replace("draft", "out/renamed.txt")
-        os.system("echo 1 > be" + "st.pt")
-        names = ["own.txt", "out/renamed.txt", "best.pt", ".env", "cache/a.txt", "results/a.txt"]
+        names = ["own.txt", "out/renamed.txt", ".env", "cache/a.txt", "results/a.txt"]
         for name in [*names, sys.argv[1], "grid.yaml", "/etc/passwd", os.__file__]:
             open(name).read()
         """,
@@ -125,14 +146,86 @@ def test_outputs_hidden_files_caches_and_installed_packages_do_not_count(lab):
 
 
 def test_a_file_counts_as_it_was_read_and_not_as_it_is_when_the_trial_ends(lab):
-    lab.write("a.py", "open('c.yaml').read(); open('d.csv').read(); print(flush=True); input()")
-    files = {"c.yaml": "a: 1", "d.csv": "1"}
+    files = {"c.yaml": "a: 1", "d.csv": "1", "t.pt": "1", "tracked/e.csv": "1"}
+    lab.write("a.py", f"for f in {list(files)[:3]}: open(f).read()\nprint(flush=True); input()")
     for name, text in files.items():
         lab.write(name, text)
-    observed = observe(lab, "python a.py", meanwhile=lambda: [lab.write(n, "22") for n in files])
-    assert changes(lab, observed) == ["c.yaml changed", "d.csv changed while the trial ran"]
+    observed = observe(
+        lab, "python a.py", "track: [tracked]", lambda: [lab.write(n, "22") for n in files]
+    )
+    unsteady = [f"{name} changed while the trial ran" for name in ("d.csv", "t.pt", "tracked")]
+    assert changes(lab, observed) == ["c.yaml changed", *unsteady]
     lab.write("c.yaml", "a: 1")
-    assert changes(lab, observed) == ["d.csv changed while the trial ran"]
+    assert changes(lab, observed) == unsteady
+
+
+def test_docstrings_count_in_every_file_once_one_of_them_reads_docstrings(lab):
+    lab.write("a.py", "import prompt\nlen(prompt.__doc__)")
+    lab.write("b.py", "import prompt\ndef wrap(f, g): f.__doc__ = g.__doc__")
+    lab.write("prompt.py", "'Be brief.'")
+    reads, copies = observe(lab, "python a.py"), observe(lab, "python b.py")
+    lab.write("prompt.py", "'Be brief.'  # Why.")
+    assert changes(lab, reads) == []
+    lab.write("prompt.py", "'Think first.'")
+    assert changes(lab, reads) == ["prompt.py has another docstring, which the code may read"]
+    assert changes(lab, copies) == []
+    today = Project(lab.folder, None, [])
+    assert today.changes(today.updated(reads.record)) == []
+
+
+def test_what_native_libraries_read_and_write_is_seen(lab):
+    import numpy as np
+    import polars as pl
+    from safetensors.numpy import save_file
+
+    for name in ("shards/1.parquet", "table/a=1/1.parquet"):
+        pl.DataFrame({"x": [1]}).write_parquet(lab.write(name, ""))
+    save_file({"w": np.zeros(1)}, lab.folder / "teacher.safetensors")
+    lab.write(
+        "a.py",
+        """
+        import pickle, polars, pyarrow.parquet, safetensors.numpy
+        frame = pickle.loads(pickle.dumps(polars.read_parquet))(source="shards/*.parquet")
+        pyarrow.parquet.read_table("table")
+        weights = safetensors.numpy.load_file("teacher.safetensors")
+        frame.write_csv("out.csv")
+        safetensors.numpy.save_file(weights, "best.safetensors")
+        open("out.csv"), safetensors.numpy.load_file("best.safetensors")
+        """,
+    )
+    read = {"a.py", "shards/1.parquet", "table/a=1/1.parquet", "teacher.safetensors"}
+    globs = {"shards/*.parquet", "table/a=1/*.parquet"}
+    assert set(observe(lab, "python a.py").record.files) == read | globs
+
+
+ROWS = "'loss\\n9\\n8\\n7\\n'"
+WRITERS = {
+    "rewrites": (f"python -c \"open('log.csv', 'w').write({ROWS})\"", [9, 8, 7]),
+    "appends": ("python -c \"open('log.csv', 'a').write('7')\"", [7]),
+    "begins anew, and appends": (
+        "echo loss > log.csv; python -c \"open('log.csv', 'a').write('9\\n8\\n7')\"",
+        [9, 8, 7],
+    ),
+    "reads and adds a row": (
+        "python -c \"old = open('log.csv').read(); open('log.csv', 'w').write(old + '7')\"",
+        [7],
+    ),
+    "a shell rewrites": (f"printf {ROWS} > log.csv", [9, 8, 7]),
+    "a shell appends": ("echo 7 >> log.csv", [7]),
+    "nobody knows": ("echo 7 | dd of=log.csv oflag=append conv=notrunc", None),
+}
+
+
+@pytest.mark.parametrize(("line", "losses"), WRITERS.values(), ids=WRITERS)
+def test_a_log_that_keeps_its_first_rows_is_read_as_it_was_written(lab, line, losses):
+    lab.write("log.csv", "loss\n9\n8\n")
+    lab.write("run.sh", line)
+    trial = Trial()
+    with attempt(lab, "sh run.sh", "metrics: {csv: log.csv}") as (observer, workload):
+        script = Script(workload.command, Stop(), grace=1, observer=observer)
+        with contextlib.nullcontext() if losses else pytest.raises(BadMetrics, match="not see"):
+            script.run({}, trial)
+            assert list(trial.values.values()) == losses
 
 
 @pytest.mark.parametrize("look", ["open", "os.path.isfile"])
@@ -217,6 +310,16 @@ def test_a_prepared_file_carries_what_it_was_made_from_and_a_download_nothing(la
     assert changes(lab, reader) == changes(lab, observe(lab, "python a.py")) == told
     (lab.folder / "made.txt").unlink()
     assert [changes(lab, observe(lab, "python a.py")) for _ in range(2)] == [[], []]
+
+
+def test_a_prepared_file_carries_its_origins_to_a_reader_that_ends_before_its_writer(lab):
+    lab.write("prepare.py", "open('made.txt', 'w').write(open('raw.txt').read())")
+    lab.write("a.py", "open('made.txt').read()")
+    lab.write("raw.txt", "1")
+    with attempt(lab, "python prepare.py", trial="writer") as (writer, workload):
+        subprocess.run(workload.argv({}, 0), cwd=lab.folder, check=True)
+    threading.Timer(1, writer.look).start()
+    assert "raw.txt" in observe(lab, "python a.py").record.files
 
 
 def test_a_python_that_cannot_be_observed_is_named_and_its_imports_count(lab):

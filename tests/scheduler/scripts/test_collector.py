@@ -304,10 +304,3 @@ def test_lightnings_placeholders_are_no_values(attempt, first, announced, steps,
         for step in steps:
             writer.add_scalar("loss", 0.5, step)
     assert run.end() == {"loss": ({0: first} if kept else {}) | dict.fromkeys(steps, 0.5)}
-
-
-def test_a_longer_run_that_rewrites_a_file_with_the_same_start_has_all_its_rows(attempt, tmp_path):
-    (log := tmp_path / "shared.csv").write_text("step,loss\n1,9\n2,8\n")
-    run = attempt("csv", str(log))
-    run.write(log, "step,loss\n1,9\n2,8\n3,7\n4,6\n", "w")
-    assert run.end() == {"loss": {1: 9, 2: 8, 3: 7, 4: 6}}

@@ -12,7 +12,7 @@ import polars as pl
 
 from orchestrator import privacy
 from orchestrator.commands.upkeep.bundle.layout import BUILT_IN, Sources, code_on_disk
-from orchestrator.dependencies.digests import TEXT_SUFFIXES, suffix_of
+from orchestrator.dependencies.digests import DOCSTRINGS, TEXT_SUFFIXES, suffix_of
 from orchestrator.dependencies.record import ABSENT, Dependencies
 from orchestrator.description import PARAM, Description, param_names
 from orchestrator.errors import InputError
@@ -104,7 +104,7 @@ def _add_as_read(
             if read.source not in texts:
                 # The source and configuration that a pattern matches are in the record one by one.
                 is_data = not read.is_pattern or suffix_of(path) not in {"", *TEXT_SUFFIXES}
-                if is_data and read.digest != ABSENT:
+                if is_data and read.digest != ABSENT and not path.endswith(DOCSTRINGS):
                     unsaved.add(path)
             elif path not in private:
                 text = texts[read.source]

@@ -9,11 +9,12 @@ import selectors
 import subprocess
 import threading
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from orchestrator.metric_log.rows import Row
 from orchestrator.scheduler.scripts.logs.fields import RowReader, value_of
+from orchestrator.threads import in_background
 
 LONGEST_LINE = 1 << 16
 _PIPE_BYTES = 1 << 20
@@ -139,18 +140,18 @@ def _value(text: str | None) -> float | str | None:
     return number if isinstance(number, float) else whole
 
 
-@contextlib.contextmanager
-def overheard(process: subprocess.Popen[bytes], printed: PrintedLines) -> Iterator[None]:
+def overheard(
+    process: subprocess.Popen[bytes], printed: PrintedLines
+) -> contextlib.AbstractContextManager[None]:
     """Passes what a process prints into its pipe on to our own output, and to `printed`.
 
     Both of its streams share that pipe, since two pipes would lose the order of their lines.
     """
     if process.stdout is None:
-        yield
-        return
-    pipe, ended = process.stdout.fileno(), threading.Event()
+        return contextlib.nullcontext()
+    pipe = process.stdout.fileno()
 
-    def listen() -> None:
+    def listen(ended: threading.Event) -> None:
         with selectors.DefaultSelector() as selector:
             selector.register(pipe, selectors.EVENT_READ)
             last = False
@@ -167,10 +168,4 @@ def overheard(process: subprocess.Popen[bytes], printed: PrintedLines) -> Iterat
                 printed.hear(chunk)
         printed.hear(b"")
 
-    thread = threading.Thread(target=listen, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        ended.set()
-        thread.join()
+    return in_background(listen)

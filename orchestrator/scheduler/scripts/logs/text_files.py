@@ -29,8 +29,7 @@ class TextFile(RowReader):
         super().__init__(step_field)
         self.inherited = inherited
         """What earlier processes wrote, for as long as the file starts with it."""
-        self._before: list[Row] = []
-        """The rows of what is inherited."""
+        self.inherited_rows: list[Row] = []
         self._path = path
         self._name = name or path.name
 
@@ -42,40 +41,36 @@ class TextFile(RowReader):
         """`final`: the script has ended well, so the file is whole."""
         raise NotImplementedError
 
-    def whole_curve(self) -> list[Row]:
-        """The inherited rows too, if the new ones carry them on at the same pace.
-
-        A longer run that wrote the file anew then began with the same numbers, and looks exactly
-        like one that appended to it.
-        """
+    def goes_on_from_inherited(self) -> bool:
+        """Whether its rows could as well be the rest of a longer run with the same first rows."""
         old, new = (
-            list(dict.fromkeys(row.step for row in rows if row.step is not None))
-            for rows in (self._before, self.rows)
+            next((row.step for row in rows if row.step is not None), None)
+            for rows in (self.inherited_rows, self.rows)
         )
-        if len(old) < 2 or len(new) < 2 or not set(old).isdisjoint(new):
-            return self.rows
-        is_even = old[-1] - old[-2] == new[0] - old[-1] == new[1] - new[0] > 0
-        return self._before + self.rows if is_even else self.rows
+        return bool(self.inherited_rows and self.rows) and (old is None or new is None or new > old)
+
+    def _inherited_part(self, data: bytes) -> bytes:
+        start = data[: self.inherited[0]] if self.inherited else b""
+        return start if _content(start) == self.inherited else b""
 
 
 class _LineFile(TextFile):
     """Parses each line once, unless the file was written anew."""
 
     _parsed: bytes | None = None
-    _size = 0
+    _size = _inherited_size = 0
 
     def read(self, final: bool) -> None:
         data = self._path.read_bytes()
-        self._size = len(data)
-        if self._parsed is None or not data.startswith(self._parsed):
+        inherited = self._inherited_part(data)
+        is_same_start = self._parsed is not None and data.startswith(self._parsed)
+        if not is_same_start or len(inherited) != self._inherited_size:
             self._begin()
             self._parsed = b""
-            if self.inherited and _content(data[: self.inherited[0]]) == self.inherited:
-                # For the header. A torn last line goes too, or it would spoil the next writer's.
-                self._parse(data[: self.inherited[0]], final=True)
-                self._before, self.rows, self.problems = self.rows, [], []
-            else:
-                self.inherited = None
+            # For the header. A torn last line goes too, or it would spoil the next writer's.
+            self._parse(inherited, final=True)
+            self.inherited_rows, self.rows, self.problems = self.rows, [], []
+        self._size, self._inherited_size = len(data), len(inherited)
         self._parse(data, final)
 
     def has_grown(self) -> bool:
@@ -84,7 +79,6 @@ class _LineFile(TextFile):
 
     def _begin(self) -> None:
         self.rows, self.problems = [], []
-        self._before = []
         self._number = 0
 
     def _parse(self, data: bytes, final: bool) -> None:
@@ -185,9 +179,10 @@ class JsonFile(TextFile):
 
     def read(self, final: bool) -> None:
         data = self._path.read_bytes()
+        self.problems = []
         if _content(data) == self.inherited:
+            self.rows = []
             return
-        self.inherited, self.problems = None, []
         try:
             self.rows = self._rows(_with_numbers(json.loads(data)))
         except ValueError as error:

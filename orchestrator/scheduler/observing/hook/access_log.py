@@ -1,10 +1,9 @@
 """For each file that trials write outside their own folders, a log that all their processes share.
 
 The audit hook appends to it just before each access, so the log's order is that of the accesses.
-Like the hook, this imports nothing of orch, since every Python that a trial starts loads a copy.
 """
 
-# ruff: noqa: PTH110, PTH116, PTH118, PTH123
+# ruff: noqa: PTH103, PTH110, PTH114, PTH116, PTH118, PTH123
 
 from __future__ import annotations
 
@@ -14,9 +13,6 @@ import re
 import time
 import zlib
 from typing import NamedTuple
-
-VARIABLE = "ORCH_ACCESS_LOG"
-"""Holds the `Settings` of the attempt that is running."""
 
 REPLACE, APPEND, REMOVE, READ = "replace", "append", "remove", "read"
 REPORT, REPORTED = "report", "reported"
@@ -33,20 +29,7 @@ END_BYTES = 512
 PIECE_BYTES = 16
 
 _TRIALS_FOLDER = re.compile(r"trials/\w+-\d+(/|$)")
-_counts: dict[tuple[str, str], int] = {}
-_counted_for = ""
-
-
-class Settings(NamedTuple):
-    logs: str
-    """The folder of the logs."""
-    store: str
-    touched: str
-    """A file that lists the kind and path of each entry that this attempt has added."""
-    attempt: str
-
-    def encoded(self) -> str:
-        return "\n".join(self)
+_GZIP_TIME = re.compile(rb"(?s)^(\x1f\x8b..)....")
 
 
 class Entry(NamedTuple):
@@ -71,50 +54,56 @@ class Entry(NamedTuple):
         return cls(attempt, kind, int(at), int(modified), sample)
 
 
-def note(kind: str, path: str) -> None:
-    """Logs an access that is about to happen. A read counts only if some trial wrote the file."""
-    global _counted_for
-    encoded = os.environ.get(VARIABLE)
-    if not encoded:
-        return
-    if encoded != _counted_for:
-        _counted_for = encoded
-        _counts.clear()
-    settings = Settings(*encoded.split("\n"))
-    is_write = kind in (REPLACE, APPEND, REMOVE)
-    if is_write and _counts.get((kind, path), 0) >= MOST_WRITES:
-        return
-    real = os.path.realpath(path)
-    if _is_orchs_own(real, settings.store):
-        return
-    if kind == REMOVE and os.path.islink(path):  # noqa: PTH114
-        return
-    is_known = os.path.exists(log_name(settings, real))
-    if not is_known and (kind in (READ, REPORTED, REMOVE) or len(_counts) >= MOST_FILES):
-        return
-    if is_write:
-        _counts[kind, path] = _counts.get((kind, path), 0) + 1
-    # A store that cannot be written is the journal's to report.
-    with contextlib.suppress(OSError):
-        _append(settings.touched, os.fsencode(f"{kind} {real}\0"))
-        add_entry(settings, kind, real)
+class AccessLog:
+    def __init__(self, attempt_file: str) -> None:
+        """The worker keeps three lines at the start of that file: the folder of the logs, the store
+        and the running attempt. Processes that outlive a trial thus learn of the next one."""
+        self._attempt_file = attempt_file
+        self._writes: dict[tuple[str, str], int] = {}
+        self._counted_for = ""
+
+    def note(self, kind: str, path: str) -> str | None:
+        """Logs an access that is about to happen, and returns the real path if it did.
+
+        A read counts only if some trial wrote the file.
+        """
+        # A store that cannot be written is the journal's to report.
+        with contextlib.suppress(OSError):
+            with open(self._attempt_file, "rb", buffering=0) as file:
+                folder, store, attempt, _ = os.fsdecode(file.read()).split("\n", 3)
+            if attempt != self._counted_for:
+                self._counted_for, self._writes = attempt, {}
+            real = os.path.realpath(path)
+            log = log_name(folder, real)
+            if attempt and not _is_orchs_own(real, store) and self._counts(kind, path, log):
+                add_entry(log, attempt, kind, real)
+                return real
+        return None
+
+    def _counts(self, kind: str, path: str, log: str) -> bool:
+        may_begin_log = kind in (REPLACE, APPEND, REPORT) and len(self._writes) < MOST_FILES
+        if not (may_begin_log or os.path.exists(log)) or (kind == REMOVE and os.path.islink(path)):
+            return False
+        if kind in (REPLACE, APPEND, REMOVE):
+            self._writes[kind, path] = self._writes.get((kind, path), 0) + 1
+        return self._writes.get((kind, path), 0) <= MOST_WRITES
 
 
-def add_entry(settings: Settings, kind: str, real: str) -> None:
+def add_entry(log: str, attempt: str, kind: str, real: str) -> None:
     modified, sample = -1, {}
     with contextlib.suppress(OSError):
         status = os.stat(real)
         modified = status.st_mtime_ns
         if kind not in (APPEND, REPORT, REPORTED, END, FAIL):
             sample = _sample(real, status.st_size)
-    os.makedirs(settings.logs, exist_ok=True)  # noqa: PTH103
-    entry = Entry(settings.attempt, kind, time.time_ns(), modified, sample)
-    _append(log_name(settings, real), entry.encoded())
+    os.makedirs(os.path.dirname(log), exist_ok=True)  # noqa: PTH120
+    with open(log, "ab", buffering=0) as file:
+        file.write(Entry(attempt, kind, time.time_ns(), modified, sample).encoded())
 
 
-def log_name(settings: Settings, real: str) -> str:
+def log_name(folder: str, real: str) -> str:
     path = os.fsencode(real)
-    return os.path.join(settings.logs, f"{zlib.crc32(path):08x}{zlib.crc32(path[::-1]):08x}")
+    return os.path.join(folder, f"{zlib.crc32(path):08x}{zlib.crc32(path[::-1]):08x}")
 
 
 def _is_orchs_own(real: str, store: str) -> bool:
@@ -132,9 +121,6 @@ def _sample(real: str, size: int) -> dict[int, bytes]:
     lengths = {int(END_BYTES * 1.25**n): PIECE_BYTES for n in range(110)}
     lengths.update({max(0, size - END_BYTES): END_BYTES, 0: END_BYTES})
     with open(real, "rb", buffering=0) as file:
-        return {at: os.pread(file.fileno(), n, at) for at, n in lengths.items() if at < size}
-
-
-def _append(name: str, content: bytes) -> None:
-    with open(name, "ab", buffering=0) as file:
-        file.write(content)
+        pieces = {at: os.pread(file.fileno(), n, at) for at, n in lengths.items() if at < size}
+    # Equal data that is compressed at two moments is still equal.
+    return {at: _GZIP_TIME.sub(rb"\1time", piece) for at, piece in pieces.items()}

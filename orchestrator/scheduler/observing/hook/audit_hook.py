@@ -1,9 +1,4 @@
-"""Appends to a log each file that this Python runs, reads or writes, at the moment that it does.
-
-So the log is complete even if the process is killed. This file imports nothing of orch and runs on
-older Pythons too, since every Python that a trial starts loads a copy. The hook runs at each
-`open` and each import, so it works on text: `pathlib` would take several times as long.
-"""
+"""Hears of each file that this Python runs, reads or writes, and logs those of the user."""
 
 # ruff: noqa: PTH100, PTH116, PTH118, PTH122, PTH123, PTH208
 
@@ -22,26 +17,28 @@ from _thread import get_ident
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from . import access_log, native_io
+from .events import (
+    ACCESS,
+    LISTED,
+    MANY,
+    MODULE,
+    NAMED,
+    PACKAGE,
+    PYTHON,
+    READ,
+    UPDATE,
+    WRITE,
+    Event,
+    append_event,
+)
+
 VARIABLE = "ORCH_OBSERVE"
 """Holds the `Settings` for the Pythons that a trial starts."""
-
-MODULE, READ, UPDATE, WRITE, RENAME = "module", "read", "update", "write", "rename"
-"""Kinds of event. An update opens a file for reading and writing, as `numpy.memmap` does."""
-NAMED = "named"
-"""A command that the process started names this script."""
-LISTED = "listed"
-"""The process listed this folder."""
-MANY = "many"
-"""The process has read many files with the suffix in `detail` below this folder."""
-PACKAGE = "package"
-"""It imported the name in `detail` from this folder of installed packages."""
-PYTHON = "python"
-"""A Python of the version in `detail` began."""
 
 MOST_CHILDREN = 100
 """A folder below which more files of one kind are read is logged as a whole."""
 COPIED_BYTES = 1 << 20
-LENGTH_BYTES = 4
 
 _WRITING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/run", "/var/run", "/System", "/Library", "/nix/store")
@@ -61,6 +58,7 @@ _PACKAGE_FOLDERS = ("/site-packages/", "/dist-packages/")
 
 class Settings(NamedTuple):
     log: str
+    attempt_file: str
     project: str
     """The grid's folder."""
     copied: tuple[str, ...]
@@ -70,20 +68,6 @@ class Settings(NamedTuple):
 
     def encoded(self) -> str:
         return marshal.dumps(tuple(self), 2).hex()
-
-
-class Event(NamedTuple):
-    kind: str
-    path: str
-    at: int
-    """Nanoseconds since 1970, as are the file's own times."""
-    size: int = -1
-    """-1 if there was no such file."""
-    modified: int = -1
-    changed: int = -1
-    """Unlike `modified`, this is new after a file was copied or unpacked."""
-    detail: Any = None
-    """For a file, its content if that was copied."""
 
 
 class Places:
@@ -127,9 +111,8 @@ class Places:
 
 
 class Hook:
-    def __init__(self, settings: Settings, on_access: Callable[[str, str], None]) -> None:
-        """`on_access` is `access_log.note`, which a copy of this file cannot import."""
-        self._on_access = on_access
+    def __init__(self, settings: Settings) -> None:
+        self._access_log = access_log.AccessLog(settings.attempt_file)
         self._settings = settings
         self._places = Places(settings)
         self._busy: set[int] = set()
@@ -142,33 +125,41 @@ class Hook:
         """Crowded folders and suffixes as `open` was given them, to be known at a glance."""
         self._crowded: set[tuple[str, str]] = set()
 
-    def install(self) -> None:
+    def install(self, after_import: Callable[[str, Callable[[Any], object]], None]) -> None:
+        of_code: dict[str, Callable[..., None]] = {
+            "exec": lambda code: self._ran(getattr(code, "co_filename", None)),
+            "import": lambda _name, extension, *_: self._ran(extension),
+            "ctypes.dlopen": self._loaded,
+            "os.chdir": lambda _: self._skipped.clear(),
+        }
         handlers: dict[str, Callable[..., None]] = {
             "open": self._opened,
-            "exec": self._ran,
-            "import": self._imported,
-            "ctypes.dlopen": self._loaded,
-            "sqlite3.connect": self._connected,
-            "os.chdir": lambda _: self._skipped.clear(),
+            "sqlite3.connect": lambda database: self._note(UPDATE, database),
             "os.listdir": self._listed,
             "os.scandir": self._listed,
-            "os.rename": self._renamed,
+            "os.rename": lambda _old, new, *_: self._note(WRITE, new, access_log.REPLACE),
+            "os.remove": self._removed,
             "subprocess.Popen": self._started,
             "os.system": lambda command: self._started(None, [command], None),
-            "os.remove": self._removed,
+            **of_code,
         }
-        is_finalizing = sys.is_finalizing
+        is_finalizing, busy = sys.is_finalizing, self._busy
 
         def hear(event: str, arguments: tuple[Any, ...]) -> None:
-            if event in handlers and not is_finalizing():
+            is_heard = event in handlers and not is_finalizing()
+            if is_heard and (get_ident() not in busy or event in of_code):
                 handlers[event](*arguments)
 
         self._log(Event(PYTHON, sys.executable, time.time_ns(), detail=sys.version.split()[0]))
         sys.addaudithook(hear)
+        # A child's new threads may get the ids of those that were left behind.
+        os.register_at_fork(after_in_child=lambda: busy.intersection_update([get_ident()]))
         for name in ("exists", "isfile"):
             watched = self._watched(getattr(os.path, name))
             for module in (os.path, genericpath):
                 setattr(module, name, watched)
+        for name in native_io.OPENERS:
+            after_import(name, native_io.patch)
 
     def _watched(self, test: Callable[[Any], bool]) -> Callable[[Any], bool]:
         """Hydra and others look for an optional configuration in a way that raises no event."""
@@ -176,7 +167,7 @@ class Hook:
         @functools.wraps(test)
         def watched(path: Any) -> bool:
             is_there = test(path)
-            if not is_there and str(path).endswith(_OPTIONAL):
+            if not is_there and str(path).endswith(_OPTIONAL) and get_ident() not in self._busy:
                 self._opened(path, "r", os.O_RDONLY)
             return is_there
 
@@ -205,52 +196,39 @@ class Hook:
             if not was_busy:
                 self._busy.discard(get_ident())
 
+    def note_access(self, kind: str, path: str) -> None:
+        with self.paused():
+            real = self._access_log.note(kind, path)
+        if real is not None:
+            self._log(Event(ACCESS, real, time.time_ns(), detail=kind))
+
     def _opened(self, file: Any, _mode: Any, flags: int) -> None:
         text = str(file)
         kind = (text.rpartition("/")[0], text.rpartition(".")[2])
         if kind[1] == "pyc" or (not flags & (_WRITING | os.O_RDWR) and kind in self._skipped):
             return
-        if get_ident() in self._busy or isinstance(file, int):
-            return
-        if flags & _WRITING:
-            access = "append" if flags & os.O_APPEND else "replace" if flags & os.O_TRUNC else None
-            self._note(WRITE, file, access)
+        if not flags & _WRITING:
+            self._note(UPDATE if flags & os.O_RDWR else READ, file, access_log.READ)
+        elif flags & os.O_APPEND:
+            self._note(WRITE, file, access_log.APPEND)
         else:
-            self._note(UPDATE if flags & os.O_RDWR else READ, file, "read")
+            self._note(WRITE, file, access_log.REPLACE if flags & os.O_TRUNC else None)
 
-    def _ran(self, code: Any) -> None:
+    def _ran(self, file: Any) -> None:
         """Python runs a module's code even where a cached .pyc spared it opening the source."""
-        file = getattr(code, "co_filename", "<")
-        if not file.startswith("<") and not self._note_package(file):
-            self._note(MODULE, file)
-
-    def _imported(self, _name: str, file: Any, *_: Any) -> None:
-        """Only a compiled extension comes with its file."""
-        if isinstance(file, str) and not self._note_package(file):
+        if isinstance(file, str) and not file.startswith("<") and not self._note_package(file):
             self._note(MODULE, file)
 
     def _loaded(self, library: Any) -> None:
-        if library is not None and "/" in str(library):
+        if "/" in str(library):
             self._note(MODULE, library)
 
-    def _connected(self, database: Any) -> None:
-        if get_ident() not in self._busy:
-            self._note(UPDATE, database)
-
-    def _renamed(self, _old: Any, new: Any, *_: Any) -> None:
-        if get_ident() not in self._busy:
-            self._note(RENAME, new, "replace")
-
     def _removed(self, file: Any, folder: int) -> None:
-        if get_ident() not in self._busy:
-            # `shutil.rmtree` gives each name with the descriptor of its folder.
-            path = os.path.join(f"/proc/self/fd/{folder}" if folder >= 0 else "", os.fsdecode(file))
-            with self.paused():
-                self._on_access("remove", path)
+        # `shutil.rmtree` gives each name with the descriptor of its folder.
+        path = os.path.join(f"/proc/self/fd/{folder}" if folder >= 0 else "", os.fsdecode(file))
+        self.note_access(access_log.REMOVE, path)
 
     def _listed(self, folder: Any) -> None:
-        if get_ident() in self._busy or not folder or isinstance(folder, int):
-            return
         with contextlib.suppress(TypeError, OSError):
             path = os.path.abspath(os.fsdecode(folder))
             # Python lists the folders that it imports from.
@@ -262,12 +240,11 @@ class Hook:
 
     def _started(self, _program: Any, arguments: Any, folder: Any, *_: Any) -> None:
         """The program may be no Python, or one that was given an environment without the hook."""
-        if get_ident() not in self._busy:
-            parts = [arguments] if isinstance(arguments, (str, bytes)) else arguments
-            texts = [os.fsdecode(part) for part in parts]
-            for word in [*texts, *re.findall(r"[^\s'\";|&]+", " ".join(texts))]:
-                if word.lower().endswith(_SCRIPTS):
-                    self._note(NAMED, os.path.join(os.fsdecode(folder or ""), word))
+        parts = [arguments] if isinstance(arguments, (str, bytes)) else arguments
+        texts = [os.fsdecode(part) for part in parts]
+        for word in [*texts, *re.findall(r"[^\s'\";|&]+", " ".join(texts))]:
+            if word.lower().endswith(_SCRIPTS):
+                self._note(NAMED, os.path.join(os.fsdecode(folder or ""), word))
 
     def _note_package(self, file: str) -> bool:
         folder = self._places.package_folder(file)
@@ -291,20 +268,17 @@ class Hook:
         if kind == READ and self._crowded and is_crowded(folder, suffix, self._crowded):
             self._skipped.add((given.rpartition("/")[0], given.rpartition(".")[2]))
             return
-        if not self._places.is_users(path):
-            return
-        facts = _facts(path)
-        key = (kind, path) if kind in (WRITE, RENAME) else (kind, path, facts)
+        facts = _facts(path) if self._places.is_users(path) else None
         if facts is None:
             return
-        if access is not None and (access != "read" or key not in self._seen):
-            with self.paused():
-                self._on_access(access, path)
+        key = (kind, path, access if kind == WRITE else facts)
+        if access is not None and (kind == WRITE or key not in self._seen):
+            self.note_access(access, path)
         if key in self._seen:
             return
         self._seen.add(key)
-        content = self._copy(path, facts) if kind in (MODULE, READ, NAMED) else None
-        self._log(Event(kind, path, time.time_ns(), *facts, detail=content))
+        detail = access if kind == WRITE else self._copy(path, facts)
+        self._log(Event(kind, path, time.time_ns(), *facts, detail=detail))
         if kind == READ and facts[0] >= 0 and suffix != ".py":
             self._count(path, suffix)
 
@@ -328,17 +302,8 @@ class Hook:
             folder = folder.rpartition("/")[0]
 
     def _log(self, event: Event) -> None:
-        """Any other error fails the trial, since its result would lack a dependency."""
-        content = marshal.dumps(tuple(event), 2)
-        entry = len(content).to_bytes(LENGTH_BYTES, "big") + content
-        # It is opened anew each time, as a program may close or reuse any descriptor.
-        with self.paused(), contextlib.suppress(FileNotFoundError):
-            log = os.open(self._settings.log, os.O_WRONLY | os.O_APPEND)
-            try:
-                if os.write(log, entry) < len(entry):
-                    raise OSError(f"no space is left for {self._settings.log}")
-            finally:
-                os.close(log)
+        with self.paused():
+            append_event(self._settings.log, event)
 
 
 def is_crowded(folder: str, suffix: str, crowded: set[tuple[str, str]]) -> bool:
@@ -359,24 +324,6 @@ def _facts(path: str) -> tuple[int, int, int] | None:
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def _announce_saves(serialization: Any) -> None:
-    """`torch.save` opens its file in C++, which raises no event."""
-    open_writer = getattr(serialization, "_open_zipfile_writer", None)
-
-    def announced(file: Any, *arguments: Any, **options: Any) -> Any:
-        if isinstance(file, (str, os.PathLike)):
-            sys.audit("open", file, "w", os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
-        assert open_writer is not None
-        return open_writer(file, *arguments, **options)
-
-    if open_writer is not None and hasattr(sys, "audit"):
-        serialization._open_zipfile_writer = announced
-
-
-PATCHES = {"torch.serialization": _announce_saves}
-"""What to call with each of these modules, once it is imported."""
-
-
-def observe_child(on_access: Callable[[str, str], None]) -> None:
+def observe_child(after_import: Callable[[str, Callable[[Any], object]], None]) -> None:
     if VARIABLE in os.environ and hasattr(sys, "addaudithook"):
-        Hook(Settings(*marshal.loads(bytes.fromhex(os.environ[VARIABLE]))), on_access).install()
+        Hook(Settings(*marshal.loads(bytes.fromhex(os.environ[VARIABLE])))).install(after_import)

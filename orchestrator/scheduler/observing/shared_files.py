@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import mmap
 import os
 import tempfile
-import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,10 +16,11 @@ import psutil
 from orchestrator.dependencies.patterns import Track
 from orchestrator.grid.file.spec import Grid
 from orchestrator.privacy import is_hidden
-from orchestrator.scheduler.folders import access_log
-from orchestrator.scheduler.folders.access_log import Entry, Settings, add_entry, log_name
-from orchestrator.scheduler.folders.sharing_rules import FileHistory
 from orchestrator.scheduler.messages import Assignment, Ending, Outcome
+from orchestrator.scheduler.observing.activity import Activity
+from orchestrator.scheduler.observing.hook import access_log
+from orchestrator.scheduler.observing.hook.access_log import Entry, add_entry, log_name
+from orchestrator.scheduler.observing.sharing_rules import FileHistory
 from orchestrator.store.artifacts.folders import ACCESSES, KEPT_LOG
 from orchestrator.store.drafts import is_alive, process_table
 from orchestrator.store.files import Files, FolderFiles
@@ -30,6 +31,7 @@ LOOKED_AT_FILES = 20
 WARNING_ATTEMPTS = 5
 """Only a worker's first attempts that write files look for ones that are merely overwritten."""
 LOG_TAIL_BYTES = 4 << 20
+ATTEMPT_FILE_BYTES = 3 * 4096
 _NETWORK = ("nfs", "lustre", "gpfs", "beegfs", "ceph", "cifs", "smb", "fuse", "weka", "panfs")
 
 
@@ -43,69 +45,65 @@ class _Attempt(NamedTuple):
 
 
 class SharedFiles:
-    """A worker's part in the access logs. Call its methods while the observer is paused."""
+    """A worker's part in the access logs."""
 
-    def __init__(
-        self, grid: Grid, store: str, files: Files | None, scratch: Path, run: str
-    ) -> None:
-        """`files` is the store, if this node reaches it. The logs are there if it is a folder."""
+    def __init__(self, grid: Grid, attempt_file: Path) -> None:
         self._grid = grid
-        self._track = Track(grid.execution.track, grid.path.parent.resolve())
-        self._touched = scratch / "touched"
-        logs = Path(tempfile.gettempdir()) / f"orch-accesses-{run}"
-        if isinstance(files, FolderFiles):
-            logs = files.root / ACCESSES
-        self._settings = Settings(str(logs), store, str(self._touched), "")
+        self._folder = grid.path.parent.resolve()
+        self._track = Track(grid.execution.track, self._folder)
         self._machine = process_table()
         self._warnings_left = WARNING_ATTEMPTS
-        self._looks: Counter[str] = Counter()
-        self._looked_at: dict[str, int] = {}
+        self._logs = self._store = ""
+        attempt_file.write_bytes(b"\n" * ATTEMPT_FILE_BYTES)
+        with attempt_file.open("r+b") as file:
+            # So that beginning a trial takes no system call.
+            self._attempt_file = mmap.mmap(file.fileno(), 0)
+
+    def connect(self, store: str, files: Files | None, run: str) -> None:
+        """`files` is the store, if this node reaches it. The logs are there if it is a folder."""
+        self._store, self._logs = store, f"{tempfile.gettempdir()}/orch-accesses-{run}"
+        if isinstance(files, FolderFiles):
+            self._logs = str(files.root / ACCESSES)
 
     def begin(self, assignment: Assignment) -> None:
-        trial, number = assignment.checkpoint.trial, assignment.checkpoint.attempt
-        models = (each.model for each in assignment.inputs.values() if each.model is not None)
-        # What a trial builds on has ended before it, and is meant to be read.
-        self._own_trials = {trial, *(model.trial for model in models)}
-        name = "/".join(_Attempt(trial, str(number), self._machine, str(os.getpid())))
-        self._settings = self._settings._replace(attempt=name)
-        self._began = time.time_ns()
-        self._looks.clear()
-        self._looked_at.clear()
-        os.environ[access_log.VARIABLE] = self._settings.encoded()
+        self._assignment, checkpoint = assignment, assignment.checkpoint
+        self._announce(f"{checkpoint.trial}/{checkpoint.attempt}/{self._machine}/{os.getpid()}")
+        self._looks: defaultdict[str, set[int]] = defaultdict(set)
 
-    @property
-    def is_touched(self) -> bool:
-        """Whether the attempt is in any log, and so needs `end`."""
-        return os.access(self._settings.touched, os.F_OK)
-
-    def look(self) -> None:
+    def look(self, activity: Activity) -> None:
         """Samples the files that are being written, which shows two logs that stay open."""
-        for path in self._touched_by(access_log.REPLACE)[:LOOKED_AT_FILES]:
+        for path in activity.accessed(access_log.REPLACE)[:LOOKED_AT_FILES]:
             with contextlib.suppress(OSError):
-                modified = Path(path).stat().st_mtime_ns
-                if modified != self._looked_at.get(path) and self._looks[path] < MOST_LOOKS:
-                    self._looks[path] += 1
-                    self._looked_at[path] = modified
-                    add_entry(self._settings, access_log.LOOK, path)
+                modified, looks = Path(path).stat().st_mtime_ns, self._looks[path]
+                if modified not in looks and len(looks) < MOST_LOOKS:
+                    looks.add(modified)
+                    self._add(access_log.LOOK, path)
 
-    def end(self, outcome: Outcome) -> None:
+    def end(self, activity: Activity, outcome: Outcome) -> None:
         """Turns a finished attempt into a failure if it has to, or gives it a warning."""
-        os.environ.pop(access_log.VARIABLE, None)
-        replaced = self._touched_by(access_log.REPLACE)
-        used = self._touched_by(access_log.READ, access_log.REPORT, access_log.REPORTED)
         with contextlib.suppress(OSError):
-            for path in replaced:
-                add_entry(self._settings, access_log.LEFT, path)
+            for path in activity.accessed(access_log.REPLACE):
+                self._add(access_log.LEFT, path)
             if outcome.ending == Ending.DONE:
-                self._judge(outcome, used, replaced)
-            for path in self._touched_by(access_log.REPLACE, access_log.APPEND, access_log.REPORT):
-                add_entry(self._settings, access_log.END, path)
-        self._touched.unlink()
+                self._judge(activity, outcome)
+            for path in activity.accessed(access_log.REPLACE, access_log.APPEND, access_log.REPORT):
+                self._add(access_log.END, path)
+        self._announce("")
 
-    def _judge(self, outcome: Outcome, used: list[str], replaced: list[str]) -> None:
+    def _announce(self, attempt: str) -> None:
+        self._attempt = attempt
+        lines = os.fsencode(f"{self._logs}\n{self._store}\n{attempt}\n")
+        self._attempt_file[: len(lines)] = lines
+
+    def _add(self, kind: str, path: str) -> None:
+        add_entry(log_name(self._logs, path), self._attempt, kind, path)
+
+    def _judge(self, activity: Activity, outcome: Outcome) -> None:
+        used = activity.accessed(access_log.READ, access_log.REPORT, access_log.REPORTED)
+        replaced = activity.accessed(access_log.REPLACE)
         for path in filter(self._counts, used):
             history = self._history(path)
-            reporter = history.reported_with()
+            reporter = history.reported_with(activity.began)
             rival = reporter or history.read_from()
             if rival is not None:
                 self._fail(outcome, path, rival, "reported from" if reporter else "read")
@@ -129,8 +127,8 @@ class SharedFiles:
             f'If no result can depend on which trial wrote it, add `track: ["!{shown}"]`.'
         )
         if verb == "read":
-            add_entry(self._settings, access_log.FAIL, path)
-            Path(log_name(self._settings, path) + KEPT_LOG).touch()
+            self._add(access_log.FAIL, path)
+            Path(log_name(self._logs, path) + KEPT_LOG).touch()
 
     def _remedy(self) -> str:
         folder = "{dir}" if self._grid.command else "trial.dir"
@@ -142,34 +140,29 @@ class SharedFiles:
         return f"Give each trial its own: add `workdir: trial` to the grid, or write to {folder}."
 
     def _counts(self, path: str) -> bool:
-        """A cache's bytes can differ with what it means unchanged, as by a time stamp."""
-        relative = os.path.relpath(path, self._grid.path.parent.resolve())
-        return "cache" not in relative.lower() and not self._track.leaves_out(path)
+        folders = (each for each in Path(path).parents if not self._folder.is_relative_to(each))
+        is_in_cache = any((folder / "CACHEDIR.TAG").exists() for folder in folders)
+        return not is_in_cache and not self._track.leaves_out(path)
 
     def _shown(self, path: str) -> str:
-        folder = self._grid.path.parent.resolve()
-        return os.path.relpath(path, folder) if Path(path).is_relative_to(folder) else path
-
-    def _touched_by(self, *kinds: str) -> list[str]:
-        paths = defaultdict(list)
-        with contextlib.suppress(FileNotFoundError):
-            for line in os.fsdecode(self._touched.read_bytes()).split("\0"):
-                kind, _, path = line.partition(" ")
-                paths[kind].append(path)
-        return list(dict.fromkeys(path for kind in kinds for path in paths[kind]))
+        return path.removeprefix(f"{self._folder}/")
 
     def _history(self, path: str) -> FileHistory:
+        # What a trial builds on has ended before it, and is meant to be read.
+        models = (each.model for each in self._assignment.inputs.values() if each.model)
+        own_trials = {self._assignment.checkpoint.trial, *(model.trial for model in models)}
+
         def is_rival(name: str) -> bool:
             other = _Attempt(*name.split("/"))
             is_same_file = other.machine == self._machine or _is_on_network(path)
-            return other.trial not in self._own_trials and is_same_file
+            return other.trial not in own_trials and is_same_file
 
         def is_running(name: str) -> bool:
             other = _Attempt(*name.split("/"))
             return other.machine != self._machine or is_alive(int(other.pid))
 
-        entries = _read_entries(Path(log_name(self._settings, path)))
-        return FileHistory(entries, self._settings.attempt, self._began, is_rival, is_running)
+        entries = _read_entries(Path(log_name(self._logs, path)))
+        return FileHistory(entries, self._attempt, is_rival, is_running)
 
 
 def _read_entries(log: Path) -> list[Entry]:

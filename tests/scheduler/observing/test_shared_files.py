@@ -1,16 +1,18 @@
 """Two workers' attempts take turns at one real file, through the access log that they share."""
 
-import contextlib
+import gzip
 import os
-from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
 from orchestrator.grid.file.reader import read_grid
-from orchestrator.scheduler.folders import access_log
-from orchestrator.scheduler.folders.shared_files import SharedFiles
+from orchestrator.grid.workload import fresh_import
+from orchestrator.grid.workload.loading import load_workload
 from orchestrator.scheduler.messages import Ending, Outcome
+from orchestrator.scheduler.observing.hook import access_log
+from orchestrator.scheduler.observing.observer import Observer
 from orchestrator.store.artifacts.checkpoints import State
 from orchestrator.store.opening import open_store
 
@@ -32,42 +34,42 @@ class Attempts:
         name, action, *text = step.split(" ")
         worker = self._enter(name)
         if action in MODES:
-            access_log.note(MODES[action], str(self._path))
+            worker.note_access(MODES[action], str(self._path))
             with self._path.open(action) as file:
                 file.write("".join(text))
+        elif action == "zips":
+            worker.note_access(access_log.REPLACE, str(self._path))
+            self._path.write_bytes(gzip.compress("".join(text).encode(), mtime=ord(name)))
         elif action == "continues":
             self._path.write_text("".join(text))
         elif action == "looks":
             worker.look()
         elif action == "ends":
             self.outcomes[name] = Outcome(Ending.DONE)
-            if worker.is_touched:
-                worker.end(self.outcomes[name])
+            worker.end(self.outcomes[name])
         else:
-            access_log.note(action, str(self._path))
+            worker.note_access(action, str(self._path))
             if action == access_log.REMOVE:
                 self._path.unlink()
 
     def _enter(self, name):
         if name not in self._running:
-            scratch = Path(self._files.root.parent, f"worker-{ord(name)}")
-            scratch.mkdir()
-            worker = SharedFiles(self._grid, self._files.url, self._files, scratch, "run")
+            folder, store = self._grid.path.parent, self._files
+            (scratch := folder / f"worker-{ord(name)}").mkdir()
+            worker = self._running[name] = Observer(self._grid, folder, {}, scratch)
+            worker.loaded(load_workload(self._grid), folder, store.url)
+            worker.shared_files.connect(store.url, store, "run")
             checkpoint = State("checkpoints", name.lower(), len(self._running), None)
-            worker.begin(SimpleNamespace(checkpoint=checkpoint, inputs={}))
-            self._running[name] = (worker, os.environ[access_log.VARIABLE])
-        worker, os.environ[access_log.VARIABLE] = self._running[name]
-        return worker
+            worker.shared_files.begin(SimpleNamespace(checkpoint=checkpoint, inputs={}))
+            worker.begin({}, 0)
+        return self._running[name]
 
 
 def play(lab, story, name="best.txt", keys=""):
     attempts = Attempts(lab, name, keys)
-    try:
+    with mock.patch.dict(os.environ), fresh_import.borrowed():
         for step in story.split(", "):
             attempts.do(step)
-    finally:
-        with contextlib.suppress(KeyError):
-            del os.environ[access_log.VARIABLE]
     return attempts.outcomes
 
 
@@ -88,6 +90,8 @@ STORIES = {
     "taking another's last epoch": ("a w 1, a w 2, a ends, b read, b ends", "b"),
     "resuming one's own": ("a w 1, a w 2, a ends, A read, A w 3, A ends", ""),
     "a download by both": ("a w data, b w data, a read, b read, a ends, b ends", ""),
+    "data that both compress": ("a zips data, b zips data, a read, a ends", ""),
+    "other data that both compress": ("a zips 1, b zips 2, a read, a ends", "a"),
     "a download that is half there": ("a w da, b w d, a continues data, a read, a ends", ""),
     "a download with a gap": (
         "a w da, b w, a continues \0\0ta, c w, b continues data, b read, b ends",
@@ -117,9 +121,14 @@ def test_a_trial_fails_only_if_it_may_have_read_anothers_work(lab, story, expect
     assert failed(play(lab, story)) == expected
 
 
-@pytest.mark.parametrize("place", [{"name": "cache/x.gz"}, {"keys": "track: ['!best.txt']"}])
-def test_a_cache_and_an_untracked_file_fail_nobody(lab, place):
-    assert failed(play(lab, RACE, **place)) == ""
+def test_an_untracked_file_fails_nobody(lab):
+    assert failed(play(lab, RACE, keys="track: ['!best.txt']")) == ""
+
+
+@pytest.mark.parametrize(("beside", "expected"), [("CACHEDIR.TAG", ""), ("other", "ab")])
+def test_a_cache_is_known_by_its_tag_and_not_by_its_name(lab, beside, expected):
+    lab.write(f"cache/{beside}", "")
+    assert failed(play(lab, RACE, name="cache/best.txt")) == expected
 
 
 def test_a_file_that_is_only_overwritten_gives_a_warning(lab):

@@ -10,7 +10,8 @@ from collections.abc import Callable, Sequence
 from itertools import combinations
 from typing import NamedTuple
 
-from orchestrator.scheduler.folders.access_log import (
+from orchestrator.scheduler.observing.activity import CLOCK_TICK
+from orchestrator.scheduler.observing.hook.access_log import (
     APPEND,
     END,
     FAIL,
@@ -23,8 +24,6 @@ from orchestrator.scheduler.folders.access_log import (
     Entry,
 )
 
-CLOCK_TICK = 10_000_000
-"""Nanoseconds by which the time that the kernel gives a file can lag."""
 MOST_SAMPLES = 40
 
 
@@ -43,13 +42,12 @@ class FileHistory:
         self,
         entries: Sequence[Entry],
         attempt: str,
-        began: int,
         is_rival: Callable[[str], bool],
         is_alive: Callable[[str], bool],
     ) -> None:
         """Seen from `attempt`. The two functions are asked about the other attempts."""
         self._entries = entries
-        self._attempt, self._began = attempt, began
+        self._attempt = attempt
         self._is_alive = is_alive
         # What an attempt wrote after reading another trial's work is as good as that trial's.
         failed = {entry.attempt for entry in entries if entry.kind == FAIL}
@@ -57,11 +55,11 @@ class FileHistory:
         self._rivals = {other for other in others if other in failed or is_rival(other)}
         self._ends = {e.attempt: (index, e.at) for index, e in enumerate(entries) if e.kind == END}
 
-    def reported_with(self) -> str | None:
+    def reported_with(self, began: int) -> str | None:
         """A rival that wrote this log, or took its metrics from it, while this attempt ran."""
         for _ in self._own(REPORTED):
             for rival in self._rivals_that(self._entries, REPLACE, APPEND):
-                if self._ran_after(rival, self._began):
+                if self._ran_after(rival, began):
                     return rival
         for index, _ in self._own(REPORT):
             for rival in self._rivals_that(self._entries, REPORT):
