@@ -1,4 +1,10 @@
-"""Reads a table from a CSV file as people save it, for `orch import csv` and `published:`."""
+"""Reads a table from a CSV file as people save it, for `orch import csv` and `published:`.
+
+The file is UTF-8, separated by commas, semicolons, tabs or `|`. Its header can be in any letter
+case, and titles, empty rows, notes and a last row of totals are skipped. Numbers can have a decimal
+point or comma, and separators between thousands, so `1,234` is an error unless others in the file
+show what it means. An empty field, a dash, `NA`, `n/a` and `null` are missing, but `NaN` is not.
+"""
 
 from __future__ import annotations
 

@@ -19,6 +19,7 @@ def ls(store: flags.Store = DEFAULT_STORE, as_json: flags.Json = False) -> None:
     """Lists the grids in the store.
 
     It shows each grid's progress and last submit, and the compute time and disk space that it took.
+    A grid's slices are its other submits, with different flags.
 
     \b
     Examples:

@@ -1,4 +1,7 @@
-"""Parquet files that never change, and whose names end in their checksum."""
+"""Parquet files that never change, and whose names end in their checksum.
+
+A reader's glob would fail now and then on a file that is replaced, even by a rename.
+"""
 
 from __future__ import annotations
 

@@ -2,6 +2,11 @@
 
 Half of the Gram matrix is computed in tiles, with the gradient in the same pass. So time is
 quadratic in a step's images, and memory is linear.
+
+As in DomainBed, the estimate includes each image's kernel with itself. So even two batches of one
+domain pay 2/batch for each kernel that is narrower than the features' spread: 0.25 in all for ERM's
+features in the grid `domains-cpu`. Learning the digits there gains at most 0.13 of cross-entropy,
+so the features shrink instead, and accuracy at E=4 is 0.503. Without those terms it is 0.644.
 """
 
 from __future__ import annotations

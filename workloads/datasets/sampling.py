@@ -2,6 +2,11 @@
 
 The images are first cut into disjoint supplies for training, validation and testing, whatever N
 and the target are. A sample is then a prefix of each supply.
+
+Under `split: pool`, numeric sources get equal, disjoint parts of the images outside the test pool,
+and the target validates on held-out images from outside it. Under `split: domainbed`, a target that
+is also a source is tested on its holdout. A source that `leave_one_out` drops is scored on its
+training images, or on its holdout if it is numeric and the split is `domainbed`.
 """
 
 from __future__ import annotations

@@ -2,6 +2,10 @@
 
 An id is the BLAKE2b hash, of 10 bytes, of `encode([name, version, seed, parameters])` in UTF-8.
 `parameters` maps dotted names to stored values, without those at their noted default.
+
+A trial's id also leaves out evaluation-only parameters. A group's has `null` as the seed, and
+leaves out searched parameters. A script's name is that of its file, and its version is its
+`command` with `metrics` and `workdir`.
 """
 
 from __future__ import annotations

@@ -1,4 +1,8 @@
-"""What a node's agent does with the files of the workers on its node."""
+"""What a node's agent does with the files of the workers on its node.
+
+A death is examined here because Ray at first reports a dead process and a dead node alike. A node
+that can answer is alive, and can also hand over the output and end the worker's children.
+"""
 
 from __future__ import annotations
 
