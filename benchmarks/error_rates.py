@@ -17,11 +17,12 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtr
 
 from orchestrator.analysis.adaptive import seed_totals
+from orchestrator.analysis.claims.domains import doubling
 from orchestrator.analysis.claims.effects import pair_up
 from orchestrator.analysis.selecting.selection import select
-from orchestrator.analysis.stats.comparisons import compare, doubling
+from orchestrator.analysis.stats.comparisons import compare
 from orchestrator.analysis.stats.contrasts import Pairs, contrasts, variations
-from orchestrator.analysis.stats.intervals import Intervals, critical_t, interval
+from orchestrator.analysis.stats.intervals import Intervals, critical_t, interval, stein_total
 from orchestrator.analysis.stats.looks import open_comparisons, open_contenders, planned_looks
 from orchestrator.analysis.stats.pareto import pareto_front
 from orchestrator.analysis.stats.ranking import rank
@@ -197,6 +198,15 @@ def scaling(random: Random, repeats: int) -> Iterator[Rate]:
                 # A curve that was declined counts as a miss.
                 share = count / len(tried)
                 yield Rate(f"A fit covers {what} (5 and 10 seeds){UNEVEN}", share, 0.92)
+    # All points are tested on the same parts, whose luck shifts the whole curve and its steepness.
+    held = []
+    for _ in range(repeats // 10):
+        shift, steepness = 0.03 * random.normal(size=(2, TEST_PARTS))
+        noise = 0.02 * random.normal(size=(POINTS, 5, TEST_PARTS))
+        parts = (law[:, None] + shift + (law[:, None] - floor) * steepness)[:, None] + noise
+        fit = fit_scaling(x, Sample.of(parts.mean(axis=-1), parts))
+        held.append(isinstance(fit, ScalingFit) and fit.floor.low <= floor <= fit.floor.high)
+    yield Rate("A fit with the test set covers the floor (5 seeds)", float(np.mean(held)), 0.92)
 
 
 def effects(random: Random, repeats: int) -> Iterator[Rate]:
@@ -344,6 +354,16 @@ def adaptive_seeds(random: Random, repeats: int) -> Iterator[Rate]:
     fixed = counts[critical_t(counts) * max(deviations) / np.sqrt(counts) <= 0.01][0]
     what = f"Their cost, against a fixed {fixed} seeds"
     yield Rate(what, used / (fixed * len(deviations)), 0, 0.5)
+    values = 0.03 * random.normal(size=(repeats // 4, POINTS, 100))
+    first = values[..., : adaptive.min].std(axis=-1, ddof=1)
+    totals = stein_total(first, np.array(adaptive.min), 0.01).clip(adaptive.min)
+    groups = Sample.of(np.where(np.arange(100) < totals[..., None], values, np.nan))
+    false = compare(groups.take(range(1, POINTS)).minus(groups.take([0]))).sign.any(axis=-1)
+    moves = ~np.isin(shapes(groups).verdict, ["flat", "undecided"])
+    for found in (false, moves):
+        yield Rate(
+            "With them, a false verdict or trend among 7 equal groups", found.mean(), 0, 0.06
+        )
 
 
 def _results(values: Floats, totals: ArrayLike, adaptive: AdaptiveSeeds) -> Results:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from typing import TypeVar
 
 import polars as pl
@@ -19,13 +18,8 @@ T = TypeVar("T")
 _IDS = ("cell", "group", "extra_for")
 
 
-@dataclass(frozen=True, kw_only=True)
 class _Included(Study):
-    own: Study
-
-    @cached_property
-    def metrics(self) -> list[str]:
-        return self.own.metrics
+    """Has the other grids already."""
 
 
 def including(study: Study, view: View) -> Study:
@@ -38,7 +32,7 @@ def including(study: Study, view: View) -> Study:
 
     def join() -> Study:
         others = {name: select(results.beside[name]) for name in names}
-        return _Included(_joined({results.grid.name: study.selection} | others), study, own=study)
+        return _Included(_joined({results.grid.name: study.selection} | others), study)
 
     return study.once(("included", names), join)
 

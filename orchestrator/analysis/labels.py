@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from orchestrator.description import Description
@@ -56,6 +57,7 @@ def _key(key: str) -> str:
     return axis + equals + value
 
 
+@lru_cache(maxsize=10_000)
 def value_label(encoded: str | None) -> str:
     """A parameter's value. A cell that ignores the parameter has none."""
     return "n/a" if encoded is None else _label(json.loads(encoded))

@@ -29,7 +29,7 @@ T = TypeVar("T")
 class Study:
     selection: Selection
     lead: Study | None = None
-    """The study whose word on which way is better holds here too."""
+    """The study whose metrics, and whose word on which way is better, hold here too."""
     _kept: dict[Hashable, Any] = field(default_factory=dict)
 
     @property
@@ -44,7 +44,9 @@ class Study:
 
     @cached_property
     def groups(self) -> pl.DataFrame:
-        return encoded(group_frame(self.selection))
+        """A note that all of them have tells none apart, so it is left to the report's header."""
+        groups = encoded(group_frame(self.selection))
+        return groups.with_columns(pl.when(pl.col("note").n_unique() > 1).then("note"))
 
     @cached_property
     def labels(self) -> Labels:
@@ -88,9 +90,15 @@ class Study:
         declared = self.results.grid.workload.metrics
         return next((name for name, metric in declared.items() if metric.counts_pool), None)
 
+    def is_on_test_pool(self, metric: str) -> bool:
+        """A training loss is not, where the workload declares which metrics read the target."""
+        declared = self.results.grid.workload.metrics
+        on_target = [name for name, each in declared.items() if each.reads_target]
+        return metric in on_target or metric not in declared or not on_target
+
     @cached_property
     def metrics(self) -> list[str]:
-        return ranked_metrics(self.selection)
+        return self.lead.metrics if self.lead else ranked_metrics(self.selection)
 
     @cached_property
     def stepped_metrics(self) -> list[str]:

@@ -81,7 +81,7 @@ def samples(
         exploded=_exploded(seeds, better),
     )
     seeds = _by_unit(_with_parts(selection, metric, seeds) if test_set else seeds, units)
-    return _with_sameness(selection.grid, seeds)
+    return _with_sameness(selection, seeds)
 
 
 def _values(selection: Selection, metric: str) -> pl.DataFrame:
@@ -104,22 +104,29 @@ def _with_parts(selection: Selection, metric: str, seeds: pl.DataFrame) -> pl.Da
         .sort(at_selected_step, "step", nulls_last=True)
         .unique("row", keep="last")
     )
+    seeds = seeds.join(parts.select("row", "parts"), on="row", how="left", maintain_order="left")
+    return spread_parts(seeds)
+
+
+def spread_parts(rows: pl.DataFrame) -> pl.DataFrame:
+    """Turns the list `parts` into the columns that `to_sample` reads."""
     columns = {
         f"part{index}": pl.col("parts").list.get(index, null_on_oob=True).fill_null(np.nan)
         for index in range(TEST_PARTS)
     }
-    seeds = seeds.join(parts.select("row", "parts"), on="row", how="left", maintain_order="left")
-    return seeds.with_columns(**columns).drop("parts")
+    return rows.with_columns(**columns).drop("parts")
 
 
 def _exploded(seeds: pl.DataFrame, better: Better | None) -> pl.Expr | pl.Series:
     """Marks finite values so far beyond the rest that they would swamp every test.
 
-    The usual size is the median among the groups whose seeds agree, and at least 1. A group of
-    values that are large but agree, such as a count of FLOPs, needs far more to be marked.
+    The usual size is the median among the groups whose seeds agree. Values that agree, such as a
+    count of FLOPs, need far more to be marked. One of at most 1 may be a rate, which is often far
+    above other groups', so it must stand out from its own group too. Where no group's seeds agree,
+    that holds up to 100.
     """
     size = _FINITE.abs()
-    if (seeds.select(size.max()).item() or 0) <= _WILD_ALONE:
+    if not seeds.select(size.max() > _WILD_ALONE * size.min().clip(upper_bound=1)).item():
         return pl.lit(False)
     groups = seeds.group_by("group").agg(
         n=size.count().cast(pl.Int64),
@@ -130,10 +137,18 @@ def _exploded(seeds: pl.DataFrame, better: Better | None) -> pl.Expr | pl.Series
     # Seeds disagree if their deviation, and their interval too, exceed half of their mean.
     agree = pl.Series(~((spread > 0.5) & (critical_t(n) * spread > np.sqrt(n) / 2)) & (n > 0))
     usual = (groups.filter(agree) if agree.any() else groups)["size"].quantile(0.5, "lower")
-    steady = pl.col("group").is_in(groups["group"].filter(agree).implode())
-    factor = pl.when(steady).then(_WILD_IN_EVERY_SEED).otherwise(_WILD_ALONE)
+    usual, typical = usual or 1, pl.col("size")
+    own = pl.when(typical > 0).then(_WILD_ALONE * typical).otherwise(1)
+    own = own.clip(upper_bound=1 if agree.any() else _WILD_ALONE)
+    limits = groups.select(
+        "group",
+        limit=pl.when(agree)
+        .then(_WILD_IN_EVERY_SEED * max(usual, 1))
+        .otherwise(own.clip(lower_bound=_WILD_ALONE * usual)),
+    )
     bad = size if better is None else _FINITE if better == "lower" else -_FINITE
-    return (bad > factor * max(usual or 0, 1)).fill_null(False)
+    limited = seeds.join(limits, on="group", maintain_order="left")
+    return limited.select((bad > pl.col("limit")).fill_null(False)).to_series()
 
 
 def _by_unit(seeds: pl.DataFrame, units: pl.DataFrame) -> pl.DataFrame:
@@ -154,17 +169,21 @@ def _by_unit(seeds: pl.DataFrame, units: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _with_sameness(grid: Description, seeds: pl.DataFrame) -> pl.DataFrame:
+def _with_sameness(selection: Selection, seeds: pl.DataFrame) -> pl.DataFrame:
     """Where other groups show that seeds do matter, equal values need not be copies.
 
-    A perfect score is then a result like any other, and other values may have tied by chance.
+    A perfect score is then a result like any other, and other values may have tied by chance:
+    in a metric whose other groups have ties, or in a group whose seeds differ in another metric.
     """
-    groups = seeds["group"].unique()
+    grid, groups = selection.grid, seeds["group"].unique()
     sample = to_sample(grid, _unpaired(grid, seeds.select("group", "seed", NUMBERS)), groups)
     sameness, varied = sample.flaw, np.sort(sample.values[~sample.constant & (sample.n > 1)])
     if varied.size and sample.constant.any():
-        if (np.diff(varied) == 0).any():
-            sameness = np.where(sample.constant, Reason.TIED, sameness)
+        own = seeds.filter(pl.col("group").is_in(groups.filter(sample.constant).implode()))
+        logged = own.select("group", "row").join(selection.values, on="row")
+        differing = logged.filter(pl.col("value").n_unique().over("group", "name") > 1)["group"]
+        by_chance = groups.is_in(differing.implode()).to_numpy() | (np.diff(varied) == 0).any()
+        sameness = np.where(sample.constant & by_chance, Reason.TIED, sameness)
         value = np.fmax.reduce(sample.values, axis=-1)
         is_extreme = (value == np.nanmin(sample.values)) | (value == np.nanmax(sample.values))
         sameness = np.where(is_extreme & np.isin(value, _PERFECT), Reason.NONE, sameness)
@@ -211,7 +230,7 @@ def summarize_seeds(grid: Description, seeds: pl.DataFrame) -> pl.DataFrame:
     they are too few. The other seeds are counted in `nan` (infinities too), `failed`, `cancelled`,
     `left_out` (stale beside fresh ones) and `missing` (pending, without this metric, or `unscored`
     by the rule). `finished` counts the seeds that have a selected cell. `copied` counts seeds that
-    all gave the same number, and `test_set` says that the interval allows for that too.
+    all gave the same number, and `test_set` and `test_bound` are as in `Estimate`.
     """
     groups = (
         seeds.group_by("group", maintain_order=True)
@@ -236,6 +255,7 @@ def summarize_seeds(grid: Description, seeds: pl.DataFrame) -> pl.DataFrame:
             n=found.n,
             copied=found.n * sample.constant,
             test_set=found.parts > 1,
+            test_bound=found.test_bound,
             capped=pl.col("capped") > 0,
             nan=pl.col("logged") - pl.Series(found.n),
             missing=pl.col("seeds") - pl.sum_horizontal("logged", *LOSSES[1:], "left_out"),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 
@@ -72,8 +72,13 @@ class Layout:
     """What tells the points of one series apart, where x is no axis."""
 
 
-def lay_out(study: Study, view: View, groups: pl.DataFrame, places: Places) -> Layout:
-    """Completes what the view leaves open, and passes over what no longer varies."""
+def lay_out(
+    study: Study, view: View, groups: pl.DataFrame, places: Places, start: Mapping[str, str]
+) -> Layout:
+    """Completes what the view leaves open, and passes over what no longer varies.
+
+    The slices that are most like `start` come first.
+    """
     kept = [name for name in (view.across, *view.down) if name and places.tabular]
     groups = study.with_constants(groups, kept)
     sizes = {column: groups[column].n_unique() for column in varying_columns(groups)}
@@ -83,7 +88,7 @@ def lay_out(study: Study, view: View, groups: pl.DataFrame, places: Places) -> L
         return [c for c in columns if sizes.get(c, 0) > (0 if name_of(c) in kept else 1)]
 
     if places.whole:
-        pieces = _slices(study, groups, ["group"], varying(*view.facet))
+        pieces = _slices(study, groups, ["group"], varying(*view.facet), start)
         return Layout(None, None, (), (), tuple(islice(pieces, places.slices)), ())
     x = varying(view.across)[: places.x]
     down = [column for column in varying(*view.down) if column not in x]
@@ -140,7 +145,7 @@ def lay_out(study: Study, view: View, groups: pl.DataFrame, places: Places) -> L
 
     slices: list[Slice] = []
     room = places.groups
-    for piece in _slices(study, groups, x + series + partial + facets + along, hidden):
+    for piece in _slices(study, groups, x + series + partial + facets + along, hidden, start):
         room -= piece.groups.height
         if slices and (room < 0 or len(slices) == places.slices):
             names = listed([study.axis(column).name for column in hidden])
@@ -170,9 +175,13 @@ def _x_rank(study: Study, column: str, size: int, places: Places) -> tuple[float
 
 
 def _slices(
-    study: Study, groups: pl.DataFrame, shown: list[str], hidden: list[str]
+    study: Study,
+    groups: pl.DataFrame,
+    shown: list[str],
+    hidden: list[str],
+    start: Mapping[str, str],
 ) -> Iterator[Slice]:
-    """In the grid's order, but with the most data first.
+    """In the grid's order, but with those most like `start` first, and then the most data.
 
     A group that ignores a selector's parameter joins each of its slices, so that a baseline stays
     in sight whichever value is chosen.
@@ -184,7 +193,9 @@ def _slices(
     choices = groups.select(hidden).unique(maintain_order=True)
     ignored = pl.sum_horizontal(pl.col(hidden).is_null())
     seen: set[str] = set()
-    for fixed in choices.sort(ignored, *amounts, maintain_order=True).iter_rows(named=True):
+    unlike = [pl.col(column).ne_missing(start[column]) for column in hidden if column in start]
+    order = [pl.sum_horizontal(unlike), ignored] if unlike else [ignored]
+    for fixed in choices.sort(*order, *amounts, maintain_order=True).iter_rows(named=True):
         same = [pl.col(column).eq_missing(value) for column, value in fixed.items()]
         near = groups.filter(
             match | pl.col(c).is_null() for c, match in zip(hidden, same, strict=True)

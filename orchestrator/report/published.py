@@ -8,10 +8,13 @@ import math
 import re
 import statistics
 from collections import defaultdict
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
+
+import polars as pl
 
 from orchestrator.analysis.axes import Axis
 from orchestrator.analysis.labels import value_label
@@ -22,6 +25,7 @@ from orchestrator.grid.columns import column_of
 from orchestrator.grid.mistakes import did_you_mean
 from orchestrator.report.scene import Group, Scene
 
+_SOURCES = "sources"
 _OWN_COLUMNS = ("spread", "selection", "seed")
 _REMARKS = ("source", "paper", "reference", "citation", "notes", "comments", "remarks")
 """Columns for the file's own readers."""
@@ -50,27 +54,22 @@ class Published:
     constants: dict[str, float | str] = field(default_factory=dict)
     """Our one value in each column where the file may have others."""
 
-    def of(self, group: Group, *free: Axis) -> list[Value]:
-        """The values with this group's settings, on every axis but the `free` ones."""
-        return self._agreeing(group, {}, {axis.column for axis in free})
-
-    def matching(
-        self, group: Group, instead: dict[str, float | str], free: Axis | None
+    def of(
+        self, group: Group, *free: Axis | None, instead: Mapping[str, float | str] = {}
     ) -> list[Value]:
-        """Like `of`, for a group that has the `comparable` values `instead` in those columns."""
-        found = self._agreeing(group, instead, {free.column} if free else set())
-        return [value for value in found if value.settings.keys() >= instead.keys()]
+        """The values with this group's settings, on every axis but the `free` ones.
 
-    def _agreeing(
-        self, group: Group, instead: dict[str, float | str], skipped: set[str]
-    ) -> list[Value]:
+        With `instead`, only those that have these `comparable` values in place of the group's.
+        """
         if not self.values:
             return []
         own = {column: comparable_to(value) for column, value in group.values.items() if value}
-        ours = {c: v for c, v in (self.constants | own | instead).items() if c not in skipped}
+        skipped = {axis.column for axis in free if axis}
+        ours = {c: v for c, v in {**self.constants, **own, **instead}.items() if c not in skipped}
         return [
             value
             for value in self.values
+            if value.settings.keys() >= instead.keys()
             if all(ours[c] == comparable(text) for c, text in value.settings.items() if c in ours)
         ]
 
@@ -121,22 +120,36 @@ def _read(path: Path, study: Study, view: View, metric: str) -> Published:
                 line
                 for line in lines
                 if column not in line.cells
-                or comparable(_setting(table, line, column, lists)) == comparable_to(constant)
+                or _identity(name, _setting(table, line, column, lists))
+                == _identity(name, _as_typed(constant))
             ]
     if not lines:
         raise TableError("it has no row with this grid's parameters")
 
     groups: defaultdict[tuple[Any, ...], list[tuple[Line, Value]]] = defaultdict(list)
+    # A value has one spelling however often the file changes it, and a set of sources has ours.
+    sources = study.groups.get_column(column_of(_SOURCES), default=pl.Series()).drop_nulls()
+    spellings = {_identity(_SOURCES, text): text for text in map(value_label, sources.unique())}
     for line in lines:
-        given = {name: column for name, column in axes.items() if column in line.cells}
-        settings = {column_of(name): _setting(table, line, c, lists) for name, c in given.items()}
-        key = tuple((column, comparable(text)) for column, text in settings.items())
-        groups[key].append((line, Value(settings, *_mean_and_spread(table, line, numbers))))
+        given = {n: _setting(table, line, c, lists) for n, c in axes.items() if c in line.cells}
+        settings = {
+            column_of(n): spellings.setdefault(_identity(n, t), t) for n, t in given.items()
+        }
+        value = Value(settings, *_mean_and_spread(table, line, numbers))
+        groups[tuple(settings.items())].append((line, value))
     values = [_over_seeds(table, group) for group in groups.values()]
     if view.percent and metric == view.y:
-        values = _as_percentages(values, marked=all("%" in line.cells[numbers] for line in lines))
+        marked = all("%" in line.cells[numbers] for line in lines)
+        ours = study.summary(metric).select(pl.col("mean").abs().median()).item()
+        values = _as_percentages(values, marked, ours)
     constants = {column_of(name): study.constant(name) for name in listed}
     return Published(label, values, "", {c: comparable_to(v) for c, v in constants.items() if v})
+
+
+def _identity(name: str, text: str) -> Hashable:
+    """The same for all spellings of a value. Sources are a set, but other lists have an order."""
+    value = comparable(text)
+    return name, frozenset(re.findall(r"[^\[\], +]+", str(value))) if name == _SOURCES else value
 
 
 def _parameter_columns(table: Table, params: list[str]) -> dict[str, str]:
@@ -219,10 +232,18 @@ def _over_seeds(table: Table, group: list[tuple[Line, Value]]) -> Value:
     return Value(value.settings, statistics.fmean(each.mean for _, each in group), None)
 
 
-def _as_percentages(values: list[Value], marked: bool) -> list[Value]:
-    """Papers print percentages, and workloads log fractions. A file may hold either."""
+def _as_percentages(values: list[Value], marked: bool, ours: float | None) -> list[Value]:
+    """Papers print percentages, and workloads log fractions. A file may hold either.
+
+    `ours` is the typical percentage of our own. Beside an error of 0.6%, 0.5 is hardly 50%.
+    """
     fractions = [abs(value.mean) for value in values if abs(value.mean) <= 1]
     others = [abs(value.mean) for value in values if abs(value.mean) > 1]
+    if not (marked or others) and ours is not None and ours < 10 * statistics.median(fractions):
+        raise TableError(
+            f"beside this grid's {ours:.2g}%, {max(fractions):g} could be a fraction or a "
+            "percentage. Write each value as a percentage, with % after it"
+        )
     if marked or not others:
         return [Value(v.settings, 100 * v.mean, v.spread and 100 * v.spread) for v in values]
     if any(fractions) and min(others) > 10 * max(fractions):
@@ -235,7 +256,11 @@ def _as_percentages(values: list[Value], marked: bool) -> list[Value]:
 
 def comparable_to(encoded: str) -> float | str:
     """`comparable`, for one of our own values."""
-    return comparable(value_label(encoded) if encoded[0] in '"[' else encoded)
+    return comparable(_as_typed(encoded))
+
+
+def _as_typed(encoded: str) -> str:
+    return value_label(encoded) if encoded[0] in '"[' else encoded
 
 
 @cache

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import polars as pl
 
@@ -13,33 +12,16 @@ from orchestrator.analysis.axes import Axis
 from orchestrator.analysis.stats.intervals import Estimate
 from orchestrator.analysis.stats.samples import Sample
 from orchestrator.analysis.study import Study
-from orchestrator.analysis.summaries import LOSSES, to_sample
+from orchestrator.analysis.summaries import to_sample
 from orchestrator.analysis.viewed import seen_by
 from orchestrator.description import View
 from orchestrator.grid.columns import column_of
 from orchestrator.report.axes import COLOURS, SYMBOLS, colour_of, symbol_of
+from orchestrator.report.group_means import MARK, Summary, summaries_of
 from orchestrator.report.layout import Layout, Places, Slice, lay_out
 from orchestrator.report.sheet import Sheet
-from orchestrator.report.wording import basis, estimate, joined, listed, span
+from orchestrator.report.wording import basis, joined, listed, span
 from orchestrator.view_kinds import KEYS_BY_KIND
-
-MARK = "†"
-FLAWS = {
-    "failed": ("failed", "failed seeds"),
-    "nan": ("NaN", "seeds that are NaN or infinite"),
-    "cancelled": ("cancelled", "cancelled seeds"),
-    "stopped_early": ("stopped early", "seeds that were stopped early"),
-    "missing": ("missing", "missing seeds"),
-    "unscored": ("left out by the selection rule", "seeds that the selection rule leaves out"),
-    "partial": ("with draws missing", "seeds chosen from only some draws"),
-    "stale": ("stale", "stale results"),
-    "left_out": ("stale and left out", "stale results that are left out"),
-    "exploded": ("exploded", "values over 100 times the usual size"),
-    "copied": ("gave the same number", "the same number in every seed"),
-    "pooled": ("pooled by earlier run", "seeds that start from one earlier run and count once"),
-    "capped": ("stopped at the maximum of seeds", "a stop at the most seeds allowed"),
-}
-"""The summary's columns that mark a group: their words after a count, and in a caption."""
 
 
 @dataclass(frozen=True)
@@ -50,63 +32,6 @@ class Group:
 
     def on(self, axis: Axis | None) -> str | None:
         return self.values[axis.column] if axis else None
-
-
-@dataclass(frozen=True)
-class Summary:
-    n: int
-    mean: float | None
-    low: float | None
-    high: float | None
-    flaws: dict[str, int]
-    """The counts of `FLAWS` that are not zero."""
-    test_set: bool = False
-    """The interval allows for the test set."""
-    one_prerequisite: bool = False
-    pool: float | None = None
-
-    @classmethod
-    def of(cls, row: dict[str, Any], pool: float | None = None) -> Summary:
-        """From a row of `summarize_seeds`."""
-        counts = row | {
-            "missing": row["missing"] - row["unscored"],
-            "stale": row["stale"] - row["left_out"],
-        }
-        flaws = {flaw: counts[flaw] for flaw in FLAWS if counts[flaw] > 0}
-        ends = row["mean"], row["low"], row["high"]
-        return cls(row["n"], *ends, flaws, row["test_set"], row["one_prerequisite"], pool)
-
-    @property
-    def caveat(self) -> str:
-        """Why the group is marked, such as "2 failed". Empty if it has no flaw."""
-        return joined(
-            FLAWS[flaw][0] if flaw in ("stale", "capped") else f"{count} {FLAWS[flaw][0]}"
-            for flaw, count in self.flaws.items()
-        )
-
-    @property
-    def may_be_bold(self) -> bool:
-        """Divergence and early stops are not random, so the seeds that are left flatter a group."""
-        return not self.lost and "stopped_early" not in self.flaws
-
-    @property
-    def lost(self) -> int:
-        """The seeds that failed, were cancelled, or gave NaN or infinity."""
-        return sum(self.flaws.get(flaw, 0) for flaw in LOSSES)
-
-    def __str__(self) -> str:
-        return estimate(self) if self.n else self.absence
-
-    @property
-    def absence(self) -> str:
-        """What stands for the mean where there is none."""
-        lost = [word for word in LOSSES if word in self.flaws]
-        return {"nan": "diverged"}.get(lost[0], lost[0]) if lost else "no value"
-
-    @property
-    def basis(self) -> str:
-        pool = f", test pool {self.pool:,.0f}" if self.pool else ""
-        return f"n = {self.n}{pool}" + (f" {MARK} {self.caveat}" if self.caveat else "")
 
 
 @dataclass(frozen=True)
@@ -121,6 +46,11 @@ class Series:
     groups: list[Group]
     note: str = ""
     """Its groups' note, if that holds in this panel only and so cannot be part of the label."""
+
+    @classmethod
+    def nth(cls, rank: int, label: str = "") -> Series:
+        """Only a look, for what is no value of an axis."""
+        return cls(label, "", COLOURS[rank % len(COLOURS)], SYMBOLS[rank % len(SYMBOLS)], [])
 
 
 @dataclass(frozen=True)
@@ -171,6 +101,11 @@ class Scene:
     def scale(self) -> int:
         """What the metric's values have been multiplied by."""
         return 100 if self.study.in_percent(self.metric) else 1
+
+    @property
+    def is_own(self) -> bool:
+        """Whether it shows the view's own metric, which alone its title, goal and scale are for."""
+        return self.metric == self.view.y
 
     @property
     def metric_label(self) -> str:
@@ -249,21 +184,14 @@ class Scene:
 
     @cached_property
     def summaries(self) -> dict[str, Summary]:
-        pools: dict[str, float | None] = {}
-        if self.study.pool_metric:
-            sizes = self.own(self.study.summary(self.study.pool_metric))
-            pools = dict(sizes.select("group", "mean").rows())
-        return {
-            row["group"]: Summary.of(row, pools.get(row["group"]))
-            for row in self.own(self.study.summary(self.metric)).iter_rows(named=True)
-        }
+        return summaries_of(self.study, self.metric, self.slice.groups["group"].to_list())
 
     def basis(self, groups: Sequence[Group], *estimates: Estimate) -> str:
-        """Such as "n = 5, test pool 359": what these estimates about these groups rest on."""
+        """Such as "n = 5, test pool 359": what these groups, or estimates about them, rest on."""
         summaries = [self.summaries[group.id] for group in groups]
         pools = [summary.pool for summary in summaries if summary.pool]
         caveats = [summary.caveat for summary in summaries if summary.caveat]
-        text = basis(estimates, any(summary.one_prerequisite for summary in summaries))
+        text = basis(estimates or summaries, any(summary.one_prerequisite for summary in summaries))
         if pools:
             text += f", test pool {span(pools)}"
         if all(set(summary.flaws) == {"copied"} for summary in summaries):
@@ -297,12 +225,14 @@ class Kind:
         """False if it reads the cells themselves."""
         return "average_over" in self.keys
 
-    def scenes(self, study: Study, view: View, metric: str) -> list[Scene]:
+    def scenes(
+        self, study: Study, view: View, metric: str, start: Mapping[str, str] = {}
+    ) -> list[Scene]:
         """One for each state of the view's selectors."""
         study = seen_by(study, view)
         layout = study.once(
-            ("layout", self.name, self.places, repr(view)),
-            lambda: lay_out(study, view, self.groups(study, view), self.places),
+            ("layout", self.name, self.places, repr(view), *start.items()),
+            lambda: lay_out(study, view, self.groups(study, view), self.places, start),
         )
         return [Scene(study, view, layout, piece, metric) for piece in layout.slices]
 
@@ -316,10 +246,6 @@ class Kind:
         if chooses and any(rule.metric for rule in study.selection.rules):
             parts.append(f"selected by {study.rule_label(scene.metric)}")
         return joined(parts)
-
-
-def marked(text: str, flaw: object) -> str:
-    return text + MARK if flaw else text
 
 
 def noted(groups: Sequence[Group]) -> str:

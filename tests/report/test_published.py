@@ -2,6 +2,7 @@ import pytest
 
 from orchestrator.analysis.selecting.selection import select
 from orchestrator.analysis.study import Study
+from orchestrator.analysis.viewed import seen_by
 from orchestrator.description import View
 from orchestrator.report.published import read_published
 from tests.report.studies import crossed
@@ -24,7 +25,7 @@ def read(tmp_path):
 
     def read(text):
         (tmp_path / "paper.csv").write_text(text)
-        published = read_published(study, VIEW, "acc")
+        published = read_published(seen_by(study, VIEW), VIEW, "acc")
         return published.problem or [(*v.settings.values(), str(v)) for v in published.values]
 
     return read
@@ -75,3 +76,21 @@ def test_a_curve_draws_the_methods_that_were_not_run(report, tmp_path, methods):
     ]
     (tmp_path / "paper.csv").write_text("method,E,acc\nswad,64,0.8\n")
     assert "Crosses are" in written.text and "Crosses are" not in report(results).text
+
+
+def test_small_values_beside_our_small_percentages_are_not_taken_for_fractions(report, tmp_path):
+    rows = crossed(lambda _, noise: {"acc": 0.006 + noise / 1e4}, method=["erm"], lr=[0.1])
+    results = build_results(rows, views=(VIEW,), path=str(tmp_path / "grid.yaml"))
+    for value, said in [("0.5", "could be a fraction or a percentage"), ("0.005", "(quoted) 0.5")]:
+        (tmp_path / "paper.csv").write_text(f"method,lr,acc\nswad,0.1,{value}\n")
+        assert said in report(results).text
+
+
+def test_a_set_of_sources_has_one_row_however_the_file_spells_it(report, tmp_path):
+    rows = crossed(
+        lambda _, noise: {"acc": 0.7 + noise / 100}, sources=[[0, 30], [0, 90]], m=[1, 2]
+    )
+    view = View("table", rows="sources", columns="m", published="paper.csv")
+    (tmp_path / "paper.csv").write_text('sources,m,acc\n"[90,0]",1,0.6\n"[0.0, 90.0]",2,0.8\n')
+    text = report(build_results(rows, views=(view,), path=str(tmp_path / "grid.yaml"))).text
+    assert "[0, 90] (quoted) 0.6 0.8" in text and text.count("(quoted)") == 1

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
 import polars as pl
 
 from orchestrator.analysis.averaging import averaging, conditions
@@ -15,7 +16,7 @@ from orchestrator.analysis.groups import dividing, varying_columns
 from orchestrator.analysis.labels import Labels
 from orchestrator.analysis.metrics import leading_metric
 from orchestrator.analysis.selecting.selection import Selection
-from orchestrator.analysis.stats.comparisons import Claim
+from orchestrator.analysis.stats.comparisons import Claim, compare
 from orchestrator.analysis.stats.intervals import Better, Estimate, interval
 from orchestrator.analysis.stats.looks import open_contenders
 from orchestrator.analysis.stats.ranking import Ranking, rank
@@ -42,6 +43,8 @@ class Setting:
     """Its interval allows for having been picked from all the settings."""
     beaten: bool
     """Significantly worse than another."""
+    only_alone: bool
+    """It would be beaten, but for the correction."""
     reason: Reason
     """Why it was not tested against the first, if it is not beaten."""
     in_question: bool
@@ -72,7 +75,13 @@ class Best:
     """The settings that have numbers, but not at those amounts or not for the whole average."""
     rows: pl.DataFrame
     sample: Sample
-    labels: Labels
+    study: Study
+    tested_on: pl.DataFrame
+    """`group`, and its values of the columns that the settings are averages over."""
+
+    @property
+    def labels(self) -> Labels:
+        return self.study.labels
 
     @cached_property
     def ranking(self) -> Ranking:
@@ -82,23 +91,51 @@ class Best:
     def settings(self) -> list[Setting]:
         if self.rows.is_empty():
             return []
-        ranking, found = self.ranking, interval(self.sample).picked_from(self.rows.height)
-        in_question, rows = open_contenders(ranking), self.rows.to_dicts()
+        ranking = self.ranking
+        estimates = list(interval(self.sample).picked_from(self.rows.height))
+        in_question, rows = open_contenders(ranking).tolist(), self.rows.to_dicts()
         return [
             Setting(
                 {column: value for column, value in row["values"].items() if value is not None},
                 row["members"],
-                found.at(index),
+                estimates[index],
                 bool(ranking.beaten[index]),
+                bool(ranking.only_alone[index]),
                 Reason(ranking.reason[index]),
-                bool(in_question[index]),
+                in_question[index],
                 row["lost"],
                 row["stopped_early"],
                 row["one_prerequisite"],
                 self.sample.values[index],
             )
-            for index in ranking.order
+            for index in ranking.order.tolist()
             for row in [rows[index]]
+        ]
+
+    @cached_property
+    def exceptions(self) -> list[tuple[dict[str, str], Setting]]:
+        """The places within the average where another setting is significantly better.
+
+        Each has the setting that gains most there. All these tests share one error rate.
+        """
+        over = self.tested_on.columns[1:]
+        if not (over and self.better and self.settings):
+            return []
+        by_group = {group: setting for setting in self.settings for group in setting.groups}
+        is_first = pl.col("group").is_in(self.settings[0].groups)
+        others = self.tested_on.filter(~is_first, pl.col("group").is_in(list(by_group)))
+        pairs = others.join(
+            self.tested_on.filter(is_first), over, nulls_equal=True, maintain_order="left"
+        )
+        both = self.study.sample(self.metric, pl.concat([pairs["group"], pairs["group_right"]]))
+        claims = compare(both[: pairs.height].minus(both[pairs.height :]))
+        wins = pairs.with_columns(gain=np.abs(claims.changes.mean)).filter(
+            claims.sign == (1 if self.better == "higher" else -1)
+        )
+        wins = wins.sort("gain", descending=True, maintain_order=True)
+        return [
+            ({column: win[column] for column in over if win[column]}, by_group[win["group"]])
+            for win in wins.unique(over, keep="first", maintain_order=True).to_dicts()
         ]
 
     @cached_property
@@ -180,8 +217,9 @@ def _rank_settings(
         for values in absent.unique(maintain_order=True).to_dicts():
             incomplete.append({column: value for column, value in values.items() if value})
     averaged_over = (*study.averaged_over, *merged.over)
+    tested_on = groups.select("group", *merged.over)
     return Best(
-        metric, better, held, averaged_over, left_out, incomplete, rows, sample, study.labels
+        metric, better, held, averaged_over, left_out, incomplete, rows, sample, study, tested_on
     )
 
 

@@ -14,7 +14,6 @@ from orchestrator.analysis.groups import dividing
 from orchestrator.analysis.stats.comparisons import compare_one
 from orchestrator.analysis.stats.contrasts import mean_curve
 from orchestrator.analysis.stats.intervals import Better, Estimate, estimate, interval
-from orchestrator.analysis.stats.ranking import rank
 from orchestrator.analysis.stats.samples import Sample
 from orchestrator.analysis.stats.scaling import Declined, ScalingFit, fit_scaling
 from orchestrator.analysis.stats.trends import Shapes, Trend, shapes, testable, trend
@@ -52,16 +51,6 @@ class Stretch(NamedTuple):
     is_whole: bool
 
 
-class Extreme(NamedTuple):
-    """Where a curve is lowest or highest."""
-
-    at: float
-    rivals: list[float]
-    start: float
-    change: Estimate
-    """Between there and the curve's `start`."""
-
-
 @dataclass(frozen=True)
 class Curves:
     x: list[float]
@@ -91,9 +80,13 @@ class Curves:
         return found
 
     @cached_property
+    def average_trend(self) -> Trend:
+        return trend(self.x, self.average, self.tolerance)
+
+    @cached_property
     def usual_course(self) -> str | None:
         """That of the average, if it is clear and speaks for the curves."""
-        average, total = trend(self.x, self.average, self.tolerance), self.settings.height
+        average, total = self.average_trend, self.settings.height
         usual = course_of(average.verdict, average.bend).removesuffix(" level")
         if usual not in _LIKE or 2 * self.complete < total:
             return None
@@ -101,12 +94,10 @@ class Curves:
         return usual if unlike <= _BY_CHANCE * total else None
 
     def least_and_most(self) -> list[tuple[Settings, Estimate]]:
-        """The smallest and largest change from end to end, if no curves go opposite ways."""
-        moving = self.courses.keys() - UNCLEAR - {"flat"}
-        if not (moving <= _FALLING or moving <= _RISING):
-            return []
-        size = np.abs(self.shapes.change)
-        ends = dict.fromkeys([int(np.nanargmin(size)), int(np.nanargmax(size))])
+        """The two most unlike changes from end to end, the smaller first."""
+        change = self.shapes.change
+        unlike = {int(np.nanargmin(change)), int(np.nanargmax(change))}
+        ends = sorted(unlike, key=lambda end: abs(change[end]))
         overall = {end: trend(self.x, self.points[end], self.tolerance).overall for end in ends}
         return [(self.setting(end), each.claim.change) for end, each in overall.items() if each]
 
@@ -120,16 +111,6 @@ class Curves:
         end = used[last if abs(means[last] - means[-1]) > _TURN * np.ptp(means) else -1]
         change = compare_one(self.average[end].minus(self.average[start])).change
         return Stretch(self.x[start], self.x[end], change, (start, end) == (used[0], used[-1]))
-
-    def extreme(self, way: Better) -> Extreme:
-        """Of the average."""
-        used = np.flatnonzero(testable(self.average))
-        ranking = rank(self.average[used], way)
-        first, *others = ranking.order
-        rivals = sorted(self.x[used[index]] for index in others if ranking.leading[index])
-        return Extreme(
-            self.x[used[first]], rivals, self.x[used[0]], ranking.from_first.at(0).change
-        )
 
 
 @dataclass(frozen=True)

@@ -86,7 +86,9 @@ def axis_effects(study: Study, view: View, groups: pl.DataFrame, metric: str) ->
     bases: Settings = {}
     for column in columns:
         values = groups[column].cast(pl.String)
-        present = pl.concat([values.filter(each) for each in (sound, tame, measured)]).drop_nulls()
+        distinct = values.drop_nulls().unique(maintain_order=True)
+        having = (distinct.is_in(values.filter(each).implode()) for each in (sound, tame, measured))
+        present = pl.concat(map(distinct.filter, having))
         if len(present):
             bases[column] = given[column] if given.get(column) in present else present[0]
     pairs, subjects = pair_up(groups, columns, bases)

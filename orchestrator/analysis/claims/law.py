@@ -43,7 +43,7 @@ class Prediction:
 class LawClaim:
     """One law, or the reason for none."""
 
-    settings: dict[str, str | None]
+    settings: dict[str, str]
     """What its groups share, by column."""
     varied: list[str]
     """The columns in which they differ."""
@@ -79,7 +79,7 @@ def fit_laws(study: Study, view: View, groups: pl.DataFrame, metric: str) -> lis
         predictions = []
         if isinstance(law, Law):
             predictions = [_predict(study, part, own, names, law, each) for each in view.predict]
-        settings = {column: part[column][0] for column in apart}
+        settings = {column: part[column][0] for column in apart if part[column][0]}
         claims.append(LawClaim(settings, varied, ids, own, law, predictions))
     return claims
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -27,14 +26,21 @@ class Claim:
     """Why there was no test."""
     identical: bool = False
     """Both sides gave the same number, seed for seed."""
+    tests: int = 1
+    """How many its family has."""
 
     @classmethod
     def none(cls, reason: Reason) -> Claim:
-        return cls(Estimate(0, math.nan, math.nan, math.nan), reason=reason)
+        return cls(Estimate(0, math.nan), reason=reason)
 
     @property
     def undecided(self) -> bool:
         return not (self.sign or self.reason or self.identical)
+
+    @property
+    def only_alone(self) -> bool:
+        """It is significant only before correction, so a smaller family may have decided it."""
+        return self.undecided and self.change.sign != 0
 
     def verdict(self, better: Better | None) -> str:
         if self.identical:
@@ -68,21 +74,14 @@ class Claims:
     def sign(self) -> Integers:
         return np.where(self.p < self.alpha, np.sign(self.changes.mean), 0).astype(np.int64)
 
+    @cached_property
+    def tests(self) -> int:
+        return int(np.isfinite(self.changes.p).sum())
+
     def at(self, index: int) -> Claim:
         p, sign, reason = float(self.p[index]), int(self.sign[index]), Reason(self.reason[index])
-        return Claim(self.changes.at(index), p, sign, reason, bool(self.identical[index]))
-
-
-@dataclass(frozen=True)
-class Doubling:
-    """The change in the metric for each doubling, on average over the grid."""
-
-    domains: Claim
-    """Twice the domains, each as large as before."""
-    per_domain: Claim
-    """The same domains, each twice as large."""
-    difference: Claim
-    """The first minus the second. Both double the total."""
+        identical = bool(self.identical[index])
+        return Claim(self.changes.at(index), p, sign, reason, identical, self.tests)
 
 
 def compare(differences: Sample, share: float = 1, weights: Floats | float = 1) -> Claims:
@@ -115,23 +114,3 @@ def holm(p: Floats, weights: Floats | float = 1) -> Floats:
     corrected = np.empty_like(p)
     np.put_along_axis(corrected, order, np.minimum(stepped, 1), -1)
     return corrected
-
-
-def doubling(
-    domains: Sequence[float], per_domain: Sequence[float], points: Sample
-) -> Doubling | None:
-    """More domains or larger ones? Regresses each seed on both logarithms.
-
-    For a total N, `per_domain` is N / E. Only the seeds that have every point count. None if the
-    points that can be tested do not vary the two apart, or no seed has them all.
-    """
-    sizes = np.column_stack([domains, per_domain]).astype(float)
-    positive = (np.isfinite(sizes) & (sizes > 0)).all(axis=-1)
-    usable = (points.n > 0) & (points.flaw == Reason.NONE) & positive
-    design = np.column_stack([np.log2(sizes[usable]), np.ones(usable.sum())])
-    if len(design) < 3 or np.linalg.matrix_rank(design) < 3:
-        return None
-    by_domains, by_size, _ = np.linalg.pinv(design)
-    slopes = (points[usable].contrast(w) for w in (by_domains, by_size, by_domains - by_size))
-    found = Doubling(*map(compare_one, slopes))
-    return found if found.difference.change.n else None

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
@@ -23,8 +25,8 @@ class Estimate:
 
     n: int
     mean: float
-    low: float
-    high: float
+    low: float = math.nan
+    high: float = math.nan
     test_set: bool = False
     """The interval allows for the test set."""
     test_bound: bool = False
@@ -98,6 +100,10 @@ class Intervals:
         mean, low, high = (float(part[index]) for part in (self.mean, self.low, self.high))
         test_set, test_bound = bool(self.parts[index] > 1), bool(self.test_bound[index])
         return Estimate(int(self.n[index]), mean, low, high, test_set, test_bound)
+
+    def __iter__(self) -> Iterator[Estimate]:
+        arrays = self.n, self.mean, self.low, self.high, self.parts > 1, self.test_bound
+        return map(Estimate, *(array.tolist() for array in arrays))
 
     def without(self, hidden: Flags) -> Intervals:
         """Leaves these with only their means."""

@@ -1,20 +1,21 @@
 """The law y = floor + Σ aᵢ · xᵢ^(−αᵢ) in several amounts, with a Huber loss on log y.
 
 The loss and its threshold are those of Hoffmann et al. (2022), "Training Compute-Optimal Large
-Language Models". Intervals come from a jackknife over seeds, or else from resampling the runs.
+Language Models". Intervals come from a jackknife, or else from resampling the runs.
 """
 
 from __future__ import annotations
 
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from orchestrator.analysis.stats.intervals import Estimate
+from orchestrator.analysis.stats.jackknife import Jackknife
 from orchestrator.analysis.stats.samples import Floats, Sample
-from orchestrator.analysis.stats.scaling import Declined, jackknife_interval
+from orchestrator.analysis.stats.scaling import Declined
 
 HUBER = 1e-3
 RESAMPLES = 300
@@ -40,8 +41,8 @@ class Law:
     """[1 + repeats, 1 + 2 · amounts]: the floor, each term's log at `centre`, and each α."""
     centre: Floats
     """The logs of the amounts from which x is counted, which keeps a and α apart."""
-    seeds: int | None
-    """The seeds of the jackknife. None: the repeats are resamples of the points."""
+    jackknife: Jackknife | None
+    """None: the repeats are resamples of the points."""
     points: int
     held_out: int
     """How many of the largest points the law was fitted without, as a test."""
@@ -91,15 +92,15 @@ class Law:
 
     def estimate(self, values: Floats, *, are_logs: bool = False) -> Estimate:
         """From a quantity's value under each of `fits`."""
-        if self.seeds is None:
-            ends = np.quantile(values[1:], [0.025, 0.975])
-            low, high = min(ends[0], values[0]), max(ends[1], values[0])
+        if self.jackknife:
+            found = self.jackknife.intervals(values[None]).at(0)
         else:
-            low, high = jackknife_interval(values, self.seeds)
-        numbers = np.array([values[0], low, high])
+            low, high = np.quantile(values[1:], [0.025, 0.975])
+            found = Estimate(self.points, values[0], min(low, values[0]), max(high, values[0]))
+        numbers = np.array([found.mean, found.low, found.high])
         with np.errstate(over="ignore"):
             mean, low, high = (np.exp(numbers) if are_logs else numbers).tolist()
-        return Estimate(self.seeds or self.points, mean, low, high)
+        return replace(found, mean=mean, low=low, high=high)
 
     @property
     def _heights(self) -> Floats:
@@ -118,7 +119,8 @@ def fit_law(x: Floats, sample: Sample, names: list[str]) -> Law | Declined:
     """`x` is [points, amounts], and `sample` has each point's seeds. `names` are for reasons."""
     has_value = np.isfinite(sample.values).any(axis=-1)
     x, sample = x[has_value], sample[has_value]
-    values = sample.values[:, np.isfinite(sample.values).any(axis=0)]
+    jackknife = Jackknife.of(sample)
+    values = jackknife.values
     if reason := _why_not(x, values, names):
         return Declined(reason)
     point, seed = np.nonzero(np.isfinite(values))
@@ -135,11 +137,14 @@ def fit_law(x: Floats, sample: Sample, names: list[str]) -> Law | Declined:
     seeds = values.shape[1]
     by_seed = (sample.n > 1).all() and not sample.flaw.any() and 2 * len(y) > values.size
     if by_seed:
-        weights = (seed != np.arange(seeds)[:, None]).astype(float)
+        # A run whose errors all lie in one part has none without it, and that has no logarithm.
+        without_parts = np.maximum(jackknife.without_parts[:, point, seed], y / 2)
+        targets = np.vstack([np.tile(y, (seeds, 1)), without_parts])
+        weights = (seed != np.arange(len(targets))[:, None]).astype(float)
     else:
         weights = np.random.default_rng(0).multinomial(len(x), [1 / len(x)] * len(x), RESAMPLES)
-        weights = weights[:, point].astype(float)
-    repeats, _ = _fitted(np.tile(best, (len(weights), 1)), logs, y, weights)
+        targets, weights = y[None], weights[:, point].astype(float)
+    repeats, _ = _fitted(np.tile(best, (len(weights), 1)), logs, targets, weights)
 
     means = np.nanmean(values, axis=1)
     size = np.log(x).sum(axis=1)
@@ -152,7 +157,7 @@ def fit_law(x: Floats, sample: Sample, names: list[str]) -> Law | Declined:
     return Law(
         np.vstack([best, repeats]),
         centre,
-        int(sample.n.min()) if by_seed else None,
+        jackknife if by_seed else None,
         len(x),
         int(large.sum()),
         holdout_error,

@@ -19,6 +19,8 @@ class Ranking:
     """The rows that have a number, by their difference from the first. Exploded ones come last."""
     beaten: Flags
     """Significantly worse than some other row, and so not the best."""
+    only_alone: Flags
+    """It would be beaten, but for the correction."""
     reason: Integers
     """Why a row that is not beaten could not be tested against the first, or that against any."""
     from_first: Claims
@@ -47,7 +49,8 @@ def rank(rows: Sample, better: Better) -> Ranking:
     pairs = compare(rows[:, None].minus(rows[None, challengers])).changes
     worse = np.where((way * pairs.mean < 0) | np.isnan(pairs.p), pairs.p, 1)
     p = np.fmin.reduce(worse, axis=-1, initial=np.nan)
-    beaten = holm(np.where(is_first, np.nan, p)) < rows.alpha
+    p[first] = np.nan
+    beaten = holm(p) < rows.alpha
 
     reason = np.where(beaten, Reason.NONE, from_first.reason)
     others = from_first.reason[order[1:]]
@@ -58,7 +61,8 @@ def rank(rows: Sample, better: Better) -> Ranking:
         sound & np.isin(reason, own_flaws) & (~sound[first] | (is_first & ~sound[order[1:]].any()))
     )
     reason = np.where(rows.flaw > 0, np.where(beaten, Reason.NONE, rows.flaw), reason)
-    return Ranking(order, beaten, np.where(blamed, Reason.OTHER_SIDE, reason), from_first)
+    reason = np.where(blamed, Reason.OTHER_SIDE, reason)
+    return Ranking(order, beaten, (p < rows.alpha) & ~beaten, reason, from_first)
 
 
 def challengers_among(order: Integers, rows: Sample) -> Integers:

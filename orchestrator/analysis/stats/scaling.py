@@ -1,4 +1,4 @@
-"""The law y = floor + a · x^(−α), with Student's t on a jackknife over seeds."""
+"""The law y = floor + a · x^(−α), with Student's t on a jackknife."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from typing import Literal
 
 import numpy as np
 
-from orchestrator.analysis.stats.intervals import Estimate, critical_t, moments
+from orchestrator.analysis.stats.intervals import Estimate, moments
+from orchestrator.analysis.stats.jackknife import Jackknife
 from orchestrator.analysis.stats.samples import Floats, Sample
 from orchestrator.analysis.stats.trends import shapes, testable
 
@@ -36,7 +37,8 @@ class ScalingFit:
     x: Floats
     """The points that were fitted. Anything beyond the last is extrapolation."""
     laws: Floats
-    """[1 + seeds, 3]: floor, a · x₀^(−α) and α, from all seeds and then without each."""
+    """[repeats, 3]: floor, a · x₀^(−α) and α, in the order that `Jackknife.intervals` takes."""
+    jackknife: Jackknife
 
 
 @dataclass(frozen=True)
@@ -65,9 +67,12 @@ def fit_scaling(
     if not shapes(curve[None]).verdict.item().endswith("rising" if rising else "falling"):
         return Declined(f"the curve is not shown to {'rise' if rising else 'fall'} throughout")
 
-    values = curve.values[:, np.isfinite(curve.values).any(axis=0)]
-    laws = jackknife_laws(points, values)
-    floor, height, alpha = laws[0]
+    jackknife = Jackknife.of(curve)
+    values = jackknife.values
+    n, means, _ = moments(values)
+    without_seeds = np.where(np.isfinite(values.T), means + (means - values.T) / (n - 1), means)
+    laws = _fit(points, np.vstack([means, without_seeds, moments(jackknife.without_parts)[1]]))
+    _, height, alpha = laws[0]
     if not np.isfinite(laws).all() or (height < 0) != rising:
         return Declined("the curve does not have the shape of a power law")
     if alpha < _EXPONENTS[0] * 1.001:
@@ -75,26 +80,17 @@ def fit_scaling(
     if alpha > _EXPONENTS[1] / 1.001:
         return Declined("the curve levels off too abruptly for a power law")
 
-    counts, means, _ = moments(values)
-    n = int(counts.min())
     held_out = _predict(_fit(points[:-1], means[:-1]), points[-1:] / points[0])
-    low, high = jackknife_interval(laws.T, n)
     with np.errstate(over="ignore"):
         a = float(height * points[0] ** alpha)
-    return ScalingFit(
-        floor=Estimate(n, float(floor), float(low[0]), float(high[0])),
-        alpha=Estimate(n, float(alpha), float(low[2]), float(high[2])),
-        a=a,
-        holdout_error=float(held_out[0] - means[-1]),
-        x=points,
-        laws=laws,
-    )
+    floor, _, exponent = jackknife.intervals(laws.T)
+    return ScalingFit(floor, exponent, a, float(held_out[0] - means[-1]), points, laws, jackknife)
 
 
-def band(fit: ScalingFit, x: Sequence[float] | Floats) -> tuple[Floats, Floats, Floats]:
+def band(fit: ScalingFit, x: Floats) -> tuple[Floats, Floats, Floats]:
     """The law's value at each x, and the low and high ends of its interval."""
-    curves = _predict(fit.laws, np.asarray(x, dtype=float) / fit.x[0]).T
-    return (curves[:, 0], *jackknife_interval(curves, fit.floor.n))
+    found = fit.jackknife.intervals(_predict(fit.laws, x / fit.x[0]).T)
+    return found.mean, found.low, found.high
 
 
 def data_to_reach(fit: ScalingFit, goal: float) -> Reach:
@@ -107,24 +103,6 @@ def data_to_reach(fit: ScalingFit, goal: float) -> Reach:
     reached = [toward * (curve - goal) <= 0 for curve in band(fit, x)]
     at, *ends = (float(x[where][0]) if where.any() else math.inf for where in reached)
     return Reach("reachable" if farthest < 0 else "undecided", at, min(ends), max(ends))
-
-
-def jackknife_laws(x: Floats, values: Floats) -> Floats:
-    """[..., points, seeds] -> [..., 1 + seeds, 3], as in `ScalingFit.laws`."""
-    finite = np.isfinite(values)
-    n, mean, _ = moments(values)
-    n, mean = n[..., None], mean[..., None]
-    with np.errstate(all="ignore"):
-        without = np.where(finite, mean + (mean - values) / (n - 1), mean)
-    return _fit(x, np.concatenate([mean, without], axis=-1).swapaxes(-1, -2))
-
-
-def jackknife_interval(estimates: Floats, n: int) -> tuple[Floats, Floats]:
-    """The last axis holds the estimate from all seeds, and then those without each."""
-    seeds = estimates.shape[-1] - 1
-    with np.errstate(all="ignore"):
-        half = critical_t(np.array(n)) * np.sqrt((seeds - 1) * estimates[..., 1:].var(axis=-1))
-        return estimates[..., 0] - half, estimates[..., 0] + half
 
 
 def _predict(laws: Floats, relative_x: Floats) -> Floats:

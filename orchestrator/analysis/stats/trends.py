@@ -33,6 +33,7 @@ Bend = Literal["", "valley", "peak", "level"]
 """It falls and then rises, does the reverse, or levels off."""
 
 TOLERANCE = 0.02
+_BY_SIGN: dict[int, Verdict] = {-1: "falling", 1: "rising"}
 # Shares of the error rate. The turn's test seldom errs alone, so that all three keep within it.
 _PAIRS_SHARE = 0.4
 _SLOPE_SHARE = 0.36
@@ -64,6 +65,7 @@ class Change:
     end: float
     claim: Claim
     verdict: Verdict
+    """That of a curve of these two points."""
     means: tuple[Estimate, Estimate]
     """Of both points, on the seeds that they share."""
 
@@ -97,9 +99,11 @@ def trend(x: Sequence[float] | Floats, curve: Sample, tolerance: float = TOLERAN
 
     def change(start: int, end: int) -> Change:
         first, last = curve[start], curve[end]
-        alone = cast(Verdict, shapes(curve[None, [start, end]], tolerance).verdict.item())
         means = estimate(first.shared_with(last)), estimate(last.shared_with(first))
         claim = compare_one(last.minus(first))
+        is_flat = -tolerance <= claim.change.low and claim.change.high <= tolerance
+        alone = _BY_SIGN.get(claim.sign, "flat" if is_flat else "undecided")
+        alone = "not compared" if claim.reason else alone
         return Change(float(points[start]), float(points[end]), claim, alone, means)
 
     first, last = used[0], used[-1]

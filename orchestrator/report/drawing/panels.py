@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from orchestrator.report.axes import evenly
 from orchestrator.report.drawing.canvas import ALARM, INK, Trace, fitted_axis, wrapped
 from orchestrator.report.sheet import Drawing, Medium, Plot
 
@@ -16,6 +17,8 @@ PHONE = Medium(width=350, font=12, panel_width=350, scale=0.85)
 
 _LEGEND_BESIDE_FROM = 800
 _MOST_REMARKS = 3
+_MOST_ARROWHEADS = 12
+"""At one edge of a band, which can have a hundred points."""
 # How far an interval may reach beyond the means and seeds, as a share of their range.
 _OVERHANG = 0.2
 
@@ -49,6 +52,8 @@ def compose(
     if common_scales:
         x, y = _scaled_to_points(x, "x", data), _scaled_to_points(y, "y", data)
         data += [*_arrowheads(x, "x", data), *_arrowheads(y, "y", data)]
+    if y.get("type") == "log" and "autorangeoptions" in y:
+        data = [_above(y["autorangeoptions"]["clipmin"] / 10, trace) for trace in data]
     headings = [
         (title, said)
         for (title, _), said in zip(panels, remarks or [()] * len(panels), strict=True)
@@ -72,30 +77,40 @@ def _scaled_to_points(axis: dict[str, Any], letter: str, data: Sequence[Trace]) 
     return axis | {"autorangeoptions": {"clipmin": least, "clipmax": most}}
 
 
+def _above(bottom: float, trace: Trace) -> Trace:
+    """A log scale cannot show a band's values of zero or less, so it ends out of sight."""
+    if trace.get("meta") != "band":
+        return trace
+    return trace | {"y": [None if value is None else max(value, bottom) for value in trace["y"]]}
+
+
 def _arrowheads(axis: dict[str, Any], letter: str, data: Sequence[Trace]) -> Iterator[Trace]:
-    """Marks where an error bar goes on beyond the end of the axis."""
+    """Marks where an error bar or a band goes on beyond the end of the axis."""
     if "autorangeoptions" not in axis:
         return
     least, most = axis["autorangeoptions"]["clipmin"], axis["autorangeoptions"]["clipmax"]
     other = "y" if letter == "x" else "x"
     below, above = ("left", "right") if letter == "x" else ("down", "up")
     for trace in data:
-        bars = trace.get(f"error_{letter}")
-        if bars is None:
+        if bars := trace.get(f"error_{letter}"):
+            points = zip(trace[letter], bars["array"], trace[other], strict=True)
+            ends = [(m + way * n, at) for m, n, at in points if n is not None for way in (-1, 1)]
+            colour, shown = bars["color"], len(ends)
+        elif letter == "y" and trace.get("meta") == "band":
+            ends = [end for end in zip(trace["y"], trace["x"], strict=True) if None not in end]
+            colour, shown = trace["line"]["color"], _MOST_ARROWHEADS
+        else:
             continue
-        cuts = []
-        for mean, length, at in zip(trace[letter], bars["array"], trace[other], strict=True):
-            if mean is not None and length is not None:
-                cuts += [(least, at, below)] if mean - length < least else []
-                cuts += [(most, at, above)] if mean + length > most else []
+        cuts = evenly([(least, at, below) for end, at in ends if end < least], shown)
+        cuts += evenly([(most, at, above) for end, at in ends if end > most], shown)
         if cuts:
-            ends, places, ways = zip(*cuts, strict=True)
+            edges, places, ways = zip(*cuts, strict=True)
             symbols = [f"triangle-{way}" for way in ways]
             yield {key: trace[key] for key in ("xaxis", "yaxis", "legendgroup")} | {
-                letter: list(ends),
+                letter: list(edges),
                 other: list(places),
                 "mode": "markers",
-                "marker": {"symbol": symbols, "size": 10, "color": bars["color"]},
+                "marker": {"symbol": symbols, "size": 10, "color": colour},
                 "cliponaxis": False,
                 "hoverinfo": "skip",
                 "showlegend": False,

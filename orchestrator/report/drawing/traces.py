@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from orchestrator.analysis.stats.intervals import Estimate
 from orchestrator.analysis.stats.samples import Floats
-from orchestrator.report.axes import COLOURS, SYMBOLS
 from orchestrator.report.drawing.canvas import (
+    ALARM,
     INK,
     Trace,
     coordinates,
@@ -16,7 +18,8 @@ from orchestrator.report.drawing.canvas import (
     translucent,
     wrapped,
 )
-from orchestrator.report.scene import MARK, Series
+from orchestrator.report.group_means import MARK
+from orchestrator.report.scene import Series
 
 Numbers = Sequence[float | None]
 
@@ -26,7 +29,9 @@ MEAN_SIZE = 6
 """Of the markers under the pointer, plotly labels the smallest, counting none as under 6 pixels."""
 
 
-PLAIN = Series("", "", COLOURS[0], SYMBOLS[0], [])
+PLAIN = Series.nth(0)
+DIVERGED = {"symbol": "x-thin", "size": 10, "line": {"color": ALARM, "width": 2.5}}
+"""Marks the last number of a curve."""
 
 
 class Dot(NamedTuple):
@@ -70,36 +75,40 @@ def note_keys(series: Sequence[Series]) -> list[Trace]:
     return [legend_key(each.note, mode="lines", line=dotted) for each in series if each.note]
 
 
-def bars(series: Series, means: Numbers, highs: Numbers) -> dict[str, Any]:
-    pairs = zip(means, highs, strict=True)
-    lengths = [None if mean is None or high is None else high - mean for mean, high in pairs]
-    return {"array": coordinates(lengths), "color": series.colour, "thickness": 1.6, "width": 4}
+def bars(series: Series, estimates: Sequence[Estimate]) -> dict[str, Any]:
+    lengths = coordinates(each.high - each.mean for each in estimates)
+    return {"array": lengths, "color": series.colour, "thickness": 1.6, "width": 4}
 
 
-def band(series: Series, x: Sequence[float], low: Numbers, high: Numbers, among: int) -> Trace:
+def means(series: Series, x: Numbers, estimates: Sequence[Estimate], hover: Sequence[str]) -> Trace:
+    """Markers with bars, under the series' name."""
+    style = {"mode": "markers", "marker": marker(series, MEAN_SIZE), **named(series)}
+    y = [each.mean for each in estimates]
+    return scatter(series, x, y, hover, error_y=bars(series, estimates), **style)
+
+
+def band(series: Series, x: Sequence[float], estimates: Sequence[Estimate], among: int) -> Trace:
     """One outline for each run of points that have an interval, so a gap stays a gap.
 
     The more bands it lies `among`, the paler it is.
     """
-    outline: list[tuple[float | None, float | None]] = []
-    run: list[tuple[float, float, float]] = []
-    for at, bottom, top in zip(
-        [*x, 0], [*coordinates(low), None], [*coordinates(high), None], strict=True
-    ):
-        if bottom is not None and top is not None:
-            run.append((at, bottom, top))
-        elif run:
-            outline += [(p[0], p[2]) for p in run] + [(p[0], p[1]) for p in reversed(run)]
-            outline.append((None, None))
-            run = []
+    across: list[float | None] = []
+    up: list[float | None] = []
+    points = zip(x, estimates, strict=True)
+    for has_interval, run in groupby(points, lambda p: math.isfinite(p[1].high - p[1].low)):
+        if has_interval:
+            places, own = zip(*run, strict=True)
+            across += [*places, *places[::-1], None]
+            up += [*(each.high for each in own), *(each.low for each in own[::-1]), None]
     return scatter(
         series,
-        [point[0] for point in outline],
-        [point[1] for point in outline],
+        across,
+        up,
         mode="lines",
         fill="toself",
         fillcolor=translucent(series.colour, round(min(0.15, 0.6 / among), 2)),
-        line={"width": 0.5, "color": translucent(series.colour, 0.2)},
+        line={"width": 0.2, "color": translucent(series.colour, 0.6)},
+        meta="band",
     )
 
 
@@ -107,11 +116,10 @@ def dots(series: Series, rows: Sequence[Dot]) -> list[Trace]:
     """Estimates along x, each on a row of its own: the seeds, and over them the means."""
     most = max(MOST_SEED_POINTS // max(len(rows), 50), 1)
     seeds = [(value, row.at) for row in rows for value in row.by_seed[:most].tolist()]
-    means = [row.estimate.mean for row in rows]
     fills = [series.colour if row.filled else "white" for row in rows]
     marks = scatter(
         series,
-        means,
+        [row.estimate.mean for row in rows],
         [row.at for row in rows],
         [row.hover for row in rows],
         mode="markers+text",
@@ -119,20 +127,14 @@ def dots(series: Series, rows: Sequence[Dot]) -> list[Trace]:
         textposition="bottom right",
         marker=marker(series, 9) | {"symbol": "circle", "color": fills},
         cliponaxis=False,
-        error_x=bars(series, means, [row.estimate.high for row in rows]),
+        error_x=bars(series, [row.estimate for row in rows]),
     )
     return [seed_points(series, [x for x, _ in seeds], [y for _, y in seeds]), marks]
 
 
 def zero_line(rows: int) -> Trace:
-    line = {"color": INK, "width": 1}
-    return {
-        "x": [0, 0],
-        "y": [-0.5, rows - 0.5],
-        "mode": "lines",
-        "hoverinfo": "skip",
-        "line": line,
-    }
+    style = {"mode": "lines", "hoverinfo": "skip", "line": {"color": INK, "width": 1}}
+    return {"x": [0, 0], "y": [-0.5, rows - 0.5], **style}
 
 
 def seed_points(series: Series, x: Numbers, y: Numbers, hover: Sequence[str] = ()) -> Trace:

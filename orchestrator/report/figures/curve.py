@@ -13,11 +13,11 @@ from orchestrator.analysis.axes import Axis
 from orchestrator.analysis.stats import scaling
 from orchestrator.analysis.stats.intervals import Estimate
 from orchestrator.grid.columns import column_of
-from orchestrator.report.axes import COLOURS, suits_log
+from orchestrator.report.axes import suits_log
 from orchestrator.report.drawing import canvas, traces
 from orchestrator.report.drawing.canvas import Trace
-from orchestrator.report.drawing.panels import compose
-from orchestrator.report.findings import failures, summary, trend_findings
+from orchestrator.report.findings import summary, trend_findings
+from orchestrator.report.findings.fit_numbers import jackknife_note
 from orchestrator.report.layout import CURVES
 from orchestrator.report.published import Value, comparable, comparable_to, published_for
 from orchestrator.report.scene import Kind, Panel, Scene, Series
@@ -37,8 +37,6 @@ class _Frame:
     positions: dict[str | None, float]
     x: dict[str, Any]
     y: dict[str, Any]
-    bottom: float
-    """Where a band ends that a log scale cannot show."""
 
 
 def draw(scene: Scene) -> Sheet:
@@ -63,15 +61,13 @@ def draw(scene: Scene) -> Sheet:
         has_crosses |= bool(crosses)
         if frame.along:
             above += traces.note_keys(panel.series)
-        panels.append((panel.title, below + points + above))
-    legend = scene.layout.series.label if scene.layout.series else ""
+        panels.append(below + points + above)
     extrapolates = any(curve.claim.is_pinned for curve in curves)
     across = frame.x
     if extrapolates and across["type"] == "log":
         ticks = [*frame.positions.values(), max(frame.positions.values()) * _EXTRAPOLATION]
         across = across | canvas.numbered_ticks(ticks, True)
-    remarks = [failures.remarks(scene, panel) for panel in scene.panels]
-    plot = compose(panels, across, frame.y, legend, remarks=remarks)
+    plot = summary.in_panels(scene, panels, across, frame.y)
 
     intervals = f"{'Bands' if frame.along else 'Bars'} are {summary.INTERVALS}"
     caption = summary.caption(scene, intervals, "Open markers")
@@ -105,31 +101,25 @@ def _fits(x: Axis, curve: trend_findings.JudgedCurve) -> list[Fitted]:
         return [Fitted(subject, "", None, fit.reason)] if fit else []
     bare = {f"a of {x.name}": fit.a, "error on the largest, fitted without it": fit.holdout_error}
     return [
-        Fitted(subject, "floor", fit.floor, "a jackknife over seeds"),
-        Fitted(subject, f"α of {x.name}", fit.alpha, "a jackknife over seeds"),
-        *(
-            Fitted(subject, n, Estimate(fit.floor.n, v, math.nan, math.nan))
-            for n, v in bare.items()
-        ),
+        Fitted(subject, "floor", fit.floor, jackknife_note(fit.floor)),
+        Fitted(subject, f"α of {x.name}", fit.alpha, jackknife_note(fit.alpha)),
+        *(Fitted(subject, name, Estimate(fit.floor.n, value)) for name, value in bare.items()),
     ]
 
 
 def _frame(scene: Scene) -> _Frame:
-    axis, view = scene.layout.x, scene.view
-    means = [each.mean for each in scene.summaries.values() if each.mean is not None]
-    y = canvas.value_axis(scene.label, means, view.log_y if scene.metric == view.y else None)
-    bottom = min(means) / 3 if "type" in y else -math.inf
+    axis, view, y = scene.layout.x, scene.view, summary.value_axis(scene)
     values = scene.values_on(axis)
     positions: dict[str | None, float] = {}
     if axis and axis.numeric:
         positions = {value: float(value) for value in values if value is not None}
     if axis is None or not positions:
         x = canvas.titled(axis.label if axis else "", **canvas.named_ticks(scene.labels_on(axis)))
-        return _Frame(None, {value: i for i, value in enumerate(values)}, x, y, bottom)
+        return _Frame(None, {value: i for i, value in enumerate(values)}, x, y)
     numbers = list(positions.values())
     log = suits_log(numbers) if view.log_x is None else view.log_x and numbers[0] > 0
     x = canvas.titled(axis.label, **canvas.numbered_ticks(numbers, log))
-    return _Frame(axis, positions, x, y, bottom)
+    return _Frame(axis, positions, x, y)
 
 
 def _positions(scene: Scene, frame: _Frame, series: Series) -> dict[str, float]:
@@ -145,23 +135,16 @@ def _means(
     scene: Scene, frame: _Frame, series: Series, at: dict[str, float]
 ) -> tuple[list[Trace], Trace]:
     x, summaries = list(at.values()), [scene.summaries[group] for group in at]
-    means, highs = [s.mean for s in summaries], [s.high for s in summaries]
-    trace = traces.scatter(
-        series,
-        x,
-        means,
-        [summary.hover(scene, group) for group in series.groups if group.id in at],
-        marker=traces.marker(series, traces.MEAN_SIZE),
-        **traces.named(series),
-    )
+    hover = [summary.hover(scene, group) for group in series.groups if group.id in at]
+    trace = traces.means(series, x, summaries, hover)
     if frame.along is None or len(x) < 2:
-        return [], trace | {"mode": "markers", "error_y": traces.bars(series, means, highs)}
-    lows = [None if s.low is None else max(s.low, frame.bottom) for s in summaries]
+        return [], trace
+    del trace["error_y"]
     # Markers crowd a long curve and slow the page, but a point between two gaps has no line.
-    bare = len(x) > _MOST_MARKERS and None not in means
+    bare = len(x) > _MOST_MARKERS and all(each.n for each in summaries)
     line = {"mode": "lines" if bare else "lines+markers", "line": traces.line(series)}
     among = len(scene.values_on(scene.layout.series))
-    return [traces.band(series, x, lows, highs, among)], trace | line
+    return [traces.band(series, x, summaries, among)], trace | line
 
 
 def _marked(scene: Scene, series: Series, at: dict[str, float]) -> list[Trace]:
@@ -197,12 +180,13 @@ def _law(scene: Scene, frame: _Frame, curve: trend_findings.JudgedCurve) -> list
     if not isinstance(fit, scaling.ScalingFit) or not curve.claim.is_pinned:
         return []
     end = fit.x[-1] * (_EXTRAPOLATION if frame.x["type"] == "log" else 1.3)
-    positive = all((scene.summaries[group.id].mean or 0) > 0 for group in curve.points)
+    lowest = min(scene.summaries[group.id].mean for group in curve.points)
+    bottom = lowest / 3 if "type" in frame.y else 0 if lowest > 0 else -math.inf
     drawn = []
     for start, stop, dash in ((fit.x[0], fit.x[-1], "solid"), (fit.x[-1], end, "dash")):
         x = np.geomspace(start, stop, 16)
         y = scaling.band(fit, x)[0]
-        y[positive & (y <= max(frame.bottom, 0))] = np.nan
+        y[y <= bottom] = np.nan
         line = {"color": curve.series.colour, "width": 1 if dash == "solid" else 1.6, "dash": dash}
         drawn.append(traces.scatter(curve.series, x.tolist(), y.tolist(), mode="lines", line=line))
     return drawn
@@ -232,12 +216,12 @@ def _published(scene: Scene, frame: _Frame, panel: Panel) -> list[Trace]:
     for rank, name in enumerate(unrun, len(colour.ranks) if colour else 1):
         found = []
         for group in {group.on(x): group for group in panel.groups}.values():
-            values = published.matching(group, {column: comparable(name)}, frame.along)
+            values = published.of(group, frame.along, instead={column: comparable(name)})
             if frame.along:
                 found = _within_ours(frame, values)
             else:
                 found += [(frame.positions[group.on(x)], value) for value in values]
-        series = Series(f"{name} (not run)", "", COLOURS[rank % len(COLOURS)], "", [])
+        series = Series.nth(rank, f"{name} (not run)")
         drawn += _crosses(scene, frame, series, found, in_legend=True)
     return drawn
 
@@ -277,18 +261,9 @@ def _crosses(
     return [traces.scatter(series, x, y, hover, **crosses(series.colour)) | name, key]
 
 
-def _title(scene: Scene) -> str:
-    x, series = scene.layout.x, scene.layout.series
-    return (
-        scene.label
-        + (f" against {x.label}" if x else "")
-        + (f", by {series.label}" if series else "")
-    )
-
-
 CURVE = Kind(
     "curve",
     draw,
-    _title,
+    lambda scene: summary.plotted_title(scene, scene.layout.x.label if scene.layout.x else ""),
     CURVES,
 )

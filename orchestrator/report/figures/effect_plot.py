@@ -14,8 +14,9 @@ from orchestrator.report.drawing import canvas, traces
 from orchestrator.report.drawing.panels import compose
 from orchestrator.report.findings.effect_findings import effect_findings
 from orchestrator.report.findings.limits import coverage, explained
+from orchestrator.report.group_means import MARK, marked
 from orchestrator.report.layout import WHOLE
-from orchestrator.report.scene import Kind, Scene, marked
+from orchestrator.report.scene import Kind, Scene
 from orchestrator.report.sheet import Sheet, Table, Verdict
 from orchestrator.report.wording import about, estimate, listed
 
@@ -45,7 +46,8 @@ def draw(scene: Scene) -> Sheet:
             labels.append(marked(match, effect.left_out) if change.n else f"{match} (no value)")
             question = about(f"the effect of {match} on {scene.metric_label}", scene.subject)
             if change.n:
-                verdicts.append(Verdict(question, effect.verdict, estimate(change, "+")))
+                answer = verdict if effect.reversal else effect.verdict
+                verdicts.append(Verdict(question, answer, estimate(change, "+")))
     plot = compose(
         [("", [traces.zero_line(len(dots)), *traces.dots(traces.PLAIN, dots)])],
         canvas.titled(f"change in {scene.label}"),
@@ -53,7 +55,9 @@ def draw(scene: Scene) -> Sheet:
         height=max(28 * len(labels), 90),
     )
     caption = effects_caption(scene.study, axes)
-    caption += ["Filled markers are significant, and † marks a mean that leaves settings out."]
+    caption.append("Filled markers are significant.")
+    if any(label.endswith(MARK) for label in labels):
+        caption.append(f"{MARK} marks a mean that leaves settings out.")
     if len(dots) < sum(len(axis.effects) for axis in axes):
         caption.append(
             "Left out: some values of the longest axes. `orch export --effects` has all."

@@ -16,11 +16,18 @@ from orchestrator.analysis.stats.samples import Floats, Reason
 from orchestrator.grid.columns import column_of
 from orchestrator.report.drawing import canvas, traces
 from orchestrator.report.drawing.canvas import Trace
-from orchestrator.report.drawing.panels import compose
-from orchestrator.report.findings import failures
-from orchestrator.report.findings.limits import BECAUSE, advice, coverage, explained
+from orchestrator.report.findings.limits import (
+    BECAUSE,
+    advice,
+    after_correction,
+    corrected_for,
+    coverage,
+    explained,
+)
+from orchestrator.report.findings.summary import in_panels
+from orchestrator.report.group_means import MARK, summaries_of
 from orchestrator.report.layout import Places
-from orchestrator.report.scene import MARK, Group, Kind, Scene, Series, Summary, noted
+from orchestrator.report.scene import Group, Kind, Scene, Series, noted
 from orchestrator.report.sheet import Finding, Sheet, Table, Verdict
 from orchestrator.report.wording import (
     about,
@@ -31,7 +38,6 @@ from orchestrator.report.wording import (
     number,
     shared_decimals,
 )
-from orchestrator.words import counted
 
 
 @dataclass(frozen=True)
@@ -73,11 +79,10 @@ def draw(scene: Scene) -> Sheet:
         for series in panel.series:
             if own := [rows[group.id] for group in series.groups if group.id in rows]:
                 drawn += _marks(scene, series, own, [labels.index(label(r.group)) for r in own])
-        panels.append((panel.title, drawn))
+        panels.append(drawn)
     across = canvas.titled(f"{scene.label} minus that of {baseline}", nticks=7)
-    remarks = [failures.remarks(scene, panel) for panel in scene.panels]
     height = max(28 * len(labels), 90)
-    plot = compose(panels, across, canvas.row_axis(labels), remarks=remarks, height=height)
+    plot = in_panels(scene, panels, across, canvas.row_axis(labels), height=height)
 
     by_value: dict[str | None, list[_Row]] = {}
     for row in rows.values():
@@ -101,10 +106,9 @@ def _rival(axis: Axis, value: str | None) -> str:
 
 
 def _rows(scene: Scene, axis: Axis, family: BaselineClaims) -> dict[str, _Row]:
-    pairs = scene.own(family.pairs).join(
-        scene.study.summary(scene.metric), left_on="baseline", right_on="group"
-    )
+    pairs = scene.own(family.pairs)
     by_group = {pair["group"]: pair for pair in pairs.iter_rows(named=True)}
+    baselines = summaries_of(scene.study, scene.metric, pairs["baseline"].to_list())
     better, most = scene.study.better(scene.metric), traces.MOST_SEED_POINTS // len(scene.groups)
     rows = {}
     for group in scene.groups:
@@ -119,7 +123,7 @@ def _rows(scene: Scene, axis: Axis, family: BaselineClaims) -> dict[str, _Row]:
         index = by_group[group.id]["index"]
         claim = family.claims.at(index)
         verdict = claim.verdict(better)
-        ours, base = scene.summaries[group.id], Summary.of(by_group[group.id])
+        ours, base = scene.summaries[group.id], baselines[by_group[group.id]["baseline"]]
         if not (ours.n and base.n):
             verdict = f"baseline: {base}" if ours.n else str(ours)
         tried = max((s.n + s.lost for s in (ours, base) if s.lost), default=claim.change.n)
@@ -132,7 +136,8 @@ def _rows(scene: Scene, axis: Axis, family: BaselineClaims) -> dict[str, _Row]:
 def _marks(scene: Scene, series: Series, rows: Sequence[_Row], at: Sequence[int]) -> list[Trace]:
     def dot(row: _Row, at: int) -> traces.Dot:
         basis = f"n = {row.claim.change.n}" + (f" {MARK} {row.caveat}" if row.caveat else "")
-        hover = canvas.lines(scene.setting(row.group), f"{row}: {row.verdict}", basis)
+        told = f"{row}: {explained(row.verdict, row.claim)}"
+        hover = canvas.lines(scene.setting(row.group), told, basis)
         return traces.Dot(
             at, row.claim.change, row.by_seed, hover, bool(row.claim.sign), bool(row.caveat)
         )
@@ -191,19 +196,17 @@ def _finding(scene: Scene, name: str, baseline: str, rows: Sequence[_Row]) -> Fi
 def _claim(metric: str, rows: Sequence[_Row]) -> str:
     decided, of = _decided(rows), f" of {len(rows)} settings"
     verdicts, reasons = {row.verdict for row in rows}, {row.claim.reason for row in rows}
+    after = after_correction(row.claim for row in rows)
     if decided:
         claim = f"{metric} is {_shares(decided, of) if len(rows) > 1 else rows[0].verdict}"
         rest = " or ".join(sorted({row.verdict for row in rows if not row.claim.sign}))
-        return claim + _survivors(decided) + (f"; the rest are {rest}" if rest else "")
+        return claim + _survivors(decided) + (f"; the rest are {rest}{after}" if rest else "")
     if verdicts == {"not compared"} and len(reasons) == 1:
         return f"{metric} is not compared, because {BECAUSE[reasons.pop()]}"
     if verdicts != {"undecided"}:
-        return f"{metric} has no verdict: {_shares(rows, of)}"
-    claim = f"the difference in {metric} is undecided"
-    if len(rows) > 1:
-        claim += f" in all {len(rows)} settings"
-    corrected = any(row.claim.change.sign for row in rows)
-    return f"{claim} after Holm's correction" if corrected else claim
+        return f"{metric} has no verdict: {_shares(rows, of)}{after}"
+    everywhere = f" in all {len(rows)} settings" if len(rows) > 1 else ""
+    return f"the difference in {metric} is undecided{everywhere}{after}"
 
 
 def _table(axis: Axis, rows: Sequence[_Row]) -> Table:
@@ -224,11 +227,10 @@ def _table(axis: Axis, rows: Sequence[_Row]) -> Table:
 
 
 def _caption(scene: Scene, family: BaselineClaims, rows: Sequence[_Row]) -> list[str]:
-    tested = int(np.isfinite(family.claims.p).sum())
     caption = [
         "Mean differences, paired by seed, with 95% Student's t intervals.",
         *coverage(scene.study, (row.claim.change.test_set for row in rows if row.claim.change.n)),
-        f"Filled markers: significant after Holm's correction over {counted(tested, 'test')}.",
+        f"Filled markers: significant{corrected_for(family.claims.tests)}.",
         "The intervals are not corrected, so one can miss zero and still be undecided.",
     ]
     if any(row.caveat for row in rows):

@@ -7,11 +7,11 @@ from dataclasses import replace
 from orchestrator.analysis.claims.domains import compare_doublings
 from orchestrator.report.drawing import canvas
 from orchestrator.report.drawing.canvas import Trace
-from orchestrator.report.drawing.panels import compose
-from orchestrator.report.findings import failures, summary
+from orchestrator.report.findings import summary
 from orchestrator.report.findings.limits import BECAUSE, advice
+from orchestrator.report.group_means import MARK, marked
 from orchestrator.report.layout import Places
-from orchestrator.report.scene import MARK, Group, Kind, Panel, Scene, marked
+from orchestrator.report.scene import Group, Kind, Panel, Scene
 from orchestrator.report.sheet import Finding, Sheet, Verdict
 from orchestrator.report.wording import about, estimate, joined, number
 
@@ -26,11 +26,11 @@ def draw(scene: Scene, upward: bool = False) -> Sheet:
     down = canvas.named_ticks(scene.labels_on(y), backward=not upward)
     bare = {"showline": False, "tickcolor": "white"}
     rows = len(scene.values_on(y))
-    plot = compose(
-        [(panel.title, [_tiles(scene, panel)]) for panel in scene.panels],
+    plot = summary.in_panels(
+        scene,
+        [[_tiles(scene, panel)] for panel in scene.panels],
         canvas.titled(x.label if x else "", **across, **bare),
         canvas.titled(y.label if y else "", **down, **bare),
-        remarks=[failures.remarks(scene, panel) for panel in scene.panels],
         height=min(max(56 * rows, 170), 560),
         most_columns=2,
         coloraxis={

@@ -13,18 +13,19 @@ from orchestrator.analysis.stats.intervals import Estimate
 from orchestrator.analysis.stats.laws import RESAMPLES, Law
 from orchestrator.analysis.stats.scaling import Declined
 from orchestrator.analysis.study import Study
-from orchestrator.report.axes import COLOURS, SYMBOLS
+from orchestrator.report import wording
+from orchestrator.report.axes import COLOURS
 from orchestrator.report.drawing import canvas, traces
 from orchestrator.report.drawing.canvas import Trace
 from orchestrator.report.drawing.panels import compose
 from orchestrator.report.findings import summary
+from orchestrator.report.findings.fit_numbers import fits_table, jackknife_note
+from orchestrator.report.group_means import MARK
 from orchestrator.report.layout import WHOLE
-from orchestrator.report.scene import MARK, Kind, Scene, Series
-from orchestrator.report.sheet import Drawing, Finding, Fitted, Sheet, Table
-from orchestrator.report.wording import centre, estimate, interval, joined, listed, number
+from orchestrator.report.scene import Kind, Scene, Series
+from orchestrator.report.sheet import Drawing, Finding, Fitted, Sheet
+from orchestrator.report.wording import estimate, joined, listed, number
 from orchestrator.words import counted
-
-_HEADER = ("", "Estimate", "95% interval")
 
 
 def draw(scene: Scene) -> Sheet:
@@ -35,10 +36,6 @@ def draw(scene: Scene) -> Sheet:
     fits = [each for claim in claims for each in _fits(scene, names, claim)]
     if not fitted:
         return Sheet(None, [finding.sentence for finding in findings], (), findings, fits=fits)
-    tables = [
-        Table(_subject(scene, claim), _HEADER, list(map(_table_row, _fits(scene, names, claim))))
-        for claim, _ in fitted
-    ]
     by_level = all(len(np.unique(claim.x[:, :-1], axis=0)) <= len(COLOURS) for claim, _ in fitted)
     plot = (_along_an_amount if by_level else _against_the_law)(scene, names, fitted)
     caption = summary.caption(scene, f"Bars are {summary.INTERVALS}", "Open markers")
@@ -52,7 +49,7 @@ def draw(scene: Scene) -> Sheet:
     caption += dict.fromkeys(f"Its intervals come from {_method(law)}." for _, law in fitted)
     if len(claims) == MOST_LAWS and sum(len(c.groups) for c in claims) < scene.slice.groups.height:
         caption.append(f"Left out: all but {MOST_LAWS} laws. A view's `where` picks others.")
-    return Sheet(plot, caption, tables, findings, fits=fits)
+    return Sheet(plot, caption, [fits_table("", fits)], findings, fits=fits)
 
 
 def _amounts(scene: Scene) -> list[str]:
@@ -65,8 +62,8 @@ def _formula(scene: Scene, names: Sequence[str]) -> str:
 
 
 def _method(law: Law) -> str:
-    if law.seeds:
-        return "a jackknife over seeds"
+    if law.jackknife:
+        return jackknife_note(law.floor)
     return f"{RESAMPLES} resamples of the points, since not all of them have seeds that differ"
 
 
@@ -84,9 +81,7 @@ def _runs(scene: Scene, claim: LawClaim) -> dict[str, int]:
 
 
 def _subject(scene: Scene, claim: LawClaim) -> str:
-    return joined(
-        [scene.subject, scene.study.labels.place({c: v for c, v in claim.settings.items() if v})]
-    )
+    return joined([scene.subject, scene.study.labels.place(claim.settings)])
 
 
 def _asked(scene: Scene, prediction: Prediction) -> str:
@@ -108,7 +103,7 @@ def _findings(scene: Scene, names: Sequence[str], claim: LawClaim) -> Iterator[F
             f"fitted without the largest {law.held_out} settings, it misses those by up to "
             f"{abs(law.holdout_error):.1%}"
         )
-    basis = f"{law.points} settings" + (f", n = {law.seeds}" if law.seeds else "")
+    basis = f"{law.points} settings" + (f", {wording.basis([law.floor])}" if law.jackknife else "")
     if lost := sum(scene.summaries[group].lost for group in claim.groups):
         basis += f"; {MARK} without {counted(lost, 'run')} that diverged, failed or were cancelled"
     has = "has the exponent" if len(names) == 1 else "has the exponents"
@@ -156,56 +151,23 @@ def _fits(scene: Scene, names: Sequence[str], claim: LawClaim) -> Iterator[Fitte
         if isinstance(prediction, Declined):
             yield Fitted(subject, "prediction", None, prediction.reason)
     for what, count in _runs(scene, claim).items():
-        yield Fitted(subject, what, Estimate(count, count, math.nan, math.nan))
-    errors = {
-        "median relative error": (law.points, law.typical_error),
-        "worst relative error on the largest, fitted without them": (
-            law.held_out,
-            law.holdout_error,
-        ),
-    }
-    for name, (points, error) in errors.items():
-        yield Fitted(subject, name, Estimate(points, error, math.nan, math.nan))
-
-
-def _table_row(fitted: Fitted) -> list[str]:
-    value = fitted.value
-    if value is None:
-        return [fitted.quantity, "declined", ""]
-    mean = "not tested" if math.isnan(value.mean) else centre(value.mean, value.low, value.high)
-    return [fitted.quantity, mean, interval(value.low, value.high)]
+        yield Fitted(subject, what, Estimate(count, count))
+    yield Fitted(subject, "median relative error", Estimate(law.points, law.typical_error))
+    worst = Estimate(law.held_out, law.holdout_error)
+    yield Fitted(subject, "worst relative error on the largest, fitted without them", worst)
 
 
 def _means(scene: Scene, series: Series, groups: Sequence[str], x: Sequence[float]) -> Trace:
     summaries = [scene.summaries[group] for group in groups]
     settings = scene.slice.groups.drop("note").rows_by_key("group", named=True, unique=True)
+    places = ({c: value for c, value in settings[group].items() if value} for group in groups)
     hover = [
-        canvas.lines(
-            scene.study.labels.place(
-                {column: value for column, value in settings[group].items() if value}
-            ),
-            f"{scene.label} {own}",
-            own.basis,
-        )
-        for group, own in zip(groups, summaries, strict=True)
+        canvas.lines(scene.study.labels.place(place), f"{scene.label} {own}", own.basis)
+        for place, own in zip(places, summaries, strict=True)
     ]
-    means = [own.mean for own in summaries]
-    fills = ["white" if own.caveat else series.colour for own in summaries]
-    return traces.scatter(
-        series,
-        x,
-        means,
-        hover,
-        mode="markers",
-        marker=traces.marker(series, traces.MEAN_SIZE) | {"color": fills},
-        error_y=traces.bars(series, means, [own.high for own in summaries]),
-        **traces.named(series),
-    )
-
-
-def _value_axis(scene: Scene, label: str) -> dict[str, object]:
-    means = [each.mean for each in scene.summaries.values() if each.mean is not None]
-    return canvas.value_axis(label, means, scene.view.log_y)
+    trace = traces.means(series, x, summaries, hover)
+    trace["marker"]["color"] = ["white" if own.caveat else series.colour for own in summaries]
+    return trace
 
 
 def _along_an_amount(
@@ -222,23 +184,20 @@ def _along_an_amount(
         for rank, level in enumerate(levels):
             own = np.flatnonzero((claim.x[:, :-1] == level).all(axis=-1))
             if own.size:
-                colour, symbol = COLOURS[rank % len(COLOURS)], SYMBOLS[rank % len(SYMBOLS)]
-                series = Series(joined(map(number, level)), "", colour, symbol, [])
+                series = Series.nth(rank, joined(map(number, level)))
                 curve = law.curve(np.array([[*level, at] for at in across])).tolist()
-                line = {"color": colour, "width": 1.4}
+                line = {"color": series.colour, "width": 1.4}
                 drawn.append(
                     traces.scatter(series, across.tolist(), curve, mode="lines", line=line)
                 )
                 groups = [claim.groups[index] for index in own]
                 drawn.append(_means(scene, series, groups, claim.x[own, -1].tolist()))
-        panels.append(
-            (scene.study.labels.place({c: v for c, v in claim.settings.items() if v}), drawn)
-        )
+        panels.append((scene.study.labels.place(claim.settings), drawn))
     ticks = np.unique(every[:, -1]).tolist()
     x = canvas.value_axis(names[-1], ticks, log=True)
     if len(ticks) <= len(COLOURS):
         x = canvas.titled(names[-1], **canvas.numbered_ticks(ticks, True))
-    return compose(panels, x, _value_axis(scene, scene.label), joined(names[:-1]))
+    return compose(panels, x, summary.value_axis(scene), joined(names[:-1]))
 
 
 def _against_the_law(
@@ -252,14 +211,9 @@ def _against_the_law(
         line = {"color": canvas.INK, "width": 1}
         diagonal = traces.scatter(traces.PLAIN, ends, ends, mode="lines", line=line)
         points = _means(scene, traces.PLAIN, claim.groups, predicted.tolist())
-        panels.append(
-            (
-                scene.study.labels.place({c: v for c, v in claim.settings.items() if v}),
-                [points, diagonal],
-            )
-        )
-    x = _value_axis(scene, f"{scene.label} by the law in {listed(names)}")
-    return compose(panels, x, _value_axis(scene, scene.label))
+        panels.append((scene.study.labels.place(claim.settings), [points, diagonal]))
+    y = summary.value_axis(scene)
+    return compose(panels, y | canvas.titled(f"{scene.label} by the law in {listed(names)}"), y)
 
 
 def _metrics(study: Study) -> list[str]:

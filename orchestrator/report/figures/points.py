@@ -13,7 +13,7 @@ from orchestrator.analysis.labels import value_label
 from orchestrator.analysis.stats.samples import Floats
 from orchestrator.analysis.study import Study
 from orchestrator.description import View, encode
-from orchestrator.report.axes import COLOURS, SYMBOLS, evenly
+from orchestrator.report.axes import evenly
 from orchestrator.report.drawing import canvas, traces
 from orchestrator.report.drawing.canvas import Trace
 from orchestrator.report.drawing.panels import compose
@@ -86,8 +86,7 @@ def _sets(table: dict[str, list[Any]]) -> dict[str, Floats]:
 
 
 def _scatter(labels: list[str], label: str, points: Floats) -> list[Trace]:
-    rank = labels.index(label)
-    series = Series(label, "", COLOURS[rank % len(COLOURS)], SYMBOLS[rank % len(SYMBOLS)], [])
+    series = Series.nth(labels.index(label), label)
     x, y = points[evenly(range(len(points)), _MOST_POINTS)].T.tolist()
     marker = {"color": series.colour, "symbol": series.symbol, "size": 5, "opacity": 0.65}
     dots = traces.scatter(series, x, y, mode="markers", marker=marker, **traces.named(series))

@@ -9,8 +9,9 @@ from orchestrator.report.drawing import canvas, traces
 from orchestrator.report.drawing.panels import compose
 from orchestrator.report.findings.best_finding import best_finding, best_verdicts, name, scope
 from orchestrator.report.findings.limits import BECAUSE, advice, coverage, test_set_advice
+from orchestrator.report.group_means import MARK, marked
 from orchestrator.report.layout import WHOLE
-from orchestrator.report.scene import MARK, Kind, Scene, marked
+from orchestrator.report.scene import Kind, Scene
 from orchestrator.report.sheet import Sheet, Table
 from orchestrator.report.wording import centre, estimate, interval, joined
 from orchestrator.words import counted
@@ -28,6 +29,8 @@ def draw(scene: Scene) -> Sheet:
     rivals = [best.against_first(i) for i, each in enumerate(best.settings) if i and each.rival]
     # Adaptive seeds decide the first view's baseline if it has one, and otherwise the best.
     adaptable = bool(better) and not any(each.baseline for each in study.results.grid.views[:1])
+    # More seeds would not make an average the answer for places that it does not speak for.
+    adaptable &= not best.exceptions
     tip = advice(study, rivals, adaptable) or test_set_advice([best.settings[0].estimate])
     ends = best.settings if better else [*best.settings, *best.from_highest.settings]
     near = {each.groups[0] for each in ends if each.rival}
@@ -77,22 +80,16 @@ def draw(scene: Scene) -> Sheet:
     rows = [
         [
             *(best.labels.value(column, each.values.get(column)) for column in columns),
-            centre(each.estimate.mean, each.estimate.low, each.estimate.high),
-            interval(each.estimate.low, each.estimate.high),
+            centre(each.estimate),
+            interval(each.estimate),
             str(each.estimate.n),
-            "no" if each.groups[0] in near else "–" if each.reason else "yes",
+            _told(each, each.groups[0] in near),
             _flaws(each),
         ]
         for each in _ends(best, _MOST_LISTED)
     ]
-    header = [
-        *map(best.labels.axis, columns),
-        "Mean",
-        "95% interval",
-        "n",
-        f"Told from {end}",
-        MARK,
-    ]
+    header = [*map(best.labels.axis, columns), "Mean", "95% interval", "n"]
+    header += [f"Told from {end}", MARK]
     table = Table("The numbers: settings by their means", header, rows, folded=True)
     return Sheet(
         plot, caption, [table], [replace(finding, advice=tip)], best_verdicts(best, scene.subject)
@@ -104,6 +101,12 @@ def _ends(best: Best, most: int) -> list[Setting]:
     if best.better or len(best.settings) <= most:
         return best.settings[:most]
     return best.settings[: most // 2] + best.settings[-most // 2 :]
+
+
+def _told(setting: Setting, is_near: bool) -> str:
+    if is_near:
+        return "alone, but not after correction" if setting.only_alone else "no"
+    return "–" if setting.reason else "yes"
 
 
 def _flaws(setting: Setting) -> str:

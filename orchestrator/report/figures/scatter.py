@@ -14,12 +14,12 @@ from orchestrator.grid.columns import column_of
 from orchestrator.report.axes import COLOURS, evenly
 from orchestrator.report.drawing import canvas, traces
 from orchestrator.report.drawing.canvas import Trace
-from orchestrator.report.drawing.panels import compose
-from orchestrator.report.findings import failures, summary
+from orchestrator.report.findings import summary
+from orchestrator.report.group_means import marked
 from orchestrator.report.layout import MOST_GROUPS, Places
-from orchestrator.report.scene import Group, Kind, Panel, Scene, Series, marked
+from orchestrator.report.scene import Group, Kind, Panel, Scene, Series
 from orchestrator.report.sheet import Finding, Sheet, Verdict
-from orchestrator.report.wording import about, enclosed, estimate, joined, listed
+from orchestrator.report.wording import about, are, enclosed, estimate, joined, listed
 
 _MOST_WRITTEN = 8
 _ON_FRONT, _NEAR_FRONT, _BEATEN = "on the front", "not clearly beaten", "beaten"
@@ -84,8 +84,8 @@ def _x_sample(scene: Scene, groups: Sequence[Group]) -> Sample:
 
 
 def _positions(scene: Scene) -> Positions:
-    found = interval(_x_sample(scene, scene.groups))
-    return {group.id: found.at(index) for index, group in enumerate(scene.groups)}
+    ids = [group.id for group in scene.groups]
+    return dict(zip(ids, interval(_x_sample(scene, scene.groups)), strict=True))
 
 
 def _points(scene: Scene, series: Series, groups: Sequence[Group], x: Positions) -> Trace:
@@ -94,21 +94,13 @@ def _points(scene: Scene, series: Series, groups: Sequence[Group], x: Positions)
         f"{summary.hover(scene, g)}<br>{canvas.lines(f'{_x_label(scene)} {estimate(x[g.id])}')}"
         for g in groups
     ]
-    x_means, y_means = [each.mean for each in across], [each.mean for each in up]
-    return traces.scatter(
-        series,
-        x_means,
-        y_means,
-        hover,
-        mode="markers+text",
-        text=[marked("", each.caveat) for each in up],
-        textposition="top right",
-        cliponaxis=False,
-        marker=traces.marker(series, traces.MEAN_SIZE),
-        error_x=traces.bars(series, x_means, [each.high for each in across]),
-        error_y=traces.bars(series, y_means, [each.high for each in up]),
-        **traces.named(series),
-    )
+    return traces.means(series, [each.mean for each in across], up, hover) | {
+        "mode": "markers+text",
+        "text": [marked("", each.caveat) for each in up],
+        "textposition": "top right",
+        "cliponaxis": False,
+        "error_x": traces.bars(series, across),
+    }
 
 
 def _drawn(scene: Scene, series: Series, x: Positions) -> list[Group]:
@@ -175,27 +167,17 @@ def _finding(
     clauses = [f"{start} {aim}, the front by means holds {share}: {names(leaders)}"]
     for word in (_NEAR_FRONT, "not compared"):
         if own := [group for group in panel.groups if standing[group.id] == word]:
-            clauses.append(f"{names(own)} {'is' if len(own) == 1 else 'are'} {word}")
-    found = interval(scene.sample(panel.groups))
-    basis = scene.basis(panel.groups, *map(found.at, range(len(panel.groups))))
-    return Finding(panel.subject, "; ".join(clauses), basis, weight="asked")
+            clauses.append(f"{names(own)} {are(own)} {word}")
+    return Finding(panel.subject, "; ".join(clauses), scene.basis(panel.groups), weight="asked")
 
 
 def _sheet(
     scene: Scene, x: Positions, panels: Sequence[list[Trace]], standing: dict[str, str]
 ) -> Sheet:
-    view, series = scene.view, scene.layout.series
     x_means = [each.mean for each in x.values() if each.n]
-    y_means = [each.mean for each in scene.summaries.values() if each.mean is not None]
-    across = canvas.value_axis(_x_label(scene), x_means, view.log_x)
-    up = canvas.value_axis(scene.label, y_means, view.log_y if scene.metric == view.y else None)
-    plot = compose(
-        [(panel.title, drawn) for panel, drawn in zip(scene.panels, panels, strict=True)],
-        across,
-        up,
-        series.label if series else "",
-        remarks=[failures.remarks(scene, panel) for panel in scene.panels],
-    )
+    across = canvas.value_axis(_x_label(scene), x_means, scene.view.log_x)
+    up = summary.value_axis(scene)
+    plot = summary.in_panels(scene, panels, across, up)
     caption = summary.caption(scene, f"Bars are {summary.INTERVALS}", "†")
     caption += summary.unmet_scales(scene, across, up)
     if missing := sum(not x[g.id].n for g in scene.groups if scene.summaries[g.id].n):
@@ -212,17 +194,10 @@ def _sheet(
     return Sheet(plot, caption, [replace(table, header=header, rows=evenly(rows, MOST_GROUPS))])
 
 
-def _title(scene: Scene) -> str:
-    series = scene.layout.series
-    return joined(
-        [f"{scene.label} against {_x_label(scene)}", f"by {series.label}" if series else ""]
-    )
-
-
 SCATTER = Kind(
     "scatter",
     draw,
-    _title,
+    lambda scene: summary.plotted_title(scene, _x_label(scene)),
     Places(x=0, series=len(COLOURS), coloured=True, scattered=True),
 )
 PARETO = replace(SCATTER, name="pareto", draw=draw_pareto)

@@ -139,7 +139,7 @@ def _traces(series: Series, curve: Curve, most: int) -> tuple[Trace, Trace, str]
     remark = ""
     if end < len(points):
         step, value = points[end]
-        marker = {"symbol": "x-thin", "size": 10, "line": {"color": canvas.ALARM, "width": 2.5}}
+        marker = traces.DIVERGED
         remark = f"{'NaN' if math.isnan(value) else 'infinite'} from step {spelled(step)}"
     mark = traces.scatter(series, steps[-1:], values[-1:], mode="markers", marker=marker)
     return line, mark, remark

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 
 from orchestrator.analysis.claims.best import Best, Setting
 from orchestrator.analysis.stats.samples import Reason
-from orchestrator.report.findings.limits import BECAUSE, not_compared
+from orchestrator.report.findings.limits import BECAUSE, corrected_for, not_compared
 from orchestrator.report.sheet import Finding, Verdict
 from orchestrator.report.wording import (
     about,
     among_survivors,
+    are,
     basis,
     enclosed,
     estimate,
@@ -56,7 +57,19 @@ def best_finding(best: Best, subject: str = "") -> Finding:
             claim + _standing(best, bool(untested or best.incomplete or best.left_out)),
             *untested,
         ]
-    return Finding(subject, "; ".join([*clauses, *_incomplete(best)]), rests_on)
+    return Finding(subject, "; ".join([*clauses, *_exceptions(best), *_incomplete(best)]), rests_on)
+
+
+def _exceptions(best: Best) -> list[str]:
+    """An average is no answer for a place in which another setting wins."""
+    places: dict[str, list[str]] = {}
+    for place, setting in best.exceptions:
+        winner = enclosed(name(best, setting, best.settings[0]))
+        places.setdefault(winner, []).append(enclosed(best.labels.place(place)))
+    clauses = [
+        f"at {listed(own, 3)}, {winner} is significantly better" for winner, own in places.items()
+    ]
+    return clauses if len(clauses) < 4 else [*clauses[:2], "others are better in further places"]
 
 
 def _incomplete(best: Best) -> list[str]:
@@ -66,8 +79,7 @@ def _incomplete(best: Best) -> list[str]:
     every = listed([best.labels.axis(column) for column in best.averaged_over])
     where = [f"at {best.labels.place(best.held)}"] if best.held else []
     where += [f"for every {every}"] if every else []
-    verb = "is" if len(best.incomplete) == 1 else "are"
-    return [f"{names} {verb} not compared, for lack of a result {' '.join(where)}"]
+    return [f"{names} {are(best.incomplete)} not compared, for lack of a result {' '.join(where)}"]
 
 
 def _winner(best: Best) -> str:
@@ -94,19 +106,22 @@ def _standing(best: Best, some_untested: bool) -> str:
     first, *others = best.settings
     rivals = [setting for setting in others if setting.rival]
     but = f", but {'the results' if first.estimate.test_set else 'the seeds'} do not tell"
+    after = corrected_for(len(others)) if any(each.only_alone for each in rivals) else ""
     if best.better and rivals:
-        return f"{but} it from {_rivals(first, rivals, best)}"
+        return f"{but} it from {_rivals(first, rivals, best)}{after}"
     if best.better:
         beaten = [setting for setting in others if setting.beaten]
         rest = name(best, beaten[0], first) if len(beaten) == 1 else "every other setting"
         compared = " that was compared" if some_untested and len(beaten) > 1 else ""
         return f", and is significantly better than {rest}{compared}"
     if len(rivals) == len(others) and not some_untested:
-        return f"{but} the lowest from any other setting"
+        return f"{but} the lowest from any other setting{after}"
     last, *below = best.from_highest.settings
+    if any(each.only_alone for each in below):
+        after = corrected_for(len(others))
     ends = (("the lowest", first, rivals), ("the highest", last, [s for s in below if s.rival]))
     close = [f"{end} from {_rivals(one, near, best)}" for end, one, near in ends if near]
-    return f"{but} {', or '.join(close)}" if close else ""
+    return f"{but} {', or '.join(close)}{after}" if close else ""
 
 
 def best_verdicts(best: Best, subject: str) -> list[Verdict]:

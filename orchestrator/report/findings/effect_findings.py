@@ -13,11 +13,11 @@ from orchestrator.analysis.claims.effects import AxisEffects, Effect
 from orchestrator.analysis.labels import Labels
 from orchestrator.analysis.stats.samples import Reason
 from orchestrator.analysis.summaries import LOSSES
-from orchestrator.report.findings.limits import BECAUSE, advice, not_compared
-from orchestrator.report.findings.shape_findings import describe_curves
+from orchestrator.report.findings.limits import BECAUSE, advice, after_correction, not_compared
+from orchestrator.report.findings.shape_findings import describe_average, describe_each
 from orchestrator.report.scene import Scene
 from orchestrator.report.sheet import Finding
-from orchestrator.report.wording import about, basis, estimate, joined, listed
+from orchestrator.report.wording import about, are, basis, estimate, joined, listed
 
 _MOST_NAMED = 3
 
@@ -28,37 +28,32 @@ def effect_findings(scene: Scene, axes: Sequence[AxisEffects]) -> list[Finding]:
     summary = scene.own(scene.study.summary(scene.metric))
     effects = [effect for axis in axes for effect in axis.effects]
     lost = summary.select(pl.sum_horizontal(LOSSES).sum()).item()
-    notes = {
-        "in percentage points": scene.scale > 1,
-        "averages are over the other axes": any(axis.others for axis in axes),
-        f"averaged over {listed([*map(scene.study.labels.axis, scene.study.averaged_over)])}": (
-            scene.study.averaged_over
-        ),
-        "without the lost runs": lost,
-    }
+    over = listed([*map(scene.study.labels.axis, scene.study.averaged_over)])
     counted = basis([e.claim.change for e in effects], summary["one_prerequisite"].any())
-    rests_on = joined([counted, *(note for note, applies in notes.items() if applies)])
 
-    sentences: list[tuple[str, list[AxisEffects]]] = []
+    def finding(claim: str, own: Sequence[AxisEffects], has_average: bool) -> Finding:
+        notes = {
+            "in percentage points": scene.scale > 1,
+            "averages are over the other axes": has_average and own[0].others,
+            f"averaged over {over}": over,
+            "without the lost runs": lost,
+        }
+        rests_on = joined([counted, *(note for note, applies in notes.items() if applies)])
+        tip = advice(scene.study, [effect.claim for axis in own for effect in axis.effects])
+        return Finding(scene.fixed, claim, rests_on, axes=tuple(a.column for a in own), advice=tip)
+
+    findings = []
     idle: dict[str, list[AxisEffects]] = {}
     for axis in sorted(axes, key=lambda axis: axis.column in tested_on):
         if pattern := _idleness(axis.effects):
             idle.setdefault(pattern, []).append(axis)
         else:
-            sentences.append((_describe(scene, axis), [axis]))
+            claim, has_average = _describe(scene, axis)
+            findings.append(finding(claim, [axis], has_average))
     for pattern, own in idle.items():
         names = listed([scene.study.labels.axis(axis.column) for axis in own], last="or")
-        sentences.append((pattern.format(metric=scene.metric_label, names=names), own))
-    return [
-        Finding(
-            scene.fixed,
-            claim,
-            rests_on,
-            axes=tuple(axis.column for axis in own),
-            advice=advice(scene.study, [e.claim for axis in own for e in axis.effects]),
-        )
-        for claim, own in sentences
-    ]
+        findings.append(finding(pattern.format(metric=scene.metric_label, names=names), own, True))
+    return findings
 
 
 def _idleness(effects: Sequence[Effect]) -> str | None:
@@ -75,25 +70,30 @@ def _idleness(effects: Sequence[Effect]) -> str | None:
         return "{metric} has one seed, and it takes two to show an effect of {names}"
     if reason:
         return "{metric} has no verdict on {names}, because " + BECAUSE[reason]
-    return "{metric} shows no clear effect of {names}"
+    return "{metric} shows no clear effect of {names}" + after_correction(claims)
 
 
-def _describe(scene: Scene, axis: AxisEffects) -> str:
-    study, tolerance, claim = scene.study, scene.view.tolerance * scene.scale, None
-    along = study.axis(axis.column)
+def _describe(scene: Scene, axis: AxisEffects) -> tuple[str, bool]:
+    """A sentence, and whether it gives an average over other axes."""
+    study, along = scene.study, scene.study.axis(axis.column)
+    tolerance, claim, has_average = scene.view.tolerance * scene.scale, None, False
+    dependent = [bool(effect.reversal or effect.variation) for effect in axis.effects]
     moves = any(effect.claim.sign or effect.reversal for effect in axis.effects)
     curves = moves and curves_along(study, scene.slice.groups, scene.metric, axis.column, tolerance)
     if curves:
-        varies = any(effect.reversal or effect.variation for effect in axis.effects)
-        claim = describe_curves(scene.metric_label, along, curves, varies)
+        has_average = not any(dependent) and curves.usual_course is not None
+        claim = (describe_average if has_average else describe_each)(
+            scene.metric_label, along, curves
+        )
     untested = [effect for effect in axis.effects if not effect.claim.identical]
     if claim:
         # A curve has been judged on its own points, whether or not the baseline is among them.
         untested = [effect for effect in untested if effect.claim.reason != Reason.NO_COUNTERPART]
+    else:
+        has_average = len(axis.others) > 1 or not all(dependent)
     reasons = not_compared((along.setting(e.value), e.claim.reason) for e in untested)
-    return "; ".join(
-        [*([claim] if claim else _by_value(scene.metric_label, along, axis)), *reasons]
-    )
+    clauses = [claim] if claim else _by_value(scene.metric_label, along, axis)
+    return "; ".join([*clauses, *reasons]), has_average
 
 
 def _by_value(metric: str, along: Axis, axis: AxisEffects) -> list[str]:
@@ -142,9 +142,10 @@ def _by_value(metric: str, along: Axis, axis: AxisEffects) -> list[str]:
         ("identical", "the same as"),
     ):
         if own := [effect for effect in axis.effects if effect.verdict == verdict]:
-            clause = f"{named(own)} {'is' if len(own) == 1 else 'are'} {said} {baseline}"
+            clause = f"{named(own)} {are(own)} {said} {baseline}"
             if axis.others and verdict == "undecided":
                 clause += " on average"
+            clause += after_correction(effect.claim for effect in own)
             clauses.append(clause if clauses else f"in {metric}, {clause}")
     for effect in [effect for effect in axis.effects if effect.suspected_variation][:2]:
         clauses.append(

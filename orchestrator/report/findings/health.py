@@ -59,12 +59,14 @@ def check_health(results: Results, failures: Table) -> Health:
         ["", "Total", "Done", "Failed", "Cancelled", "Missing", "With NaN or ∞", "Stale"],
         [[_ROLES[role], *(f"{count:,}" for count in rest)] for role, *rest in counts.rows()],
     )
-    asked = cells.select("role", "seed").filter(pl.col("role") == "cell")
+    asked = cells.select("role", "seed", "note").filter(pl.col("role") == "cell")
     facts = [
         f"Workload {grid.workload.name}",
         counted(asked.height, "cell"),
         counted(asked["seed"].n_unique(), "seed"),
     ]
+    if asked["note"].n_unique() == 1 and asked["note"][0]:
+        facts.append(f"all cells {asked['note'][0]}")
     if seconds := float(cells["seconds"].sum()):
         facts.append(f"{duration(seconds)} of compute")
     if flags := flag_words(grid.sets, grid.wheres):

@@ -9,7 +9,8 @@ from orchestrator.analysis.stats.intervals import Estimate
 from orchestrator.analysis.stats.samples import Reason
 from orchestrator.analysis.study import Study
 from orchestrator.analysis.summaries import look_count
-from orchestrator.report.wording import listed
+from orchestrator.report.wording import are, listed
+from orchestrator.words import counted
 
 _ONE_OBSERVATION = "seeds that all gave the same number are one observation"
 BECAUSE = {
@@ -33,13 +34,23 @@ def not_compared(names: Iterable[tuple[str, Reason]]) -> list[str]:
         if reason:
             by_reason.setdefault(BECAUSE[reason], []).append(name)
     return [
-        f"{listed(own, 4)} {'is' if len(own) == 1 else 'are'} not compared, because {why}"
-        for why, own in by_reason.items()
+        f"{listed(own, 4)} {are(own)} not compared, because {why}" for why, own in by_reason.items()
     ]
 
 
 def explained(verdict: str, claim: Claim) -> str:
+    if verdict == "undecided" and claim.only_alone:
+        return f"undecided: significant alone, but not{after_correction([claim])}"
     return f"{verdict}: {BECAUSE[claim.reason]}" if verdict == "not compared" else verdict
+
+
+def after_correction(claims: Iterable[Claim]) -> str:
+    """To follow "undecided", where a figure with fewer tests may have decided the same pair."""
+    return next((corrected_for(claim.tests) for claim in claims if claim.only_alone), "")
+
+
+def corrected_for(tests: int) -> str:
+    return f" after Holm's correction for {counted(tests, 'comparison')}"
 
 
 def advice(study: Study, claims: Sequence[Claim], adaptable: bool = False) -> str:
@@ -61,16 +72,18 @@ def test_set_advice(estimates: Sequence[Estimate]) -> str:
     return ""
 
 
-def coverage(study: Study, test_set: Iterable[bool]) -> list[str]:
+def coverage(
+    study: Study, test_set: Iterable[bool], what: str = "Intervals and verdicts"
+) -> list[str]:
     """For a caption. `test_set` says of each interval whether it allows for that."""
     kinds, grid = set(test_set), study.results.grid
     if kinds == {True}:
-        sentences = ["Intervals and verdicts allow for the luck of the seeds and of the test set."]
+        sentences = [f"{what} allow for the luck of the seeds and of the test set."]
     elif True in kinds:
-        sentences = ["Intervals and verdicts allow for the test set only where results have parts."]
+        sentences = [f"{what} allow for the test set only where results have parts."]
     else:
         why = ", since no parts of the test set were stored" if study.test_set else ""
-        sentences = [f"Intervals and verdicts are over seeds alone{why}."]
+        sentences = [f"{what} are over seeds alone{why}."]
     if (looks := look_count(grid)) > 1:
         sentences.append(f"They also allow for the {looks} looks of `until: decided`.")
     elif grid.adaptive and not grid.adaptive.until:

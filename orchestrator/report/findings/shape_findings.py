@@ -9,7 +9,6 @@ import polars as pl
 from orchestrator.analysis.axes import Axis
 from orchestrator.analysis.claims.curves import UNCLEAR, Curves
 from orchestrator.analysis.labels import spelled
-from orchestrator.analysis.stats.intervals import Better
 from orchestrator.report.wording import estimate, listed
 from orchestrator.words import counted
 
@@ -30,30 +29,37 @@ COURSES = {
 }
 
 
-def describe_curves(metric: str, axis: Axis, curves: Curves, varies: bool) -> str | None:
-    """`varies`: the effect differs widely between settings. None if there is no clear shape."""
-    usual = None if varies else curves.usual_course
-    if usual in ("valley", "peak"):
-        return _turning(metric, axis, curves, usual)
-    if usual:
-        return _moving(metric, axis, curves, usual)
+def describe_each(metric: str, axis: Axis, curves: Curves) -> str | None:
+    """Which curves do what. None if there is only one, or none has a clear shape."""
     if curves.settings.height == 1 or set(curves.courses) <= UNCLEAR:
         return None
-    courses = [course for course in COURSES if course in curves.courses]
-    (first, where), *rest = ((COURSES[c], _where(axis, curves, curves.courses[c])) for c in courses)
-    clauses = [f"{metric} {first} with {axis.label} {where}", *map(" ".join, rest)]
-    claim = "; it ".join(clauses)
+    clauses: list[str] = []
+    for course in (course for course in COURSES if course in curves.courses):
+        own = curves.courses[course]
+        what = (
+            f"it {COURSES[course]}" if clauses else f"{metric} {COURSES[course]} with {axis.label}"
+        )
+        clauses.append(f"{what} {_where(axis, curves, own)}")
+        if course in ("valley", "peak"):
+            turns = [spelled(curves.x[at]) for at in sorted(set(curves.shapes.at[own]))]
+            clauses[-1] += f", turning at {listed(turns, 3, 'or')}"
     changes = [
         f"{estimate(change, '+')} at {axis.labels.place(setting)}"
         for setting, change in curves.least_and_most()
     ]
-    return (
-        f"{claim}; from end to end it changes by {' and by '.join(changes)}" if changes else claim
-    )
+    return "; ".join([*clauses, f"from end to end it changes by {' and by '.join(changes)}"])
 
 
-def _moving(metric: str, axis: Axis, curves: Curves, way: str) -> str:
+def describe_average(metric: str, axis: Axis, curves: Curves) -> str:
+    """For curves that have a `usual_course`."""
+    way = curves.usual_course or ""
     claim = f"{metric} {COURSES[way]} with {axis.label}"
+    if way in ("valley", "peak"):
+        legs = curves.average_trend.legs
+        first, second = (estimate(abs(leg.claim.change)) for leg in legs)
+        turn = f"from {spelled(legs[0].start)} to {spelled(legs[0].end)}"
+        rest = f"from there to {spelled(legs[1].end)}"
+        return f"{claim}{_on_average(curves)}, by {first} {turn} and by {second} {rest}"
     level, total = curves.courses.get(f"{way} level", []), curves.settings.height
     clear = curves.courses.get(way, []) + level
     if total > 1 and len(clear) == total:
@@ -68,17 +74,6 @@ def _moving(metric: str, axis: Axis, curves: Curves, way: str) -> str:
     if level and total > 1:
         return f"{claim}, and levels off {_where(axis, curves, level)}"
     return f"{claim}, and levels off" if level else claim
-
-
-def _turning(metric: str, axis: Axis, curves: Curves, course: str) -> str:
-    way: Better = "lower" if course == "valley" else "higher"
-    at, rivals, start, change = curves.extreme(way)
-    perhaps = f" (or perhaps {listed([*map(spelled, rivals)], 3, 'or')})" if rivals else ""
-    return (
-        f"{metric} {COURSES[course]} with {axis.label}{_on_average(curves)}: it is "
-        f"{'lowest' if way == 'lower' else 'highest'} at {axis.label} = {spelled(at)}{perhaps}, "
-        f"{estimate(abs(change))} {way} than at {spelled(start)}"
-    )
 
 
 def _on_average(curves: Curves) -> str:

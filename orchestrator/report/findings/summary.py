@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from orchestrator.analysis.stats import intervals
+from orchestrator.analysis.study import Study
+from orchestrator.report.drawing import canvas
 from orchestrator.report.drawing.canvas import lines
-from orchestrator.report.findings.failures import losses
+from orchestrator.report.drawing.panels import compose
+from orchestrator.report.findings.failures import losses, remarks
 from orchestrator.report.findings.limits import coverage, test_set_advice
+from orchestrator.report.group_means import FLAWS, MARK, Summary
 from orchestrator.report.published import published_for
-from orchestrator.report.scene import FLAWS, MARK, Group, Scene, Summary, noted
-from orchestrator.report.sheet import Finding, Table
+from orchestrator.report.scene import Group, Scene, noted
+from orchestrator.report.sheet import Drawing, Finding, Table
 from orchestrator.report.wording import (
     among_survivors,
     centre,
@@ -23,7 +26,6 @@ from orchestrator.report.wording import (
 )
 
 INTERVALS = "95% Student's t intervals"
-ONE_SEED = "With one seed there is no interval."
 
 
 def settings_of(scene: Scene, group: Group) -> list[str]:
@@ -38,10 +40,8 @@ def summary_table(scene: Scene) -> Table:
     for group in scene.groups:
         summary = scene.summaries[group.id]
         entries = {
-            "Mean": centre(summary.mean, summary.low, summary.high)
-            if summary.n
-            else summary.absence,
-            "95% interval": interval(summary.low, summary.high),
+            "Mean": centre(summary) if summary.n else summary.absence,
+            "95% interval": interval(summary),
             "n": str(summary.n),
             "Test pool": f"{summary.pool:,.0f}" if summary.pool else "",
             published.label.capitalize(): "".join(map(str, published.of(group)[:1])),
@@ -66,25 +66,49 @@ def hover(scene: Scene, group: Group) -> str:
 def caption(scene: Scene, spread: str, marks: str, *others: Scene) -> list[str]:
     """`spread` says how a figure shows intervals, and `marks` what it sets on a flawed group."""
     summaries = [summary for each in (scene, *others) for summary in each.summaries.values()]
-    counts = [summary.n for summary in summaries if summary.n]
-    if not counts:
+    if not any(summary.n for summary in summaries):
         return [f"No group here has a finite {scene.metric_label}."]
-    sentences = []
-    if max(counts) > 1:
+    return caption_of(scene.study, summaries, spread, marks)
+
+
+def caption_of(study: Study, summaries: Sequence[Summary], spread: str, marks: str) -> list[str]:
+    counts, sentences = [summary.n for summary in summaries if summary.n], []
+    if max(counts, default=0) > 1:
         sentences = [f"Means over {span(counts)} seeds.", f"{spread}."]
-        sentences += coverage(scene.study, (each.test_set for each in summaries if each.n))
-    if min(counts) == 1:
-        sentences.append(ONE_SEED)
+        sentences += coverage(study, (each.test_set for each in summaries if each.n))
+    if 1 in counts:
+        sentences.append("With one seed there is no interval.")
     if pools := [summary.pool for summary in summaries if summary.pool]:
         sentences.append(f"The test pool holds {span(pools)} examples.")
-    if any(summary.caveat for summary in summaries):
-        sentences.append(flaws_note(marks, summaries))
+    found = {flaw for summary in summaries for flaw in summary.flaws}
+    if flaws := [words for flaw, (_, words) in FLAWS.items() if flaw in found]:
+        sentences.append(f"{marks}: groups with {', or '.join(flaws)}.")
     return sentences
+
+
+def value_axis(scene: Scene) -> dict[str, Any]:
+    means = [summary.mean for summary in scene.summaries.values() if summary.n]
+    return canvas.value_axis(scene.label, means, scene.view.log_y if scene.is_own else None)
+
+
+def in_panels(
+    scene: Scene,
+    traces: Sequence[Sequence[canvas.Trace]],
+    x: dict[str, Any],
+    y: dict[str, Any],
+    in_training: bool = False,
+    **options: Any,
+) -> Drawing:
+    """The traces of each of the scene's panels, under its title and what it lost."""
+    panels = [(panel.title, own) for panel, own in zip(scene.panels, traces, strict=True)]
+    lost = [remarks(scene, panel, in_training) for panel in scene.panels]
+    legend = scene.layout.series.label if scene.layout.series else ""
+    return compose(panels, x, y, legend, remarks=lost, **options)
 
 
 def unmet_scales(scene: Scene, x: dict[str, Any], y: dict[str, Any]) -> list[str]:
     """Says why an axis is not logarithmic, though the view asks for that."""
-    asked = {"x": scene.view.log_x, "y": scene.view.log_y and scene.metric == scene.view.y}
+    asked = {"x": scene.view.log_x, "y": scene.view.log_y and scene.is_own}
     return [
         f"The {letter} axis is not logarithmic, since that takes numbers above zero."
         for letter, axis in (("x", x), ("y", y))
@@ -92,23 +116,16 @@ def unmet_scales(scene: Scene, x: dict[str, Any], y: dict[str, Any]) -> list[str
     ]
 
 
-def flaws_note(marks: str, summaries: Iterable[Summary]) -> str:
-    found = {flaw for summary in summaries for flaw in summary.flaws}
-    return f"{marks}: groups with {', or '.join(t for f, (_, t) in FLAWS.items() if f in found)}."
-
-
 def extremes(scene: Scene, subject: str, groups: Sequence[Group]) -> Finding:
     """Describes the lowest and highest mean, without a claim that they differ."""
     summaries, metric = scene.summaries, scene.metric_label
-    means = {g.id: mean for g in groups if (mean := summaries[g.id].mean) is not None}
+    means = {g.id: summaries[g.id].mean for g in groups if summaries[g.id].n}
     if not means:
         cause = losses(scene, groups)
         return Finding(subject, ": ".join(filter(None, [f"{metric} has no finite value", cause])))
     if scene.sample(groups).identical:
         return sameness(scene, subject, groups)
-    found = intervals.interval(scene.sample(groups))
-    estimates = [found.at(index) for index in range(len(groups))]
-    basis = scene.basis(groups, *estimates)
+    basis = scene.basis(groups)
     ordered = sorted((g for g in groups if g.id in means), key=lambda group: means[group.id])
     lowest, highest = ordered[0], ordered[-1]
     if all(summaries[group.id].n == 1 for group in ordered):
@@ -126,7 +143,7 @@ def extremes(scene: Scene, subject: str, groups: Sequence[Group]) -> Finding:
         claim = f"{metric} is {described(lowest)}"
     elif means[lowest.id] == means[highest.id]:
         claim = f"all {len(means)} groups have the mean {metric} of {described(lowest)}"
-    return Finding(subject, claim, basis, advice=test_set_advice(estimates))
+    return Finding(subject, claim, basis, advice=test_set_advice([summaries[g] for g in means]))
 
 
 def sameness(scene: Scene, subject: str, groups: Sequence[Group]) -> Finding:
@@ -136,8 +153,14 @@ def sameness(scene: Scene, subject: str, groups: Sequence[Group]) -> Finding:
         f"{scene.metric_label} is identical, seed for seed, at every {names}, which the workload "
         "may be ignoring"
     )
-    mean = intervals.estimate(scene.sample(groups)[0])
-    return Finding(subject, claim, f"mean {estimate(mean)}; {scene.basis(groups, mean)}")
+    mean = scene.summaries[groups[0].id]
+    return Finding(subject, claim, f"mean {estimate(mean)}; {scene.basis(groups)}")
+
+
+def plotted_title(scene: Scene, x_label: str) -> str:
+    series = scene.layout.series
+    title = f"{scene.label} against {x_label}" if x_label else scene.label
+    return f"{title}, by {series.label}" if series else title
 
 
 def crossed_title(scene: Scene) -> str:

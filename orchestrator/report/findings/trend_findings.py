@@ -44,17 +44,15 @@ def judge(scene: Scene, x: Axis, series: Series) -> JudgedCurve:
 
 
 def trend_finding(scene: Scene, x: Axis, curve: JudgedCurve) -> Finding:
-    subject, overall, last = (
-        curve.series.subject,
-        curve.claim.trend.overall,
-        curve.claim.trend.last_step,
-    )
+    found, subject = curve.claim.trend, curve.series.subject
+    overall, last = found.overall, found.last_step
     if overall is None or not overall.claim.change.n:
         return replace(extremes(scene, subject, curve.series.groups), axes=(x.column,))
     if curve.verdict == "identical":
         return replace(sameness(scene, subject, curve.points), axes=(x.column,))
     clauses = [_course(scene, x, curve, overall)]
-    if gone := [g for g in curve.series.groups if str(scene.summaries[g.id]) == "diverged"]:
+    absent = (group for group in curve.series.groups if not scene.summaries[group.id].n)
+    if gone := [group for group in absent if scene.summaries[group.id].absence == "diverged"]:
         clauses[0] += f", and diverged at {listed([x.text(g.on(x)) for g in gone], 3)}"
     if curve.verdict != "not compared":
         points = scene.sample(curve.points)
@@ -67,7 +65,7 @@ def trend_finding(scene: Scene, x: Axis, curve: JudgedCurve) -> Finding:
         more.append(_last_step(scene, last))
     if isinstance(curve.claim.fit, ScalingFit):
         more.append(_limit(scene, curve, curve.claim.fit))
-    asked = scene.view.goal is not None and scene.metric == scene.view.y
+    asked = scene.view.goal is not None and scene.is_own
     if asked:
         shown, supposed = _goal(scene, x, curve, (scene.view.goal or 0) * scene.scale)
         clauses, more = [*clauses, *shown], [*more, *supposed]
@@ -87,8 +85,7 @@ def _course(scene: Scene, x: Axis, curve: JudgedCurve, overall: Change) -> str:
 
     def point(change: Change, end: int) -> str:
         at, mean = (change.start, change.end)[end], change.means[end]
-        value = centre(mean.mean, mean.low, mean.high, decimals=decimals)
-        return f"{value} at {x.label} = {spelled(at)}"
+        return f"{centre(mean, decimals=decimals)} at {x.label} = {spelled(at)}"
 
     course, n = f"from {point(overall, 0)} to {point(overall, 1)}", overall.claim.change.n
     ends = [g for g in curve.points if float(g.on(x) or 0) in (overall.start, overall.end)]
@@ -125,12 +122,8 @@ def _course(scene: Scene, x: Axis, curve: JudgedCurve, overall: Change) -> str:
 
 
 def trend_verdicts(scene: Scene, x: Axis, curve: JudgedCurve) -> list[Verdict]:
-    subject, overall, last = (
-        curve.series.subject,
-        curve.claim.trend.overall,
-        curve.claim.trend.last_step,
-    )
-    of = about(f"{scene.metric_label} in {x.label}", subject)
+    overall, last = curve.claim.trend.overall, curve.claim.trend.last_step
+    of = about(f"{scene.metric_label} in {x.label}", curve.series.subject)
     verdicts = [Verdict(f"the trend of {of}", curve.verdict, _change(overall))] if overall else []
     if x.is_size and last and curve.verdict != "identical":
         verdicts.append(Verdict(f"the last {_step(last)} for {of}", last.verdict, _change(last)))
@@ -143,7 +136,7 @@ def trend_table(scene: Scene, x: Axis, curves: Sequence[JudgedCurve]) -> Table:
     steps = {_step(curve.claim.trend.last_step) for curve in curves if curve.claim.trend.last_step}
     if fitted:
         header.append(f"Last {min(steps) if len(steps) == 1 else 'step'}")
-        header.append(f"Fit of limit + a · {x.label}^(−α), over seeds")
+        header.append(f"Fit of limit + a · {x.label}^(−α)")
         header.append("Its error at the last point, held out")
     rows = []
     for curve in curves:
@@ -190,7 +183,7 @@ def _limit(scene: Scene, curve: JudgedCurve, fit: ScalingFit) -> str:
         return f"A power law fits badly: the curve has already passed its {word}."
     if not curve.claim.is_pinned:
         return f"The seeds do not pin down a {word}."
-    if word == "floor" and fit.floor.high < 0 <= (scene.summaries[curve.points[-1].id].mean or 0):
+    if word == "floor" and fit.floor.high < 0 <= scene.summaries[curve.points[-1].id].mean:
         return "A fitted power law finds no floor above zero."
     return (
         f"If the fitted power law held beyond the data, its {word} would be {estimate(fit.floor)}."
@@ -215,6 +208,6 @@ def _goal(scene: Scene, x: Axis, curve: JudgedCurve, goal: float) -> tuple[list[
     else:
         would = f"reaching {goal:g} would take {x.label} of about {at} [{low}, {high}]"
     last = f"{x.label} = {spelled(fit.x[-1])}"
-    is_short = ((scene.summaries[curve.points[-1].id].mean or 0) - goal) * fit.a > 0
+    is_short = (scene.summaries[curve.points[-1].id].mean - goal) * fit.a > 0
     shown = f"its mean has {'not ' if is_short else ''}reached {goal:g}"
     return [shown], [f"If that law held beyond {last}, {would}; real curves often bend."]

@@ -9,8 +9,6 @@ from pathlib import Path
 from markupsafe import Markup
 from plotly.offline import get_plotlyjs
 
-from orchestrator.analysis.claims.best import rank_view
-from orchestrator.analysis.labels import value_label
 from orchestrator.analysis.metrics import leading_metric
 from orchestrator.analysis.selecting.rules import parse_rule, rule_meaning
 from orchestrator.analysis.selecting.selection import has_choice, select, usable_rules
@@ -20,7 +18,7 @@ from orchestrator.report.findings.failures import summarize_failures
 from orchestrator.report.findings.health import Health, check_health
 from orchestrator.report.page.conclusions import Changes, compare_rules
 from orchestrator.report.page.opening import Linked, gather_findings, opening
-from orchestrator.report.page.sections import Choice, Section, draw_sections
+from orchestrator.report.page.sections import Section, draw_sections
 from orchestrator.report.page.templates import render
 from orchestrator.report.page.views import plan_views
 from orchestrator.results import Results
@@ -52,8 +50,6 @@ class Report:
     unread_rules: list[str]
     sections: list[Section]
     changes: Changes | None
-    start: Choice
-    """What the selectors open on."""
 
 
 def build_report(results: Results, rule: str | Rule | None = None) -> Report:
@@ -70,9 +66,7 @@ def build_report(results: Results, rule: str | Rule | None = None) -> Report:
         for study in studies
     ]
     health = check_health(results, failures.table)
-    return Report(
-        lead, health, problems, rules, unread, sections, changes, _best_choice(lead, sections)
-    )
+    return Report(lead, health, problems, rules, unread, sections, changes)
 
 
 def render_page(
@@ -98,21 +92,6 @@ def write_report(results: Results, path: Path, rule: str | Rule | None = None) -
     lines += [str(replace(linked.finding, more="")) for linked in lead.opening]
     # A terminal would act on the control characters in a user's text.
     return ["".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in lines]
-
-
-def _best_choice(study: Study, sections: Sequence[Section]) -> Choice:
-    """The best setting, which the report's opening names. Empty if there is none."""
-    if all(section.controls.keys() <= {"metric"} for section in sections):
-        return {}
-    for section in sections:
-        kind, view = section.planned.kind, section.planned.view
-        if kind.name == "best" and section.metrics:
-            scene = kind.scenes(study, view, section.metrics[0])[0]
-            best = rank_view(scene.study, view, scene.slice.groups, scene.metric)
-            if best.better and best.settings:
-                values = best.held | best.settings[0].values
-                return {column: value_label(value) for column, value in values.items()}
-    return {}
 
 
 def _studies(results: Results, rule: str | Rule | None) -> tuple[list[Study], list[str]]:

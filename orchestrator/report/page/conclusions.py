@@ -22,12 +22,16 @@ class Changes:
 
 
 def compare_rules(studies: Sequence[Study], sections: Sequence[Section]) -> Changes | None:
-    """None unless two rules answer some question."""
+    """None unless two rules answer some question.
+
+    A rule that cannot choose a draw or a value has other groups, and so answers other questions.
+    """
     names = [study.selection.name for study in studies]
+    alike = [s.selection.name for s in studies if s.groups.columns == studies[0].groups.columns]
     answers: dict[tuple[str, str], dict[int, Verdict]] = {}
     for section in sorted(sections, key=lambda section: not section.planned.kind.places.whole):
         for sheet in section.sheets:
-            for verdict in sheet.verdicts:
+            for verdict in sheet.verdicts if sheet.choice.get("rule") in alike else ():
                 by_rule = answers.setdefault((section.key, verdict.question), {})
                 by_rule[names.index(sheet.choice["rule"])] = verdict
     compared = [by_rule for by_rule in answers.values() if 0 in by_rule and len(by_rule) > 1]

@@ -84,8 +84,9 @@ def _packed(study: Study, effects: Sequence[Linked], room: int) -> list[Linked]:
         head, *tail = (each.finding.claim for each in effects[:size])
         metric = study.labels.metric(effects[0].choice["metric"]) + " "
         tail = [f"it {c.removeprefix(metric)}" if c.startswith(metric) else c for c in tail]
-        claim = "; ".join([head, *tail])
-        packed.append(replace(effects[0], finding=replace(effects[0].finding, claim=claim)))
+        basis = max((each.finding.basis for each in effects[:size]), key=len)
+        finding = replace(effects[0].finding, claim="; ".join([head, *tail]), basis=basis)
+        packed.append(replace(effects[0], finding=finding))
         effects = effects[size:]
     return packed
 

@@ -75,10 +75,7 @@ def draw_sections(studies: Sequence[Study], views: Sequence[Planned]) -> list[Se
         kind = planned.kind
         counts[kind.name] += 1
         key = f"{kind.name}{counts[kind.name]}" if counts[kind.name] > 1 else kind.name
-        metrics = sorted(kind.metrics(lead), key=lambda name: name != planned.view.y)
-        if kind.places.scattered:
-            metrics = metrics[:1] + [name for name in metrics[1:] if name != planned.view.across]
-        sections.append(Section(key, planned, metrics[:1] if planned.view.more_y else metrics))
+        sections.append(Section(key, planned, planned.metrics(lead)))
     searched = lead.results.has_candidates
     size = max(lead.results.cells.height, lead.results.metrics.height // 3)
     wanted = [
@@ -92,11 +89,11 @@ def draw_sections(studies: Sequence[Study], views: Sequence[Planned]) -> list[Se
     work, room = MOST_WORK, MOST_BYTES
     for number, rule, metric in wanted:
         section, study = sections[number], studies[rule]
-        kind, view, name = section.planned.kind, section.planned.view, section.metrics[metric]
+        kind, name = section.planned.kind, section.metrics[metric]
         # The report's opening comes from the views that take all the groups at once.
         needed = kind.places.whole and not rule and not metric
         if needed or (work > 0 and room > 0):
-            scenes = kind.scenes(study, view, name)
+            scenes = section.planned.scenes(study, name)
             section.trimmed = section.trimmed or [n for s in scenes[:1] for n in s.layout.notes]
             choice = {"metric": name}
             if searched or kind.reads_selection:
@@ -118,19 +115,17 @@ def draw_sections(studies: Sequence[Study], views: Sequence[Planned]) -> list[Se
 def _draw(section: Section, scene: Scene, choice: Choice) -> Drawn:
     kind = section.planned.kind
     sheet, context = kind.draw(scene), kind.context(scene)
-    is_own = scene.metric == scene.view.y
     plot = None
     if sheet.plot:
         plot, narrow = sheet.plot(SCREEN, context), sheet.plot(PHONE, context)["layout"]
         plot["narrow"] = {k: v for k, v in narrow.items() if v != plot["layout"].get(k)}
     elif context:
         sheet = replace(sheet, caption=[f"Shown: {context}.", *sheet.caption])
-    title = scene.view.title if is_own and scene.view.title else kind.title(scene)
     # The findings on a view's own metric are listed at the top. The others stay with their figure.
-    shown = replace(sheet, findings=()) if is_own else sheet
-    html = render("sheet.html", sheet=shown, plot=plot, title=title)
+    shown = replace(sheet, findings=()) if scene.is_own else sheet
+    html = render("sheet.html", sheet=shown, plot=plot, title=section.planned.title(scene))
     choice = choice | {column: value_label(value) for column, value in scene.slice.fixed.items()}
-    if not is_own:
+    if not scene.is_own:
         return Drawn(choice, html, (), ())
     return Drawn(choice, html, sheet.findings, sheet.verdicts)
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import polars as pl
 
 from orchestrator.analysis.axes import Axis
-from orchestrator.analysis.claims.best import contested
+from orchestrator.analysis.claims.best import contested, rank_view
 from orchestrator.analysis.claims.domains import AMOUNTS, DOMAINS
 from orchestrator.analysis.groups import dividing, varying_columns
 from orchestrator.analysis.included import including
@@ -36,7 +36,7 @@ from orchestrator.report.page.view_problems import (
     has_baseline,
     is_along_x,
 )
-from orchestrator.report.scene import Kind
+from orchestrator.report.scene import Kind, Scene
 from orchestrator.report.tables.beside import BESIDE
 from orchestrator.report.tables.table import TABLE
 from orchestrator.report.tables.text import TEXT
@@ -65,6 +65,20 @@ class Planned:
     kind: Kind
     view: View
     """Its `y` is one of the kind's metrics."""
+    start: dict[str, str] = field(default_factory=dict)
+    """The best setting, on which its selectors open."""
+
+    def metrics(self, study: Study) -> list[str]:
+        """Those that it can show, with its own first."""
+        others = [] if self.view.more_y else self.kind.metrics(study)
+        taken = (self.view.y, self.view.across if self.kind.places.scattered else None)
+        return [self.view.y or "", *(name for name in others if name not in taken)]
+
+    def scenes(self, study: Study, metric: str | None = None) -> list[Scene]:
+        return self.kind.scenes(study, self.view, metric or self.view.y or "", self.start)
+
+    def title(self, scene: Scene) -> str:
+        return self.view.title if scene.is_own and self.view.title else self.kind.title(scene)
 
 
 def plan_views(study: Study) -> tuple[list[Planned], list[str]]:
@@ -84,7 +98,19 @@ def plan_views(study: Study) -> tuple[list[Planned], list[str]]:
     for kind, view in _further_views(study, planned):
         if all(each.kind is not kind for each in planned):
             planned += _planned(study, kind, view)
-    return planned + unfinished, problems
+    start = _best_values(study, planned)
+    return [replace(each, start=start) for each in planned] + unfinished, problems
+
+
+def _best_values(study: Study, planned: list[Planned]) -> dict[str, str]:
+    """The setting that the report's opening names. Empty if there is none."""
+    for each in planned:
+        scene = each.scenes(study)[0] if each.kind is BEST else None
+        if scene and scene.study.better(scene.metric):
+            best = rank_view(scene.study, scene.view, scene.slice.groups, scene.metric)
+            if best.settings:
+                return best.held | best.settings[0].values
+    return {}
 
 
 def plan_unfinished(study: Study, values: pl.DataFrame | None) -> list[Planned]:
@@ -140,6 +166,7 @@ def _idle_labels(study: Study) -> Iterator[str]:
     if not study.labels.texts or grid.sets or grid.wheres or any(v.include for v in grid.views):
         return
     known = {*study.selection.logged, *param_names(study.selection.cells), "seconds", "step"}
+    known |= {"case", "draw", *map(name_of, varying_columns(groups))}
     for column in varying_columns(groups):
         values = [*map(value_label, groups[column].unique())]
         known |= {*values, *(f"{name_of(column)}={value}" for value in values)}

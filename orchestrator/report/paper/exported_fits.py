@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -12,10 +11,10 @@ from orchestrator.analysis.labels import Labels
 from orchestrator.analysis.selecting.selection import Selection
 from orchestrator.analysis.study import Study
 from orchestrator.errors import InputError
+from orchestrator.report.findings.fit_numbers import fits_table
 from orchestrator.report.page.views import plan_views
 from orchestrator.report.paper.printed_tables import Printed, provisos
-from orchestrator.report.sheet import Fitted, Table
-from orchestrator.report.wording import centre, interval
+from orchestrator.report.sheet import Fitted
 
 _COLUMNS: dict[str, pl.DataType] = {
     "figure": pl.Int64(),
@@ -46,19 +45,7 @@ def fits_frame(selection: Selection) -> pl.DataFrame:
 def printed_fits(selection: Selection) -> list[Printed]:
     tables = []
     for _, metric, fits in _by_figure(selection):
-        rows = [
-            [fit.subject, fit.quantity, centre(v.mean, v.low, v.high), interval(v.low, v.high)]
-            for fit in fits
-            for v in [fit.value]
-            if v is not None and not math.isnan(v.mean)
-        ]
-        header, first = ["", "", "Estimate", "95% interval"], int(not any(r[0] for r in rows))
-        table = Table(
-            f"Laws for {Labels(selection.grid).metric(metric)}",
-            header[first:],
-            [row[first:] for row in rows],
-            labels=2 - first,
-        )
+        table = fits_table(f"Laws for {Labels(selection.grid).metric(metric)}", fits)
         notes = {
             f"Intervals come from {fit.note}." if fit.value else f"Declined: {fit.note}.": None
             for fit in fits
@@ -72,13 +59,11 @@ def _by_figure(selection: Selection) -> Iterator[tuple[int, str, list[Fitted]]]:
     """Each figure's number in the report, its own metric, and its fits."""
     study, found = Study(selection), False
     for number, planned in enumerate(plan_views(study)[0], 1):
-        kind, metric = planned.kind, planned.view.y or ""
-        if kind.name in ("curve", "law"):
-            scenes = kind.scenes(study, planned.view, metric)
-            fits = [fit for scene in scenes for fit in kind.draw(scene).fits]
+        if planned.kind.name in ("curve", "law"):
+            fits = [fit for scene in planned.scenes(study) for fit in planned.kind.draw(scene).fits]
             if fits:
                 found = True
-                yield number, metric, fits
+                yield number, planned.view.y or "", fits
     if not found:
         raise InputError(
             f"{selection.grid.name} has no fit. It takes a view of the kind `law`, or a curve "

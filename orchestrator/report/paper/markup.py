@@ -6,8 +6,8 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable
 
+from orchestrator.report.group_means import marked
 from orchestrator.report.paper.printed_tables import Printed
-from orchestrator.report.scene import marked
 from orchestrator.report.sheet import Entry
 
 # An underscore inside a word is plain text already.

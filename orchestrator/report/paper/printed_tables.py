@@ -19,13 +19,12 @@ from orchestrator.description import View
 from orchestrator.errors import InputError
 from orchestrator.grid.columns import name_of
 from orchestrator.report.findings.health import package_notices
-from orchestrator.report.findings.limits import coverage
-from orchestrator.report.findings.summary import ONE_SEED, flaws_note
+from orchestrator.report.findings.summary import caption_of
+from orchestrator.report.group_means import MARK, Summary
 from orchestrator.report.page.views import plan_view
-from orchestrator.report.scene import MARK, Summary
 from orchestrator.report.sheet import Entry, Table
 from orchestrator.report.tables.table import BOLD, TABLE
-from orchestrator.report.wording import centre, joined, table_decimals
+from orchestrator.report.wording import centre, ends, joined, table_decimals
 
 _log = logging.getLogger(__name__)
 
@@ -109,22 +108,15 @@ def _listing(study: Study) -> Printed:
     rows: list[list[str | Entry]] = []
     for line, (*values, metric) in enumerate(members.select(*varying, "metric").iter_rows()):
         found = summaries[line]
-        mean, low, high = (
-            "–" if end is None else centre(end, found.low, found.high, decimals=decimals[line])
-            for end in (found.mean, found.low, found.high)
-        )
+        mean = centre(found, decimals=decimals[line]) if found.n else "–"
+        low, high = ends(found, decimals=decimals[line]) or ["–", "–"]
         entry = Entry(mean, strong=bool(bold[line]), marked=bool(found.caveat))
         setting = map(study.labels.value, varying, values)
         rows.append([*setting, study.labels.metric(metric), str(found.n), entry, low, high])
-    notes = ["Means over seeds, with 95% intervals."]
-    notes += coverage(study, (found.test_set for found in summaries if found.n))
+    notes = caption_of(study, summaries, "Low and high are the ends of 95% intervals", MARK)
     if bold.any():
         same = joined(["metric", *map(study.labels.axis, apart)])
         notes.append(BOLD.format(f"at the same {same}"))
-    if any(found.n == 1 for found in summaries):
-        notes.append(ONE_SEED)
-    if any(found.caveat for found in summaries):
-        notes.append(flaws_note(MARK, summaries))
     ours = ["metric", "n", "mean", "low", "high"]
     header = [
         column if name_of(column) in ours else study.labels.axis(column) for column in varying

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +17,12 @@ from orchestrator.errors import InputError, OrchError
 from orchestrator.grid.columns import name_of
 from orchestrator.report.drawing.canvas import Trace, literal
 from orchestrator.report.drawing.panels import SCREEN, on_paper
+from orchestrator.report.group_means import marked
 from orchestrator.report.page.views import Planned, plan_view, plan_views
 from orchestrator.report.published import comparable
-from orchestrator.report.scene import Scene, marked
+from orchestrator.report.scene import Scene
 from orchestrator.report.sheet import Entry, Medium, Plot, Sheet
-from orchestrator.report.wording import listed
+from orchestrator.report.wording import about, listed
 from orchestrator.results import Results
 from orchestrator.trial import Rule
 
@@ -44,11 +45,12 @@ def figure_of(
 ) -> go.Figure:
     """A view, by default the report's first, as the page shows it."""
     study = _study(results, rule)
-    planned, problems = plan_view(study, view) if view else (plan_views(study)[0], [])
+    views = plan_views(study)[0]
+    planned, problems = plan_view(study, view) if view else (views, [])
     if problems or not planned:
         problem = problems[0].cause if problems else "no finished cell has a metric to draw."
         raise InputError(f"cannot draw that figure of {results.grid.name}: {problem}")
-    single = _single(study, planned[0])
+    single = _single(study, replace(planned[0], start=views[0].start))
     plot = _plot(single, SCREEN) if single.sheet.plot else _table(single)
     return go.Figure(plot["data"], plot["layout"] | {"template": "none"})
 
@@ -88,11 +90,10 @@ def write_figure(
     except OSError as error:
         raise InputError(f"cannot write the figure to {path}: {error.strerror}") from error
     lines = [*problems, *study.selection.notes, *study.selection.warnings]
-    lines.append(
-        " ".join(filter(None, [f"Figure {number}: {single.title}.", *single.sheet.caption]))
-    )
+    title = about(single.title, single.context)
+    lines.append(" ".join(filter(None, [f"Figure {number}: {title}.", *single.sheet.caption])))
     if single.others:
-        lines.append(f"It shows {single.context}. `--pick NAME=VALUE` shows another.")
+        lines.append("`--pick NAME=VALUE` sets its selectors otherwise.")
     return lines
 
 
@@ -104,14 +105,12 @@ def _study(results: Results, rule: str | Rule | None) -> Study:
 
 
 def _single(study: Study, planned: Planned, picks: Sequence[str] = ()) -> _Single:
-    kind, view = planned.kind, planned.view
-    metrics = sorted(kind.metrics(study), key=lambda name: name != view.y)
-    scenes = [scene for metric in metrics for scene in kind.scenes(study, view, metric)]
+    scenes = [scene for metric in planned.metrics(study) for scene in planned.scenes(study, metric)]
     for pick in picks:
         scenes = _picked(scenes, pick)
     scene, *others = (each for each in scenes if each.metric == scenes[0].metric)
-    title = view.title if view.title and scene.metric == view.y else kind.title(scene)
-    return _Single(title, kind.context(scene), kind.draw(scene), len(others))
+    kind = planned.kind
+    return _Single(planned.title(scene), kind.context(scene), kind.draw(scene), len(others))
 
 
 def _picked(scenes: list[Scene], pick: str) -> list[Scene]:

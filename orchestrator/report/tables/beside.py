@@ -12,8 +12,9 @@ from orchestrator.description import PARAM, View
 from orchestrator.grid.columns import name_of
 from orchestrator.report import wording
 from orchestrator.report.findings import summary
+from orchestrator.report.group_means import summaries_of
 from orchestrator.report.layout import Places
-from orchestrator.report.scene import MARK, Kind, Scene, Summary
+from orchestrator.report.scene import Kind, Scene
 from orchestrator.report.sheet import Entry, Sheet, Table
 from orchestrator.report.tables.text import tallies
 from orchestrator.report.wording import joined
@@ -81,13 +82,13 @@ def _settings(study: Study) -> pl.DataFrame:
 
 
 def _means(study: Study, metric: str, groups: list[str]) -> dict[str, Entry]:
-    entries = {}
-    for row in study.summary(metric).filter(pl.col("group").is_in(groups)).to_dicts():
-        ends, marked = (row["low"], row["high"]), Summary.of(row).caveat
-        detail = joined([wording.interval(*ends), f"n = {row['n']}", marked and f"{MARK} {marked}"])
-        mean = wording.centre(row["mean"], *ends) if row["n"] else "no value"
-        entries[row["group"]] = Entry(mean, detail)
-    return entries
+    return {
+        group: Entry(
+            wording.centre(own) if own.n else own.absence,
+            joined([wording.interval(own), own.basis]),
+        )
+        for group, own in summaries_of(study, metric, groups).items()
+    }
 
 
 BESIDE = Kind(

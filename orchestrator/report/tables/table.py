@@ -14,18 +14,10 @@ from orchestrator.analysis.stats.samples import Reason, Sample
 from orchestrator.report import wording
 from orchestrator.report.findings import summary
 from orchestrator.report.findings.limits import not_compared
+from orchestrator.report.group_means import MARK, Summary, marked
 from orchestrator.report.layout import Places
 from orchestrator.report.published import Value, published_for
-from orchestrator.report.scene import (
-    MARK,
-    Group,
-    Kind,
-    Panel,
-    Scene,
-    Summary,
-    marked,
-    noted,
-)
+from orchestrator.report.scene import Group, Kind, Panel, Scene, noted
 from orchestrator.report.sheet import Entry, Sheet, Table, Verdict
 from orchestrator.report.tables.text import tallies
 from orchestrator.report.wording import joined
@@ -82,6 +74,7 @@ def draw(scene: Scene) -> Sheet:
     axes = [axis for axis in (scene.layout.series, *scene.layout.partial) if axis]
     x, tables, verdicts = scene.layout.x, [], []
     untested: dict[str, Reason] = {}
+    spared: list[str] = []
     for panel in scene.panels:
         starts = [
             [series.label or _only_row(scene), *(a.text(series.groups[0].on(a)) for a in axes[1:])]
@@ -106,6 +99,7 @@ def draw(scene: Scene) -> Sheet:
                 if column.ranking and len(column.ranking.order) > 1:
                     verdicts.append(_verdict(each, [*map(joined, starts)], column, column.ranking))
                     untested |= _untested(column, column.ranking)
+                    spared += _spared(column, column.ranking)
     caption = summary.caption(scene, _SPREADS[scene.view.spread], MARK, *numbers[1:])
     if scene.view.average and x:
         caption.append("The average is taken within each seed, over the seeds with every column.")
@@ -114,6 +108,9 @@ def draw(scene: Scene) -> Sheet:
     if verdicts:
         caption.append(BOLD.format("in its column"))
         caption += [f"{clause}." for clause in not_compared(untested.items())]
+    if spared:
+        names = wording.listed([*dict.fromkeys(spared)], 4)
+        caption.append(f"Tested alone, {names} would be significantly worse than another.")
     if len(numbers) > 1:
         ways = (
             f"{scene.study.better(s.metric) or 'unknown'} for {s.metric_label}" for s in numbers
@@ -199,7 +196,7 @@ def _average(row: Sequence[Summary], mean: Estimate) -> Summary:
     flaws = {flaw: count for entry in row for flaw, count in entry.flaws.items()}
     if mean.low < mean.high:
         flaws.pop("copied", None)
-    return Summary(mean.n, mean.mean, mean.low, mean.high, flaws, mean.test_set)
+    return Summary(**vars(mean), flaws=flaws)
 
 
 def _untested(column: _Column, ranking: Ranking) -> dict[str, Reason]:
@@ -208,6 +205,12 @@ def _untested(column: _Column, ranking: Ranking) -> dict[str, Reason]:
     return {
         wording.enclosed(c.name): reason for c, reason in cells if c and reason > Reason.OTHER_SIDE
     }
+
+
+def _spared(column: _Column, ranking: Ranking) -> list[str]:
+    """The entries that are bold only after correction. Another figure may tell them apart."""
+    rows = (row for row in ranking.order if ranking.only_alone[row] and column.is_bold(row))
+    return [wording.enclosed(cell.name) for row in rows if (cell := column.cells[row])]
 
 
 def _digits(scene: Scene) -> int | None:
@@ -231,15 +234,15 @@ def _entries(scene: Scene, columns: Sequence[_Column]) -> list[list[str | Entry]
         if not found.n:
             return Entry(found.absence, cell.note, marked=flawed)
         places = decimals[id(cell)] if digits is None else digits
-        spread = wording.half_width(found)
+        spread = wording.width(found) / 2
         if spread and scene.view.spread != "ci":
             error = float(interval(replace(cell.seeds, first_stage=None)).seed_error)
             spread = error if scene.view.spread == "se" else error * found.n**0.5
         return Entry(
-            wording.centre(found.mean, found.low, found.high, decimals=places),
+            wording.centre(found, decimals=places),
             joined([f"n = {found.n}" if flawed else "", cell.note]),
             column.is_bold(row),
-            "" if spread is None else wording.centre(spread, None, None, decimals=places),
+            wording.number(spread, decimals=places) if spread else "",
             flawed,
         )
 
@@ -259,7 +262,7 @@ def _quoted_rows(
             rows.setdefault(start, [None] * len(groups))[index] = value
 
     def written(value: float) -> str:
-        return f"{value:.4g}" if digits is None else wording.centre(value, 0, 0, decimals=digits)
+        return f"{value:.4g}" if digits is None else wording.number(value, decimals=digits)
 
     def entry(value: Value | None) -> str | Entry:
         if value is None:

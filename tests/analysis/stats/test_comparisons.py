@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from orchestrator.analysis.stats.comparisons import compare, doubling, holm
+from orchestrator.analysis.claims.domains import doubling
+from orchestrator.analysis.stats.comparisons import compare, holm
 from orchestrator.analysis.stats.intervals import estimate
 from orchestrator.analysis.stats.ranking import rank
 from orchestrator.analysis.stats.samples import Reason, Sample

@@ -148,9 +148,8 @@ def test_another_grids_metrics_stand_beside_each_target(report):
 
     other = build_results(crossed(measure, 2, target=[15, 90]), name="distances")
     text = report(studies.sample_size(views=views, beside={"distances": other})).text
-    assert re.search(
-        r"90 0\.76\d \S+ \S+ n = 5 1\.80\d? \S+ \S+ n = 2 outside in 2 of 2 seeds", text
-    )
+    ours = r"90 0\.76\d \S+ \S+ n = 5, test pool 359"
+    assert re.search(ours + r" 1\.80\d? \S+ \S+ n = 2 outside in 2 of 2 seeds", text)
 
 
 def test_a_workload_with_only_text_gets_a_table(report):

@@ -26,7 +26,8 @@ def test_a_grid_of_four_axes_opens_with_what_is_true_of_it(report):
         "loss falls with tokens in all 16 settings that finished",
         "lower with optimizer = lion and",
         "higher with sgd (in 16 of 24 settings) than with adamw",
-        "lowest at lr = 0.001",
+        "falls and then rises with lr on average",
+        "from 0.0001 to 0.001 and by",
         "lower with width = 512 than with 128",
     ):
         assert truth in " ".join(axes)

@@ -13,6 +13,7 @@ from orchestrator.analysis.claims.best import best_settings
 from orchestrator.analysis.selecting.selection import select
 from orchestrator.analysis.study import Study
 from orchestrator.description import AdaptiveSeeds, View
+from orchestrator.report.export_file import export_frame
 from orchestrator.trial import Examples, Rule
 from tests.report.studies import crossed
 from tests.synthetic import build_results, summary_table
@@ -32,7 +33,7 @@ def test_the_opening_says_which_real_curves_turn_and_which_level_off(report, sha
             for row in csv.DictReader(file)
         ]
     written = report(build_results(rows, views=(View(x="N", color="target"),)))
-    assert "falls and then rises with N at target = 120 and 135;" in written.said
+    assert "falls and then rises with N at target = 120 and 135, turning at" in written.said
     assert "falls and then levels off at target = 30 and 45;" in written.said
     assert "with N on average" not in written.said
     assert "and then rises by 0.043 [0.024, 0.063]" in written.on("target = 135")
@@ -266,3 +267,72 @@ def test_unequal_seeds_make_no_turn_and_a_zigzag_is_no_single_one(report):
     levels = [80, 85, 70, 90, 60]
     rows = crossed(lambda c, e: {"loss": levels[c["k"]] + e / 9}, k=range(5))
     assert "both falls and rises" in report(build_results(rows)).on("loss both")
+
+
+@pytest.mark.parametrize(
+    ("usual", "seeds", "exploded"),
+    [
+        (1e-3, [1e-3, 2e-3, 50], 1),
+        (1e-5, [1e-5, 2e-5, 0.5], 1),
+        (1e-3, [5, 20, 80], 3),
+        (1e-5, [0.05, 0.1, 0.4], 0),
+        (1e-7, [2.3, 2.31, 2.29], 0),
+        (0, [0, 0, 3], 0),
+    ],
+)
+def test_a_small_metric_can_explode_but_a_poor_rate_has_not(usual, seeds, exploded):
+    def measure(cell, noise):
+        return {"loss": seeds[cell["seed"]] if cell["by"] == "c" else usual * (1 + noise / 20)}
+
+    summary = summary_table(build_results(crossed(measure, 3, by="abc"), views=TABLE))
+    assert summary.to_dict(as_series=False).get("exploded", [0, 0, 0]) == [0, 0, exploded]
+
+
+def test_a_pair_that_only_correction_leaves_undecided_says_so_in_every_view(report):
+    # Alone, b against a has p = 0.029, which three comparisons make 0.087.
+    gains = {"a": [0, 0, 0], "b": [1.0, 1.3, 0.7], "c": [9, -3, 0], "d": [0, 9, -3]}
+    rows = crossed(lambda c, _: {"loss": gains[c["by"]][c["seed"]] + c["seed"]}, 3, by=gains)
+    view = View("table", rows="by", better="lower", baseline={"by": '"a"'})
+    written = report(build_results(rows, views=(view,)))
+    corrected = "after Holm's correction for 3 comparisons"
+    for start in ("by = a has the best", "loss shows no clear effect", "b against a"):
+        assert corrected in written.on(start)
+    assert corrected not in written.on("c against a")
+    assert "Tested alone, by = b would be significantly worse" in written.text
+
+
+def test_the_best_average_names_the_place_where_another_setting_wins(report):
+    def measure(cell, noise):
+        return {"loss": cell["m"] * {15: -3, 45: 1}[cell["target"]] + noise / 10}
+
+    rows = [row | {"note": "held out"} for row in crossed(measure, m=[0, 1], target=[15, 45])]
+    written = report(build_results(rows, views=LOWER, eval_only=("target",)))
+    assert written.lines[0].startswith("Averaged over target: m = 1 has the best mean loss")
+    assert "; at target = 45, m = 0 is significantly better (" in written.lines[0]
+    assert written.text.count("held out") == 1
+
+
+def test_seeds_that_tie_in_one_metric_but_differ_in_another_stay_in_an_average(report):
+    def measure(cell, noise):
+        tied = (cell["by"], cell["k"]) == ("a", "x")
+        return {"acc": 0.5 if tied else 0.7 + noise / 100, "loss": noise}
+
+    results = build_results(crossed(measure, 2, by="ab", k="xy"), views=(View(y="acc"),))
+    effects = export_frame(select(results), effects=True).filter(metric="acc").sort("axis")
+    assert effects.select("baseline", "settings").rows() == [("a", 2), ("x", 2)]
+
+
+def test_a_rule_that_cannot_choose_a_listed_value_changes_no_conclusion(report):
+    def measure(cell, noise):
+        return {"acc": (cell["m"] == "b") + noise / 100, "val": cell["lr"] + noise}
+
+    rows = [
+        row | {"group": row["m"], "case": row["m"]} for row in crossed(measure, m="ab", lr=[1, 2])
+    ]
+    keys = {
+        "select": Rule("val"),
+        "select_over": ("lr",),
+        "labels": {"case": "Method", "b": "Base"},
+    }
+    said = report(build_results(rows, views=(View(y="acc", better="higher"),), **keys)).said
+    assert "Base has the best" in said and "changes" not in said and "labels" not in said

@@ -146,8 +146,9 @@ function noteZoom(plot, change) {
 // Not every mix of options has cells, so the control that was touched wins and the others follow.
 function nearest(view, touched) {
   const rule = document.getElementById("rule").value;
-  // Read once, so that a live page stays on its slice when another setting takes the lead.
-  view.start ??= JSON.parse(document.querySelector("main").dataset.start);
+  // The first shows the best setting. It is read once, so that a live page stays on its slice when
+  // another setting takes the lead.
+  view.start ??= { ...JSON.parse(view.querySelector("template").dataset.choice ?? "{}"), metric: null };
   let best = { template: view.querySelector("template.absent"), choice: {}, agreed: -1 };
   for (const template of all("template[data-choice]", view)) {
     const choice = JSON.parse(template.dataset.choice);
