@@ -119,7 +119,8 @@ class Project:
 
     def _change(self, record: Dependencies, path: str, read: Read) -> str | None:
         if read.digest == UNSTEADY:
-            return "changed while the trial ran"
+            # Only the records that come from an earlier release's archives have no folder.
+            return "changed while the trial ran" if record.folder else "was saved in two versions"
         place = self.place(record, path)
         if place is not None:
             if self._digest(place, read.is_pattern) == read.digest:

@@ -14,7 +14,12 @@ from orchestrator.dependencies.digests import content_digest, hashed
 from orchestrator.dependencies.record import Dependencies
 from orchestrator.description import Description
 from orchestrator.grid.mistakes import listed
-from orchestrator.grid.workload.sources import is_installed, project_folders, source_files
+from orchestrator.grid.workload.sources import (
+    is_installed,
+    newly_named,
+    project_folders,
+    source_files,
+)
 from orchestrator.privacy import shareable
 from orchestrator.results import count_changes
 from orchestrator.store.artifacts.checkpoints import CHECKPOINTS, list_states, write_note
@@ -22,7 +27,12 @@ from orchestrator.store.artifacts.folders import OPEN
 from orchestrator.store.artifacts.reusable import ReusableStates
 from orchestrator.store.files import Files
 from orchestrator.store.journal import write_part
-from orchestrator.store.staleness.dependencies import DependencyWriter, NewRows, write_dependencies
+from orchestrator.store.staleness.dependencies import (
+    DependencyWriter,
+    NewRows,
+    sources_of,
+    write_dependencies,
+)
 from orchestrator.store.staleness.freshness import Freshness
 from orchestrator.store.staleness.workload_notes import Stamp
 from orchestrator.store.tables import ACCEPTANCES, TIME, index_table
@@ -80,17 +90,22 @@ def _accept_unfinished(freshness: Freshness, cells: pl.DataFrame) -> None:
 
 
 def _as_of_today(freshness: Freshness, record: Dependencies | None) -> Dependencies:
-    """An accepted edit may import new modules, whose later edits have to count too."""
+    """An accepted edit may bring in modules and configuration, whose later edits count too."""
     project = freshness.project
     assert project.folder is not None
+    named: list[Path] = []
     if record is None:
         record, edited = Dependencies(), list(freshness.grid.workload.files)
     else:
         changed = (change.path for change in project.changes(record) if change.path in record.files)
-        places = (project.place(record, path) for path in changed)
+        places = {project.place(record, path): record.files[path].source for path in changed}
         edited = [place for place in places if place and place.endswith(".py")]
+        texts = sources_of(freshness.files, [record]) if places else {}
+        for place, source in places.items():
+            if place and source in texts:
+                named += newly_named(Path(place), texts[source], project.folder)
     imported = source_files(list(map(Path, edited)), project.folder)
-    return project.updated(record, [file for file in imported if not is_installed(file)])
+    return project.updated(record, [file for file in imported + named if not is_installed(file)])
 
 
 def _with_texts(record: Dependencies, grid: Description) -> tuple[Dependencies, dict[str, bytes]]:

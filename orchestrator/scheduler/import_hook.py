@@ -30,7 +30,7 @@ _COPIES = {
     "loader_workers.py": "_orch_loader_workers.py",
     **{
         f"observing/hook/{name}.py": f"_orch_hook/{name}.py"
-        for name in ("__init__", "access_log", "audit_hook", "events", "native_io")
+        for name in ("__init__", "access_log", "audit_hook", "crowds", "events", "native_io")
     },
 }
 """The files of this folder that a trial's Pythons import, and their names there."""

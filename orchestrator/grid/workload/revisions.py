@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import hashlib
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from orchestrator.errors import InputError
+from orchestrator.grid.values.canonical import scalars
 
 if TYPE_CHECKING:
     from orchestrator.description import WorkloadDescription
@@ -36,6 +37,11 @@ class Declared(NamedTuple):
     def marks(self) -> list[str]:
         """A value that names some code holds one of these."""
         return [".py:", *(f"{prefix}:" for prefix in self.packages)]
+
+    def names_code(self, params: Mapping[str, Any]) -> bool:
+        """Only then does a trial depend on the user's files."""
+        values = (value for value in scalars(params) if isinstance(value, str))
+        return any(mark in value for value in values for mark in self.marks)
 
     def fingerprint(self, revisions: Sequence[Revision]) -> str:
         """For a cell that has these of its revisions. Results store it, so it must never change."""

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import ast
 import functools
+import os
+import re
 import sysconfig
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -14,6 +16,7 @@ from pathlib import Path
 from orchestrator.dependencies.digests import file_digest, hashed
 from orchestrator.dependencies.syntax import parsed
 from orchestrator.grid.workload.revisions import declared_for
+from orchestrator.privacy import CONFIGURATION
 
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 _BLOCKS = ("body", "handlers", "orelse", "finalbody", "cases")
@@ -32,6 +35,22 @@ def source_files(files: Sequence[Path], folder: Path) -> list[Path]:
                 found[file] = None
                 pending += _imported_files(file, roots, package)
     return list(found)
+
+
+def newly_named(file: Path, before: bytes, folder: Path) -> list[Path]:
+    """The configuration files that an edit has named: by a path, or as Hydra's `group: choice`."""
+    words = _words(file.read_bytes()) - _words(before)
+    if file.suffix in CONFIGURATION:
+        words |= {f"{word}.yaml" for word in words}
+    paths = {home / word for home in (folder, *file.parents[:2]) for word in words}
+    found = (os.path.normpath(path) for path in paths if path.suffix in CONFIGURATION)
+    return sorted(map(Path, filter(os.path.isfile, found)))
+
+
+def _words(content: bytes) -> set[str]:
+    text = content.decode(errors="replace")
+    choices = re.findall(r"- (?:override )?/?([\w/-]+): ([\w.-]+)", text)
+    return {*re.findall(r"[\w.][\w./-]*", text), *map("/".join, choices)}
 
 
 def code_fingerprint(files: Sequence[Path], folder: Path) -> str:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from orchestrator.dependencies.digests import Version
 from orchestrator.scheduler.observing.hook import access_log, events
+from orchestrator.scheduler.observing.hook.crowds import Crowds
 from orchestrator.scheduler.observing.hook.events import Event
 from orchestrator.scheduler.observing.named_files import Named
 
@@ -21,6 +22,8 @@ class Activity:
     """Paths are absolute, and times are nanoseconds since 1970."""
 
     began: int
+    crowds: Crowds
+    """Over all of its processes."""
     named: Named = field(default_factory=Named)
     at_start: dict[str, Event] = field(default_factory=dict)
     """The named files as they were when it began."""
@@ -29,8 +32,7 @@ class Activity:
     writes: dict[str, Version | None] = field(default_factory=dict)
     """With the version for which it was last noted what the file was made from."""
     listed: set[str] = field(default_factory=set)
-    crowded: set[tuple[str, str]] = field(default_factory=set)
-    """The folders below which it read many files, each with their suffix."""
+    crashed: list[str] = field(default_factory=list)
     kept_bytes: dict[str, float] = field(default_factory=dict)
     """By real path, the least that was left of a file's content when it was opened for writing.
     A file that was read first counts as kept, since that is how pandas adds a row."""
@@ -40,9 +42,11 @@ class Activity:
     def take(self, event: Event) -> None:
         path = event.path
         if event.kind == events.MANY:
-            self.crowded.add((path, event.detail))
+            self.crowds.found.add((path, event.detail))
         elif event.kind == events.LISTED:
             self.listed.add(path)
+        elif event.kind == events.CRASH:
+            self.crashed.append(os.path.realpath(path))
         elif event.kind == events.WRITE:
             self.writes.setdefault(path, None)
             kept: float = 0 if event.detail == access_log.REPLACE else event.size
@@ -51,6 +55,8 @@ class Activity:
             real = os.path.realpath(path)
             self.kept_bytes[real] = min(kept, self.kept_bytes.get(real, kept))
         else:
+            if event.kind == events.READ and event.size >= 0 and path not in self.reads:
+                self.crowds.add(path)
             reads = self.reads.setdefault(path, [])
             if not any(_is_repeat(event, earlier) for earlier in reads):
                 reads.append(event._replace(detail=None))

@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping
 from pathlib import PurePath
 from typing import Any
 
-from orchestrator.dependencies.record import Read
+from orchestrator.dependencies.record import UNSTEADY, Read
 
 Files = dict[str, Read]
 
@@ -31,20 +31,35 @@ class CarryOver:
         self._owned: defaultdict[str, dict[str, Files]] = defaultdict(dict)
         """By parameter, and then by the word of its value."""
         self._homes: dict[str, Files] = {}
+        self._digests: dict[str, str] = {}
+        """Of the files as the process has them, if it keeps them in a cache."""
 
     @property
     def depends_on_values(self) -> bool:
         return bool(self._owned)
 
-    def add(self, files: Files, values: Mapping[str, Any]) -> None:
+    def add(self, files: Files, values: Mapping[str, Any], unopened: Collection[str] = ()) -> None:
+        """The `unopened` among the files were named or tracked, and are so anew for each trial."""
         words = _words(values)
         for path, read in files.items():
+            if path in unopened:
+                self._digests.setdefault(path, read.digest)
+                continue
+            self._digests[path] = read.digest
             if path not in self._homes:
                 owner = _owner(path, words)
                 self._homes[path] = (
                     self._owned[owner].setdefault(words[owner], {}) if owner else self._common
                 )
             self._homes[path][path] = read
+
+    def outdated(self, files: Files, unopened: Collection[str]) -> Files:
+        """Those of the unopened files that a cache may hold in an earlier version."""
+        return {
+            path: Read(UNSTEADY, is_pattern=read.is_pattern)
+            for path, read in files.items()
+            if path in unopened and self._digests.get(path, read.digest) != read.digest
+        }
 
     def discard(self, paths: Collection[str]) -> None:
         for path in self._homes.keys() & paths:

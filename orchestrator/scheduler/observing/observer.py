@@ -3,28 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-import functools
-import glob
 import json
 import os
 import platform
-import re
-import tempfile
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from importlib import metadata
 from pathlib import Path
 
 from orchestrator.dependencies.digests import TEXT_SUFFIXES, docstrings_in_use
-from orchestrator.dependencies.patterns import Track, anchored, is_marked
-from orchestrator.dependencies.record import ABSENT, UNSTEADY, Dependencies, Read
+from orchestrator.dependencies.record import ABSENT, Dependencies, Read
 from orchestrator.grid.file.spec import Grid
 from orchestrator.grid.values.canonical import scalars
 from orchestrator.grid.workload.loading import Workload
 from orchestrator.grid.workload.revisions import declared_for
 from orchestrator.grid.workload.sources import source_files
-from orchestrator.privacy import is_hidden, shareable
 from orchestrator.scheduler.import_hook import after_import
 from orchestrator.scheduler.messages import Ending, Observed, Outcome
 from orchestrator.scheduler.observing.activity import Activity
@@ -36,9 +30,11 @@ from orchestrator.scheduler.observing.derived_files import (
 )
 from orchestrator.scheduler.observing.hook import audit_hook, events
 from orchestrator.scheduler.observing.hook.audit_hook import Hook, Places, Settings
+from orchestrator.scheduler.observing.hook.crowds import Crowds
 from orchestrator.scheduler.observing.hook.events import Event, EventReader
 from orchestrator.scheduler.observing.named_files import Named
 from orchestrator.scheduler.observing.packages import versions_of
+from orchestrator.scheduler.observing.project_files import ProjectFiles
 from orchestrator.scheduler.observing.python_shims import write_shims
 from orchestrator.scheduler.observing.shared_files import SharedFiles
 from orchestrator.scheduler.observing.trial_files import TrialFiles
@@ -67,14 +63,10 @@ class Observer:
         `grid` and the `frozen` code are as this node sees them, perhaps in a copy. `home` is the
         grid's folder for the user.
         """
-        self.activity = Activity(time.time_ns())
-        """That of the current attempt, as of the last look."""
         self.lock = threading.RLock()
         """Whoever holds it keeps the thread of `keep_looking` still."""
         self.shared_files = SharedFiles(grid, scratch / "attempt")
-        self._grid, self._folder, self._home = grid, grid.path.parent, home
-        self._track = Track(grid.execution.track, self._folder)
-        self._files = TrialFiles(self._folder, self._track, frozen, self._counts)
+        self._grid, self._folder, self._home, self._frozen = grid, grid.path.parent, home, frozen
         self._settings = Settings(
             log=str(scratch / "observed"),
             attempt_file=str(scratch / "attempt"),
@@ -85,24 +77,21 @@ class Observer:
         self._log = EventReader(self._settings.log)
         self._hook = Hook(self._settings)
         self.paused, self.note_access = self._hook.paused, self._hook.note_access
-        self._carry_over = CarryOver(self._files.texts)
-        temporary = re.escape(os.path.realpath(tempfile.gettempdir()))
-        self._scratch = re.compile(f"{temporary}/orch-[^/]*/")
-        """Matches the temporary folders through which orch talks to a script."""
-        self._is_running = self._is_blank = False
-        self._links: dict[str, str] = {}
+        self._activity = Activity(time.time_ns(), Crowds(str(self._folder)))
+        self._values: Params = {}
+        self._is_running = False
+        self._is_observed = True
+        """False for a built-in workload's trial that names none of the user's code."""
+        self._is_blank = False
+        """Whether the attempt has named no file, and nothing has been heard from it."""
+        self._of_blank: dict[bool, Observed] = {}
+        """What a blank attempt depends on, by `_is_observed`."""
         self._note_folder: Callable[[], None] | None = None
-        self._written: set[str] = set()
-        self._digests: dict[str, str] = {}
-        """Of the files as this process has them, if it keeps them in a cache."""
         self._no_paths: set[str] = set()
-        self._is_shareable: dict[str, bool] = {}
         self._sent: set[str] = set()
-        self._quiet: Observed | None = None
-        """What the last trial gave, if the next one that reads nothing gives the same."""
-        self._packages = {"python": platform.python_version()}
-        self._packages |= {name: metadata.version(name) for name in _installed("orch", "ray")}
-        self._own_packages = dict(self._packages)
+        self._own_packages = {"python": platform.python_version()}
+        self._own_packages |= {name: metadata.version(name) for name in _installed("orch", "ray")}
+        self._packages = dict(self._own_packages)
         os.environ[audit_hook.VARIABLE] = self._settings.encoded()
         if grid.command is None:
             self._hook.install(after_import)
@@ -112,54 +101,46 @@ class Observer:
         """What the workload's import has read counts for every trial."""
         self._workload = workload
         self._declared = declared_for(workload.files)
-        skipped = [*self._settings.skipped, store]
+        skipped = (*self._settings.skipped, store, f"{store}/trials")
         if self._declared is not None:
-            skipped += [str(self._declared.folder), str(data)]
-        self._places = Places(self._settings._replace(skipped=(*skipped, f"{store}/trials")))
-        self._values: Params = {}
-        self._is_observed = True
+            skipped += (str(self._declared.folder), str(data))
+        places = Places(self._settings._replace(skipped=skipped))
+        self._project = ProjectFiles(self._grid, self._home, places)
+        self._files = TrialFiles(self._project, self._frozen)
+        self._carry_over = CarryOver(self._files.texts)
         with self.paused():
             self._take_events()
             self._note_outputs()
-            self._carry(self._relative(self._read()))
+            self._carry(self._project.relative(self._read()))
 
     def begin(self, params: Params, seed: int) -> None:
         with self.lock:
             self._values = {**params, "seed": seed}
-            self._is_observed = self._declared is None or self._names_code(params)
-            self._links, self._note_folder, self._is_running = {}, None, True
+            self._is_observed = self._declared is None or self._declared.names_code(params)
+            self._project.trial_folder, self._note_folder, self._is_running = None, None, True
             self._hook.forget()
             if self._workload.command is not None:
                 self._packages = dict(self._own_packages)
             named = self._named(params, seed) if self._is_observed else None
-            if named is not None:
-                with self.paused():
-                    at_start = {path: self._files.as_it_is(path) for path in named.files}
-                self.activity = Activity(time.time_ns(), named, at_start)
-            elif self._is_blank:
-                self.activity.began = time.time_ns()
-            else:
-                self.activity = Activity(time.time_ns())
+            if named is not None or not self._is_blank:
+                self._activity = Activity(0, Crowds(str(self._folder)), named or Named())
+                self._look_at_named()
+            self._activity.began = time.time_ns()
             self._is_blank = named is None
+            # Not those of the shells that a Python starts later, which may check on them itself.
+            self._unchecked = tuple(self._activity.named.unchecked)
 
     def enter_folder(self, folder: Path, note_folder: Callable[[], None]) -> None:
-        """The trial's own files do not count, except for those that `inputs` links there.
-
-        `note_folder` is called at each look until the attempt ends.
-        """
-        working = folder / self._grid.subfolder
-        inputs = self._grid.execution.inputs
+        """`note_folder` is called at each look until the attempt ends."""
         with self.lock:
-            self._links = {_joined(working, name): _joined(self._folder, name) for name in inputs}
-            self._links[str(folder)] = ""
-            self._note_folder = note_folder
+            self._project.trial_folder, self._note_folder = folder, note_folder
 
     def keep_looking(self) -> None:
         """For a thread of its own."""
         least, most = LOOK_SECONDS
         while True:
             began = time.thread_time()
-            if time.time_ns() > self.activity.began + least * 1e9:
+            if time.time_ns() > self._activity.began + least * 1e9:
                 self.look()
             time.sleep(min(most, max(least, (time.thread_time() - began) / LOOK_SHARE)))
 
@@ -169,7 +150,7 @@ class Observer:
         with self.lock, self.paused(), contextlib.suppress(OSError):
             if self._is_running:
                 self._take_events()
-                self.shared_files.look(self.activity)
+                self.shared_files.look(self._activity)
                 self._note_outputs()
                 if self._note_folder is not None:
                     self._note_folder()
@@ -177,16 +158,25 @@ class Observer:
     def shims(self) -> list[str]:
         """The folders to put first in the attempt's PATH."""
         hook = Path(self._settings.log).with_name("python")
-        return [str(write_shims(hook))] if self.activity.named.sets_python_path else []
+        return [str(write_shims(hook))] if self._activity.named.sets_python_path else []
 
     def appends_to(self, log: Path, size: int) -> bool | None:
         """Whether the attempt kept the bytes that the file had. None if its writer was not seen."""
         with self.lock:
             self._take_events()
-            kept = self.activity.kept_bytes.get(os.path.realpath(log))
+            kept = self._activity.kept_bytes.get(os.path.realpath(log))
             if kept is not None:
                 return kept >= size
-            return self.activity.named.appends_to(self._users_path(os.path.normpath(log)) or "")
+            return self._activity.named.appends_to(
+                self._project.users_path(os.path.normpath(log)) or ""
+            )
+
+    def crashed_script(self) -> str | None:
+        """One that ended with an exception, behind a shell that went on as if it had not."""
+        with self.lock:
+            self._take_events()
+            names = (Path(script).name for script in self._activity.crashed)
+            return next((name for name in names if name in self._unchecked), None)
 
     def so_far(self) -> Dependencies:
         """What the attempt depends on up to now."""
@@ -201,19 +191,18 @@ class Observer:
             self._take_events()
             self._log.trim()
             if not self._is_blank:
+                self._of_blank.clear()
                 with self.paused():
                     self._note_outputs()
-                    self.shared_files.end(self.activity, outcome)
+                    self.shared_files.end(self._activity, outcome)
             if outcome.ending == Ending.DONE:
-                named = self.activity.named
-                is_quiet = not (named.files or named.folders)
-                outcome.observed = (is_quiet and self._quiet) or self._observed()
+                outcome.observed = self._of_blank.get(self._is_observed) or self._observed()
                 outcome.warning = outcome.warning or outcome.observed.warning
 
     def _observed(self) -> Observed:
         with self.paused():
             if self._is_observed:
-                wait_for_writers(self.activity)
+                wait_for_writers(self._activity)
             own = self._own()
             record = self._record(own)
             warning = self._warning(record)
@@ -223,29 +212,22 @@ class Observer:
         self._sent |= sources
         texts = {source: self._files.texts[source] for source in sources}
         observed = Observed(record, texts, json.dumps(self._packages, sort_keys=True), warning)
-        varies = own or self._track.added or self._carry_over.depends_on_values
-        is_steady = self._workload.command is None and not varies
-        if self._declared is not None:
-            is_steady = is_steady and not self._is_observed
-        self._quiet = observed._replace(texts={}) if is_steady else None
+        if self._is_blank and not own and not self._carry_over.depends_on_values:
+            self._of_blank[self._is_observed] = observed._replace(texts={})
         return observed
 
     def _carry(self, own: dict[str, Read]) -> None:
         """Keeps what a function has read, since later trials may get it from a cache."""
         # A module that was imported stays as it was, whatever is written to its file.
-        written = [path for path in self.activity.writes if not path.endswith(".py")]
-        self._written.update(written)
-        self._carry_over.discard(set(map(self._from_home, written)))
-        unopened = self._unopened()
-        self._carry_over.add({path: own[path] for path in own.keys() - unopened}, self._values)
-        for path, read in own.items():
-            if path not in unopened or path not in self._digests:
-                self._digests[path] = read.digest
+        written = [path for path in self._activity.writes if not path.endswith(".py")]
+        self._project.outputs.update(written)
+        self._carry_over.discard(set(map(self._project.from_home, written)))
+        self._carry_over.add(own, self._values, self._unopened())
 
     def _take_events(self) -> None:
         new = self._log.new_events()
         if new:
-            self._quiet, self._is_blank = None, False
+            self._is_blank = False
             with self.paused():
                 for event in new:
                     self._take(event)
@@ -256,33 +238,22 @@ class Observer:
         elif event.kind == events.PYTHON:
             self._packages["python"] = event.detail
         elif event.kind == events.ACCESS:
-            self.activity.accesses[event.detail][event.path] = None
-        elif path := self._users_path(event.path):
+            self._activity.accesses[event.detail][event.path] = None
+        elif path := self._project.users_path(event.path):
             event = event._replace(path=path)
             self._files.keep_copy(event)
             if event.kind == events.NAMED:
-                self._take_named(event)
+                self._activity.at_start.setdefault(path, event._replace(detail=None))
+                self._activity.named.add([path], [self._folder])
+                self._look_at_named()
             else:
-                self.activity.take(event)
+                self._activity.take(event)
 
-    def _take_named(self, script: Event) -> None:
-        named, at_start = self.activity.named, self.activity.at_start
-        at_start.setdefault(script.path, script._replace(detail=None))
-        named.add([script.path], [self._folder])
-        for path in set(named.files) - at_start.keys():
-            at_start[path] = self._files.as_it_is(path)
-
-    def _users_path(self, path: str) -> str | None:
-        for link, target in self._links.items():
-            if f"{path}/".startswith(f"{link}/"):
-                return target and target + path[len(link) :]
-        # Within the project a link is followed when a file is compared, so it may be redirected.
-        if not path.startswith(f"{self._folder}/"):
-            path = os.path.realpath(path)
-        scratch = self._scratch.match(path)
-        if scratch and not f"{self._folder}/".startswith(scratch[0]):
-            return None
-        return path if self._places.is_users(path) else None
+    def _look_at_named(self) -> None:
+        at_start = self._activity.at_start
+        with self.paused():
+            for path in set(self._activity.named.files) - at_start.keys():
+                at_start[path] = self._files.as_it_is(path)
 
     def _named(self, params: Params, seed: int) -> Named | None:
         command, inputs = self._workload.command, self._grid.execution.inputs
@@ -305,54 +276,45 @@ class Observer:
             named.add(inputs, [self._folder])
         return named
 
-    def _names_code(self, params: Params) -> bool:
-        """A built-in workload depends on the user's files only where a value names some code."""
-        assert self._declared is not None
-        values = (value for value in scalars(params) if isinstance(value, str))
-        names_code = any(mark in value for value in values for mark in self._declared.marks)
-        if names_code:
-            self._quiet = None
-        return names_code
-
     def _read(self) -> dict[str, Read]:
         """What this attempt has read or named, by absolute path."""
         if not self._is_observed:
             return {}
-        files = self._files.of(self.activity)
+        files = self._files.of(self._activity)
         for file in source_files(list(map(Path, self._unseen_scripts())), self._folder):
-            if str(file) not in files and self._counts(str(file)):
+            if str(file) not in files and self._project.counts(str(file)):
                 files[str(file)] = self._files.of_text(str(file), file.read_bytes())
-        origins = origins_of(self.activity, files, self._folder)
-        return files | {path: read for path, read in origins.items() if self._counts(path)}
+        origins = origins_of(self._activity, files, self._folder)
+        return files | {path: read for path, read in origins.items() if self._project.counts(path)}
 
     def _own(self) -> dict[str, Read]:
         """With what `track` adds, by their paths from the grid's folder."""
-        patterns, tracked = self._files.tracked(self.activity)
-        own = self._relative(tracked | self._read()) | patterns
-        for path in self._unopened() & own.keys() & self._digests.keys():
-            if self._digests[path] != own[path].digest:
-                own[path] = Read(UNSTEADY, is_pattern=own[path].is_pattern)
+        patterns, tracked = self._files.tracked(self._activity)
+        own = self._project.relative(tracked | self._read()) | patterns
+        own |= self._carry_over.outdated(own, self._unopened())
         return own
 
     def _unopened(self) -> set[str]:
         """What counts for this attempt, although it was not seen to read it."""
-        only_named = self.activity.at_start.keys() - self.activity.reads.keys()
-        return {*map(self._from_home, only_named), *self._track.added}
+        only_named = self._activity.at_start.keys() - self._activity.reads.keys()
+        return {*map(self._project.from_home, only_named), *self._project.track.added}
 
     def _note_outputs(self) -> None:
         def dependencies() -> dict[str, Read]:
             own = self._read()
-            carried = self._carry_over.counted(self._values, self._relative(own))
-            return {
-                anchored(path, self._folder) if read.is_pattern else str(self._on_node(path)): read
-                for path, read in carried.items()
-            } | own
+            carried = self._carry_over.counted(self._values, self._project.relative(own))
+            on_node = self._project.on_node
+            return {on_node(path, read.is_pattern): read for path, read in carried.items()} | own
 
-        note_outputs(self.activity, dependencies)
+        note_outputs(self._activity, dependencies)
 
     def _unseen_scripts(self) -> list[str]:
-        named = (path for path in self.activity.at_start if path.endswith(".py"))
-        return [path for path in named if path not in self.activity.reads and self._counts(path)]
+        named = (path for path in self._activity.at_start if path.endswith(".py"))
+        return [
+            path
+            for path in named
+            if path not in self._activity.reads and self._project.counts(path)
+        ]
 
     def _record(self, own: dict[str, Read]) -> Dependencies:
         files = self._carry_over.counted(self._values, own) if self._is_observed else {}
@@ -361,72 +323,20 @@ class Observer:
             path: self._files.texts[read.source] for path, read in files.items() if read.source
         }
         files |= {path: Read(digest) for path, digest in docstrings_in_use(texts).items()}
-        self._ask_privacy([path for path, read in files.items() if read.source])
-        for path, read in files.items():
-            if read.source and not self._is_shareable[path]:
-                files[path] = read._replace(source=None)
-        entry = self._workload.files and self._from_home(str(self._workload.files[0]))
+        files = self._project.without_private_texts(files)
+        entry = self._workload.files and self._project.from_home(str(self._workload.files[0]))
         return Dependencies(files, "", entry if entry in files else None, str(self._home))
 
-    def _ask_privacy(self, paths: Sequence[str]) -> None:
-        new = {self._on_node(path): path for path in paths if path not in self._is_shareable}
-        allowed = shareable(new, self._folder) if new else []
-        for file, path in new.items():
-            self._is_shareable[path] = file in allowed or file == self._grid.parcel
-
     def _warning(self, record: Dependencies) -> str | None:
-        ran_python = any(path.endswith(".py") for path in self.activity.reads)
+        ran_python = any(path.endswith(".py") for path in self._activity.reads)
         unseen = self._unseen_scripts() if self._workload.command and not ran_python else []
         if unseen:
-            return _UNOBSERVED.format(self._from_home(unseen[0]))
-        unmatched = (each for each in self._track.added if record.files[each].digest == ABSENT)
+            return _UNOBSERVED.format(self._project.from_home(unseen[0]))
+        unmatched = (
+            each for each in self._project.track.added if record.files[each].digest == ABSENT
+        )
         return next(map(_UNMATCHED.format, unmatched), None)
-
-    def _counts(self, path: str) -> bool:
-        if path == str(self._grid.parcel):
-            return True
-        return not (
-            path == str(self._grid.path)
-            or path in self._written
-            or is_hidden(os.path.relpath(path, self._folder))
-            or not self._places.is_users(path)
-            or self._track.leaves_out(path)
-            or _is_in_installation(Path(path).parent, self._folder)
-        )
-
-    def _relative(self, files: Mapping[str, Read]) -> dict[str, Read]:
-        return {self._from_home(path, read.is_pattern): read for path, read in files.items()}
-
-    def _from_home(self, path: str, is_pattern: bool = False) -> str:
-        """The path from the user's grid folder, also for a file in this node's copy of that."""
-        folder, home = str(self._folder), str(self._home)
-        if is_pattern:
-            folder, home = glob.escape(folder), glob.escape(home)
-        is_in_copy = path.startswith(folder.removesuffix(home) + "/")
-        return os.path.relpath(path, folder if is_in_copy else home)
-
-    def _on_node(self, path: str) -> Path:
-        file = Path(_joined(self._folder, path))
-        return (
-            file if self._folder == self._home or file.exists() else Path(_joined(self._home, path))
-        )
-
-
-def _joined(folder: Path, path: str) -> str:
-    return os.path.normpath(folder / path)
-
-
-def _is_repeat(event: Event, earlier: Event) -> bool:
-    return (event.kind, event.size, event.changed) == (earlier.kind, earlier.size, earlier.changed)
 
 
 def _installed(*names: str) -> list[str]:
     return [name for name in names if any(metadata.distributions(name=name))]
-
-
-@functools.lru_cache(maxsize=4096)
-def _is_in_installation(folder: Path, project: Path) -> bool:
-    """Or in a cache or a store. Their folders have files that say so."""
-    if project.is_relative_to(folder):
-        return False
-    return is_marked(folder) or _is_in_installation(folder.parent, project)

@@ -8,7 +8,7 @@ import os
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,12 +20,13 @@ from orchestrator.dependencies.digests import (
     hashed,
     suffix_of,
 )
-from orchestrator.dependencies.patterns import Track, anchored, signature
+from orchestrator.dependencies.patterns import anchored, signature
 from orchestrator.dependencies.record import ABSENT, UNSTEADY, Read
 from orchestrator.privacy import CONFIGURATION, LARGEST_BYTES
 from orchestrator.scheduler.observing.activity import CLOCK_TICK, Activity
-from orchestrator.scheduler.observing.hook.audit_hook import MOST_CHILDREN, is_crowded
+from orchestrator.scheduler.observing.hook.crowds import MOST_FILES
 from orchestrator.scheduler.observing.hook.events import MODULE, NAMED, UPDATE, Event
+from orchestrator.scheduler.observing.project_files import ProjectFiles
 
 LOGGERS = {"wandb", "mlruns", "tensorboard", "lightning_logs"}
 """In `logger=wandb`, the word is not meant as the folder of that name."""
@@ -42,20 +43,12 @@ class _Listing(NamedTuple):
 
 
 class TrialFiles:
-    def __init__(
-        self,
-        folder: Path,
-        track: Track,
-        frozen: Mapping[str, bytes],
-        counts: Callable[[str], bool],
-    ) -> None:
-        """`frozen` is the code that runs in place of the disk's. `counts` is asked of each path."""
+    def __init__(self, project: ProjectFiles, frozen: Mapping[str, bytes]) -> None:
+        """`frozen` is the code that runs in place of the disk's."""
         self.texts: dict[str, bytes] = {}
         """By `Read.source`."""
-        self._folder = folder
-        self._track = track
+        self._folder, self._track, self._counts = project.folder, project.track, project.counts
         self._frozen = frozen
-        self._counts = counts
         self._known: dict[tuple[str, int, int, int], Read] = {}
         """By a file's path, size and times."""
         self._listings: dict[str, tuple[float, _Listing]] = {}
@@ -80,28 +73,22 @@ class TrialFiles:
 
     def of(self, activity: Activity) -> dict[str, Read]:
         """By absolute path, or by absolute pattern."""
-        crowded = {
-            (folder, suffix)
-            for folder, suffix in activity.crowded
-            if not is_crowded(folder.rpartition("/")[0], suffix, activity.crowded)
-            and self._counts(folder)
+        covering = {
+            path: activity.crowds.covering(path)
+            for path in {*activity.reads, *activity.at_start} - activity.writes.keys()
+            if not activity.named.is_output(path) and self._counts(path)
         }
-        paths = [
-            path
-            for path in {*activity.reads, *activity.at_start}
-            if not is_crowded(path.rpartition("/")[0], os.path.splitext(path)[1], crowded)  # noqa: PTH122
-            and path not in activity.writes
-            and not activity.named.is_output(path)
-            and self._counts(path)
-        ]
-        paths, patterns = self._condensed(paths, crowded)
-        files = {path: self._file(path, activity) for path in paths}
-        patterns += self._read_whole(paths, activity)
+        singles = [path for path, pattern in covering.items() if pattern is None]
+        files = {path: self._file(path, activity) for path in singles}
+        guessed = list(self._read_whole(singles, activity))
         for folder in dict.fromkeys(activity.named.folders):
-            patterns += self._unobserved_in(folder, activity)
-        for pattern in patterns:
+            guessed += self._unobserved_in(folder, activity)
+        for pattern in {*guessed, *filter(None, covering.values())}:
             listing = self._listing(pattern)
-            if listing.members and activity.writes.keys().isdisjoint(listing.members):
+            is_output = pattern in guessed and not activity.writes.keys().isdisjoint(
+                listing.members
+            )
+            if listing.members and not is_output:
                 files[pattern] = _pattern_as_read(listing, activity)
         return {path: read for path, read in files.items() if read is not None}
 
@@ -111,7 +98,7 @@ class TrialFiles:
         for entry in self._track.added:
             listing = self._listing(anchored(entry, self._folder))
             patterns[entry] = _pattern_as_read(listing, activity)
-            for path in listing.members if len(listing.members) <= MOST_CHILDREN else ():
+            for path in listing.members if len(listing.members) <= MOST_FILES else ():
                 files[path] = self._as_read(self.as_it_is(path))
         return patterns, files
 
@@ -159,43 +146,6 @@ class TrialFiles:
         if digest is None:
             return Read(UNSTEADY)
         return self._known.setdefault(_version(event), Read(digest))
-
-    def _condensed(
-        self, paths: list[str], crowded: set[tuple[str, str]]
-    ) -> tuple[list[str], list[str]]:
-        """The files that count one by one, and patterns in place of those that are many."""
-        places: defaultdict[str, set[str]] = defaultdict(set)
-        for folder, suffix in crowded:
-            places[suffix].add(folder)
-        for path in paths:
-            places[Path(path).suffix].add(path)
-        files = set(paths)
-        single, patterns = [], []
-        for suffix, own in places.items():
-            for place in own if suffix == ".py" else self._fewer(own):
-                if place in files:
-                    single.append(place)
-                else:
-                    below = "" if self._folder.is_relative_to(place) else "**/"
-                    patterns.append(f"{glob.escape(place)}/{below}*{glob.escape(suffix)}")
-        return single, patterns
-
-    def _fewer(self, places: set[str]) -> set[str]:
-        """Replaces the deepest places by their folders, though by none above the project's."""
-        depth = max(place.count("/") for place in places)
-        while len(places) > MOST_CHILDREN and depth > 1:
-            by_folder = defaultdict(list)
-            for place in places:
-                by_folder["/".join(place.split("/")[:depth])].append(place)
-            for folder, inside in by_folder.items():
-                if self._folder.is_relative_to(folder):
-                    # Its pattern covers only the files that lie directly in it.
-                    inside = [place for place in inside if Path(place).is_file()]
-                    inside = [place for place in inside if str(Path(place).parent) == folder]
-                if len(inside) > 1:
-                    places = places.difference(inside) | {folder}
-            depth -= 1
-        return places
 
     def _read_whole(self, paths: list[str], activity: Activity) -> Iterator[str]:
         """Patterns for the listed folders in which it read all files of a kind, as of a glob."""

@@ -201,6 +201,9 @@ class Script:
             raise CommandFailed(f"the command was killed by {signal.Signals(-code).name}")
         if code:
             raise CommandFailed(f"the command exited with code {code}")
+        crashed = self.observer and self.observer.crashed_script()
+        if crashed:
+            raise CommandFailed(f"{crashed} failed, although the shell that ran it did not")
 
 
 def _free_port() -> int:

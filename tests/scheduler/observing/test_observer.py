@@ -16,7 +16,7 @@ from unittest import mock
 import pytest
 
 from orchestrator.dependencies.project import Project
-from orchestrator.dependencies.record import Read
+from orchestrator.dependencies.record import UNSTEADY, Read
 from orchestrator.grid.file.reader import read_grid
 from orchestrator.grid.workload import fresh_import
 from orchestrator.grid.workload.loading import load_workload
@@ -25,7 +25,7 @@ from orchestrator.scheduler.messages import Ending, Outcome, Stop
 from orchestrator.scheduler.observing.carry_over import CarryOver
 from orchestrator.scheduler.observing.observer import Observer
 from orchestrator.scheduler.scripts.collector import BadMetrics
-from orchestrator.scheduler.scripts.launch import Script
+from orchestrator.scheduler.scripts.launch import CommandFailed, Script
 from orchestrator.store.opening import open_store
 from orchestrator.store.staleness.dependencies import (
     DependencyWriter,
@@ -228,6 +228,24 @@ def test_a_log_that_keeps_its_first_rows_is_read_as_it_was_written(lab, line, lo
             assert list(trial.values.values()) == losses
 
 
+@pytest.mark.parametrize(
+    ("line", "fails"),
+    [
+        ("python a.py | tee out.txt", True),
+        ("python a.py &", True),
+        ("python a.py || true", False),
+        ("python a.py\necho $?", False),
+    ],
+)
+def test_a_script_that_crashes_fails_its_trial_unless_its_shell_asks(lab, line, fails):
+    lab.write("a.py", "raise ValueError")
+    lab.write("run.sh", line)
+    with attempt(lab, "sh run.sh") as (observer, workload):
+        script = Script(workload.command, Stop(), grace=1, observer=observer)
+        with pytest.raises(CommandFailed, match="py failed") if fails else contextlib.nullcontext():
+            script.run({}, Trial())
+
+
 @pytest.mark.parametrize("look", ["open", "os.path.isfile"])
 def test_a_configuration_that_was_looked_for_counts_once_it_is_there(lab, look):
     lab.write("a.py", f"import os\ntry: {look}('local.yaml')\nexcept OSError: pass")
@@ -265,6 +283,32 @@ def test_many_files_make_a_small_record(lab, folders, each):
     assert len(observed.record.files) <= 21 and changes(lab, observed) == []
     lab.write("images/1/1.png", "2")
     assert len(changes(lab, observed)) == 1
+
+
+def test_many_files_count_also_beside_the_grid_among_outputs_and_over_several_processes(lab):
+    for index in range(120):
+        lab.write(f"{index}.txt", "1")
+        lab.write(f"data/{index}.npy", "1")
+    lab.write(
+        "a.py",
+        """
+        import os
+        open("data/made.npy", "w")
+        half = bool(os.fork())
+        for index in range(half, 120, 2):
+            open(f"{index}.txt"), open(f"data/{index}.npy")
+        half and os.wait()
+        """,
+    )
+    assert set(observe(lab, "python a.py").record.files) == {"a.py", "*.txt", "data/**/*.npy"}
+
+
+def test_a_file_that_a_function_only_names_may_be_cached_as_it_first_was():
+    carried, then, now = CarryOver({}), {"a.yaml": Read("1")}, {"a.yaml": Read("2")}
+    carried.add(then, {})
+    assert carried.outdated(then, ["a.yaml"]) == carried.outdated(now, []) == {}
+    carried.add(now, {}, ["a.yaml"])
+    assert carried.outdated(now, ["a.yaml"]) == {"a.yaml": Read(UNSTEADY)}
 
 
 def test_a_new_file_counts_in_a_folder_of_which_the_trial_read_all(lab):

@@ -153,6 +153,20 @@ def test_accepting_covers_its_own_results_and_follows_what_the_edit_imports(swee
     assert sweep.means() == [(3, 1, 0)] * 2
 
 
+def test_accepting_follows_the_configuration_that_the_edit_names(sweep, lab):
+    sweep.run()
+    lab.write("model.py", "LOSS = load('conf/loss.yaml')")
+    lab.write("conf/loss.yaml", "defaults: []")
+    sweep.accept()
+    lab.write("conf/loss.yaml", "defaults:\n  - kind: l1")
+    lab.write("conf/kind/l1.yaml", "value: 1")
+    assert sweep.means() == [(3, 1, 3)] * 2
+    sweep.accept()
+    assert sweep.means() == [(3, 1, 0)] * 2
+    lab.write("conf/kind/l1.yaml", "value: 2")
+    assert sweep.means() == [(3, 1, 3)] * 2
+
+
 def test_adding_to_track_makes_results_stale_until_they_are_accepted(sweep, lab):
     sweep.run()
     lab.write("data/x.parquet", "1")

@@ -1,6 +1,6 @@
 """Hears of each file that this Python runs, reads or writes, and logs those of the user."""
 
-# ruff: noqa: PTH100, PTH116, PTH118, PTH122, PTH123, PTH208
+# ruff: noqa: PTH100, PTH116, PTH118, PTH123, PTH208
 
 from __future__ import annotations
 
@@ -18,8 +18,10 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from . import access_log, native_io
+from .crowds import Crowds
 from .events import (
     ACCESS,
+    CRASH,
     LISTED,
     MANY,
     MODULE,
@@ -36,8 +38,6 @@ from .events import (
 VARIABLE = "ORCH_OBSERVE"
 """Holds the `Settings` for the Pythons that a trial starts."""
 
-MOST_CHILDREN = 100
-"""A folder below which more files of one kind are read is logged as a whole."""
 COPIED_BYTES = 1 << 20
 
 _WRITING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND
@@ -120,10 +120,9 @@ class Hook:
         self._packages: set[tuple[str, str]] = set()
         self._copied: set[tuple[Any, ...]] = set()
         self._seen: set[tuple[Any, ...]] = set()
-        self._counts: dict[tuple[str, str], int] = {}
+        self._crowds = Crowds(settings.project)
         self._skipped: set[tuple[str, str]] = set()
         """Crowded folders and suffixes as `open` was given them, to be known at a glance."""
-        self._crowded: set[tuple[str, str]] = set()
 
     def install(self, after_import: Callable[[str, Callable[[Any], object]], None]) -> None:
         of_code: dict[str, Callable[..., None]] = {
@@ -141,6 +140,7 @@ class Hook:
             "os.remove": self._removed,
             "subprocess.Popen": self._started,
             "os.system": lambda command: self._started(None, [command], None),
+            "sys.excepthook": self._crashed,
             **of_code,
         }
         is_finalizing, busy = sys.is_finalizing, self._busy
@@ -183,7 +183,7 @@ class Hook:
     def forget(self) -> None:
         """Makes it log again what it has logged before, for a new trial in this process."""
         if self._seen:
-            self._seen, self._counts, self._crowded, self._skipped = set(), {}, set(), set()
+            self._seen, self._skipped, self._crowds = set(), set(), Crowds(self._settings.project)
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
@@ -222,6 +222,13 @@ class Hook:
     def _loaded(self, library: Any) -> None:
         if "/" in str(library):
             self._note(MODULE, library)
+
+    def _crashed(self, _hook: Any, kind: type, _error: Any, traceback: Any) -> None:
+        # Extensions also report errors in this way, and go on.
+        is_fatal = traceback is None or traceback.tb_frame.f_back is None
+        script = getattr(sys.modules["__main__"], "__file__", None)
+        if script and is_fatal and kind is not KeyboardInterrupt:
+            self._log(Event(CRASH, os.path.abspath(script), time.time_ns()))
 
     def _removed(self, file: Any, folder: int) -> None:
         # `shutil.rmtree` gives each name with the descriptor of its folder.
@@ -263,9 +270,7 @@ class Hook:
             path = os.path.realpath(given) if ".." in given else os.path.abspath(given)
         except (TypeError, ValueError, OSError):
             return
-        folder, _, name = path.rpartition("/")
-        suffix = os.path.splitext(name)[1]
-        if kind == READ and self._crowded and is_crowded(folder, suffix, self._crowded):
+        if kind == READ and self._crowds.covering(path):
             self._skipped.add((given.rpartition("/")[0], given.rpartition(".")[2]))
             return
         facts = _facts(path) if self._places.is_users(path) else None
@@ -279,8 +284,8 @@ class Hook:
         self._seen.add(key)
         detail = access if kind == WRITE else self._copy(path, facts)
         self._log(Event(kind, path, time.time_ns(), *facts, detail=detail))
-        if kind == READ and facts[0] >= 0 and suffix != ".py":
-            self._count(path, suffix)
+        for folder, suffix in self._crowds.add(path) if kind == READ and facts[0] >= 0 else ():
+            self._log(Event(MANY, folder, time.time_ns(), detail=suffix))
 
     def _copy(self, path: str, facts: tuple[int, int, int]) -> bytes | None:
         is_text = path.lower().endswith(self._settings.copied) and 0 <= facts[0] <= COPIED_BYTES
@@ -290,27 +295,9 @@ class Hook:
                 return file.read()
         return None
 
-    def _count(self, path: str, suffix: str) -> None:
-        """A crowded folder counts as one file of those above it."""
-        folder, change = path.rpartition("/")[0], 1
-        while not (self._settings.project + "/").startswith(folder + "/"):
-            count = self._counts[folder, suffix] = self._counts.get((folder, suffix), 0) + change
-            if count > MOST_CHILDREN:
-                self._crowded.add((folder, suffix))
-                self._log(Event(MANY, folder, time.time_ns(), detail=suffix))
-                change += 1 - count
-            folder = folder.rpartition("/")[0]
-
     def _log(self, event: Event) -> None:
         with self.paused():
             append_event(self._settings.log, event)
-
-
-def is_crowded(folder: str, suffix: str, crowded: set[tuple[str, str]]) -> bool:
-    """Whether an event `MANY` already stands for the files with that suffix in the folder."""
-    while folder and (folder, suffix) not in crowded:
-        folder = folder.rpartition("/")[0]
-    return bool(folder)
 
 
 def _facts(path: str) -> tuple[int, int, int] | None:
