@@ -27,6 +27,7 @@ from orchestrator.store.artifacts.folders import OPEN
 from orchestrator.store.artifacts.reusable import ReusableStates
 from orchestrator.store.files import Files
 from orchestrator.store.journal import write_part
+from orchestrator.store.reading.inputs import STALE_INPUT
 from orchestrator.store.staleness.dependencies import (
     DependencyWriter,
     NewRows,
@@ -67,7 +68,10 @@ def accept_stale(files: Files, grid: Description, states: pl.DataFrame) -> str:
     if not codes:
         return "No result is stale."
     changes = listed(count_changes(stale))
-    return f"Accepted {counted(len(codes), 'stale result')} in spite of this: {changes}."
+    said = f"Accepted {counted(len(codes), 'stale result')} in spite of this: {changes}."
+    if grid.needs and stale[STALE_INPUT].count():
+        said += " Those with a stale input stay stale until you accept or rerun its grid too."
+    return said
 
 
 def record_of_today(

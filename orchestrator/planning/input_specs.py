@@ -16,11 +16,10 @@ from orchestrator.planning.plan import Plan
 from orchestrator.results import Results
 from orchestrator.scheduler.messages import InputSpec
 from orchestrator.store.artifacts.folders import result_folders
-from orchestrator.store.artifacts.reusable import ReusableStates
+from orchestrator.store.artifacts.reusable import models_of_results
 from orchestrator.store.files import Files
 from orchestrator.store.reading.inputs import without_states
 from orchestrator.store.reading.queries import read_results
-from orchestrator.store.staleness.freshness import Freshness
 
 Inputs = dict[str, dict[str, InputSpec]]
 """By the input's name, and then by its key."""
@@ -59,16 +58,13 @@ class InputReader:
             read_results(files, grid, cells, every_step=False, for_means=False)
         )
         # A stale result serves too, and makes what is made from it stale.
-        models = ReusableStates(Freshness(files, grid), began=0).kept_models(cells)
+        models = models_of_results(files, grid, states)
         own = states.filter(role="cell")
-        own = own.with_columns(
-            folder=result_folders(files, own), ns=pl.col("finished").dt.epoch("ns")
-        )
+        own = own.with_columns(folder=result_folders(files, own))
         names = param_names(own)
         for row in own.iter_rows(named=True):
-            model = models.get(row["trial"])
             self._known[row["cell"], row["finished"]] = InputSpec(
-                model.state if model and model.state.attempt < row["ns"] else None,
+                models.get(row["trial"]),
                 row["folder"],
                 grid.name,
                 row["seed"],

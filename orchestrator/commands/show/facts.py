@@ -19,8 +19,8 @@ from orchestrator.grid.workload.command import Command
 from orchestrator.planning.lookup.trial_lookup import with_folders
 from orchestrator.request import DEFAULT_DATA, DEFAULT_STORE, Request
 from orchestrator.results import Results
-from orchestrator.store.artifacts.checkpoints import MODELS, list_states
 from orchestrator.store.artifacts.folder_contents import folder_contents
+from orchestrator.store.artifacts.reusable import models_of_results
 from orchestrator.store.files import Files
 from orchestrator.store.reading.queries import read_failures, read_results
 from orchestrator.store.reading.unfinished_trials import Unfinished
@@ -53,7 +53,7 @@ def trial_facts(
         cells[0]["last_metrics"] = _logged_so_far(files, grid, states)
     folder = first["dir"] and first["dir"].removeprefix(f"{files.url}/")
     held = folder_contents(files, folder) if folder else {}
-    models = list_states(files, MODELS).get(trial)
+    model = models_of_results(files, grid, results.cells).get(trial)
     return {
         "trial": trial,
         "grid": grid.name,
@@ -66,7 +66,7 @@ def trial_facts(
         "cells": cells,
         "dir": first["dir"],
         "files": {path: stored.size for path in sorted(held) if (stored := held[path])},
-        "model": f"{files.url}/{models[-1].name}" if models else None,
+        "model": f"{files.url}/{model.name}" if model else None,
         "command": _script_command(grid, cells[0]["params"], first["seed"]),
         "redo": _redo(files, request, grid, trial),
         "other_seeds": choice.others,

@@ -10,8 +10,10 @@ from typing import NamedTuple
 import polars as pl
 
 from orchestrator.dependencies.record import Dependencies
+from orchestrator.description import Description
 from orchestrator.grid.workload.sources import source_files
 from orchestrator.store.artifacts.checkpoints import MODELS, State, list_states, read_note
+from orchestrator.store.files import Files
 from orchestrator.store.staleness.code_archives import archived_codes, released_fingerprint
 from orchestrator.store.staleness.freshness import Freshness
 from orchestrator.store.staleness.workload_notes import Accepted, Stamp
@@ -34,6 +36,17 @@ def with_makers(models: pl.DataFrame, results: pl.DataFrame) -> pl.DataFrame:
         .filter(pl.col("finished").dt.epoch("ns") > pl.col("attempt"))
         .filter(pl.col("finished") == pl.col("finished").min().over("trial", "attempt"))
     )
+
+
+def models_of_results(files: Files, grid: Description, states: pl.DataFrame) -> dict[str, State]:
+    """By trial, the kept model that belongs to the result which counts, fresh or stale."""
+    models = ReusableStates(Freshness(files, grid), began=0).kept_models(states)
+    finished = states.select("trial", pl.col("finished").dt.epoch("ns")).drop_nulls()
+    return {
+        trial: models[trial].state
+        for trial, ns in finished.iter_rows()
+        if trial in models and models[trial].state.attempt < ns
+    }
 
 
 class ReusableStates:

@@ -10,6 +10,7 @@ import polars as pl
 
 from orchestrator.description import Description, ExpandedNeed, GridCells, Need
 from orchestrator.errors import InputError
+from orchestrator.grid.cells.derived_metrics import logged_sources
 from orchestrator.grid.cells.input_keys import OWN_KEY, needed_key, with_keys
 from orchestrator.store.files import Files
 from orchestrator.store.reading import queries
@@ -59,8 +60,12 @@ def chosen_results(files: Files, grid: Description, states: pl.DataFrame) -> pl.
 def _rule_mark(grid: Description) -> str:
     """The rule decides at which step an input's metrics are taken, so another is another input."""
     rule = grid.select
-    text = f"{rule.best}:{rule.metric}" if isinstance(rule, Rule) else rule
-    return f"~{zlib.crc32(text.encode())}" if text else ""
+    if not isinstance(rule, Rule):
+        return f"~{zlib.crc32(rule.encode())}" if rule else ""
+    sources = logged_sources(grid.derived, rule.metric or "", params=())
+    formulas = sorted(each.text for each in grid.derived if each.name in sources)
+    text = ":".join([rule.best, str(rule.metric), *formulas])
+    return f"~{zlib.crc32(text.encode())}"
 
 
 def with_inputs(cells: pl.DataFrame, chosen: Mapping[str, pl.DataFrame]) -> pl.DataFrame:

@@ -171,6 +171,12 @@ def test_a_chain_from_python_is_judged_by_its_first_file_and_spares_a_lost_input
     lab.edit("build.yaml", "max: [loss", "min: loss")
     assert lab.status("check")["stale"] == 0
 
+    lab.edit("build.yaml", "select: {min: loss", "derived: {cost: loss * 2}\nselect: {min: cost")
+    lab.orch("submit", "use", "--accept", "stale")
+    assert lab.status("use")["stale"] == 0
+    lab.edit("build.yaml", "loss * 2", "loss * 3")
+    assert lab.status("use")["stale"] == 1
+
     later = lab.records().filter(pl.col("grid") != "build")
     shutil.rmtree(lab.folder / "results/records")
     write_part(open_store(lab.folder / "results"), RECORDS, later)

@@ -1,3 +1,6 @@
+import json
+from pathlib import Path
+
 import polars as pl
 
 import orchestrator
@@ -58,3 +61,15 @@ def test_a_slice_says_how_large_the_whole_grid_is_and_how_to_get_it(study, lab):
     lab.orch("submit", "grid.yaml", "--where", "a=1", "--set", "seeds=1")
     said = lab.orch("export", "grid", "-o", "cells.csv").stderr
     assert "That is 1 cell. The whole grid has 6." in said and said.endswith(": grid.yaml\n")
+
+
+def test_show_gives_no_model_that_belongs_to_a_superseded_result(study, lab):
+    def model():
+        return json.loads(lab.read("show", "grid", "--json"))["model"]
+
+    study.run("grid", "seeds: 1")
+    first = model()
+    study.run("grid", "seeds: 1")
+    assert model() not in (first, None)
+    Path(model()).unlink()
+    assert model() is None and Path(first).exists()
