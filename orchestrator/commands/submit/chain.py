@@ -61,10 +61,10 @@ class Chain:
         self._planned_at = time.monotonic()
         self._may_plan_at = began + (self._planned_at - began) / PLANNING_SHARE
 
-    def tend(self, *, stopping: bool) -> None:
+    def poll(self, *, stopping: bool) -> None:
         """Call it a few times a second. A run that is stopping takes on nothing more."""
         for controller in self.controllers:
-            controller.tend(stopping=stopping)
+            controller.poll(stopping=stopping)
         if stopping or any(controller.stop_requested for controller in self.controllers):
             return
         now = time.monotonic()

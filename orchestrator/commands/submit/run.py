@@ -39,7 +39,7 @@ DASHBOARD_DELAY_SECONDS = 10
 the first trials, from which the time left is estimated, have the cores to themselves."""
 
 
-class Run:
+class RunSession:
     """Puts the driver together from its parts, and shows its progress."""
 
     def __init__(
@@ -57,7 +57,7 @@ class Run:
         self._gauge = Gauge("orch_trials", "A grid's trials, by state.", ("grid", "state"))
         self._claim = chain.stages[-1].claim
         self._store = StoreAddress(self._files.url, run_file(submission.holder), self._claim.run.id)
-        self._driver = Driver(cluster, snapshots[-1], self._options.workers, self._watch)
+        self._driver = Driver(cluster, self._options.workers, self._watch)
 
     def trials(self, started: float) -> int:
         """Runs what the plans lack and all that is added to them. Returns how many failed."""
@@ -148,7 +148,7 @@ class Run:
         errors = (queue.recorder.journal.error for queue in self._queues)
         self._store_error = self._store_error or next(filter(None, errors), None)
         stop = self._driver.stopped or self._signals.received or self._store_error is not None
-        chain.tend(stopping=stop)
+        chain.poll(stopping=stop)
         stop = stop or any(controller.stop_requested for controller in chain.controllers)
         if stop and not self._driver.stopped:
             grace = duration(max(each.stage.grid.execution.grace for each in chain.stages))

@@ -154,7 +154,7 @@ class RunController:
         """How many trials have ended that others may be waiting for."""
         return self.queue.ended if self._planner.stage.users else self.queue.prerequisites_ended
 
-    def tend(self, *, stopping: bool) -> None:
+    def poll(self, *, stopping: bool) -> None:
         """Call it a few times a second. A run that is stopping takes on nothing more."""
         before, listing = self._handled, self._listing
         self._handled = listing

@@ -197,9 +197,9 @@ class _Submit:
             for stage in self._stages
         ]
         cluster = self._connected()
-        from orchestrator.commands.submit.run import Run
+        from orchestrator.commands.submit.run import RunSession
 
-        return Run(self._submission, cluster, chain, snapshots).trials(started)
+        return RunSession(self._submission, cluster, chain, snapshots).trials(started)
 
     def _connected(self) -> Cluster:
         if self._cluster is None and self._options.slurm is not None:

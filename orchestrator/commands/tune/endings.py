@@ -31,7 +31,7 @@ class NoCurve(OrchError):
 
 
 @dataclass(frozen=True)
-class Ending:
+class CandidateEnding:
     curve: Curve = field(default_factory=dict)
     stopped_at: int | None = None
     """The step at which ASHA or `stop_if` ended it."""
@@ -64,7 +64,7 @@ class Ending:
 
 def read_endings(
     files: Files, grid: Description, cells: pl.DataFrame, metric: str
-) -> dict[str, Ending]:
+) -> dict[str, CandidateEnding]:
     """Those of the trials of these cells, which are done. A metric is averaged over their cells."""
     results = read_results(files, grid, cells, for_means=False)
     sized = results.cells.select("cell", "trial", size=pl.len().over("trial"))
@@ -85,7 +85,7 @@ def read_endings(
             logged = stepped.filter(trial=trial)["name"].unique(maintain_order=True)
             raise NoCurve(_why_no_curve(grid.workload.name, metric, logged.to_list()))
     return {
-        trial: Ending(curve, last_steps.get(trial, 0) if trial in stopped else None)
+        trial: CandidateEnding(curve, last_steps.get(trial, 0) if trial in stopped else None)
         for trial, curve in curves.items()
     }
 
@@ -105,7 +105,7 @@ def _why_no_curve(workload: str, metric: str, logged: list[str]) -> str:
 
 def pickled_endings(
     files: Files, grid: Description, specs: Iterable[TrialSpec]
-) -> dict[str, Ending]:
+) -> dict[str, CandidateEnding]:
     """Those that an earlier release stored as pickles, under the code and data of now."""
     states, reusable = list_states(files, _PICKLED), ReusableStates(Freshness(files, grid))
     endings = {}
@@ -114,7 +114,9 @@ def pickled_endings(
         content = read_state(files, usable.state) if usable else None
         if content:
             saved = _AttributeReader(io.BytesIO(content)).load()
-            endings[spec.trial] = Ending(saved.curve, saved.stopped_at, scores=saved.scores)
+            endings[spec.trial] = CandidateEnding(
+                saved.curve, saved.stopped_at, scores=saved.scores
+            )
     return endings
 
 

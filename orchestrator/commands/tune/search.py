@@ -13,7 +13,7 @@ import polars as pl
 
 from orchestrator.commands.submit.run_planner import RunPlanner
 from orchestrator.commands.tune.candidates import Contest
-from orchestrator.commands.tune.endings import Ending, pickled_endings, read_endings
+from orchestrator.commands.tune.endings import CandidateEnding, pickled_endings, read_endings
 from orchestrator.commands.tune.rungs import RungJudge, rung_scores
 from orchestrator.commands.tune.standings import Standing
 from orchestrator.planning.plan import Plan
@@ -29,7 +29,7 @@ class Search:
     """Decides which candidates are due, from how the others have ended."""
 
     def __init__(self, files: Files, contests: Sequence[Contest], rule: Rule) -> None:
-        self.endings: dict[str, Ending] = {}
+        self.endings: dict[str, CandidateEnding] = {}
         self._files = files
         self._contests = contests
         self._rule = rule
@@ -48,10 +48,12 @@ class Search:
         self._take_endings(plan, since)
         standings = self.standings()
         # Doubling finds a full run soon where many candidates fail or diverge.
-        scouts = [each.waiting[: len(each.endings) + 1] for each in standings if not each.winner]
-        is_race = not any(scouts)
+        first_runs = [
+            each.waiting[: len(each.endings) + 1] for each in standings if not each.winner
+        ]
+        is_race = not any(first_runs)
         # Settings take turns, so that a candidate meets more results at a rung than running rivals.
-        turns = zip_longest(*([each.waiting for each in standings] if is_race else scouts))
+        turns = zip_longest(*([each.waiting for each in standings] if is_race else first_runs))
         due = [trial for trial in chain(*turns) if trial]
 
         trial = pl.col("trial")
@@ -85,9 +87,9 @@ class Search:
         new = read_endings(self._files, grid, done, str(self._rule.metric))
         failed = cells.filter(pl.col("failed_at").dt.epoch("ns") >= since)
         for each, cause in failed.select("trial", "cause").iter_rows():
-            new[each] = Ending(failure=cause or "see `orch logs --failed`")
+            new[each] = CandidateEnding(failure=cause or "see `orch logs --failed`")
         for each in cells.filter(trial_state=TrialState.CANCELLED)["trial"]:
-            new[each] = Ending(cancelled=True)
+            new[each] = CandidateEnding(cancelled=True)
         if self._has_planned:
             self._announce(new)
         else:
@@ -100,7 +102,7 @@ class Search:
         self._has_planned = True
         self.endings |= new
 
-    def _announce(self, endings: Mapping[str, Ending]) -> None:
+    def _announce(self, endings: Mapping[str, CandidateEnding]) -> None:
         for contest in self._contests:
             for each in contest.candidates:
                 if each.trial in endings:

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from orchestrator.commands.tune.candidates import Candidate, Contest
-from orchestrator.commands.tune.endings import Ending
+from orchestrator.commands.tune.endings import CandidateEnding
 from orchestrator.terminal import columns
 from orchestrator.trial import Rule
 
@@ -16,7 +16,7 @@ from orchestrator.trial import Rule
 @dataclass(frozen=True)
 class Standing:
     contest: Contest
-    endings: dict[str, Ending]
+    endings: dict[str, CandidateEnding]
     """Of its candidates that have ended, by trial."""
     winner: Candidate | None = None
     """The best of those that ran to the end, and ended on a number."""
@@ -25,7 +25,7 @@ class Standing:
     """That of the setting's first full run."""
 
     @classmethod
-    def of(cls, contest: Contest, endings: Mapping[str, Ending], rule: Rule) -> Standing:
+    def of(cls, contest: Contest, endings: Mapping[str, CandidateEnding], rule: Rule) -> Standing:
         ended = [each for each in contest.candidates if each.trial in endings]
         own = {each.trial: endings[each.trial] for each in ended}
         scores = {each: own[each.trial].final_score(rule) for each in ended}

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import math
+import pickle
+
+import ray
 
 from orchestrator.scheduler.cluster.snapshot import Snapshot
 from orchestrator.scheduler.policy.decisions import Policy
@@ -16,7 +19,9 @@ class Lane:
         """`stage` is its grid's place in the chain. The config's grid has the lane's limits."""
         self.stage = stage
         self.config = config
-        self.snapshot = snapshot
+        self.code = ray.put(vars(snapshot))
+        self.start_arguments = (self.code, pickle.dumps(config.grid), ray.put(pickle.dumps(config)))
+        """What all its workers start with. The large ones are put in Ray's object store once."""
         self.grid = config.grid
         self.execution = config.grid.execution
         self.policy = Policy(self.execution, [])

@@ -7,7 +7,6 @@ from collections.abc import Callable
 
 from orchestrator.errors import OrchError
 from orchestrator.scheduler.cluster.connection import Cluster
-from orchestrator.scheduler.cluster.snapshot import Snapshot
 from orchestrator.scheduler.driver.grid_queue import GridQueue
 from orchestrator.scheduler.driver.pool import Pool, WorkerHandle
 from orchestrator.scheduler.driver.worker_scaler import WorkerScaler
@@ -24,14 +23,12 @@ PAUSE_SECONDS = 2.0
 class Driver:
     """Runs its queues to their end, on one thread that never waits for a worker."""
 
-    def __init__(
-        self, cluster: Cluster, snapshot: Snapshot, workers: int | None, watch: Callable[[], bool]
-    ) -> None:
+    def __init__(self, cluster: Cluster, workers: int | None, watch: Callable[[], bool]) -> None:
         """`watch` is called a few times a second, and returns True to stop the run."""
         self.stopped = False
         self.queues: dict[int, GridQueue] = {}
         """By their stage."""
-        self.pool = Pool(snapshot, self)
+        self.pool = Pool(self)
         self.scaler = WorkerScaler(cluster, self.pool, workers)
         self._watch = watch
 
@@ -94,7 +91,7 @@ class Driver:
                 worker.stop.ask(StopReason.CANCELLED, time.monotonic())
             elif self.stopped:
                 worker.stop.ask(StopReason.RUN_STOPPED, time.monotonic())
-        self.pool.tend()
+        self.pool.poll()
         self._dispatch()
         self.scaler.resize(stopped=self.stopped)
 

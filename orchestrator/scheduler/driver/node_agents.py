@@ -46,9 +46,9 @@ class _Agent:
 class NodeAgents:
     """Starts a node's agent when it is first needed, so a grid of short trials has none."""
 
-    def __init__(self, code: Any) -> None:
-        """`code` refers to the snapshot, from which an agent imports orch."""
-        self._code = code
+    def __init__(self) -> None:
+        self.code: Any = None
+        """Refers to the snapshot of any of the run's grids, from which an agent imports orch."""
         self._class = ray.remote(by_value().NodeAgent)
         self._agents: dict[str, _Agent] = {}
 
@@ -82,7 +82,7 @@ class NodeAgents:
 
     def _agent(self, node: str) -> _Agent:
         if node not in self._agents or self._agents[node].died:
-            actor = self._class.options(label_selector=on_node(node), **_OPTIONS).remote(self._code)
+            actor = self._class.options(label_selector=on_node(node), **_OPTIONS).remote(self.code)
             self._agents[node] = _Agent(actor, 0)
         self._agents[node].used = time.monotonic()
         return self._agents[node]

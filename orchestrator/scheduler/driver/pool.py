@@ -18,7 +18,6 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from orchestrator.scheduler.cluster.connection import by_value, on_node
-from orchestrator.scheduler.cluster.snapshot import Snapshot
 from orchestrator.scheduler.driver.lane import Lane
 from orchestrator.scheduler.driver.node_agents import NodeAgents
 from orchestrator.scheduler.gpus.allocator import GpuLease
@@ -97,16 +96,13 @@ class Listener(Protocol):
 class Pool:
     """Calls on actors return at once, and `take_answer` passes their answers to the listener."""
 
-    def __init__(self, snapshot: Snapshot, listener: Listener) -> None:
-        """`snapshot` is that of any of the run's grids, and gives the node agents orch's code."""
+    def __init__(self, listener: Listener) -> None:
         self.workers: dict[str, WorkerHandle] = {}
         self.excluded_nodes: dict[str, str] = {}
         """The nodes on which no trial can run, and why."""
         self._listener = listener
         self._actor = ray.remote(by_value().TrialActor)
-        self._codes = {id(snapshot): ray.put(vars(snapshot))}
-        self._arguments: dict[Lane, tuple[Any, ...]] = {}
-        self._agents = NodeAgents(self._codes[id(snapshot)])
+        self._agents = NodeAgents()
         self._relay: Relay | None = None
         # Answers arrive by callback, since `ray.wait` costs time for every actor on every call.
         self._answers: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
@@ -127,8 +123,9 @@ class Pool:
         self.workers[worker.name] = worker
         chosen = lease.environment if lease else {}
         call = actor.start.remote(
-            *self._arguments_for(lane), worker.name, chosen if request.gpu else None
+            *lane.start_arguments, worker.name, chosen if request.gpu else None
         )
+        self._agents.code = lane.code
         self._await(worker, call.future(), self._started)
 
     def assign(
@@ -160,7 +157,7 @@ class Pool:
             if worker.node not in alive_nodes:
                 self._lost(worker)
 
-    def tend(self) -> None:
+    def poll(self) -> None:
         """Enforces the busy workers' deadlines, and polls those that live."""
         now = time.monotonic()
         by_node = defaultdict(list)
@@ -174,7 +171,7 @@ class Pool:
             elif not dead:
                 by_node[worker.node].append(worker)
         for node, workers in by_node.items():
-            self._poll(node, workers, now)
+            self._poll_node(node, workers, now)
         self._agents.release_idle({worker.node for worker in self.busy() if worker.node})
 
     def take_answer(self, timeout: float) -> None:
@@ -200,15 +197,6 @@ class Pool:
         if self._relay is not None:
             self._relay.close()
 
-    def _arguments_for(self, lane: Lane) -> tuple[Any, ...]:
-        """What all of a lane's workers start with, put in Ray's object store once."""
-        if id(lane.snapshot) not in self._codes:
-            self._codes[id(lane.snapshot)] = ray.put(vars(lane.snapshot))
-        if lane not in self._arguments:
-            code, config = self._codes[id(lane.snapshot)], ray.put(pickle.dumps(lane.config))
-            self._arguments[lane] = (code, pickle.dumps(lane.grid), config)
-        return self._arguments[lane]
-
     def _when_done(self, call: Future[Any], then: Callable[[Future[Any]], None]) -> None:
         call.add_done_callback(lambda _: self._answers.put(partial(then, call)))
 
@@ -230,7 +218,7 @@ class Pool:
             worker.actor.use_relay.remote(self._relay.mailbox)
         self._listener.started(worker, None)
 
-    def _poll(self, node: str, workers: list[WorkerHandle], now: float) -> None:
+    def _poll_node(self, node: str, workers: list[WorkerHandle], now: float) -> None:
         to_stop = {worker.name for worker in workers if worker.stop.phase is Phase.ASKED}
         age = FIRST_POLL_SECONDS if node in self._agents else AGENT_SECONDS
         cursors = {w.name: w.cursor for w in workers if now - w.since >= age or w.name in to_stop}

@@ -26,7 +26,7 @@ TURN_SECONDS = 30
 PATIENCE_SECONDS = 5
 """How long an idle worker waits for more of its stage's trials, while another stage has some."""
 Demand = tuple[ResourceRequest, int]
-_BLIND = "torch cannot use its GPU"
+_GPU_UNUSABLE = "torch cannot use its GPU"
 
 
 class WorkerScaler:
@@ -113,7 +113,7 @@ class WorkerScaler:
         self.waiting_for = ""
         demands = {lane: lane.policy.demand() for lane in self._lanes if not stopped}
         if self.provider is not None and not stopped:
-            self._tend(self.provider, demands)
+            self._ask_for_nodes(self.provider, demands)
         for lane in self._lanes:
             request, ready = demands.get(lane) or (None, 0)
             starting = [w for w in self._pool.workers.values() if w.lane is lane and not w.info]
@@ -203,7 +203,7 @@ class WorkerScaler:
         elif info.problem:
             self._exclude(worker, info, info.problem)
         elif info.gpu_problem and self._may_find_gpus(but=info.node):
-            self._exclude(worker, info, f"{_BLIND}: {info.gpu_problem}")
+            self._exclude(worker, info, f"{_GPU_UNUSABLE}: {info.gpu_problem}")
         elif info.gpu_problem and worker.lane.execution.resources.gpu is None:
             self._fall_back_on_cpus(info)
             self._pool.retire(worker)
@@ -222,7 +222,7 @@ class WorkerScaler:
                     "models and files pass through this process, which is slower."
                 )
 
-    def _tend(self, provider: NodeProvider, demands: dict[Lane, Demand | None]) -> None:
+    def _ask_for_nodes(self, provider: NodeProvider, demands: dict[Lane, Demand | None]) -> None:
         busy = self._pool.busy()
         wishes = []
         for lane, demand in demands.items():
@@ -268,7 +268,7 @@ class WorkerScaler:
         self.cpu_notice = f"torch cannot use the GPU on {info.host}: {info.gpu_problem}"
         self._say(f"Trials run on all the CPU cores, because {self.cpu_notice}")
         for node, problem in list(self._pool.excluded_nodes.items()):
-            if problem.startswith(_BLIND):
+            if problem.startswith(_GPU_UNUSABLE):
                 del self._pool.excluded_nodes[node]
         self._unusable.clear()
         self.look_at_nodes()

@@ -9,23 +9,23 @@ import struct
 from pathlib import Path
 
 from orchestrator.scheduler.messages import Ending, Outcome
-from orchestrator.scheduler.monitoring.worker_files import NOTES, Notes, WorkerFiles
+from orchestrator.scheduler.monitoring.worker_files import NOTES, CrashNotes, WorkerFiles
 from orchestrator.scheduler.processes import oom_kills
 
 _FIELD = struct.Struct("Q")
 
 
 class CrashRecorder:
-    """Keeps the worker's `Notes` up to date, and enforces a function's `timeout`."""
+    """Keeps the worker's `CrashNotes` up to date, and enforces a function's `timeout`."""
 
     def __init__(self, files: WorkerFiles) -> None:
         self._notes = os.open(files.notes, os.O_WRONLY | os.O_CREAT)
         self._hang = os.open(files.hang, os.O_WRONLY | os.O_CREAT)
         self._has_timeout = False
-        os.write(self._notes, NOTES.pack(*Notes(oom_kills=oom_kills(), pid=os.getpid())))
+        os.write(self._notes, NOTES.pack(*CrashNotes(oom_kills=oom_kills(), pid=os.getpid())))
 
     def note(self, field: str, value: int) -> None:
-        os.pwrite(self._notes, _FIELD.pack(value), Notes._fields.index(field) * _FIELD.size)
+        os.pwrite(self._notes, _FIELD.pack(value), CrashNotes._fields.index(field) * _FIELD.size)
 
     def set_timeout(self, seconds: float | None) -> None:
         """Ends this process after that time, even inside a call that holds the GIL. None: never.

@@ -18,7 +18,7 @@ from orchestrator.scheduler.messages import TrialProgress
 NOTES = struct.Struct("4Q")
 
 
-class Notes(NamedTuple):
+class CrashNotes(NamedTuple):
     """What explains a worker's death. Each field can be overwritten in place."""
 
     attempt: int = 0
@@ -45,10 +45,10 @@ class WorkerFiles:
     def metrics(self, attempt: int) -> Path:
         return self.folder / f"metrics-{attempt}"
 
-    def read_notes(self) -> Notes:
+    def read_notes(self) -> CrashNotes:
         with contextlib.suppress(FileNotFoundError, struct.error):
-            return Notes(*NOTES.unpack(self.notes.read_bytes()))
-        return Notes()
+            return CrashNotes(*NOTES.unpack(self.notes.read_bytes()))
+        return CrashNotes()
 
     def write_progress(self, progress: TrialProgress) -> None:
         draft = self.progress.with_suffix(".new")

@@ -12,7 +12,7 @@ from orchestrator.commands.tune.candidates import (
     numbered,
 )
 from orchestrator.commands.tune.command import tune
-from orchestrator.commands.tune.endings import Ending
+from orchestrator.commands.tune.endings import CandidateEnding
 from orchestrator.commands.tune.rungs import RungJudge, score
 from orchestrator.commands.tune.standings import Standing, standings_table
 from orchestrator.commands.tune.tuned_grid import as_yaml, tuned_keys
@@ -102,10 +102,10 @@ def test_a_metric_logged_for_each_cell_counts_once_all_have_it():
 
 def test_the_summary_tells_cancelled_from_failed_and_allows_for_runs_of_unequal_length():
     endings = {
-        "short": Ending({10: 1.0}),
-        "long": Ending({50: 0.5}),
-        "cut": Ending({2: 3.0}, stopped_at=2),
-        "cancelled": Ending(cancelled=True),
+        "short": CandidateEnding({10: 1.0}),
+        "long": CandidateEnding({50: 0.5}),
+        "cut": CandidateEnding({2: 3.0}, stopped_at=2),
+        "cancelled": CandidateEnding(cancelled=True),
     }
     contest = Contest("", tuple(Candidate(trial, 0, "") for trial in endings), (0,))
     rule = Rule("loss", "min")
