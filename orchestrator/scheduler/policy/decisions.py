@@ -23,7 +23,7 @@ EQUAL_FAILURES = 10
 BATCH_SECONDS = 0.05
 """Trials much shorter than a round trip to an actor go out together, about this much at a time."""
 BATCH_EVIDENCE = 50
-LARGEST_BATCH = 100
+LARGEST_BATCH = 200
 SHORT_GPU_SECONDS = 60
 """A GPU trial shorter than this gains from the graphs that its worker recorded for the last one."""
 LOOKAHEAD = 2000
@@ -213,7 +213,7 @@ class Policy:
         execution = self._execution
         if execution.fresh or execution.timeout or len(self._recent_seconds) < BATCH_EVIDENCE:
             return 1
-        affordable = BATCH_SECONDS / max(*self._recent_seconds, 1e-6)
+        affordable = BATCH_SECONDS * BATCH_EVIDENCE / max(sum(self._recent_seconds), 1e-6)
         waiting = self._unread + len(self._queues[0])
         return int(min(LARGEST_BATCH, affordable, waiting / (4 * workers)))
 
