@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from orchestrator.dependencies.inputs import used_inputs
 from orchestrator.description import Derived, Description
 from orchestrator.results import METRIC_COLUMNS, STATE_COLUMNS, Results
 from orchestrator.store.cancellations import read_cancellations
@@ -71,13 +72,44 @@ def read_results(
     )
     records = current_results(judged(freshness, cells, records), freshness)
     states = with_states(files, cells, records.drop("metrics", "points"))
-    left_out = mixed_in(states, freshness)
+    versions = states
+    if states["stale"].any():
+        versions = _with_versions_of_inputs(freshness, cells, states)
+    left_out = mixed_in(versions, freshness)
     if for_means and left_out.any():
         records = records.filter(~pl.col("cell").is_in(states["cell"].filter(left_out).implode()))
         state = pl.when(left_out).then(pl.lit("stale", pl.Categorical)).otherwise("state")
         states = states.with_columns(state=state)
-    states = states.with_columns(outdated=outdated(states, freshness))
+    versions = versions.with_columns(states["state"])
+    states = states.with_columns(outdated=outdated(versions, freshness))
     return with_parts(files, results_of(grid, states, records))
+
+
+def _with_versions_of_inputs(
+    freshness: Freshness, cells: pl.DataFrame, results: pl.DataFrame
+) -> pl.DataFrame:
+    """Makes each judged result's `version` cover the earlier results that it went on from."""
+    files = freshness.files
+    for need in freshness.grid.needs:
+        earlier = inputs.needed_cells(files, need, cells)
+        if earlier is None:
+            continue
+        theirs = Freshness(files, earlier.grid)
+        records = read_records(files, earlier.grid.workload.name, earlier.cells, _STAMPED)
+        offered = _with_versions_of_inputs(
+            theirs, earlier.cells, judged(theirs, earlier.cells, records)
+        )
+        rows = offered.select("cell", pl.col("finished").dt.epoch("us"), "version").iter_rows()
+        codes = {(cell, finished): version for cell, finished, version in rows}
+        versions = []
+        for version, data in results.select("version", "version_data").iter_rows():
+            used = used_inputs(data).get(need.name)
+            code = codes.get(used) if used else None
+            versions.append(
+                version if code is None else freshness.with_input(version, need.name, theirs, code)
+            )
+        results = results.with_columns(version=pl.Series(versions, dtype=pl.Categorical))
+    return results
 
 
 def results_of(grid: Description, states: pl.DataFrame, records: pl.DataFrame) -> Results:

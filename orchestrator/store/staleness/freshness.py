@@ -131,6 +131,14 @@ class Freshness:
             self._digests[code] = found
         return self._digests[code]
 
+    def with_input(self, code: str | None, name: str, earlier: Freshness, theirs: str) -> str:
+        """A code whose `digests` also hold those of the code that the input `name` ran under."""
+        joined = f"{code}|{name}=({theirs})"
+        if joined not in self._digests:
+            inherited = {f"{name}:{key}": value for key, value in earlier.digests(theirs).items()}
+            self._digests[joined] = self.digests(code) | inherited
+        return joined
+
     def _learn(self, ran: pl.DataFrame, accepted: pl.DataFrame) -> None:
         own = ran.group_by("code").agg(pl.col("finished").max()).cast({"code": pl.String})
         both = pl.concat([own, accepted.select("code", finished="accepted")])

@@ -52,10 +52,7 @@ def mixed_in(states: pl.DataFrame, freshness: Freshness) -> pl.Series:
     if not states["stale"].any():
         return pl.repeat(False, states.height, eager=True)
     done = states.with_row_index("position").filter(pl.col("finished").is_not_null())
-    # Each seed has inputs of its own, which would keep the seeds from being compared.
-    done = done.with_columns(
-        pl.col("data", "version_data").cast(pl.String).str.replace_all(INPUT_MARK.pattern, "")
-    )
+    done = _without_input_marks(done)
     wholly_stale = pl.col("stale").all().over("group")
     positions = done.filter("stale", ~wholly_stale)["position"].to_list()
     several = pl.struct(_VERSION).n_unique().over("group") > 1
@@ -73,22 +70,34 @@ def mixed_in(states: pl.DataFrame, freshness: Freshness) -> pl.Series:
 
 
 def outdated(states: pl.DataFrame, freshness: Freshness) -> pl.Series:
-    """Marks the done cells that read another version of a file than a fresh or newer one did."""
+    """Marks the done cells that read other files or data than a fresh or newer one did."""
     if not states["stale"].any():
         return pl.repeat(False, states.height, eager=True)
+    states = _without_input_marks(states)
     done = states.filter(state="done").sort("stale", "finished", descending=[False, True])
+    kinds = done.select(*_VERSION, "data").unique(maintain_order=True)
     newest: dict[str, str] = {}
-    older = []
-    for code in done["version"].unique(maintain_order=True):
+    is_older = []
+    for code, data_then, data_now in kinds.iter_rows():
         digests = dict(freshness.digests(code))
         if freshness.is_built_in:
             # Its revisions differ from cell to cell.
             del digests[""]
-        if _differ(digests, newest):
-            older.append(code)
-        else:
+        if data_now:
+            # Cells that read the same data today must have read the same data then.
+            digests[f"data {data_now}"] = data_then or ""
+        is_older.append(_differ(digests, newest))
+        if not is_older[-1]:
             newest |= digests
-    return states["version"].is_in(older).fill_null(False) & states["stale"]
+    kinds = kinds.with_columns(is_older=pl.Series(is_older, dtype=pl.Boolean))
+    found = states.join(kinds, [*_VERSION, "data"], "left", nulls_equal=True, maintain_order="left")
+    return found["is_older"].fill_null(False) & states["stale"]
+
+
+def _without_input_marks(states: pl.DataFrame) -> pl.DataFrame:
+    """Each seed has inputs of its own, which would keep the seeds from being compared."""
+    data = pl.col("data", "version_data").cast(pl.String)
+    return states.with_columns(data.str.replace_all(INPUT_MARK.pattern, ""))
 
 
 def version_labels(codes: Iterable[str], freshness: Freshness) -> dict[str, str]:

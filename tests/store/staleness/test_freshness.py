@@ -6,6 +6,7 @@ import shutil
 from datetime import UTC, datetime
 from pathlib import Path
 
+import polars as pl
 import pytest
 
 import orchestrator
@@ -14,11 +15,12 @@ from orchestrator.grid.workload import fresh_import
 from orchestrator.planning.accepting import accept_stale
 from orchestrator.planning.lookup.results_lookup import open_results
 from orchestrator.planning.plan import expand_grid, grid_to_run
+from orchestrator.planning.stages import expand_for_reading
 from orchestrator.planning.trial_queue import params_json
 from orchestrator.request import Request
 from orchestrator.store.journal import write_part
 from orchestrator.store.opening import create_store, open_store, write_json
-from orchestrator.store.reading.queries import cell_states
+from orchestrator.store.reading.queries import cell_states, read_results
 from orchestrator.store.saved_grids.submits import save_grid
 from orchestrator.store.staleness.workload_notes import Stamp
 from orchestrator.store.tables import DEPENDENCIES, EARLY_STOPS, RECORDS, SOURCES, read_table
@@ -96,6 +98,44 @@ def test_a_group_of_an_older_version_is_compared_with_none_of_a_newer_one(sweep,
         lab.read("export", "--summary", "-o", "table.md")
         assert "**1.1" not in (lab.folder / "table.md").read_text()
         assert "significantly" not in lab.read("report")
+
+
+def test_a_later_stage_keeps_the_versions_of_its_inputs_apart(sweep, lab):
+    def evaluate():
+        request = Request(str(lab.folder / "later.yaml"))
+        grid, cells = expand_for_reading(sweep.files, grid_to_run(sweep.files, request), Path())
+        save_grid(sweep.files, grid, cells)
+        cells = cell_states(sweep.files, grid, cells)
+        common = {"code": store_todays_record(sweep.files, grid), "finished": datetime.now(UTC)}
+        common["metrics"] = [(None, "score", 1.0, None)]
+        rows = [common | row for row in cells.select("cell", "trial", "data").to_dicts()]
+        write_part(sweep.files, RECORDS, RECORDS.frame(rows))
+
+    def marked():
+        cells = open_results(Request("later", sweep.files.url)).cells.sort("param.a", "seed")
+        return cells["state"].to_list(), cells["outdated"].to_list()
+
+    lab.write("later.yaml", "command: echo {base.a}\nneeds: {base: grid.yaml}")
+    sweep.run()
+    evaluate()
+    sweep.edit(2)
+    assert marked() == (["done"] * 6, [False] * 6)
+    sweep.accept("a=1")
+    assert marked() == (["done"] * 6, [False] * 3 + [True] * 3)
+
+    sweep.run("a=2", "seed=0")
+    evaluate()
+    sweep.edit(3)
+    states, _ = marked()
+    assert states[:3] == ["done"] * 3 and len(set(states[3:])) == 2
+
+
+def test_a_group_that_read_older_data_is_not_compared_with_one_that_read_todays(sweep):
+    sweep.run("a=1", data="old")
+    sweep.run("a=2", data="new")
+    grid, cells = sweep.opened()
+    results = read_results(sweep.files, grid, cells.with_columns(data=pl.lit("new")))
+    assert results.cells.filter("outdated")["param.a"].to_list() == ["1"] * 3
 
 
 def test_grids_in_different_folders_do_not_mix_their_stale_versions(sweep, lab):
