@@ -2,6 +2,7 @@
 # Each trial trains on 100 upright images and m rotated ones, and is tested on upright images.
 # `per_domain.others` is m, and the second of the sources is the angle.
 # Ours: the three angles and the values of m are those whose errors we compare with theirs.
+# Their code divides the red channel by 0.2, where this divides all three by 0.25.
 #
 # Smaller: --set 'per_domain.others=[0, 400, 2000]' --set epochs=10 --set seeds=3
 description: Do rotated CIFAR-10 images help a network that has 100 upright ones?
