@@ -160,8 +160,11 @@ class Scene:
 
     def setting(self, group: Group) -> str:
         """Tells a group from all others of the view."""
-        facets = (axis.setting(group.on(axis)) for axis in self.layout.facets)
-        return joined([self.subject, *facets, self.place(group)])
+        return self._settings[group.id]
+
+    @cached_property
+    def _settings(self) -> dict[str, str]:
+        return {g.id: joined([p.subject, self.place(g)]) for p in self.panels for g in p.groups}
 
     def own(self, frame: pl.DataFrame) -> pl.DataFrame:
         """The rows of a frame that are about this scene's groups."""

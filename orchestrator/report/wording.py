@@ -86,8 +86,8 @@ def _decimals(width: float, magnitude: float) -> int | None:
 def _written(value: float, width: float, magnitude: float, sign: str, decimals: int | None) -> str:
     if math.isnan(value):
         return "NaN"
-    for size, unit in UNITS:
-        if size <= abs(value) < 1000 * size and not decimals:
+    for size, unit in UNITS if abs(value) >= 1e6 and not decimals else ():
+        if size <= abs(value) < 1000 * size:
             return _written(value / size, width / size, magnitude / size, sign, None) + unit
     if decimals is None:
         decimals = _decimals(width, magnitude)

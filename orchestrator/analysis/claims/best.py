@@ -166,7 +166,7 @@ def best_settings(
 def rank_view(study: Study, view: View, groups: pl.DataFrame, metric: str) -> Best:
     """Of some groups of the study as this view sees it. A table's average is what it ranks by."""
     over = [column_of(view.across)] if view.average and view.across else []
-    key = ("ranking", metric, *over, tuple(groups["group"]))
+    key = ("ranking", metric, *over, groups["group"].hash().sum())
     return study.once(
         key, lambda: _rank_settings(study, groups, metric, study.better(metric), over)
     )

@@ -131,7 +131,8 @@ def _effects(
     found, columns = contrasts(pairs, sample), dividing(groups)
     varying = variations(pairs, found)
     members = np.split(np.argsort(pairs.contrast), np.cumsum(np.bincount(pairs.contrast))[:-1])
-    sizes = {column: Counter(groups[column].filter(sample.n > 0)) for column in columns}
+    measured = groups.filter(sample.n > 0)
+    sizes = {column: Counter(dict(measured.group_by(column).len().rows())) for column in columns}
 
     def places(axis: int | None, two: tuple[int, int]) -> tuple[Settings, Settings]:
         first, second = (
@@ -200,7 +201,9 @@ def pair_up(
     rows = groups.select("group").with_row_index("row")
     codes = np.zeros((groups.height, len(columns)), dtype=np.int64)
     for axis, column in enumerate(columns):
-        codes[:, axis] = groups[column].cast(pl.String).rank("dense").cast(pl.Int64).fill_null(-1)
+        values = groups[column].cast(pl.String)
+        in_order = values.cast(pl.Enum(values.drop_nulls().unique().sort()))
+        codes[:, axis] = in_order.to_physical().cast(pl.Int64).fill_null(-1)
     subjects: list[tuple[str, str]] = []
     found = [np.zeros((0, 3 + len(columns)), dtype=np.int64)]
     for column, base in bases.items():
@@ -211,12 +214,13 @@ def pair_up(
         )
         paired = paired.with_columns(value=groups[column].cast(pl.String).gather(paired["row"]))
         paired = paired.drop_nulls("value")
-        numbers = {v: len(subjects) + i for i, v in enumerate(dict.fromkeys(paired["value"]))}
-        subjects += [(column, value) for value in numbers]
+        values = paired["value"].unique(maintain_order=True)
+        contrast = paired["value"].cast(pl.Enum(values)).to_physical().to_numpy()
+        contrast = len(subjects) + contrast.astype(np.int64)
+        subjects += [(column, value) for value in values]
         ours, theirs = paired["row"].to_numpy(), paired["row_right"].to_numpy()
         context = np.maximum(codes[ours], codes[theirs])
         context[:, columns.index(column)] = -1
-        contrast = np.array([numbers[value] for value in paired["value"]], dtype=np.int64)
         found.append(np.column_stack([ours, theirs, contrast, context]))
     table = np.concatenate(found)
     sizes = Counter(column for column, _ in subjects)

@@ -167,11 +167,8 @@ def _seeds(scene: Scene, series: Series, at: dict[str, float], most: int) -> Tra
         .select("group", "seed", "value")
         .rows()
     )
-    settings = {group.id: scene.setting(group) for group in series.groups}
-    hover = [
-        canvas.lines(settings[group], f"seed {seed}: {number(value)}")
-        for group, seed, value in rows
-    ]
+    settings = {group.id: canvas.literal(scene.setting(group)) for group in series.groups}
+    hover = [f"{settings[group]}<br>seed {seed}: {number(value)}" for group, seed, value in rows]
     return traces.seed_points(series, [at[row[0]] for row in rows], [row[2] for row in rows], hover)
 
 
