@@ -254,6 +254,15 @@ def effects(random: Random, repeats: int) -> Iterator[Rate]:
     found = varies(a * (1 + 8 * b))
     yield Rate("An effect of 1 deviation here and 9 there is said to vary (5 seeds)", found, 0.9)
 
+    # As after a race, one of three settings has few seeds. Its effect is far from the others'.
+    for (few, most), noise in product(((2, 5), (3, 8), (3, 30)), (1, 10)):
+        deviations = np.array([noise, 1, 1] * 2, dtype=float)
+        values = draw(random, repeats // 4, [0, 0, 0, 20, -10, -10], deviations, most).values
+        values[:, ::3, few:] = np.nan
+        changes = contrasts(_pairs((2, 3)), Sample.of(values)).claims.changes
+        what = f"An effect is covered where one setting has only 2 or 3 seeds{UNEVEN}"
+        yield Rate(what, covered(changes)[:, 0].mean(), 0.935)
+
 
 def _pairs(sizes: tuple[int, ...]) -> Pairs:
     columns = [PARAM + name for name in "abcde"[: len(sizes)]]

@@ -271,6 +271,8 @@ class Description:
     derived: tuple[Derived, ...] = ()
     select: str | Rule | None = None
     adaptive: AdaptiveSeeds | None = None
+    earlier_adaptive: AdaptiveSeeds | None = None
+    """That of an earlier stage whose seeds it takes."""
     views: tuple[View, ...] = ()
     labels: dict[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
@@ -288,6 +290,11 @@ class Description:
     def folder(self) -> Path | None:
         """The only place from which the files that its results read are looked for."""
         return None if self.path is None else Path(self.path).parent
+
+    @property
+    def seed_rule(self) -> AdaptiveSeeds | None:
+        """What chose its number of seeds from results, which its intervals must allow for."""
+        return self.adaptive or self.earlier_adaptive
 
     @property
     def is_imported(self) -> bool:

@@ -22,11 +22,15 @@ class Averaging:
     over: tuple[str, ...] = ()
 
     def of(self, samples: pl.DataFrame, total: bool = False) -> pl.DataFrame:
-        """The `samples` of the merged groups. A seed that lacks a member has no value."""
+        """The `samples` of the merged groups. A seed that lacks a member has no value.
+
+        Nor has one of which only some members are outdated, since that would mix two versions.
+        """
         if not self.over:
             return samples
         value, members = pl.col("value"), self.members.with_columns(size=pl.len().over("merged"))
         complete = pl.col("whole").all() & (value.count() == pl.col("size").first())
+        mixed = pl.col("outdated").any() & ~pl.col("outdated").all()
         mean = (NUMBERS if total else NUMBERS * pl.col("weight")).sum()
         return (
             samples.join(members, on="group", maintain_order="left")
@@ -37,9 +41,13 @@ class Averaging:
                 pl.col("origin").sum(),
                 pl.col("sameness").min(),
                 pl.col(MARKS).any(),
-                pl.when(complete).then(mean),
+                pl.when(complete & ~mixed).then(mean),
+                mixed=mixed,
             )
-            .with_columns(cancelled=pl.col("cancelled") & ~pl.col("failed"))
+            .with_columns(
+                cancelled=pl.col("cancelled") & ~pl.col("failed"),
+                left_out=pl.col("left_out") | pl.col("mixed"),
+            )
         )
 
 

@@ -47,7 +47,7 @@ def _joined(selections: Mapping[str, Selection]) -> Selection:
     results, grids = [part.results for part in parts], [part.grid for part in parts]
 
     # A grid that was run until decided needs its stricter level wherever it is shown.
-    looks = (grid.adaptive for grid in grids if grid.adaptive and grid.adaptive.until)
+    looks = (grid.seed_rule for grid in grids if grid.seed_rule and grid.seed_rule.until)
     workload = replace(
         grids[0].workload,
         eval_only=_distinct(grid.workload.eval_only for grid in grids),

@@ -48,9 +48,8 @@ def metric_names(selection: Selection) -> list[str]:
 
 def look_count(grid: Description) -> int:
     """How many tests of the same question share its error rate."""
-    if grid.adaptive is None or grid.adaptive.until is None:
-        return 1
-    return len(planned_looks(grid.adaptive.min, grid.adaptive.max))
+    rule = grid.seed_rule
+    return len(planned_looks(rule.min, rule.max)) if rule and rule.until else 1
 
 
 def samples(
@@ -193,7 +192,7 @@ def _with_sameness(selection: Selection, seeds: pl.DataFrame) -> pl.DataFrame:
 
 def _unpaired(grid: Description, seeds: pl.DataFrame) -> pl.DataFrame:
     """Where nothing is paired, groups with seeds of their own need no columns of their own."""
-    if grid.adaptive or seeds["seed"].n_unique() * seeds["group"].n_unique() <= 2 * seeds.height:
+    if grid.seed_rule or seeds["seed"].n_unique() * seeds["group"].n_unique() <= 2 * seeds.height:
         return seeds
     return seeds.with_columns(seed=pl.int_range(pl.len()).over("group"))
 
@@ -218,8 +217,8 @@ def to_sample(
         sample.flaw[rows] = found["sameness"].to_numpy()
         sample.flaw[rows[found["exploded"].to_numpy()]] = Reason.EXPLODED
         sample.flaw[rows[found["outdated"].to_numpy()]] = Reason.OUTDATED
-    if grid.adaptive and grid.adaptive.until is None:
-        return replace(sample, first_stage=int((names < grid.adaptive.min).sum()))
+    if grid.seed_rule and grid.seed_rule.until is None:
+        return replace(sample, first_stage=int((names < grid.seed_rule.min).sum()))
     return sample
 
 

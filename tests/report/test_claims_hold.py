@@ -120,11 +120,12 @@ def test_every_claim_agrees_with_a_plain_recomputation(batch):
                     if name[0] == effect.value[1]
                 ]
                 changes = [differences(*pair) for pair in sides if all(map(sound, pair))]
-                seeds = {seed for each in changes for seed in each}
-                means = [
-                    np.mean([each[seed] for each in changes if seed in each]) for seed in seeds
-                ]
-                assert_interval((effect.claim.change.low, effect.claim.change.high), means)
+                changes, found = [each for each in changes if len(each) > 1], effect.claim.change
+                means = [np.mean([*each.values()]) for each in changes]
+                assert found.mean == pytest.approx(np.mean(means))
+                if all(each.keys() == changes[0].keys() for each in changes):
+                    by_seed = [np.mean([each[seed] for each in changes]) for seed in changes[0]]
+                    assert_interval((found.low, found.high), by_seed)
 
 
 @pytest.mark.parametrize("batch", range(2))

@@ -167,7 +167,7 @@ def curves_along(
     if not measured.any():
         return None
     points, settings = points[measured], settings.select("group", *others).filter(measured)
-    present = points.n > 0
+    present = points.n >= min(points.n.max(), 2)
     complete = points[(present == present.any(axis=0)).all(axis=-1)]
     count = len(complete.table)
     average = mean_curve(complete) if count > 1 else complete[0] if count else points[0]

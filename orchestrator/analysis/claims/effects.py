@@ -57,7 +57,10 @@ class Effect:
     """Those of them in which the side with more settings has a number."""
     only_at: Settings = field(default_factory=dict)
     """The values that all its settings have, of axes along which a side has others too."""
+    fewest_seeds: int = 0
+    """Of any of its settings. All of them count alike, whatever their number of seeds."""
     differences: Sample | None = None
+    """By seed, if all its settings have the same seeds."""
 
 
 @dataclass(frozen=True)
@@ -166,6 +169,7 @@ def _effects(
         claim, own = found.claims.at(index), members[index]
         kept, baseline = own[found.kept[own]], groups[column][int(pairs.theirs[own[0]])]
         unshared = max(sizes[column][value], sizes[column][baseline], len(kept)) - len(kept)
+        fewest = int(found.seeds[kept].min(initial=claim.change.n))
         effect = Effect(
             value,
             claim,
@@ -174,7 +178,8 @@ def _effects(
             left_out=max(len(own) - len(kept), unshared),
             unshared=unshared,
             only_at=only_at(column, kept) if unshared and len(kept) else {},
-            differences=found.claims.differences[index],
+            fewest_seeds=fewest,
+            differences=found.claims.differences[index] if fewest == claim.change.n else None,
         )
         if opposite := _opposite(pairs, found, index):
             reversal = Dependence(places(*opposite), None, one_sided(*opposite))

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from orchestrator.analysis.stats.comparisons import Claims, compare
-from orchestrator.analysis.stats.intervals import Estimate, moments
+from orchestrator.analysis.stats.intervals import Estimate, critical_t, moments
 from orchestrator.analysis.stats.samples import (
     Flags,
     Floats,
@@ -59,6 +59,8 @@ class Contrasts:
     claims: Claims
     kept: Flags
     """[..., pairs]: it is among those that its contrast is the mean over."""
+    seeds: Integers
+    """[..., pairs]: how many both of its groups have."""
     splits: list[Split]
 
 
@@ -107,7 +109,7 @@ def contrasts(pairs: Pairs, groups: Sample) -> Contrasts:
         add(None, np.arange(len(pairs.ours)), changes, compare(changes).sign)
     # A single axis has the very comparisons of a forest plot, and must get its verdicts.
     weights = _shares(overall, pairs.weights) if pairs.context.shape[1] > 1 else 1
-    return Contrasts(compare(overall, weights=weights), used, splits)
+    return Contrasts(compare(overall, weights=weights), used, changes.n, splits)
 
 
 def mean_curve(curves: Sample) -> Sample:
@@ -170,23 +172,49 @@ def _means(changes: Sample, codes: Integers) -> tuple[Sample, Flags]:
 
     Pairs that cannot be tested are left out. If none can, the mean keeps them and their flaw.
     """
-    present = changes.n > 0
-    sound = present & (changes.flaw == Reason.NONE)
-    has_sound = (_sums(sound, codes, -1) > 0)[..., codes]
-    kept = present & (~has_sound | sound | (changes.flaw == Reason.TIED))
-    flaw = np.zeros((*kept.shape[:-1], codes.max() + 1), dtype=np.int64)
-    for reason in np.unique(changes.flaw):
-        flaw[_sums(kept & ~has_sound & (changes.flaw == reason), codes, -1) > 0] = reason
 
-    counted = kept[..., None, None] & np.isfinite(changes.table[..., :1])
+    def in_any(flags: Flags) -> Flags:
+        return np.asarray((_sums(flags, codes, -1) > 0)[..., codes])
+
+    n = changes.n
+    flaws = np.where(n == 1, np.maximum(changes.flaw, Reason.ONE_SEED), changes.flaw)
+    sound = (n > 0) & (flaws == Reason.NONE)
+    has_sound = in_any(sound)
+    # Without a test, the mean is still of the pairs that lack only a second seed, if any do.
+    single = flaws == Reason.ONE_SEED
+    untested = np.where(in_any(single), single, n > 0)
+    kept = np.where(has_sound, sound | ((flaws == Reason.TIED) & (n > 1)), untested)
+    flaw = np.zeros((*kept.shape[:-1], codes.max() + 1), dtype=np.int64)
+    for reason in np.unique(flaws[kept & ~has_sound]):
+        flaw[_sums(kept & ~has_sound & (flaws == reason), codes, -1) > 0] = reason
+
+    has = kept[..., None] & np.isfinite(changes.values)
+    counted = kept[..., None] & (_sums(has, codes, -2) > 0)[..., codes, :]
+    table, counted = _filled(changes, has, counted), counted[..., None]
     # Gains and losses are summed apart, so that those which cancel give exactly zero.
-    gains, losses = (
-        _sums(np.where(counted, way * changes.table, 0).clip(0), codes, -3) for way in (1, -1)
-    )
+    gains, losses = (_sums(np.where(counted, way * table, 0).clip(0), codes, -3) for way in (1, -1))
     with np.errstate(all="ignore"):
         table = difference(gains, losses) / _sums(counted, codes, -3)
-    means = replace(changes, table=table, flaw=flaw, origin=np.zeros_like(flaw))
-    return means, kept
+    return replace(changes, table=table, flaw=flaw, origin=np.zeros_like(flaw)), kept
+
+
+def _filled(changes: Sample, has: Flags, wanted: Flags) -> Floats:
+    """The table with all `wanted` seeds, so that a pair counts alike however many it `has`.
+
+    A pair's mean fills its gaps. Its own seeds are then moved away from that mean, until the t
+    interval of the full row is as wide as theirs alone (as in Banerjee's interval for a sum).
+    """
+    short = (wanted & ~has).any(axis=-1)
+    if not short.any():
+        return changes.table
+    table, present = changes.table.copy(), has[short][..., None]
+    own, full = present.sum(axis=1, keepdims=True), wanted[short].sum(axis=-1)[:, None, None]
+    with np.errstate(all="ignore"):
+        mean = np.where(present, table[short], 0).sum(axis=1, keepdims=True) / own
+        stretch = critical_t(own, changes.alpha) / critical_t(full, changes.alpha)
+        stretch = np.nan_to_num(stretch * np.sqrt(full * (full - 1) / (own * (own - 1))))
+        table[short] = mean + np.where(present, stretch * (table[short] - mean), 0)
+    return table
 
 
 def _sums(values: NDArray[Any], codes: Integers, axis: int, count: int = 0) -> Floats:

@@ -150,9 +150,9 @@ def moments(values: Floats) -> tuple[Integers, Floats, Floats]:
     return n, mean, deviation
 
 
-def critical_t(n: Integers) -> Floats:
-    """The multiple of the standard error that makes a 95% interval from n seeds."""
-    return _quantile(n - 1, ALPHA)
+def critical_t(n: Integers, alpha: float = ALPHA) -> Floats:
+    """The multiple of the standard error that makes an interval from n seeds."""
+    return _quantile(n - 1, alpha)
 
 
 def stein_total(deviation: Floats, first: Integers, target: float) -> Floats:

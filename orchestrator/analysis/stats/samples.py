@@ -110,8 +110,13 @@ class Sample:
         return Sample(difference(gains, losses), flaw, np.zeros_like(flaw), self.alpha)
 
     def average(self) -> Sample:
-        """Of the last rows, within each seed. A seed that lacks a row has no average."""
+        """Of the last rows, within each seed. A seed that lacks a row has no average.
+
+        Nor do rows of which only some are outdated, since that would mix two versions.
+        """
+        outdated = self.flaw == Reason.OUTDATED
         table = (self.table / self.table.shape[-3]).sum(axis=-3)
+        table[outdated.any(axis=-1) & ~outdated.all(axis=-1)] = np.nan
         flaw = np.where(self.apart.any(axis=-1), self.flaw.max(axis=-1), self.flaw.min(axis=-1))
         return replace(self, table=table, flaw=flaw, origin=np.asarray(self.origin.sum(axis=-1)))
 

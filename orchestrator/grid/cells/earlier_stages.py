@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from orchestrator.dependencies.inputs import id_entry
-from orchestrator.description import PARAM, Description, GridCells, Need, param_names
+from orchestrator.description import PARAM, AdaptiveSeeds, Description, GridCells, Need, param_names
 from orchestrator.errors import InputError
 from orchestrator.grid.cells.filters import filter_cells
 from orchestrator.grid.cells.ids import is_within
@@ -63,6 +63,13 @@ class EarlierStages:
         return tuple(
             Need(s.need.name, s.grid.name, s.grid.sets, s.grid.wheres) for s in self._sources
         )
+
+    @property
+    def adaptive(self) -> AdaptiveSeeds | None:
+        """The rule that chose the seeds which the grid takes over. A race is the stricter one."""
+        taken = [] if "seeds" in self._grid.places else self._sources
+        rules = [s.grid.seed_rule for s in taken if s.grid.seed_rule and len(s.seeds) > 1]
+        return max(rules, key=lambda rule: (rule.until is not None, rule.max), default=None)
 
     @property
     def settings(self) -> int:

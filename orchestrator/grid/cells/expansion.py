@@ -159,6 +159,7 @@ def expand(
         labels=grid.labels,
         select=select,
         adaptive=grid.adaptive,
+        earlier_adaptive=stages.adaptive,
         views=bound_views,
         needs=stages.needs,
         inherited=tuple(param_names(inherited)),

@@ -18,7 +18,7 @@ from orchestrator.report.group_means import MARK, marked
 from orchestrator.report.layout import WHOLE
 from orchestrator.report.scene import Kind, Scene
 from orchestrator.report.sheet import Sheet, Table, Verdict
-from orchestrator.report.wording import about, estimate, listed
+from orchestrator.report.wording import about, estimate, listed, span
 
 _MOST_ROWS = 40
 _MOST_LISTED = 200
@@ -39,7 +39,7 @@ def draw(scene: Scene) -> Sheet:
             change, differences = effect.claim.change, effect.differences
             verdict = _verdict(along.labels, effect)
             told = f"{estimate(change, '+')}: {verdict}" if change.n else verdict
-            basis = f"n = {change.n}, over {effect.settings:,} settings"
+            basis = f"n = {_seeds(effect)}, over {effect.settings:,} settings"
             hover = canvas.lines(scene.subject, match, told, basis)
             seeds = np.zeros(0) if differences is None else differences.values
             dots.append(traces.Dot(len(dots), change, seeds, hover, bool(effect.claim.sign)))
@@ -77,9 +77,15 @@ def effects_caption(study: Study, axes: Sequence[AxisEffects]) -> list[str]:
         *coverage(study, (e.claim.change.test_set for e in effects if e.claim.change.n)),
         "Axes are in the order of their share of the variance between means.",
     ]
+    if any(effect.fewest_seeds < effect.claim.change.n for effect in effects):
+        caption.append("Settings count alike, and those with fewer seeds widen the interval.")
     if any(effect.left_out for effect in effects):
         caption.append("A setting is left out where a side has no number or cannot be compared.")
     return caption
+
+
+def _seeds(effect: Effect) -> str:
+    return span([effect.fewest_seeds, effect.claim.change.n])
 
 
 def _verdict(labels: Labels, effect: Effect) -> str:
@@ -101,7 +107,7 @@ def effects_table(labels: Labels, axes: Sequence[AxisEffects], most_values: int)
             labels.value(axis.column, axis.baseline),
             f"{axis.share:.0%}",
             estimate(effect.claim.change, "+") if effect.claim.change.n else "–",
-            *(f"{count:,}" for count in (effect.claim.change.n, effect.settings, effect.left_out)),
+            *(_seeds(effect), f"{effect.settings:,}", f"{effect.left_out:,}"),
             _verdict(labels, effect),
         ]
         for axis in axes

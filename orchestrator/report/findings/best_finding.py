@@ -127,11 +127,12 @@ def _standing(best: Best, some_untested: bool) -> str:
 def best_verdicts(best: Best, subject: str) -> list[Verdict]:
     if best.better is None or len(best.settings) < 2:
         return []
-    near = [setting for setting in best.settings if not setting.beaten]
-    answer = listed(sorted(enclosed(name(best, setting)) for setting in near), 4, "or")
+    answer = listed(sorted(enclosed(name(best, s)) for s in best.settings if s.rival), 4, "or")
+    if not any(setting.beaten for setting in best.settings):
+        answer = "undecided"
     question = about(f"the best setting for {best.labels.metric(best.metric)}", subject)
     detail = f"{name(best, best.settings[0])}: {estimate(best.settings[0].estimate)}"
-    return [Verdict(question, answer if len(near) < len(best.settings) else "undecided", detail)]
+    return [Verdict(question, answer or "not compared", detail)]
 
 
 def scope(best: Best, subject: str = "") -> str:

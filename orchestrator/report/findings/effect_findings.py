@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import polars as pl
 
@@ -29,7 +30,10 @@ def effect_findings(scene: Scene, axes: Sequence[AxisEffects]) -> list[Finding]:
     effects = [effect for axis in axes for effect in axis.effects]
     lost = summary.select(pl.sum_horizontal(LOSSES).sum()).item()
     over = listed([*map(scene.study.labels.axis, scene.study.averaged_over)])
-    counted = basis([e.claim.change for e in effects], summary["one_prerequisite"].any())
+    changes = [
+        replace(e.claim.change, n=n) for e in effects for n in (e.fewest_seeds, e.claim.change.n)
+    ]
+    counted = basis(changes, summary["one_prerequisite"].any())
 
     def finding(claim: str, own: Sequence[AxisEffects], has_average: bool) -> Finding:
         notes = {

@@ -59,7 +59,7 @@ def advice(study: Study, claims: Sequence[Claim], adaptable: bool = False) -> st
     if limited := test_set_advice(changes or [c.change for c in claims if not c.reason]):
         return limited
     grid = study.results.grid
-    if not changes or not adaptable or grid.is_imported or look_count(grid) > 1:
+    if not changes or not adaptable or grid.is_imported or grid.needs or look_count(grid) > 1:
         return ""
     least = max(3, *(change.n for change in changes))
     seeds = f"{{min: {least}, max: {max(_SUGGESTED_MOST, 3 * least)}, until: decided}}"
@@ -86,7 +86,7 @@ def coverage(
         sentences = [f"{what} are over seeds alone{why}."]
     if (looks := look_count(grid)) > 1:
         sentences.append(f"They also allow for the {looks} looks of `until: decided`.")
-    elif grid.adaptive and not grid.adaptive.until:
+    elif grid.seed_rule:
         sentences.append("The intervals of means follow Stein's two-stage rule.")
     if study.units["origin"].sum():
         sentences.append("They leave out the luck of an earlier run that all seeds start from.")

@@ -281,8 +281,10 @@ def _quoted_rows(
 
 
 def _verdict(scene: Scene, names: Sequence[str], column: _Column, ranking: Ranking) -> Verdict:
-    unbeaten = [row for row in sorted(ranking.order) if not ranking.beaten[row]]
-    answer = joined(marked(names[row], not column.is_bold(row)) for row in unbeaten)
+    unbeaten = [row for row in sorted(ranking.order) if ranking.leading[row]]
+    answer = (
+        joined(marked(names[row], not column.is_bold(row)) for row in unbeaten) or "not compared"
+    )
     question = wording.about(f"the best row for {scene.metric_label}", column.subject)
     first = column.cells[ranking.order[0]]
     detail = f"{names[ranking.order[0]]}: {first and first.summary}"

@@ -336,3 +336,25 @@ def test_a_rule_that_cannot_choose_a_listed_value_changes_no_conclusion(report):
     }
     said = report(build_results(rows, views=(View(y="acc", better="higher"),), **keys)).said
     assert "Base has the best" in said and "changes" not in said and "labels" not in said
+
+
+def test_a_setting_that_left_a_race_early_keeps_its_weight_in_an_effect(report):
+    def measure(cell, noise):
+        return {"loss": (cell["k"] == "y") * {"a": 3, "b": 9, "c": 12}[cell["by"]] + noise / 1e3}
+
+    rows = [r for r in crossed(measure, 8, by="abc", k="xy") if r["by"] != "a" or r["seed"] < 3]
+    race = AdaptiveSeeds(3, 8, until="decided")
+    results = build_results(rows, earlier_adaptive=race)
+    effect = export_frame(select(results), effects=True).filter(axis="k")
+    assert effect["mean"].item() == pytest.approx(8, abs=0.01)
+    text = report(results).text
+    assert "n = 3 to 8" in text and "the 3 looks of `until: decided`" in text
+
+
+def test_an_average_never_mixes_two_versions(report):
+    rows = crossed(lambda _, noise: {"loss": 1 + noise / 100}, by="ab", k="xy")
+    old = {"stale": True, "outdated": True}
+    rows = [row | old if (row["by"], row["k"]) == ("b", "y") else row for row in rows]
+    for keys in ({"columns": "k", "average": True}, {"average_over": ("k",)}):
+        written = report(build_results(rows, views=(View("table", rows="by", **keys),)))
+        assert re.search(r"<tr><td>b</td>.*<td>no value†\s*</td></tr>", written.source)
