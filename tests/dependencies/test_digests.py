@@ -12,6 +12,8 @@ from orchestrator.dependencies.file_cache import recall, remember
 from orchestrator.dependencies.patterns import Track, anchored, signature
 from orchestrator.dependencies.project import Project
 from orchestrator.dependencies.record import Dependencies, Read
+from orchestrator.errors import InputError
+from orchestrator.grid.file.reader import read_grid
 
 PYTHON = 'def f(x, *, y=1):\n    return f"{x:>{y}} a" + "b"\nclass A: pass\n'
 RELAID = '"""Doc."""\ndef f(x,*,y = 1):  # why\n  "Doc."\n  return (f"{x:>{y}} a"\n + \'b\')\n'
@@ -146,3 +148,12 @@ def test_a_signature_sees_files_come_go_and_change(lab, monkeypatch, most):
     seen.append(now("moved"))
     (lab.folder / "moved/b/2.png").rename(lab.folder / "moved/a/3.png")
     assert len({*seen, now("moved")}) == 4
+
+
+@pytest.mark.parametrize("track", ["[!a.yaml ]", "[*.csv]", "a, b", "a/{b,c}", "a\\b", "“!a”"])
+def test_a_mistyped_pattern_is_refused_with_advice(lab, track):
+    try:
+        mistakes = read_grid(lab.write("grid.yaml", f"command: train\ntrack: {track}")).mistakes
+    except InputError as error:
+        mistakes = error
+    assert "quotes" in str(mistakes)

@@ -23,6 +23,7 @@ MOST_EXPANDED = 5_000_000
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2},0\d\d")
 _TAG = "tag:yaml.org,2002:"
+_QUOTE = "; if it is text or a pattern, put it in quotes"
 _SAFE_TAGS = {_TAG + name for name in ("str", "int", "float", "bool", "null", "seq", "map")}
 
 
@@ -108,12 +109,16 @@ class _Composer:
         place = self.place(event.start_mark)
         if isinstance(event, events.AliasEvent):
             if event.anchor not in self.anchors:
-                raise InputError(f"{place}: the alias *{event.anchor} has no anchor before it")
+                raise InputError(
+                    f"{place}: the alias *{event.anchor} has no anchor before it{_QUOTE}"
+                )
             sized = self.anchors[event.anchor]
             _check_depth(depth + sized.height, place)
             return sized
         if event.tag is not None and event.tag not in _SAFE_TAGS:
-            raise InputError(f"{place}: the tag {shown(event.tag)} is not allowed in a grid")
+            raise InputError(
+                f"{place}: the tag {shown(event.tag)} is not allowed in a grid{_QUOTE}"
+            )
         if isinstance(event, events.ScalarEvent):
             sized = _Sized(_scalar(event, place), 1 + len(event.value), 0)
         else:

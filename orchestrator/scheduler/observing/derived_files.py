@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import time
 from collections.abc import Callable, Mapping
@@ -60,15 +61,17 @@ def wait_for_writers(activity: Activity) -> None:
             time.sleep(0.05)
 
 
-def origins_of(activity: Activity, files: Mapping[str, Read], folder: Path) -> dict[str, Read]:
+def origins_of(
+    activity: Activity, dependencies: Callable[[], Mapping[str, Read]], folder: Path
+) -> dict[str, Read]:
     """What the files that the attempt read were made from. `folder` is the grid's."""
-    found = {}
+    found, files = {}, functools.cache(dependencies)
     for path, event in _prepared(activity).items():
         size, modified, origins = recall(os.path.realpath(path), _SUBJECT) or (0, -1, [])
         if (size, modified) != (event.size, event.modified):
             continue
         for origin, digest, is_pattern in origins:
-            own = files.get(origin)
+            own = files().get(origin)
             # Or each edit of the training script would ask for the data to be prepared again.
             if own is None or (own.digest != digest and not origin.endswith(".py")):
                 found[origin] = Read(digest, None, is_pattern, os.path.relpath(path, folder))

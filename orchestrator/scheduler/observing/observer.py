@@ -265,10 +265,10 @@ class Observer:
             if command is not None:
                 named.add(map(str, self._workload.files), [self._folder])
                 named.add_command(command.argv(params, seed), command.start)
-                logs = (source for source in command.sources if source.is_files)
-                named.outputs += [
-                    (command.pattern(x, params, seed, _NO_FOLDER), None) for x in logs
-                ]
+                for source in command.sources:
+                    if source.is_files:
+                        log = command.pattern(source, params, seed, _NO_FOLDER)
+                        named.outputs.append((log, None))
             else:
                 named.add(words, list(dict.fromkeys([Path.cwd(), self._grid.start_folder])))
                 if not (named.files or named.folders):
@@ -284,7 +284,7 @@ class Observer:
         for file in source_files(list(map(Path, self._unseen_scripts())), self._folder):
             if str(file) not in files and self._project.counts(str(file)):
                 files[str(file)] = self._files.of_text(str(file), file.read_bytes())
-        origins = origins_of(self._activity, files, self._folder)
+        origins = origins_of(self._activity, lambda: self._with_carried(files), self._folder)
         return files | {path: read for path, read in origins.items() if self._project.counts(path)}
 
     def _own(self) -> dict[str, Read]:
@@ -300,21 +300,19 @@ class Observer:
         return {*map(self._project.from_home, only_named), *self._project.track.added}
 
     def _note_outputs(self) -> None:
-        def dependencies() -> dict[str, Read]:
-            own = self._read()
-            carried = self._carry_over.counted(self._values, self._project.relative(own))
-            on_node = self._project.on_node
-            return {on_node(path, read.is_pattern): read for path, read in carried.items()} | own
+        note_outputs(self._activity, lambda: self._with_carried(self._read()))
 
-        note_outputs(self._activity, dependencies)
+    def _with_carried(self, files: dict[str, Read]) -> dict[str, Read]:
+        """Both are by absolute path."""
+        carried = self._carry_over.counted(self._values, self._project.relative(files))
+        on_node = self._project.on_node
+        return {on_node(path, read.is_pattern): read for path, read in carried.items()} | files
 
     def _unseen_scripts(self) -> list[str]:
-        named = (path for path in self._activity.at_start if path.endswith(".py"))
-        return [
-            path
-            for path in named
-            if path not in self._activity.reads and self._project.counts(path)
-        ]
+        unread = self._activity.at_start.keys() - self._activity.reads.keys()
+        return sorted(
+            path for path in unread if path.endswith(".py") and self._project.counts(path)
+        )
 
     def _record(self, own: dict[str, Read]) -> Dependencies:
         files = self._carry_over.counted(self._values, own) if self._is_observed else {}

@@ -131,3 +131,30 @@ def test_a_run_does_not_redo_its_own_results_after_an_edit_meanwhile(lab):
     lab.orch("submit", "grid.yaml", "--workers", 1)
     assert lab.lines("calls") == ["0", "1"]
     assert changes(lab) == ["cfg.yaml changed (2 results)"]
+
+
+PREPARING = """
+import pathlib, time
+
+def run(seed: int = 0):
+    made, done = pathlib.Path("made.txt"), pathlib.Path("done")
+    if seed == 0:
+        made.write_text(pathlib.Path("raw" + ".txt").read_text())
+    while not (done.exists() if seed == 0 else made.exists() and made.stat().st_size):
+        time.sleep(0.01)
+    value = int(made.read_text())
+    done.touch()
+    return {"y": 1 * value}
+"""
+
+
+def test_a_function_depends_on_the_data_behind_a_file_that_another_is_preparing(lab):
+    lab.write("work.py", PREPARING)
+    lab.write("raw.txt", "1")
+    lab.write("grid.yaml", "workload: work.py:run\nseeds: 2")
+    lab.orch("submit", "grid.yaml")
+    lab.write("raw.txt", "2")
+    lab.edit("work.py", "1 *", "2 *")
+    told = lab.read("status")
+    assert "raw.txt changed since made.txt was made from it" in told
+    assert "work.py changed (2 results)" in told

@@ -116,6 +116,11 @@ def _track(node: Node) -> tuple[str, ...]:
         sign, path = ("!", text[1:].strip()) if text.startswith("!") else ("", text)
         if not path:
             raise ValueError('expected a pattern such as data/*.parquet or "!notes.yaml"')
+        if re.search(r"[\\{“”]|, ", path):
+            raise ValueError(
+                f"{shown(text)} is not one pattern. Give each as an item of a list, with / between "
+                "folders, * or ? for what varies, and straight quotes"
+            )
         patterns.append(sign + normpath(path))
     return tuple(dict.fromkeys(patterns))
 
