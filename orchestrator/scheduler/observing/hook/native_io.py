@@ -17,6 +17,7 @@ _POLARS_MODES = {"read": "r", "scan": "r", "DataFrame.write": "w", "LazyFrame.si
 OPENERS = {
     "cv2": {"imread": "r", "imwrite": "w"},
     "h5py": {"File.__init__": ""},
+    "pandas": {"DataFrame.to_parquet": "w"},
     "polars": {f"{verb}_{kind}": mode for verb, mode in _POLARS_MODES.items() for kind in _FORMATS},
     "pyarrow": {"memory_map": ""},
     "pyarrow.csv": {"read_csv": "r", "open_csv": "r", "write_csv": "w"},
