@@ -1,5 +1,6 @@
 """Stores that earlier releases wrote. Never regenerate one: add a folder for a new format."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -69,3 +70,42 @@ def test_a_stored_search_goes_on_where_it_was(cluster_lab):
     assert "Going on from the 4 candidates" in told.stderr
     assert lab.lines("steps") == ["2 6", "2 7", "2 8", "2 9", "8 1"]
     assert "3 ran to the end, 3 stopped early" in told.stdout and "width=2" in told.stdout
+
+
+def counts_by_grid(lab):
+    grids = json.loads(lab.read("ls", "--json"))["grids"]
+    return {grid["name"]: (grid["done"], grid["pending"], grid["stale"]) for grid in grids}
+
+
+def test_a_store_of_scripts_imports_merges_and_a_killed_submit_opens_whole(lab):
+    """`fit` has an accepted edit, `theirs` came in a bundle, and `climb` is only in the journal."""
+    with_store(lab, "format-1-killed")
+    for _ in ("as it was written", "after a gc"):
+        assert counts_by_grid(lab) == {
+            **dict.fromkeys(["fit", "tuned", "sweep", "theirs"], (2, 0, 0)),
+            "shift": (1, 0, 0),
+            "climb": (1, 1, 0),
+        }
+        steps = lab.export("fit", "--steps")
+        assert steps.select("step", "gain").rows() == [(0, 2), (1, 6), (0, 10), (1, 30)]
+        assert lab.export("tuned")["score"].to_list() == [101]
+        assert lab.export("sweep")["accuracy"].to_list() == [0.5, 0.75]
+        assert lab.export("shift")["expected_error"].item() == pytest.approx(0.186502, abs=1e-6)
+        assert lab.export("climb")["level"].to_list() == [12]
+        theirs = lab.export("theirs", "--ids")
+        assert theirs["score"].to_list() == [10, 20]
+        assert (lab.folder / theirs["dir"][1] / "notes.txt").read_text() == "size 2"
+        assert "fitted 5" in lab.read("logs", "fit")
+        lab.read("gc", "--yes")
+
+
+def test_its_killed_submit_resumes_and_its_prerequisite_still_serves(cluster_lab):
+    lab = with_store(cluster_lab, "format-1-killed")
+    for grid in ("scripts/fit.yaml", "shift.yaml"):
+        plan = lab.plan(grid)
+        assert (plan["to_run"], plan["stale"]) == (0, 0)
+    lab.orch("submit", "climb.yaml")
+    assert lab.export().select("level", "start").rows() == [(12, 0), (22, 2)]
+    lab.orch("submit", "tuned.yaml", "--set", "depth=2")
+    assert lab.export()["score"].to_list() == [102]
+    assert lab.records().filter(grid="tuned").height == 3

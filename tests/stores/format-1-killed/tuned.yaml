@@ -1,0 +1,3 @@
+workload: tuned.py:train
+axes: {depth: [1]}
+resources: {gpu: 0}
