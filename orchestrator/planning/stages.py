@@ -12,8 +12,7 @@ import polars as pl
 from orchestrator.description import ExpandedNeed, GridCells
 from orchestrator.errors import InputError
 from orchestrator.grid.cells.expansion import Expansion
-from orchestrator.grid.cells.filters import with_their_runs
-from orchestrator.grid.cells.input_keys import OWN_KEY, group_of, needed_key, with_keys
+from orchestrator.grid.cells.input_keys import OWN_KEY, deciding, needed_key
 from orchestrator.grid.file.spec import Grid, NeededGrid
 from orchestrator.grid.mistakes import did_you_mean
 from orchestrator.grid.workload.fresh_import import borrowed
@@ -54,17 +53,11 @@ class Stage:
 
     def wanted(self) -> Expansion:
         """Its expansion, without the cells of an earlier stage that no later one asks for."""
-        adaptive, cells = self.expansion.description.adaptive, self.expansion.cells
-        if not self.users or (adaptive and adaptive.until):
+        if not self.users:
             return self.expansion
-        keys = pl.concat(user._needed_keys(name) for user, name in self.users)
-        if adaptive:
-            # A group's further seeds follow from all that it has.
-            groups = keys.select(group_of(pl.col("key"))).to_series().implode()
-            return replace(
-                self.expansion, cells=with_their_runs(cells, pl.col("group").is_in(groups))
-            )
-        return replace(self.expansion, cells=with_keys(cells, keys["key"].unique()))
+        keys = pl.concat(user._needed_keys(name) for user, name in self.users)["key"].unique()
+        grid, cells = self.expansion.description, self.expansion.cells
+        return replace(self.expansion, cells=deciding(grid, cells, keys))
 
     def _needed_keys(self, name: str) -> pl.DataFrame:
         cells = self.wanted().cells

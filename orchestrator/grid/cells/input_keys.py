@@ -38,6 +38,16 @@ def with_keys(cells: pl.DataFrame, keys: pl.Series) -> pl.DataFrame:
     return with_their_runs(cells, OWN_KEY.is_in(keys.implode()))
 
 
+def deciding(grid: Description, cells: pl.DataFrame, keys: pl.Series) -> pl.DataFrame:
+    """`with_keys`, and the cells whose results decide whether adaptive seeds reach those keys."""
+    if grid.adaptive is None:
+        return with_keys(cells, keys)
+    if grid.adaptive.until:
+        return cells
+    groups = keys.to_frame("key").select(group_of(pl.col("key"))).to_series()
+    return with_their_runs(cells, pl.col("group").is_in(groups.implode()))
+
+
 def as_hashed(grid: Description, cells: pl.DataFrame) -> pl.DataFrame:
     """With the parameters that ids hash and records hold: its own, and its inputs' groups."""
     groups = {PARAM + id_entry(need.name): group_of(needed_key(need.name)) for need in grid.needs}

@@ -11,7 +11,7 @@ import polars as pl
 from orchestrator.description import Description, ExpandedNeed, GridCells, Need
 from orchestrator.errors import InputError
 from orchestrator.grid.cells.derived_metrics import logged_sources
-from orchestrator.grid.cells.input_keys import OWN_KEY, needed_key, with_keys
+from orchestrator.grid.cells.input_keys import OWN_KEY, deciding, needed_key, with_keys
 from orchestrator.store.files import Files
 from orchestrator.store.reading import queries
 from orchestrator.store.saved_grids.places import is_file_edited
@@ -118,25 +118,39 @@ def stale_through_inputs(results: pl.DataFrame, cells: pl.DataFrame) -> pl.DataF
 
 def needed_cells(files: Files, need: Need, cells: pl.DataFrame) -> GridCells | None:
     """The earlier stage, narrowed to what these cells need of it."""
-    if isinstance(need, ExpandedNeed):
-        stage = need.stage
-    elif submit := saved_submit(files, need.grid, need.sets, need.wheres):
-        stage = open_submit(files, submit)
-    else:
+    stage = _stage(files, need)
+    if stage is None:
         return None
-    theirs = with_keys(stage.cells, cells.select(needed_key(need.name)).to_series().unique())
+    theirs = with_keys(stage.cells, _keys(need, cells))
     return None if theirs.is_empty() else GridCells(stage.grid, theirs)
 
 
 def earlier_stages(files: Files, grid: Description, cells: pl.DataFrame) -> list[GridCells]:
-    """The `needed_cells` of every stage before the grid, however far back. The first come first."""
+    """What a submit of these cells would plan in each earlier stage. The first come first."""
     found: dict[str, GridCells] = {}
-    for direct in filter(None, (needed_cells(files, need, cells) for need in grid.needs)):
+    for need in grid.needs:
+        whole = _stage(files, need)
+        if whole is None:
+            continue
+        direct = GridCells(whole.grid, deciding(*whole, _keys(need, cells)))
+        if direct.cells.is_empty():
+            continue
         for stage, own in (*earlier_stages(files, *direct), direct):
             known = found.get(submit_file(stage))
             joined = union_of_cells(known.cells, own) if known else own
             found[submit_file(stage)] = GridCells(stage, joined)
     return list(found.values())
+
+
+def _stage(files: Files, need: Need) -> GridCells | None:
+    if isinstance(need, ExpandedNeed):
+        return need.stage
+    submit = saved_submit(files, need.grid, need.sets, need.wheres)
+    return None if submit is None else open_submit(files, submit)
+
+
+def _keys(need: Need, cells: pl.DataFrame) -> pl.Series:
+    return cells.select(needed_key(need.name)).to_series().unique()
 
 
 def are_inputs_as_submitted(files: Files, grid: Description, cells: pl.DataFrame) -> bool:
@@ -146,7 +160,7 @@ def are_inputs_as_submitted(files: Files, grid: Description, cells: pl.DataFrame
         if earlier is None or is_file_edited(earlier.grid):
             return False
         offered = earlier.cells.select(OWN_KEY).to_series().implode()
-        if not cells.select(needed_key(need.name).is_in(offered).all()).item():
+        if not _keys(need, cells).is_in(offered).all():
             return False
         if not are_inputs_as_submitted(files, *earlier):
             return False

@@ -77,7 +77,9 @@ def bundle(
             copied = _copy_results(files, FolderFiles(folder / BUNDLED), scope)
             write_report(results, folder / "report.html")
             made = {"report.html": (folder / "report.html").read_bytes()}
-            made["README.md"] = _readme(results, grid_file).encode()
+            made["README.md"] = _readme(
+                results, [stage for stage, _ in earlier], grid_file
+            ).encode()
             with zipfile.ZipFile(folder / "bundle.zip", "w", strict_timestamps=False) as archive:
                 add_to_zip(archive, made | placed)
                 for name in sorted(FolderFiles(folder / BUNDLED).walk("")):
@@ -149,11 +151,12 @@ def _left_out_lines(reasons: dict[str, str]) -> list[str]:
     return lines
 
 
-def _readme(results: Results, grid_file: str) -> str:
+def _readme(results: Results, earlier: list[Results], grid_file: str) -> str:
     grid = results.grid
     packages = {
         f"{name} {version}"
-        for text in results.cells["packages"].drop_nulls().unique()
+        for stage in (*earlier, results)
+        for text in stage.cells["packages"].drop_nulls().unique()
         for name, version in json.loads(text).items()
     }
     submit = shlex.join(["orch", "submit", grid_file, *flag_words(grid.sets, grid.wheres)])
