@@ -181,6 +181,10 @@ class Study:
     def in_percent(self, metric: str) -> bool:
         return False
 
+    def label_with_unit(self, metric: str) -> str:
+        label = self.labels.metric(metric)
+        return f"{label} (%)" if self.in_percent(metric) and "%" not in label else label
+
     def members(self, groups: list[str]) -> list[str]:
         """The selection's own groups behind these, which may be averages."""
         return groups

@@ -112,11 +112,10 @@ class Scene:
         """The metric's name in a sentence."""
         return self.study.labels.metric(self.metric)
 
-    @property
+    @cached_property
     def label(self) -> str:
         """The metric's name on an axis or in a title."""
-        needs_unit = self.scale > 1 and "%" not in self.metric_label
-        return f"{self.metric_label} (%)" if needs_unit else self.metric_label
+        return self.study.label_with_unit(self.metric)
 
     @cached_property
     def panels(self) -> list[Panel]:

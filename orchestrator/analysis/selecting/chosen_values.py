@@ -51,6 +51,6 @@ def at_an_end(cells: pl.DataFrame, columns: list[str]) -> list[str]:
                 sentences.append(
                     f"In {len(ends):,} of {counted(total, 'group')}, half or more of the seeds "
                     f"chose the {word} {name} that was tried ({values}). A better one may lie "
-                    "beyond it, so extend the list."
+                    "beyond it."
                 )
     return sentences

@@ -54,10 +54,7 @@ def compose(
         data += [*_arrowheads(x, "x", data), *_arrowheads(y, "y", data)]
     if y.get("type") == "log" and "autorangeoptions" in y:
         data = [_above(y["autorangeoptions"]["clipmin"] / 10, trace) for trace in data]
-    headings = [
-        (title, said)
-        for (title, _), said in zip(panels, remarks or [()] * len(panels), strict=True)
-    ]
+    headings = list(zip([title for title, _ in panels], remarks or [()] * len(panels), strict=True))
     return _Figure(data, headings, x, y, legend, height, most_columns, common_scales, layout)
 
 

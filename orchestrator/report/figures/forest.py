@@ -80,7 +80,7 @@ def draw(scene: Scene) -> Sheet:
             if own := [rows[group.id] for group in series.groups if group.id in rows]:
                 drawn += _marks(scene, series, own, [labels.index(label(r.group)) for r in own])
         panels.append(drawn)
-    across = canvas.titled(f"{scene.label} minus that of {baseline}", nticks=7)
+    across = canvas.titled(f"{scene.label} minus that of {baseline}", nticks=6, tickangle=0)
     height = max(28 * len(labels), 90)
     plot = in_panels(scene, panels, across, canvas.row_axis(labels), height=height)
 

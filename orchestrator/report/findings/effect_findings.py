@@ -27,15 +27,14 @@ def effect_findings(scene: Scene, axes: Sequence[AxisEffects]) -> list[Finding]:
     """By share, but with what is only tested on last, and the idle axes together at the end."""
     tested_on = conditions(scene.study.results.grid)
     summary = scene.own(scene.study.summary(scene.metric))
-    effects = [effect for axis in axes for effect in axis.effects]
     lost = summary.select(pl.sum_horizontal(LOSSES).sum()).item()
     over = listed([*map(scene.study.labels.axis, scene.study.averaged_over)])
-    changes = [
-        replace(e.claim.change, n=n) for e in effects for n in (e.fewest_seeds, e.claim.change.n)
-    ]
-    counted = basis(changes, summary["one_prerequisite"].any())
 
     def finding(claim: str, own: Sequence[AxisEffects], has_average: bool) -> Finding:
+        effects = [effect for axis in own for effect in axis.effects]
+        changes = [effect.claim.change for effect in effects]
+        changes += [replace(effect.claim.change, n=effect.fewest_seeds) for effect in effects]
+        counted = basis(changes, summary["one_prerequisite"].any())
         notes = {
             "in percentage points": scene.scale > 1,
             "averages are over the other axes": has_average and own[0].others,
@@ -43,7 +42,7 @@ def effect_findings(scene: Scene, axes: Sequence[AxisEffects]) -> list[Finding]:
             "without the lost runs": lost,
         }
         rests_on = joined([counted, *(note for note, applies in notes.items() if applies)])
-        tip = advice(scene.study, [effect.claim for axis in own for effect in axis.effects])
+        tip = advice(scene.study, [effect.claim for effect in effects])
         return Finding(scene.fixed, claim, rests_on, axes=tuple(a.column for a in own), advice=tip)
 
     findings = []

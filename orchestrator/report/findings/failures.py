@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import islice
 
 import polars as pl
@@ -56,30 +55,29 @@ def losses(scene: Scene, groups: Sequence[Group], in_training: bool = False) -> 
 
 def remarks(scene: Scene, panel: Panel, in_training: bool = False) -> list[str]:
     """What a panel's curves or rows lost, to be written into the figure."""
-    x, said = scene.layout.x, []
+    x, colour = scene.layout.x, scene.layout.series
+    alike: dict[tuple[str, str], list[str | None]] = {}
     for series in panel.series:
         if hurt := [group for group in series.groups if losses(scene, [group], in_training)]:
-            values = [x.setting(hurt[0].on(x)), *(x.text(g.on(x)) for g in hurt[1:])] if x else []
-            where = joined(
-                [series.label, listed(values, 3) if len(hurt) < len(series.groups) else ""]
-            )
-            said.append((where, losses(scene, hurt, in_training)))
-    everywhere = [where for where, _ in said] == [series.label for series in panel.series]
-    if everywhere and len({text for _, text in said}) == 1:
-        return [said[0][1]]
-    return [f"{where}: {text}" if where else text for where, text in said]
+            where = ""
+            if x and len(hurt) < len(series.groups):
+                where = listed(x.labels.values(x.column, [group.on(x) for group in hurt]), 3)
+            loss = losses(scene, hurt, in_training)
+            alike.setdefault((where, loss), []).append(hurt[0].on(colour))
+    said = []
+    for (where, loss), values in alike.items():
+        if colour and len(values) < len(panel.series):
+            names = colour.labels.values(colour.column, list(dict.fromkeys(values)))
+            where = joined([listed(names, 3), where])
+        said.append(f"{where}: {loss}" if where else loss)
+    return said
 
 
-@dataclass(frozen=True)
-class FailureSummary:
-    finding: Finding | None
-    table: Table
-
-
-def summarize_failures(study: Study, metric: str | None) -> FailureSummary:
+def summarize_failures(study: Study, metric: str | None) -> tuple[Finding | None, Table]:
+    """A sentence for the opening, and a table of the settings."""
     cells, hurt = study.selection.cells, troubled_cells(study, metric)
     if hurt.is_empty():
-        return FailureSummary(None, Table("", [], []))
+        return None, Table("", [], [])
     columns = dividing(study.groups)
     sizes = cells.group_by("group").len()
     groups = study.groups.select("group", *columns).join(sizes, on="group", maintain_order="left")
@@ -96,9 +94,9 @@ def summarize_failures(study: Study, metric: str | None) -> FailureSummary:
     title = "Settings with failed, diverged or stopped runs"
     if total > MOST_SETTINGS:
         title += f" (the first {MOST_SETTINGS} of {total:,})"
-    table = Table(title, ["Setting", "What happened", "Seeds", "Cause"], rows)
+    table = Table(title, ["Setting", "What happened", "Which seeds", "Cause"], rows)
     claim = "; ".join(clauses)
-    return FailureSummary(Finding("", claim[0].upper() + claim[1:]), table)
+    return Finding("", claim[0].upper() + claim[1:]), table
 
 
 def _clause(study: Study, groups: pl.DataFrame, hurt: pl.DataFrame) -> str:

@@ -85,7 +85,7 @@ def coverage(
         why = ", since no parts of the test set were stored" if study.test_set else ""
         sentences = [f"{what} are over seeds alone{why}."]
     if (looks := look_count(grid)) > 1:
-        sentences.append(f"They also allow for the {looks} looks of `until: decided`.")
+        sentences.append(f"They also allow for the {looks} looks that decided the number of seeds.")
     elif grid.seed_rule:
         sentences.append("The intervals of means follow Stein's two-stage rule.")
     if study.units["origin"].sum():

@@ -42,7 +42,7 @@ def describe_each(metric: str, axis: Axis, curves: Curves) -> str | None:
         clauses.append(f"{what} {_where(axis, curves, own)}")
         if course in ("valley", "peak"):
             turns = [spelled(curves.x[at]) for at in sorted(set(curves.shapes.at[own]))]
-            clauses[-1] += f", turning at {listed(turns, 3, 'or')}"
+            clauses[-1] += f", turning at about {listed(turns, 3, 'or')}"
     changes = [
         f"{estimate(change, '+')} at {axis.labels.place(setting)}"
         for setting, change in curves.least_and_most()

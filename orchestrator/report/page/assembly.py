@@ -58,14 +58,14 @@ def build_report(results: Results, rule: str | Rule | None = None) -> Report:
     views, problems = plan_views(lead)
     sections = draw_sections(studies, views)
     changes = compare_rules(studies, sections)
-    failures = summarize_failures(lead, leading_metric(lead.selection))
-    caveats = [Linked(failures.finding, "health", "Health")] if failures.finding else []
+    trouble, failures = summarize_failures(lead, leading_metric(lead.selection))
+    caveats = [Linked(trouble, "health", "Health")] if trouble else []
     changed = [Linked(changes.finding, "rules", "Compare")] if changes and changes.count else []
     rules = [
         _under_rule(study, sections, caveats + (changed if study is lead else []))
         for study in studies
     ]
-    health = check_health(results, failures.table)
+    health = check_health(results, failures)
     return Report(lead, health, problems, rules, unread, sections, changes)
 
 

@@ -10,6 +10,7 @@ from pathlib import PurePath
 from orchestrator.analysis.study import Study
 from orchestrator.report.page.sections import Choice, Section
 from orchestrator.report.sheet import Finding
+from orchestrator.report.wording import about
 
 MOST_SENTENCES = 5
 _AXES_IN_A_SENTENCE = 3
@@ -81,11 +82,14 @@ def _packed(study: Study, effects: Sequence[Linked], room: int) -> list[Linked]:
     packed = []
     for left in range(min(room, len(effects)), 0, -1):
         size = len(effects) // left
-        head, *tail = (each.finding.claim for each in effects[:size])
+        findings = [each.finding for each in effects[:size]]
+        # What the sentence rests on comes once, unless its parts rest on different seeds.
+        alike = len({finding.basis.partition(",")[0] for finding in findings}) == 1
+        head, *tail = (f.claim if alike else about(f.claim, f.basis) for f in findings)
         metric = study.labels.metric(effects[0].choice["metric"]) + " "
         tail = [f"it {c.removeprefix(metric)}" if c.startswith(metric) else c for c in tail]
-        basis = max((each.finding.basis for each in effects[:size]), key=len)
-        finding = replace(effects[0].finding, claim="; ".join([head, *tail]), basis=basis)
+        basis = max((finding.basis for finding in findings), key=len) if alike else ""
+        finding = replace(findings[0], claim="; ".join([head, *tail]), basis=basis)
         packed.append(replace(effects[0], finding=finding))
         effects = effects[size:]
     return packed

@@ -9,6 +9,7 @@ from dataclasses import replace
 import polars as pl
 
 from orchestrator.analysis.claims.effects import AxisEffects, Effect, axis_effects
+from orchestrator.analysis.metrics import leading_metric
 from orchestrator.analysis.selecting.selection import Selection
 from orchestrator.analysis.study import Study
 from orchestrator.analysis.viewed import seen_by
@@ -38,7 +39,7 @@ def effects_frame(selection: Selection) -> pl.DataFrame:
             _varies_with(effect),
             BECAUSE.get(effect.claim.reason),
         )
-        for _, metric, axes in _by_metric(selection)
+        for _, metric, axes in _by_metric(selection, printed=False)
         for axis in axes
         for effect in axis.effects
     ]
@@ -50,21 +51,27 @@ def printed_effects(selection: Selection) -> list[Printed]:
         Printed(
             replace(
                 effects_table(study.labels, axes, MOST_GROUPS),
-                title=f"Effects on {study.labels.metric(metric)}",
+                title=f"Effects on {study.label_with_unit(metric)}",
             ),
             [*effects_caption(study, axes), *provisos(selection, [metric])],
         )
-        for study, metric, axes in _by_metric(selection)
+        for study, metric, axes in _by_metric(selection, printed=True)
         if axes
     ]
 
 
-def _by_metric(selection: Selection) -> Iterator[tuple[Study, str, list[AxisEffects]]]:
-    """Over the whole grid, unless it has a view of effects that says otherwise."""
-    views = selection.grid.views
-    whole = View(uncertainty=views[0].uncertainty, include=views[0].include) if views else View()
-    view = next((view for view in views if view.kind == "effects"), whole)
-    study = seen_by(Study(selection), replace(view, percent=False))
+def _by_metric(
+    selection: Selection, printed: bool
+) -> Iterator[tuple[Study, str, list[AxisEffects]]]:
+    """Over the whole grid, unless it has a view of effects that says otherwise.
+
+    A `printed` table follows the view's `percent`.
+    """
+    views = selection.grid.views or (View(),)
+    same = {key: getattr(views[0], key) for key in ("y", "percent", "uncertainty", "include")}
+    view = next((view for view in views if view.kind == "effects"), View(**same))
+    view = replace(view, y=view.y or leading_metric(selection), percent=view.percent and printed)
+    study = seen_by(Study(selection), view)
     for metric in study.metrics:
         yield study, metric, axis_effects(study, view, study.matching(view.where), metric)
 

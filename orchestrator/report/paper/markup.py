@@ -8,11 +8,17 @@ from collections.abc import Callable, Iterable
 
 from orchestrator.report.group_means import marked
 from orchestrator.report.paper.printed_tables import Printed
-from orchestrator.report.sheet import Entry
+from orchestrator.report.sheet import Entry, Table
 
 # An underscore inside a word is plain text already.
 _MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]|~$!#]|(?<![^\W_])_|_(?![^\W_])")
 _HTML_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+
+
+def _greek_name(letter: str) -> str:
+    name = unicodedata.name(letter).split()[-1].lower().replace("lamda", "lambda")
+    return name.capitalize() if letter.isupper() else name
+
 
 _LATEX_SYMBOLS = {
     **{symbol: "\\" + symbol for symbol in "&%$#_{}"},
@@ -40,19 +46,7 @@ _LATEX_SYMBOLS = {
     "≤": r"$\le$",
     "≥": r"$\ge$",
     **{letter: letter for letter in "ßæÆœŒøØłŁµ‘’“”"},
-    **{
-        letter: f"$\\{name}$"
-        for letter, name in zip(
-            "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ",
-            re.findall(
-                r"\w+",
-                "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho "
-                "sigma tau upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi "
-                "Omega",
-            ),
-            strict=True,
-        )
-    },
+    **{letter: f"$\\{_greek_name(letter)}$" for letter in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"},
 }
 _LATEX_ACCENTS = dict(
     zip(
@@ -67,7 +61,11 @@ def markdown(tables: Iterable[Printed]) -> str:
     blocks = []
     for table, notes in tables:
         rule = [":--"] * table.labels + ["--:"] * (len(table.header) - table.labels)
-        rows = [[_markdown_text(name) for name in table.header], rule]
+        header = list(table.header)
+        if table.across and not header[table.labels][0].isalpha():
+            # Markdown has no row above the header, and a number needs its axis.
+            header[table.labels] = f"{table.across[0]} = {header[table.labels]}"
+        rows = [[*map(_markdown_text, header)], rule]
         rows += [[_entry(e, _markdown_text, "**{}**") for e in row] for row in table.rows]
         blocks.append(f"### {_markdown_text(table.title)}")
         blocks.append("\n".join(f"| {' | '.join(row)} |" for row in rows))
@@ -101,6 +99,7 @@ def latex(tables: Iterable[Printed], label: str | None = None) -> str:
             *before,
             rf"\sbox0{{\begin{{tabular}}{{{alignment}}}",
             r"\toprule",
+            *_latex_across(table),
             " & ".join(map(_latex_text, table.header)) + r" \\",
             r"\midrule",
             *body[:ours],
@@ -114,6 +113,15 @@ def latex(tables: Iterable[Printed], label: str | None = None) -> str:
             *after,
         ]
     return "\n".join(lines) + "\n"
+
+
+def _latex_across(table: Table) -> list[str]:
+    """A row that names the axis whose values head the columns."""
+    if table.across is None:
+        return []
+    name, count = table.across
+    row = [""] * table.labels + [rf"\multicolumn{{{count}}}{{c}}{{{_latex_text(name)}}}"]
+    return [" & ".join(row) + r" \\", rf"\cmidrule(l){{{table.labels + 1}-{table.labels + count}}}"]
 
 
 def _entry(entry: str | Entry, escape: Callable[[str], str], bold: str) -> str:

@@ -348,7 +348,7 @@ def test_a_setting_that_left_a_race_early_keeps_its_weight_in_an_effect(report):
     effect = export_frame(select(results), effects=True).filter(axis="k")
     assert effect["mean"].item() == pytest.approx(8, abs=0.01)
     text = report(results).text
-    assert "n = 3 to 8" in text and "the 3 looks of `until: decided`" in text
+    assert "n = 3 to 8" in text and "the 3 looks that decided" in text
 
 
 def test_an_average_never_mixes_two_versions(report):
