@@ -7,7 +7,11 @@ from orchestrator.analysis.claims.best import best_settings
 from orchestrator.analysis.selecting.selection import select
 from orchestrator.analysis.stats.looks import planned_looks
 from orchestrator.analysis.study import Study
+from orchestrator.analysis.summaries import look_count
 from orchestrator.description import AdaptiveSeeds, View
+from orchestrator.planning.lookup.grid_lookup import open_grid
+from orchestrator.request import Request
+from orchestrator.store.opening import open_store
 from tests.report.studies import crossed
 from tests.synthetic import build_results
 
@@ -55,3 +59,14 @@ def test_intervals_have_the_level_of_one_look():
     seeds = study.sample("loss", ["first"]).values[0]
     expected = stats.t.interval(1 - 0.05 / 4, 11, np.mean(seeds), stats.sem(seeds))
     assert study.summary("loss").select("low", "high").row(0) == pytest.approx(expected)
+
+
+def test_later_stages_allow_for_the_looks_that_chose_their_seeds(tmp_path):
+    (tmp_path / "model.py").write_text("def train(k=1): ...\ndef score(base): ...\n")
+    race = "seeds: {min: 3, max: 8, until: decided}\nreport: {better: lower}"
+    (tmp_path / "train.yaml").write_text(f"workload: model.py:train\naxes: {{k: [1, 2]}}\n{race}")
+    store = open_store(str(tmp_path / "results"))
+    for seeds, looks in (("", 3), ("seeds: 2", 1)):
+        later = tmp_path / "score.yaml"
+        later.write_text(f"workload: model.py:score\nneeds: {{base: train.yaml}}\n{seeds}")
+        assert look_count(open_grid(store, Request(str(later)))[0]) == looks

@@ -61,11 +61,7 @@ def markdown(tables: Iterable[Printed]) -> str:
     blocks = []
     for table, notes in tables:
         rule = [":--"] * table.labels + ["--:"] * (len(table.header) - table.labels)
-        header = list(table.header)
-        if table.across and not header[table.labels][0].isalpha():
-            # Markdown has no row above the header, and a number needs its axis.
-            header[table.labels] = f"{table.across[0]} = {header[table.labels]}"
-        rows = [[*map(_markdown_text, header)], rule]
+        rows = [[*map(_markdown_text, table.header)], rule]
         rows += [[_entry(e, _markdown_text, "**{}**") for e in row] for row in table.rows]
         blocks.append(f"### {_markdown_text(table.title)}")
         blocks.append("\n".join(f"| {' | '.join(row)} |" for row in rows))
