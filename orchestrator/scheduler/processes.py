@@ -8,6 +8,7 @@ import os
 import re
 import time
 from collections import deque
+from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
@@ -15,6 +16,8 @@ import psutil
 CLUSTER_MARK = "ORCH_CLUSTER"
 WORKER_MARK = "ORCH_WORKER"
 OOM_SECONDS = 3
+CGROUPS = Path("/sys/fs/cgroup")
+MEMBERSHIP = Path("/proc/self/cgroup")
 _OOM_KILLS = re.compile(r"^oom_kill (\d+)$", re.MULTILINE)
 
 
@@ -52,14 +55,24 @@ def end_marked(variable: str, value: str, descendants: bool = False) -> None:
             return
 
 
-def oom_kills(root: Path = Path("/")) -> int:
+def control_groups(controller: str) -> Iterator[Path]:
+    """This process's groups and those above them, in version 2's tree or version 1's."""
+    with contextlib.suppress(FileNotFoundError):
+        for line in MEMBERSHIP.read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if not controllers or controller in controllers.split(","):
+                own = Path(path.lstrip("/"))
+                yield from (CGROUPS / controllers / group for group in (own, *own.parents))
+
+
+def oom_kills() -> int:
     """How many processes the kernel has killed for memory in this one's control group.
 
     That leaves out other people's jobs, sessions and containers. Without a group it is the host's
     count, and without Linux 0.
     """
     with contextlib.suppress(OSError):
-        if (file := _oom_counter(root)) and (count := _OOM_KILLS.search(file.read_text())):
+        if (file := _oom_counter()) and (count := _OOM_KILLS.search(file.read_text())):
             return int(count[1])
     return 0
 
@@ -78,15 +91,8 @@ class OomWatch:
 
 
 @functools.cache
-def _oom_counter(root: Path) -> Path | None:
-    candidates = []
-    for line in (root / "proc/self/cgroup").read_text().splitlines():
-        _, controllers, path = line.split(":", 2)
-        group = Path(path.lstrip("/"))
-        for folder in (group, *group.parents):
-            if "memory" in controllers.split(","):
-                candidates.append(Path("sys/fs/cgroup/memory", folder, "memory.oom_control"))
-            elif not controllers:
-                candidates.append(Path("sys/fs/cgroup", folder, "memory.events"))
-    files = (root / file for file in [*candidates, Path("proc/vmstat")])
+def _oom_counter() -> Path | None:
+    names = ("memory.events", "memory.oom_control")
+    files = [group / name for group in control_groups("memory") for name in names]
+    files.append(Path("/proc/vmstat"))
     return next((f for f in files if f.exists() and _OOM_KILLS.search(f.read_text())), None)

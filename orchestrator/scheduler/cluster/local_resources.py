@@ -5,22 +5,19 @@ Left to itself, Ray counts the whole machine.
 
 from __future__ import annotations
 
-import contextlib
 import os
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
 
-CGROUPS = Path("/sys/fs/cgroup")
-MEMBERSHIP = Path("/proc/self/cgroup")
+from orchestrator.scheduler.processes import control_groups
 
 
 def local_cpus() -> int:
     limits = [len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1]
     limits += _slurm("CPUS_PER_TASK") or _slurm("CPUS_ON_NODE")
-    for group in _cgroups("cpu"):
+    for group in control_groups("cpu"):
         quota = _numbers(group, "cpu.max") or _numbers(
             group, "cpu.cfs_quota_us", "cpu.cfs_period_us"
         )
@@ -34,7 +31,7 @@ def local_memory() -> int:
     cores = _slurm("CPUS_ON_NODE") or [local_cpus()]
     megabytes = _slurm("MEM_PER_NODE") or [each * cores[0] for each in _slurm("MEM_PER_CPU")]
     limits = [amount << 20 for amount in megabytes]
-    for group in _cgroups("memory"):
+    for group in control_groups("memory"):
         limits += _numbers(group, "memory.max") or _numbers(group, "memory.limit_in_bytes")
     machine = psutil.virtual_memory()
     return min((n for n in limits if 0 < n < machine.total), default=machine.available)
@@ -68,16 +65,6 @@ def _device_count(devices: str | None) -> int:
 def _slurm(name: str) -> list[int]:
     value = os.environ.get(f"SLURM_{name}", "")
     return [int(value)] if value.isdigit() else []
-
-
-def _cgroups(controller: str) -> Iterator[Path]:
-    """This process's groups and those above them, in version 2's tree or version 1's."""
-    with contextlib.suppress(FileNotFoundError):
-        for line in MEMBERSHIP.read_text().splitlines():
-            _, controllers, path = line.split(":", 2)
-            if not controllers or controller in controllers.split(","):
-                own = Path(path.lstrip("/"))
-                yield from (CGROUPS / controllers / group for group in (own, *own.parents))
 
 
 def _numbers(group: Path, *files: str) -> list[int]:

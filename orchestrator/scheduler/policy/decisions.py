@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 
 from orchestrator.grid.file.spec import Execution
 from orchestrator.scheduler.messages import Ending, Outcome, TrialSpec
@@ -45,7 +45,7 @@ class Policy:
         self.unwanted: Collection[str] = ()
         """Running trials that get no further attempt, and do not count as failed."""
         self._execution = execution
-        self._sources: deque[Iterator[TrialSpec]] = deque()
+        self._source: Iterator[TrialSpec] = iter(())
         self._unread = 0
         self._queues: defaultdict[int, deque[TrialSpec]] = defaultdict(deque)
         self._running: dict[str, int] = {}
@@ -66,7 +66,7 @@ class Policy:
 
     def add(self, specs: Iterable[TrialSpec], count: int) -> None:
         """More trials, at any time. They are read lazily."""
-        self._sources.append(iter(specs))
+        self._source = chain(self._source, specs)
         self._unread += count
         self.unfinished += count
 
@@ -74,7 +74,7 @@ class Policy:
         """Forgets the trials that are not running. Added again, they keep their counts."""
         for specs in self._queues.values():
             self._attempts |= {spec.trial: spec.attempts for spec in specs if spec.attempts}
-        self._sources.clear()
+        self._source = iter(())
         self._queues.clear()
         self._unread, self.unfinished = 0, len(self._running)
 
@@ -182,7 +182,7 @@ class Policy:
         between_rounds = (finished + 1).bit_count() == 1
         if between_rounds:
             return
-        self._read_sources(LOOKAHEAD)
+        self._read_source(LOOKAHEAD)
         queue = self._queues[level]
         for index, spec in enumerate(islice(queue, LOOKAHEAD)):
             if spec.traits == last.traits:
@@ -190,16 +190,12 @@ class Policy:
                 queue.appendleft(spec)
                 return
 
-    def _read_sources(self, count: int) -> None:
+    def _read_source(self, count: int) -> None:
         """Reads trials until `count` wait at the lowest level, or none is left."""
-        while len(self._queues[0]) < count and self._sources:
-            spec = next(self._sources[0], None)
-            if spec is None:
-                self._sources.popleft()
-            else:
-                self._unread -= 1
-                spec.attempts = self._attempts.pop(spec.trial, spec.attempts)
-                self._queues[0].append(spec)
+        for spec in islice(self._source, max(0, count - len(self._queues[0]))):
+            self._unread -= 1
+            spec.attempts = self._attempts.pop(spec.trial, spec.attempts)
+            self._queues[0].append(spec)
 
     def _start(self, level: int) -> TrialSpec:
         spec = self._queues[level].popleft()
@@ -220,7 +216,7 @@ class Policy:
     def _next_level(self) -> int | None:
         """The lowest level whose first trial belongs there by all that has been learned."""
         while True:
-            self._read_sources(1)
+            self._read_source(1)
             level = min((level for level, queue in self._queues.items() if queue), default=None)
             if level is None:
                 return None

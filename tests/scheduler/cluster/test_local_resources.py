@@ -4,7 +4,7 @@ import sys
 import psutil
 import pytest
 
-from orchestrator.scheduler.cluster import local_resources
+from orchestrator.scheduler import processes
 from orchestrator.scheduler.cluster.local_resources import local_cpus, local_gpus, local_memory
 
 
@@ -12,8 +12,8 @@ from orchestrator.scheduler.cluster.local_resources import local_cpus, local_gpu
 def server(lab, monkeypatch):
     """A machine of 128 cores, whose cgroups are the files that a test writes."""
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(128))
-    monkeypatch.setattr(local_resources, "CGROUPS", lab.folder)
-    monkeypatch.setattr(local_resources, "MEMBERSHIP", lab.folder / "membership")
+    monkeypatch.setattr(processes, "CGROUPS", lab.folder)
+    monkeypatch.setattr(processes, "MEMBERSHIP", lab.folder / "membership")
     monkeypatch.setattr(os, "environ", {})
     return lab
 

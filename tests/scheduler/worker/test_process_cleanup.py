@@ -6,7 +6,7 @@ import textwrap
 
 import pytest
 
-from orchestrator.scheduler.processes import oom_kills
+from orchestrator.scheduler import processes
 
 PRELUDE = """
 import os, sys
@@ -106,9 +106,12 @@ def test_torchs_switches_are_put_back_and_its_threads_may_stay(tmp_path):
         ("4:memory:/docker/abc\n", "sys/fs/cgroup/memory/memory.oom_control"),
     ],
 )
-def test_only_kills_in_our_own_control_group_are_counted(tmp_path, groups, counter):
-    files = {"proc/self/cgroup": groups, "proc/vmstat": "oom_kill 90\n"}
+def test_only_kills_in_our_own_control_group_are_counted(tmp_path, monkeypatch, groups, counter):
+    monkeypatch.setattr(processes, "CGROUPS", tmp_path / "sys/fs/cgroup")
+    monkeypatch.setattr(processes, "MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(processes, "_oom_counter", processes._oom_counter.__wrapped__)
+    files = {"membership": groups}
     for name, text in (files | {counter: "oom_kill_disable 0\noom_kill 2\n"}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert oom_kills(tmp_path) == 2
+    assert processes.oom_kills() == 2
