@@ -1,4 +1,4 @@
-"""A group's mean in one metric, and the flaws that mark it."""
+"""A group's mean in one metric, or its commonest text, and the flaws that mark it."""
 
 from __future__ import annotations
 
@@ -12,8 +12,11 @@ import polars as pl
 from orchestrator.analysis.stats.intervals import Estimate
 from orchestrator.analysis.study import Study
 from orchestrator.analysis.summaries import LOSSES
+from orchestrator.report.sheet import Entry
 from orchestrator.report.wording import estimate, joined
+from orchestrator.words import counted
 
+_LONGEST_TEXT = 200
 MARK = "†"
 FLAWS = {
     "failed": ("failed", "failed seeds"),
@@ -96,6 +99,16 @@ def summaries_of(study: Study, metric: str, groups: Sequence[str]) -> dict[str, 
         pools = dict(study.summary(study.pool_metric).filter(wanted).select("group", "mean").rows())
     rows = study.summary(metric).filter(wanted).to_dicts()
     return {row["group"]: Summary.of(row, pools.get(row["group"])) for row in rows}
+
+
+def tallies(study: Study, metric: str, groups: Sequence[str]) -> dict[str, Entry]:
+    """By group: its commonest text, and in how many seeds."""
+    entries = {}
+    for group, texts, times, seeds in study.commonest_texts(metric, groups).rows():
+        first, *others = (t if len(t) <= _LONGEST_TEXT else t[:_LONGEST_TEXT] + "…" for t in texts)
+        also = [f"{text} in {count}" for text, count in zip(others, times[1:], strict=True)]
+        entries[group] = Entry(first, joined([f"in {times[0]} of {counted(seeds, 'seed')}", *also]))
+    return entries
 
 
 def marked(text: str, flaw: object) -> str:

@@ -107,7 +107,7 @@ def _rival(axis: Axis, value: str | None) -> str:
 
 def _rows(scene: Scene, axis: Axis, family: BaselineClaims) -> dict[str, _Row]:
     pairs = scene.own(family.pairs)
-    by_group = {pair["group"]: pair for pair in pairs.iter_rows(named=True)}
+    by_group = pairs.rows_by_key("group", named=True, unique=True)
     baselines = summaries_of(scene.study, scene.metric, pairs["baseline"].to_list())
     better, most = scene.study.better(scene.metric), traces.MOST_SEED_POINTS // len(scene.groups)
     rows = {}

@@ -8,15 +8,13 @@ from orchestrator.analysis.groups import dividing
 from orchestrator.analysis.selecting.selection import select
 from orchestrator.analysis.study import Study
 from orchestrator.analysis.viewed import seen_by
-from orchestrator.description import PARAM, View
-from orchestrator.grid.columns import name_of
+from orchestrator.description import PARAM, View, param_names
 from orchestrator.report import wording
 from orchestrator.report.findings import summary
-from orchestrator.report.group_means import summaries_of
+from orchestrator.report.group_means import summaries_of, tallies
 from orchestrator.report.layout import Places
 from orchestrator.report.scene import Kind, Scene
 from orchestrator.report.sheet import Entry, Sheet, Table
-from orchestrator.report.tables.text import tallies
 from orchestrator.report.wording import joined
 
 _MOST_ROWS = 200
@@ -77,8 +75,7 @@ def draw(scene: Scene) -> Sheet:
 
 def _settings(study: Study) -> pl.DataFrame:
     """The groups, with the parameters that are the same in all of them too."""
-    columns = [column for column in study.selection.cells.columns if column.startswith(PARAM)]
-    return study.with_constants(study.groups, [name_of(c) for c in columns])
+    return study.with_constants(study.groups, param_names(study.selection.cells))
 
 
 def _means(study: Study, metric: str, groups: list[str]) -> dict[str, Entry]:

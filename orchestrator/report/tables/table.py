@@ -14,12 +14,11 @@ from orchestrator.analysis.stats.samples import Reason, Sample
 from orchestrator.report import wording
 from orchestrator.report.findings import summary
 from orchestrator.report.findings.limits import not_compared
-from orchestrator.report.group_means import MARK, Summary, marked
+from orchestrator.report.group_means import MARK, Summary, marked, tallies
 from orchestrator.report.layout import Places
 from orchestrator.report.published import Value, published_for
 from orchestrator.report.scene import Group, Kind, Panel, Scene, noted
 from orchestrator.report.sheet import Entry, Sheet, Table, Verdict
-from orchestrator.report.tables.text import tallies
 from orchestrator.report.wording import joined
 
 BOLD = (

@@ -2,27 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
-from orchestrator.analysis.study import Study
 from orchestrator.report.findings.summary import crossed_title
+from orchestrator.report.group_means import tallies
 from orchestrator.report.layout import Places
-from orchestrator.report.scene import Kind, Panel, Scene
-from orchestrator.report.sheet import Entry, Finding, Sheet, Table
-from orchestrator.report.wording import joined, listed
-from orchestrator.words import counted
-
-_LONGEST = 200
-
-
-def tallies(study: Study, metric: str, groups: Sequence[str]) -> dict[str, Entry]:
-    """By group: its commonest text, and in how many seeds."""
-    entries = {}
-    for group, texts, times, seeds in study.commonest_texts(metric, groups).rows():
-        first, *others = (t if len(t) <= _LONGEST else t[:_LONGEST] + "…" for t in texts)
-        also = [f"{text} in {count}" for text, count in zip(others, times[1:], strict=True)]
-        entries[group] = Entry(first, joined([f"in {times[0]} of {counted(seeds, 'seed')}", *also]))
-    return entries
+from orchestrator.report.scene import Kind, Scene
+from orchestrator.report.sheet import Finding, Sheet
+from orchestrator.report.tables.table import TABLE
+from orchestrator.report.wording import listed
 
 
 def draw(scene: Scene) -> Sheet:
@@ -41,8 +27,7 @@ def draw(scene: Scene) -> Sheet:
             findings.append(
                 Finding(panel.subject, f"{scene.metric_label} is {'; '.join(told)}{more}")
             )
-    tables = [_table(scene, panel, entries) for panel in scene.panels]
-    return Sheet(None, ["Each group's commonest value."], tables, findings)
+    return Sheet(None, ["Each group's commonest value."], TABLE.draw(scene).tables, findings)
 
 
 def _is_news(scene: Scene) -> bool:
@@ -50,18 +35,6 @@ def _is_news(scene: Scene) -> bool:
     study = scene.study
     asked = any(view.y == scene.metric for view in study.results.grid.views)
     return asked or scene.metric not in study.constant_metrics or not study.metrics
-
-
-def _table(scene: Scene, panel: Panel, entries: dict[str, Entry]) -> Table:
-    x = scene.layout.x
-    rows: list[list[str | Entry]] = []
-    for series in panel.series:
-        found = {group.on(x): entries.get(group.id, Entry("no value")) for group in series.groups}
-        rows.append(
-            [series.label or scene.metric_label, *(found.get(v, "–") for v in scene.values_on(x))]
-        )
-    corner = " \\ ".join(axis.label for axis in (scene.layout.series, x) if axis)
-    return Table(panel.title, [corner, *scene.labels_on(x)], rows)
 
 
 TEXT = Kind(

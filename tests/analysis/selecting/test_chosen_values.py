@@ -7,7 +7,7 @@ import pytest
 from orchestrator.analysis.selecting.selection import select
 from orchestrator.analysis.study import Study
 from orchestrator.planning.lookup.earlier_choices import _with_choices
-from orchestrator.report.tables.text import tallies
+from orchestrator.report.group_means import tallies
 from tests.synthetic import build_results, cell_table, summary_table
 
 RATES = (0.001, 0.01, 0.1)
