@@ -13,7 +13,7 @@ from orchestrator.analysis.groups import baselines, dividing
 from orchestrator.analysis.stats.comparisons import Claim
 from orchestrator.analysis.stats.contrasts import Contrasts, Pairs, contrasts, variations
 from orchestrator.analysis.stats.intervals import Estimate, interval
-from orchestrator.analysis.stats.samples import Integers, Reason, Sample
+from orchestrator.analysis.stats.samples import Floats, Integers, Reason, Sample
 from orchestrator.analysis.study import Study
 from orchestrator.description import View
 from orchestrator.grid.columns import column_of, name_of
@@ -57,6 +57,8 @@ class Effect:
     """Those of them in which the side with more settings has a number."""
     only_at: Settings = field(default_factory=dict)
     """The values that all its settings have, of axes along which a side has others too."""
+    gap: float = 0
+    """The difference between the groups' own means, where the claim is on their shared seeds."""
     fewest_seeds: int = 0
     """Of any of its settings. All of them count alike, whatever their number of seeds."""
     differences: Sample | None = None
@@ -95,9 +97,9 @@ def axis_effects(study: Study, view: View, groups: pl.DataFrame, metric: str) ->
         if len(present):
             bases[column] = given[column] if given.get(column) in present else present[0]
     pairs, subjects = pair_up(groups, columns, bases)
-    tested = dict(
-        zip(subjects, _effects(study, groups, metric, sample, pairs, subjects), strict=True)
-    )
+    means = interval(sample).mean
+    found = _effects(study, groups, metric, sample, means, pairs, subjects)
+    tested = dict(zip(subjects, found, strict=True))
 
     effects: dict[str, list[Effect]] = {}
     for column, base in bases.items():
@@ -106,13 +108,13 @@ def axis_effects(study: Study, view: View, groups: pl.DataFrame, metric: str) ->
                 alone = Effect(value, Claim.none(Reason.NO_COUNTERPART), "not compared")
                 effects.setdefault(column, []).append(tested.get((column, value), alone))
 
-    # From the paired effects, so that settings which diverged do not shift a value's mean.
+    # From pairs of groups, so that settings which diverged do not shift a value's mean.
     with np.errstate(all="ignore"):
         spreads = {}
         for column, own in effects.items():
-            sizes = [e.claim.change.mean for e in own if e.claim.reason < Reason.EXPLODED]
+            sizes = [e.gap for e in own if e.claim.reason < Reason.EXPLODED]
             spreads[column] = float(np.var([0, *sizes]))
-        between = interval(sample).mean[tame].var() if tame.any() else 0
+        between = means[tame].var() if tame.any() else 0
         total = max(float(between), sum(spreads.values())) or 1
     axes = [
         AxisEffects(c, bases[c], tuple(o for o in columns if o != c), own, spreads[c] / total)
@@ -126,6 +128,7 @@ def _effects(
     groups: pl.DataFrame,
     metric: str,
     sample: Sample,
+    means: Floats,
     pairs: Pairs,
     subjects: Sequence[tuple[str, str]],
 ) -> Iterator[Effect]:
@@ -170,6 +173,7 @@ def _effects(
         kept, baseline = own[found.kept[own]], groups[column][int(pairs.theirs[own[0]])]
         unshared = max(sizes[column][value], sizes[column][baseline], len(kept)) - len(kept)
         fewest = int(found.seeds[kept].min(initial=claim.change.n))
+        gaps = means[pairs.ours[kept]] - means[pairs.theirs[kept]]
         effect = Effect(
             value,
             claim,
@@ -178,6 +182,7 @@ def _effects(
             left_out=max(len(own) - len(kept), unshared),
             unshared=unshared,
             only_at=only_at(column, kept) if unshared and len(kept) else {},
+            gap=float((gaps / len(gaps)).sum()),
             fewest_seeds=fewest,
             differences=found.claims.differences[index] if fewest == claim.change.n else None,
         )
