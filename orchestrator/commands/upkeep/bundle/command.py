@@ -19,7 +19,11 @@ from orchestrator.commands.upkeep.bundle.layout import (
     add_to_zip,
     laid_out,
 )
-from orchestrator.commands.upkeep.bundle.sources import collect_sources, private_sources
+from orchestrator.commands.upkeep.bundle.sources import (
+    BundledFiles,
+    collect_sources,
+    private_sources,
+)
 from orchestrator.commands.upkeep.confirmation import first_few, left_out_lines
 from orchestrator.description import GridCells
 from orchestrator.errors import InputError
@@ -93,7 +97,7 @@ def bundle(
         f"Wrote {output} ({size(output.stat().st_size)}): {counted(done, 'result')}, the report"
         + (f", and these files: {', '.join(own)}." if own else ".")
     )
-    for line in _left_out_lines(contents.left_out) + left_out_lines(copied):
+    for line in _left_out_lines(contents) + left_out_lines(copied):
         show(line)
     if not with_files:
         show("Left out: the trials' output, errors, folders and kept models, which --files adds.")
@@ -141,10 +145,11 @@ def _copy_results(files: Files, copy: Files, scope: BundleScope) -> Transfer:
     return transfer
 
 
-def _left_out_lines(reasons: dict[str, str]) -> list[str]:
+def _left_out_lines(contents: BundledFiles) -> list[str]:
     by_reason = defaultdict(list)
-    for name, reason in sorted(reasons.items()):
-        by_reason[reason].append(name)
+    for name, reason in sorted(contents.left_out.items()):
+        if name not in contents.sources:
+            by_reason[reason].append(name)
     lines = [f"Left out ({reason}): {first_few(names)}." for reason, names in by_reason.items()]
     if by_reason.keys() - {HIDDEN}:
         lines.append("If a rerun needs one of those and it is no secret, name it with --include.")

@@ -30,7 +30,7 @@ NOT_SAVED = "read by trials, but not saved"
 class BundledFiles:
     sources: Sources = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)
-    """The reason for each, by its path from the grid's folder."""
+    """The reason for each, by its path from the grid's folder. `sources` may have it after all."""
 
     def add_stage(self, own: BundledFiles, stage: Description, last: Description) -> None:
         """Adds an earlier stage's grid file and `own` files. Those that are here already win."""
@@ -69,7 +69,6 @@ def collect_sources(
         _add_included(found, path, grid.folder or Path.cwd())
     if any(file in grid.text for file in grid.workload.files):
         say("warning: the grid names its code by an absolute path, which a rerun has to change.")
-    found.left_out = {n: why for n, why in found.left_out.items() if n not in found.sources}
     return found
 
 
