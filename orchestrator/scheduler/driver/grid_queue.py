@@ -204,7 +204,7 @@ class GridQueue:
             self.recorder.done(spec, assignment, outcome, worker.info)
             self.on_done(spec.trial, math.inf if assignment.restore else outcome.seconds)
             whole = not (assignment.restore or assignment.kept or assignment.folder)
-            typical = worker.warm or worker.lane.execution.fresh or seconds > WARM_UP_SECONDS
+            typical = worker.warm_at or worker.lane.execution.fresh or seconds > WARM_UP_SECONDS
             self._note_end(spec, seconds if whole else None, cold=not typical)
         worker.lane.policy.settle(spec, worker.request, outcome, worker.info.gpu_memory, took_node)
 

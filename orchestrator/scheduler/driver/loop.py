@@ -72,7 +72,8 @@ class Driver:
         self.stopped |= queue.halt is not None
         if worker.name not in self.pool.workers:
             return
-        worker.batch, worker.warm, worker.idle_since = [], True, time.monotonic()
+        worker.batch, worker.idle_since = [], time.monotonic()
+        worker.warm_at = worker.warm_at or worker.idle_since
         if outcomes[max(outcomes)].worker_spent or worker.stop.phase is not Phase.RUNNING:
             self.pool.retire(worker)
         else:

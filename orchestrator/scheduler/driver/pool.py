@@ -56,14 +56,15 @@ class WorkerHandle:
     """None until it has started."""
     batch: list[tuple[TrialSpec, Assignment]] = field(default_factory=list)
     since: float = field(default_factory=time.monotonic)
-    """When it got its batch, or before that, when it was asked for."""
+    """When it got its batch."""
+    asked_at: float = field(default_factory=time.monotonic)
     idle_since: float = 0
     stop: StopState = field(init=False)
     """Set with each batch."""
     progress: TrialProgress = field(default_factory=TrialProgress)
     cursor: Cursor = field(default_factory=Cursor)
-    warm: bool = False
-    """It has run a trial, and so has loaded what a worker loads once."""
+    warm_at: float | None = None
+    """When its first trial ended. By then it has loaded what a worker loads once."""
     last_trial: TrialSpec | None = None
     """The latest that ran in its own process, as a script's trials do not."""
     awaited: Future[Any] | None = None

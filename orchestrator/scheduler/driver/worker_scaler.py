@@ -23,6 +23,10 @@ UNUSABLE_NODES = 5
 """After this many in a row no more nodes are asked for, since each new one costs money."""
 TURN_SECONDS = 30
 """A later stage that has no worker takes an earlier one's place at most this often."""
+WARM_UPS = 5
+"""A worker gives its place up only at this many times the age at which its first trial ended."""
+LONGEST_WARM_UP_SECONDS = 60
+"""The rest of a longer first trial is taken to be real work."""
 PATIENCE_SECONDS = 5
 """How long an idle worker waits for more of its stage's trials, while another stage has some."""
 Demand = tuple[ResourceRequest, int]
@@ -90,7 +94,7 @@ class WorkerScaler:
             return worker.lane.stage in waiting or (bool(waiting) and has_waited)
         if worker.request != demand[0] or not self._may_start_trial(worker):
             return True
-        starved = self._starved_by(worker.lane) if worker.warm else None
+        starved = self._starved_by(worker.lane) if _has_paid_off(worker, now) else None
         if starved is None or now - starved.given_room_at < TURN_SECONDS:
             return False
         starved.given_room_at = now
@@ -191,7 +195,7 @@ class WorkerScaler:
         """Makes a worker that has started idle, unless no trial can run on its node."""
         info = worker.info
         if info is None:
-            if worker.since > self._start_failed_at:
+            if worker.asked_at > self._start_failed_at:
                 self._start_failures += 1
                 self._start_failed_at = time.monotonic()
             if self._start_failures >= START_FAILURES:
@@ -272,3 +276,11 @@ class WorkerScaler:
                 del self._pool.excluded_nodes[node]
         self._unusable.clear()
         self.look_at_nodes()
+
+
+def _has_paid_off(worker: WorkerHandle, now: float) -> bool:
+    """Whether it has worked long enough to be worth its imports, which its successor repeats."""
+    if worker.warm_at is None:
+        return False
+    warm_up = min(worker.warm_at - worker.asked_at, LONGEST_WARM_UP_SECONDS)
+    return now - worker.asked_at >= WARM_UPS * warm_up
