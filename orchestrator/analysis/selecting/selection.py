@@ -20,7 +20,7 @@ from orchestrator.errors import InputError
 from orchestrator.grid.cells.derived_metrics import logged_sources, refuse_unknown_names
 from orchestrator.grid.mistakes import did_you_mean
 from orchestrator.results import Results
-from orchestrator.trial import Metric, Rule
+from orchestrator.trial import UNTESTED, Metric, Rule
 from orchestrator.words import counted
 
 _DONE = pl.col("state") == "done"
@@ -262,6 +262,7 @@ def _passed_over(logged: pl.DataFrame, chosen: pl.DataFrame, values: pl.DataFram
     lacking = (
         logged.lazy()
         .select("row", "name")
+        .filter(pl.col("name") != UNTESTED)
         .unique()
         .join(values.lazy(), on=["row", "name"], how="anti")
         .collect()

@@ -32,3 +32,4 @@ def test_a_cell_from_a_kept_model_counts_only_where_the_rule_has_its_step(rule, 
     assert [row["target"] for row, yes in zip(rows, chosen, strict=True) if yes] == used
     left = len(rows) - len(used)
     assert [f"not kept: {left}." in note for note in selection.notes] == [True] * bool(left)
+    assert not any("untested" in warning for warning in selection.warnings)
