@@ -9,6 +9,9 @@ import pytest
 
 def with_store(lab, name):
     shutil.copytree(Path(__file__).parent / name, lab.folder, dirs_exist_ok=True)
+    # A killed run's claim has run out, whatever this machine's clock says.
+    for claim in lab.folder.glob("results/runs/*.json"):
+        claim.write_text(json.dumps(json.loads(claim.read_text()) | {"beat": 0}))
     return lab
 
 

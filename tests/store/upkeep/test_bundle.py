@@ -2,7 +2,7 @@ import zipfile
 
 import pytest
 
-from tests.commands.test_wheel import environment  # noqa: F401
+from tests.deploy.test_wheel import environment  # noqa: F401
 from tests.lab import Lab
 from tests.manual import follow
 
