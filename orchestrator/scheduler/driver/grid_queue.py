@@ -242,6 +242,7 @@ class GridQueue:
             signalled=outcome.signalled,
             killed_in=worker.stop.killed_in,
             node_gone=worker.node_gone,
+            unreachable=worker.unreachable,
             uses_checkpoints=outcome.uses_checkpoints,
             saved=saved,
             has_folder=has_folder,

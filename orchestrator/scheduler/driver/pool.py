@@ -70,6 +70,8 @@ class WorkerHandle:
     awaited: Future[Any] | None = None
     """The one call whose answer still matters."""
     node_gone: bool = False
+    unreachable: bool = False
+    """Ray lost touch with it, although its process lived."""
 
     @property
     def node(self) -> str | None:
@@ -261,6 +263,11 @@ class Pool:
         elif isinstance(error, ray.exceptions.OutOfMemoryError):
             cause = "Ray ended its process because the node ran low on memory"
             self._examine(worker, Outcome.of(Ending.HOST_MEMORY, cause))
+        elif isinstance(error, ray.exceptions.ActorUnavailableError):
+            # It may be frozen or dead. Its node can tell which, if it is not killed first.
+            worker.unreachable = True
+            worker.stop.die(time.monotonic(), overdue=False)
+            self._ask_node(worker, None, tries=2)
         elif isinstance(error, ray.exceptions.RayActorError):
             self._examine(worker)
         else:
@@ -287,11 +294,12 @@ class Pool:
         known: Outcome | None,
         tries: int,
         worker: WorkerHandle,
-        answer: Future[tuple[int, Outcome]],
+        answer: Future[tuple[int, Outcome, bool]],
     ) -> None:
         """A node that can answer is alive, so the death was the trial's own."""
         if answer.exception() is None:
-            attempt, found = answer.result()
+            attempt, found, was_alive = answer.result()
+            worker.unreachable &= was_alive
             index = worker.index_of(attempt)
             if index is None:
                 found = known or Outcome.of(Ending.LOST, "its worker ended before it began")

@@ -49,13 +49,14 @@ def _news(files: WorkerFiles, cursor: Cursor) -> News:
     return News(cursor, progress, metrics, replaces, output)
 
 
-def examine(worker: str, timeout: float | None) -> tuple[int, Outcome]:
-    """Clears up after a dead worker. Returns the attempt that it last began, and how that ended."""
+def examine(worker: str, timeout: float | None) -> tuple[int, Outcome, bool]:
+    """Clears up after a worker that the driver has given up.
+
+    Returns the attempt that it last began, how that ended, and whether it still had to be killed.
+    """
     files = WorkerFiles(worker)
+    was_alive = _end_process(files)
     notes = files.read_notes()
-    if notes.pid:
-        with contextlib.suppress(psutil.Error):
-            psutil.Process(notes.pid).wait(EXIT_SECONDS)
     end_marked(WORKER_MARK, worker)
 
     output = read_output(files.output)
@@ -68,4 +69,17 @@ def examine(worker: str, timeout: float | None) -> tuple[int, Outcome]:
 
     drop_local_copy(files.folder)
     shutil.rmtree(files.folder, ignore_errors=True)
-    return notes.attempt, outcome
+    return notes.attempt, outcome, was_alive
+
+
+def _end_process(files: WorkerFiles) -> bool:
+    """Waits for a worker's process to go. Returns True if it did not, and was killed."""
+    with contextlib.suppress(psutil.Error, OSError):
+        process = psutil.Process(files.read_notes().pid)
+        # A process that began after the worker's last note has only inherited its id.
+        if process.pid and process.create_time() < files.notes.stat().st_mtime + 1:
+            _, alive = psutil.wait_procs([process], EXIT_SECONDS)
+            if alive and process.status() != psutil.STATUS_ZOMBIE:
+                process.kill()
+                return True
+    return False

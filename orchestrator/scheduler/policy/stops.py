@@ -25,6 +25,7 @@ EXAMINATION_SECONDS = 30
 """A node that takes longer to say why its worker died counts as lost."""
 
 NODE_LOST = "its node was lost"
+UNREACHABLE = "its worker was frozen or cut off for too long, and was ended"
 GOT_SIGTERM = "its worker received SIGTERM"
 FILLED_JOB = (
     "it ran until its Slurm job's time limit and saved no checkpoint. Raise `time` in --slurm, or "
@@ -93,6 +94,8 @@ class AttemptFacts:
     """The worker itself got SIGTERM."""
     killed_in: Phase | None = None
     node_gone: bool = False
+    unreachable: bool = False
+    """Ray lost touch with the worker, whose node then found it alive and ended it."""
     uses_checkpoints: bool = False
     saved: bool = False
     """The attempt left a checkpoint to go on from."""
@@ -132,6 +135,8 @@ def classify(seen: AttemptFacts, execution: Execution) -> Verdict:
         cause = "stopped"
     elif seen.signalled and seen.ending in (Ending.STOPPED, Ending.CRASH):
         cause = GOT_SIGTERM
+    elif seen.unreachable:
+        cause = UNREACHABLE
 
     got_nowhere = seen.filled_job and not seen.saved and seen.reason is not StopReason.RUN_STOPPED
     if got_nowhere and (interrupted or seen.node_gone):
@@ -145,6 +150,8 @@ def classify(seen: AttemptFacts, execution: Execution) -> Verdict:
     if seen.node_gone:
         # Under Slurm a trial that runs out of memory dies alone.
         return Verdict(Ending.LOST, took_node=not (seen.saved or seen.in_slurm_job))
+    if seen.unreachable:
+        return Verdict(Ending.LOST, cause)
     if seen.killed_in is Phase.RUNNING:
         return Verdict(Ending.TIMEOUT, f"timed out after {execution.timeout:g} s")
     return Verdict(seen.ending)

@@ -32,6 +32,7 @@ FACTS = {
     "unheard": {"killed_in": Phase.ASKED},
     "late": {"killed_in": Phase.STOPPING},
     "gone": {"node_gone": True},
+    "unreachable": {"unreachable": True},
     "checkpoints": {"uses_checkpoints": True},
     "saved": {"saved": True},
     "folder": {"has_folder": True},
@@ -68,6 +69,9 @@ FACTS = {
         (CRASH, "sigterm stop", Verdict(STOPPED, GOT_SIGTERM)),
         (ERROR, "sigterm checkpoints", Verdict(LOST, missed_checkpoint=True)),
         (CRASH, "sigterm late checkpoints", Verdict(LOST, TOO_SLOW, missed_checkpoint=True)),
+        # A worker that was suspended or cut off has not failed.
+        (CRASH, "unreachable checkpoints", Verdict(LOST, stops.UNREACHABLE)),
+        (CRASH, "unreachable stop", Verdict(STOPPED, stops.UNREACHABLE)),
         # A node that dies.
         (LOST, "gone", Verdict(LOST, took_node=True)),
         (LOST, "gone saved", Verdict(LOST)),
