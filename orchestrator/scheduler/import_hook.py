@@ -119,7 +119,8 @@ def after_import(name: str, then: Callable[[Any], object]) -> None:
     if name in sys.modules:
         then(sys.modules[name])
     else:
-        sys.meta_path.insert(0, _AfterImport(name, then))
+        # Behind the frozen sources, since the user may have a module of that name.
+        sys.meta_path.insert(sys.meta_path.index(PathFinder), _AfterImport(name, then))
 
 
 def hand_down(folder: Path, *, with_packages: bool) -> None:

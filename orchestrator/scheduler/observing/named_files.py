@@ -25,8 +25,9 @@ _SEPARATORS = re.compile(r"""[\s"'=,;:|&()<>\[\]{}]+""")
 _REDIRECTED = re.compile(r"""(>+|\btee\s+(?:-a\s+)?)\s*([^\s;|&)>]+)""")
 _COPIED_TO = re.compile(r"\b(cp|mv|rsync)\s[^\n;|&]*\s([^\s;|&)]+)")
 _ONLY_A_PLACE = re.compile(r"\b(?:cd|pushd|mkdir|echo|printf|rm)\s[^\n;|&<(`]*|\b\w*PATH=\S*")
-_RETRIES = re.compile(r"\$\?|\b(?:until|break)\b")
-_TESTED_LINE = re.compile(r"(?m)^.*(?:\|\||\b(?:if|elif|while)\b).*")
+_RETRIES = re.compile(r"\$\?|\b(?:until|break|max.restarts)\b")
+_TESTED_LINE = re.compile(r"(?m)^.*(?:\|\||&&\s*exit\b|\b(?:if|elif|while)\b).*")
+_PYTHON_SCRIPT = re.compile(r"[\w.-]+\.py\b")
 _LONGEST_PATH = 4096
 
 
@@ -39,7 +40,7 @@ class Named:
     that metrics are read from."""
     sets_python_path: bool = False
     unchecked: set[str] = field(default_factory=set)
-    """The names of the Python scripts that a shell runs without asking whether they failed."""
+    """The names of the Python scripts that a shell runs and never asks whether they failed."""
 
     def is_output(self, path: str) -> bool:
         return any(fnmatch.fnmatchcase(path, pattern) for pattern, _ in self.outputs)
@@ -86,7 +87,8 @@ class Named:
         self.sets_python_path |= "PYTHONPATH" in text
         text = _COMMENT.sub("", text).replace("\\\n", " ")
         if not _RETRIES.search(text):
-            self.unchecked.update(re.findall(r"[\w.-]+\.py\b", _TESTED_LINE.sub("", text)))
+            tested = _PYTHON_SCRIPT.findall(" ".join(_TESTED_LINE.findall(text)))
+            self.unchecked |= set(_PYTHON_SCRIPT.findall(text)).difference(tested)
         # Twice, for "$(dirname "$0")" and its like. The rest of such a path starts from a home.
         text = _VARIABLE.sub("*", _VARIABLE.sub("*", text))
         for verb, target in [*_REDIRECTED.findall(text), *_COPIED_TO.findall(text)]:

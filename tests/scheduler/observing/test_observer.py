@@ -198,6 +198,24 @@ def test_what_native_libraries_read_and_write_is_seen(lab):
     assert set(observe(lab, "python a.py").record.files) == read | globs
 
 
+def test_an_observed_library_behaves_as_it_does_unobserved(lab):
+    lab.write("images/1.png", "1")
+    lab.write(
+        "a.py",
+        """
+        import pickle, pyarrow.feather, safetensors, torch, torchvision.io
+        class Saver:
+            save = pickle.loads(pickle.dumps(safetensors.serialize_file))
+        Saver().save({}, "empty.safetensors")
+        torch.jit.script(torchvision.io.read_image)
+        buffer = pyarrow.BufferOutputStream()
+        pyarrow.feather.write_feather(pyarrow.table({"images": [1]}), buffer)
+        pyarrow.feather.read_table(pyarrow.BufferReader(buffer.getvalue()), ["images"])
+        """,
+    )
+    assert set(observe(lab, "python a.py").record.files) == {"a.py"}
+
+
 ROWS = "'loss\\n9\\n8\\n7\\n'"
 WRITERS = {
     "rewrites": (f"python -c \"open('log.csv', 'w').write({ROWS})\"", [9, 8, 7]),
@@ -235,10 +253,12 @@ def test_a_log_that_keeps_its_first_rows_is_read_as_it_was_written(lab, line, lo
         ("python a.py &", True),
         ("python a.py || true", False),
         ("python a.py\necho $?", False),
+        ("if ! python a.py; then\n  python a.py --smaller\nfi", False),
+        ("python a.py && exit\npython a.py --smaller", False),
     ],
 )
 def test_a_script_that_crashes_fails_its_trial_unless_its_shell_asks(lab, line, fails):
-    lab.write("a.py", "raise ValueError")
+    lab.write("a.py", "import sys\nassert '--smaller' in sys.argv")
     lab.write("run.sh", line)
     with attempt(lab, "sh run.sh") as (observer, workload):
         script = Script(workload.command, Stop(), grace=1, observer=observer)

@@ -9,58 +9,60 @@ import glob
 import os
 import sys
 from collections.abc import Callable, Iterator
+from types import BuiltinFunctionType
 from typing import Any
 
 _FORMATS = ("csv", "parquet", "ipc", "json", "ndjson")
-_POLARS_MODES = {"read": "r", "scan": "r", "DataFrame.write": "w", "LazyFrame.sink": "w"}
+_POLARS = {
+    "read": (0, "r"),
+    "scan": (0, "r"),
+    "DataFrame.write": (1, "w"),
+    "LazyFrame.sink": (1, "w"),
+}
 
 OPENERS = {
-    "cv2": {"imread": "r", "imwrite": "w"},
-    "h5py": {"File.__init__": ""},
-    "pandas": {"DataFrame.to_parquet": "w"},
-    "polars": {f"{verb}_{kind}": mode for verb, mode in _POLARS_MODES.items() for kind in _FORMATS},
-    "pyarrow": {"memory_map": ""},
-    "pyarrow.csv": {"read_csv": "r", "open_csv": "r", "write_csv": "w"},
-    "pyarrow.dataset": {"dataset": "r"},
-    "pyarrow.feather": {"read_table": "r", "write_feather": "w"},
-    "pyarrow.json": {"read_json": "r"},
+    "cv2": {"imread": (0, "r"), "imwrite": (0, "w")},
+    "h5py": {"File.__init__": (1, "")},
+    "pandas": {"DataFrame.to_parquet": (1, "w")},
+    "polars": {f"{verb}_{kind}": use for verb, use in _POLARS.items() for kind in _FORMATS},
+    "pyarrow": {"memory_map": (0, "")},
+    "pyarrow.csv": {"read_csv": (0, "r"), "open_csv": (0, "r"), "write_csv": (1, "w")},
+    "pyarrow.dataset": {"dataset": (0, "r")},
+    "pyarrow.feather": {"read_table": (0, "r"), "write_feather": (1, "w")},
+    "pyarrow.json": {"read_json": (0, "r")},
     "pyarrow.parquet": {
-        "ParquetDataset.__init__": "r",
-        "ParquetFile.__init__": "r",
-        "ParquetWriter.__init__": "w",
+        "ParquetDataset.__init__": (1, "r"),
+        "ParquetFile.__init__": (1, "r"),
+        "ParquetWriter.__init__": (1, "w"),
     },
-    "safetensors": {"safe_open.__init__": "r", "serialize_file": "w"},
-    "soundfile": {"SoundFile.__init__": ""},
-    "tables": {"open_file": ""},
-    "torch.jit._serialization": {"load": "r", "save": "w"},
-    "torch.serialization": {"_open_zipfile_writer": "w"},
-    "torchvision.io.image": {"read_file": "r"},
+    "safetensors": {"safe_open.__init__": (1, "r"), "serialize_file": (1, "w")},
+    "soundfile": {"SoundFile.__init__": (1, "")},
+    "tables": {"open_file": (0, "")},
+    "torch.jit._serialization": {"load": (0, "r"), "save": (1, "w")},
+    "torch.serialization": {"_open_zipfile_writer": (0, "w")},
+    "torchvision.io.image": {"read_file": (0, "r")},
 }
-"""By module, the functions that take a path, and their modes. Empty: it is their next argument."""
+"""By module, the functions that take a path: its position among the arguments, and the mode.
+
+An empty mode is the argument after the path.
+"""
 
 _PATH_KEYWORDS = (
-    "source",
-    "path",
-    "path_or_paths",
-    "file",
-    "filename",
-    "name",
-    "where",
-    "dest",
-    "f",
+    *("source", "path", "path_or_paths", "file", "filename", "name", "where", "dest", "f"),
+    *("input_file", "output_file"),
 )
 _FLAGS = {"r": os.O_RDONLY, "r+": os.O_RDWR, "a": os.O_RDWR}
 _REPLACING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
 
 
 def patch(module: Any) -> None:
-    for dotted, mode in OPENERS[module.__name__].items():
+    for dotted, (position, mode) in OPENERS[module.__name__].items():
         class_name, _, name = dotted.rpartition(".")
         owner = getattr(module, class_name, None) if class_name else module
-        # Versions differ in what they have.
-        if owner is not None and hasattr(owner, name):
-            original = getattr(owner, name)
-            wrapper = _announcing(original, mode)
+        original = getattr(owner, name, None) if owner else None
+        # Versions differ in what they have, and OpenCV is imported twice under one name.
+        if original is not None and not isinstance(original, _BuiltIn):
+            wrapper = _announcing(original, position, mode)
             # Pickle wants to find a function in the module that it names.
             home = sys.modules.get(getattr(original, "__module__", None) or "")
             if getattr(home, name, None) is original:
@@ -70,19 +72,35 @@ def patch(module: Any) -> None:
             setattr(owner, name, wrapper)
 
 
-def _announcing(original: Any, fixed_mode: str) -> Callable[..., Any]:
-    @functools.wraps(original)
+def _announcing(original: Any, position: int, fixed_mode: str) -> Any:
     def announce(*arguments: Any, **options: Any) -> Any:
-        given = [*arguments, *map(options.get, _PATH_KEYWORDS), options.get("mode")]
-        texts = [each for each in given if isinstance(each, (str, os.PathLike, list))]
-        if texts:
-            mode = fixed_mode or (str(texts[1]).replace("b", "") if texts[1:] else "r")
-            for file in _files(texts[0], is_read=mode == "r"):
-                sys.audit("open", file, mode, _FLAGS.get(mode, _REPLACING))
+        by_keyword = (options[name] for name in _PATH_KEYWORDS if name in options)
+        source, following, *_ = *arguments[position:], *by_keyword, None, None
+        mode = fixed_mode or str(options.get("mode") or following or "r").replace("b", "")
+        for file in _files(source, is_read=mode == "r"):
+            sys.audit("open", file, mode, _FLAGS.get(mode, _REPLACING))
         # A class of an extension does its work in `__new__`.
         return None if original is object.__init__ else original(*arguments, **options)
 
-    return announce
+    wrapper: Any = _BuiltIn(announce) if isinstance(original, BuiltinFunctionType) else announce
+    # TorchScript would compile the original's source with our globals.
+    wrapper.__prepare_scriptable__ = lambda: original
+    return functools.update_wrapper(wrapper, original)
+
+
+class _BuiltIn:
+    """Like a built-in function, it gets no `self` as a class's attribute, and pickles by name."""
+
+    __qualname__: str
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        return self._function(*arguments, **options)
+
+    def __reduce__(self) -> str:
+        return self.__qualname__
 
 
 def _files(source: Any, is_read: bool) -> Iterator[str]:
