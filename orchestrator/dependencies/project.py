@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -36,7 +37,7 @@ class Project:
         self.folder = folder
         self.entry = entry if folder and entry and file_digest(str(entry)) else None
         self.track = Track(track, folder or _NOWHERE)
-        self._digests: dict[tuple[str, bool], str | None] = {}
+        self._digest = functools.cache(self._digest_now)
         self._newest: dict[str, str] = {}
 
     def learn_from(self, records: Iterable[Dependencies]) -> None:
@@ -150,10 +151,5 @@ class Project:
     def _absolute(self, path: str) -> str:
         return os.path.normpath(f"{self.folder or _NOWHERE}/{path}")
 
-    def _digest(self, place: str, is_pattern: bool) -> str | None:
-        if (place, is_pattern) not in self._digests:
-            if is_pattern:
-                self._digests[place, True] = signature(place, self.track.matching(place))
-            else:
-                self._digests[place, False] = file_digest(place)
-        return self._digests[place, is_pattern]
+    def _digest_now(self, place: str, is_pattern: bool) -> str | None:
+        return signature(place, self.track.matching(place)) if is_pattern else file_digest(place)

@@ -135,7 +135,7 @@ def _starts_by_run(place: str, records: list[Record]) -> list[list[Run]]:
         its_place = f"{place} ({which})" if len(by_run) > 1 else place
         parts = _split(own, lambda _, record: record["step"] == 0)
         starts = [_run(its_place, part, _BOOKKEEPING) for part in parts]
-        if len(parts) > 1 and _steps_go_back(parts[-1]) > 1:
+        if len(parts) > 1 and len(_split(parts[-1], _goes_back)) > 2:
             starts = [replace(starts[-1], unfinished=_MIXED)]
         runs.append(starts)
     return runs
@@ -153,10 +153,6 @@ def _split(records: list[Record], begins: Callable[[Record, Record], bool]) -> l
 
 def _goes_back(previous: Record, record: Record) -> bool:
     return bool(record["step"] <= previous["step"])
-
-
-def _steps_go_back(records: list[Record]) -> int:
-    return len(_split(records, _goes_back)) - 1
 
 
 def _run(place: str, records: list[Record], bookkeeping: tuple[str, ...]) -> Run:

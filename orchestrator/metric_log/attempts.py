@@ -32,7 +32,7 @@ def continued(
 
 def _joined(old: list[Row], new: list[Row], from_checkpoint: bool) -> list[Row]:
     old = _without_redone_steps(old, new)
-    curves = _curves(old) | _curves(new)
+    curves = CurveFinder(old).names | CurveFinder(new).names
     # The new attempt restates the values without a step, but a curve goes on. In a log without
     # any steps it cannot, since rows count from 0 again.
     goes_on = from_checkpoint or any(row.step is not None for row in old)
@@ -94,13 +94,6 @@ def _repeating(old: list[Row], new: list[Row]) -> set[Series]:
         return {s: (row.step, row.values.get(s[1])) for row in stepped for s in _series(row)}
 
     return {series for series, _ in firsts(old).items() & firsts(new).items()}
-
-
-def _curves(rows: list[Row]) -> set[str]:
-    finder = CurveFinder()
-    for row in rows:
-        finder.finds_new(row)
-    return finder.names
 
 
 def _series(row: Row) -> list[Series]:

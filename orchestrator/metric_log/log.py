@@ -7,12 +7,7 @@ from typing import Any
 
 from orchestrator.metric_log.attempts import continued
 from orchestrator.metric_log.rows import Row, Values
-from orchestrator.metric_log.steps import (
-    CurveFinder,
-    Series,
-    StepAssigner,
-    counted_in_another_unit,
-)
+from orchestrator.metric_log.steps import CurveFinder, Series, StepAssigner, counted_in_another_unit
 
 RENUMBERED = (
     "A trial's steps repeat, run backwards or are counted in two units. Every row is kept, in the "
@@ -102,9 +97,7 @@ class MetricLog:
     def _assign(
         self, rows: Sequence[Row], other_unit: Collection[Series] = (), *, in_place: bool = True
     ) -> None:
-        self._curves = CurveFinder()
-        for row in rows:
-            self._curves.finds_new(row)
+        self._curves = CurveFinder(rows)
         assigner = StepAssigner(self._curves.names, other_unit)
         for row in rows:
             assigner.add(row)

@@ -179,7 +179,7 @@ class CurveFinder:
     They change, or they came in the middle of training.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, rows: Iterable[Row] = ()) -> None:
         self.names: set[str] = set()
         self._first: dict[Series, Value] = {}
         self._holding: set[str] = set()
@@ -187,6 +187,8 @@ class CurveFinder:
         self._after_a_step: set[str] = set()
         """Those of them that first came after a row with a step."""
         self._highest_step: float = -math.inf
+        for row in rows:
+            self.finds_new(row)
 
     def finds_new(self, row: Row) -> bool:
         if row.is_summary or (row.step is None and self.names.issuperset(row.values)):

@@ -7,7 +7,7 @@ import os
 import re
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -53,10 +53,16 @@ class Command:
         """Raises `ValueError`."""
         assert grid.command is not None
         names = frozenset(name for case in grid.cases for name in (*case.settings, *case.spaces))
-        sources, in_own_folder = grid.execution.metrics, grid.execution.workdir == "trial"
-        command = cls(grid.command, grid.path.parent, names, sources, in_own_folder, grid.subfolder)
-        command = replace(command, inputs=tuple(need.name for need in grid.needs))
-        command = replace(command, workdir=os.path.relpath(grid.start_folder, grid.path.parent))
+        command = cls(
+            grid.command,
+            grid.path.parent,
+            names,
+            sources=grid.execution.metrics,
+            in_own_folder=grid.execution.workdir == "trial",
+            subfolder=grid.subfolder,
+            workdir=os.path.relpath(grid.start_folder, grid.path.parent),
+            inputs=tuple(need.name for need in grid.needs),
+        )
         for rest in _THE_REST - names:
             marked = f"{{{rest}}}"
             if any(rest in placeholders([word]) and word != marked for word in grid.command):
@@ -79,7 +85,9 @@ class Command:
     @property
     def version(self) -> str:
         """Where its numbers are read and where it runs decide a result as the template does."""
-        extras = [*map(str, self.sources), *["workdir: trial"] * self.in_own_folder]
+        extras = list(map(str, self.sources))
+        if self.in_own_folder:
+            extras.append("workdir: trial")
         if self.workdir != ".":
             extras.append(f"workdir: {self.workdir}")
         return "\n".join([shlex.join(self.template), *extras])

@@ -41,8 +41,6 @@ def enter(*folders: Path) -> None:
     os.environ[CODE_FOLDER] = str(folders[0])
     if _find_uncached not in sys.path_hooks:
         sys.path_hooks.insert(0, _find_uncached)
-    for entry in list(filter(_is_users, sys.path_importer_cache)):
-        del sys.path_importer_cache[entry]
 
 
 @contextmanager
@@ -60,8 +58,6 @@ def borrowed() -> Iterator[None]:
         if _folders:
             _forget_modules()
             sys.modules.update(modules)
-            for entry in list(filter(_is_users, sys.path_importer_cache)):
-                del sys.path_importer_cache[entry]
             # A library that was imported meanwhile may rely on what it added.
             added = [entry for entry in sys.path if entry not in path and not _is_users(entry)]
             sys.path[:] = [*path, *added]
@@ -91,6 +87,8 @@ def _forget_modules() -> None:
     for name in list(sys.modules):
         if name.partition(".")[0] in stale:
             del sys.modules[name]
+    for entry in list(filter(_is_users, sys.path_importer_cache)):
+        del sys.path_importer_cache[entry]
 
 
 def _find_uncached(entry: str) -> machinery.FileFinder:

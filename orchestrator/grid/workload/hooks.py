@@ -186,7 +186,7 @@ class Hooks:
         given = {name: text for name, text in zip(names, texts, strict=True) if text is not None}
         try:
             stored = {name: json.loads(text) for name, text in given.items()}
-            return self.workload.typed(stored).get(top, MISSING)
+            return self.workload.parameters.typed(stored).get(top, MISSING)
         except ParameterError as error:
             known = [self.places[key] for key in given.items() if key in self.places]
             self.mistakes.add(known[0] if known else self.place, str(error))

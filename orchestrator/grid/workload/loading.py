@@ -53,10 +53,6 @@ class Workload:
         stored = self.parameters.stored_defaults()
         return {n: encode(stored[n]) if n in stored else None for n in self.parameters.leaves}
 
-    def typed(self, params: Mapping[str, Any]) -> dict[str, Any]:
-        """New annotated values for some or all of a cell's stored values."""
-        return self.parameters.typed(params)
-
     def call(self, params: Mapping[str, Any], trial: Trial) -> None:
         """Runs the function on a cell's stored values, and records what it returns."""
         assert self.function is not None, "a command is run from its argv"
@@ -77,11 +73,6 @@ class Workload:
                 f"{self.name} returned a {type(result).__name__}; return a dict of metrics "
                 'such as {"error": 0.1}, one number, or None'
             )
-
-    def argv(self, params: Mapping[str, Any], seed: int) -> list[str]:
-        """A command's arguments for a cell's stored values."""
-        assert self.command is not None
-        return self.command.argv(params, seed)
 
 
 _last: list[tuple[Grid, Workload]] = []

@@ -89,11 +89,8 @@ class Parameters:
 
     def stored_defaults(self) -> dict[str, Any]:
         """The defaults that JSON can hold. The others stay out of a cell."""
-        defaults: dict[str, Any] = {}
-        for name, default in self.leaves.items():
-            if _is_storable(default):
-                defaults[name] = storable(default, self.annotation(name))
-        return defaults
+        known = ((name, value) for name, value in self.leaves.items() if _is_storable(value))
+        return {name: storable(value, self.annotation(name)) for name, value in known}
 
     def typed(self, params: Mapping[str, Any]) -> dict[str, Any]:
         """New annotated values, by the function's own names, for flat stored values."""

@@ -67,7 +67,7 @@ def imported_names(files: Sequence[Path], folder: Path) -> set[str]:
     return {
         name.partition(".")[0]
         for file in source_files(files, folder)
-        for level, name in _imports(*_source(file))
+        for level, name in _imports(file)
         if level == 0
     }
 
@@ -99,7 +99,7 @@ def _search_path(start: Path, folder: Path) -> tuple[list[Path], str | None]:
 
 
 def _imported_files(file: Path, roots: list[Path], package: str | None) -> Iterator[Path]:
-    for level, name in _imports(*_source(file)):
+    for level, name in _imports(file):
         parts = name.split(".")
         if level == 0 and (parts[0] == "orchestrator" or package not in (None, parts[0])):
             continue
@@ -112,14 +112,14 @@ def _imported_files(file: Path, roots: list[Path], package: str | None) -> Itera
                 yield module.with_name(f"{module.name}.py")
 
 
-def _source(file: Path) -> tuple[bytes, bool]:
-    return file.read_bytes(), file.suffix == ".py"
+def _imports(file: Path) -> tuple[tuple[int, str], ...]:
+    """How many dots lead each import, and the dotted name that may be a module."""
+    return _imports_in(file.read_bytes()) if file.suffix == ".py" else ()
 
 
 @functools.lru_cache(maxsize=1024)
-def _imports(content: bytes, is_python: bool) -> tuple[tuple[int, str], ...]:
-    """How many dots lead each import, and the dotted name that may be a module."""
-    tree = parsed(content) if is_python else None
+def _imports_in(content: bytes) -> tuple[tuple[int, str], ...]:
+    tree = parsed(content)
     imports: list[tuple[int, str]] = []
     # Only statements are visited, which are a tenth of the tree. The list grows as it is walked.
     statements: list[ast.AST] = [tree] if tree else []

@@ -37,7 +37,7 @@ class TrialFolder:
         files: Files,
         assignment: Assignment,
         grid: str,
-        scratch: Path | None,
+        scratch: Path,
         every: float,
         stop: threading.Event,
         warn: Callable[[str], None],
@@ -59,9 +59,8 @@ class TrialFolder:
             shutil.rmtree(home, ignore_errors=True)
             home.mkdir(mode=0o700)
             self.path.mkdir()
-            if scratch is not None:
-                (scratch / _LINK).unlink(missing_ok=True)
-                (scratch / _LINK).symlink_to(home)
+            (scratch / _LINK).unlink(missing_ok=True)
+            (scratch / _LINK).symlink_to(home)
             self._mirror = Mirror(self._files, name, self.path)
         self._grid, self._attempt = grid, attempt.attempt
         self._stop, self._warn = stop, warn

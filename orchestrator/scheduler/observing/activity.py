@@ -6,6 +6,7 @@ import math
 import os
 from collections import defaultdict
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from orchestrator.dependencies.digests import Version
 from orchestrator.scheduler.observing.hook import access_log, events
@@ -33,6 +34,7 @@ class Activity:
     """With the version for which it was last noted what the file was made from."""
     listed: set[str] = field(default_factory=set)
     crashed: list[str] = field(default_factory=list)
+    """The names of the scripts that an exception has ended."""
     kept_bytes: dict[str, float] = field(default_factory=dict)
     """By real path, the least that was left of a file's content when it was opened for writing.
     A file that was read first counts as kept, since that is how pandas adds a row."""
@@ -46,7 +48,7 @@ class Activity:
         elif event.kind == events.LISTED:
             self.listed.add(path)
         elif event.kind == events.CRASH:
-            self.crashed.append(os.path.realpath(path))
+            self.crashed.append(Path(path).resolve().name)
         elif event.kind == events.WRITE:
             self.writes.setdefault(path, None)
             kept: float = 0 if event.detail == access_log.REPLACE else event.size
@@ -60,6 +62,9 @@ class Activity:
             reads = self.reads.setdefault(path, [])
             if not any(_is_repeat(event, earlier) for earlier in reads):
                 reads.append(event._replace(detail=None))
+
+    def only_named(self) -> set[str]:
+        return self.at_start.keys() - self.reads.keys()
 
     def accessed(self, *kinds: str) -> list[str]:
         return list({path: None for kind in kinds for path in self.accesses.get(kind, ())})

@@ -90,7 +90,9 @@ class Observer:
         self._no_paths: set[str] = set()
         self._sent: set[str] = set()
         self._own_packages = {"python": platform.python_version()}
-        self._own_packages |= {name: metadata.version(name) for name in _installed("orch", "ray")}
+        for name in ("orch", "ray"):
+            with contextlib.suppress(metadata.PackageNotFoundError):
+                self._own_packages[name] = metadata.version(name)
         self._packages = dict(self._own_packages)
         os.environ[audit_hook.VARIABLE] = self._settings.encoded()
         if grid.command is None:
@@ -167,16 +169,14 @@ class Observer:
             kept = self._activity.kept_bytes.get(os.path.realpath(log))
             if kept is not None:
                 return kept >= size
-            return self._activity.named.appends_to(
-                self._project.users_path(os.path.normpath(log)) or ""
-            )
+            path = self._project.users_path(os.path.normpath(log))
+            return self._activity.named.appends_to(path or "")
 
     def crashed_script(self) -> str | None:
         """One that ended with an exception, behind a shell that went on as if it had not."""
         with self.lock:
             self._take_events()
-            names = (Path(script).name for script in self._activity.crashed)
-            return next((name for name in names if name in self._unchecked), None)
+            return next((name for name in self._activity.crashed if name in self._unchecked), None)
 
     def so_far(self) -> Dependencies:
         """What the attempt depends on up to now."""
@@ -291,13 +291,12 @@ class Observer:
         """With what `track` adds, by their paths from the grid's folder."""
         patterns, tracked = self._files.tracked(self._activity)
         own = self._project.relative(tracked | self._read()) | patterns
-        own |= self._carry_over.outdated(own, self._unopened())
-        return own
+        return own | self._carry_over.outdated(own, self._unopened())
 
     def _unopened(self) -> set[str]:
         """What counts for this attempt, although it was not seen to read it."""
-        only_named = self._activity.at_start.keys() - self._activity.reads.keys()
-        return {*map(self._project.from_home, only_named), *self._project.track.added}
+        named = map(self._project.from_home, self._activity.only_named())
+        return {*named, *self._project.track.added}
 
     def _note_outputs(self) -> None:
         note_outputs(self._activity, lambda: self._with_carried(self._read()))
@@ -309,10 +308,8 @@ class Observer:
         return {on_node(path, read.is_pattern): read for path, read in carried.items()} | files
 
     def _unseen_scripts(self) -> list[str]:
-        unread = self._activity.at_start.keys() - self._activity.reads.keys()
-        return sorted(
-            path for path in unread if path.endswith(".py") and self._project.counts(path)
-        )
+        scripts = (path for path in self._activity.only_named() if path.endswith(".py"))
+        return sorted(filter(self._project.counts, scripts))
 
     def _record(self, own: dict[str, Read]) -> Dependencies:
         files = self._carry_over.counted(self._values, own) if self._is_observed else {}
@@ -330,11 +327,7 @@ class Observer:
         unseen = self._unseen_scripts() if self._workload.command and not ran_python else []
         if unseen:
             return _UNOBSERVED.format(self._project.from_home(unseen[0]))
-        unmatched = (
-            each for each in self._project.track.added if record.files[each].digest == ABSENT
-        )
-        return next(map(_UNMATCHED.format, unmatched), None)
-
-
-def _installed(*names: str) -> list[str]:
-    return [name for name in names if any(metadata.distributions(name=name))]
+        for pattern in self._project.track.added:
+            if record.files[pattern].digest == ABSENT:
+                return _UNMATCHED.format(pattern)
+        return None

@@ -57,7 +57,7 @@ class FileHistory:
 
     def reported_with(self, began: int) -> str | None:
         """A rival that wrote this log, or took its metrics from it, while this attempt ran."""
-        for _ in self._own(REPORTED):
+        if self._own(REPORTED):
             for rival in self._rivals_that(self._entries, REPLACE, APPEND):
                 if self._ran_after(rival, began):
                     return rival
@@ -71,7 +71,7 @@ class FileHistory:
         """A rival whose writing this attempt may have read in place of its own."""
         for index, read in self._own(READ):
             rival = self._appender_before(index) if read.sample else None
-            if rival is None and self._has_differed():
+            if rival is None and read.modified >= 0 and self._has_differed():
                 rival = self._replacer_before(index, read)
             if rival is not None:
                 return rival
@@ -104,7 +104,7 @@ class FileHistory:
     def _replacer_before(self, index: int, read: Entry) -> str | None:
         before = self._entries[:index]
         has_written = any(e.attempt == self._attempt and e.kind == REPLACE for e in before)
-        for rival in self._rivals_that(before, REPLACE) if read.modified >= 0 else ():
+        for rival in self._rivals_that(before, REPLACE):
             if self._was_running(rival, index):
                 return rival
             # If the file has changed since the rival ended, its content is no longer the rival's.

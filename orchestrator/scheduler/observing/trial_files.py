@@ -85,9 +85,7 @@ class TrialFiles:
             guessed += self._unobserved_in(folder, activity)
         for pattern in {*guessed, *filter(None, covering.values())}:
             listing = self._listing(pattern)
-            is_output = pattern in guessed and not activity.writes.keys().isdisjoint(
-                listing.members
-            )
+            is_output = pattern in guessed and activity.writes.keys() & listing.members
             if listing.members and not is_output:
                 files[pattern] = _pattern_as_read(listing, activity)
         return {path: read for path, read in files.items() if read is not None}
@@ -115,9 +113,8 @@ class TrialFiles:
             is_optional = suffix_of(path) in CONFIGURATION and now.size < 0
             return Read(ABSENT) if is_optional else None
         is_new = path in activity.reads and found[0].changed >= activity.began - CLOCK_TICK
-        if (is_new or now.modified != found[0].modified) and self._is_unseen_output(
-            found, now, activity
-        ):
+        has_changed = is_new or now.modified != found[0].modified
+        if has_changed and self._is_unseen_output(found, now, activity):
             return None
         reads = [self._as_read(event, now) for event in found]
         return reads[0] if len({read.digest for read in reads}) == 1 else Read(UNSTEADY)

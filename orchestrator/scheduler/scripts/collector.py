@@ -104,10 +104,7 @@ class Collector:
             self._files_at = started + FILE_SECONDS
         self._save_history(changed)
         if changed:
-            logs = self._fleeting_logs()
-            for files in self._files:
-                logs |= files.logs()
-            rows = continued(self._earlier, merged(logs.values(), self._sources))
+            rows = continued(self._earlier, merged(self._logs().values(), self._sources))
             for step in self._trial.metric_log.replace(rows):
                 self._trial.logged(step)
         self._look_at = started + min(MOST_REST, REST_PER_LOOK * (time.monotonic() - started))
@@ -119,29 +116,29 @@ class Collector:
         self.collect(now=True, final=ended_well)
         self._warn()
         if ended_well:
-            for cause, source in islice(self._shortfalls(), 1):
+            for cause, source in self._shortfalls():
                 raise BadMetrics(f"metrics: {cause}", f"metrics {source}")
 
     def paths(self) -> list[Path]:
         """The files from which this attempt's rows were read."""
         return [path for files in self._files for path in files.readers]
 
-    def _fleeting_logs(self) -> dict[str, list[Row]]:
-        """Those that end with this attempt."""
+    def _logs(self, *, only_fleeting: bool = False) -> dict[str, list[Row]]:
+        """The fleeting ones are those that the next attempt will not find in the folder."""
         wandb = self._wandb.log() if self._wandb else []
-        return {OWN_FILE: self._own.rows, "stdout": self.printed.rows, WANDB.kind: wandb}
+        logs = {OWN_FILE: self._own.rows, "stdout": self.printed.rows, WANDB.kind: wandb}
+        for files in self._files:
+            logs |= files.logs(only_elsewhere=only_fleeting)
+        return logs
 
     def _save_history(self, changed: bool) -> None:
         if self._history is not None and self._history.is_due(changed):
-            logs = self._fleeting_logs()
-            for files in self._files:
-                logs |= files.logs(only_elsewhere=True)
-            self._history.save(logs)
+            self._history.save(self._logs(only_fleeting=True))
 
     def _warn(self) -> None:
-        kinds: dict[str, type] = {}
+        is_text: dict[str, bool] = {}
         for (_, _, name), value in self._trial.values.items():
-            if kinds.setdefault(name, kind := str if isinstance(value, str) else float) is not kind:
+            if is_text.setdefault(name, isinstance(value, str)) != isinstance(value, str):
                 self._trial.warning = (
                     f'In a script\'s log, "{name}" is a number at some steps and text at others. '
                     "`orch export --steps` shows them."

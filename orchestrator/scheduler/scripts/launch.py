@@ -146,10 +146,8 @@ class Script:
             python_path.insert(0, str(stand_in))
         if len(python_path) > 1:
             variables["PYTHONPATH"] = os.pathsep.join(filter(None, python_path))
-        config, config_file = (
-            command.wandb_config(params, trial.seed),
-            metrics.with_name("args.json"),
-        )
+        config = command.wandb_config(params, trial.seed)
+        config_file = metrics.with_name("args.json")
         if config is not None:
             variables |= hand_over_config(config, config_file)
         argv = command.argv(

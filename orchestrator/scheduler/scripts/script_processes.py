@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -68,8 +69,9 @@ class Background:
             self._exited = self._idle_since = now
             self._cpu_then = _cpu_seconds(self.left)
         if now - self._exited > NOTICE_SECONDS and not self._notice:
+            names = ", ".join(sorted(set(_ask(self.left, psutil.Process.name).values())))
             self._trial.warning = self._notice = (
-                f"The command exited and left {_names(self.left)} running. A trial goes on while "
+                f"The command exited and left {names} running. A trial goes on while "
                 "such processes compute or report metrics, and then ends them. To leave no "
                 "doubt, have the command wait for them or end them."
             )
@@ -121,34 +123,27 @@ def end_script(
 
 def _children_first(processes: Iterable[psutil.Process]) -> list[psutil.Process]:
     """In this order each one still has its parents when it is looked at."""
-    depths = {}
-    for process in processes:
-        with contextlib.suppress(psutil.Error):
-            depths[process] = len(process.parents())
-    return sorted(depths, key=lambda process: -depths[process])
+    parents = _ask(processes, psutil.Process.parents)
+    return sorted(parents, key=lambda process: -len(parents[process]))
 
 
 def _any_alive(processes: Iterable[psutil.Process]) -> bool:
-    for process in processes:
-        with contextlib.suppress(psutil.Error):
-            if process.status() != psutil.STATUS_ZOMBIE:
-                return True
-    return False
+    statuses = _ask(processes, psutil.Process.status).values()
+    return any(status != psutil.STATUS_ZOMBIE for status in statuses)
 
 
 def _cpu_seconds(processes: Iterable[psutil.Process]) -> float:
     """With that of their children which have ended."""
-    total = 0.0
-    for process in processes:
-        with contextlib.suppress(psutil.Error):
-            times = process.cpu_times()
-            total += times.user + times.system + times.children_user + times.children_system
-    return total
+    times = _ask(processes, psutil.Process.cpu_times).values()
+    return float(sum(t.user + t.system + t.children_user + t.children_system for t in times))
 
 
-def _names(processes: Iterable[psutil.Process]) -> str:
-    names = set()
+def _ask(
+    processes: Iterable[psutil.Process], question: Callable[[psutil.Process], Any]
+) -> dict[psutil.Process, Any]:
+    """The answers of those that are still there."""
+    answers = {}
     for process in processes:
         with contextlib.suppress(psutil.Error):
-            names.add(process.name())
-    return ", ".join(sorted(names))
+            answers[process] = question(process)
+    return answers

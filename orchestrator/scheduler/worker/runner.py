@@ -78,7 +78,7 @@ class Runner:
         defaults = self.workload.parameters.stored_defaults()
         full = (defaults | cell for cell in cells)
         stored = ({name: cell[name] for name in names if name in cell} for cell in full)
-        return [dict.fromkeys(names) | self.workload.typed(values) for values in stored]
+        return [dict.fromkeys(names) | self.workload.parameters.typed(values) for values in stored]
 
     def call(self, params: Params, trial: Trial, judge: Judge | None = None) -> str | None:
         """Runs the workload. Returns why `stop_if` or the judge ended it, if either did."""

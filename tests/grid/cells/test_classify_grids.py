@@ -41,7 +41,7 @@ def test_folders_that_are_named_like_numbers_keep_their_names(project, folder_gr
         ('"1.0"', None),
         ('"2019"', "in-distribution"),
     ]
-    assert project.workload.typed({"target": "01"}) == {"target": "01"}
+    assert project.workload.parameters.typed({"target": "01"}) == {"target": "01"}
 
 
 def test_a_domain_that_lost_its_zero_is_to_be_quoted(project, folder_grid):

@@ -33,7 +33,7 @@ def test_a_sweep_file_is_shown_as_a_grid_that_passes_the_same_arguments(project)
     grid = shown_grid(project.error(SWEEP.replace("METHOD", "grid") + "# workload:"))
     cells = project.params(grid)
     assert len(cells) == 12 and 'better: "higher"' in grid and "metrics: wandb" in grid
-    arguments = project.workload.argv(cells[0], 1)[2:]
+    arguments = project.workload.command.argv(cells[0], 1)[2:]
     assert arguments == ["--epochs=3", "--amp=True", "--optim={'name': 'adam'}", "--seed=1"]
     config = {"epochs": 3, "amp": True, "optim": {"name": "adam"}, "seed": 1}
     assert project.workload.command.wandb_config(cells[0], 1) == config
@@ -60,7 +60,7 @@ def test_each_of_the_agents_macros_keeps_its_spelling(project, macro, arguments)
     [cell], differences = translated(
         project, parameters, more=f"command: ['${{program}}', '{macro}']"
     )
-    assert " ".join(project.workload.argv(cell, 4)).partition("train.py ")[2] == arguments
+    assert " ".join(project.workload.command.argv(cell, 4)).partition("train.py ")[2] == arguments
     assert project.workload.command.wandb_config(cell, 4)["seed"] == 4 and not differences
 
 
@@ -119,7 +119,7 @@ command: ['${env}', '${interpreter}', '${program}', '${args_no_hyphens}']
     cells = project.params(shown_grid(message))
     assert {cell["layers"] for cell in cells} == {1, 2}
     assert all(1e-4 <= cell["lr"] <= 1e-2 for cell in cells)
-    assert "seed=1" in project.workload.argv(cells[0], 1)
+    assert "seed=1" in project.workload.command.argv(cells[0], 1)
 
 
 @pytest.mark.parametrize(

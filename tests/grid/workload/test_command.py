@@ -11,7 +11,7 @@ from orchestrator.grid.workload.loading import load_workload
 
 def commands(project, text, *sets):
     cells = project.params(text, *sets)
-    return [shlex.join(project.workload.argv(params, 3)[2:]) for params in cells]
+    return [shlex.join(project.workload.command.argv(params, 3)[2:]) for params in cells]
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,7 @@ def test_hydra_reads_each_override_as_the_value_that_the_grid_gave(project):
               'back\', '\''q', é, /data/x.pt, "${lr}", [], [a b, [1], {k: "v,w"}]]
         """
     )
-    overrides = [project.workload.argv(params, 0)[-1] for params in cells]
+    overrides = [project.workload.command.argv(params, 0)[-1] for params in cells]
     read = [override.value() for override in OverridesParser.create().parse_overrides(overrides)]
     assert len(cells) == 19 and repr(read) == repr([params["x"] for params in cells])
 
@@ -75,7 +75,7 @@ def test_in_the_trials_folder_code_and_configuration_are_still_found(project):
     text = "command: python train.py --config=conf/a.yaml {here}/data out.yaml\nworkdir: trial"
     [params], here = project.params(text), project.folder
     expected = [f"{here}/train.py", f"--config={here}/conf/a.yaml", f"{here}/data", "out.yaml"]
-    assert project.workload.argv(params, 0)[1:] == expected
+    assert project.workload.command.argv(params, 0)[1:] == expected
     project.expand("command: python {here}/train.py")
     assert (project.workload.name, project.workload.files) == ("train", (here / "train.py",))
 
@@ -142,7 +142,7 @@ def test_a_number_that_names_a_hydra_config_group_is_passed_as_text(project):
         "command: python src/train.py {overrides}\nparams: {depth: 18, width: 18}"
     )
     with initialize_config_dir(str(project.folder / "settings"), version_base=None):
-        composed = compose("main", project.workload.argv(cell, 0)[2:])
+        composed = compose("main", project.workload.command.argv(cell, 0)[2:])
     assert composed == {"depth": {"layers": 18}, "width": 18}
 
 

@@ -158,7 +158,7 @@ params: {tag: "a b; $(c) {seed}", optim: {lr: 1e-3}}
 def test_each_value_of_a_command_is_one_argument(project):
     [params] = project.params(COMMAND)
     expected = ["--tag", "a b; $(c) {seed}", "optim.lr=0.001", "--seed=3", "${a}", "{b}"]
-    assert project.workload.argv(params, 3) == ["python", "train.py", *expected]
+    assert project.workload.command.argv(params, 3) == ["python", "train.py", *expected]
     assert (project.workload.name, project.workload.files) == (
         "train",
         (project.folder / "train.py",),
@@ -220,7 +220,7 @@ def test_a_value_arrives_as_it_was_written(project, signature, written, expected
 )
 def test_a_command_gets_floats_as_floats(project, axis, expected):
     cells = project.params(f"command: python train.py {{x}}\naxes: {{x: {axis}}}")
-    assert [project.workload.argv(params, 0)[-1] for params in cells] == expected
+    assert [project.workload.command.argv(params, 0)[-1] for params in cells] == expected
 
 
 @pytest.mark.parametrize("spec", [":.2f", ":03d", ":g", "!r"])

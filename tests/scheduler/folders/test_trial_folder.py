@@ -33,7 +33,7 @@ def begin(store, tmp_path, monkeypatch):
         earlier = list_states(store, OPEN).get("t", [None])[-1]
         assignment = Assignment(0, [], attempt, None, False, None, {}, folder=earlier)
         files, stop = store if in_place else PatientFiles(store, 0), threading.Event()
-        attempts.append(TrialFolder(files, assignment, "grid", None, every, stop, pytest.fail))
+        attempts.append(TrialFolder(files, assignment, "grid", node, every, stop, pytest.fail))
         return attempts[-1], stop
 
     yield begin
@@ -58,7 +58,7 @@ def test_a_folder_that_could_not_be_sent_outlasts_the_next_attempt_on_its_node(s
         earlier = list_states(store, OPEN).get("t", [None])[-1]
         assignment = Assignment(0, [], attempt, None, False, None, {}, folder=earlier)
         files = PatientFiles(store, 0)
-        return TrialFolder(files, assignment, "grid", None, 600, threading.Event(), pytest.fail)
+        return TrialFolder(files, assignment, "grid", tmp_path, 600, threading.Event(), pytest.fail)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("tempfile.tempdir", str(tmp_path))

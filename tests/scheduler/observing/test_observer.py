@@ -71,7 +71,7 @@ def observe(lab, command, keys="", meanwhile=None, trial="t", **params):
     """`meanwhile` is called when the script prints a line, and the script then gets one."""
     with attempt(lab, command, keys, trial, **params) as (observer, workload):
         pipes = dict.fromkeys(["stdin", "stdout"], subprocess.PIPE)
-        with subprocess.Popen(workload.argv(params, 0), cwd=lab.folder, **pipes) as script:
+        with subprocess.Popen(workload.command.argv(params, 0), cwd=lab.folder, **pipes) as script:
             if meanwhile:
                 script.stdout.readline()
                 meanwhile()
@@ -381,7 +381,7 @@ def test_a_prepared_file_carries_its_origins_to_a_reader_that_ends_before_its_wr
     lab.write("a.py", "open('made.txt').read()")
     lab.write("raw.txt", "1")
     with attempt(lab, "python prepare.py", trial="writer") as (writer, workload):
-        subprocess.run(workload.argv({}, 0), cwd=lab.folder, check=True)
+        subprocess.run(workload.command.argv({}, 0), cwd=lab.folder, check=True)
     threading.Timer(1, writer.look).start()
     assert "raw.txt" in observe(lab, "python a.py").record.files
 

@@ -57,16 +57,15 @@ class TextFile(RowReader):
 class _LineFile(TextFile):
     """Parses each line once, unless the file was written anew."""
 
-    _parsed: bytes | None = None
-    _size = _inherited_size = 0
+    _parsed = b""
+    _size = 0
+    _inherited_size = -1
 
     def read(self, final: bool) -> None:
         data = self._path.read_bytes()
         inherited = self._inherited_part(data)
-        is_same_start = self._parsed is not None and data.startswith(self._parsed)
-        if not is_same_start or len(inherited) != self._inherited_size:
+        if len(inherited) != self._inherited_size or not data.startswith(self._parsed):
             self._begin()
-            self._parsed = b""
             # For the header. A torn last line goes too, or it would spoil the next writer's.
             self._parse(inherited, final=True)
             self.inherited_rows, self.rows, self.problems = self.rows, [], []
@@ -79,11 +78,11 @@ class _LineFile(TextFile):
 
     def _begin(self) -> None:
         self.rows, self.problems = [], []
-        self._number = 0
+        self._parsed, self._number = b"", 0
 
     def _parse(self, data: bytes, final: bool) -> None:
         end = len(data) if final else max(map(data.rfind, _LINE_ENDS)) + 1
-        start = len(self._parsed or b"")
+        start = len(self._parsed)
         self._parsed = data[: max(start, end)]
         for line in data[start:end].splitlines(keepends=True):
             self._number += 1
