@@ -49,14 +49,15 @@ def note_outputs(activity: Activity, dependencies: Callable[[], Mapping[str, Rea
             remember(os.path.realpath(output), _SUBJECT, note)
 
 
-def wait_for_writers(activity: Activity) -> None:
+def wait_for_writers(activity: Activity, has_running_writer: Callable[[str], bool]) -> None:
     """A trial that is still running notes its outputs a moment after it has written them."""
     of_other_trials = activity.accesses.get(READ, ())
     for path, event in _prepared(activity).items() if of_other_trials else ():
+        real = os.path.realpath(path)
         deadline = min(event.modified, event.at) / 1e9 + PATIENCE_SECONDS
-        while os.path.realpath(path) in of_other_trials and time.time() < deadline:
-            _, noted, _ = recall(os.path.realpath(path), _SUBJECT) or (0, -1, [])
-            if noted >= event.modified or Version.of(path).size < 0:
+        while real in of_other_trials and time.time() < deadline:
+            _, noted, _ = recall(real, _SUBJECT) or (0, -1, [])
+            if noted >= event.modified or Version.of(path).size < 0 or not has_running_writer(real):
                 break
             time.sleep(0.05)
 

@@ -202,7 +202,7 @@ class Observer:
     def _observed(self) -> Observed:
         with self.paused():
             if self._is_observed:
-                wait_for_writers(self._activity)
+                wait_for_writers(self._activity, self.shared_files.has_running_writer)
             own = self._own()
             record = self._record(own)
             warning = self._warning(record)

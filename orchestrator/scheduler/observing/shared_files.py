@@ -90,6 +90,11 @@ class SharedFiles:
                 self._add(access_log.END, path)
         self._announce("")
 
+    def has_running_writer(self, path: str) -> bool:
+        with contextlib.suppress(OSError):
+            return self._history(path).has_running_writer()
+        return False
+
     def _announce(self, attempt: str) -> None:
         self._attempt = attempt
         lines = os.fsencode(f"{self._logs}\n{self._store}\n{attempt}\n")

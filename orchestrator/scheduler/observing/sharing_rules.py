@@ -82,6 +82,10 @@ class FileHistory:
         rivals = self._rivals_that(self._entries, REPLACE)
         return bool(self._own(REPLACE) and rivals) and self._has_differed()
 
+    def has_running_writer(self) -> bool:
+        writers = self._rivals_that(self._entries, REPLACE, APPEND)
+        return any(self._was_running(rival, len(self._entries)) for rival in writers)
+
     def _appender_before(self, index: int) -> str | None:
         """For an attempt that appends and then reads back, one whose lines are in the file too."""
         before = self._entries[:index]

@@ -386,6 +386,15 @@ def test_a_prepared_file_carries_its_origins_to_a_reader_that_ends_before_its_wr
     assert "raw.txt" in observe(lab, "python a.py").record.files
 
 
+def test_a_reader_does_not_wait_for_a_writer_that_has_ended(lab):
+    lab.write("prepare.py", "for n in range(200): open(f'{n}.txt', 'w').write('1')")
+    lab.write("a.py", "open('199.txt').read()")
+    observe(lab, "python prepare.py", trial="writer")
+    clock = SimpleNamespace(time=time.time, sleep=lambda _: pytest.fail("it waits"))
+    with mock.patch("orchestrator.scheduler.observing.derived_files.time", clock):
+        assert "199.txt" in observe(lab, "python a.py").record.files
+
+
 def test_a_python_that_cannot_be_observed_is_named_and_its_imports_count(lab):
     lab.write("a.py", "import model")
     lab.write("model.py", "")
