@@ -1,9 +1,9 @@
-"""Follows a release's examples, and writes what they gave to `seen.json`.
+"""Follows a release's examples, and writes what they gave to each folder's `seen.json`.
 
     python follow.py 0.1 readme tutorial+store
 
 Each argument gets a folder, in which the sections that it names are followed in order. Any release
-can run this script, and that is how its `recorded.json` was made. All commands run in this one
+can run this script, and its `recorded.json` is what it wrote. All commands run in this one
 process, and each submit on one worker, since every further process takes a second to start.
 """
 
@@ -65,7 +65,7 @@ def orch(words):
             main()
         except SystemExit as end:
             assert not end.code, f"orch {shlex.join(words)} gave the exit code {end.code}"
-    print("$ orch", shlex.join(words), "\n" + printed.getvalue(), file=sys.stderr)
+    print("$ orch", shlex.join(words), file=sys.stderr)
     return printed.getvalue()
 
 
@@ -120,9 +120,7 @@ def follow(release, sections):
 
 if __name__ == "__main__":
     release, *folders = sys.argv[1:]
-    by_folder = {}
     for folder in folders:
         Path(folder).mkdir()
         with contextlib.chdir(folder):
-            by_folder[folder] = follow(release, folder.split("+"))
-    Path("seen.json").write_text(json.dumps(by_folder))
+            Path("seen.json").write_text(json.dumps(follow(release, folder.split("+"))))

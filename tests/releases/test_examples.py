@@ -38,6 +38,11 @@ def unbold_what_a_rival_beats(expected):
             rows[number] = re.sub(r"\\textbf{(.*?)}", r"\1", row)
 
 
+def name_the_columns_axis(expected):
+    rows = expected["paper+report+statistics"]["export bench --summary -o table.tex"]
+    rows.insert(0, r" & \multicolumn{2}{c}{dataset} \\")
+
+
 def move_the_tuned_grids_seeds(expected):
     outcomes = expected["tuning"]
     cells = outcomes["export --ids -o cells.csv"]
@@ -49,6 +54,7 @@ UPGRADE_STEPS = {
     "all gave the same number has no interval": blank_the_intervals_of_copies,
     "has the verdict `not compared`": add_the_effect_that_cannot_be_compared,
     "An entry is bold unless any other": unbold_what_a_rival_beats,
+    "a further header row": name_the_columns_axis,
     "leaves out the seed that chose the winners": move_the_tuned_grids_seeds,
 }
 """Words of the changelog, and what that step changes in the recorded outcomes."""
@@ -71,8 +77,13 @@ def test_the_examples_give_the_recorded_tables_ids_and_json(cluster_lab):
     for apply in UPGRADE_STEPS.values():
         apply(expected)
     script = [sys.executable, "-P", follow.__file__]
-    cluster_lab.finish(cluster_lab.start("0.1", *expected, command=script))
-    seen = json.loads((cluster_lab.folder / "seen.json").read_text())
+    # A submit of such short trials mostly waits, so three go side by side.
+    shares = [list(expected)[first::3] for first in range(3)]
+    for process in [cluster_lab.start("0.1", *share, command=script) for share in shares]:
+        cluster_lab.finish(process)
+    seen = {
+        name: json.loads((cluster_lab.folder / name / "seen.json").read_text()) for name in expected
+    }
     changed = list(differences(expected, seen))
     assert not changed, "\n".join(changed)
 
