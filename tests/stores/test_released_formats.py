@@ -112,3 +112,53 @@ def test_its_killed_submit_resumes_and_its_prerequisite_still_serves(cluster_lab
     lab.orch("submit", "tuned.yaml", "--set", "depth=2")
     assert lab.export()["score"].to_list() == [102]
     assert lab.records().filter(grid="tuned").height == 3
+
+
+def test_a_store_of_release_0_2_opens_whole(lab):
+    """It has stages, `Examples`, two grids of one name, and an edit accepted for one cell."""
+    with_store(lab, "format-1-stages")
+    for _ in ("as it was written", "after a gc"):
+        assert counts_by_grid(lab) == {
+            **dict.fromkeys(["evaluate", "sweep@vision", "theirs"], (2, 0, 0)),
+            "pretrain": (4, 0, 0),
+            "sweep@speech": (2, 0, 1),
+            "old": (3, 0, 0),
+            "climb": (1, 1, 0),
+        }
+        scores = lab.export("evaluate").select("accuracy", "error", "base.chosen_lr")
+        assert scores.rows() == [(0.5, 0.5, "2"), (0.525, 0.475, "2")]
+        accuracy = lab.export("evaluate", "--summary").filter(metric="accuracy")
+        interval = accuracy.select("test_set", "low", "high").row(0)
+        assert interval == pytest.approx((True, 0.340604, 0.684396), abs=1e-6)
+        steps = lab.export("sweep@vision", "--steps").select("step", "loss")
+        assert steps.rows() == [(1, 3), (2, 6), (3, 3), (1, 30), (2, 60)]
+        status = lab.status("sweep@vision")
+        assert (status["stopped_early"], status["cancelled"]) == (1, 1)
+        assert "+UNUSED = 1" in lab.read("diff", "sweep@speech")
+        assert lab.export("old")["acc"].to_list() == [0.5, 0.75, 0.25]
+        assert lab.export("theirs")["score"].to_list() == [10, 20]
+        assert lab.export("climb")["level"].to_list() == [12]
+        lab.read("gc", "--yes")
+
+
+@pytest.mark.parametrize(
+    ("file", "stale"),
+    [
+        ("settings.json", {"pretrain": 4, "evaluate": 2}),
+        ("numbers.txt", {"pretrain": 4, "evaluate": 2, "sweep@speech": 2, "sweep@vision": 2}),
+    ],
+)
+def test_its_results_know_what_they_read(lab, file, stale):
+    with_store(lab, "format-1-stages").edit(file, "2", "7")
+    found = {name: counts[2] for name, counts in counts_by_grid(lab).items() if counts[2]}
+    assert found == {"sweep@speech": 1} | stale
+
+
+def test_its_stage_its_killed_submit_and_its_search_go_on(cluster_lab):
+    lab = with_store(cluster_lab, "format-1-stages")
+    lab.orch("submit", "evaluate.yaml", "--set", "split=val", "--workers", 1)
+    assert lab.export()["accuracy"].to_list() == [0.5, 0.525]
+    assert lab.records().filter(grid="pretrain").height == 4
+    lab.orch("submit", "climb.yaml")
+    assert lab.export().select("level", "start").rows() == [(12, 0), (22, 2)]
+    assert "Going on from the 1 candidate" in lab.orch("tune", "race.yaml", "--workers", 1).stderr

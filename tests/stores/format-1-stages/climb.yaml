@@ -1,0 +1,3 @@
+workload: climb.py:train
+axes: {height: [10, 20]}
+resources: {gpu: 0}

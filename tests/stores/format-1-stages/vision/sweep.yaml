@@ -1,0 +1,6 @@
+command: python vision.py {lr}
+axes: {lr: [1, 10, 100]}
+metrics: {stdout: 'step (?P<step>\d+) loss (?P<loss>\d+)'}
+stop_if: {loss: {above: 50}}
+track: [../numbers.txt]
+resources: {gpu: 0}
