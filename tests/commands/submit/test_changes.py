@@ -138,6 +138,8 @@ def test_a_report_sees_an_edit_that_no_submit_has_seen(lab):
     lab.orch("submit", "grid.yaml")
     lab.edit("data/numbers.txt", "3", "4")
     assert "stale" in lab.orch("report", "grid.yaml").stdout
+    assert "stale" in lab.orch("report").stdout
+    lab.edit("data/numbers.txt", "4", "3")
     assert "stale" not in lab.orch("report").stdout
     lab.edit("scaling.py", "2 *", "3 *")
     assert "stale" in lab.orch("report").stdout

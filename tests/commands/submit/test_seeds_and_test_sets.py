@@ -27,8 +27,8 @@ def test_examples_reach_the_intervals_from_functions_and_scripts_and_through_a_m
     lab.write("function.yaml", "workload: score.py:run\nseeds: 5\nselect: {max: val}")
     lab.write("script.yaml", "command: python score.py {seed}\nseeds: 5")
 
-    def interval(*words):
-        summary = lab.export(*words, "--summary").filter(metric="accuracy")
+    def interval(*words, metric="accuracy"):
+        summary = lab.export(*words, "--summary").filter(metric=metric)
         return summary.select("mean", "low", "high").row(0)
 
     for grid in ("function.yaml", "script.yaml"):
@@ -36,6 +36,10 @@ def test_examples_reach_the_intervals_from_functions_and_scripts_and_through_a_m
     mean, low, high = interval("function")
     assert interval("script") == (mean, low, high) and high - mean > 0.06
     assert interval("script.yaml", "--set", "report={uncertainty: seeds}")[2] - mean < 0.04
+    derived = ("function.yaml", "--set", "derived={error: val - accuracy, nats: -ln(1 - error)}")
+    assert interval(*derived, metric="error") == pytest.approx((1 - mean, 1 - high, 1 - low))
+    nats, _, most = interval(*derived, metric="nats")
+    assert most - nats == pytest.approx((high - mean) / mean, rel=0.02)
     assert "more test examples would" in lab.orch("report", "script", "-o", "r.html").stdout
     lab.orch("merge", "results", "--store", "other", "--yes")
     assert interval("script", "--store", "other") == (mean, low, high)
