@@ -204,7 +204,7 @@ def _unused_code(
 
 
 def _is_of_other_file(submit: Submit, file: str | None) -> bool:
-    """The first release saved the submits of two files of one name as those of one grid."""
+    """Version 0.1 saved the submits of two files of one name as those of one grid."""
     theirs = submit.grid.file
     return theirs not in (None, file) and not submit.grid.origin and os.path.lexists(theirs or "")
 
