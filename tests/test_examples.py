@@ -19,6 +19,19 @@ def test_it_is_the_mean_and_every_example_is_in_one_of_twenty_fixed_parts():
     assert sorted(Examples([1, 2, 3]).parts) == [1, 2, 3]
 
 
+def test_with_ids_an_example_keeps_its_part_in_any_order_and_subset():
+    ids = np.arange(1000)
+    whole = Examples(ids == 7, ids=ids)
+    assert whole == 0.001 == pytest.approx(np.mean(whole.parts))
+    assert Examples((ids == 7)[::-1], ids=ids[::-1]).parts == pytest.approx(whole.parts)
+    # Stored parts are paired with new ones, so this must never change.
+    assert np.argmax(whole.parts) == np.argmax(Examples([0, 1], ids=[500, 7]).parts) == 10
+    with pytest.raises(TypeError, match="2 examples, but 1 ids"):
+        Examples([0, 1], ids=["a"])
+    with pytest.raises(TypeError, match=r"as ids, and not 0\.5"):
+        Examples([0, 1], ids=[0.5, 1])
+
+
 def test_a_test_set_that_is_sorted_by_class_does_not_give_parts_of_one_class():
     for labels in ([0] * 500 + [1] * 500, [0, 1] * 500):
         assert np.std(Examples(labels).parts) < 0.1

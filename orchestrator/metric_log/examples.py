@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 import numbers
 import random
 from collections.abc import Callable, Iterable, Mapping, Set
@@ -15,17 +16,22 @@ TEST_PARTS = 20
 class Examples(float):
     """The mean of one number for each test example, such as 1 where a prediction is correct.
 
-    Give the examples in the same order in every trial. Intervals then allow for the test set as
-    well as the seeds. It is a float, and `1 - accuracy` and `100 * accuracy` are `Examples` too.
+    Give the examples in the same order in every trial, or name each with a whole number or a text
+    in `ids`. Intervals then allow for the test set as well as the seeds. It is a float, and
+    `1 - accuracy` and `100 * accuracy` are `Examples` too.
     """
 
     parts: tuple[float, ...]
-    """The mean over each part of the test set. The parts depend on the count of examples alone."""
+    """The mean over each part of the test set. An example's part depends on its id alone, or
+    without ids on its position and the count of examples."""
 
-    def __new__(cls, values: Iterable[Any]) -> Examples:
+    def __new__(cls, values: Iterable[Any], ids: Iterable[int | str] | None = None) -> Examples:
         scores = _scores(values)
+        mean = sum(scores) / len(scores)
+        if ids is not None:
+            return restored(mean, _parts_by_id(scores, ids, mean))
         parts = ([scores[index] for index in part] for part in _partition(len(scores)))
-        return restored(sum(scores) / len(scores), [sum(part) / len(part) for part in parts])
+        return restored(mean, [sum(part) / len(part) for part in parts])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return restored, (float(self), self.parts)
@@ -71,6 +77,23 @@ def _scores(values: Any) -> list[float]:
     if not scores:
         raise TypeError("Examples takes one number for each test example, but got none")
     return scores
+
+
+def _parts_by_id(scores: list[float], ids: Any, mean: float) -> list[float]:
+    """These parts differ in size, so each one's distance from the mean is weighted by its size."""
+    names = ids.tolist() if hasattr(ids, "tolist") else list(ids)
+    if len(names) != len(scores):
+        raise TypeError(f"Examples got {len(scores)} examples, but {len(names)} ids")
+    parts = [mean] * TEST_PARTS
+    for name, score in zip(names, scores, strict=True):
+        if not isinstance(name, numbers.Integral | str):
+            raise TypeError(f"Examples takes whole numbers or texts as ids, and not {name!r}")
+        # Stored parts depend on this hash.
+        digest = hashlib.blake2b(str(name).encode(), digest_size=8).digest()
+        parts[int.from_bytes(digest, "big") % TEST_PARTS] += (
+            (score - mean) * TEST_PARTS / len(scores)
+        )
+    return parts
 
 
 @functools.lru_cache(maxsize=8)

@@ -278,3 +278,16 @@ def test_the_error_and_accuracy_have_the_test_sets_parts():
     # Results from before there were parts were torch's mean, and must keep their bits.
     for hits in (torch.arange(count) % 7 < 3 for count in range(1, 400)):
         assert Examples(hits.double()) == hits.double().mean().item()
+
+
+@pytest.mark.parametrize("tested", [{}, {"M": 25}])
+def test_seeds_agree_on_which_parts_of_the_test_set_are_hard(tested):
+    """Each seed has its own order of the test images, and with `M` its own choice of them."""
+    parts = [
+        logged(run(Trial([{"target": 60, **tested}]), seed=seed, N=320, steps=60))[
+            60, "error"
+        ].parts
+        for seed in range(4)
+    ]
+    correlations = torch.tensor(parts).corrcoef()
+    assert (correlations.sum() - 4) / 12 > 0.3

@@ -60,7 +60,7 @@ class Evaluation:
         )
 
     def _of_target(self, test: Images, validation: Images | None) -> dict[str, float]:
-        accuracy = Examples(self._scores((test,), self._hits)[0])
+        accuracy = Examples(self._scores((test,), self._hits)[0], ids=test.indices)
         metrics = {"error": 1 - accuracy, "accuracy": accuracy, "tested": float(len(test))}
         if validation is not None:
             metrics["target_val_accuracy"] = self._accuracy(validation)
