@@ -161,7 +161,10 @@ def import_reference(reference: str) -> Any:
     imported = importlib.import_module(file.stem)
     found = getattr(imported, "__file__", None) or "a part of Python"
     if Path(found).resolve() != file:
-        raise ImportError(f'{module} and {found} are both the module "{file.stem}"; rename one')
+        raise ImportError(
+            f'{file} was asked for, but the module "{file.stem}" is {found}; rename one of them, '
+            "or correct the path"
+        )
     return getattr(imported, name)
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from orchestrator.trial import CODE_FOLDER
 from tests.lab import Lab
 
 # Tests run side by side, and a library that takes every core slows them all.
@@ -36,6 +37,12 @@ def pytest_runtest_makereport(item, call):
         report.outcome = "failed"
         report.longrepr = f"a skip is a failure in CI: {report.longrepr}"
     return report
+
+
+@pytest.fixture(autouse=True)
+def _no_earlier_grid(monkeypatch):
+    """A test that loads a grid in this process leaves its folder in the environment."""
+    monkeypatch.delenv(CODE_FOLDER, raising=False)
 
 
 @pytest.fixture(scope="session", autouse=True)
