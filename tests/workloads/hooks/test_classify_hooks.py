@@ -66,6 +66,8 @@ def own_code(tmp_path, monkeypatch):
     (tmp_path / "own_hooks.py").write_text(OWN)
     monkeypatch.setenv(CODE_FOLDER, str(tmp_path))
     monkeypatch.setattr(sys, "path", list(sys.path))
+    yield
+    sys.modules.pop("own_hooks", None)
 
 
 def test_every_algorithms_parameters_are_parameters_of_classify():
