@@ -22,7 +22,7 @@ import orchestrator
 from benchmarks.timed import verdict
 
 WORKLOAD = """
-import os, threading, time
+import contextlib, os, threading, time
 from pathlib import Path
 
 from orchestrator import workload
@@ -51,8 +51,9 @@ def drafts(trial, i: int, mb: int):
         before = set(Path("results/drafts").iterdir())
         while True:
             new = set(Path("results/drafts").iterdir()) - before
-            if any(os.path.exists(d) and os.path.getsize(d) > mb * 5 * 10**4 for d in new):
-                os._exit(1)
+            with contextlib.suppress(FileNotFoundError):
+                if any(os.path.getsize(draft) > mb * 5 * 10**4 for draft in new):
+                    os._exit(1)
 
     threading.Thread(target=die_while_writing, daemon=True).start()
     while True:
