@@ -10,7 +10,7 @@ from orchestrator.grid.cells.checks.data_checks import inspect_cells
 from orchestrator.grid.cells.expansion import expand
 from orchestrator.grid.file.reader import read_grid
 from orchestrator.grid.workload.loading import load_workload
-from orchestrator.trial import CODE_FOLDER, Trial
+from orchestrator.trial import Trial
 
 TRAIN = """
 from typing import Literal
@@ -82,5 +82,4 @@ class Project:
 @pytest.fixture
 def project(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setenv(CODE_FOLDER, "")
     return Project(tmp_path)

@@ -3,7 +3,6 @@ import sys
 
 import pytest
 
-from orchestrator.trial import CODE_FOLDER
 from tests.workloads import pinned
 from workloads.algorithms import ALGORITHMS
 from workloads.datasets.registry import DATASETS
@@ -21,7 +20,6 @@ def data(tmp_path_factory):
 @pytest.mark.parametrize("case", pinned.CASES)
 def test_numbers_change_only_with_a_revision(case, data, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setenv(CODE_FOLDER, "")
     pin = PINS.get(case, {})
     assert pin.get("code") == pinned.fingerprint(case, data), "python -m tests.workloads.pinned"
     now = pinned.numbers(case, data)
