@@ -25,13 +25,14 @@ from types import ModuleType
 from typing import Any
 
 _HANDED_DOWN = "snapshot.pickle"
+_HOOK_MODULES = (
+    *("__init__", "access_log", "audit_hook", "crowds"),
+    *("events", "exit_status", "native_io"),
+)
 _COPIES = {
     "import_hook.py": "sitecustomize.py",
     "loader_workers.py": "_orch_loader_workers.py",
-    **{
-        f"observing/hook/{name}.py": f"_orch_hook/{name}.py"
-        for name in ("__init__", "access_log", "audit_hook", "crowds", "events", "native_io")
-    },
+    **{f"observing/hook/{name}.py": f"_orch_hook/{name}.py" for name in _HOOK_MODULES},
 }
 """The files of this folder that a trial's Pythons import, and their names there."""
 _NEVER_IMPORTED = (".yaml", ".yml", ".json", ".toml")

@@ -6,7 +6,6 @@ import math
 import os
 from collections import defaultdict
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from orchestrator.dependencies.digests import Version
 from orchestrator.scheduler.observing.hook import access_log, events
@@ -33,8 +32,6 @@ class Activity:
     writes: dict[str, Version | None] = field(default_factory=dict)
     """With the version for which it was last noted what the file was made from."""
     listed: set[str] = field(default_factory=set)
-    crashed: list[str] = field(default_factory=list)
-    """The names of the scripts that an exception has ended."""
     kept_bytes: dict[str, float] = field(default_factory=dict)
     """By real path, the least that was left of a file's content when it was opened for writing.
     A file that was read first counts as kept, since that is how pandas adds a row."""
@@ -47,8 +44,6 @@ class Activity:
             self.crowds.found.add((path, event.detail))
         elif event.kind == events.LISTED:
             self.listed.add(path)
-        elif event.kind == events.CRASH:
-            self.crashed.append(Path(path).resolve().name)
         elif event.kind == events.WRITE:
             self.writes.setdefault(path, None)
             kept: float = 0 if event.detail == access_log.REPLACE else event.size

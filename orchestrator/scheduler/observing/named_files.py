@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from orchestrator.privacy import LARGEST_BYTES
+from orchestrator.scheduler.observing.unchecked_scripts import UncheckedScripts
 
 _SHELLS = re.compile(r"(ba|z|da|k)?sh")
 _SHELL_SUFFIXES = (".sh", ".bash", ".zsh", ".sbatch", ".slurm")
@@ -25,9 +26,6 @@ _SEPARATORS = re.compile(r"""[\s"'=,;:|&()<>\[\]{}]+""")
 _REDIRECTED = re.compile(r"""(>+|\btee\s+(?:-a\s+)?)\s*([^\s;|&)>]+)""")
 _COPIED_TO = re.compile(r"\b(cp|mv|rsync)\s[^\n;|&]*\s([^\s;|&)]+)")
 _ONLY_A_PLACE = re.compile(r"\b(?:cd|pushd|mkdir|echo|printf|rm)\s[^\n;|&<(`]*|\b\w*PATH=\S*")
-_RETRIES = re.compile(r"\$\?|\b(?:until|break|max.restarts)\b")
-_TESTED_LINE = re.compile(r"(?m)^.*(?:\|\||&&\s*exit\b|\b(?:if|elif|while)\b).*")
-_PYTHON_SCRIPT = re.compile(r"[\w.-]+\.py\b")
 _LONGEST_PATH = 4096
 
 
@@ -39,8 +37,7 @@ class Named:
     """Patterns for the files that a shell writes, each with whether it appends, and for the logs
     that metrics are read from."""
     sets_python_path: bool = False
-    unchecked: set[str] = field(default_factory=set)
-    """The names of the Python scripts that a shell runs and never asks whether they failed."""
+    unchecked: UncheckedScripts = field(default_factory=UncheckedScripts)
 
     def is_output(self, path: str) -> bool:
         return any(fnmatch.fnmatchcase(path, pattern) for pattern, _ in self.outputs)
@@ -86,9 +83,7 @@ class Named:
     def _add_shell_text(self, text: str, homes: Sequence[Path]) -> None:
         self.sets_python_path |= "PYTHONPATH" in text
         text = _COMMENT.sub("", text).replace("\\\n", " ")
-        if not _RETRIES.search(text):
-            tested = _PYTHON_SCRIPT.findall(" ".join(_TESTED_LINE.findall(text)))
-            self.unchecked |= set(_PYTHON_SCRIPT.findall(text)).difference(tested)
+        self.unchecked.add_shell_text(text)
         # Twice, for "$(dirname "$0")" and its like. The rest of such a path starts from a home.
         text = _VARIABLE.sub("*", _VARIABLE.sub("*", text))
         for verb, target in [*_REDIRECTED.findall(text), *_COPIED_TO.findall(text)]:

@@ -8,7 +8,7 @@ import os
 import platform
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from importlib import metadata
 from pathlib import Path
 
@@ -38,6 +38,7 @@ from orchestrator.scheduler.observing.project_files import ProjectFiles
 from orchestrator.scheduler.observing.python_shims import write_shims
 from orchestrator.scheduler.observing.shared_files import SharedFiles
 from orchestrator.scheduler.observing.trial_files import TrialFiles
+from orchestrator.scheduler.observing.unchecked_scripts import ScriptFailure
 from orchestrator.trial import Params
 
 LOOK_SECONDS = (0.25, 10)
@@ -74,6 +75,7 @@ class Observer:
             copied=tuple(TEXT_SUFFIXES),
             skipped=(*_OWN_CODE, str(scratch)),
         )
+        self._exit_statuses = scratch / "exit-statuses"
         self._log = EventReader(self._settings.log)
         self._hook = Hook(self._settings)
         self.paused, self.note_access = self._hook.paused, self._hook.note_access
@@ -129,8 +131,6 @@ class Observer:
                 self._look_at_named()
             self._activity.began = time.time_ns()
             self._is_blank = named is None
-            # Not those of the shells that a Python starts later, which may check on them itself.
-            self._unchecked = tuple(self._activity.named.unchecked)
 
     def enter_folder(self, folder: Path, note_folder: Callable[[], None]) -> None:
         """`note_folder` is called at each look until the attempt ends."""
@@ -172,11 +172,14 @@ class Observer:
             path = self._project.users_path(os.path.normpath(log))
             return self._activity.named.appends_to(path or "")
 
-    def crashed_script(self) -> str | None:
-        """One that ended with an exception, behind a shell that went on as if it had not."""
+    def ask_for_exit_statuses(self) -> dict[str, str]:
+        """The variables to add to the command's environment, before it starts."""
+        return self._activity.named.unchecked.ask_for_statuses(self._exit_statuses)
+
+    def failed_script(self, running: Collection[int]) -> ScriptFailure | None:
+        """One that failed behind a shell, which went on as if it had not."""
         with self.lock:
-            self._take_events()
-            return next((name for name in self._activity.crashed if name in self._unchecked), None)
+            return self._activity.named.unchecked.first_failure(self._exit_statuses, running)
 
     def so_far(self) -> Dependencies:
         """What the attempt depends on up to now."""

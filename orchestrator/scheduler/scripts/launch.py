@@ -130,7 +130,10 @@ class Script:
         }
         if TORCHRUN_GRACE not in os.environ:
             variables[TORCHRUN_GRACE] = str(math.ceil(self.grace))
-        programs = self.observer.shims() if self.observer else []
+        programs = []
+        if self.observer is not None:
+            variables |= self.observer.ask_for_exit_statuses()
+            programs = self.observer.shims()
         if not {"VIRTUAL_ENV", "CONDA_PREFIX"} & os.environ.keys():
             # With no environment activated, `python` means the one that runs orch.
             programs.append(str(Path(sys.executable).parent))
@@ -199,9 +202,12 @@ class Script:
             raise CommandFailed(f"the command was killed by {signal.Signals(-code).name}")
         if code:
             raise CommandFailed(f"the command exited with code {code}")
-        crashed = self.observer and self.observer.crashed_script()
-        if crashed:
-            raise CommandFailed(f"{crashed} failed, although the shell that ran it did not")
+        running = [left.pid for left in background.left]
+        failure = self.observer and self.observer.failed_script(running)
+        if failure and failure.status is None and memory.kill_just_now():
+            raise MemoryError(f"the kernel ended {failure.script} for lack of memory")
+        if failure:
+            raise CommandFailed(str(failure))
 
 
 def _free_port() -> int:

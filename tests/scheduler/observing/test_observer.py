@@ -246,24 +246,58 @@ def test_a_log_that_keeps_its_first_rows_is_read_as_it_was_written(lab, line, lo
             assert list(trial.values.values()) == losses
 
 
-@pytest.mark.parametrize(
-    ("line", "fails"),
-    [
-        ("python a.py | tee out.txt", True),
-        ("python a.py &", True),
-        ("python a.py || true", False),
-        ("python a.py\necho $?", False),
-        ("if ! python a.py; then\n  python a.py --smaller\nfi", False),
-        ("python a.py && exit\npython a.py --smaller", False),
-    ],
-)
-def test_a_script_that_crashes_fails_its_trial_unless_its_shell_asks(lab, line, fails):
-    lab.write("a.py", "import sys\nassert '--smaller' in sys.argv")
+def run_behind_shell(lab, line, code):
+    lab.write("a.py", f"import os, subprocess, sys, time\nif 'small' not in sys.argv:\n    {code}")
+    lab.write("launcher.py", "import subprocess, sys\nsubprocess.run([sys.executable, 'a.py'])")
     lab.write("run.sh", line)
     with attempt(lab, "sh run.sh") as (observer, workload):
-        script = Script(workload.command, Stop(), grace=1, observer=observer)
-        with pytest.raises(CommandFailed, match="py failed") if fails else contextlib.nullcontext():
-            script.run({}, Trial())
+        Script(workload.command, Stop(), grace=1, observer=observer).run({}, Trial())
+
+
+@pytest.mark.parametrize(
+    ("line", "code", "message"),
+    [
+        ("python a.py | tee out.txt", "1 / 0", "a.py exited with code 1"),
+        ("python a.py &", "1 / 0", "a.py exited with code 1"),
+        ("python -m  a; echo done", "raise SystemExit(3)", "a exited with code 3"),
+        ("python a.py | cat", "sys.exit('no data')", "a.py exited with code 1"),
+        ("python a.py | cat", "os._exit(4)", "a.py exited with code 4"),
+        ("python a.py 2>&1 | cat", "os.kill(os.getpid(), 9)", "a.py was killed"),
+        ("python a.py & wait", "os.kill(os.getpid(), 15)", "a.py was killed"),
+        ("sleep 9 &\npython a.py 2>&1 | cat\nkill $!", "os.abort()", "a.py was killed"),
+        ("timeout 60 python a.py | cat", "sys.exit(-1)", "a.py exited with code 255"),
+        ("python a.py --timeout 5 | cat", "raise KeyboardInterrupt", "a.py exited with code 130"),
+    ],
+)
+def test_a_script_that_fails_behind_a_shell_fails_its_trial(lab, line, code, message):
+    with pytest.raises(CommandFailed, match=f"^{message}, but the shell"):
+        run_behind_shell(lab, line, code)
+
+
+@pytest.mark.parametrize(
+    ("line", "code"),
+    [
+        ("python a.py || true", "1 / 0"),
+        ("python a.py\necho $?", "1 / 0"),
+        ("if ! python a.py; then\n  python a.py small\nfi", "1 / 0"),
+        ("python a.py && exit\npython a.py small", "1 / 0"),
+        ("python launcher.py a.py | cat", "1 / 0"),
+        ("python a.py | cat", "os._exit(0)"),
+        ("python a.py | cat", "os.execvp('true', ['true'])"),
+        ("python a.py | cat", "os.wait() if os.fork() else (time.sleep(0.1), sys.exit(1))"),
+        ("timeout 1 python a.py; true", "time.sleep(60)"),
+        ("python a.py &\nsleep 1\nkill $!\nwait", "time.sleep(60)"),
+    ],
+)
+def test_a_script_that_ends_well_or_as_its_shell_expects_leaves_its_trial_done(lab, line, code):
+    run_behind_shell(lab, f"{line}\ntouch finished", code)
+    assert (lab.folder / "finished").exists()
+
+
+def test_a_script_that_is_left_idle_in_the_background_has_not_failed(lab, monkeypatch):
+    monkeypatch.setattr("orchestrator.scheduler.scripts.script_processes.IDLE_SECONDS", (1, 1))
+    run_behind_shell(lab, "python a.py &", "open('started', 'w').close(); time.sleep(60)")
+    assert (lab.folder / "started").exists()
 
 
 @pytest.mark.parametrize("look", ["open", "os.path.isfile"])

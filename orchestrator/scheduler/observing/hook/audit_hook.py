@@ -17,11 +17,10 @@ from _thread import get_ident
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from . import access_log, native_io
+from . import access_log, exit_status, native_io
 from .crowds import Crowds
 from .events import (
     ACCESS,
-    CRASH,
     LISTED,
     MANY,
     MODULE,
@@ -140,7 +139,6 @@ class Hook:
             "os.remove": self._removed,
             "subprocess.Popen": self._started,
             "os.system": lambda command: self._started(None, [command], None),
-            "sys.excepthook": self._crashed,
             **of_code,
         }
         is_finalizing, busy = sys.is_finalizing, self._busy
@@ -222,13 +220,6 @@ class Hook:
     def _loaded(self, library: Any) -> None:
         if "/" in str(library):
             self._note(MODULE, library)
-
-    def _crashed(self, _hook: Any, kind: type, _error: Any, traceback: Any) -> None:
-        # Extensions also report errors in this way, and go on.
-        is_fatal = traceback is None or traceback.tb_frame.f_back is None
-        script = getattr(sys.modules["__main__"], "__file__", None)
-        if script and is_fatal and kind is not KeyboardInterrupt:
-            self._log(Event(CRASH, os.path.abspath(script), time.time_ns()))
 
     def _removed(self, file: Any, folder: int) -> None:
         # `shutil.rmtree` gives each name with the descriptor of its folder.
@@ -312,5 +303,6 @@ def _facts(path: str) -> tuple[int, int, int] | None:
 
 
 def observe_child(after_import: Callable[[str, Callable[[Any], object]], None]) -> None:
+    exit_status.record_if_wanted()
     if VARIABLE in os.environ and hasattr(sys, "addaudithook"):
         Hook(Settings(*marshal.loads(bytes.fromhex(os.environ[VARIABLE])))).install(after_import)

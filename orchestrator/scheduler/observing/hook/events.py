@@ -23,8 +23,6 @@ PACKAGE = "package"
 """It imported the name in `detail` from this folder of installed packages."""
 PYTHON = "python"
 """A Python of the version in `detail` began."""
-CRASH = "crash"
-"""An exception that nothing caught has ended this script."""
 ACCESS = "access"
 """It added an entry of the kind in `detail` to this file's access log."""
 
