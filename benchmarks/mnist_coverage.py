@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import gzip
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -51,11 +53,24 @@ def main(data: Path) -> None:
     train, test = read_split(data, "train"), read_split(data, "t10k")
     wrong = np.array([mistakes(seed, train, test) for seed in range(SEEDS)])
     truth, random = wrong.mean(), np.random.default_rng(0)
-    pools = (random.choice(wrong.shape[1], POOL_SIZE, replace=False) for _ in range(POOLS))
-    errors = [[Examples(seed[pool]) for seed in wrong] for pool in pools]
-    values, parts = np.array(errors), np.array([[e.parts for e in pool] for pool in errors])
+    pools = [random.choice(wrong.shape[1], POOL_SIZE, replace=False) for _ in range(POOLS)]
+
+    def with_ids(seed: Floats, pool: np.ndarray, count: int) -> Examples:
+        tested = random.permutation(pool)[:count]
+        return Examples(seed[tested], ids=tested)
+
+    def with_parts(log: Callable[[Floats, np.ndarray], Examples]) -> Sample:
+        errors = [[log(seed, pool) for seed in wrong] for pool in pools]
+        return Sample.of(np.array(errors), np.array([[e.parts for e in pool] for pool in errors]))
+
+    samples = {
+        "Seeds": Sample.of(np.array([wrong[:, pool].mean(axis=1) for pool in pools])),
+        "In one order": with_parts(lambda seed, pool: Examples(seed[pool])),
+        "Shuffled, with ids": with_parts(partial(with_ids, count=POOL_SIZE)),
+        "A random half, with ids": with_parts(partial(with_ids, count=POOL_SIZE // 2)),
+    }
     print(f"The mean error of {SEEDS} seeds on all test images is {truth:.1%}.")
-    for kind, sample in (("Seeds", Sample.of(values)), ("With parts", Sample.of(values, parts))):
+    for kind, sample in samples.items():
         found = interval(sample)
         held = np.mean((found.low <= truth) & (truth <= found.high))
         print(f"{kind}: held in {held:.1%} of {POOLS:,} pools, at ± {found.half.mean():.1%}.")
