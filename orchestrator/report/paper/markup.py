@@ -65,7 +65,8 @@ def markdown(tables: Iterable[Printed]) -> str:
         rows += [[_entry(e, _markdown_text, "**{}**") for e in row] for row in table.rows]
         blocks.append(f"### {_markdown_text(table.title)}")
         blocks.append("\n".join(f"| {' | '.join(row)} |" for row in rows))
-        blocks.append(_markdown_text(" ".join(notes)))
+        columns = [f"The columns are by {table.across[0]}."] if table.across else []
+        blocks.append(_markdown_text(" ".join([*notes, *columns])))
     return "\n\n".join(blocks) + "\n"
 
 

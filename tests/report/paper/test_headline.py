@@ -59,6 +59,7 @@ def test_the_headline_table_averages_each_datasets_own_targets_within_seeds(
     entries = [f"{s['accuracy'].mean():.2f} ± {s['accuracy'].std() * factor:.2f}" for s in seeds]
     text = exported(results, tmp_path / "table.md")
     assert "| algorithm | pacs | home | Average |" in text
+    assert "The columns are by dataset." in text
     assert f"| erm | {' | '.join(entries)} |" in text
     assert meaning in text and "averaged over target" in text
     assert " ".join(["erm", *entries]) in report(results).text
