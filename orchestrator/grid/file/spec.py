@@ -97,7 +97,7 @@ class Execution:
     track: tuple[str, ...] = key(
         (),
         "Files that [results depend on](stale-results.md#track) though orch cannot observe it, as "
-        'in `[data/*.duckdb, "!notes.yaml"]`. A pattern with `!` leaves files out.',
+        'in `[data/*.mdb, "!notes.yaml"]`. A pattern with `!` leaves files out.',
         TRACK,
     )
     metrics: tuple[Source, ...] = key(

@@ -22,7 +22,12 @@ _POLARS = {
 
 OPENERS = {
     "cv2": {"imread": (0, "r"), "imwrite": (0, "w")},
+    "duckdb": {"connect": (0, "r+")},
+    "faiss": {"read_index": (0, "r"), "write_index": (1, "w")},
     "h5py": {"File.__init__": (1, "")},
+    "lightgbm": {"Booster.__init__": (3, "r"), "Booster.save_model": (1, "w")},
+    "netCDF4": {"Dataset.__init__": (1, "")},
+    "onnxruntime": {"InferenceSession.__init__": (1, "r")},
     "pandas": {"DataFrame.to_parquet": (1, "w")},
     "polars": {f"{verb}_{kind}": use for verb, use in _POLARS.items() for kind in _FORMATS},
     "pyarrow": {"memory_map": (0, "")},
@@ -36,11 +41,14 @@ OPENERS = {
         "ParquetWriter.__init__": (1, "w"),
     },
     "safetensors": {"safe_open.__init__": (1, "r"), "serialize_file": (1, "w")},
+    "sentencepiece": {"SentencePieceProcessor.LoadFromFile": (1, "r")},
     "soundfile": {"SoundFile.__init__": (1, "")},
     "tables": {"open_file": (0, "")},
+    "tokenizers": {"Tokenizer.from_file": (0, "r"), "Tokenizer.save": (1, "w")},
     "torch.jit._serialization": {"load": (0, "r"), "save": (1, "w")},
     "torch.serialization": {"_open_zipfile_writer": (0, "w")},
     "torchvision.io.image": {"read_file": (0, "r")},
+    "xgboost": {"Booster.load_model": (1, "r"), "Booster.save_model": (1, "w")},
 }
 """By module, the functions that take a path: its position among the arguments, and the mode.
 
@@ -49,7 +57,7 @@ An empty mode is the argument after the path.
 
 _PATH_KEYWORDS = (
     *("source", "path", "path_or_paths", "file", "filename", "name", "where", "dest", "f"),
-    *("input_file", "output_file"),
+    *("input_file", "output_file", "database", "fname", "model_file", "path_or_bytes"),
 )
 _FLAGS = {"r": os.O_RDONLY, "r+": os.O_RDWR, "a": os.O_RDWR}
 _REPLACING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
