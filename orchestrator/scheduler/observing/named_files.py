@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from orchestrator.privacy import LARGEST_BYTES
-from orchestrator.scheduler.observing.unchecked_scripts import UncheckedScripts
+from orchestrator.scheduler.observing.shell_scripts import ShellScripts
 
 _SHELLS = re.compile(r"(ba|z|da|k)?sh")
 _SHELL_SUFFIXES = (".sh", ".bash", ".zsh", ".sbatch", ".slurm")
@@ -37,7 +37,7 @@ class Named:
     """Patterns for the files that a shell writes, each with whether it appends, and for the logs
     that metrics are read from."""
     sets_python_path: bool = False
-    unchecked: UncheckedScripts = field(default_factory=UncheckedScripts)
+    shell: ShellScripts = field(default_factory=ShellScripts)
 
     def is_output(self, path: str) -> bool:
         return any(fnmatch.fnmatchcase(path, pattern) for pattern, _ in self.outputs)
@@ -83,7 +83,7 @@ class Named:
     def _add_shell_text(self, text: str, homes: Sequence[Path]) -> None:
         self.sets_python_path |= "PYTHONPATH" in text
         text = _COMMENT.sub("", text).replace("\\\n", " ")
-        self.unchecked.add_shell_text(text)
+        self.shell.add_shell_text(text)
         # Twice, for "$(dirname "$0")" and its like. The rest of such a path starts from a home.
         text = _VARIABLE.sub("*", _VARIABLE.sub("*", text))
         for verb, target in [*_REDIRECTED.findall(text), *_COPIED_TO.findall(text)]:

@@ -37,8 +37,8 @@ from orchestrator.scheduler.observing.packages import versions_of
 from orchestrator.scheduler.observing.project_files import ProjectFiles
 from orchestrator.scheduler.observing.python_shims import write_shims
 from orchestrator.scheduler.observing.shared_files import SharedFiles
+from orchestrator.scheduler.observing.shell_scripts import ScriptRun
 from orchestrator.scheduler.observing.trial_files import TrialFiles
-from orchestrator.scheduler.observing.unchecked_scripts import ScriptFailure
 from orchestrator.trial import Params
 
 LOOK_SECONDS = (0.25, 10)
@@ -174,12 +174,12 @@ class Observer:
 
     def ask_for_exit_statuses(self) -> dict[str, str]:
         """The variables to add to the command's environment, before it starts."""
-        return self._activity.named.unchecked.ask_for_statuses(self._exit_statuses)
+        return self._activity.named.shell.ask_for_statuses(self._exit_statuses)
 
-    def failed_script(self, running: Collection[int]) -> ScriptFailure | None:
+    def failed_script(self, running: Collection[int]) -> ScriptRun | None:
         """One that failed behind a shell, which went on as if it had not."""
         with self.lock:
-            return self._activity.named.unchecked.first_failure(self._exit_statuses, running)
+            return self._activity.named.shell.first_failure(self._exit_statuses, running)
 
     def so_far(self) -> Dependencies:
         """What the attempt depends on up to now."""

@@ -207,7 +207,7 @@ class Script:
         if failure and failure.status is None and memory.kill_just_now():
             raise MemoryError(f"the kernel ended {failure.script} for lack of memory")
         if failure:
-            raise CommandFailed(str(failure))
+            raise CommandFailed(failure.failure_text())
 
 
 def _free_port() -> int:

@@ -198,6 +198,14 @@ def test_what_native_libraries_read_and_write_is_seen(lab):
     assert set(observe(lab, "python a.py").record.files) == read | globs
 
 
+@pytest.mark.parametrize("address", ["file:a%20b.db?mode=ro", "file://{folder}/a%20b.db"])
+def test_a_database_that_is_opened_by_its_uri_is_seen(lab, address):
+    lab.write("a b.db", "")
+    address = address.format(folder=lab.folder)
+    lab.write("a.py", f"import sqlite3\nsqlite3.connect({address!r}, uri=True)")
+    assert set(observe(lab, "python a.py").record.files) == {"a.py", "a b.db"}
+
+
 def test_an_observed_library_behaves_as_it_does_unobserved(lab):
     lab.write("images/1.png", "1")
     lab.write(
@@ -263,10 +271,18 @@ def run_behind_shell(lab, line, code):
         ("python a.py | cat", "sys.exit('no data')", "a.py exited with code 1"),
         ("python a.py | cat", "os._exit(4)", "a.py exited with code 4"),
         ("python a.py 2>&1 | cat", "os.kill(os.getpid(), 9)", "a.py was killed"),
-        ("python a.py & wait", "os.kill(os.getpid(), 15)", "a.py was killed"),
+        ("python a.py --mode kill & wait", "os.kill(os.getpid(), 15)", "a.py was killed"),
         ("sleep 9 &\npython a.py 2>&1 | cat\nkill $!", "os.abort()", "a.py was killed"),
         ("timeout 60 python a.py | cat", "sys.exit(-1)", "a.py exited with code 255"),
         ("python a.py --timeout 5 | cat", "raise KeyboardInterrupt", "a.py exited with code 130"),
+        ("name=a; python $name.py | cat", "1 / 0", "a.py exited with code 1"),
+        ("[ -f a.py ] || exit 1\ncp a.py b || true\npython a.py; true", "1 / 0", "a.py exited .*"),
+        ("python a.py $(false || echo 0); echo $?", "1 / 0", "a.py exited with code 1"),
+        ("python a.py | cat || exit 1\npython a.py small", "1 / 0", "a.py exited with code 1"),
+        ("python a.py small || true\npython a.py | cat", "1 / 0", "a.py exited with code 1"),
+        ("python a.py || echo failed", "1 / 0", "a.py exited with code 1"),
+        ("for size in big small; do python a.py $size; done", "1 / 0", "a.py exited with code 1"),
+        ("python a.py &\ntrap 'kill 0' INT TERM\nwait", "os.abort()", "a.py was killed"),
     ],
 )
 def test_a_script_that_fails_behind_a_shell_fails_its_trial(lab, line, code, message):
@@ -278,13 +294,16 @@ def test_a_script_that_fails_behind_a_shell_fails_its_trial(lab, line, code, mes
     ("line", "code"),
     [
         ("python a.py || true", "1 / 0"),
-        ("python a.py\necho $?", "1 / 0"),
+        ("python a.py 2>&1 | cat || :", "1 / 0"),
+        ("python -m json.tool absent.json | cat", "1 / 0"),
+        ("for try in 1 2; do python a.py; done", "os.path.exists('x') or os.mkdir('x') or 1 / 0"),
         ("if ! python a.py; then\n  python a.py small\nfi", "1 / 0"),
         ("python a.py && exit\npython a.py small", "1 / 0"),
         ("python launcher.py a.py | cat", "1 / 0"),
         ("python a.py | cat", "os._exit(0)"),
         ("python a.py | cat", "os.execvp('true', ['true'])"),
         ("python a.py | cat", "os.wait() if os.fork() else (time.sleep(0.1), sys.exit(1))"),
+        ('python a.py &\ntrap "kill $!" EXIT\nsleep 1', "time.sleep(60)"),
         ("timeout 1 python a.py; true", "time.sleep(60)"),
         ("python a.py &\nsleep 1\nkill $!\nwait", "time.sleep(60)"),
     ],

@@ -132,7 +132,7 @@ class Hook:
         }
         handlers: dict[str, Callable[..., None]] = {
             "open": self._opened,
-            "sqlite3.connect": lambda database: self._note(UPDATE, database),
+            "sqlite3.connect": lambda database: self._note(UPDATE, native_io.local_path(database)),
             "os.listdir": self._listed,
             "os.scandir": self._listed,
             "os.rename": lambda _old, new, *_: self._note(WRITE, new, access_log.REPLACE),
@@ -303,6 +303,7 @@ def _facts(path: str) -> tuple[int, int, int] | None:
 
 
 def observe_child(after_import: Callable[[str, Callable[[Any], object]], None]) -> None:
-    exit_status.record_if_wanted()
     if VARIABLE in os.environ and hasattr(sys, "addaudithook"):
-        Hook(Settings(*marshal.loads(bytes.fromhex(os.environ[VARIABLE])))).install(after_import)
+        settings = Settings(*marshal.loads(bytes.fromhex(os.environ[VARIABLE])))
+        exit_status.record_if_wanted(Places(settings).is_users)
+        Hook(settings).install(after_import)

@@ -1,21 +1,21 @@
 """Writes down how this Python ended, since a shell drops that behind `| tee`, `&` or `;`."""
 
-# ruff: noqa: PTH107, PTH123
+# ruff: noqa: PTH100, PTH107, PTH109, PTH119, PTH123
 
 from __future__ import annotations
 
 import atexit
 import contextlib
 import os
-import re
 import sys
+import time
+import zlib
 from collections.abc import Callable
+from importlib.util import find_spec
 from typing import Any
 
 VARIABLE = "ORCH_EXIT_STATUS"
-"""The folder to write in, and then the scripts whose status is wanted, each on a line."""
-SCRIPT = re.compile(r"[\w.-]+\.py\b|(?<!\S)-m [A-Za-z_][\w.]*")
-"""How a command line names a script or a module."""
+"""Names the folder to write in."""
 SIGNALLED = 128
 """A higher status stands for a signal."""
 
@@ -26,9 +26,9 @@ _INTERRUPTED = SIGNALLED + 2
 class _StatusFile:
     """Its last byte is the exit status. It stays empty if the process is killed."""
 
-    def __init__(self, folder: str, script: str) -> None:
+    def __init__(self, folder: str, call: int, script: str) -> None:
         self._pid = os.getpid()
-        self._path = f"{folder}/{self._pid} {script}"
+        self._path = f"{folder}/{time.time_ns()} {self._pid} {call} {script}"
 
     def install(self) -> None:
         open(self._path, "wb").close()
@@ -72,13 +72,30 @@ class _StatusFile:
                 libc.on_exit(libc.fputc, ctypes.c_void_p(stream))
 
 
-def record_if_wanted() -> None:
+def record_if_wanted(is_users: Callable[[str], bool]) -> None:
     """A launcher such as torchrun answers for the Pythons that it starts, which record nothing."""
-    folder, *wanted = os.environ.get(VARIABLE, "").split("\n")
-    command_line = " ".join(getattr(sys, "orig_argv", sys.argv))
-    scripts = [script for script in SCRIPT.findall(command_line) if script in wanted]
     pid = str(os.getpid())
-    if scripts and os.environ.setdefault(_OWNER, pid) == pid:
-        # Another node does not have the folder.
-        with contextlib.suppress(OSError):
-            _StatusFile(folder, scripts[0]).install()
+    if VARIABLE not in os.environ or os.environ.get(_OWNER, pid) != pid:
+        return
+    arguments = getattr(sys, "orig_argv", sys.argv)
+    # Another node does not have the folder.
+    with contextlib.suppress(OSError):
+        script = _users_script(arguments, is_users)
+        if script is not None:
+            call = ascii([arguments, os.getcwd(), sorted(os.environ.items())])
+            os.environ[_OWNER] = pid
+            _StatusFile(os.environ[VARIABLE], zlib.crc32(call.encode()), script).install()
+
+
+def _users_script(arguments: list[str], is_users: Callable[[str], bool]) -> str | None:
+    """The first script or module of the user's that they name. A tool such as pip has none."""
+    for before, argument in zip(["", *arguments], arguments):  # noqa: B905
+        package = argument.partition(".")[0]
+        if before == "-m" and package.isidentifier() and package not in sys.modules:
+            # The working folder is not yet among those that Python searches.
+            spec = find_spec(package)
+            if spec is None or is_users(spec.origin or "."):
+                return argument
+        elif argument.endswith(".py") and before != "-c" and is_users(os.path.abspath(argument)):
+            return os.path.basename(argument)
+    return None

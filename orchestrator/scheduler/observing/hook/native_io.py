@@ -7,6 +7,7 @@ from __future__ import annotations
 import functools
 import glob
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator
 from types import BuiltinFunctionType
@@ -22,10 +23,15 @@ _POLARS = {
 
 OPENERS = {
     "cv2": {"imread": (0, "r"), "imwrite": (0, "w")},
-    "duckdb": {"connect": (0, "r+")},
-    "faiss": {"read_index": (0, "r"), "write_index": (1, "w")},
+    "duckdb": {"connect": (0, "r+"), **{f"read_{kind}": (0, "r") for kind in _FORMATS}},
+    "faiss": {"read_index": (0, "r"), "read_index_binary": (0, "r"), "write_index": (1, "w")},
     "h5py": {"File.__init__": (1, "")},
-    "lightgbm": {"Booster.__init__": (3, "r"), "Booster.save_model": (1, "w")},
+    "lightgbm": {
+        "Booster.__init__": (3, "r"),
+        "Booster.predict": (1, "r"),
+        "Booster.save_model": (1, "w"),
+        "Dataset.__init__": (1, "r"),
+    },
     "netCDF4": {"Dataset.__init__": (1, "")},
     "onnxruntime": {"InferenceSession.__init__": (1, "r")},
     "pandas": {"DataFrame.to_parquet": (1, "w")},
@@ -48,7 +54,11 @@ OPENERS = {
     "torch.jit._serialization": {"load": (0, "r"), "save": (1, "w")},
     "torch.serialization": {"_open_zipfile_writer": (0, "w")},
     "torchvision.io.image": {"read_file": (0, "r")},
-    "xgboost": {"Booster.load_model": (1, "r"), "Booster.save_model": (1, "w")},
+    "xgboost": {
+        "Booster.load_model": (1, "r"),
+        "Booster.save_model": (1, "w"),
+        "DMatrix.__init__": (1, "r"),
+    },
 }
 """By module, the functions that take a path: its position among the arguments, and the mode.
 
@@ -57,7 +67,7 @@ An empty mode is the argument after the path.
 
 _PATH_KEYWORDS = (
     *("source", "path", "path_or_paths", "file", "filename", "name", "where", "dest", "f"),
-    *("input_file", "output_file", "database", "fname", "model_file", "path_or_bytes"),
+    *("input_file", "output_file", "data", "database", "fname", "model_file", "path_or_bytes"),
 )
 _FLAGS = {"r": os.O_RDONLY, "r+": os.O_RDWR, "a": os.O_RDWR}
 _REPLACING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
@@ -111,12 +121,24 @@ class _BuiltIn:
         return self.__qualname__
 
 
+def local_path(source: Any) -> str:
+    """Without the `file:` and the options that SQLite, XGBoost and others take with a path."""
+    text = os.fsdecode(source)
+    if text.startswith("file:"):
+        from urllib.parse import unquote, urlsplit
+
+        return unquote(urlsplit(text).path)
+    return re.sub(r"\?\w+=[^/]*$", "", text)
+
+
 def _files(source: Any, is_read: bool) -> Iterator[str]:
     """What is read may be a list, a folder or a glob."""
     for each in source if isinstance(source, list) else [source]:
-        if not isinstance(each, (str, os.PathLike)) or "://" in str(each):
+        if not isinstance(each, (str, os.PathLike)):
             continue
-        path = os.path.expanduser(os.fsdecode(each))  # noqa: PTH111
+        path = os.path.expanduser(local_path(each))  # noqa: PTH111
+        if "://" in path:
+            continue
         if is_read and os.path.isdir(path):
             yield from glob.glob(os.path.join(glob.escape(path), "**"), recursive=True)
         elif is_read and not os.path.exists(path):
