@@ -183,8 +183,8 @@ def _limit(scene: Scene, curve: JudgedCurve, fit: ScalingFit) -> str:
         return f"A power law fits badly: the curve has already passed its {word}."
     if not curve.claim.is_pinned:
         return f"The seeds do not pin down a {word}."
-    if word == "floor" and fit.floor.high < 0 <= scene.summaries[curve.points[-1].id].mean:
-        return "A fitted power law finds no floor above zero."
+    if word == "floor" and fit.floor.mean < 0 <= scene.summaries[curve.points[-1].id].mean:
+        return "A fitted power law does not show a floor above zero."
     return (
         f"If the fitted power law held beyond the data, its {word} would be {estimate(fit.floor)}."
     )

@@ -38,6 +38,16 @@ def test_a_fall_that_the_ends_do_not_confirm_is_not_claimed_of_them(report):
     assert "<td>partly falling, with no clear change overall</td>" in written.source
 
 
+def test_a_negative_floor_is_not_quoted_for_a_positive_curve(report):
+    def measure(cell, noise):
+        floor = -0.02 + 0.02 * (cell["seed"] - 2)
+        return {"loss": floor + cell["N"] ** -0.5 + noise / 10_000}
+
+    written = report(build_results(crossed(measure, N=[1, 2, 4, 8, 16, 32])))
+    assert "does not show a floor above zero" in written.said
+    assert "floor would be" not in written.said
+
+
 def test_a_floor_that_the_curve_has_passed_is_not_quoted(report):
     means = {4: 0.28, 16: 0.048, 64: 0.02, 256: 0.003}
     rows = crossed(lambda cell, noise: {"loss": means[cell["N"]] * (1 + noise / 50)}, N=means)
