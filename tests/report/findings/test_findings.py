@@ -44,8 +44,8 @@ def test_a_negative_floor_is_not_quoted_for_a_positive_curve(report):
         return {"loss": floor + cell["N"] ** -0.5 + noise / 10_000}
 
     written = report(build_results(crossed(measure, N=[1, 2, 4, 8, 16, 32])))
-    assert "does not show a floor above zero" in written.said
-    assert "floor would be" not in written.said
+    assert "does not show a floor above zero" in written.text
+    assert "floor would be" not in written.text
 
 
 def test_a_floor_that_the_curve_has_passed_is_not_quoted(report):
