@@ -62,7 +62,7 @@ class Metric:
     reads_target: bool = False
     """Choosing a model by this metric peeks at the target."""
     counts_pool: bool = False
-    """The size of the fixed test pool, which the report prints beside its intervals."""
+    """The number of examples that were tested, which the report prints beside its intervals."""
     needs: str | None = None
     """It is logged only where this parameter is not zero, false, empty or None."""
 

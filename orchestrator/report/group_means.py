@@ -88,7 +88,7 @@ class Summary(Estimate):
 
     @property
     def basis(self) -> str:
-        pool = f", test pool {self.pool:,.0f}" if self.pool else ""
+        pool = f", {self.pool:,.0f} test examples" if self.pool else ""
         return f"n = {self.n}{pool}" + (f" {MARK} {self.caveat}" if self.caveat else "")
 
 

@@ -189,13 +189,13 @@ class Scene:
         return summaries_of(self.study, self.metric, self.slice.groups["group"].to_list())
 
     def basis(self, groups: Sequence[Group], *estimates: Estimate) -> str:
-        """Such as "n = 5, test pool 359": what these groups, or estimates about them, rest on."""
+        """Such as "n = 5, 359 test examples": what these groups, or their estimates, rest on."""
         summaries = [self.summaries[group.id] for group in groups]
         pools = [summary.pool for summary in summaries if summary.pool]
         caveats = [summary.caveat for summary in summaries if summary.caveat]
         text = basis(estimates or summaries, any(summary.one_prerequisite for summary in summaries))
         if pools:
-            text += f", test pool {span(pools)}"
+            text += f", {span(pools)} test examples"
         if all(set(summary.flaws) == {"copied"} for summary in summaries):
             return f"{text}, the same in every seed"
         if len(caveats) > 1:

@@ -43,7 +43,7 @@ def summary_table(scene: Scene) -> Table:
             "Mean": centre(summary) if summary.n else summary.absence,
             "95% interval": interval(summary),
             "n": str(summary.n),
-            "Test pool": f"{summary.pool:,.0f}" if summary.pool else "",
+            "Test examples": f"{summary.pool:,.0f}" if summary.pool else "",
             published.label.capitalize(): "".join(map(str, published.of(group)[:1])),
             f"{MARK} Marked": summary.caveat,
         }
@@ -79,7 +79,7 @@ def caption_of(study: Study, summaries: Sequence[Summary], spread: str, marks: s
     if 1 in counts:
         sentences.append("With one seed there is no interval.")
     if pools := [summary.pool for summary in summaries if summary.pool]:
-        sentences.append(f"The test pool holds {span(pools)} examples.")
+        sentences.append(f"Each seed is tested on {span(pools)} examples.")
     found = {flaw for summary in summaries for flaw in summary.flaws}
     if flaws := [words for flaw, (_, words) in FLAWS.items() if flaw in found]:
         sentences.append(f"{marks}: groups with {', or '.join(flaws)}.")

@@ -148,7 +148,7 @@ def test_another_grids_metrics_stand_beside_each_target(report):
 
     other = build_results(crossed(measure, 2, target=[15, 90]), name="distances")
     text = report(studies.sample_size(views=views, beside={"distances": other})).text
-    ours = r"90 0\.76\d \S+ \S+ n = 5, test pool 359"
+    ours = r"90 0\.76\d \S+ \S+ n = 5, 359 test examples"
     assert re.search(ours + r" 1\.80\d? \S+ \S+ n = 2 outside in 2 of 2 seeds", text)
 
 

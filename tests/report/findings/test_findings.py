@@ -22,7 +22,7 @@ def test_a_fall_is_given_in_numbers_with_its_floor(report):
     assert "error falls from 0.41" in written.on("target = 15:")
     far = written.on("target = 90:")
     assert "error falls from 0.799 at N = 20 to 0.764 at N = 1,280" in far
-    assert "n = 5, test pool 359" in far
+    assert "n = 5, 359 test examples" in far
     low, high = map(float, re.search(r"floor would be \S+ \[(\S+), (\S+)\]", far).groups())
     assert 0.7 < low <= 0.76 <= high
 

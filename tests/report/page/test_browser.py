@@ -47,7 +47,7 @@ def test_a_reader_can_hover_hide_a_curve_see_seeds_switch_metric_and_save(opened
     label = hover_label(page, points.last)
     assert "target = 90, N = 1,280" in label
     assert "error 0.76" in label
-    assert "n = 5, test pool 359" in label
+    assert "n = 5, 359 test examples" in label
 
     plot.locator(".legendtoggle").last.click()
     points.nth(3 * 7).wait_for(state="detached")
