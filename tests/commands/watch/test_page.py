@@ -159,6 +159,18 @@ def drag_across_plot(page):
     page.mouse.up()
 
 
+def point_at_start_of_curve(page, plot):
+    """An update may move a curve's end away from the pointer, but its start stays in place."""
+    plot.scroll_into_view_if_needed()
+    x, y = page.evaluate(f"""() => {{
+        const line = {PLOT}.querySelector(".scatterlayer .js-line");
+        const start = line.getPointAtLength(0).matrixTransform(line.getScreenCTM());
+        return [start.x, start.y];
+    }}""")
+    # The start lies on the edge of the area that answers the pointer.
+    page.mouse.move(x + 3, y)
+
+
 def check_that_updates_leave_the_reader_alone(lab, page):
     plot = page.locator("#unfinished .plot")
     drag_across_plot(page)
@@ -182,9 +194,7 @@ def check_that_updates_leave_the_reader_alone(lab, page):
     assert page.evaluate(f"{PLOT}.layout.yaxis.type") == "log"
     assert page.evaluate(f"{PLOT}.layout.yaxis.range")[1] > 5
 
-    plot.scroll_into_view_if_needed()
-    box = plot.locator(".scatterlayer .point").first.bounding_box()
-    page.mouse.move(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
+    point_at_start_of_curve(page, plot)
     page.locator(".hovertext").wait_for()
     wait_for_update(page)
     page.locator(".hovertext").wait_for()
