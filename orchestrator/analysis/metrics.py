@@ -18,7 +18,7 @@ _SPLIT = re.compile(r"(^|[_/. -])(train(ing)?|val(id(ation)?)?|dev|eval|test)($|
 
 
 def ranked_metrics(selection: Selection) -> list[str]:
-    """The numeric metrics but the test pool's size, with the likeliest to be of interest first."""
+    """The numeric metrics but the count of test examples, the likeliest to be of interest first."""
     declared = selection.grid.workload.metrics
     chosen_by = [rule.metric for rule in selection.rules if not rule.extra_runs]
     params, constant = param_names(selection.cells), constant_metrics(selection)

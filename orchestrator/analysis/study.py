@@ -86,11 +86,11 @@ class Study:
         return groups
 
     @cached_property
-    def pool_metric(self) -> str | None:
+    def test_count_metric(self) -> str | None:
         declared = self.results.grid.workload.metrics
         return next((name for name, metric in declared.items() if metric.counts_pool), None)
 
-    def is_on_test_pool(self, metric: str) -> bool:
+    def is_test_metric(self, metric: str) -> bool:
         """A training loss is not, where the workload declares which metrics read the target."""
         declared = self.results.grid.workload.metrics
         on_target = [name for name, each in declared.items() if each.reads_target]
@@ -106,7 +106,7 @@ class Study:
         logged = self.results.metrics.drop_nulls(["step", "value"]).select("name", "cell")
         counts = logged.group_by("name").agg(again=pl.len() > pl.col("cell").n_unique())
         names = in_order(self.results.grid, counts.filter("again")["name"])
-        return [name for name in names if name != self.pool_metric]
+        return [name for name in names if name != self.test_count_metric]
 
     def is_metric(self, name: str) -> bool:
         """Whether a view's `x` means a metric. A parameter of that name comes first."""

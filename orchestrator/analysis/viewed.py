@@ -74,7 +74,7 @@ class _Viewed(Study):
     def samples(self, metric: str) -> pl.DataFrame:
         def find() -> pl.DataFrame:
             seeds = self.base.samples_with(metric, self.test_set)
-            seeds = self._averaging.of(seeds, metric == self.pool_metric)
+            seeds = self._averaging.of(seeds, metric == self.test_count_metric)
             return seeds.with_columns(NUMBERS * 100) if self.in_percent(metric) else seeds
 
         return self.once(("samples", metric), find)

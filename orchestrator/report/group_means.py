@@ -13,7 +13,7 @@ from orchestrator.analysis.stats.intervals import Estimate
 from orchestrator.analysis.study import Study
 from orchestrator.analysis.summaries import LOSSES
 from orchestrator.report.sheet import Entry
-from orchestrator.report.wording import estimate, joined
+from orchestrator.report.wording import estimate, joined, span
 from orchestrator.words import counted
 
 _LONGEST_TEXT = 200
@@ -41,11 +41,10 @@ class Summary(Estimate):
     flaws: dict[str, int]
     """The counts of `FLAWS` that are not zero."""
     one_prerequisite: bool = False
-    pool: float | None = None
-    """How many test examples it rests on."""
+    test_examples: float | None = None
 
     @classmethod
-    def of(cls, row: dict[str, Any], pool: float | None = None) -> Summary:
+    def of(cls, row: dict[str, Any], test_examples: float | None = None) -> Summary:
         """From a row of `summarize_seeds`."""
         counts = row | {
             "missing": row["missing"] - row["unscored"],
@@ -56,7 +55,7 @@ class Summary(Estimate):
             *(row["n"], mean, low, high, row["test_set"], row["test_bound"]),
             flaws={flaw: counts[flaw] for flaw in FLAWS if counts[flaw] > 0},
             one_prerequisite=row["one_prerequisite"],
-            pool=pool,
+            test_examples=test_examples,
         )
 
     @property
@@ -88,17 +87,24 @@ class Summary(Estimate):
 
     @property
     def basis(self) -> str:
-        pool = f", {self.pool:,.0f} test examples" if self.pool else ""
-        return f"n = {self.n}{pool}" + (f" {MARK} {self.caveat}" if self.caveat else "")
+        text = joined([f"n = {self.n}", tested_on([self])])
+        return f"{text} {MARK} {self.caveat}" if self.caveat else text
+
+
+def tested_on(summaries: Sequence[Summary]) -> str:
+    """Such as "250 to 359 test examples". Empty if the workload does not count them."""
+    counts = [summary.test_examples for summary in summaries if summary.test_examples]
+    return f"{span(counts)} test examples" if counts else ""
 
 
 def summaries_of(study: Study, metric: str, groups: Sequence[str]) -> dict[str, Summary]:
     wanted = pl.col("group").is_in(groups)
-    pools = {}
-    if study.pool_metric and study.is_on_test_pool(metric):
-        pools = dict(study.summary(study.pool_metric).filter(wanted).select("group", "mean").rows())
+    test_examples = {}
+    if study.test_count_metric and study.is_test_metric(metric):
+        counts = study.summary(study.test_count_metric).filter(wanted)
+        test_examples = dict(counts.select("group", "mean").rows())
     rows = study.summary(metric).filter(wanted).to_dicts()
-    return {row["group"]: Summary.of(row, pools.get(row["group"])) for row in rows}
+    return {row["group"]: Summary.of(row, test_examples.get(row["group"])) for row in rows}
 
 
 def tallies(study: Study, metric: str, groups: Sequence[str]) -> dict[str, Entry]:

@@ -17,10 +17,10 @@ from orchestrator.analysis.viewed import seen_by
 from orchestrator.description import View
 from orchestrator.grid.columns import column_of
 from orchestrator.report.axes import COLOURS, SYMBOLS, colour_of, symbol_of
-from orchestrator.report.group_means import MARK, Summary, summaries_of
+from orchestrator.report.group_means import MARK, Summary, summaries_of, tested_on
 from orchestrator.report.layout import Layout, Places, Slice, lay_out
 from orchestrator.report.sheet import Sheet
-from orchestrator.report.wording import basis, joined, listed, span
+from orchestrator.report.wording import basis, joined, listed
 from orchestrator.view_kinds import KEYS_BY_KIND
 
 
@@ -191,11 +191,9 @@ class Scene:
     def basis(self, groups: Sequence[Group], *estimates: Estimate) -> str:
         """Such as "n = 5, 359 test examples": what these groups, or their estimates, rest on."""
         summaries = [self.summaries[group.id] for group in groups]
-        pools = [summary.pool for summary in summaries if summary.pool]
         caveats = [summary.caveat for summary in summaries if summary.caveat]
         text = basis(estimates or summaries, any(summary.one_prerequisite for summary in summaries))
-        if pools:
-            text += f", {span(pools)} test examples"
+        text = joined([text, tested_on(summaries)])
         if all(set(summary.flaws) == {"copied"} for summary in summaries):
             return f"{text}, the same in every seed"
         if len(caveats) > 1:

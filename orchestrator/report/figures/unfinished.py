@@ -57,7 +57,9 @@ def _curves(study: Study, values: pl.DataFrame) -> pl.DataFrame:
 def unfinished_kind(study: Study, values: pl.DataFrame) -> Kind:
     """`values` are as `Results.unfinished`. They change apart from the study while a grid runs."""
     curves = _curves(study, values)
-    names = [n for n in in_order(study.results.grid, curves["name"]) if n != study.pool_metric]
+    names = [
+        n for n in in_order(study.results.grid, curves["name"]) if n != study.test_count_metric
+    ]
     return Kind(
         "unfinished",
         partial(_draw, curves),
