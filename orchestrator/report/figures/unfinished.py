@@ -11,6 +11,7 @@ import polars as pl
 from orchestrator.analysis.axes import Axis
 from orchestrator.analysis.groups import dividing
 from orchestrator.analysis.labels import spelled
+from orchestrator.analysis.outline import in_outline
 from orchestrator.analysis.study import Study
 from orchestrator.analysis.summaries import in_order
 from orchestrator.grid.columns import column_of
@@ -74,11 +75,13 @@ def unfinished_kind(study: Study, values: pl.DataFrame) -> Kind:
 def _draw(all_curves: pl.DataFrame, scene: Scene) -> Sheet:
     study, axis = scene.study, _coloured_axis(scene)
     curves = all_curves.filter(pl.col("name") == scene.metric)
-    drawn = curves.head(_MOST_CURVES).to_dicts()
-    left_out = curves.height - len(drawn)
+    live = curves.head(_MOST_CURVES)
+    left_out = curves.height - live.height
     finished = study.once(("finished curves", scene.metric), partial(_finished, scene))
-    trials = {curve["trial"] for curve in drawn if curve["state"] == "done"}
-    drawn = [*(curve for curve in finished if curve["trial"] not in trials), *drawn]
+    finished = finished.join(
+        live.filter(state="done"), on="trial", how="anti", maintain_order="left"
+    )
+    drawn = _shortened(pl.concat([finished, live], how="vertical_relaxed"))
     shown = study.groups.filter(pl.col("group").is_in([curve["group"] for curve in drawn]))
     groups = {row.pop("group"): row for row in shown.drop("note").to_dicts()}
     if axis is not None:
@@ -93,7 +96,7 @@ def _draw(all_curves: pl.DataFrame, scene: Scene) -> Sheet:
         series = _series(axis, group)
         label = canvas.lines(setting, f"{curve['state']}, trial {curve['trial'][:8]}")
         hover = {"hovertemplate": f"{label}<br>step %{{x}}: %{{y}}<extra></extra>"}
-        line, mark, remark = _traces(series, curve, _MOST_POINTS // len(drawn))
+        line, mark, remark = _traces(series, curve)
         lines.append(line | hover | {"hoverinfo": "all"})
         marks.append(mark)
         remarks += [f"{setting}: {remark}"] if remark else []
@@ -114,6 +117,13 @@ def _draw(all_curves: pl.DataFrame, scene: Scene) -> Sheet:
     return Sheet(compose([panel], x, y, axis.label if axis else "", remarks=[remarks]), caption)
 
 
+def _shortened(curves: pl.DataFrame) -> list[Curve]:
+    """The curves share `_MOST_POINTS` equally."""
+    points = curves.with_row_index("curve").explode("step", "value")
+    kept = points.filter(in_outline(points, ["curve"], _MOST_POINTS // curves.height))
+    return kept.group_by(pl.exclude("step", "value"), maintain_order=True).all().to_dicts()
+
+
 def _coloured_axis(scene: Scene) -> Axis | None:
     """One of the whole grid, so that colours stay while trials come and go."""
     study = scene.study
@@ -129,12 +139,11 @@ def _series(axis: Axis | None, group: dict[str, str | None]) -> Series:
     return Series(axis.text(value), "", colour_of(axis, value), symbol_of(axis, value), [])
 
 
-def _traces(series: Series, curve: Curve, most: int) -> tuple[Trace, Trace, str]:
+def _traces(series: Series, curve: Curve) -> tuple[Trace, Trace, str]:
     """The line, a mark on its last number, and words if it has diverged since."""
     points = list(zip(curve["step"], curve["value"], strict=True))
     end = next((i for i in range(len(points), 0, -1) if math.isfinite(points[i - 1][1])), 0)
-    kept = evenly(points[:end], most)
-    steps, values = [step for step, _ in kept], [value for _, value in kept]
+    steps, values = curve["step"][:end], curve["value"][:end]
     style = _style(curve["state"], series.colour)
     line = traces.scatter(series, steps, values, mode="lines", line=style, **traces.named(series))
     marker: dict[str, Any] = {"color": style["color"], "size": 6}
@@ -153,10 +162,10 @@ def _style(state: str, colour: str) -> dict[str, Any]:
     return {"color": colour, "width": 1.6, "dash": _DASHES[state]}
 
 
-def _finished(scene: Scene) -> list[Curve]:
+def _finished(scene: Scene) -> pl.DataFrame:
     """Some finished trials, which show what is usual."""
-    logged = scene.study.results.curves.filter(pl.col("name") == scene.metric)
+    logged = scene.study.results.metrics.filter(pl.col("name") == scene.metric)
     logged = logged.drop_nulls(["step", "value"]).with_columns(state=pl.lit("done"))
     chosen = scene.study.chosen.join(logged, on="cell", how="semi", maintain_order="left")["cell"]
     some = logged.filter(pl.col("cell").is_in(evenly(chosen.to_list(), _MOST_FINISHED)))
-    return _curves(scene.study, some).to_dicts()
+    return _curves(scene.study, some)

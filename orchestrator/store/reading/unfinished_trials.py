@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import polars as pl
 
+from orchestrator.analysis.outline import in_outline
 from orchestrator.results import UNFINISHED_COLUMNS
 from orchestrator.store.files import Files
 from orchestrator.store.runs.live import IS_OUTPUT, LiveReader, current, no_rows
 from orchestrator.store.trial_states import TrialState, last_attempt
 
 DRAWN_STEPS = 200
-"""A sampled curve keeps between half this many steps and all of them."""
+"""A sampled curve keeps about this many steps at most."""
 _ROWS_AT_ONCE = 500_000
 
 
@@ -73,14 +74,8 @@ class Unfinished:
 
 
 def _sample(rows: pl.DataFrame) -> pl.DataFrame:
-    """Each curve's first step in each of equal stretches, its last, and where it left the numbers.
-
-    Stretches only double as a curve grows, so the points that stay do not move.
-    """
-    step, curve = pl.col("step"), ["trial", "cell", "name"]
-    span = (step.max() - step.min()).over(curve)
-    stretch = step // 2 ** (span / DRAWN_STEPS).clip(1).log(2).ceil()
-    finite = pl.col("value").is_finite()
-    first = pl.struct(*curve, stretch=stretch, finite=finite).is_first_distinct()
-    last = pl.struct(*curve, finite=finite).is_last_distinct()
-    return rows.filter(IS_OUTPUT | step.is_null() | first | last)
+    """All output, and each curve's outline."""
+    kept = in_outline(rows, ["trial", "cell", "name"], DRAWN_STEPS)
+    # Where a value for all cells stays, so must the cells' own values that win over it.
+    overriding = (pl.col("kept") & pl.col("cell").is_null()).any().over("trial", "name", "step")
+    return rows.with_columns(kept=kept).filter(IS_OUTPUT | pl.col("kept") | overriding).drop("kept")

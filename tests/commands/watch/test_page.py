@@ -27,7 +27,7 @@ WORKLOAD = """
 """
 CURVES = """() => (document.querySelector("#unfinished .plot.drawn")?.data ?? [])
     .filter((trace) => trace.hovertemplate)
-    .map((trace) => [trace.name, trace.x.length, trace.hovertemplate, trace.visible])"""
+    .map((trace) => [trace.name, trace.x.at(-1), trace.hovertemplate, trace.visible])"""
 
 
 def start_watching(lab, *words):

@@ -74,16 +74,29 @@ def test_a_run_leaves_only_the_newest_curves_of_trials_without_a_result(files, m
     assert files.names("live") == []
 
 
-def test_a_sampled_curve_is_short_and_keeps_its_ends_and_where_it_diverged(files):
+def test_a_sampled_curve_is_short_and_keeps_its_ends_its_spikes_and_where_it_diverged(files):
+    odd = {1233: 50.0, 4321: -50.0, 7770: math.nan}
+
+    def loss(step):
+        return odd.get(step, math.sin(step)) if step < 7777 else math.nan
+
     writer, following = LiveWriter(files, "g"), Unfinished(files, "g", sampled=True)
     for start in range(0, 10_000, 1000):
         steps = range(start, start + 1000)
-        writer.add(logged("a", 1, steps, value=lambda step: 1.0 if step < 7777 else math.nan))
+        writer.add(logged("a", 1, steps, value=loss))
         assert following.update()
     assert not following.update()
     for rows in (following.rows, read(files, sampled=True).rows):
         assert DRAWN_STEPS / 2 <= rows.height <= DRAWN_STEPS + 4
-        assert {0, 7776, 7777, 9999} <= set(rows["step"])
+        assert {0, 1233, 4321, 7776, 7777, 9999} <= set(rows["step"])
+
+
+def test_a_cells_own_values_win_in_a_sampled_curve_too(files):
+    writer = LiveWriter(files, "g")
+    writer.add(logged("a", 1, range(1000), value=math.sin))
+    writer.add(logged("a", 1, range(1000), cell="a1", value=lambda step: 5 + math.cos(step)))
+    states = pl.DataFrame({"trial": "a", "cell": "a1", "cell_state": "running", "failed_at": None})
+    assert read(files, sampled=True).values(states)["value"].min() >= 4
 
 
 def test_cells_get_their_trials_values_and_states(files):
