@@ -127,7 +127,7 @@ class OverviewBuilder:
             return pl.DataFrame(schema=UNFINISHED_COLUMNS)
         cells = done.unique("cell").select(self._followed.cells.columns)
         results = read_results(self._files, self._followed.grid, cells, every_step=False)
-        return results.curves.with_columns(state=pl.lit("done")).select(*UNFINISHED_COLUMNS)
+        return results.metrics.with_columns(state=pl.lit("done")).select(*UNFINISHED_COLUMNS)
 
     def _take_values(self) -> None:
         self.values = pl.concat([self._unfinished.values(self._open), self._just_done])

@@ -41,7 +41,12 @@ def wrapped(text: str, width: int) -> str:
 
 def coordinates(values: Iterable[float | None]) -> list[float | None]:
     """JSON has no NaN or infinity, and plotly draws null as a gap."""
-    return [float(f"{v:.8g}") if v is not None and math.isfinite(v) else None for v in values]
+    return [_rounded(v) if v is not None and math.isfinite(v) else None for v in values]
+
+
+def _rounded(value: float) -> float:
+    """Eight digits keep the page small. A whole number, such as a count of tokens, stays exact."""
+    return float(value if value % 1 == 0 else f"{value:.8g}")
 
 
 def row_axis(labels: Sequence[str], title: str = "") -> dict[str, Any]:

@@ -69,7 +69,7 @@ def draw(scene: Scene) -> Sheet:
     if any(history["step"].n_unique() > most for history in by_group.values()):
         caption.append(f"Left out: all but {most} evenly spaced steps of a curve.")
     if any(group.id in onsets(scene.study, scene.metric) for group in scene.groups):
-        caption.append("A red cross is the last step before a curve's first seed diverged.")
+        caption.append("A red cross is the last drawn step before a curve's first seed diverged.")
     return Sheet(summary.in_panels(scene, panels, x, y, in_training=True), caption)
 
 

@@ -36,8 +36,9 @@ _DASHES = {
     "done": "solid",
 }
 
+Settings = dict[str, str | None]
 Curve = dict[str, Any]
-"""One trial's `trial`, `group`, `seed`, `draw` and `state`, and the lists `step` and `value`."""
+"""One trial's `trial`, `seed`, `draw` and `state`, and the lists `groups`, `step` and `value`."""
 
 
 def _curves(study: Study, values: pl.DataFrame) -> pl.DataFrame:
@@ -50,7 +51,8 @@ def _curves(study: Study, values: pl.DataFrame) -> pl.DataFrame:
         .agg("step", "value")
         .join(cells, on="cell", maintain_order="right")
         # A trial's cells share what it logged for all of them, such as the training loss.
-        .unique(["name", "trial", "value"], keep="first", maintain_order=True)
+        .group_by("name", "trial", "step", "value", maintain_order=True)
+        .agg(pl.col("seed", "draw", "state").first(), groups="group")
         .sort(pl.col("state") != "running", maintain_order=True)
     )
 
@@ -58,9 +60,8 @@ def _curves(study: Study, values: pl.DataFrame) -> pl.DataFrame:
 def unfinished_kind(study: Study, values: pl.DataFrame) -> Kind:
     """`values` are as `Results.unfinished`. They change apart from the study while a grid runs."""
     curves = _curves(study, values)
-    names = [
-        n for n in in_order(study.results.grid, curves["name"]) if n != study.test_count_metric
-    ]
+    logged = in_order(study.results.grid, curves["name"])
+    names = [name for name in logged if name != study.test_count_metric]
     return Kind(
         "unfinished",
         partial(_draw, curves),
@@ -76,29 +77,29 @@ def _draw(all_curves: pl.DataFrame, scene: Scene) -> Sheet:
     study, axis = scene.study, _coloured_axis(scene)
     curves = all_curves.filter(pl.col("name") == scene.metric)
     live = curves.head(_MOST_CURVES)
-    left_out = curves.height - live.height
     finished = study.once(("finished curves", scene.metric), partial(_finished, scene))
     finished = finished.join(
         live.filter(state="done"), on="trial", how="anti", maintain_order="left"
     )
     drawn = _shortened(pl.concat([finished, live], how="vertical_relaxed"))
-    shown = study.groups.filter(pl.col("group").is_in([curve["group"] for curve in drawn]))
+    shown = study.groups.filter(pl.col("group").is_in([g for c in drawn for g in c["groups"]]))
     groups = {row.pop("group"): row for row in shown.drop("note").to_dicts()}
     if axis is not None:
-        drawn.sort(key=lambda curve: axis.ranks[groups[curve["group"]][axis.column]])
+        drawn.sort(key=lambda curve: axis.ranks[groups[curve["groups"][0]][axis.column]])
     lines: list[Trace] = []
     marks, remarks = [], []
     for curve in drawn:
-        group = groups[curve["group"]]
+        group = _common_settings([groups[each] for each in curve["groups"]])
         settings = [study.axis(c).setting(value) for c, value in group.items() if value is not None]
         draw = "" if curve["draw"] is None or "draw" in group else f"draw = {curve['draw']}"
         setting = joined([*settings, draw, f"seed = {curve['seed']}"])
         series = _series(axis, group)
         label = canvas.lines(setting, f"{curve['state']}, trial {curve['trial'][:8]}")
         hover = {"hovertemplate": f"{label}<br>step %{{x}}: %{{y}}<extra></extra>"}
-        line, mark, remark = _traces(series, curve)
+        line, mark = _traces(series, curve)
         lines.append(line | hover | {"hoverinfo": "all"})
         marks.append(mark)
+        remark = _remark(curve)
         remarks += [f"{setting}: {remark}"] if remark else []
     keys = [
         traces.legend_key(state, mode="lines", line=_style(state, canvas.INK))
@@ -108,20 +109,34 @@ def _draw(all_curves: pl.DataFrame, scene: Scene) -> Sheet:
     numbers = [value for line in lines for value in line["y"] if value is not None]
     y = canvas.value_axis(scene.metric_label, numbers, scene.view.log_y)
     x = canvas.titled("step") | canvas.number_format(max(curve["step"][-1] for curve in drawn))
-    caption = ["Each line is one trial. Only the pale ones are done, and can enter a mean."]
-    if remarks:
-        caption.append("A red cross is a curve's last number.")
-    if left_out:
-        caption.append(f"Left out: {counted(left_out, 'further curve')}.")
+    caption = _caption(drawn, left_out=curves.height - live.height)
     panel = ("", [*lines, *marks, *keys])
     return Sheet(compose([panel], x, y, axis.label if axis else "", remarks=[remarks]), caption)
 
 
+def _caption(drawn: list[Curve], left_out: int) -> list[str]:
+    caption = ["Each line is one trial. An unfinished trial never enters a mean."]
+    if any(curve["state"] == "done" for curve in drawn):
+        caption.append("Pale lines are a sample of the done trials.")
+        caption.append("A long one may lack spikes other than its highest and lowest.")
+    if any(_finite_end(curve) < len(curve["value"]) for curve in drawn):
+        caption.append("A red cross is a curve's last number.")
+    if left_out:
+        caption.append(f"Left out: {counted(left_out, 'further curve')}.")
+    return caption
+
+
+def _common_settings(groups: list[Settings]) -> Settings:
+    first, *others = groups
+    return {c: value for c, value in first.items() if all(other[c] == value for other in others)}
+
+
 def _shortened(curves: pl.DataFrame) -> list[Curve]:
     """The curves share `_MOST_POINTS` equally."""
-    points = curves.with_row_index("curve").explode("step", "value")
+    points = curves.select("step", "value").with_row_index("curve").explode("step", "value")
     kept = points.filter(in_outline(points, ["curve"], _MOST_POINTS // curves.height))
-    return kept.group_by(pl.exclude("step", "value"), maintain_order=True).all().to_dicts()
+    lists = kept.group_by("curve", maintain_order=True).agg("step", "value").drop("curve")
+    return curves.with_columns(lists).to_dicts()
 
 
 def _coloured_axis(scene: Scene) -> Axis | None:
@@ -132,28 +147,46 @@ def _coloured_axis(scene: Scene) -> Axis | None:
     return next((study.axis(column) for column in columns if column in study.groups.columns), None)
 
 
-def _series(axis: Axis | None, group: dict[str, str | None]) -> Series:
-    if axis is None:
+def _series(axis: Axis | None, group: Settings) -> Series:
+    if axis is None or axis.column not in group:
         return traces.PLAIN
     value = group[axis.column]
     return Series(axis.text(value), "", colour_of(axis, value), symbol_of(axis, value), [])
 
 
-def _traces(series: Series, curve: Curve) -> tuple[Trace, Trace, str]:
-    """The line, a mark on its last number, and words if it has diverged since."""
-    points = list(zip(curve["step"], curve["value"], strict=True))
-    end = next((i for i in range(len(points), 0, -1) if math.isfinite(points[i - 1][1])), 0)
+def _finite_end(curve: Curve) -> int:
+    """The index after the curve's last finite value."""
+    values = curve["value"]
+    return next((i for i in range(len(values), 0, -1) if math.isfinite(values[i - 1])), 0)
+
+
+def _traces(series: Series, curve: Curve) -> tuple[Trace, Trace]:
+    """The line, and a mark on its last number."""
+    end = _finite_end(curve)
     steps, values = curve["step"][:end], curve["value"][:end]
     style = _style(curve["state"], series.colour)
-    line = traces.scatter(series, steps, values, mode="lines", line=style, **traces.named(series))
-    marker: dict[str, Any] = {"color": style["color"], "size": 6}
-    remark = ""
-    if end < len(points):
-        step, value = points[end]
-        marker = traces.DIVERGED
-        remark = f"{'NaN' if math.isnan(value) else 'infinite'} from step {spelled(step)}"
+    dot = {"color": style["color"], "size": 6}
+    # A value between two gaps has no line to show it.
+    mode = "lines" if all(map(math.isfinite, values)) else "lines+markers"
+    line = traces.scatter(series, steps, values, mode=mode, line=style, marker=dot | {"size": 3})
+    marker = traces.DIVERGED if end < len(curve["value"]) else dot
     mark = traces.scatter(series, steps[-1:], values[-1:], mode="markers", marker=marker)
-    return line, mark, remark
+    return line | traces.named(series), mark
+
+
+def _remark(curve: Curve) -> str:
+    """Says where the curve stopped being finite for good, or else where it first had a gap."""
+    steps, values, end = curve["step"], curve["value"], _finite_end(curve)
+    if end < len(values):
+        return f"{_kinds(values[end:])} from step {spelled(steps[end])}"
+    for step, value in zip(steps, values, strict=True):
+        if not math.isfinite(value):
+            return f"{_kinds([value])} at step {spelled(step)}, but finite later"
+    return ""
+
+
+def _kinds(values: list[float]) -> str:
+    return " or ".join(sorted({"NaN" if math.isnan(value) else "infinite" for value in values}))
 
 
 def _style(state: str, colour: str) -> dict[str, Any]:
@@ -166,6 +199,9 @@ def _finished(scene: Scene) -> pl.DataFrame:
     """Some finished trials, which show what is usual."""
     logged = scene.study.results.metrics.filter(pl.col("name") == scene.metric)
     logged = logged.drop_nulls(["step", "value"]).with_columns(state=pl.lit("done"))
-    chosen = scene.study.chosen.join(logged, on="cell", how="semi", maintain_order="left")["cell"]
-    some = logged.filter(pl.col("cell").is_in(evenly(chosen.to_list(), _MOST_FINISHED)))
-    return _curves(scene.study, some)
+    chosen = scene.study.selection.cells.filter("selected").select("cell", "trial")
+    chosen = chosen.join(logged, on="cell", how="semi", maintain_order="left")
+    trials = evenly(chosen["trial"].unique(maintain_order=True).to_list(), _MOST_FINISHED)
+    cells = chosen.filter(pl.col("trial").is_in(trials))
+    curves = _curves(scene.study, logged.join(cells, on="cell", how="semi"))
+    return curves[evenly(range(curves.height), _MOST_FINISHED)]

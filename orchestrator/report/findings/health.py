@@ -56,7 +56,7 @@ def check_health(results: Results, failures: Table) -> Health:
     )
     states = Table(
         "",
-        ["", "Total", "Done", "Failed", "Cancelled", "Missing", "With NaN or ∞", "Stale"],
+        ["", "Total", "Done", "Failed", "Cancelled", "Missing", "Done with NaN or ∞", "Stale"],
         [[_ROLES[role], *(f"{count:,}" for count in rest)] for role, *rest in counts.rows()],
     )
     asked = cells.select("role", "seed", "note").filter(pl.col("role") == "cell")
