@@ -124,10 +124,9 @@ class Study:
 
     @cached_property
     def chosen(self) -> pl.DataFrame:
-        """`cell`, `row`, `group` and `seed` of the cells that stand for their seeds."""
-        return self.selection.cells.select("cell", "row", "group", "seed", "selected").filter(
-            "selected"
-        )
+        """`cell`, `trial`, `row`, `group` and `seed` of the cells that stand for their seeds."""
+        cells = self.selection.cells.select("cell", "trial", "row", "group", "seed", "selected")
+        return cells.filter("selected")
 
     def commonest_texts(self, metric: str, groups: Sequence[str]) -> pl.DataFrame:
         """`group`, its three commonest values of `text`, their counts in `len`, and its `seeds`."""

@@ -91,10 +91,15 @@ class Summary(Estimate):
         return f"{text} {MARK} {self.caveat}" if self.caveat else text
 
 
-def tested_on(summaries: Sequence[Summary]) -> str:
-    """Such as "250 to 359 test examples". Empty if the workload does not count them."""
+def examples_tested(summaries: Sequence[Summary]) -> str:
+    """Such as "250 to 359". Empty if the workload does not count its test examples."""
     counts = [summary.test_examples for summary in summaries if summary.test_examples]
-    return f"{span(counts)} test examples" if counts else ""
+    return span(counts) if counts else ""
+
+
+def tested_on(summaries: Sequence[Summary]) -> str:
+    count = examples_tested(summaries)
+    return f"{count} test examples" if count else ""
 
 
 def summaries_of(study: Study, metric: str, groups: Sequence[str]) -> dict[str, Summary]:

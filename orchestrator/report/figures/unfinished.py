@@ -199,8 +199,7 @@ def _finished(scene: Scene) -> pl.DataFrame:
     """Some finished trials, which show what is usual."""
     logged = scene.study.results.metrics.filter(pl.col("name") == scene.metric)
     logged = logged.drop_nulls(["step", "value"]).with_columns(state=pl.lit("done"))
-    chosen = scene.study.selection.cells.filter("selected").select("cell", "trial")
-    chosen = chosen.join(logged, on="cell", how="semi", maintain_order="left")
+    chosen = scene.study.chosen.join(logged, on="cell", how="semi", maintain_order="left")
     trials = evenly(chosen["trial"].unique(maintain_order=True).to_list(), _MOST_FINISHED)
     cells = chosen.filter(pl.col("trial").is_in(trials))
     curves = _curves(scene.study, logged.join(cells, on="cell", how="semi"))

@@ -11,7 +11,7 @@ from orchestrator.report.drawing.canvas import lines
 from orchestrator.report.drawing.panels import compose
 from orchestrator.report.findings.failures import losses, remarks
 from orchestrator.report.findings.limits import coverage, test_set_advice
-from orchestrator.report.group_means import FLAWS, MARK, Summary
+from orchestrator.report.group_means import FLAWS, MARK, Summary, examples_tested
 from orchestrator.report.published import published_for
 from orchestrator.report.scene import Group, Scene, noted
 from orchestrator.report.sheet import Drawing, Finding, Table
@@ -43,7 +43,7 @@ def summary_table(scene: Scene) -> Table:
             "Mean": centre(summary) if summary.n else summary.absence,
             "95% interval": interval(summary),
             "n": str(summary.n),
-            "Test examples": f"{summary.test_examples:,.0f}" if summary.test_examples else "",
+            "Test examples": examples_tested([summary]),
             published.label.capitalize(): "".join(map(str, published.of(group)[:1])),
             f"{MARK} Marked": summary.caveat,
         }
@@ -78,8 +78,8 @@ def caption_of(study: Study, summaries: Sequence[Summary], spread: str, marks: s
         sentences += coverage(study, (each.test_set for each in summaries if each.n))
     if 1 in counts:
         sentences.append("With one seed there is no interval.")
-    if tested := [summary.test_examples for summary in summaries if summary.test_examples]:
-        sentences.append(f"Each seed is tested on {span(tested)} examples.")
+    if tested := examples_tested(summaries):
+        sentences.append(f"Each seed is tested on {tested} examples.")
     found = {flaw for summary in summaries for flaw in summary.flaws}
     if flaws := [words for flaw, (_, words) in FLAWS.items() if flaw in found]:
         sentences.append(f"{marks}: groups with {', or '.join(flaws)}.")
